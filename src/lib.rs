@@ -1,0 +1,1 @@
+//! Runs etcd on plain Linux hosts.
