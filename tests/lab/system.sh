@@ -1,0 +1,32 @@
+# The recipe for the hosts' system: a small Debian with sshd and Docker, and no init system.
+# shellcheck shell=bash
+
+# build_system ROOT SCRATCH KEYRING SUITE
+build_system() {
+    local root=$1 scratch=$2 keyring=$3 suite=$4
+    local packages=docker.io,openssh-server,tini,iproute2,procps,socat,openssl,mount,passwd,mawk
+    [[ $suite == bookworm ]] || packages+=,docker-cli
+    apt_settings >"$scratch/apt.conf"
+
+    # In namespaces of its own, so that no mount or process outlasts an interrupted build.
+    unshare --mount --pid --fork --kill-child --mount-proc \
+        mmdebstrap --mode=root --variant=essential --include="$packages" \
+        --aptopt="$scratch/apt.conf" --dpkgopt=force-unsafe-io \
+        --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/locale/*' \
+        "$suite" "$root" "deb [signed-by=$keyring] $(debian_mirror) $suite main"
+
+    chroot "$root" useradd --create-home --shell /bin/bash --groups docker --password '*' lab
+    rm -f "$root"/etc/ssh/ssh_host_* "$root"/etc/{hostname,resolv.conf,machine-id}
+    : >"$root/etc/resolv.conf"
+
+    # The first value of a setting wins, so files in sshd_config.d override these.
+    cat >"$root/etc/ssh/sshd_config" <<'TEXT'
+Include /etc/ssh/sshd_config.d/*.conf
+PasswordAuthentication no
+KbdInteractiveAuthentication no
+PrintMotd no
+Subsystem sftp internal-sftp
+TEXT
+    # Otherwise one test's failed logins would lock the next test out.
+    [[ $suite == bookworm ]] || echo 'PerSourcePenalties no' >>"$root/etc/ssh/sshd_config"
+}
