@@ -72,3 +72,14 @@ end_recorded() {
     fi
     rm -f "$1"
 }
+
+# start_is_over PID-FILE READY-FILE
+start_is_over() { [[ -e $2 ]] || { [[ -s $1 ]] && has_ended "$1"; }; }
+
+# await_start PID-FILE READY-FILE LOG WHAT: for a detached process that makes a file once it is ready.
+await_start() {
+    wait_until 120 start_is_over "$1" "$2" || true
+    [[ ! -e $2 ]] || return 0
+    tail -n 25 "$3" >&2
+    die "$4 did not start; the whole log is $3"
+}
