@@ -1,5 +1,5 @@
 # Fetches Debian's packages from any suite, apart from the machine's own package lists.
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2154 # the other files set lab_*
 
 debian_mirror() {
     local mirror=${LAB_MIRROR-}

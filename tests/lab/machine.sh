@@ -1,5 +1,5 @@
 # What the lab needs from the machine that it runs on: root, and a few packages.
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2154 # the other files set lab_*
 
 lab_keyring=/usr/share/keyrings/debian-archive-keyring.gpg
 
