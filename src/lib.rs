@@ -1,1 +1,6 @@
 //! Runs etcd on plain Linux hosts.
+
+mod config;
+mod model;
+mod secrets;
+mod ssh;

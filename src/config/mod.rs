@@ -1,0 +1,1 @@
+//! Reads `cluster.yml` into a [`Spec`](crate::model::Spec).

@@ -1,0 +1,116 @@
+//! The cluster that the file asks for, with all of the file's leniency resolved.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Access, Address, ImageChoice, Registry, Secret, SshSettings};
+
+/// A checked cluster file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Spec {
+    /// What people call the cluster: `cluster_name`, else the file's stem.
+    pub name: String,
+    /// The nodes with the etcd role, in the file's order. Never empty.
+    pub nodes: Vec<Node>,
+    pub image: ImageChoice,
+    /// A `docker save` file on the operator's machine, for hosts that lack the image.
+    pub image_archive: Option<PathBuf>,
+    pub registries: Vec<Registry>,
+    pub ssh: SshSettings,
+    pub settings: Settings,
+    /// Keys that ask for something Quorate can't do, each as a sentence. `up` refuses them.
+    pub unsupported: Vec<String>,
+}
+
+/// A host that should run a member.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Node {
+    /// The member's name, `etcd-<hostname_override>`.
+    pub name: String,
+    pub access: Access,
+    /// What goes into the member's URLs: `internal_address`, else `address`.
+    pub peer_address: Address,
+    pub listen: Listen,
+}
+
+/// Where a member accepts connections, besides loopback.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Listen {
+    /// The node has one address, which may be a name or sit behind NAT.
+    Everywhere,
+    /// The node has an `internal_address` of its own. A name can't be bound, so it means everywhere.
+    PeerAddress,
+}
+
+/// What every member has in common.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Settings {
+    /// The user's flags, without dashes. They win over ours. Never `data-dir` or `wal-dir`.
+    pub args: BTreeMap<String, Vec<String>>,
+    pub env: BTreeMap<String, Secret>,
+    /// Docker binds, `host:container[:options]`.
+    pub binds: Vec<String>,
+    pub owner: Owner,
+    pub storage: Storage,
+    pub client_port: u16,
+    pub peer_port: u16,
+    /// Listen URLs for metrics and health, separated by commas.
+    pub metrics_urls: Option<String>,
+    /// More names for the members' certificates.
+    pub extra_names: BTreeSet<Address>,
+    /// The container's CPU limit, in billionths of a core.
+    pub nano_cpus: Option<i64>,
+    /// The container's memory limit, in bytes.
+    pub memory: Option<i64>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            args: BTreeMap::new(),
+            env: BTreeMap::new(),
+            binds: Vec::new(),
+            owner: Owner::default(),
+            storage: Storage::default(),
+            client_port: 2379,
+            peer_port: 2380,
+            metrics_urls: None,
+            extra_names: BTreeSet::new(),
+            nano_cpus: None,
+            memory: None,
+        }
+    }
+}
+
+impl Settings {
+    pub fn peer_url(&self, node: &Node) -> String {
+        node.peer_address.url(self.peer_port)
+    }
+
+    pub fn client_url(&self, node: &Node) -> String {
+        node.peer_address.url(self.client_port)
+    }
+}
+
+/// Who runs etcd and owns its files.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Owner {
+    pub uid: u32,
+    pub gid: u32,
+}
+
+/// The folders on each host beneath which ours go: absolute, normalised and free of `:` and `,`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Storage {
+    pub keys_root: String,
+    pub data_root: String,
+    pub wal_root: Option<String>,
+}
+
+impl Default for Storage {
+    fn default() -> Self {
+        Self { keys_root: "/etc/quorate".to_owned(), data_root: "/var/lib/etcd".to_owned(), wal_root: None }
+    }
+}
