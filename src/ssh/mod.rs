@@ -1,1 +1,81 @@
-//! SSH connections to hosts.
+//! SSH connections to hosts, made in-process with russh.
+//!
+//! A [`Dialer`] turns an `Access` into a chain of hops (`route`, with `config`), connects each (`link`, over `wire`),
+//! checks its key (`host_keys`, with `known_hosts` and `pins`) and logs in (`login`, with `offers` and `keyring`).
+//! The [`Session`] that results carries Docker's socket (`docker_socket`), TCP connections and commands.
+
+mod channel;
+mod config;
+mod deadline;
+mod dialer;
+mod docker_socket;
+mod error;
+mod host_keys;
+mod keyring;
+mod known_hosts;
+mod link;
+mod local;
+mod login;
+mod offers;
+mod pattern;
+mod pins;
+mod route;
+mod session;
+mod text;
+mod wire;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use crate::model::Secret;
+#[allow(unused_imports)]
+pub use {
+    channel::Output,
+    dialer::Dialer,
+    error::{Error, ErrorKind, TcpError},
+    route::host_name,
+    session::Session,
+};
+
+/// A two-way byte stream.
+pub trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
+
+/// A connection carried by SSH. Dropping it closes its channel.
+///
+/// Read it or drop it: once its buffer is full, it stalls every stream that shares its SSH connection.
+pub type Stream = Box<dyn Io>;
+
+/// Shows the prompt it is given and reads a passphrase, blocking. It returns `None` when there is no terminal.
+pub type AskPassphrase = Arc<dyn Fn(&str) -> Option<Secret> + Send + Sync>;
+
+/// Locks a mutex whose data stays valid even if a holder panicked.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Things to tell the operator, each once in a run.
+#[derive(Default)]
+struct Notices(Mutex<(Vec<String>, usize)>);
+
+impl Notices {
+    fn add(&self, notice: impl AsRef<str>) {
+        let notice = text::printable(notice.as_ref());
+        let (all, _) = &mut *lock(&self.0);
+        if !all.contains(&notice) {
+            all.push(notice);
+        }
+    }
+
+    fn take(&self) -> Vec<String> {
+        let (all, taken) = &mut *lock(&self.0);
+        all.iter().skip(std::mem::replace(taken, all.len())).cloned().collect()
+    }
+}
+
+/// Seconds since 1970, as certificates count time.
+fn now() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_secs())
+}

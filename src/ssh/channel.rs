@@ -1,0 +1,143 @@
+//! SSH channels that close when dropped, as byte streams and as commands.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use russh::client::Msg;
+use russh::{ChannelMsg, ChannelStream};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::runtime::Handle;
+
+use super::Stream;
+use super::link::Link;
+
+/// The most that is kept of each of a command's two outputs.
+const OUTPUT_LIMIT: usize = 1024 * 1024;
+
+/// What a command did.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Output {
+    /// `None` when a signal ended it, or sshd wouldn't run it.
+    pub status: Option<u32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+/// An open channel. It keeps its connection alive.
+pub struct Channel {
+    inner: Option<russh::Channel<Msg>>,
+    link: Arc<Link>,
+    /// russh closes a channel by spawning a task, which would panic outside the runtime.
+    runtime: Handle,
+    /// Held while the channel counts against sshd's `MaxSessions`.
+    pub seat: Option<Arc<()>>,
+}
+
+impl Channel {
+    pub fn new(inner: russh::Channel<Msg>, link: Arc<Link>) -> Self {
+        Self { inner: Some(inner), link, runtime: Handle::current(), seat: None }
+    }
+
+    /// Starts a command. `None` means that the connection was lost.
+    pub async fn start(&self, command: &str) -> Option<()> {
+        self.inner.as_ref()?.exec(true, command).await.ok()
+    }
+
+    /// Runs a command to its end. `None` means that the connection was lost.
+    pub async fn run(mut self, command: &str, input: &[u8]) -> Option<Output> {
+        self.start(command).await?;
+        let channel = self.inner.as_mut()?;
+        // A command may end without reading its input, so these can fail while its output is still to be had.
+        if !input.is_empty() {
+            let _ = channel.data(input).await;
+        }
+        let _ = channel.eof().await;
+        let (mut status, mut stdout, mut stderr) = (None, Vec::new(), Vec::new());
+        let keep = |kept: &mut Vec<u8>, data: &[u8]| kept.extend(data.iter().take(OUTPUT_LIMIT - kept.len()));
+        loop {
+            match channel.wait().await {
+                Some(ChannelMsg::Data { data }) => keep(&mut stdout, &data),
+                Some(ChannelMsg::ExtendedData { data, .. }) => keep(&mut stderr, &data),
+                Some(ChannelMsg::ExitStatus { exit_status }) => status = Some(exit_status),
+                None if self.link.is_closed() => return None,
+                Some(ChannelMsg::Close | ChannelMsg::Failure) | None => break,
+                Some(_) => {}
+            }
+        }
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        Some(Output { status, stdout: text(&stdout), stderr: text(&stderr) })
+    }
+}
+
+impl Drop for Channel {
+    fn drop(&mut self) {
+        let _inside = self.runtime.enter();
+        // Only russh's stream closes on drop; its bare channel doesn't.
+        drop(self.inner.take().map(russh::Channel::into_stream));
+    }
+}
+
+/// A channel as a byte stream. A lost connection is an error here, where russh reports a clean end.
+pub struct Pipe {
+    stream: Option<ChannelStream<Msg>>,
+    channel: Channel,
+    ended: bool,
+}
+
+impl Pipe {
+    pub fn boxed(mut channel: Channel) -> Stream {
+        Box::new(Self { stream: channel.inner.take().map(russh::Channel::into_stream), channel, ended: false })
+    }
+
+    fn lost(&self) -> io::Error {
+        let message = format!("the SSH connection was lost: {}", self.channel.link.ending());
+        io::Error::new(io::ErrorKind::ConnectionAborted, message)
+    }
+
+    fn stream(&mut self) -> io::Result<Pin<&mut ChannelStream<Msg>>> {
+        self.stream.as_mut().map(Pin::new).ok_or_else(|| io::ErrorKind::NotConnected.into())
+    }
+}
+
+impl AsyncRead for Pipe {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        let room = buf.remaining();
+        if self.ended || room == 0 {
+            return Poll::Ready(Ok(()));
+        }
+        ready!(self.stream()?.poll_read(cx, buf))?;
+        if buf.remaining() == room {
+            if self.channel.link.is_closed() {
+                return Poll::Ready(Err(self.lost()));
+            }
+            self.ended = true;
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Pipe {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+        if self.channel.link.is_closed() {
+            return Poll::Ready(Err(self.lost()));
+        }
+        self.stream()?.poll_write(cx, buf)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.stream()?.poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.stream()?.poll_shutdown(cx)
+    }
+}
+
+impl Drop for Pipe {
+    fn drop(&mut self) {
+        let _inside = self.channel.runtime.enter();
+        self.stream = None;
+    }
+}

@@ -1,0 +1,223 @@
+//! One russh connection: its algorithms, its handshake and the opening of its channels.
+
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use russh::client::{self, DisconnectReason, Handle};
+use russh::keys::{Algorithm, EcdsaCurve, HashAlg, PublicKeyOrCertificate};
+use russh::{ChannelId, ChannelOpenFailure, Preferred, cipher, kex};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::timeout;
+
+use super::channel::{Channel, Pipe};
+use super::host_keys::Presented;
+use super::wire::{Plug, Proxy, Wire};
+use super::{Stream, TcpError, lock, text};
+
+/// A dead link is noticed after four of these.
+const KEEPALIVE: Duration = Duration::from_millis(2500);
+const WINDOW: u32 = 16 * 1024 * 1024;
+
+/// Host key algorithms, best first. RSA with SHA-1 is left out.
+pub const HOST_KEY_ALGORITHMS: [Algorithm; 6] = [
+    Algorithm::Ed25519,
+    Algorithm::Ecdsa { curve: EcdsaCurve::NistP256 },
+    Algorithm::Ecdsa { curve: EcdsaCurve::NistP384 },
+    Algorithm::Ecdsa { curve: EcdsaCurve::NistP521 },
+    Algorithm::Rsa { hash: Some(HashAlg::Sha512) },
+    Algorithm::Rsa { hash: Some(HashAlg::Sha256) },
+];
+
+/// The type of key that signs with an algorithm.
+pub fn key_type(algorithm: &Algorithm) -> &str {
+    if matches!(algorithm, Algorithm::Rsa { .. }) { "ssh-rsa" } else { algorithm.as_str() }
+}
+
+/// The host key algorithms to offer, as bare keys and as certificates.
+pub struct Wanted {
+    pub keys: Vec<Algorithm>,
+    pub certificates: Vec<Algorithm>,
+}
+
+fn config(wanted: &Wanted) -> client::Config {
+    let mut kex = Preferred::DEFAULT.kex.to_vec();
+    // Hosts in FIPS mode lack curve25519, and these are far quicker than the Diffie-Hellman groups that follow.
+    let before_groups = kex.iter().position(|name| *name == kex::DH_GEX_SHA256).unwrap_or(0);
+    kex.splice(
+        before_groups..before_groups,
+        [kex::ECDH_SHA2_NISTP256, kex::ECDH_SHA2_NISTP384, kex::ECDH_SHA2_NISTP521],
+    );
+    let ciphers =
+        [cipher::AES_256_GCM, cipher::AES_128_GCM, cipher::CHACHA20_POLY1305, cipher::AES_256_CTR, cipher::AES_128_CTR];
+    client::Config {
+        window_size: WINDOW,
+        channel_buffer_size: 1024,
+        keepalive_interval: Some(KEEPALIVE),
+        keepalive_max: 3,
+        preferred: Preferred {
+            kex: kex.into(),
+            key: wanted.keys.clone().into(),
+            host_key_certificates: wanted.certificates.clone().into(),
+            cipher: ciphers.to_vec().into(),
+            ..Preferred::DEFAULT
+        },
+        ..client::Config::default()
+    }
+}
+
+/// sshd's words for a refused channel, and a receipt that is dropped once they are taken.
+type Refusal = (String, oneshot::Sender<()>);
+
+/// What russh reports from the connection's own task.
+pub struct Events {
+    presented: Arc<Mutex<Option<Presented>>>,
+    ending: Arc<OnceLock<String>>,
+    refusals: mpsc::UnboundedSender<Refusal>,
+}
+
+impl client::Handler for Events {
+    type Error = russh::Error;
+
+    /// Only records the key. `Link::handshake` hands it to its caller, who judges it before anything else is sent.
+    async fn check_server_key(&mut self, shown: &PublicKeyOrCertificate) -> Result<bool, Self::Error> {
+        let Some(shown) = Presented::new(shown) else { return Ok(false) };
+        Ok(lock(&self.presented).get_or_insert_with(|| shown.clone()).key == shown.key)
+    }
+
+    /// russh tells the opener that it failed, then tells us why, under a channel id that the opener never sees.
+    /// Holding the connection until the words are taken keeps them from going to another opener.
+    async fn channel_open_failure(
+        &mut self,
+        _: ChannelId,
+        _: ChannelOpenFailure,
+        description: &str,
+        _: &str,
+        _: &mut client::Session,
+    ) -> Result<(), Self::Error> {
+        let (receipt, taken) = oneshot::channel();
+        let _ = self.refusals.send((text::last_line(description).unwrap_or_default(), receipt));
+        let _ = timeout(Duration::from_secs(1), taken).await;
+        Ok(())
+    }
+
+    async fn disconnected(&mut self, reason: DisconnectReason<Self::Error>) -> Result<(), Self::Error> {
+        match reason {
+            DisconnectReason::ReceivedDisconnect(info) => {
+                let _ = self.ending.set(format!("sshd said: {}", text::last_line(&info.message).unwrap_or_default()));
+                Ok(())
+            }
+            DisconnectReason::Error(error) => {
+                let _ = self.ending.set(describe(&error));
+                Err(error)
+            }
+        }
+    }
+}
+
+/// A russh error as a phrase.
+pub fn describe(error: &russh::Error) -> String {
+    match error {
+        _ if is_hang_up(error) => "the host closed the connection".to_owned(),
+        russh::Error::IO(error) => text::describe(error),
+        russh::Error::KeepaliveTimeout => "the host stopped answering".to_owned(),
+        russh::Error::Version => "what answers on that port is not sshd".to_owned(),
+        russh::Error::NoCommonAlgo { theirs, .. } => {
+            format!("sshd offers only algorithms that Quorate lacks: {}", theirs.join(", "))
+        }
+        other => other.to_string(),
+    }
+}
+
+pub fn is_hang_up(error: &russh::Error) -> bool {
+    use std::io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+    match error {
+        russh::Error::IO(error) => matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof),
+        other => matches!(other, russh::Error::Disconnect | russh::Error::HUP),
+    }
+}
+
+/// What a channel leads to.
+#[derive(Clone)]
+pub enum Target {
+    Tcp(String, u16),
+    Socket(String),
+    Command,
+}
+
+/// Why a channel didn't open.
+#[derive(Debug)]
+pub enum OpenError {
+    Prohibited,
+    /// With sshd's description.
+    Failed(String),
+    Lost,
+}
+
+pub struct Link {
+    pub handle: Handle<Events>,
+    pub proxy: Option<Proxy>,
+    ending: Arc<OnceLock<String>>,
+    refusals: tokio::sync::Mutex<mpsc::UnboundedReceiver<Refusal>>,
+    _plug: Plug,
+}
+
+impl Link {
+    /// Exchanges keys. The host has proved that it holds the key returned; whether to trust it is still open.
+    pub async fn handshake(stream: Stream, wanted: &Wanted) -> Result<(Self, Presented), russh::Error> {
+        let (wire, plug) = Wire::new(stream);
+        let (sender, refusals) = mpsc::unbounded_channel();
+        let (presented, ending) = (Arc::default(), Arc::default());
+        let events = Events { presented: Arc::clone(&presented), ending: Arc::clone(&ending), refusals: sender };
+        let handle = client::connect_stream(Arc::new(config(wanted)), wire, events).await?;
+        let presented = lock(&presented).clone().ok_or(russh::Error::UnknownKey)?;
+        Ok((Self { handle, proxy: None, ending, refusals: refusals.into(), _plug: plug }, presented))
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.handle.is_closed()
+    }
+
+    /// Why the connection ended.
+    pub fn ending(&self) -> &str {
+        self.ending.get().map_or("the connection closed", String::as_str)
+    }
+
+    /// Opens a channel in a task of its own, so that one which opens after the caller gave up is still closed.
+    pub async fn open(self: &Arc<Self>, target: Target) -> Result<Channel, OpenError> {
+        let link = Arc::clone(self);
+        let opening = tokio::spawn(async move {
+            let opened = match target {
+                Target::Tcp(host, port) => {
+                    link.handle.channel_open_direct_tcpip(host, port.into(), "127.0.0.1", 0).await
+                }
+                Target::Socket(path) => link.handle.channel_open_direct_streamlocal(path).await,
+                Target::Command => link.handle.channel_open_session().await,
+            };
+            match opened {
+                Ok(channel) => Ok(Channel::new(channel, link)),
+                Err(russh::Error::ChannelOpenFailure(reason)) => {
+                    let description = link.refusals.lock().await.recv().await.map(|(words, _)| words);
+                    Err(match reason {
+                        ChannelOpenFailure::AdministrativelyProhibited => OpenError::Prohibited,
+                        _ => OpenError::Failed(description.unwrap_or_default()),
+                    })
+                }
+                Err(_) => Err(OpenError::Lost),
+            }
+        });
+        opening.await.unwrap_or(Err(OpenError::Lost))
+    }
+
+    pub async fn open_tcp(self: &Arc<Self>, host: &str, port: u16) -> Result<Stream, TcpError> {
+        match self.open(Target::Tcp(host.to_owned(), port)).await {
+            Ok(channel) => Ok(Pipe::boxed(channel)),
+            Err(OpenError::Prohibited) => Err(TcpError::Prohibited),
+            Err(OpenError::Failed(words)) => Err(match words.to_lowercase() {
+                words if words.contains("connection refused") => TcpError::Refused,
+                words if words.is_empty() => TcpError::Failed("sshd couldn't connect".to_owned()),
+                words => TcpError::Failed(words),
+            }),
+            Err(OpenError::Lost) => Err(TcpError::Failed(format!("the SSH connection was lost: {}", self.ending()))),
+        }
+    }
+}
