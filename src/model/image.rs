@@ -69,6 +69,8 @@ impl FromStr for Image {
     }
 }
 
+super::stored_as_text!(Image);
+
 impl fmt::Display for Image {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.repository)?;

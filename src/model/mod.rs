@@ -2,14 +2,46 @@
 
 mod access;
 mod address;
+mod container;
+mod flags;
+mod ids;
 mod image;
+mod observed;
+mod record;
 mod secret;
 mod spec;
+mod state;
+mod trouble;
 mod version;
 
 pub use access::{Access, HostId, HostKeyChecking, SshSettings};
 pub use address::Address;
+pub use container::{Bootstrap, Container, ContainerSpec, Identity, Release, Run, Slot};
+pub use flags::{DEFINITION, KeyPaths};
+pub use ids::{ClusterId, EtcdClusterId, MemberId, digest};
 pub use image::{DEFAULT_REPOSITORY, Image, ImageChoice, Registry};
+pub use observed::{Answer, Data, Holdings, Member, Observed};
+pub use record::{Founder, Intent, Life, Record};
 pub use secret::{Secret, SecretSource};
 pub use spec::{Listen, Node, Owner, Settings, Spec, Storage};
+pub use state::{KnownHost, Phase, State};
+pub use trouble::{Class, Code, Trouble};
 pub use version::EtcdVersion;
+
+/// Stores a type as the text that its `Display` writes and its `FromStr` reads.
+macro_rules! stored_as_text {
+    ($name:ty) => {
+        impl serde::Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    };
+}
+use stored_as_text;

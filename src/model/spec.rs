@@ -25,7 +25,7 @@ pub struct Spec {
 }
 
 /// A host that should run a member.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Node {
     /// The member's name, `etcd-<hostname_override>`.
     pub name: String,
@@ -35,8 +35,19 @@ pub struct Node {
     pub listen: Listen,
 }
 
+impl Node {
+    /// Whether an operator who types `text` means this node: its name, with or without `etcd-`, or its address.
+    pub fn is_called(&self, text: &str) -> bool {
+        [Some(self.name.as_str()), self.name.strip_prefix("etcd-"), Some(&self.access.address)]
+            .into_iter()
+            .flatten()
+            .any(|name| name.eq_ignore_ascii_case(text))
+    }
+}
+
 /// Where a member accepts connections, besides loopback.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Listen {
     /// The node has one address, which may be a name or sit behind NAT.
     Everywhere,

@@ -46,6 +46,16 @@ impl EtcdVersion {
     }
 }
 
+impl std::str::FromStr for EtcdVersion {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Self::parse(text).ok_or("not a version such as 3.5.33")
+    }
+}
+
+super::stored_as_text!(EtcdVersion);
+
 impl fmt::Display for EtcdVersion {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}.{}.{}", self.major, self.minor, self.patch)

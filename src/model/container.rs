@@ -1,0 +1,162 @@
+//! A member's container: what it should be, and what a host shows of it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::flags::{environment, flags};
+use super::{ClusterId, EtcdVersion, Image, Life, Node, Secret, Settings, digest};
+
+/// The names that a member's containers have while one takes over from another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Slot {
+    Current,
+    /// Made, but never started under this name.
+    Next,
+    /// Stopped, and kept until the current one is healthy.
+    Previous,
+}
+
+impl Slot {
+    pub const ALL: [Self; 3] = [Self::Current, Self::Next, Self::Previous];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Current => "etcd",
+            Self::Next => "etcd-next",
+            Self::Previous => "etcd-previous",
+        }
+    }
+}
+
+/// An image, and the version that its binary reports.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Release {
+    pub image: Image,
+    pub version: EtcdVersion,
+}
+
+/// What a container's label says of it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    pub cluster: ClusterId,
+    pub definition: u32,
+    pub member: String,
+    pub life: Life,
+    pub release: Release,
+    pub peer_url: String,
+    pub client_port: u16,
+    /// The digest of the CA bundle that etcd loaded when it started.
+    pub trust: String,
+    /// A digest of all that needs a restart to change.
+    pub settings: String,
+}
+
+/// A container of ours on a host.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Container {
+    pub identity: Identity,
+    pub run: Run,
+    /// Whether its restart policy is `always`.
+    pub restarts_itself: bool,
+}
+
+/// Whether a container runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Run {
+    Running,
+    /// Docker is about to start it again after an exit.
+    Crashing,
+    /// Created, exited or paused.
+    Stopped,
+}
+
+/// How a member finds its cluster at its first start. etcd ignores this once it has a log.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Bootstrap {
+    /// `members` holds a `name=url` for each founder.
+    Found { token: String, members: Vec<String> },
+    /// `members` holds a `name=url` for each listed member, this one included.
+    Join { members: Vec<String> },
+    /// The member has its data. Without it, this could neither found nor join anything.
+    Resume,
+}
+
+/// Everything that Docker needs to make a member's container.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ContainerSpec {
+    pub identity: Identity,
+    pub bootstrap: Bootstrap,
+    flags: Vec<String>,
+    pub env: BTreeMap<String, Secret>,
+    pub binds: Vec<String>,
+    /// Host folders, each with a side path to mount it at. Docker won't start the container once one is
+    /// gone, which keeps a member that has lost its data from starting afresh under its old id.
+    pub guards: [(String, &'static str); 2],
+    pub nano_cpus: Option<i64>,
+    pub memory: Option<i64>,
+}
+
+impl ContainerSpec {
+    pub fn new(
+        cluster: ClusterId,
+        trust: &str,
+        settings: &Settings,
+        node: &Node,
+        life: Life,
+        release: Release,
+    ) -> Self {
+        // `z` relabels only these folders on an SELinux host, and does nothing elsewhere.
+        let mut binds = vec![format!("{0}:{0}:ro,z", life.keys_dir)];
+        binds.extend(life.data_folders().iter().map(|dir| format!("{dir}:{dir}:z")));
+        binds.extend(settings.binds.iter().cloned());
+        let mut spec = Self {
+            bootstrap: Bootstrap::Resume,
+            flags: flags(settings, node, &life, trust, release.version),
+            env: environment(settings, &life, trust),
+            binds,
+            guards: [(life.snap_path(), "/quorate-guard/snap"), (life.wal_path(), "/quorate-guard/wal")],
+            nano_cpus: settings.nano_cpus,
+            memory: settings.memory,
+            identity: Identity {
+                cluster,
+                definition: super::DEFINITION,
+                member: node.name.clone(),
+                life,
+                release,
+                peer_url: settings.peer_url(node),
+                client_port: settings.client_port,
+                trust: trust.to_owned(),
+                settings: String::new(),
+            },
+        };
+        spec.identity.settings = spec.settings_digest();
+        spec
+    }
+
+    /// Changing what goes in here restarts every cluster, so it may change only with the definition.
+    fn settings_digest(&self) -> String {
+        let mut binds: Vec<_> = self.binds.iter().collect();
+        binds.sort();
+        let env: Vec<_> = self.env.iter().map(|(name, value)| (name, value.expose())).collect();
+        let Identity { release, life, .. } = &self.identity;
+        let owner = (life.owner.uid, life.owner.gid);
+        let all = serde_json::json!([release.image, self.flags, env, binds, owner, self.nano_cpus, self.memory]);
+        digest(all.to_string().as_bytes())
+    }
+
+    pub fn command(&self) -> Vec<String> {
+        let (state, members) = match &self.bootstrap {
+            Bootstrap::Found { members, .. } => ("new", members.join(",")),
+            Bootstrap::Join { members } => ("existing", members.join(",")),
+            Bootstrap::Resume => ("existing", format!("{}={}", self.identity.member, self.identity.peer_url)),
+        };
+        let mut command = vec!["/usr/local/bin/etcd".to_owned()];
+        command.extend(self.flags.iter().cloned());
+        command.extend([format!("--initial-cluster={members}"), format!("--initial-cluster-state={state}")]);
+        if let Bootstrap::Found { token, .. } = &self.bootstrap {
+            command.push(format!("--initial-cluster-token={token}"));
+        }
+        command
+    }
+}

@@ -1,0 +1,150 @@
+//! A member's etcd flags and environment, for a given etcd version.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use super::{Address, EtcdVersion, Life, Listen, Node, Secret, Settings};
+
+/// Names the defaults in this file. A cluster keeps its definition, so a newer Quorate restarts nothing.
+pub const DEFINITION: u32 = 1;
+
+/// The paths in a host's key folder that flags point to.
+pub struct KeyPaths<'a>(pub &'a str);
+
+impl KeyPaths<'_> {
+    /// The symlink to the set of leaves in use. etcd follows it at each handshake.
+    pub const LINK: &'static str = "keys";
+
+    /// A bundle is named by its digest, because etcd reads it only when it starts.
+    pub fn trust_name(trust: &str) -> String {
+        format!("trust-{trust}.pem")
+    }
+
+    fn trust(&self, trust: &str) -> String {
+        format!("{}/{}", self.0, Self::trust_name(trust))
+    }
+
+    fn leaf(&self, file: &str) -> String {
+        format!("{}/{}/{file}", self.0, Self::LINK)
+    }
+}
+
+/// All of a member's flags but `initial-cluster*`, sorted by name.
+pub fn flags(settings: &Settings, node: &Node, life: &Life, trust: &str, version: EtcdVersion) -> Vec<String> {
+    let keys = KeyPaths(&life.keys_dir);
+    let listen = listen_address(node);
+    let mut listen_client = listen.url(settings.client_port);
+    if matches!(listen, Address::Ip(ip) if !ip.is_unspecified()) && listen != Address::LOOPBACK {
+        listen_client = format!("{listen_client},{}", Address::LOOPBACK.url(settings.client_port));
+    }
+    let mut ours = vec![
+        ("name", node.name.clone()),
+        ("data-dir", life.data_dir.clone()),
+        ("listen-client-urls", listen_client),
+        ("advertise-client-urls", settings.client_url(node)),
+        ("listen-peer-urls", listen.url(settings.peer_port)),
+        ("initial-advertise-peer-urls", settings.peer_url(node)),
+        ("client-cert-auth", "true".to_owned()),
+        ("trusted-ca-file", keys.trust(trust)),
+        ("cert-file", keys.leaf("server.pem")),
+        ("key-file", keys.leaf("server-key.pem")),
+        ("peer-client-cert-auth", "true".to_owned()),
+        ("peer-trusted-ca-file", keys.trust(trust)),
+        ("peer-cert-file", keys.leaf("peer.pem")),
+        ("peer-key-file", keys.leaf("peer-key.pem")),
+    ];
+    ours.extend(life.wal_dir.is_some().then(|| ("wal-dir", life.wal_path())));
+    ours.extend(settings.metrics_urls.clone().map(|urls| ("listen-metrics-urls", urls)));
+    // Our retention would mean something else under the user's mode, so the two go together.
+    if !is_set(settings, "auto-compaction-mode") && !is_set(settings, "auto-compaction-retention") {
+        if version.line() >= (3, 3) {
+            ours.push(("auto-compaction-mode", "periodic".to_owned()));
+            ours.push(("auto-compaction-retention", "1h".to_owned()));
+        } else {
+            ours.push(("auto-compaction-retention", "1".to_owned()));
+        }
+    }
+    // Later versions have it on already. Without it, a member that returns can depose the leader.
+    if version.line() == (3, 4) {
+        ours.push(("pre-vote", "true".to_owned()));
+    }
+
+    let mut all = settings.args.clone();
+    let unset = ours.into_iter().filter(|(name, _)| !is_set(settings, name));
+    all.extend(unset.map(|(name, value)| (name.to_owned(), vec![value])));
+    all.iter().flat_map(|(name, values)| values.iter().map(move |value| format!("--{name}={value}"))).collect()
+}
+
+/// The user's variables, and those that make `docker exec etcd etcdctl` work with no flags.
+pub fn environment(settings: &Settings, life: &Life, trust: &str) -> BTreeMap<String, Secret> {
+    let keys = KeyPaths(&life.keys_dir);
+    let ours = [
+        ("ETCDCTL_API", "3".to_owned()),
+        ("ETCDCTL_ENDPOINTS", Address::LOOPBACK.url(settings.client_port)),
+        ("ETCDCTL_CACERT", keys.trust(trust)),
+        ("ETCDCTL_CERT", keys.leaf("server.pem")),
+        ("ETCDCTL_KEY", keys.leaf("server-key.pem")),
+    ];
+    ours.into_iter().map(|(name, value)| (name.to_owned(), Secret::new(value))).chain(settings.env.clone()).collect()
+}
+
+/// etcd refuses an option that is given both as a flag and as a variable.
+fn is_set(settings: &Settings, flag: &str) -> bool {
+    let variable = format!("ETCD_{}", flag.to_uppercase().replace('-', "_"));
+    settings.args.contains_key(flag) || settings.env.contains_key(&variable)
+}
+
+fn listen_address(node: &Node) -> Address {
+    Address::Ip(match (&node.peer_address, node.listen) {
+        (Address::Ip(ip), Listen::PeerAddress) => *ip,
+        (Address::Ip(IpAddr::V6(_)), Listen::Everywhere) => Ipv6Addr::UNSPECIFIED.into(),
+        _ => Ipv4Addr::UNSPECIFIED.into(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Access, ClusterId, MemberId};
+
+    fn flags_of(settings: &Settings, address: &str, listen: Listen, version: &str) -> Vec<String> {
+        let node =
+            Node { name: "etcd-a".into(), access: Access::default(), peer_address: address.parse().unwrap(), listen };
+        flags(settings, &node, &Life::new(ClusterId(1), MemberId(2), settings), "ca", version.parse().unwrap())
+    }
+
+    fn values<'a>(flags: &'a [String], name: &str) -> Vec<&'a str> {
+        flags.iter().filter_map(|flag| flag.strip_prefix(&format!("--{name}="))).collect()
+    }
+
+    #[test]
+    fn listens_in_the_family_of_the_address_and_always_on_loopback() {
+        for (address, listen, urls) in [
+            ("192.0.2.1", Listen::Everywhere, "https://0.0.0.0:2379"),
+            ("2001:db8::1", Listen::Everywhere, "https://[::]:2379"),
+            ("192.0.2.1", Listen::PeerAddress, "https://192.0.2.1:2379,https://127.0.0.1:2379"),
+            ("a.example.test", Listen::PeerAddress, "https://0.0.0.0:2379"),
+            ("127.0.0.1", Listen::PeerAddress, "https://127.0.0.1:2379"),
+        ] {
+            assert_eq!(
+                values(&flags_of(&Settings::default(), address, listen, "3.5.33"), "listen-client-urls"),
+                [urls]
+            );
+        }
+    }
+
+    #[test]
+    fn the_users_options_replace_ours() {
+        let mut settings = Settings::default();
+        let flags = flags_of(&settings, "192.0.2.1", Listen::Everywhere, "3.4.23");
+        assert_eq!(values(&flags, "auto-compaction-retention"), ["1h"]);
+        assert_eq!(values(&flags, "pre-vote"), ["true"]);
+
+        settings.args.insert("auto-compaction-mode".into(), vec!["revision".into()]);
+        settings.env.insert("ETCD_PRE_VOTE".into(), Secret::new("false"));
+        let flags = flags_of(&settings, "192.0.2.1", Listen::Everywhere, "3.4.23");
+        assert_eq!(values(&flags, "auto-compaction-mode"), ["revision"]);
+        assert!(values(&flags, "auto-compaction-retention").is_empty());
+        assert!(values(&flags, "pre-vote").is_empty());
+    }
+}

@@ -1,0 +1,129 @@
+//! What the state folder, the hosts and etcd showed at one moment, failures included.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{
+    Address, Container, EtcdClusterId, EtcdVersion, HostId, Image, Life, MemberId, Record, Run, Slot, State, Trouble,
+};
+
+/// One look at a cluster.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Observed {
+    pub state: Option<State>,
+    /// The digest of the state folder's CA.
+    pub trust: Option<String>,
+    /// An error means that nothing is known of the host, not that it is empty.
+    pub hosts: BTreeMap<HostId, Result<Holdings, Trouble>>,
+    /// The member list. It is current only if some member [`serves`](Answer::serves).
+    pub members: Vec<Member>,
+    pub answers: BTreeMap<MemberId, Answer>,
+}
+
+impl Observed {
+    /// A linearizable read is the only proof of quorum: etcd answers other calls without one.
+    pub fn has_quorum(&self) -> bool {
+        self.answers.values().any(|answer| answer.serves)
+    }
+
+    pub fn member(&self, id: MemberId) -> Option<&Member> {
+        self.members.iter().find(|member| member.id == id)
+    }
+
+    pub fn voters(&self) -> impl Iterator<Item = &Member> {
+        self.members.iter().filter(|member| !member.is_learner)
+    }
+
+    pub fn serves(&self, id: MemberId) -> bool {
+        self.answers.get(&id).is_some_and(|answer| answer.serves)
+    }
+
+    pub fn leader(&self) -> Option<MemberId> {
+        let leaders = self.answers.iter().filter(|(id, answer)| answer.serves && answer.leader == Some(**id));
+        leaders.max_by_key(|(_, answer)| answer.term).map(|(id, _)| *id)
+    }
+
+    pub fn alarms(&self) -> BTreeSet<String> {
+        self.answers.values().flat_map(|answer| answer.alarms.iter().cloned()).collect()
+    }
+}
+
+/// What a reachable host holds.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Holdings {
+    /// This cluster's containers.
+    pub containers: BTreeMap<Slot, Container>,
+    pub record: Option<Record>,
+    /// From the record, else from a container's label, else from the state folder if the data is there.
+    pub life: Option<Life>,
+    /// The state of that life's data.
+    pub data: Data,
+    /// The names in the server certificate, if the whole set of keys is sound.
+    pub keys: Option<BTreeSet<Address>>,
+    /// The key folder, if anything is in it.
+    pub keys_dir: Option<String>,
+    /// The name or id of another Quorate cluster that lives here.
+    pub other_cluster: Option<String>,
+    /// Whether a container or data of an etcd that Quorate didn't make is here.
+    pub has_foreign_etcd: bool,
+    /// Why no new member can start here: a foreign etcd, a taken port, a closed path, a wrong clock.
+    pub obstacles: Vec<Trouble>,
+    /// Images that are known to be here and to run.
+    pub images: BTreeMap<Image, EtcdVersion>,
+    /// Who the running container says it is, or why it doesn't say.
+    pub reply: Option<Result<MemberId, Trouble>>,
+    /// Another run that holds this host's lock.
+    pub locked_by: Option<String>,
+}
+
+impl Holdings {
+    pub fn current(&self) -> Option<&Container> {
+        self.containers.get(&Slot::Current)
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.current().is_some_and(|container| container.run == Run::Running)
+    }
+
+    /// Whether anything of this cluster is here.
+    pub fn is_occupied(&self) -> bool {
+        !self.containers.is_empty() || self.life.is_some() || self.keys_dir.is_some()
+    }
+}
+
+/// The state of a life's data folders.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Data {
+    /// A guarded folder is gone, or only part of the data is left.
+    #[default]
+    Missing,
+    /// The guarded folders are there, and etcd has written no log.
+    Blank,
+    Present,
+}
+
+/// A row of etcd's member list.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Member {
+    pub id: MemberId,
+    /// Empty until the member has started once.
+    pub name: String,
+    pub peer_urls: Vec<String>,
+    pub client_urls: Vec<String>,
+    pub is_learner: bool,
+}
+
+/// What a member says of itself.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Answer {
+    pub cluster_id: EtcdClusterId,
+    pub version: Option<EtcdVersion>,
+    /// Whether it answered a linearizable read. A learner never does.
+    pub serves: bool,
+    pub is_learner: bool,
+    pub leader: Option<MemberId>,
+    pub term: u64,
+    pub commit_index: u64,
+    pub applied_index: u64,
+    pub db_size: u64,
+    pub alarms: Vec<String>,
+}

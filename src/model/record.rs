@@ -1,0 +1,79 @@
+//! What a host remembers of its member, so that any run can pick up where another stopped.
+
+use serde::{Deserialize, Serialize};
+
+use super::{ClusterId, MemberId, Owner, Settings};
+
+/// One life of a member: an id, and the folders that only this id ever uses.
+///
+/// Data is never moved or handed to another id, so a member that must change any of this is rebuilt.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Life {
+    pub member_id: MemberId,
+    pub owner: Owner,
+    pub keys_dir: String,
+    pub data_dir: String,
+    /// Holds `wal/`, when the log is kept apart from the data.
+    pub wal_dir: Option<String>,
+}
+
+impl Life {
+    pub fn new(cluster: ClusterId, member_id: MemberId, settings: &Settings) -> Self {
+        let generation = |root: &String| format!("{root}/{:016x}", member_id.0);
+        Self {
+            member_id,
+            owner: settings.owner,
+            keys_dir: format!("{}/{cluster}", settings.storage.keys_root),
+            data_dir: generation(&settings.storage.data_root),
+            wal_dir: settings.storage.wal_root.as_ref().map(generation),
+        }
+    }
+
+    /// Whether a path has the form of a folder that Quorate makes. No other is ever emptied.
+    pub fn is_our_folder(path: &str) -> bool {
+        let name = path.rsplit('/').next().unwrap_or_default();
+        name.len() == 16 && name.bytes().all(|byte| byte.is_ascii_hexdigit())
+    }
+
+    pub fn snap_path(&self) -> String {
+        format!("{}/member/snap", self.data_dir)
+    }
+
+    pub fn wal_path(&self) -> String {
+        self.wal_dir.as_ref().map_or_else(|| format!("{}/member/wal", self.data_dir), |dir| format!("{dir}/wal"))
+    }
+
+    pub fn data_folders(&self) -> Vec<String> {
+        let apart = self.wal_dir.iter().filter(|dir| **dir != self.data_dir);
+        std::iter::once(&self.data_dir).chain(apart).cloned().collect()
+    }
+}
+
+/// The record in a host's key folder.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Record {
+    pub cluster: ClusterId,
+    pub cluster_name: String,
+    /// The digest of the CA that the member trusts.
+    pub trust: String,
+    pub life: Life,
+    /// Folders of earlier lives, kept until this one is healthy.
+    pub former: Vec<String>,
+    pub intent: Option<Intent>,
+}
+
+/// Work that spans the cluster and can't be read from containers alone.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "goal", rename_all = "snake_case")]
+pub enum Intent {
+    Found { token: String, founders: Vec<Founder> },
+    Remove,
+}
+
+/// A member of a cluster that is being founded.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Founder {
+    pub name: String,
+    pub peer_url: String,
+    pub member_id: MemberId,
+}

@@ -1,0 +1,130 @@
+//! What went wrong, or why Quorate won't go on, in a form that people and JSON can read.
+
+use std::fmt;
+
+use serde::Serialize;
+
+/// Which exit code a trouble leads to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    Failed,
+    Usage,
+    Refused,
+}
+
+macro_rules! codes {
+    ($($class:ident: $($(#[$doc:meta])* $variant:ident = $word:literal,)+;)+) => {
+        /// A stable name for a kind of trouble.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+        pub enum Code {
+            $($($(#[$doc])* #[serde(rename = $word)] $variant,)+)+
+        }
+
+        impl Code {
+            #[cfg(test)]
+            pub const ALL: &[Self] = &[$($(Self::$variant,)+)+];
+
+            pub fn word(self) -> &'static str {
+                match self {
+                    $($(Self::$variant => $word,)+)+
+                }
+            }
+
+            pub fn class(self) -> Class {
+                match self {
+                    $($(Self::$variant)|+ => Class::$class,)+
+                }
+            }
+        }
+    };
+}
+
+codes! {
+    Failed:
+        Unreachable = "unreachable",
+        Docker = "docker",
+        Image = "image",
+        Etcd = "etcd",
+        /// The member's container ended, or keeps ending.
+        Exited = "exited",
+        /// A running member can't open its certificate or key.
+        KeysUnreadable = "keys-unreadable",
+        Timeout = "timeout",
+        Alarm = "alarm",
+        Unhealthy = "unhealthy",
+        State = "state",
+        NoCluster = "no-cluster",
+        LockLost = "lock-lost",
+        Interrupted = "interrupted",
+        Internal = "internal",;
+    Usage:
+        Usage = "usage",
+        BadFile = "bad-file",
+        Unsupported = "unsupported",;
+    Refused:
+        HostKey = "host-key",
+        Locked = "locked",
+        HostsNotReady = "hosts-not-ready",
+        OtherCluster = "other-cluster",
+        RetiredCa = "retired-ca",
+        NewerFormat = "newer-format",
+        Removing = "removing",
+        DataLost = "data-lost",
+        NoQuorum = "no-quorum",
+        Quorum = "quorum",
+        DropMajority = "drop-majority",
+        Version = "version",
+        Unconfirmed = "unconfirmed",;
+}
+
+/// What happened and where, what led to it, and what to do.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Trouble {
+    pub code: Code,
+    pub message: String,
+    pub causes: Vec<String>,
+    pub hints: Vec<String>,
+}
+
+impl Trouble {
+    pub fn new(code: Code, message: impl Into<String>) -> Self {
+        Self { code, message: message.into(), causes: Vec::new(), hints: Vec::new() }
+    }
+
+    pub fn cause(mut self, cause: impl Into<String>) -> Self {
+        self.causes.push(cause.into());
+        self
+    }
+
+    pub fn hint(mut self, hint: impl Into<String>) -> Self {
+        let hint = hint.into();
+        if !self.hints.contains(&hint) {
+            self.hints.push(hint);
+        }
+        self
+    }
+
+    /// Says where this happened.
+    pub fn at(mut self, place: impl fmt::Display) -> Self {
+        self.message = format!("{place}: {}", self.message);
+        self
+    }
+
+    /// Lists other troubles beneath this one, and takes over their hints.
+    pub fn because(self, others: impl IntoIterator<Item = Trouble>) -> Self {
+        others.into_iter().fold(self, |mut whole, other| {
+            whole.causes.push(other.message);
+            whole.causes.extend(other.causes.iter().map(|cause| format!("  {cause}")));
+            other.hints.into_iter().fold(whole, Self::hint)
+        })
+    }
+}
+
+impl fmt::Display for Trouble {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)?;
+        self.causes.iter().try_for_each(|cause| write!(f, "\n  {cause}"))
+    }
+}
+
+impl std::error::Error for Trouble {}

@@ -1,0 +1,143 @@
+//! All of the quorum arithmetic. No other file decides whether a voter may stop, leave or be added.
+
+use super::view::{Site, View};
+use crate::model::{Code, Member, MemberId, Observed, Trouble};
+
+/// The number of voters that must agree.
+pub fn quorum(voters: usize) -> usize {
+    voters / 2 + 1
+}
+
+/// How many voters there are, and how many are proven to work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Margin {
+    pub voters: usize,
+    pub healthy: usize,
+}
+
+impl Margin {
+    pub fn of(observed: &Observed) -> Self {
+        let healthy = observed.voters().filter(|member| observed.serves(member.id)).count();
+        Self { voters: observed.voters().count(), healthy }
+    }
+
+    /// How many more voters could fail with quorum kept.
+    pub fn can_lose(self) -> usize {
+        self.healthy.saturating_sub(quorum(self.voters))
+    }
+
+    pub fn is_whole(self) -> bool {
+        self.healthy == self.voters
+    }
+}
+
+/// Why a change must wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Blocked {
+    /// Only `left` of `voters` would work afterwards.
+    Shortfall {
+        left: usize,
+        voters: usize,
+    },
+    /// No quorum shows, but the member runs and may be part of one that we can't see.
+    MayBeVoting,
+    /// The change needs every voter.
+    VoterDown,
+    OnlyVoter,
+}
+
+impl Blocked {
+    pub fn explain(self, view: &View, verb: &str, member: &str) -> Trouble {
+        let file = &view.goal.file;
+        let why = match self {
+            Self::Shortfall { left, voters } => {
+                format!("only {left} of {voters} voters would be left, and quorum is {}", quorum(voters))
+            }
+            Self::MayBeVoting => "it may be part of a quorum that can't be seen from here".to_owned(),
+            Self::VoterDown => "that needs every voter to be healthy".to_owned(),
+            Self::OnlyVoter => "it is the only voter, so no other has the data".to_owned(),
+        };
+        let hint = match self {
+            Self::OnlyVoter => format!("first add a second node to {file} and run `quorate up`"),
+            _ => format!("bring the members that are down back, or drop them from {file} and run `quorate up`"),
+        };
+        Trouble::new(Code::Quorum, format!("can't {verb} {member}: {why}")).because(view.ailing_voters()).hint(hint)
+    }
+}
+
+fn healthy_without(observed: &Observed, id: MemberId) -> usize {
+    observed.voters().filter(|member| member.id != id && observed.serves(member.id)).count()
+}
+
+/// Whether the container on a site may stop.
+pub fn may_stop(view: &View, site: &Site) -> Result<(), Blocked> {
+    let observed = view.observed;
+    if !site.host.is_ok_and(crate::model::Holdings::is_running) {
+        return Ok(());
+    }
+    let gave_up = view.history.gave_up(&site.id);
+    if !observed.has_quorum() {
+        return if gave_up.is_some() || site.cant_read_keys() { Ok(()) } else { Err(Blocked::MayBeVoting) };
+    }
+    let Some(member) = site.voter().filter(|_| site.holds_member()) else { return Ok(()) };
+    let margin = Margin::of(observed);
+    let mut left = healthy_without(observed, member.id);
+    if site.cant_read_keys() {
+        // Such members keep voting over the connections they have, and only a restart cures them.
+        left += view.sites.iter().filter(|other| other.id != site.id && other.cant_read_keys()).count();
+    }
+    // One or two voters have no margin to keep: they pause, or they could never be changed.
+    let pauses_anyway = margin.voters <= 2 && left + 1 == margin.voters;
+    let is_dead = gave_up.is_some_and(|trouble| trouble.code == Code::Exited) && !observed.serves(member.id);
+    if left >= quorum(margin.voters) || pauses_anyway || is_dead {
+        Ok(())
+    } else {
+        Err(Blocked::Shortfall { left, voters: margin.voters })
+    }
+}
+
+/// Whether a listed member may be taken out of the cluster.
+pub fn may_remove(observed: &Observed, member: &Member) -> Result<(), Blocked> {
+    if member.is_learner {
+        return Ok(());
+    }
+    let voters = Margin::of(observed).voters - 1;
+    let left = healthy_without(observed, member.id);
+    if voters == 0 {
+        Err(Blocked::OnlyVoter)
+    } else if left < quorum(voters) {
+        Err(Blocked::Shortfall { left, voters })
+    } else {
+        Ok(())
+    }
+}
+
+/// Whether a working voter may be taken out in order to join it again. It must be sure to get back in.
+pub fn may_rebuild(observed: &Observed, member: &Member) -> Result<(), Blocked> {
+    may_remove(observed, member)?;
+    if Margin::of(observed).is_whole() { Ok(()) } else { Err(Blocked::VoterDown) }
+}
+
+/// Whether etcd would take a learner now.
+pub fn may_add(view: &View) -> Result<(), Blocked> {
+    let margin = Margin::of(view.observed);
+    let is_lenient =
+        view.observed.answers.values().all(|answer| answer.version.is_some_and(|it| it.adds_with_a_voter_down()));
+    if margin.is_whole() || (is_lenient && margin.healthy >= quorum(margin.voters + 1)) {
+        Ok(())
+    } else {
+        Err(Blocked::VoterDown)
+    }
+}
+
+/// Whether a caught-up learner may get a vote.
+pub fn may_promote(observed: &Observed) -> Result<(), Blocked> {
+    let margin = Margin::of(observed);
+    let (left, voters) = (margin.healthy + 1, margin.voters + 1);
+    if left >= quorum(voters) { Ok(()) } else { Err(Blocked::Shortfall { left, voters }) }
+}
+
+/// Whether the file drops more than half of the voters.
+pub fn drops_majority(dropped: usize, voters: usize) -> bool {
+    dropped >= quorum(voters)
+}

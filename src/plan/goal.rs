@@ -1,0 +1,54 @@
+//! What a run is for, and what the planner can answer.
+
+use std::collections::BTreeSet;
+
+use super::Stage;
+use crate::model::{MemberId, Trouble};
+
+/// What the operator asked for and agreed to.
+#[derive(Clone, Debug, Default)]
+pub struct Goal {
+    pub work: Work,
+    /// The source of a new cluster's id and token.
+    pub seed: u128,
+    /// The cluster file's name, for messages.
+    pub file: String,
+    pub allow_drop_majority: bool,
+    /// Found a cluster although one existed and its data is gone.
+    pub new_cluster: bool,
+    /// Names of members to rebuild from the others.
+    pub replace: BTreeSet<String>,
+    /// Members whose hosts can't be reached and won't come back.
+    pub gone: Vec<String>,
+    /// The questions that the operator has answered with yes.
+    pub agreed: Vec<Question>,
+}
+
+/// The goals that change a cluster.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Work {
+    /// Make the cluster match the file.
+    #[default]
+    Converge,
+    Restart,
+    Remove,
+}
+
+/// The planner's answer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Decision {
+    Run(Stage),
+    Ask(Question),
+    Done,
+    /// A refusal, or the end of a run that failed.
+    Stop(Trouble),
+}
+
+/// Something that the operator must agree to first.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Question {
+    /// Take these members, each with a line about it, out of the cluster.
+    Drop(Vec<(MemberId, String)>),
+    /// Destroy the cluster. There is a line for each host.
+    Destroy(Vec<String>),
+}

@@ -1,0 +1,69 @@
+//! The checks that come before founding, and before a run's first change of membership.
+
+use crate::model::{Code, Trouble};
+use crate::plan::view::{Site, View};
+use crate::plan::{Action, Decision, Flow, Question, Step, gate, stop};
+
+/// Breaks with every problem of every host that is about to get a new member.
+pub fn hosts<'s>(view: &View, sites: impl Iterator<Item = &'s Site<'s>>) -> Flow {
+    let problems = sites.flat_map(|site| {
+        let mut troubles = match site.host {
+            Ok(host) => host.obstacles.clone(),
+            Err(trouble) => vec![trouble.clone()],
+        };
+        if site.host.is_ok() && view.serves(site) && !site.holds_member() {
+            troubles.push(
+                Trouble::new(
+                    Code::HostsNotReady,
+                    format!("a member answers at {}, but not from this host", view.peer_url(site)),
+                )
+                .hint(format!("check that each address and internal_address in {} are of one machine", view.goal.file)),
+            );
+        }
+        troubles.into_iter().map(|trouble| trouble.at(site.title()))
+    });
+    let trouble = Trouble::new(Code::HostsNotReady, "not every host is ready for a new member").because(problems);
+    if trouble.causes.is_empty() { Flow::Continue(()) } else { stop(trouble) }
+}
+
+/// Breaks with a refusal if a member must join a version on which that could cost the quorum.
+pub fn learners(view: &View) -> Flow {
+    match view.running.filter(|release| !release.version.has_learners()) {
+        Some(release) => stop(
+            Trouble::new(
+                Code::Version,
+                format!("etcd {} has no learners, so no member can join it safely", release.version),
+            )
+            .hint(format!("keep the cluster's present members in {}", view.goal.file)),
+        ),
+        None => Flow::Continue(()),
+    }
+}
+
+/// Breaks until the operator has allowed the removals that the file implies.
+pub fn removals(view: &View) -> Flow {
+    // What was allowed at the start stays allowed, though the shares shift as members come and go.
+    let is_under_way =
+        view.history.events().iter().any(|event| {
+            matches!(event.step, Step::Member(..)) && matches!(event.action, Action::Join | Action::Remove)
+        });
+    let names: Vec<_> =
+        view.leavers().filter(|member| !member.is_learner).map(|member| view.sites.name_of(member)).collect();
+    let voters = view.observed.voters().count();
+    if gate::drops_majority(names.len(), voters) && !view.goal.allow_drop_majority && !is_under_way {
+        let message = format!("{} drops {} of {voters} voters: {}", view.goal.file, names.len(), names.join(", "));
+        let hint = "if the file is right, run `quorate up --allow drop-majority`";
+        return stop(Trouble::new(Code::DropMajority, message).hint(hint));
+    }
+    let is_agreed = |id| {
+        let mut agreed = view.goal.agreed.iter();
+        agreed.any(|question| matches!(question, Question::Drop(members) if members.iter().any(|(it, _)| *it == id)))
+    };
+    if view.leavers().all(|member| is_agreed(member.id)) {
+        return Flow::Continue(());
+    }
+    let lines = view
+        .leavers()
+        .map(|member| (member.id, format!("{} at {}", view.sites.name_of(member), member.peer_urls.join(", "))));
+    Flow::Break(Decision::Ask(Question::Drop(lines.collect())))
+}

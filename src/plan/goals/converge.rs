@@ -1,0 +1,218 @@
+//! Makes the cluster match the file. Each rule breaks with the next stage or lets the next rule speak.
+
+use super::{admit, found, join};
+use crate::model::{Code, Member, Record, Slot, State, Trouble};
+use crate::plan::tasks::{clear, delete_containers};
+use crate::plan::view::{Site, View};
+use crate::plan::{Action, Flow, HostStep, Task, gate, guards, mend, run, settle, stop};
+
+pub fn plan(view: &View) -> Flow {
+    supported(view)?;
+    guards::check(view)?;
+    guards::not_removing(view)?;
+    let state = found::plan(view)?;
+
+    view.sync_state(state)?;
+    settle::settle(view, state)?;
+    if let Some((tagged, running)) = view.image.version().zip(view.running).filter(|(_, it)| it.image != view.image) {
+        view.same_minor(tagged, running.version)?;
+    }
+    join::undo(view)?;
+    mend::mend(view, state)?;
+    tidy(view)?;
+    view.end_if_halted()?;
+    mend::require_quorum(view)?;
+
+    check_first(view, state)?;
+    clear_the_unlisted(view)?;
+    let mut blocked = Vec::new();
+    join::advance(view, state, &mut blocked)?;
+    remove_the_dead(view, state, &mut blocked)?;
+    join::add(view, state, &mut blocked)?;
+    remove_the_living(view, &mut blocked)?;
+    reload(view, state, &mut blocked)?;
+    rebuild(view, state, &mut blocked)?;
+    verdict(view, blocked)
+}
+
+fn supported(view: &View) -> Flow {
+    let mut trouble = Trouble::new(Code::Unsupported, format!("{} asks for what Quorate can't do yet", view.goal.file));
+    trouble.causes.clone_from(&view.spec.unsupported);
+    if trouble.causes.is_empty() { Flow::Continue(()) } else { stop(trouble.hint("take those keys out of the file")) }
+}
+
+/// Why a voter of the file must be taken out and joined again, if it must.
+fn why_rebuild(view: &View, state: &State, site: &Site) -> Option<&'static str> {
+    let member = site.voter().filter(|_| site.in_file)?;
+    let has_rejoined = view.history.on(&site.id).any(|event| event.action == Action::Join);
+    if view.has_lost_data(site) {
+        Some("its data is gone, so it will join again")
+    } else if view.goal.replace.contains(site.name()) && !has_rejoined {
+        Some("to rebuild it from the others, as asked")
+    } else if site.host.is_ok() && site.life != Some(&view.life(state, member.id)) {
+        Some("its folders or their owner changed, so it will join again")
+    } else {
+        None
+    }
+}
+
+fn is_outdated(view: &View, state: &State, site: &Site) -> bool {
+    let Some(member) = site.voter().filter(|_| site.in_file && site.current().is_some()) else { return false };
+    !view.has_lost_data(site) && (!view.is_up_to_date(state, site) || member.peer_urls != [view.peer_url(site)])
+}
+
+/// Finds whatever would stop the run half-way before its first change of membership or settings.
+fn check_first(view: &View, state: &State) -> Flow {
+    let newcomers = view.sites.in_file().filter(|site| {
+        let is_learning = site.member.is_some_and(|member| member.is_learner) && site.host.is_ok();
+        site.member.is_none() || is_learning || why_rebuild(view, state, site).is_some()
+    });
+    admit::hosts(view, newcomers.clone())?;
+    if newcomers.clone().next().is_some() {
+        admit::learners(view)?;
+    }
+    admit::removals(view)?;
+    let outdated =
+        view.sites.in_file().filter(|site| is_outdated(view, state, site) && why_rebuild(view, state, site).is_none());
+    view.fetch_image(newcomers.chain(outdated))
+}
+
+/// Once a member is a healthy voter, its host can forget the founding and the lives before this one.
+fn tidy(view: &View) -> Flow {
+    let sites = view.sites.reached().filter(|(site, _)| {
+        site.holds_member() && view.serves(site) && !view.history.has_failed(Some(&site.id), Action::Tidy)
+    });
+    run(sites.filter_map(|(site, host)| {
+        let record = host.record.as_ref().filter(|record| record.intent.is_some() || !record.former.is_empty())?;
+        let tidied = Record { former: Vec::new(), intent: None, ..record.clone() };
+        let task = Task::on(site, Action::Tidy, "it is a healthy voter");
+        Some(
+            task.doing(record.former.iter().cloned().map(HostStep::EmptyFolder))
+                .doing([HostStep::WriteRecord(Box::new(tidied))]),
+        )
+    }))
+}
+
+/// A host that stays in the file keeps its old data until its next life is healthy.
+fn clear_the_unlisted(view: &View) -> Flow {
+    let stale = view
+        .sites
+        .reached()
+        .filter(|(site, _)| view.is_stale(site) && !view.history.has_failed(Some(&site.id), Action::Clear));
+    run(stale.filter_map(|(site, host)| {
+        if !site.in_file {
+            return Some(clear(site, host, "delete its container, keys and data"));
+        }
+        let task = Task::on(site, Action::Clear, "its container is of a member that was removed");
+        (!host.containers.is_empty()).then(|| task.doing(delete_containers(host)))
+    }))
+}
+
+/// A dead voter goes before any other joins: it adds to the quorum's size and nothing to its strength.
+fn remove_the_dead(view: &View, state: &State, blocked: &mut Vec<Trouble>) -> Flow {
+    let dropped = format!("no longer in {}", view.goal.file);
+    let leavers = view.leavers().map(|member| (member, dropped.as_str()));
+    let rebuilt = view.sites.in_file().filter_map(|site| site.member.zip(why_rebuild(view, state, site)));
+    for (member, reason) in leavers.chain(rebuilt).filter(|(member, _)| !view.observed.serves(member.id)) {
+        match gate::may_remove(view.observed, member) {
+            Ok(()) => return run(view.remove_member(member, Action::Remove, reason)),
+            Err(why) => blocked.push(why.explain(view, "remove", &view.sites.name_of(member))),
+        }
+    }
+    Flow::Continue(())
+}
+
+fn is_leader(view: &View, member: &Member) -> bool {
+    view.observed.leader() == Some(member.id)
+}
+
+fn all_have_joined(view: &View) -> bool {
+    view.sites.in_file().all(|site| site.voter().is_some())
+}
+
+/// A healthy voter goes only after all that join have their votes, so the margin never dips.
+fn remove_the_living(view: &View, blocked: &mut Vec<Trouble>) -> Flow {
+    let living = view.leavers().filter(|member| view.observed.serves(member.id) && all_have_joined(view));
+    let Some(member) = living.min_by_key(|member| is_leader(view, member)) else { return Flow::Continue(()) };
+    if let Err(why) = gate::may_remove(view.observed, member) {
+        blocked.push(why.explain(view, "remove", &view.sites.name_of(member)));
+        return Flow::Continue(());
+    }
+    view.hand_over(member, |_| ())?;
+    run(view.remove_member(member, Action::Remove, &format!("no longer in {}", view.goal.file)))
+}
+
+/// Followers go first, so that the leadership moves once. A member that is down goes when no other can.
+fn reload(view: &View, state: &State, blocked: &mut Vec<Trouble>) -> Flow {
+    let mut outdated: Vec<_> = view
+        .sites
+        .reached()
+        .filter(|(site, host)| is_outdated(view, state, site) && host.containers.keys().eq([&Slot::Current]))
+        .filter(|(site, _)| why_rebuild(view, state, site).is_none())
+        .filter_map(|(site, _)| Some((site, site.member?, site.life?)))
+        .collect();
+    outdated.sort_by_key(|(site, member, _)| (!view.serves(site), is_leader(view, member)));
+    let mut first_refusal = None;
+    for (site, member, life) in outdated {
+        match gate::may_stop(view, site) {
+            Ok(()) => {
+                view.hand_over(member, |heir| is_outdated(view, state, heir))?;
+                return run([settle::begin(view, state, site, life)]);
+            }
+            Err(why) => first_refusal = first_refusal.or(Some(why.explain(view, "reload", site.name()))),
+        }
+    }
+    blocked.extend(first_refusal);
+    Flow::Continue(())
+}
+
+/// Takes out one working voter that needs a new life. The rules above then join it again.
+fn rebuild(view: &View, state: &State, blocked: &mut Vec<Trouble>) -> Flow {
+    let due = view.sites.in_file().filter(|site| view.serves(site) && all_have_joined(view));
+    let due = due.filter_map(|site| Some((site, site.member?, why_rebuild(view, state, site)?)));
+    let Some((site, member, reason)) =
+        due.min_by_key(|(site, member, _)| (!view.has_lost_data(site), is_leader(view, member)))
+    else {
+        return Flow::Continue(());
+    };
+    if let Err(why) = gate::may_rebuild(view.observed, member) {
+        blocked.push(why.explain(view, "rebuild", site.name()).cause(format!("it must be removed first: {reason}")));
+        return Flow::Continue(());
+    }
+    view.hand_over(member, |heir| why_rebuild(view, state, heir).is_some())?;
+    run(view.remove_member(member, Action::Remove, reason))
+}
+
+/// Nothing more can be done. That is success only if nothing is left to do and all is well.
+pub fn verdict(view: &View, blocked: Vec<Trouble>) -> Flow {
+    let mut blocked = blocked.into_iter();
+    if let Some(first) = blocked.next() {
+        return stop(blocked.fold(first, |whole, other| whole.cause(other.message)));
+    }
+    let tidying = [Action::Repair, Action::Tidy, Action::Clear];
+    let ailing = view.sites.in_file().filter(|site| {
+        let has_failed = || {
+            view.history
+                .on(&site.id)
+                .any(|event| event.outcome.is_err() && tidying.contains(&event.action) && !event.is_about_starting())
+        };
+        !view.serves(site) || site.host.is_err() || has_failed()
+    });
+    let mut trouble = Trouble::new(
+        Code::Unhealthy,
+        format!("cluster {} has quorum, but isn't healthy", view.spec.name),
+    )
+    .because(ailing.map(|site| {
+        let hint = match site.host {
+            Ok(_) => {
+                format!("see `quorate logs {0}`; `quorate up --replace {0}` rebuilds it from the others", site.name())
+            }
+            Err(_) => format!("bring {} back, or drop it from {} and run `quorate up`", site.name(), view.goal.file),
+        };
+        view.ailment(site).hint(hint)
+    }));
+    for alarm in view.observed.alarms() {
+        trouble = trouble.cause(format!("etcd has raised the alarm {alarm}")).hint("see `quorate etcdctl alarm list`");
+    }
+    if trouble.causes.is_empty() { Flow::Continue(()) } else { stop(trouble) }
+}

@@ -1,0 +1,180 @@
+//! Founds a cluster, and finishes or abandons a founding that was cut short.
+//!
+//! A founding is abandoned only with proof that no quorum of its founders ever ran, because only a quorum
+//! can acknowledge a write.
+
+use super::admit;
+use crate::model::{
+    Bootstrap, ClusterId, Code, DEFINITION, Data, Founder, Holdings, Intent, KnownHost, MemberId, Phase, Run, State,
+    Trouble, digest,
+};
+use crate::plan::gate::quorum;
+use crate::plan::tasks::{clear, save, wait};
+use crate::plan::view::{Site, View};
+use crate::plan::{Action, Flow, HostStep, Patience, Ready, Step, Task, run, stop};
+
+/// Continues with the state of a cluster that has been founded, or may have been.
+pub fn plan<'a>(view: &View<'a>) -> Flow<&'a State> {
+    let Some(state) = view.state() else { return begin(view) };
+    let is_founded = |host: &Holdings| host.life.is_some() && founders(host).is_none();
+    if view.observed.has_quorum() {
+        return Flow::Continue(state);
+    }
+    if state.phase != Phase::Running && !view.sites.reached().any(|(_, host)| is_founded(host)) {
+        if is_intact(view, state) {
+            start(view, state)?;
+        } else if never_served(view, state) {
+            abandon(view, state)?;
+            prepare(view, state)?;
+        }
+    }
+    refuse_lost_data(view)?;
+    Flow::Continue(state)
+}
+
+fn founders(host: &Holdings) -> Option<&[Founder]> {
+    match host.record.as_ref()?.intent.as_ref()? {
+        Intent::Found { founders, .. } => Some(founders),
+        Intent::Remove => None,
+    }
+}
+
+fn check_hosts(view: &View) -> Flow {
+    view.end_if_halted()?;
+    admit::hosts(view, view.sites.in_file())?;
+    view.fetch_image(view.sites.in_file())
+}
+
+fn known_hosts<'s>(sites: impl Iterator<Item = &'s Site<'s>>) -> Vec<KnownHost> {
+    sites.map(|site| KnownHost { node: site.node.clone(), life: site.life.cloned() }).collect()
+}
+
+fn begin<T>(view: &View) -> Flow<T> {
+    check_hosts(view)?;
+    let state = State {
+        cluster: ClusterId((view.goal.seed >> 64) as u64),
+        definition: DEFINITION,
+        phase: Phase::Preparing,
+        etcd_cluster_id: None,
+        release: None,
+        endpoints: Vec::new(),
+        hosts: known_hosts(view.sites.in_file()),
+    };
+    let task = Task::local(Action::Save, "make the CA").then(Step::MakePki).then(Step::SaveState(Box::new(state)));
+    Flow::Break(crate::plan::Decision::Run(crate::plan::Stage { tasks: vec![task] }))
+}
+
+/// Makes every founder ready, and starts none: until one starts, all of this can be redone.
+fn prepare(view: &View, state: &State) -> Flow {
+    check_hosts(view)?;
+    let hosts = known_hosts(view.sites.in_file());
+    run((hosts != state.hosts).then(|| save(State { hosts, ..state.clone() })))?;
+
+    let token = digest(format!("{}/{}", view.goal.seed, view.history.events().len()).as_bytes());
+    let founder = |site: &Site| {
+        let peer_url = view.peer_url(site);
+        Founder { name: site.name().to_owned(), member_id: MemberId::of_founder(&peer_url, &token), peer_url }
+    };
+    let founders: Vec<_> = view.sites.in_file().map(founder).collect();
+    let members = founders.iter().map(|founder| format!("{}={}", founder.name, founder.peer_url)).collect();
+    let bootstrap = Bootstrap::Found { token: token.clone(), members };
+    let intent = Intent::Found { token: token.clone(), founders };
+    run(view.sites.in_file().map(|site| {
+        let steps = view.prepare(state, site, founder(site).member_id, bootstrap.clone(), Some(intent.clone()));
+        Task::on(site, Action::Found, format!("a new cluster, on {}", view.image)).doing(steps)
+    }))
+}
+
+/// Whether the hosts hold just the founding that the file asks for, and nothing has gone wrong with it.
+fn is_intact(view: &View, state: &State) -> bool {
+    let ids = || view.sites.in_file().map(|site| site.life.map(|life| life.member_id));
+    let is_ready = |site: &Site| {
+        site.host.is_ok_and(|host| {
+            founders(host).is_some_and(|founders| founders.iter().map(|founder| Some(founder.member_id)).eq(ids()))
+                && site.life.is_some_and(|life| *life == view.life(state, life.member_id))
+                && view.is_up_to_date(state, site)
+                && host.keys.is_some()
+                && host.data != Data::Missing
+                && !view.history.has_started(&site.id)
+        })
+    };
+    !view.history.is_halted() && view.sites.in_file().all(is_ready)
+}
+
+fn start(view: &View, state: &State) -> Flow {
+    let starting = State { phase: Phase::Starting, hosts: known_hosts(view.sites.iter()), ..state.clone() };
+    run((starting != *state).then(|| save(starting)))?;
+    run(view.sites.in_file().filter_map(|site| {
+        let steps = [HostStep::Start, wait(site.life?.member_id, Ready::Serving, Patience::Full)];
+        Some(Task::on(site, Action::Found, "start it with the others").doing(steps))
+    }))
+}
+
+/// An unreachable or emptied host proves nothing, unless the state folder shows that no start was ever due.
+fn never_served(view: &View, state: &State) -> bool {
+    let hosts = || view.sites.reached().map(|(_, host)| host);
+    if state.phase == Phase::Preparing && hosts().all(|host| host.data != Data::Present) {
+        return true;
+    }
+    let is_blank = |founder: &&Founder| {
+        hosts().any(|host| {
+            host.data == Data::Blank && host.life.as_ref().is_some_and(|life| life.member_id == founder.member_id)
+        })
+    };
+    let mut foundings = hosts().filter_map(founders).peekable();
+    foundings.peek().is_some()
+        && foundings.all(|founders| founders.iter().filter(|it| !is_blank(it)).count() < quorum(founders.len()))
+}
+
+fn abandon(view: &View, state: &State) -> Flow {
+    let occupied = || view.sites.reached().filter(|(_, host)| host.is_occupied());
+    if view.history.has_failed(None, Action::Save)
+        || occupied().any(|(site, _)| view.history.has_failed(Some(&site.id), Action::RollBack))
+    {
+        return view.end_if_halted();
+    }
+    if !view.history.is_halted() {
+        admit::hosts(view, view.sites.in_file())?;
+    }
+    let reason = "an earlier founding never formed a quorum";
+    // A founder that runs may be about to form one, so the proof counts only once all have stopped.
+    let unheard = occupied().filter(|(site, host)| host.is_running() && view.history.waits(&site.id).next().is_none());
+    run(unheard.filter_map(|(site, _)| {
+        Some(Task::on(site, Action::Wait, reason).doing([wait(site.life?.member_id, Ready::Serving, Patience::Short)]))
+    }))?;
+    let live = occupied().filter(|(_, host)| host.current().is_some_and(|container| container.run != Run::Stopped));
+    run(live.map(|(site, _)| Task::on(site, Action::RollBack, reason).doing([HostStep::Stop])))?;
+    run((state.phase != Phase::Preparing).then(|| save(State { phase: Phase::Preparing, ..state.clone() })))?;
+
+    // Blank founders are the proof, so they go last.
+    let undo = |(site, host)| Task { action: Action::RollBack, ..clear(site, host, reason) };
+    run(occupied().filter(|(_, host)| host.data == Data::Present).map(undo))?;
+    run(occupied().map(undo))
+}
+
+/// When no host has any data left, only the operator can decide that an empty cluster will do.
+fn refuse_lost_data(view: &View) -> Flow {
+    let may_hold_data = |site: &Site| match site.host {
+        Ok(host) => host.data == Data::Present || (host.data == Data::Blank && founders(host).is_some()),
+        Err(_) => site.in_file || !view.goal.new_cluster,
+    };
+    if view.sites.iter().any(may_hold_data) {
+        return Flow::Continue(());
+    }
+    if !view.goal.new_cluster {
+        return stop(
+            Trouble::new(
+                Code::DataLost,
+                format!("cluster {} existed, but none of its hosts has its data", view.spec.name),
+            )
+            .cause("founding it again would give its clients an empty cluster")
+            .hint("if the data is on a disk that isn't mounted, mount it and run `quorate up` again")
+            .hint("to start over with no data, run `quorate up --new-cluster`"),
+        );
+    }
+    check_hosts(view)?;
+    let leftovers = view.sites.reached().filter(|(_, host)| host.is_occupied());
+    run(leftovers
+        .map(|(site, host)| Task { action: Action::Found, ..clear(site, host, "the old cluster's data is gone") }))?;
+    run([Task::local(Action::Save, "set the old cluster's state aside").then(Step::ForgetState)])
+}

@@ -1,0 +1,121 @@
+//! Brings one host into the cluster: as a learner first, and with a vote only once it has caught up.
+
+use crate::model::{Bootstrap, Data, Holdings, KnownHost, Member, State, Trouble};
+use crate::plan::tasks::{clear, delete_containers, wait};
+use crate::plan::view::{Site, View};
+use crate::plan::{Action, Flow, HostStep, MemberStep, Patience, Ready, Step, Task, gate, run};
+
+const REASON: &str = "as a learner, then promote";
+
+/// The file's sites that have no listed member.
+pub fn joiners<'v, 'a>(view: &'v View<'a>) -> impl Iterator<Item = &'v Site<'a>> + Clone {
+    view.sites.in_file().filter(|site| site.member.is_none())
+}
+
+/// Adds the next joiner as a learner. The state folder learns of the host first, so that it is never orphaned.
+pub fn add(view: &View, state: &State, blocked: &mut Vec<Trouble>) -> Flow {
+    let Some(site) = joiners(view).find(|site| site.host.is_ok_and(|host| host.containers.is_empty())) else {
+        return Flow::Continue(());
+    };
+    if view.observed.members.iter().any(|member| member.is_learner) {
+        return Flow::Continue(());
+    }
+    if let Err(why) = gate::may_add(view) {
+        blocked.push(why.explain(view, "add", site.name()));
+        return Flow::Continue(());
+    }
+    let mut task = Task::on(site, Action::Join, REASON);
+    if !state.hosts.iter().any(|known| known.node.access.id() == site.id) {
+        let mut state = state.clone();
+        state.hosts.push(KnownHost { node: site.node.clone(), life: None });
+        task = task.then(Step::SaveState(Box::new(state)));
+    }
+    run(view.call(None, MemberStep::AddLearner { peer_url: view.peer_url(site) }).map(|step| task.then(step)))
+}
+
+/// Takes the listed learner, if there is one, a step further or out again.
+pub fn advance(view: &View, state: &State, blocked: &mut Vec<Trouble>) -> Flow {
+    for learner in view.observed.members.iter().filter(|member| member.is_learner) {
+        let Some(site) = view.sites.of(learner.id).filter(|site| site.in_file) else {
+            return run(view.remove_member(
+                learner,
+                Action::Remove,
+                &format!("a learner that isn't in {}", view.goal.file),
+            ));
+        };
+        let Ok(host) = site.host else { continue };
+        let task = Task::on(site, Action::Join, REASON);
+        let catch_up = wait(learner.id, Ready::CaughtUp, Patience::Full);
+        let is_at_its_url = learner.peer_urls == [view.peer_url(site)];
+
+        if is_at_its_url && !site.holds_member() && learner.name.is_empty() && host.containers.is_empty() {
+            let steps = view.prepare(state, site, learner.id, bootstrap(view, site, learner), None);
+            return run([task.doing(steps).doing([HostStep::Start, catch_up])]);
+        }
+        if !is_at_its_url || !can_go_on(view, state, site, host) {
+            return run(view.remove_member(learner, Action::Remove, "its join was cut short, so it starts over"));
+        }
+        let has_caught_up = view.history.waits(&site.id).next().is_some_and(Result::is_ok);
+        if !has_caught_up || !view.observed.answers.contains_key(&learner.id) {
+            return run([task.doing([HostStep::Start, catch_up])]);
+        }
+        match gate::may_promote(view.observed) {
+            Ok(()) => {
+                return run(view.call(Some(learner.id), MemberStep::Promote(learner.id)).map(|step| task.then(step)));
+            }
+            Err(why) => blocked.push(why.explain(view, "promote", site.name())),
+        }
+    }
+    Flow::Continue(())
+}
+
+fn can_go_on(view: &View, state: &State, site: &Site, host: &Holdings) -> bool {
+    // A blank learner's container lists the members as they were, and a started one has lost its log.
+    let has_usable_data = host.data == Data::Present || (host.data == Data::Blank && host.is_running());
+    site.holds_member()
+        && site.life.is_some_and(|life| *life == view.life(state, life.member_id))
+        && view.is_up_to_date(state, site)
+        && host.keys.is_some()
+        && !site.cant_read_keys()
+        && has_usable_data
+}
+
+/// etcd wants exactly the listed peer URLs. It merges those that share a name, so others go by their ids.
+fn bootstrap(view: &View, site: &Site, learner: &Member) -> Bootstrap {
+    let members = view.observed.members.iter().flat_map(|member| {
+        let is_unique = view.observed.members.iter().filter(|other| other.name == member.name).count() == 1;
+        let name = match member.name.as_str() {
+            _ if member.id == learner.id => site.name().to_owned(),
+            name if is_unique && !name.is_empty() && name != site.name() && !name.contains([',', '=']) => {
+                name.to_owned()
+            }
+            _ => member.id.to_string(),
+        };
+        member.peer_urls.iter().map(move |url| format!("{name}={url}"))
+    });
+    Bootstrap::Join { members: members.collect() }
+}
+
+/// Takes a learner whose join failed out of the list, and then off its host.
+pub fn undo(view: &View) -> Flow {
+    let failed = view.sites.in_file().filter(|site| {
+        view.history.has_failed(Some(&site.id), Action::Join)
+            && !view.history.has_failed(Some(&site.id), Action::RollBack)
+    });
+    let reason = "its join failed";
+    run(failed.filter(|_| view.observed.has_quorum()).filter_map(|site| match (site.member, site.host) {
+        (Some(member), _) if member.is_learner => view.remove_member(member, Action::RollBack, reason),
+        (None, Ok(host)) if view.is_stale(site) => {
+            // Data of an earlier life stays until a later one is healthy.
+            let is_only_the_learners = host.record.as_ref().is_some_and(|record| record.former.is_empty())
+                && view.history.on(&site.id).any(|event| matches!(event.step, Step::Host(_, HostStep::MakeFolders(_))));
+            let task = if is_only_the_learners {
+                Task { action: Action::RollBack, ..clear(site, host, reason) }
+            } else {
+                Task::on(site, Action::RollBack, reason).doing(delete_containers(host))
+            };
+            (!task.steps.is_empty()).then_some(task)
+        }
+        _ => None,
+    }))
+}

@@ -1,0 +1,90 @@
+//! Destroys a cluster: our containers, keys and data, and nothing else.
+
+use crate::model::{Code, Intent, Life, Phase, Record, State, Trouble};
+use crate::plan::tasks::{clear, save};
+use crate::plan::view::{Site, View};
+use crate::plan::{Action, Decision, Flow, HostStep, Question, Step, Task, guards, run, stop};
+
+pub fn plan(view: &View) -> Flow {
+    guards::check(view)?;
+    let occupied = || view.sites.reached().filter(|(_, host)| host.is_occupied());
+    if occupied().next().is_none() {
+        refuse_foreign(view)?;
+    }
+    let Some(state) = view.state() else { return unreachable(view, view.sites.iter()) };
+    view.end_if_halted()?;
+    if let Some((site, _)) = view.sites.reached().find(|(site, _)| is_gone(view, site)) {
+        let message = format!("{} is named with --gone, but it answers", site.title());
+        return stop(Trouble::new(Code::Usage, message).hint("leave it out of --gone, and it will be cleared"));
+    }
+    let was_touched = |site: &&Site| state.hosts.iter().any(|known| known.node.access.id() == site.id);
+    let awaited = || view.sites.iter().filter(was_touched).filter(|site| !is_gone(view, site));
+    if occupied().next().is_none() {
+        unreachable(view, awaited())?;
+    }
+    if !view.goal.agreed.iter().any(|question| matches!(question, Question::Destroy(_))) {
+        return Flow::Break(Decision::Ask(Question::Destroy(view.sites.iter().filter_map(describe).collect())));
+    }
+
+    // With the intent recorded, no `up` can mistake a half-removed cluster for one to repair.
+    run((state.phase != Phase::Removing).then(|| save(State { phase: Phase::Removing, ..state.clone() })))?;
+    let untried = || occupied().filter(|(site, _)| !view.history.has_failed(Some(&site.id), Action::Clear));
+    // A full disk can't take the record, and must be cleared all the same.
+    let unmarked = untried().filter(|(site, _)| !view.history.has_failed(Some(&site.id), Action::Tidy));
+    run(unmarked.filter_map(|(site, host)| {
+        let record = host.record.clone().or_else(|| Some(view.record(state, site.life?)))?;
+        let step = HostStep::WriteRecord(Box::new(Record { intent: Some(Intent::Remove), ..record.clone() }));
+        (record.intent != Some(Intent::Remove))
+            .then(|| Task::on(site, Action::Tidy, "record the removal").doing([step]))
+    }))?;
+    run(untried().map(|(site, host)| clear(site, host, "delete its container, keys and data")))?;
+
+    let left =
+        Trouble::new(Code::Docker, "the removal is unfinished").because(occupied().map(|(site, _)| view.ailment(site)));
+    if !left.causes.is_empty() {
+        return stop(left.hint("mend the cause and run `quorate remove` again"));
+    }
+    let warnings: Vec<_> =
+        view.sites.iter().filter(|site| is_gone(view, site)).map(|site| view.what_is_left(state, site)).collect();
+    let warning = (!warnings.is_empty()).then(|| warnings.join("\n"));
+    run([Task { warning, ..Task::local(Action::Save, "set the state aside").then(Step::ForgetState) }])
+}
+
+fn is_gone(view: &View, site: &Site) -> bool {
+    view.goal.gone.iter().any(|name| site.node.is_called(name))
+}
+
+fn describe(site: &Site) -> Option<String> {
+    let what = match site.host {
+        Ok(host) if host.is_occupied() => {
+            let containers = host.containers.keys().map(|slot| format!("container {}", slot.name()));
+            let data = host.life.iter().flat_map(Life::data_folders).map(|dir| format!("data in {dir}"));
+            let keys = host.keys_dir.iter().map(|dir| format!("keys in {dir}"));
+            containers.chain(data).chain(keys).collect::<Vec<_>>().join(", ")
+        }
+        Ok(_) => return None,
+        Err(_) => "unreachable, so it won't be cleared".to_owned(),
+    };
+    Some(format!("{}: {what}", site.title()))
+}
+
+/// Saying "nothing to remove" of hosts that run somebody's etcd would be misleading.
+fn refuse_foreign(view: &View) -> Flow {
+    let foreign = view.sites.reached().filter(|(_, host)| host.has_foreign_etcd && view.state().is_none());
+    let causes = foreign.map(|(site, _)| Trouble::new(Code::OtherCluster, format!("{} holds one", site.title())));
+    let trouble = Trouble::new(Code::OtherCluster, "Quorate removes no etcd that it didn't make").because(causes);
+    let is_finished = view.history.events().iter().any(|event| event.step == Step::ForgetState);
+    if trouble.causes.is_empty() || is_finished { Flow::Continue(()) } else { stop(trouble) }
+}
+
+fn unreachable<'s>(view: &View, sites: impl Iterator<Item = &'s Site<'s>>) -> Flow {
+    if view.history.events().iter().any(|event| event.step == Step::ForgetState) {
+        return Flow::Continue(());
+    }
+    let causes = sites.filter(|site| site.host.is_err() && !is_gone(view, site)).map(|site| {
+        view.ailment(site)
+            .hint(format!("run `quorate remove` again once {0} is back, or give it up with `--gone {0}`", site.name()))
+    });
+    let trouble = Trouble::new(Code::Unreachable, "not every host could be cleared").because(causes);
+    if trouble.causes.is_empty() { Flow::Continue(()) } else { stop(trouble) }
+}

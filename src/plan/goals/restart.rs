@@ -1,0 +1,39 @@
+//! Restarts every voter, one at a time, the leader last.
+
+use super::converge::verdict;
+use crate::model::{Code, Phase, Trouble};
+use crate::plan::tasks::wait;
+use crate::plan::view::{Site, View};
+use crate::plan::{Action, Flow, HostStep, Patience, Ready, Task, gate, guards, mend, run, settle, stop};
+
+pub fn plan(view: &View) -> Flow {
+    guards::check(view)?;
+    guards::not_removing(view)?;
+    let Some(state) = view.state().filter(|state| state.phase != Phase::Preparing) else {
+        return stop(
+            Trouble::new(Code::NoCluster, "there is no cluster to restart").hint("run `quorate up` to found one"),
+        );
+    };
+    settle::settle(view, state)?;
+    mend::mend(view, state)?;
+    view.end_if_halted()?;
+    mend::require_quorum(view)?;
+
+    if let Some(site) = view.sites.iter().find(|site| view.has_lost_data(site)) {
+        let message = format!("{} has lost its data, and wouldn't start again", site.title());
+        return stop(Trouble::new(Code::DataLost, message).hint("run `quorate up` to rebuild it first"));
+    }
+    let is_due = |site: &Site| site.holds_member() && site.current().is_some() && !view.history.has_started(&site.id);
+    let due = view.sites.iter().filter(|site| is_due(site)).filter_map(|site| Some((site, site.voter()?)));
+    if let Some((site, member)) =
+        due.min_by_key(|(site, member)| (view.serves(site), view.observed.leader() == Some(member.id)))
+    {
+        if let Err(why) = gate::may_stop(view, site) {
+            return stop(why.explain(view, "restart", site.name()));
+        }
+        view.hand_over(member, is_due)?;
+        let steps = [HostStep::Restart, wait(member.id, Ready::Serving, Patience::Full)];
+        run([Task::on(site, Action::Restart, "as asked").doing(steps)])?;
+    }
+    verdict(view, Vec::new())
+}

@@ -1,0 +1,107 @@
+//! Refusals that come before any goal: the wrong hosts, the wrong state folder, another run.
+
+use super::view::View;
+use super::{Flow, stop};
+use crate::model::{Code, Intent, Phase, Trouble};
+
+/// Breaks with a refusal unless the file, the state folder and the hosts all mean the same cluster.
+pub fn check(view: &View) -> Flow {
+    host_keys(view)?;
+    lock(view)?;
+    other_cluster(view)?;
+    retired_ca(view)?;
+    mixed_up_members(view)
+}
+
+/// Breaks with a refusal while a removal is unfinished.
+pub fn not_removing(view: &View) -> Flow {
+    let in_state = view.state().is_some_and(|state| state.phase == Phase::Removing);
+    let mut records = view.sites.reached().filter_map(|(_, host)| host.record.as_ref());
+    if in_state || records.any(|record| record.intent == Some(Intent::Remove)) {
+        let trouble = Trouble::new(Code::Removing, format!("the removal of cluster {} is unfinished", view.spec.name));
+        return stop(trouble.hint("run `quorate remove` to finish it; `quorate up` then founds a new, empty cluster"));
+    }
+    Flow::Continue(())
+}
+
+fn refuse_if_any(code: Code, message: &str, causes: impl IntoIterator<Item = Trouble>) -> Flow {
+    let trouble = Trouble::new(code, message).because(causes);
+    if trouble.causes.is_empty() { Flow::Continue(()) } else { stop(trouble) }
+}
+
+/// A host that left the file may have a new owner, so there a new key only makes it unreachable.
+fn host_keys(view: &View) -> Flow {
+    for (code, message) in [
+        (Code::HostKey, "a host's SSH key can't be trusted"),
+        (Code::NewerFormat, "a newer Quorate has changed this cluster"),
+    ] {
+        let troubles = view.sites.in_file().filter_map(|site| {
+            site.host.err().filter(|trouble| trouble.code == code).map(|trouble| trouble.clone().at(site.name()))
+        });
+        refuse_if_any(code, message, troubles)?;
+    }
+    Flow::Continue(())
+}
+
+fn lock(view: &View) -> Flow {
+    match view.sites.reached().find_map(|(site, host)| Some((site, host.locked_by.as_ref()?))) {
+        Some((site, holder)) => stop(
+            Trouble::new(Code::Locked, format!("{} is locked by {holder}", site.title()))
+                .hint("wait for that run to end; if it hangs or its machine is gone, add `--break-lock`"),
+        ),
+        None => Flow::Continue(()),
+    }
+}
+
+fn other_cluster(view: &View) -> Flow {
+    let (message, hint) = if view.state().is_some() {
+        ("the file names hosts of another cluster", "check the addresses in the file, and `--config` and `--state-dir`")
+    } else {
+        (
+            "the hosts hold a cluster that the state folder doesn't know",
+            "put that cluster's state folder back beside the file, or name it with `--state-dir`",
+        )
+    };
+    let causes = view.sites.reached().filter(|(site, _)| site.in_file).filter_map(|(site, host)| {
+        let other = host.other_cluster.as_ref()?;
+        Some(Trouble::new(Code::OtherCluster, format!("{} belongs to cluster {other}", site.title())).hint(hint))
+    });
+    refuse_if_any(Code::OtherCluster, message, causes)
+}
+
+fn retired_ca(view: &View) -> Flow {
+    let causes = view.sites.reached().filter_map(|(site, host)| {
+        let recorded = host.record.as_ref().map(|record| &record.trust);
+        let trust = recorded.or(host.current().map(|container| &container.identity.trust))?;
+        (trust != view.trust()).then(|| {
+            Trouble::new(Code::RetiredCa, format!("{} trusts another CA", site.title()))
+                .hint("use the current copy of the state folder")
+        })
+    });
+    refuse_if_any(Code::RetiredCa, "the state folder's CA isn't the cluster's", causes)
+}
+
+/// Every later rule trusts that a host's life is the member that runs there, and runs nowhere else.
+fn mixed_up_members(view: &View) -> Flow {
+    let mut causes = Vec::new();
+    let mut note = |message: String| causes.push(Trouble::new(Code::OtherCluster, message));
+    for (index, (site, host)) in view.sites.reached().enumerate() {
+        let Some(life) = site.life else { continue };
+        if let Some(Ok(id)) = host.reply
+            && id != life.member_id
+        {
+            note(format!("{} runs member {id}, but its record names {}", site.title(), life.member_id));
+        }
+        if let Some((twin, _)) = view.sites.reached().take(index).find(|(other, _)| other.life == site.life) {
+            note(format!("{} and {} are one machine, or one is a copy of the other", twin.title(), site.title()));
+        }
+    }
+    let known = view.state().and_then(|state| state.etcd_cluster_id);
+    let mut serving = view.observed.answers.iter().filter(|(_, answer)| answer.serves).peekable();
+    if let Some(expected) = known.or(serving.peek().map(|(_, answer)| answer.cluster_id)) {
+        for (id, answer) in serving.filter(|(_, answer)| answer.cluster_id != expected) {
+            note(format!("member {id} is in etcd cluster {}, not {expected}", answer.cluster_id));
+        }
+    }
+    refuse_if_any(Code::OtherCluster, "the members aren't the ones that this cluster knows", causes)
+}

@@ -1,0 +1,208 @@
+//! Brings back members that still have their data. None of this needs quorum, and it may restore one.
+
+use super::gate::{self, quorum};
+use super::tasks::wait;
+use super::view::{Site, View};
+use super::{Action, Flow, HostStep, MemberStep, Patience, Ready, Step, Task, run, stop};
+use crate::model::{Code, Data, Holdings, Intent, Life, Record, Run, Slot, State, Trouble};
+
+/// A member that turns unhealthy again after this many good waits is left alone.
+const MOST_WAITS: usize = 3;
+
+/// Breaks with the next repair, if a member needs one that hasn't been tried.
+pub fn mend(view: &View, state: &State) -> Flow {
+    let patients: Vec<_> = view
+        .sites
+        .reached()
+        .filter_map(|(site, host)| Some(Patient { view, state, site, host, life: site.life? }))
+        .filter(Patient::is_viable)
+        .collect();
+    run(patients.iter().filter_map(Patient::files))?;
+    run(patients.iter().filter_map(Patient::peer_url).take(1))?;
+
+    let homeless: Vec<_> = patients.iter().filter(|patient| patient.needs_container()).collect();
+    view.fetch_image(homeless.iter().map(|patient| patient.site))?;
+    run(homeless.iter().map(|patient| patient.new_container()))?;
+
+    // Every member is started before any is waited for, since none serves without a quorum.
+    run(patients.iter().filter_map(Patient::start))?;
+    if view.observed.has_quorum() {
+        run(patients.iter().filter_map(Patient::wait))?;
+        run(patients.iter().filter_map(Patient::restart).take(1))
+    } else {
+        run(patients.iter().filter_map(Patient::restart).take(1))?;
+        let unreachable = view.sites.iter().filter(|site| site.host.is_err()).count();
+        let known = state.hosts.iter().filter(|known| known.life.is_some()).count();
+        // The state folder may count a learner, so one less is asked for.
+        let is_hopeless = patients.len() + unreachable < quorum(known.saturating_sub(1));
+        run(patients.iter().filter(|_| !is_hopeless).filter_map(Patient::wait))
+    }
+}
+
+/// Breaks with a refusal if there is no quorum.
+pub fn require_quorum(view: &View) -> Flow {
+    if view.observed.has_quorum() {
+        return Flow::Continue(());
+    }
+    let expected = view.sites.iter().filter(|site| {
+        let was_member =
+            view.state().into_iter().flat_map(|state| &state.hosts).any(|known| known.node.access.id() == site.id);
+        was_member || site.life.is_some() || site.host.is_err()
+    });
+    stop(
+        Trouble::new(
+            Code::NoQuorum,
+            format!("cluster {} has no quorum, so it can't be changed safely", view.spec.name),
+        )
+        .because(expected.map(|site| view.ailment(site)))
+        .hint("bring a majority of the members back, with their data, and run the command again"),
+    )
+}
+
+struct Patient<'a> {
+    view: &'a View<'a>,
+    state: &'a State,
+    site: &'a Site<'a>,
+    host: &'a Holdings,
+    life: &'a Life,
+}
+
+impl Patient<'_> {
+    fn is_viable(&self) -> bool {
+        let Self { view, site, host, .. } = self;
+        if view.observed.has_quorum() {
+            // A leaver that is down stays down: it is about to be removed.
+            let is_wanted = site.in_file || host.is_running();
+            return is_wanted && site.voter().is_some() && !view.has_lost_data(site);
+        }
+        // Only a founder that never ran may start without data: it has no vote to forget.
+        let is_founder = matches!(host.record, Some(Record { intent: Some(Intent::Found { .. }), .. }));
+        host.data == Data::Present || (host.data == Data::Blank && is_founder && host.current().is_some())
+    }
+
+    /// Whether a repair of this host's files or containers has failed already.
+    fn is_spent(&self) -> bool {
+        let mut events = self.view.history.on(&self.site.id);
+        events.any(|event| event.action == Action::Repair && event.outcome.is_err() && !event.is_about_starting())
+    }
+
+    fn has_repaired(&self, is_that_step: impl Fn(&HostStep) -> bool) -> bool {
+        let mut repairs = self.view.history.on(&self.site.id).filter(|event| event.action == Action::Repair);
+        repairs.any(|event| matches!(&event.step, Step::Host(_, step) if is_that_step(step)))
+    }
+
+    fn repair(&self, reason: impl Into<String>) -> Task {
+        Task::on(self.site, Action::Repair, reason)
+    }
+
+    fn files(&self) -> Option<Task> {
+        let Self { view, site, host, life, .. } = self;
+        if self.is_spent() {
+            return None;
+        }
+        let record = host.record.is_none().then(|| HostStep::WriteRecord(Box::new(view.record(self.state, life))));
+        let keys = Some(view.write_keys(site, life));
+        let (reason, keys) = match &host.keys {
+            None => ("its keys are missing or damaged", keys),
+            Some(names) if site.in_file && view.observed.has_quorum() && *names != view.names(site) => {
+                ("its certificates need other names", keys)
+            }
+            Some(_) if record.is_some() => ("its record is missing", None),
+            Some(_) => return None,
+        };
+        Some(self.repair(reason).doing(record).doing(keys))
+    }
+
+    /// A member whose address has changed can't come back until its peers know the new one.
+    fn peer_url(&self) -> Option<Task> {
+        let Self { view, site, .. } = self;
+        let (member, url) = (site.member?, view.peer_url(site));
+        if !site.in_file || view.serves(site) || member.peer_urls == [url.clone()] || view.history.is_halted() {
+            return None;
+        }
+        gate::may_stop(view, site).ok()?;
+        let step = view.call(Some(member.id), MemberStep::SetPeerUrl(member.id, url.clone()))?;
+        Some(Task::on(site, Action::Readdress, format!("its peer URL becomes {url}")).then(step))
+    }
+
+    /// It has none, or one that keeps exiting and that the file would make differently.
+    fn needs_container(&self) -> bool {
+        let Self { view, site, host, .. } = self;
+        let has_exited = view.history.gave_up(&site.id).is_some_and(|trouble| trouble.code == Code::Exited);
+        let is_outdated = has_exited && !view.serves(site) && site.in_file && !view.is_up_to_date(self.state, site);
+        let is_settled = host.containers.keys().all(|slot| *slot == Slot::Current);
+        let may_try = host.data == Data::Present && is_settled && !self.is_spent() && !view.history.is_halted();
+        let is_new = !self.has_repaired(|step| matches!(step, HostStep::Create(..)));
+        may_try && is_new && (host.current().is_none() || is_outdated)
+    }
+
+    fn new_container(&self) -> Task {
+        let container = Box::new(self.view.container(self.state, self.site, self.life));
+        if self.host.current().is_none() {
+            return self
+                .repair("its container is gone")
+                .doing([HostStep::Create(Slot::Current, container), HostStep::Start]);
+        }
+        self.repair("its container keeps exiting, and its settings changed").doing([
+            HostStep::Create(Slot::Next, container),
+            HostStep::Delete(Slot::Current),
+            HostStep::Rename { from: Slot::Next, to: Slot::Current },
+            HostStep::Start,
+        ])
+    }
+
+    /// The action under which this member is started or waited for. One whose change is unfinished is on trial.
+    fn action(&self, usual: Action) -> Action {
+        let last = self.view.history.on(&self.site.id).next_back();
+        if self.host.containers.contains_key(&Slot::Previous) && self.view.is_up_to_date(self.state, self.site) {
+            Action::Reload
+        } else if self.view.history.is_halted() && last.is_some_and(|event| event.action.settles()) {
+            Action::RollBack
+        } else {
+            usual
+        }
+    }
+
+    fn start(&self) -> Option<Task> {
+        let container = self.host.current()?;
+        let history = self.view.history;
+        // A start that didn't last is told from a slow one by the wait that follows it.
+        let mut events = history.on(&self.site.id).rev().filter_map(|event| match &event.step {
+            Step::Host(_, HostStep::Start | HostStep::Restart) => Some(true),
+            Step::Host(_, HostStep::Stop | HostStep::Rename { .. }) => Some(false),
+            _ => None,
+        });
+        if events.next() == Some(true) {
+            return None;
+        }
+        let reason = match container.run {
+            Run::Stopped => "its container is stopped",
+            Run::Crashing => "its container keeps exiting",
+            Run::Running if container.restarts_itself => return None,
+            Run::Running => "its container wouldn't start after a reboot",
+        };
+        Some(Task::on(self.site, self.action(Action::Repair), reason).doing([HostStep::Start]))
+    }
+
+    /// A running container keeps seeing a key folder that was deleted, not the one that took its place.
+    fn restart(&self) -> Option<Task> {
+        let Self { view, site, .. } = self;
+        let is_new = !self.has_repaired(|step| *step == HostStep::Restart);
+        let is_due = site.cant_read_keys() && self.host.keys.is_some() && self.host.data == Data::Present && is_new;
+        (is_due && gate::may_stop(view, site).is_ok())
+            .then(|| self.repair("it can't read its keys until it restarts").doing([HostStep::Restart]))
+    }
+
+    fn wait(&self) -> Option<Task> {
+        let Self { view, site, .. } = self;
+        let is_done = view.history.gave_up(&site.id).is_some() || view.history.waits(&site.id).count() >= MOST_WAITS;
+        if is_done || view.serves(site) || site.cant_read_keys() || self.host.current().is_none() {
+            return None;
+        }
+        let action = self.action(Action::Wait);
+        let is_ours = view.history.has_started(&site.id) || action != Action::Wait;
+        let patience = if is_ours { Patience::Full } else { Patience::Short };
+        let ready = if view.observed.has_quorum() { Ready::Serving } else { Ready::CaughtUp };
+        Some(Task::on(site, action, "it isn't serving yet").doing([wait(self.life.member_id, ready, patience)]))
+    }
+}

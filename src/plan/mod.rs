@@ -1,0 +1,50 @@
+//! Decides what to do next. Pure: no I/O, no clock, no randomness but the goal's seed.
+
+mod gate;
+mod goal;
+mod goals;
+mod guards;
+mod history;
+mod mend;
+mod predict;
+mod road;
+mod settle;
+mod step;
+mod tasks;
+mod view;
+
+#[cfg(test)]
+mod tests;
+
+pub use gate::Margin;
+pub use goal::{Decision, Goal, Question, Work};
+pub use history::History;
+pub use road::{Road, road};
+pub use step::{Action, HostStep, MemberStep, Patience, Ready, Stage, Step, Task, Wait};
+pub use view::{Site, Sites};
+
+use crate::model::{Observed, Spec};
+
+/// The next stage towards a goal, or the reason why there is none.
+pub fn plan(goal: &Goal, spec: &Spec, observed: &Observed, history: &History) -> Decision {
+    let view = view::View::new(goal, spec, observed, history);
+    let flow = match goal.work {
+        Work::Converge => goals::converge::plan(&view),
+        Work::Restart => goals::restart::plan(&view),
+        Work::Remove => goals::remove::plan(&view),
+    };
+    flow.break_value().unwrap_or(Decision::Done)
+}
+
+/// A rule either breaks with a decision, or has nothing to say and lets the next rule speak.
+type Flow<T = ()> = std::ops::ControlFlow<Decision, T>;
+
+/// Breaks with these tasks as one stage, if there are any.
+fn run(tasks: impl IntoIterator<Item = Task>) -> Flow {
+    let tasks: Vec<_> = tasks.into_iter().collect();
+    if tasks.is_empty() { Flow::Continue(()) } else { Flow::Break(Decision::Run(Stage { tasks })) }
+}
+
+fn stop<T>(trouble: crate::model::Trouble) -> Flow<T> {
+    Flow::Break(Decision::Stop(trouble))
+}

@@ -1,0 +1,79 @@
+//! Changes a member's container, and finishes or undoes a change that was begun.
+//!
+//! The old container is kept until the new one is healthy, so the containers on a host say how far a change got.
+
+use super::view::{Site, View};
+use super::{Action, Flow, HostStep, MemberStep, Patience, Ready, Task, Wait, gate, run};
+use crate::model::{Holdings, Life, Slot, State};
+
+/// Makes the new container first, so that a bad bind fails before anything stops.
+pub fn begin(view: &View, state: &State, site: &Site, life: &Life) -> Task {
+    let container = view.container(state, site, life);
+    let peer_url = container.identity.peer_url.clone();
+    let is_moving = site.member.is_some_and(|member| member.peer_urls != [peer_url.clone()]);
+    let old = site.current().map(|old| &old.identity);
+    let (action, reason) = match old {
+        _ if is_moving => (Action::Readdress, format!("its peer URL becomes {peer_url}")),
+        Some(old) if old.release.image != view.image => (Action::Reload, format!("its image becomes {}", view.image)),
+        Some(old) if old.member != site.name() => (Action::Reload, format!("renamed from {}", old.member)),
+        _ => (Action::Reload, "its settings changed".to_owned()),
+    };
+    let mut task = Task::on(site, action, reason).doing([HostStep::Create(Slot::Next, Box::new(container))]);
+    if is_moving {
+        task.steps.extend(view.call(Some(life.member_id), MemberStep::SetPeerUrl(life.member_id, peer_url)));
+    }
+    let known_alarms = Some(view.observed.alarms());
+    task.doing([
+        HostStep::Stop,
+        HostStep::Rename { from: Slot::Current, to: Slot::Previous },
+        HostStep::Rename { from: Slot::Next, to: Slot::Current },
+        HostStep::Start,
+        HostStep::Await(Wait { member: life.member_id, ready: Ready::Serving, patience: Patience::Full, known_alarms }),
+    ])
+}
+
+/// Breaks with whatever unfinished changes need, one member at a time. Starting and waiting are left to `mend`.
+pub fn settle(view: &View, state: &State) -> Flow {
+    let sites = view.sites.reached().filter(|(site, _)| !view.is_stale(site) && !view.has_lost_data(site));
+    let tasks =
+        sites.filter_map(|(site, host)| next_task(view, state, site, host).or_else(|| restore_peer_url(view, site)));
+    run(tasks.filter(|task| !view.history.has_failed(task.host.as_ref(), task.action)).take(1))
+}
+
+fn change_failed(view: &View, site: &Site) -> bool {
+    [Action::Reload, Action::Readdress].into_iter().any(|action| view.history.has_failed(Some(&site.id), action))
+}
+
+fn next_task(view: &View, state: &State, site: &Site, host: &Holdings) -> Option<Task> {
+    let put_back = HostStep::Rename { from: Slot::Previous, to: Slot::Current };
+    if host.containers.contains_key(&Slot::Next) {
+        let task = Task::on(site, Action::Tidy, "a new container was made but never used");
+        return Some(task.doing([HostStep::Delete(Slot::Next)]));
+    }
+    host.containers.get(&Slot::Previous)?;
+    if host.current().is_none() {
+        let task = Task::on(site, Action::RollBack, "a change of container was cut short");
+        return Some(task.doing([put_back]));
+    }
+    let reason = match (change_failed(view, site), view.serves(site)) {
+        (true, _) => "the new container failed",
+        (false, true) => {
+            let task = Task::on(site, Action::Tidy, "the new container is healthy");
+            return Some(task.doing([HostStep::Delete(Slot::Previous)]));
+        }
+        (false, false) if site.in_file && view.is_up_to_date(state, site) => return None,
+        (false, false) => "the file no longer asks for the new container",
+    };
+    gate::may_stop(view, site).ok()?;
+    Some(Task::on(site, Action::RollBack, reason).doing([HostStep::Stop, HostStep::Delete(Slot::Current), put_back]))
+}
+
+/// After a failed move, peers must again dial the address that the old container listens on.
+fn restore_peer_url(view: &View, site: &Site) -> Option<Task> {
+    let (member, url) = (site.member?, &site.current()?.identity.peer_url);
+    if !change_failed(view, site) || member.peer_urls.contains(url) {
+        return None;
+    }
+    let step = view.call(Some(member.id), MemberStep::SetPeerUrl(member.id, url.clone()))?;
+    Some(Task::on(site, Action::RollBack, format!("its peer URL is {url} again")).then(step))
+}

@@ -1,0 +1,214 @@
+//! The primitives that the executor knows, and how they are grouped.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use crate::model::{Address, ContainerSpec, HostId, Image, Life, MemberId, Record, Slot, State};
+
+/// Tasks that may run side by side. The loop observes again after each stage.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stage {
+    pub tasks: Vec<Task>,
+}
+
+impl Stage {
+    pub fn steps(&self) -> impl Iterator<Item = &Step> {
+        self.tasks.iter().flat_map(|task| &task.steps)
+    }
+}
+
+/// Steps for one member that run in order and end at the first failure.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Task {
+    pub action: Action,
+    /// Empty for a task on the state folder alone.
+    pub member: String,
+    pub host: Option<HostId>,
+    pub reason: String,
+    pub warning: Option<String>,
+    pub steps: Vec<Step>,
+}
+
+/// What a task is for, in the operator's words.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Found,
+    Join,
+    Lead,
+    Remove,
+    Clear,
+    Reload,
+    Restart,
+    Repair,
+    Readdress,
+    RollBack,
+    // A plan doesn't list the rest: they leave the cluster as it is.
+    Pull,
+    Wait,
+    Tidy,
+    Save,
+}
+
+impl Action {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Found => "found",
+            Self::Join => "join",
+            Self::Lead => "lead",
+            Self::Remove => "remove",
+            Self::Clear => "clear",
+            Self::Reload => "reload",
+            Self::Restart => "restart",
+            Self::Repair => "repair",
+            Self::Readdress => "readdress",
+            Self::RollBack => "roll-back",
+            Self::Pull => "pull",
+            Self::Wait => "wait",
+            Self::Tidy => "tidy",
+            Self::Save => "save",
+        }
+    }
+
+    pub fn is_listed(self) -> bool {
+        !matches!(self, Self::Pull | Self::Wait | Self::Tidy | Self::Save)
+    }
+
+    /// Whether its failure ends the run, once what it began is undone. Other failures leave one member
+    /// as it was, and the run does what is safe without that member.
+    pub fn halts(self) -> bool {
+        !matches!(self, Self::Repair | Self::Wait | Self::Clear | Self::Tidy)
+    }
+
+    /// Whether it stops a working member, so that even an interrupted run must see the member back.
+    pub fn takes_a_member_down(self) -> bool {
+        matches!(self, Self::Reload | Self::Restart | Self::Readdress)
+    }
+
+    /// Whether it only finishes or undoes what was begun, and so may follow an interruption.
+    pub fn settles(self) -> bool {
+        matches!(self, Self::RollBack | Self::Tidy | Self::Save)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// Makes a CA and an admin certificate in the state folder.
+    MakePki,
+    SaveState(Box<State>),
+    /// Sets the state and its keys aside, so that the folder names no cluster.
+    ForgetState,
+    Host(HostId, HostStep),
+    /// A call to the cluster, through the given member.
+    Member(MemberId, MemberStep),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum HostStep {
+    /// Gets the image if the host lacks it, and asks its binary for its version.
+    FetchImage(Image),
+    WriteRecord(Box<Record>),
+    WriteKeys {
+        member: String,
+        life: Life,
+        names: BTreeSet<Address>,
+    },
+    /// Makes a life's guarded folders. This happens once, before its first start.
+    MakeFolders(Life),
+    EmptyFolder(String),
+    Create(Slot, Box<ContainerSpec>),
+    Rename {
+        from: Slot,
+        to: Slot,
+    },
+    /// Starts the current container, and has Docker keep it running.
+    Start,
+    /// Stops the current container, and keeps it stopped through a reboot.
+    Stop,
+    Restart,
+    Delete(Slot),
+    Await(Wait),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum MemberStep {
+    AddLearner {
+        peer_url: String,
+    },
+    Promote(MemberId),
+    Remove(MemberId),
+    SetPeerUrl(MemberId, String),
+    /// Must go through the leader.
+    MoveLeader(MemberId),
+}
+
+/// A wait for the member on a host.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Wait {
+    pub member: MemberId,
+    pub ready: Ready,
+    pub patience: Patience,
+    /// Alarms that the cluster had already. Any other fails the wait.
+    pub known_alarms: Option<BTreeSet<String>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ready {
+    /// It answers a linearizable read.
+    Serving,
+    /// That, or it is a learner and has applied what the leader had committed.
+    CaughtUp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Patience {
+    /// For a member that this run didn't start: long enough for an election.
+    Short,
+    /// The run's timeout.
+    Full,
+}
+
+impl Step {
+    /// Whether it needs the lock. Pulls and waits leave nothing that another run could trip over.
+    pub fn writes(&self) -> bool {
+        !matches!(self, Self::Host(_, HostStep::FetchImage(_) | HostStep::Await(_)))
+    }
+
+    pub fn changes_cluster(&self) -> bool {
+        self.writes() && matches!(self, Self::Host(..) | Self::Member(..))
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::MakePki => f.write_str("make the CA"),
+            Self::SaveState(_) => f.write_str("save the state"),
+            Self::ForgetState => f.write_str("set the state aside"),
+            Self::Host(_, step) => step.fmt(f),
+            Self::Member(_, MemberStep::AddLearner { peer_url }) => write!(f, "add a learner at {peer_url}"),
+            Self::Member(_, MemberStep::Promote(_)) => f.write_str("promote the learner"),
+            Self::Member(_, MemberStep::Remove(_)) => f.write_str("remove the member"),
+            Self::Member(_, MemberStep::SetPeerUrl(_, url)) => write!(f, "set the peer URL to {url}"),
+            Self::Member(_, MemberStep::MoveLeader(_)) => f.write_str("move the leadership"),
+        }
+    }
+}
+
+impl fmt::Display for HostStep {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::FetchImage(image) => write!(f, "fetch the image {image}"),
+            Self::WriteRecord(_) => f.write_str("write the record"),
+            Self::WriteKeys { .. } => f.write_str("write the keys"),
+            Self::MakeFolders(_) => f.write_str("make the data folders"),
+            Self::EmptyFolder(path) => write!(f, "empty the folder {path}"),
+            Self::Create(slot, _) => write!(f, "create the container {}", slot.name()),
+            Self::Rename { from, to } => write!(f, "rename {} to {}", from.name(), to.name()),
+            Self::Start => f.write_str("start the container"),
+            Self::Stop => f.write_str("stop the container"),
+            Self::Restart => f.write_str("restart the container"),
+            Self::Delete(slot) => write!(f, "delete the container {}", slot.name()),
+            Self::Await(_) => f.write_str("wait for the member"),
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! Runs of steps that several rules need.
+
+use super::view::{Site, View};
+use super::{Action, Flow, HostStep, MemberStep, Patience, Ready, Step, Task, Wait, run, stop};
+use crate::model::{
+    Bootstrap, Code, EtcdVersion, Holdings, Intent, KnownHost, Life, Member, MemberId, Phase, Record, Slot, State,
+    Trouble,
+};
+
+impl Task {
+    pub(super) fn on(site: &Site, action: Action, reason: impl Into<String>) -> Self {
+        Self { member: site.name().to_owned(), host: Some(site.id.clone()), ..Self::local(action, reason) }
+    }
+
+    pub(super) fn local(action: Action, reason: impl Into<String>) -> Self {
+        Self { action, member: String::new(), host: None, reason: reason.into(), warning: None, steps: Vec::new() }
+    }
+
+    pub(super) fn then(mut self, step: Step) -> Self {
+        self.steps.push(step);
+        self
+    }
+
+    /// Adds steps on the task's own host.
+    pub(super) fn doing(mut self, steps: impl IntoIterator<Item = HostStep>) -> Self {
+        if let Some(host) = &self.host {
+            self.steps.extend(steps.into_iter().map(|step| Step::Host(host.clone(), step)));
+        }
+        self
+    }
+}
+
+pub fn save(state: State) -> Task {
+    Task::local(Action::Save, "update the state folder").then(Step::SaveState(Box::new(state)))
+}
+
+pub fn wait(member: MemberId, ready: Ready, patience: Patience) -> HostStep {
+    HostStep::Await(Wait { member, ready, patience, known_alarms: None })
+}
+
+/// Deletes the host's containers, the one that may be running first.
+pub fn delete_containers(host: &Holdings) -> impl Iterator<Item = HostStep> {
+    host.containers.keys().map(|slot| HostStep::Delete(*slot))
+}
+
+/// Takes all that is ours off a host. The record goes last, so that a second try still finds the rest.
+pub fn clear(site: &Site, host: &Holdings, reason: &str) -> Task {
+    let former = host.record.iter().flat_map(|record| record.former.clone());
+    let folders = former.chain(host.life.iter().flat_map(Life::data_folders)).chain(host.keys_dir.clone());
+    Task::on(site, Action::Clear, reason).doing(delete_containers(host)).doing(folders.map(HostStep::EmptyFolder))
+}
+
+impl View<'_> {
+    pub fn record(&self, state: &State, life: &Life) -> Record {
+        Record {
+            cluster: state.cluster,
+            cluster_name: self.spec.name.clone(),
+            trust: self.trust().to_owned(),
+            life: life.clone(),
+            former: Vec::new(),
+            intent: None,
+        }
+    }
+
+    pub fn write_keys(&self, site: &Site, life: &Life) -> HostStep {
+        HostStep::WriteKeys { member: site.name().to_owned(), life: life.clone(), names: self.names(site) }
+    }
+
+    /// Gives a host a new life, up to a container that is ready to start. Earlier data stays where it is.
+    pub fn prepare(
+        &self,
+        state: &State,
+        site: &Site,
+        id: MemberId,
+        bootstrap: Bootstrap,
+        intent: Option<Intent>,
+    ) -> Vec<HostStep> {
+        let life = self.life(state, id);
+        let mut former = Vec::new();
+        if let Ok(host) = site.host {
+            former.extend(host.record.iter().flat_map(|record| record.former.clone()));
+            former.extend(host.life.iter().flat_map(Life::data_folders));
+            former.extend(host.keys_dir.clone());
+        }
+        former.retain(|dir| *dir != life.keys_dir);
+        let mut container = self.container(state, site, &life);
+        container.bootstrap = bootstrap;
+        vec![
+            HostStep::WriteRecord(Box::new(Record { former, intent, ..self.record(state, &life) })),
+            self.write_keys(site, &life),
+            HostStep::MakeFolders(life),
+            HostStep::Create(Slot::Current, Box::new(container)),
+        ]
+    }
+
+    /// A membership call about `subject`, through the leader or else another voter that serves.
+    pub fn call(&self, subject: Option<MemberId>, step: MemberStep) -> Option<Step> {
+        let serving = self.observed.voters().map(|member| member.id).filter(|id| self.observed.serves(*id));
+        let via = serving.min_by_key(|id| (Some(*id) == subject, Some(*id) != self.observed.leader()))?;
+        Some(Step::Member(via, step))
+    }
+
+    /// Takes a member out of etcd's list. Its host is cleared only once a later look shows it gone.
+    pub fn remove_member(&self, member: &Member, action: Action, reason: &str) -> Option<Task> {
+        let task = match self.sites.of(member.id) {
+            Some(site) => Task::on(site, action, reason),
+            None => Task { member: self.sites.name_of(member), ..Task::local(action, reason) },
+        };
+        Some(task.then(self.call(Some(member.id), MemberStep::Remove(member.id))?))
+    }
+
+    /// Breaks with a hand-over if this member leads. Of the voters that serve, the lowest rank takes over.
+    pub fn hand_over<R: Ord>(&self, member: &Member, rank: impl Fn(&Site) -> R) -> Flow {
+        if self.observed.leader() != Some(member.id) {
+            return Flow::Continue(());
+        }
+        let heirs = self.sites.iter().filter(|site| self.serves(site)).filter_map(|site| Some((site, site.voter()?)));
+        let heir = heirs.filter(|(_, heir)| heir.id != member.id).min_by_key(|(site, _)| (!site.in_file, rank(site)));
+        run(heir.map(|(site, heir)| {
+            Task::on(site, Action::Lead, format!("takes over from {}", self.sites.name_of(member)))
+                .then(Step::Member(member.id, MemberStep::MoveLeader(heir.id)))
+        }))
+    }
+
+    /// Breaks until each of these hosts has the image, and with a refusal if it isn't the cluster's minor version.
+    pub fn fetch_image<'s>(&self, sites: impl Iterator<Item = &'s Site<'s>> + Clone) -> Flow {
+        let version_on = |site: &Site| site.host.ok()?.images.get(&self.image).copied();
+        let lacking = sites.clone().filter(|site| site.host.is_ok() && version_on(site).is_none());
+        let fetch = |site| {
+            Task::on(site, Action::Pull, self.image.to_string()).doing([HostStep::FetchImage(self.image.clone())])
+        };
+        run(lacking.map(fetch))?;
+        let versions = sites.filter_map(version_on);
+        let expected = self.running.map(|release| release.version).or(versions.clone().next());
+        versions
+            .zip(expected.into_iter().cycle())
+            .try_for_each(|(version, expected)| self.same_minor(version, expected))
+    }
+
+    pub fn same_minor(&self, version: EtcdVersion, expected: EtcdVersion) -> Flow {
+        if version.line() == expected.line() {
+            return Flow::Continue(());
+        }
+        let (major, minor) = expected.line();
+        let message = format!("{} is etcd {version}, but the cluster's version is {expected}", self.image);
+        let hint =
+            format!("Quorate can't change the minor version yet; name a {major}.{minor} image in {}", self.goal.file);
+        stop(Trouble::new(Code::Version, message).hint(hint))
+    }
+
+    /// Breaks with a save if the state folder is behind what a quorum shows.
+    pub fn sync_state(&self, state: &State) -> Flow {
+        if !self.observed.has_quorum() || self.history.has_failed(None, Action::Save) {
+            return Flow::Continue(());
+        }
+        let is_known = |site: &Site| state.hosts.iter().any(|known| known.node.access.id() == site.id);
+        let (kept, dropped): (Vec<_>, Vec<_>) = self.sites.iter().partition(|site| {
+            let awaits_clearing = self.is_stale(site) && !self.history.has_failed(Some(&site.id), Action::Clear);
+            site.member.is_some() || if site.in_file { is_known(site) || site.life.is_some() } else { awaits_clearing }
+        });
+        let serving = self.observed.answers.values().find(|answer| answer.serves);
+        let wanted = State {
+            phase: Phase::Running,
+            etcd_cluster_id: serving.map(|answer| answer.cluster_id),
+            release: self.running.cloned(),
+            endpoints: self.sites.endpoints(self.observed),
+            hosts: kept.iter().map(|site| KnownHost { node: site.node.clone(), life: site.life.cloned() }).collect(),
+            ..state.clone()
+        };
+        let left_behind = dropped.iter().filter(|site| !site.in_file && (site.host.is_err() || self.is_stale(site)));
+        let warnings: Vec<_> = left_behind.map(|site| self.what_is_left(state, site)).collect();
+        let warning = (!warnings.is_empty()).then(|| warnings.join("\n"));
+        run((wanted != *state).then(|| Task { warning, ..save(wanted) }))
+    }
+
+    /// Says what stays on a host that can't be cleared.
+    pub fn what_is_left(&self, state: &State, site: &Site) -> String {
+        let life = site.life.cloned().unwrap_or_else(|| Life {
+            data_dir: format!("our folder in {}", self.spec.settings.storage.data_root),
+            ..self.life(state, MemberId(0))
+        });
+        format!(
+            "{} wasn't cleared. It can't rejoin, but if it returns, delete its container etcd, {} and {}",
+            site.title(),
+            life.data_dir,
+            life.keys_dir
+        )
+    }
+
+    /// Breaks with the failures that ended the run, if any did.
+    pub fn end_if_halted(&self) -> Flow {
+        let mut failures = self.history.halting().filter_map(|event| Some((event, event.failure()?)));
+        let Some((first, trouble)) = failures.next() else { return Flow::Continue(()) };
+        let describe = |member: &str, trouble: &Trouble| {
+            if member.is_empty() { trouble.clone() } else { trouble.clone().at(member) }
+        };
+        let headline = match first.action {
+            Action::Found => "can't found the cluster".to_owned(),
+            Action::Pull => format!("can't get the image {}", self.image),
+            Action::Save => "can't write the state folder".to_owned(),
+            Action::Lead => format!("can't make {} the leader", first.member),
+            Action::RollBack => format!("can't roll {} back", first.member),
+            action => format!("can't {} {}", action.word(), first.member),
+        };
+        let mut whole = Trouble::new(trouble.code, headline)
+            .because([describe(&first.member, trouble)])
+            .because(failures.map(|(event, trouble)| describe(&event.member, trouble)));
+        let undone = |event: &&super::history::Event| event.action == Action::RollBack && event.host == first.host;
+        let mut undoing = self.history.events().iter().filter(undone).peekable();
+        if undoing.peek().is_some() && undoing.all(|event| event.outcome.is_ok()) {
+            whole = whole.cause(format!("the change to {} was rolled back, and went no further", first.member));
+        }
+        stop(whole.hint("mend the cause and run the command again; it picks up from here"))
+    }
+}

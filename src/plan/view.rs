@@ -1,0 +1,255 @@
+//! Matches the file's nodes, the hosts' holdings and etcd's members with one another.
+
+use std::collections::BTreeSet;
+
+use super::{Goal, History};
+use crate::model::{
+    Address, Code, Container, ContainerSpec, Data, EtcdVersion, Holdings, HostId, Image, Life, Member, MemberId, Node,
+    Observed, Release, Spec, State, Trouble,
+};
+
+/// A host that is in the file, or was.
+#[derive(Clone, Debug)]
+pub struct Site<'a> {
+    pub id: HostId,
+    pub node: &'a Node,
+    pub in_file: bool,
+    pub host: Result<&'a Holdings, &'a Trouble>,
+    /// What the host holds or, when it can't be reached, what it held.
+    pub life: Option<&'a Life>,
+    /// The listed member that belongs here, whether or not the host still has its data.
+    pub member: Option<&'a Member>,
+}
+
+impl<'a> Site<'a> {
+    pub fn name(&self) -> &'a str {
+        &self.node.name
+    }
+
+    /// The member's name and the host's address, for messages.
+    pub fn title(&self) -> String {
+        format!("{} ({})", self.node.name, self.id)
+    }
+
+    pub fn current(&self) -> Option<&'a Container> {
+        self.host.ok()?.current()
+    }
+
+    /// Whether the host's life is that of the listed member.
+    pub fn holds_member(&self) -> bool {
+        self.life.zip(self.member).is_some_and(|(life, member)| life.member_id == member.id)
+    }
+
+    pub fn voter(&self) -> Option<&'a Member> {
+        self.member.filter(|member| !member.is_learner)
+    }
+
+    /// Whether the container runs but has lost sight of its key folder. It may still be voting.
+    pub fn cant_read_keys(&self) -> bool {
+        self.host.is_ok_and(|host| matches!(&host.reply, Some(Err(trouble)) if trouble.code == Code::KeysUnreadable))
+    }
+}
+
+/// The file's hosts in the file's order, then those that only the state folder names.
+#[derive(Clone, Debug)]
+pub struct Sites<'a>(Vec<Site<'a>>);
+
+impl<'a> Sites<'a> {
+    pub fn new(spec: &'a Spec, observed: &'a Observed) -> Self {
+        let known = observed.state.iter().flat_map(|state| &state.hosts);
+        let site = |node: &'a Node, in_file| {
+            let id = node.access.id();
+            let host = observed.hosts.get(&id)?.as_ref();
+            let life = match host {
+                Ok(holdings) => holdings.life.as_ref(),
+                Err(_) => {
+                    known.clone().find(|known| known.node.access.id() == id).and_then(|known| known.life.as_ref())
+                }
+            };
+            Some(Site { id, node, in_file, host, life, member: life.and_then(|life| observed.member(life.member_id)) })
+        };
+        let mut sites: Vec<_> = spec.nodes.iter().filter_map(|node| site(node, true)).collect();
+        for former in known.clone().filter_map(|known| site(&known.node, false)) {
+            // One machine may be known under an old and a new address. Its life tells.
+            let same_life = |site: &Site| site.life.zip(former.life).is_some_and(|(a, b)| a.member_id == b.member_id);
+            if !sites.iter().any(|site| site.id == former.id || (site.host.is_ok() && same_life(site))) {
+                sites.push(former);
+            }
+        }
+
+        let mut sites = Self(sites);
+        sites.claim(observed, |site, member| member.peer_urls.contains(&spec.settings.peer_url(site.node)));
+        // Being unreachable must never make a member look dropped from the file.
+        sites.claim(observed, |site, member| site.host.is_err() && member.name == site.node.name);
+        sites
+    }
+
+    /// Gives each of the file's sites that has no member yet an unclaimed one that fits.
+    fn claim(&mut self, observed: &'a Observed, fits: impl Fn(&Site, &Member) -> bool) {
+        let mut claimed: BTreeSet<_> = self.in_file().filter_map(|site| Some(site.member?.id)).collect();
+        for site in self.0.iter_mut().filter(|site| site.in_file && site.member.is_none()) {
+            site.member = observed.members.iter().find(|member| !claimed.contains(&member.id) && fits(site, member));
+            claimed.extend(site.member.map(|member| member.id));
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Site<'a>> + Clone {
+        self.0.iter()
+    }
+
+    pub fn in_file(&self) -> impl Iterator<Item = &Site<'a>> + Clone {
+        self.iter().filter(|site| site.in_file)
+    }
+
+    pub fn reached(&self) -> impl Iterator<Item = (&Site<'a>, &'a Holdings)> + Clone {
+        self.iter().filter_map(|site| Some((site, site.host.ok()?)))
+    }
+
+    /// The site of a listed member, the file's first.
+    pub fn of(&self, id: MemberId) -> Option<&Site<'a>> {
+        self.iter().find(|site| site.member.is_some_and(|member| member.id == id))
+    }
+
+    /// The voters' client URLs, in the file's order.
+    pub fn endpoints(&self, observed: &Observed) -> Vec<String> {
+        let mut voters: Vec<_> = observed.voters().collect();
+        let place = |id| self.iter().position(|site| site.member.is_some_and(|member| member.id == id));
+        voters.sort_by_key(|member| place(member.id).unwrap_or(usize::MAX));
+        voters.iter().flat_map(|member| member.client_urls.clone()).collect()
+    }
+
+    /// What to call a listed member, started or not.
+    pub fn name_of(&self, member: &Member) -> String {
+        match self.of(member.id) {
+            Some(site) => site.name().to_owned(),
+            None if member.name.is_empty() => member.id.to_string(),
+            None => member.name.clone(),
+        }
+    }
+}
+
+/// All that the planner knows, with the questions that its rules share.
+pub struct View<'a> {
+    pub goal: &'a Goal,
+    pub spec: &'a Spec,
+    pub observed: &'a Observed,
+    pub history: &'a History,
+    pub sites: Sites<'a>,
+    /// What the cluster runs now.
+    pub running: Option<&'a Release>,
+    /// What it should run.
+    pub image: Image,
+}
+
+impl<'a> View<'a> {
+    pub fn new(goal: &'a Goal, spec: &'a Spec, observed: &'a Observed, history: &'a History) -> Self {
+        let sites = Sites::new(spec, observed);
+        // A container speaks for the cluster only if it has data and isn't on trial or left behind.
+        let running = sites
+            .reached()
+            .filter(|(site, host)| host.data == Data::Present && (site.holds_member() || !observed.has_quorum()))
+            .filter_map(|(_, host)| host.containers.get(&crate::model::Slot::Previous).or(host.current()))
+            .map(|container| &container.identity.release)
+            .max_by_key(|release| (release.version, &release.image))
+            .or_else(|| observed.state.as_ref()?.release.as_ref());
+        let image = spec.image.resolve(running.map(|release| &release.image));
+        Self { goal, spec, observed, history, sites, running, image }
+    }
+
+    pub fn state(&self) -> Option<&'a State> {
+        self.observed.state.as_ref()
+    }
+
+    pub fn trust(&self) -> &'a str {
+        self.observed.trust.as_deref().unwrap_or_default()
+    }
+
+    pub fn peer_url(&self, site: &Site) -> String {
+        self.spec.settings.peer_url(site.node)
+    }
+
+    pub fn serves(&self, site: &Site) -> bool {
+        site.member.is_some_and(|member| self.observed.serves(member.id))
+    }
+
+    /// Listed members that the file doesn't name.
+    pub fn leavers(&self) -> impl Iterator<Item = &'a Member> + Clone {
+        self.observed.members.iter().filter(|member| !self.sites.of(member.id).is_some_and(|site| site.in_file))
+    }
+
+    /// Whether the host holds something that a quorum has confirmed to be no member.
+    pub fn is_stale(&self, site: &Site) -> bool {
+        let is_listed = site.life.is_some_and(|life| self.observed.member(life.member_id).is_some());
+        self.observed.has_quorum() && !is_listed && site.host.is_ok_and(Holdings::is_occupied)
+    }
+
+    /// Whether a voter's host lacks the voter's data. Such a member must never start under its id again.
+    pub fn has_lost_data(&self, site: &Site) -> bool {
+        let Ok(host) = site.host else { return false };
+        let is_down = !host.is_running() || self.history.gave_up(&site.id).is_some();
+        let is_unusable = host.data == Data::Missing || (host.data == Data::Blank && is_down && !self.serves(site));
+        self.observed.has_quorum() && site.voter().is_some() && (!site.holds_member() || is_unusable)
+    }
+
+    /// The life that the file would give a member.
+    pub fn life(&self, state: &State, member: MemberId) -> Life {
+        Life::new(state.cluster, member, &self.spec.settings)
+    }
+
+    /// The container that the file asks for. Flags differ only between minor versions, so the cluster's
+    /// version stands in until the host has the image.
+    pub fn container(&self, state: &State, site: &Site, life: &Life) -> ContainerSpec {
+        let on_host = site.host.ok().and_then(|host| host.images.get(&self.image).copied());
+        let version = on_host.or(self.running.map(|release| release.version)).unwrap_or(EtcdVersion::DEFAULT);
+        let release = Release { image: self.image.clone(), version };
+        ContainerSpec::new(state.cluster, self.trust(), &self.spec.settings, site.node, life.clone(), release)
+    }
+
+    /// Whether the host's current container is the one that the file asks for.
+    pub fn is_up_to_date(&self, state: &State, site: &Site) -> bool {
+        site.current().zip(site.life).is_some_and(|(container, life)| {
+            container.identity.settings == self.container(state, site, life).identity.settings
+        })
+    }
+
+    /// The names that a member's certificates need. While it moves, peers may know it by either address.
+    pub fn names(&self, site: &Site) -> BTreeSet<Address> {
+        let listed = site.member.filter(|_| site.holds_member()).into_iter().flat_map(|member| &member.peer_urls);
+        let texts =
+            ["localhost", "127.0.0.1", "::1", &site.node.access.address, site.name().trim_start_matches("etcd-")];
+        texts
+            .into_iter()
+            .filter_map(|text| text.parse().ok())
+            .chain([site.node.peer_address.clone()])
+            .chain(listed.filter_map(|url| Some(Address::of_url(url)?.0)))
+            .chain(self.spec.settings.extra_names.iter().cloned())
+            .collect()
+    }
+
+    /// Why a site's member isn't serving.
+    pub fn ailment(&self, site: &Site) -> Trouble {
+        let failure = self.history.on(&site.id).rev().find_map(|event| event.failure());
+        let trouble = match (site.host, failure) {
+            (Err(trouble), _) | (_, Some(trouble)) => trouble.clone(),
+            (Ok(host), None) => match &host.reply {
+                _ if host.data == Data::Missing => Trouble::new(Code::Unhealthy, "its data is gone"),
+                Some(Err(trouble)) => trouble.clone(),
+                Some(Ok(_)) => Trouble::new(Code::Unhealthy, "it runs, but answers no linearizable read"),
+                None if host.current().is_none() => Trouble::new(Code::Unhealthy, "it has no container"),
+                None => Trouble::new(Code::Unhealthy, "its container isn't running"),
+            },
+        };
+        trouble.at(site.title())
+    }
+
+    /// The ailment of each voter that isn't serving.
+    pub fn ailing_voters(&self) -> Vec<Trouble> {
+        let ailing = self.observed.voters().filter(|member| !self.observed.serves(member.id));
+        ailing
+            .map(|member| match self.sites.of(member.id) {
+                Some(site) => self.ailment(site),
+                None => Trouble::new(Code::Unhealthy, "it doesn't answer").at(self.sites.name_of(member)),
+            })
+            .collect()
+    }
+}
