@@ -66,17 +66,20 @@ pub fn check(etcd: &Etcd, report: &mut Report) {
     }
 
     let is_off = |switch: &Key<bool>| switch.as_ref().is_some_and(|switch| !switch.value);
-    let asked = match config {
-        _ if is_off(&etcd.snapshot) => None,
-        Some(config) if is_off(&config.enabled) => line_if_true(&etcd.snapshot),
+    let schedule = match config {
+        Some(config) if is_off(&config.enabled) => None,
         Some(config) => Some(config.line),
-        None => line_if_true(&etcd.snapshot).or(line(&etcd.creation)).or(line(&etcd.retention)),
+        None => line(&etcd.creation).or(line(&etcd.retention)),
     };
-    if let Some(line) = asked {
-        let fix = "set `services.etcd.snapshot: false` to run without them";
-        report.unsupported(line, "scheduled snapshots are not supported", fix);
-    } else if let Some(line) = config.filter(|config| !is_off(&config.enabled)).map(|config| config.line) {
-        report.warn(line, "`backup_config` has no effect while `snapshot` is false");
+    match line_if_true(&etcd.snapshot).or(schedule) {
+        Some(line) if is_off(&etcd.snapshot) => {
+            report.warn(line, "this schedule has no effect while `snapshot` is false");
+        }
+        Some(line) => {
+            let fix = "set `services.etcd.snapshot: false` to run without them";
+            report.unsupported(line, "scheduled snapshots are not supported", fix);
+        }
+        None => {}
     }
 }
 

@@ -2,6 +2,8 @@
 //!
 //! A field's doc comment is its description in the schema.
 
+#![expect(clippy::ref_option, reason = "the helpers take a key as it sits in its struct")]
+
 use std::collections::BTreeMap;
 use std::ops::Deref;
 
@@ -9,7 +11,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::backup::BackupConfig;
-use super::kubernetes;
+use super::kubernetes::{self, Ignored};
 use super::schema::{SecretText, SecretValue};
 
 /// A value and the line of its key.
@@ -47,7 +49,7 @@ pub fn line_if_true(key: &Key<bool>) -> Option<usize> {
 
 /// An etcd cluster for Quorate to run. RKE1's keys keep their names and meaning.
 #[derive(Deserialize, JsonSchema)]
-#[schemars(title = "Quorate cluster file", transform = kubernetes::TOP_LEVEL)]
+#[schemars(title = "Quorate cluster file", transform = Ignored(kubernetes::TOP_LEVEL))]
 pub struct ClusterFile {
     /// The hosts. Each one with the etcd role runs a member.
     pub nodes: List<NodeEntry>,
@@ -83,7 +85,7 @@ pub struct ClusterFile {
 
 /// A host.
 #[derive(Deserialize, JsonSchema)]
-#[schemars(transform = kubernetes::NODE)]
+#[schemars(transform = Ignored(kubernetes::NODE))]
 pub struct NodeEntry {
     #[serde(flatten)]
     pub login: Login,
@@ -128,14 +130,14 @@ pub struct Login {
 }
 
 #[derive(Deserialize, JsonSchema)]
-#[schemars(transform = kubernetes::SERVICES)]
+#[schemars(transform = Ignored(kubernetes::SERVICES))]
 pub struct Services {
     /// Settings that every member shares.
     pub etcd: Key<Etcd>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
-#[schemars(transform = kubernetes::ETCD)]
+#[schemars(transform = Ignored(kubernetes::ETCD))]
 pub struct Etcd {
     /// The etcd release, such as 3.5.33. The image's tag is v followed by this.
     pub version: Key<String>,

@@ -9,16 +9,14 @@ use serde_json::{Value, json};
 use crate::model::EtcdVersion;
 
 /// Adds keys, separated by spaces, that may hold anything to a section's schema.
-pub struct Ignored(&'static str);
+pub struct Ignored(pub &'static str);
 
-pub const TOP_LEVEL: Ignored = Ignored(
-    "addon_job_timeout addons addons_include auth authentication authorization cloud_provider \
+pub const TOP_LEVEL: &str = "addon_job_timeout addons addons_include auth authentication authorization cloud_provider \
      cri_dockerd_stream_server_address cri_dockerd_stream_server_port dns enable_cri_dockerd ingress monitoring \
-     network rotate_encryption_key upgrade_strategy win_prefix_path",
-);
-pub const NODE: Ignored = Ignored("labels nodename taints");
-pub const SERVICES: Ignored = Ignored("kube-api kube-controller kubelet kubeproxy scheduler");
-pub const ETCD: Ignored = Ignored("win_extra_args win_extra_args_array win_extra_binds win_extra_env");
+     network rotate_encryption_key upgrade_strategy win_prefix_path";
+pub const NODE: &str = "labels nodename taints";
+pub const SERVICES: &str = "kube-api kube-controller kubelet kubeproxy scheduler";
+pub const ETCD: &str = "win_extra_args win_extra_args_array win_extra_binds win_extra_env";
 
 impl Transform for Ignored {
     fn transform(&mut self, schema: &mut Schema) {
@@ -36,7 +34,7 @@ pub fn summary(keys: &BTreeSet<String>, other_nodes: usize) -> Option<String> {
         parts.push(format!("{other_nodes} node{} without the etcd role", if other_nodes == 1 { "" } else { "s" }));
     }
     if !keys.is_empty() {
-        parts.push(format!("keys for Kubernetes ({})", Vec::from_iter(keys.iter().map(String::as_str)).join(", ")));
+        parts.push(format!("keys for Kubernetes ({})", keys.iter().cloned().collect::<Vec<_>>().join(", ")));
     }
     (!parts.is_empty()).then(|| format!("Ignoring {}", parts.join(" and ")))
 }

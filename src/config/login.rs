@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 
-use super::file::{At, ClusterFile, Key, Login, line, line_if_true};
+use super::file::{At, ClusterFile, Login, line, line_if_true};
 use super::problem::{Report, quoted};
 use crate::model::{Access, Address, HostKeyChecking, SecretSource, SshSettings};
 
@@ -48,9 +48,9 @@ pub fn access(login: &Login, file: &ClusterFile, report: &mut Report) -> Option<
         address: written.trim_matches(['[', ']']).to_owned(),
         port: login.port.as_deref().copied(),
         key: login.ssh_key.as_ref().map(|key| key.0.clone()),
-        key_path: path("ssh_key_path", &login.ssh_key_path, &file.ssh_key_path),
+        key_path: path("ssh_key_path", login.ssh_key_path.as_ref(), file.ssh_key_path.as_ref()),
         cert: login.ssh_cert.as_deref().cloned(),
-        cert_path: path("ssh_cert_path", &login.ssh_cert_path, &file.ssh_cert_path),
+        cert_path: path("ssh_cert_path", login.ssh_cert_path.as_ref(), file.ssh_cert_path.as_ref()),
         user: login.user.as_ref().map(|name| user(name, report)),
         host_key: login.host_key.as_ref().and_then(|key| host_key(key, report)),
         docker_socket: None,
@@ -70,8 +70,8 @@ pub fn address(key: &str, text: &At<String>, report: &mut Report) -> Option<Addr
 }
 
 /// A file on the operator's machine, as written.
-pub fn local_path(key: &str, path: &Key<String>, report: &mut Report) -> Option<PathBuf> {
-    let path = path.as_ref()?;
+pub fn local_path(key: &str, path: Option<&At<String>>, report: &mut Report) -> Option<PathBuf> {
+    let path = path?;
     if path.contains(char::is_control) || path.contains("PRIVATE KEY") {
         report.error(path.line, format!("`{key}` must be a file's name, on one line"));
     }

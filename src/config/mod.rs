@@ -1,6 +1,6 @@
 //! Reads `cluster.yml` into a [`Spec`]. All leniency towards RKE's files stays in this module.
 //!
-//! Bytes become a tree with lines ([`yaml`]), which is fitted ([`shape`]) to the serde types in [`file`].
+//! Bytes become a tree with lines ([`yaml`]), which is fitted ([`shape`]) to the serde types in [`mod@file`].
 //! The other modules each turn one part of those types into the model, and report what is wrong with it.
 
 mod backup;
@@ -85,7 +85,7 @@ fn read(bytes: &[u8], file_name: &str, report: &mut Report) -> Option<(Spec, Opt
     let spec = Spec {
         name: cluster_name(&file, file_name, report),
         image: image::choose(&file, etcd, report),
-        image_archive: login::local_path("image_archive", &etcd.image_archive, report),
+        image_archive: login::local_path("image_archive", etcd.image_archive.as_ref(), report),
         registries: image::registries(&file, report),
         ssh: login::settings(&file, report),
         settings: settings::read(&file, etcd, nodes.len(), report),

@@ -85,7 +85,8 @@ fn add<'a>(problems: &'a mut Vec<Problem>, file: &str, line: Option<usize>, mess
 pub fn escape(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for character in text.chars() {
-        let hidden = matches!(character, '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}');
+        let hidden = matches!(character, '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{feff}')
+            || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}');
         if hidden || character.is_control() {
             escaped.extend(character.escape_default());
         } else {
@@ -97,13 +98,13 @@ pub fn escape(text: &str) -> String {
 
 /// A value for a message, in backticks.
 ///
-/// It stops at the first space, because a slip in indentation or quoting folds the next lines into a
-/// value, and they may hold a secret. For the same reason it leaves out a URL's `user:password@`.
+/// A slip can fold the next lines into a value or put an `extra_env` entry in another list, and either may
+/// hold a secret. So this stops at the first space or `=`, and leaves out a URL's `user:password@`.
 pub fn quoted(text: &str) -> String {
-    let end =
-        text.char_indices().enumerate().find(|(count, (_, character))| *count == 100 || character.is_whitespace());
+    let is_last = |character: char| character.is_whitespace() || character == '=';
+    let end = text.char_indices().find(|(index, character)| *index >= 100 || is_last(*character));
     let (word, more) = match end {
-        Some((_, (index, character))) => (&text[..index + character.len_utf8()], "…"),
+        Some((index, character)) => (&text[..index + character.len_utf8()], "…"),
         None => (text, ""),
     };
     match word.rsplit_once('@') {

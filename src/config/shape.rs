@@ -19,8 +19,8 @@ pub fn fit(root: &Item, report: &mut Report) -> Option<(ClusterFile, BTreeSet<St
         return None;
     }
     let mut fitter = Fitter { report, ignored: BTreeSet::new() };
-    let fitted = fitter.section(&[root], schema::layout(), "");
-    let file = serde_json::from_value(fitted).map_err(|_| fitter.report.error(None, "the file can't be read")).ok()?;
+    let json = fitter.section(&[root], schema::layout(), "");
+    let file = serde_json::from_value(json).map_err(|_| fitter.report.error(None, "the file can't be read")).ok()?;
     Some((file, fitter.ignored))
 }
 
@@ -127,6 +127,11 @@ impl Fitter<'_> {
     }
 
     fn ignore(&mut self, item: &Item, name: &str) {
+        // Nothing else looks inside these keys, so a node that slipped under one would vanish.
+        let entries = if let Value::List(entries) = &item.value { entries.as_slice() } else { &[] };
+        for entry in entries.iter().filter(|entry| entry.pairs().any(|(key, _)| key.text() == Some("address"))) {
+            self.report.error(entry.line, format!("this node is under `{name}`")).hint("line it up under `nodes`");
+        }
         if !item.is_empty() {
             self.ignored.insert(name.to_owned());
         }

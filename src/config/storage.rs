@@ -106,7 +106,7 @@ fn binds(etcd: &Etcd, keys_root: &str, report: &mut Report) -> Vec<Bind> {
             }
         };
         report
-            .error(text.line, format!("the bind {} {fault}", quoted(text)))
+            .error(text.line, format!("this bind {fault}"))
             .hint("each of `extra_binds` is /host/path:/container/path, with options such as :ro after it");
     }
     binds

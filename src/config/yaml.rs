@@ -69,7 +69,7 @@ pub fn read(bytes: &[u8], report: &mut Report) -> Option<Rc<Item>> {
     let text = decode(bytes, report)?;
     let mut builder = Builder::default();
     for event in Parser::new_from_str(&text) {
-        let (event, span) = event.map_err(|error| syntax_error(&error, report)).ok()?;
+        let (event, span) = event.map_err(|error| syntax_error(&error, &text, report)).ok()?;
         if let Err(message) = builder.take(event, span.start.line()) {
             report.error(span.start.line(), message);
             return None;
@@ -116,7 +116,7 @@ fn decode(bytes: &[u8], report: &mut Report) -> Option<String> {
     text.map_err(|line| report.error(line, "the file is not UTF-8 or UTF-16 text").hint("save it as UTF-8")).ok()
 }
 
-fn syntax_error(error: &ScanError, report: &mut Report) {
+fn syntax_error(error: &ScanError, text: &str, report: &mut Report) {
     let (line, column) = (error.marker().line(), error.marker().col() + 1);
     let cause = match error.kind() {
         ErrorKind::RecursionLimitExceeded => {
@@ -127,9 +127,14 @@ fn syntax_error(error: &ScanError, report: &mut Report) {
         ErrorKind::UnexpectedCharacter { .. } => "unexpected character".to_owned(),
         kind => kind.to_string(),
     };
-    report
-        .error(line, format!("invalid YAML at column {column}: {cause}"))
-        .hint("check this line and the one above: indent with spaces, and quote values that hold punctuation");
+    let problem = report.error(line, format!("invalid YAML at column {column}: {cause}"));
+    // Text copied from a web page often has these, and no editor shows them.
+    match text.lines().position(|line| line.contains(":\u{a0}") || line.trim_start_matches(' ').starts_with('\u{a0}')) {
+        Some(index) => problem.hint(format!("line {} has a no-break space; type a plain one there", index + 1)),
+        None => {
+            problem.hint("check this line and the one above: indent with spaces, and quote values with punctuation");
+        }
+    }
 }
 
 fn too_deep() -> String {
