@@ -5,6 +5,8 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Fuse};
 use russh::client::Msg;
 use russh::{ChannelMsg, ChannelStream};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -83,12 +85,15 @@ impl Drop for Channel {
 pub struct Pipe {
     stream: Option<ChannelStream<Msg>>,
     channel: Channel,
+    /// Wakes a writer that waits for window space, which russh leaves waiting when the connection dies.
+    closed: Fuse<BoxFuture<'static, ()>>,
     ended: bool,
 }
 
 impl Pipe {
     pub fn boxed(mut channel: Channel) -> Stream {
-        Box::new(Self { stream: channel.inner.take().map(russh::Channel::into_stream), channel, ended: false })
+        let closed = channel.link.closed().boxed().fuse();
+        Box::new(Self { stream: channel.inner.take().map(russh::Channel::into_stream), channel, closed, ended: false })
     }
 
     fn lost(&self) -> io::Error {
@@ -120,7 +125,7 @@ impl AsyncRead for Pipe {
 
 impl AsyncWrite for Pipe {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
-        if self.channel.link.is_closed() {
+        if self.channel.link.is_closed() || self.closed.poll_unpin(cx).is_ready() {
             return Poll::Ready(Err(self.lost()));
         }
         self.stream()?.poll_write(cx, buf)

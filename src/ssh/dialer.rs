@@ -10,13 +10,14 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
 
 use super::deadline::Deadline;
-use super::host_keys::{Expected, HostKeys, Presented, Verdict, parse_fingerprint};
+use super::host_keys::{HostKeys, parse_fingerprint};
 use super::keyring::Keyring;
 use super::link::{self, HOST_KEY_ALGORITHMS, Link, Wanted};
 use super::local::Local;
 use super::login::{Login, Outcome};
 use super::offers::Sources;
 use super::route::{Hop, Router, Via, parse_jump};
+use super::verify::{Expected, Presented, Verdict};
 use super::wire::Proxy;
 use super::{AskPassphrase, Error, ErrorKind, Notices, Session, Stream, TcpError, lock, text};
 use crate::model::{Access, SshSettings};

@@ -6,11 +6,11 @@ use std::time::Duration;
 use russh::client::{self, DisconnectReason, Handle};
 use russh::keys::{Algorithm, EcdsaCurve, HashAlg, PublicKeyOrCertificate};
 use russh::{ChannelId, ChannelOpenFailure, Preferred, cipher, kex};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::timeout;
 
 use super::channel::{Channel, Pipe};
-use super::host_keys::Presented;
+use super::verify::Presented;
 use super::wire::{Plug, Proxy, Wire};
 use super::{Stream, TcpError, lock, text};
 
@@ -73,6 +73,8 @@ pub struct Events {
     presented: Arc<Mutex<Option<Presented>>>,
     ending: Arc<OnceLock<String>>,
     refusals: mpsc::UnboundedSender<Refusal>,
+    /// Dropped with the task.
+    _running: watch::Sender<()>,
 }
 
 impl client::Handler for Events {
@@ -118,6 +120,10 @@ impl client::Handler for Events {
 pub fn describe(error: &russh::Error) -> String {
     match error {
         _ if is_hang_up(error) => "the host closed the connection".to_owned(),
+        // Our own streams end this way, when the connection that carries this one is lost.
+        russh::Error::IO(error) if error.kind() == std::io::ErrorKind::ConnectionAborted => {
+            "the link to the host broke".to_owned()
+        }
         russh::Error::IO(error) => text::describe(error),
         russh::Error::KeepaliveTimeout => "the host stopped answering".to_owned(),
         russh::Error::Version => "what answers on that port is not sshd".to_owned(),
@@ -158,6 +164,7 @@ pub struct Link {
     pub proxy: Option<Proxy>,
     ending: Arc<OnceLock<String>>,
     refusals: tokio::sync::Mutex<mpsc::UnboundedReceiver<Refusal>>,
+    running: watch::Receiver<()>,
     _plug: Plug,
 }
 
@@ -167,14 +174,26 @@ impl Link {
         let (wire, plug) = Wire::new(stream);
         let (sender, refusals) = mpsc::unbounded_channel();
         let (presented, ending) = (Arc::default(), Arc::default());
-        let events = Events { presented: Arc::clone(&presented), ending: Arc::clone(&ending), refusals: sender };
+        let (alive, running) = watch::channel(());
+        let events = Events {
+            presented: Arc::clone(&presented),
+            ending: Arc::clone(&ending),
+            refusals: sender,
+            _running: alive,
+        };
         let handle = client::connect_stream(Arc::new(config(wanted)), wire, events).await?;
         let presented = lock(&presented).clone().ok_or(russh::Error::UnknownKey)?;
-        Ok((Self { handle, proxy: None, ending, refusals: refusals.into(), _plug: plug }, presented))
+        Ok((Self { handle, proxy: None, ending, refusals: refusals.into(), running, _plug: plug }, presented))
     }
 
     pub fn is_closed(&self) -> bool {
         self.handle.is_closed()
+    }
+
+    /// Completes when the connection has ended.
+    pub fn closed(&self) -> impl Future<Output = ()> + Send + use<> {
+        let mut running = self.running.clone();
+        async move { while running.changed().await.is_ok() {} }
     }
 
     /// Why the connection ended.

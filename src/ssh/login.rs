@@ -115,7 +115,7 @@ impl Login<'_> {
                         let methods: Vec<&str> = remaining_methods.iter().map(Into::into).collect();
                         let also = if partial_success { "took a key but also " } else { "" };
                         offers.problems.push(format!("sshd {also}asks for {}", methods.join(" or ")));
-                        "Quorate logs in with keys alone: see PubkeyAuthentication and AuthenticationMethods in sshd_config"
+                        "Quorate logs in with keys alone: see sshd's PubkeyAuthentication and AuthenticationMethods"
                             .clone_into(&mut hint);
                         break;
                     }

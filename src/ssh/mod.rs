@@ -1,7 +1,7 @@
 //! SSH connections to hosts, made in-process with russh.
 //!
 //! A [`Dialer`] turns an `Access` into a chain of hops (`route`, with `config`), connects each (`link`, over `wire`),
-//! checks its key (`host_keys`, with `known_hosts` and `pins`) and logs in (`login`, with `offers` and `keyring`).
+//! checks its key (`verify`, against what `host_keys` gathers) and logs in (`login`, with `offers` and `keyring`).
 //! The [`Session`] that results carries Docker's socket (`docker_socket`), TCP connections and commands.
 
 mod channel;
@@ -21,7 +21,10 @@ mod pattern;
 mod pins;
 mod route;
 mod session;
+#[cfg(test)]
+mod tests;
 mod text;
+mod verify;
 mod wire;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};

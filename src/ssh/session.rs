@@ -65,9 +65,7 @@ impl Session {
     pub async fn close(&self) {
         let goodbye = async {
             let _ = self.0.link.handle.disconnect(russh::Disconnect::ByApplication, "", "en").await;
-            while !self.is_closed() {
-                sleep(Duration::from_millis(1)).await;
-            }
+            self.0.link.closed().await;
         };
         let _ = timeout(Duration::from_millis(500), goodbye).await;
     }
