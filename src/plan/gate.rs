@@ -1,7 +1,7 @@
 //! All of the quorum arithmetic. No other file decides whether a voter may stop, leave or be added.
 
 use super::view::{Site, View};
-use crate::model::{Code, Member, MemberId, Observed, Trouble};
+use crate::model::{Code, Holdings, Member, MemberId, Observed, Trouble};
 
 /// The number of voters that must agree.
 pub fn quorum(voters: usize) -> usize {
@@ -69,15 +69,24 @@ fn healthy_without(observed: &Observed, id: MemberId) -> usize {
     observed.voters().filter(|member| member.id != id && observed.serves(member.id)).count()
 }
 
+/// Whether a site's own host shows that its member is no part of the quorum.
+fn casts_no_vote(view: &View, site: &Site) -> bool {
+    let is_down = |host: &Holdings| !host.is_running() || view.history.gave_up(&site.id).is_some();
+    !view.serves(site) && !site.cant_read_keys() && site.host.is_ok_and(is_down)
+}
+
 /// Whether the container on a site may stop.
 pub fn may_stop(view: &View, site: &Site) -> Result<(), Blocked> {
     let observed = view.observed;
-    if !site.host.is_ok_and(crate::model::Holdings::is_running) {
+    if !site.host.is_ok_and(Holdings::is_running) {
         return Ok(());
     }
     let gave_up = view.history.gave_up(&site.id);
     if !observed.has_quorum() {
-        return if gave_up.is_some() || site.cant_read_keys() { Ok(()) } else { Err(Blocked::MayBeVoting) };
+        // A member that can't read its keys answers no wait. It may be voting with one that we can't reach.
+        let all_are_seen = view.sites.iter().all(|other| other.host.is_ok() || other.life.is_none());
+        let is_idle = if site.cant_read_keys() { all_are_seen } else { gave_up.is_some() };
+        return if is_idle { Ok(()) } else { Err(Blocked::MayBeVoting) };
     }
     let Some(member) = site.voter().filter(|_| site.holds_member()) else { return Ok(()) };
     let margin = Margin::of(observed);
@@ -97,8 +106,10 @@ pub fn may_stop(view: &View, site: &Site) -> Result<(), Blocked> {
 }
 
 /// Whether a listed member may be taken out of the cluster.
-pub fn may_remove(observed: &Observed, member: &Member) -> Result<(), Blocked> {
-    if member.is_learner {
+pub fn may_remove(view: &View, member: &Member) -> Result<(), Blocked> {
+    let observed = view.observed;
+    // A quorum that stands without a member still stands once that member is gone.
+    if member.is_learner || view.sites.of(member.id).is_some_and(|site| casts_no_vote(view, site)) {
         return Ok(());
     }
     let voters = Margin::of(observed).voters - 1;
@@ -113,9 +124,15 @@ pub fn may_remove(observed: &Observed, member: &Member) -> Result<(), Blocked> {
 }
 
 /// Whether a working voter may be taken out in order to join it again. It must be sure to get back in.
-pub fn may_rebuild(observed: &Observed, member: &Member) -> Result<(), Blocked> {
-    may_remove(observed, member)?;
-    if Margin::of(observed).is_whole() { Ok(()) } else { Err(Blocked::VoterDown) }
+pub fn may_rebuild(view: &View, member: &Member) -> Result<(), Blocked> {
+    may_remove(view, member)?;
+    if Margin::of(view.observed).is_whole() { Ok(()) } else { Err(Blocked::VoterDown) }
+}
+
+/// Whether a working voter's peer URL can change in place. Of two voters, a move that failed would end the quorum
+/// that is needed to undo it.
+pub fn may_readdress(observed: &Observed) -> bool {
+    observed.voters().count() != 2
 }
 
 /// Whether etcd would take a learner now.

@@ -4,7 +4,9 @@ use super::gate::{self, quorum};
 use super::tasks::wait;
 use super::view::{Site, View};
 use super::{Action, Flow, HostStep, MemberStep, Patience, Ready, Step, Task, run, stop};
-use crate::model::{Code, Data, Holdings, Intent, Life, Record, Run, Slot, State, Trouble};
+use crate::model::{
+    Address, Code, ContainerSpec, Data, Holdings, Intent, Life, Record, Run, Settings, Slot, State, Trouble,
+};
 
 /// A member that turns unhealthy again after this many good waits is left alone.
 const MOST_WAITS: usize = 3;
@@ -57,6 +59,10 @@ pub fn require_quorum(view: &View) -> Flow {
         .because(expected.map(|site| view.ailment(site)))
         .hint("bring a majority of the members back, with their data, and run the command again"),
     )
+}
+
+fn port_of(url: &str) -> Option<u16> {
+    Address::of_url(url).map(|(_, port)| port)
 }
 
 struct Patient<'a> {
@@ -125,11 +131,30 @@ impl Patient<'_> {
         Some(Task::on(site, Action::Readdress, format!("its peer URL becomes {url}")).then(step))
     }
 
-    /// It has none, or one that keeps exiting and that the file would make differently.
+    fn listed_port(&self) -> Option<u16> {
+        port_of(self.site.member?.peer_urls.first()?)
+    }
+
+    /// The file's container, but on the port where its peers look for it: that can't change without a quorum.
+    fn container(&self) -> ContainerSpec {
+        let Self { view, state, site, host, life } = self;
+        let mut neighbours = [*host].into_iter().chain(view.sites.reached().map(|(_, host)| host));
+        let port = self.listed_port().or_else(|| neighbours.find_map(|it| port_of(&it.current()?.identity.peer_url)));
+        let settings =
+            Settings { peer_port: port.unwrap_or(view.spec.settings.peer_port), ..view.spec.settings.clone() };
+        view.container_with(&settings, state, site, life)
+    }
+
+    /// It has none, or one that can't work and that would now be made differently.
     fn needs_container(&self) -> bool {
         let Self { view, site, host, .. } = self;
-        let has_exited = view.history.gave_up(&site.id).is_some_and(|trouble| trouble.code == Code::Exited);
-        let is_outdated = has_exited && !view.serves(site) && site.in_file && !view.is_up_to_date(self.state, site);
+        let is_outdated = view.history.gave_up(&site.id).zip(host.current()).is_some_and(|(trouble, container)| {
+            let is_deaf = !view.observed.has_quorum()
+                && self.listed_port().is_some_and(|port| Some(port) != port_of(&container.identity.peer_url));
+            (trouble.code == Code::Exited || is_deaf)
+                && !view.serves(site)
+                && container.identity.settings != self.container().identity.settings
+        });
         let is_settled = host.containers.keys().all(|slot| *slot == Slot::Current);
         let may_try = host.data == Data::Present && is_settled && !self.is_spent() && !view.history.is_halted();
         let is_new = !self.has_repaired(|step| matches!(step, HostStep::Create(..)));
@@ -137,13 +162,13 @@ impl Patient<'_> {
     }
 
     fn new_container(&self) -> Task {
-        let container = Box::new(self.view.container(self.state, self.site, self.life));
+        let container = Box::new(self.container());
         if self.host.current().is_none() {
             return self
                 .repair("its container is gone")
                 .doing([HostStep::Create(Slot::Current, container), HostStep::Start]);
         }
-        self.repair("its container keeps exiting, and its settings changed").doing([
+        self.repair("its container doesn't work, and its settings changed").doing([
             HostStep::Create(Slot::Next, container),
             HostStep::Delete(Slot::Current),
             HostStep::Rename { from: Slot::Next, to: Slot::Current },

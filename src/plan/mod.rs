@@ -11,6 +11,7 @@ mod road;
 mod settle;
 mod step;
 mod tasks;
+mod verdict;
 mod view;
 
 #[cfg(test)]

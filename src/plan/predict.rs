@@ -49,7 +49,7 @@ fn on_host(observed: &mut Observed, id: &HostId, step: &HostStep) {
 }
 
 /// What a step does to the files and containers of its host.
-pub fn edit(host: &mut Holdings, step: &HostStep, usual: EtcdVersion) {
+fn edit(host: &mut Holdings, step: &HostStep, usual: EtcdVersion) {
     match step {
         HostStep::FetchImage(image) => drop(host.images.insert(image.clone(), image.version().unwrap_or(usual))),
         HostStep::WriteRecord(record) => {
@@ -61,7 +61,7 @@ pub fn edit(host: &mut Holdings, step: &HostStep, usual: EtcdVersion) {
             host.record = Some((**record).clone());
         }
         HostStep::WriteKeys { life, names, .. } => {
-            (host.keys, host.keys_dir) = (Some(names.clone()), Some(life.keys_dir.clone()))
+            (host.keys, host.keys_dir) = (Some(names.clone()), Some(life.keys_dir.clone()));
         }
         HostStep::MakeFolders(_) => host.data = Data::Blank,
         HostStep::EmptyFolder(path) => {
@@ -189,6 +189,12 @@ fn on_members(observed: &mut Observed, step: &MemberStep) {
                 .iter_mut()
                 .filter(|member| member.id == *id)
                 .for_each(|member| member.peer_urls = vec![url.clone()]);
+            // A member that was cut off by its old URL is found again.
+            let running = observed.hosts.values().flatten().filter(|host| host.is_running());
+            let mut identities = running.filter_map(Holdings::current).map(|container| &container.identity);
+            if let Some(identity) = identities.find(|identity| identity.life.member_id == *id).cloned() {
+                come_up(observed, &identity);
+            }
         }
         MemberStep::MoveLeader(id) => observed.answers.values_mut().for_each(|answer| answer.leader = Some(*id)),
     }

@@ -1,5 +1,6 @@
 //! Runs of steps that several rules need.
 
+use super::history::Event;
 use super::view::{Site, View};
 use super::{Action, Flow, HostStep, MemberStep, Patience, Ready, Step, Task, Wait, run, stop};
 use crate::model::{
@@ -32,6 +33,10 @@ impl Task {
 
 pub fn save(state: State) -> Task {
     Task::local(Action::Save, "update the state folder").then(Step::SaveState(Box::new(state)))
+}
+
+pub fn known_hosts<'s>(sites: impl Iterator<Item = &'s Site<'s>>) -> Vec<KnownHost> {
+    sites.map(|site| KnownHost { node: site.node.clone(), life: site.life.cloned() }).collect()
 }
 
 pub fn wait(member: MemberId, ready: Ready, patience: Patience) -> HostStep {
@@ -164,35 +169,39 @@ impl View<'_> {
             etcd_cluster_id: serving.map(|answer| answer.cluster_id),
             release: self.running.cloned(),
             endpoints: self.sites.endpoints(self.observed),
-            hosts: kept.iter().map(|site| KnownHost { node: site.node.clone(), life: site.life.cloned() }).collect(),
+            hosts: known_hosts(kept.into_iter()),
             ..state.clone()
         };
-        let left_behind = dropped.iter().filter(|site| !site.in_file && (site.host.is_err() || self.is_stale(site)));
-        let warnings: Vec<_> = left_behind.map(|site| self.what_is_left(state, site)).collect();
-        let warning = (!warnings.is_empty()).then(|| warnings.join("\n"));
-        run((wanted != *state).then(|| Task { warning, ..save(wanted) }))
+        let left_behind =
+            dropped.into_iter().filter(|site| !site.in_file && (site.host.is_err() || self.is_stale(site)));
+        run((wanted != *state).then(|| Task { warning: self.what_is_left(state, left_behind), ..save(wanted) }))
     }
 
-    /// Says what stays on a host that can't be cleared.
-    pub fn what_is_left(&self, state: &State, site: &Site) -> String {
-        let life = site.life.cloned().unwrap_or_else(|| Life {
-            data_dir: format!("our folder in {}", self.spec.settings.storage.data_root),
-            ..self.life(state, MemberId(0))
-        });
-        format!(
-            "{} wasn't cleared. It can't rejoin, but if it returns, delete its container etcd, {} and {}",
-            site.title(),
-            life.data_dir,
-            life.keys_dir
-        )
+    /// A warning that says what stays on hosts that can't be cleared, if there are any.
+    pub fn what_is_left<'s>(&self, state: &State, sites: impl Iterator<Item = &'s Site<'s>>) -> Option<String> {
+        let line = |site: &Site| {
+            let life = site.life.cloned().unwrap_or_else(|| Life {
+                data_dir: format!("our folder in {}", self.spec.settings.storage.data_root),
+                ..self.life(state, MemberId(0))
+            });
+            format!(
+                "{} wasn't cleared. It can't rejoin, but if it returns, delete its container etcd, {} and {}",
+                site.title(),
+                life.data_dir,
+                life.keys_dir
+            )
+        };
+        sites.map(line).reduce(|all, line| format!("{all}\n{line}"))
     }
 
     /// Breaks with the failures that ended the run, if any did.
     pub fn end_if_halted(&self) -> Flow {
         let mut failures = self.history.halting().filter_map(|event| Some((event, event.failure()?)));
         let Some((first, trouble)) = failures.next() else { return Flow::Continue(()) };
-        let describe = |member: &str, trouble: &Trouble| {
-            if member.is_empty() { trouble.clone() } else { trouble.clone().at(member) }
+        let describe = |event: &Event, trouble: &Trouble| match event.action {
+            _ if event.member.is_empty() => trouble.clone(),
+            Action::RollBack => trouble.clone().at(format!("rolling {} back", event.member)),
+            _ => trouble.clone().at(&event.member),
         };
         let headline = match first.action {
             Action::Found => "can't found the cluster".to_owned(),
@@ -203,10 +212,11 @@ impl View<'_> {
             action => format!("can't {} {}", action.word(), first.member),
         };
         let mut whole = Trouble::new(trouble.code, headline)
-            .because([describe(&first.member, trouble)])
-            .because(failures.map(|(event, trouble)| describe(&event.member, trouble)));
-        let undone = |event: &&super::history::Event| event.action == Action::RollBack && event.host == first.host;
-        let mut undoing = self.history.events().iter().filter(undone).peekable();
+            .because([describe(first, trouble)])
+            .because(failures.map(|(event, trouble)| describe(event, trouble)));
+        let undone = |event: &&Event| event.action == Action::RollBack && event.host == first.host;
+        let since = self.history.events().iter().skip_while(|event| !std::ptr::eq(*event, first));
+        let mut undoing = since.filter(undone).peekable();
         if undoing.peek().is_some() && undoing.all(|event| event.outcome.is_ok()) {
             whole = whole.cause(format!("the change to {} was rolled back, and went no further", first.member));
         }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{Goal, History};
 use crate::model::{
     Address, Code, Container, ContainerSpec, Data, EtcdVersion, Holdings, HostId, Image, Life, Member, MemberId, Node,
-    Observed, Release, Spec, State, Trouble,
+    Observed, Release, Settings, Spec, State, Trouble,
 };
 
 /// A host that is in the file, or was.
@@ -199,10 +199,14 @@ impl<'a> View<'a> {
     /// The container that the file asks for. Flags differ only between minor versions, so the cluster's
     /// version stands in until the host has the image.
     pub fn container(&self, state: &State, site: &Site, life: &Life) -> ContainerSpec {
+        self.container_with(&self.spec.settings, state, site, life)
+    }
+
+    pub fn container_with(&self, settings: &Settings, state: &State, site: &Site, life: &Life) -> ContainerSpec {
         let on_host = site.host.ok().and_then(|host| host.images.get(&self.image).copied());
         let version = on_host.or(self.running.map(|release| release.version)).unwrap_or(EtcdVersion::DEFAULT);
         let release = Release { image: self.image.clone(), version };
-        ContainerSpec::new(state.cluster, self.trust(), &self.spec.settings, site.node, life.clone(), release)
+        ContainerSpec::new(state.cluster, self.trust(), settings, site.node, life.clone(), release)
     }
 
     /// Whether the host's current container is the one that the file asks for.
@@ -232,6 +236,9 @@ impl<'a> View<'a> {
         let trouble = match (site.host, failure) {
             (Err(trouble), _) | (_, Some(trouble)) => trouble.clone(),
             (Ok(host), None) => match &host.reply {
+                _ if site.member.is_none() && self.observed.has_quorum() => {
+                    Trouble::new(Code::Unhealthy, "it isn't a member")
+                }
                 _ if host.data == Data::Missing => Trouble::new(Code::Unhealthy, "its data is gone"),
                 Some(Err(trouble)) => trouble.clone(),
                 Some(Ok(_)) => Trouble::new(Code::Unhealthy, "it runs, but answers no linearizable read"),

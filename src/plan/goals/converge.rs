@@ -3,6 +3,7 @@
 use super::{admit, found, join};
 use crate::model::{Code, Member, Record, Slot, State, Trouble};
 use crate::plan::tasks::{clear, delete_containers};
+use crate::plan::verdict::verdict;
 use crate::plan::view::{Site, View};
 use crate::plan::{Action, Flow, HostStep, Task, gate, guards, mend, run, settle, stop};
 
@@ -25,6 +26,7 @@ pub fn plan(view: &View) -> Flow {
 
     check_first(view, state)?;
     clear_the_unlisted(view)?;
+    move_the_only_voter(view, state)?;
     let mut blocked = Vec::new();
     join::advance(view, state, &mut blocked)?;
     remove_the_dead(view, state, &mut blocked)?;
@@ -32,7 +34,7 @@ pub fn plan(view: &View) -> Flow {
     remove_the_living(view, &mut blocked)?;
     reload(view, state, &mut blocked)?;
     rebuild(view, state, &mut blocked)?;
-    verdict(view, blocked)
+    verdict(view, view.sites.in_file(), blocked)
 }
 
 fn supported(view: &View) -> Flow {
@@ -44,21 +46,34 @@ fn supported(view: &View) -> Flow {
 /// Why a voter of the file must be taken out and joined again, if it must.
 fn why_rebuild(view: &View, state: &State, site: &Site) -> Option<&'static str> {
     let member = site.voter().filter(|_| site.in_file)?;
-    let has_rejoined = view.history.on(&site.id).any(|event| event.action == Action::Join);
+    let has_rejoined = view.history.on(&site.id).any(|event| matches!(event.action, Action::Join | Action::Found));
     if view.has_lost_data(site) {
         Some("its data is gone, so it will join again")
     } else if view.goal.replace.contains(site.name()) && !has_rejoined {
         Some("to rebuild it from the others, as asked")
     } else if site.host.is_ok() && site.life != Some(&view.life(state, member.id)) {
         Some("its folders or their owner changed, so it will join again")
+    } else if is_moving(view, site) && view.serves(site) && site.host.is_ok() && !gate::may_readdress(view.observed) {
+        Some("its peer URL changes, and with two voters it is safer to join again")
     } else {
         None
     }
 }
 
 fn is_outdated(view: &View, state: &State, site: &Site) -> bool {
-    let Some(member) = site.voter().filter(|_| site.in_file && site.current().is_some()) else { return false };
-    !view.has_lost_data(site) && (!view.is_up_to_date(state, site) || member.peer_urls != [view.peer_url(site)])
+    let is_settled = site.in_file && site.voter().is_some() && site.current().is_some() && !view.has_lost_data(site);
+    is_settled && (!view.is_up_to_date(state, site) || is_moving(view, site))
+}
+
+fn is_moving(view: &View, site: &Site) -> bool {
+    site.voter().is_some_and(|member| member.peer_urls != [view.peer_url(site)])
+}
+
+/// A lone voter serves even when its peer URL leads nowhere, but then no other member could join it.
+fn move_the_only_voter(view: &View, state: &State) -> Flow {
+    let movers = view.sites.in_file().filter(|site| is_moving(view, site) && is_outdated(view, state, site));
+    let movers = movers.filter(|site| view.observed.voters().count() == 1 && view.serves(site));
+    run(movers.filter_map(|site| Some(settle::begin(view, state, site, site.life?))))
 }
 
 /// Finds whatever would stop the run half-way before its first change of membership or settings.
@@ -114,7 +129,7 @@ fn remove_the_dead(view: &View, state: &State, blocked: &mut Vec<Trouble>) -> Fl
     let leavers = view.leavers().map(|member| (member, dropped.as_str()));
     let rebuilt = view.sites.in_file().filter_map(|site| site.member.zip(why_rebuild(view, state, site)));
     for (member, reason) in leavers.chain(rebuilt).filter(|(member, _)| !view.observed.serves(member.id)) {
-        match gate::may_remove(view.observed, member) {
+        match gate::may_remove(view, member) {
             Ok(()) => return run(view.remove_member(member, Action::Remove, reason)),
             Err(why) => blocked.push(why.explain(view, "remove", &view.sites.name_of(member))),
         }
@@ -134,7 +149,7 @@ fn all_have_joined(view: &View) -> bool {
 fn remove_the_living(view: &View, blocked: &mut Vec<Trouble>) -> Flow {
     let living = view.leavers().filter(|member| view.observed.serves(member.id) && all_have_joined(view));
     let Some(member) = living.min_by_key(|member| is_leader(view, member)) else { return Flow::Continue(()) };
-    if let Err(why) = gate::may_remove(view.observed, member) {
+    if let Err(why) = gate::may_remove(view, member) {
         blocked.push(why.explain(view, "remove", &view.sites.name_of(member)));
         return Flow::Continue(());
     }
@@ -175,44 +190,10 @@ fn rebuild(view: &View, state: &State, blocked: &mut Vec<Trouble>) -> Flow {
     else {
         return Flow::Continue(());
     };
-    if let Err(why) = gate::may_rebuild(view.observed, member) {
+    if let Err(why) = gate::may_rebuild(view, member) {
         blocked.push(why.explain(view, "rebuild", site.name()).cause(format!("it must be removed first: {reason}")));
         return Flow::Continue(());
     }
     view.hand_over(member, |heir| why_rebuild(view, state, heir).is_some())?;
     run(view.remove_member(member, Action::Remove, reason))
-}
-
-/// Nothing more can be done. That is success only if nothing is left to do and all is well.
-pub fn verdict(view: &View, blocked: Vec<Trouble>) -> Flow {
-    let mut blocked = blocked.into_iter();
-    if let Some(first) = blocked.next() {
-        return stop(blocked.fold(first, |whole, other| whole.cause(other.message)));
-    }
-    let tidying = [Action::Repair, Action::Tidy, Action::Clear];
-    let ailing = view.sites.in_file().filter(|site| {
-        let has_failed = || {
-            view.history
-                .on(&site.id)
-                .any(|event| event.outcome.is_err() && tidying.contains(&event.action) && !event.is_about_starting())
-        };
-        !view.serves(site) || site.host.is_err() || has_failed()
-    });
-    let mut trouble = Trouble::new(
-        Code::Unhealthy,
-        format!("cluster {} has quorum, but isn't healthy", view.spec.name),
-    )
-    .because(ailing.map(|site| {
-        let hint = match site.host {
-            Ok(_) => {
-                format!("see `quorate logs {0}`; `quorate up --replace {0}` rebuilds it from the others", site.name())
-            }
-            Err(_) => format!("bring {} back, or drop it from {} and run `quorate up`", site.name(), view.goal.file),
-        };
-        view.ailment(site).hint(hint)
-    }));
-    for alarm in view.observed.alarms() {
-        trouble = trouble.cause(format!("etcd has raised the alarm {alarm}")).hint("see `quorate etcdctl alarm list`");
-    }
-    if trouble.causes.is_empty() { Flow::Continue(()) } else { stop(trouble) }
 }

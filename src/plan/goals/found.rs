@@ -5,18 +5,20 @@
 
 use super::admit;
 use crate::model::{
-    Bootstrap, ClusterId, Code, DEFINITION, Data, Founder, Holdings, Intent, KnownHost, MemberId, Phase, Run, State,
-    Trouble, digest,
+    Bootstrap, ClusterId, Code, DEFINITION, Data, Founder, Holdings, Intent, MemberId, Phase, Run, State, Trouble,
+    digest,
 };
 use crate::plan::gate::quorum;
-use crate::plan::tasks::{clear, save, wait};
+use crate::plan::tasks::{clear, known_hosts, save, wait};
 use crate::plan::view::{Site, View};
 use crate::plan::{Action, Flow, HostStep, Patience, Ready, Step, Task, run, stop};
 
 /// Continues with the state of a cluster that has been founded, or may have been.
 pub fn plan<'a>(view: &View<'a>) -> Flow<&'a State> {
     let Some(state) = view.state() else { return begin(view) };
-    let is_founded = |host: &Holdings| host.life.is_some() && founders(host).is_none();
+    // A host that has lost its record speaks only through its data.
+    let is_founded =
+        |host: &Holdings| founders(host).is_none() && (host.record.is_some() || host.data == Data::Present);
     if view.observed.has_quorum() {
         return Flow::Continue(state);
     }
@@ -28,7 +30,12 @@ pub fn plan<'a>(view: &View<'a>) -> Flow<&'a State> {
             prepare(view, state)?;
         }
     }
-    refuse_lost_data(view)?;
+    refuse_lost_data(view, state)?;
+    if state.phase == Phase::Preparing {
+        // The repairs that follow may start founders, and then the state folder must not say that none ever ran.
+        view.end_if_halted()?;
+        run([save(State { phase: Phase::Starting, ..state.clone() })])?;
+    }
     Flow::Continue(state)
 }
 
@@ -43,10 +50,6 @@ fn check_hosts(view: &View) -> Flow {
     view.end_if_halted()?;
     admit::hosts(view, view.sites.in_file())?;
     view.fetch_image(view.sites.in_file())
-}
-
-fn known_hosts<'s>(sites: impl Iterator<Item = &'s Site<'s>>) -> Vec<KnownHost> {
-    sites.map(|site| KnownHost { node: site.node.clone(), life: site.life.cloned() }).collect()
 }
 
 fn begin<T>(view: &View) -> Flow<T> {
@@ -67,7 +70,8 @@ fn begin<T>(view: &View) -> Flow<T> {
 /// Makes every founder ready, and starts none: until one starts, all of this can be redone.
 fn prepare(view: &View, state: &State) -> Flow {
     check_hosts(view)?;
-    let hosts = known_hosts(view.sites.in_file());
+    // A dropped host that can't be reached stays known until the operator has been told what is left there.
+    let hosts = known_hosts(view.sites.iter().filter(|site| site.in_file || site.host.is_err()));
     run((hosts != state.hosts).then(|| save(State { hosts, ..state.clone() })))?;
 
     let token = digest(format!("{}/{}", view.goal.seed, view.history.events().len()).as_bytes());
@@ -153,7 +157,7 @@ fn abandon(view: &View, state: &State) -> Flow {
 }
 
 /// When no host has any data left, only the operator can decide that an empty cluster will do.
-fn refuse_lost_data(view: &View) -> Flow {
+fn refuse_lost_data(view: &View, state: &State) -> Flow {
     let may_hold_data = |site: &Site| match site.host {
         Ok(host) => host.data == Data::Present || (host.data == Data::Blank && founders(host).is_some()),
         Err(_) => site.in_file || !view.goal.new_cluster,
@@ -176,5 +180,6 @@ fn refuse_lost_data(view: &View) -> Flow {
     let leftovers = view.sites.reached().filter(|(_, host)| host.is_occupied());
     run(leftovers
         .map(|(site, host)| Task { action: Action::Found, ..clear(site, host, "the old cluster's data is gone") }))?;
-    run([Task::local(Action::Save, "set the old cluster's state aside").then(Step::ForgetState)])
+    let warning = view.what_is_left(state, view.sites.iter().filter(|site| site.host.is_err()));
+    run([Task { warning, ..Task::local(Action::Save, "set the old cluster's state aside").then(Step::ForgetState) }])
 }

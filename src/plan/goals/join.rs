@@ -56,7 +56,8 @@ pub fn advance(view: &View, state: &State, blocked: &mut Vec<Trouble>) -> Flow {
             return run(view.remove_member(learner, Action::Remove, "its join was cut short, so it starts over"));
         }
         let has_caught_up = view.history.waits(&site.id).next().is_some_and(Result::is_ok);
-        if !has_caught_up || !view.observed.answers.contains_key(&learner.id) {
+        let follows = view.observed.answers.get(&learner.id).is_some_and(|answer| answer.leader.is_some());
+        if !has_caught_up || !follows {
             return run([task.doing([HostStep::Start, catch_up])]);
         }
         match gate::may_promote(view.observed) {

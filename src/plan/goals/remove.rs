@@ -1,7 +1,9 @@
 //! Destroys a cluster: our containers, keys and data, and nothing else.
 
-use crate::model::{Code, Intent, Life, Phase, Record, State, Trouble};
-use crate::plan::tasks::{clear, save};
+use std::collections::BTreeSet;
+
+use crate::model::{Code, Holdings, Intent, KnownHost, Life, Phase, Record, State, Trouble};
+use crate::plan::tasks::{clear, known_hosts, save};
 use crate::plan::view::{Site, View};
 use crate::plan::{Action, Decision, Flow, HostStep, Question, Step, Task, guards, run, stop};
 
@@ -13,7 +15,10 @@ pub fn plan(view: &View) -> Flow {
     }
     let Some(state) = view.state() else { return unreachable(view, view.sites.iter()) };
     view.end_if_halted()?;
-    if let Some((site, _)) = view.sites.reached().find(|(site, _)| is_gone(view, site)) {
+    // A name may stand for both a host's new address and its dead old one.
+    let mistaken =
+        view.goal.gone.iter().filter(|name| !view.sites.iter().any(|it| it.host.is_err() && it.node.is_called(name)));
+    if let Some(site) = mistaken.flat_map(|name| view.sites.iter().filter(|site| site.node.is_called(name))).next() {
         let message = format!("{} is named with --gone, but it answers", site.title());
         return stop(Trouble::new(Code::Usage, message).hint("leave it out of --gone, and it will be cleared"));
     }
@@ -27,7 +32,12 @@ pub fn plan(view: &View) -> Flow {
     }
 
     // With the intent recorded, no `up` can mistake a half-removed cluster for one to repair.
-    run((state.phase != Phase::Removing).then(|| save(State { phase: Phase::Removing, ..state.clone() })))?;
+    // Once a host is cleared, nothing shows that its old and new addresses are one machine, so that is saved too.
+    let hosts = known_hosts(view.sites.iter().filter(|it| was_touched(it) || it.host.is_ok_and(Holdings::is_occupied)));
+    let ids = |hosts: &[KnownHost]| hosts.iter().map(|known| known.node.access.id()).collect::<BTreeSet<_>>();
+    if state.phase != Phase::Removing || ids(&hosts) != ids(&state.hosts) {
+        run([save(State { phase: Phase::Removing, hosts, ..state.clone() })])?;
+    }
     let untried = || occupied().filter(|(site, _)| !view.history.has_failed(Some(&site.id), Action::Clear));
     // A full disk can't take the record, and must be cleared all the same.
     let unmarked = untried().filter(|(site, _)| !view.history.has_failed(Some(&site.id), Action::Tidy));
@@ -44,14 +54,12 @@ pub fn plan(view: &View) -> Flow {
     if !left.causes.is_empty() {
         return stop(left.hint("mend the cause and run `quorate remove` again"));
     }
-    let warnings: Vec<_> =
-        view.sites.iter().filter(|site| is_gone(view, site)).map(|site| view.what_is_left(state, site)).collect();
-    let warning = (!warnings.is_empty()).then(|| warnings.join("\n"));
+    let warning = view.what_is_left(state, view.sites.iter().filter(|site| is_gone(view, site)));
     run([Task { warning, ..Task::local(Action::Save, "set the state aside").then(Step::ForgetState) }])
 }
 
 fn is_gone(view: &View, site: &Site) -> bool {
-    view.goal.gone.iter().any(|name| site.node.is_called(name))
+    site.host.is_err() && view.goal.gone.iter().any(|name| site.node.is_called(name))
 }
 
 fn describe(site: &Site) -> Option<String> {

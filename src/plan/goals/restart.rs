@@ -1,8 +1,8 @@
 //! Restarts every voter, one at a time, the leader last.
 
-use super::converge::verdict;
 use crate::model::{Code, Phase, Trouble};
 use crate::plan::tasks::wait;
+use crate::plan::verdict::verdict;
 use crate::plan::view::{Site, View};
 use crate::plan::{Action, Flow, HostStep, Patience, Ready, Task, gate, guards, mend, run, settle, stop};
 
@@ -35,5 +35,5 @@ pub fn plan(view: &View) -> Flow {
         let steps = [HostStep::Restart, wait(member.id, Ready::Serving, Patience::Full)];
         run([Task::on(site, Action::Restart, "as asked").doing(steps)])?;
     }
-    verdict(view, Vec::new())
+    verdict(view, view.sites.iter().filter(|site| site.voter().is_some()), Vec::new())
 }

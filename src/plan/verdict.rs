@@ -1,0 +1,42 @@
+//! How a run ends once nothing more can be done: with success only if nothing is left to do and all is well.
+
+use super::view::{Site, View};
+use super::{Action, Flow, stop};
+use crate::model::{Code, Trouble};
+
+/// Breaks with the changes that had to wait, else with whatever is still wrong on these sites.
+pub fn verdict<'s>(view: &View, sites: impl Iterator<Item = &'s Site<'s>>, blocked: Vec<Trouble>) -> Flow {
+    let mut blocked = blocked.into_iter();
+    if let Some(first) = blocked.next() {
+        return stop(blocked.fold(first, |whole, other| whole.cause(other.message)));
+    }
+    let mut trouble =
+        Trouble::new(Code::Unhealthy, format!("cluster {} has quorum, but isn't healthy", view.spec.name))
+            .because(sites.filter_map(|site| complaint(view, site)));
+    for alarm in view.observed.alarms() {
+        trouble = trouble.cause(format!("etcd has raised the alarm {alarm}")).hint("see `quorate etcdctl alarm list`");
+    }
+    if trouble.causes.is_empty() { Flow::Continue(()) } else { stop(trouble) }
+}
+
+fn complaint(view: &View, site: &Site) -> Option<Trouble> {
+    let name = site.name();
+    let Ok(host) = site.host else {
+        let hint = format!("bring {name} back, or drop it from {} and run `quorate up`", view.goal.file);
+        return Some(view.ailment(site).hint(hint));
+    };
+    if !view.serves(site) {
+        let hint = format!("see `quorate logs {name}`; `quorate up --replace {name}` rebuilds it from the others");
+        return Some(view.ailment(site).hint(hint));
+    }
+    let tidying = [Action::Repair, Action::Tidy, Action::Clear];
+    let mut chores = view.history.on(&site.id).filter(|it| tidying.contains(&it.action) && !it.is_about_starting());
+    let trouble = if let Some(failure) = chores.find_map(|event| event.failure()) {
+        failure.clone()
+    } else if host.current().is_some_and(|container| !container.restarts_itself) {
+        Trouble::new(Code::Unhealthy, "its container wouldn't start after a reboot")
+    } else {
+        return None;
+    };
+    Some(trouble.at(site.title()).hint("mend the cause and run the command again"))
+}
