@@ -1,7 +1,7 @@
 //! All of the quorum arithmetic. No other file decides whether a voter may stop, leave or be added.
 
 use super::view::{Site, View};
-use crate::model::{Code, Holdings, Member, MemberId, Observed, Trouble};
+use crate::model::{Code, EtcdVersion, Holdings, Member, MemberId, Observed, Trouble};
 
 /// The number of voters that must agree.
 pub fn quorum(voters: usize) -> usize {
@@ -65,14 +65,15 @@ impl Blocked {
     }
 }
 
-fn healthy_without(observed: &Observed, id: MemberId) -> usize {
-    observed.voters().filter(|member| member.id != id && observed.serves(member.id)).count()
-}
-
-/// Whether a site's own host shows that its member is no part of the quorum.
-fn casts_no_vote(view: &View, site: &Site) -> bool {
-    let is_down = |host: &Holdings| !host.is_running() || view.history.gave_up(&site.id).is_some();
-    !view.serves(site) && !site.cant_read_keys() && site.host.is_ok_and(is_down)
+/// How many voters would still work without this one.
+///
+/// A member that can't read its keys answers nothing, yet keeps voting over the connections it has. It is counted
+/// only when no working member is at stake, since otherwise a cluster with such members could never be mended.
+fn working_without(view: &View, id: MemberId) -> usize {
+    let observed = view.observed;
+    let may_vote = |id| view.sites.of(id).is_some_and(|site| site.holds_member() && site.cant_read_keys());
+    let others = observed.voters().map(|member| member.id).filter(|other| *other != id);
+    others.filter(|other| observed.serves(*other) || (!observed.serves(id) && may_vote(*other))).count()
 }
 
 /// Whether the container on a site may stop.
@@ -90,11 +91,7 @@ pub fn may_stop(view: &View, site: &Site) -> Result<(), Blocked> {
     }
     let Some(member) = site.voter().filter(|_| site.holds_member()) else { return Ok(()) };
     let margin = Margin::of(observed);
-    let mut left = healthy_without(observed, member.id);
-    if site.cant_read_keys() {
-        // Such members keep voting over the connections they have, and only a restart cures them.
-        left += view.sites.iter().filter(|other| other.id != site.id && other.cant_read_keys()).count();
-    }
+    let left = working_without(view, member.id);
     // One or two voters have no margin to keep: they pause, or they could never be changed.
     let pauses_anyway = margin.voters <= 2 && left + 1 == margin.voters;
     let is_dead = gave_up.is_some_and(|trouble| trouble.code == Code::Exited) && !observed.serves(member.id);
@@ -107,13 +104,11 @@ pub fn may_stop(view: &View, site: &Site) -> Result<(), Blocked> {
 
 /// Whether a listed member may be taken out of the cluster.
 pub fn may_remove(view: &View, member: &Member) -> Result<(), Blocked> {
-    let observed = view.observed;
-    // A quorum that stands without a member still stands once that member is gone.
-    if member.is_learner || view.sites.of(member.id).is_some_and(|site| casts_no_vote(view, site)) {
+    if member.is_learner {
         return Ok(());
     }
-    let voters = Margin::of(observed).voters - 1;
-    let left = healthy_without(observed, member.id);
+    let voters = Margin::of(view.observed).voters - 1;
+    let left = working_without(view, member.id);
     if voters == 0 {
         Err(Blocked::OnlyVoter)
     } else if left < quorum(voters) {
@@ -139,7 +134,7 @@ pub fn may_readdress(observed: &Observed) -> bool {
 pub fn may_add(view: &View) -> Result<(), Blocked> {
     let margin = Margin::of(view.observed);
     let is_lenient =
-        view.observed.answers.values().all(|answer| answer.version.is_some_and(|it| it.adds_with_a_voter_down()));
+        view.observed.answers.values().all(|answer| answer.version.is_some_and(EtcdVersion::adds_with_a_voter_down));
     if margin.is_whole() || (is_lenient && margin.healthy >= quorum(margin.voters + 1)) {
         Ok(())
     } else {

@@ -5,7 +5,7 @@ use super::tasks::wait;
 use super::view::{Site, View};
 use super::{Action, Flow, HostStep, MemberStep, Patience, Ready, Step, Task, run, stop};
 use crate::model::{
-    Address, Code, ContainerSpec, Data, Holdings, Intent, Life, Record, Run, Settings, Slot, State, Trouble,
+    Address, Code, ContainerSpec, Data, Holdings, Intent, Life, Phase, Record, Run, Settings, Slot, State, Trouble,
 };
 
 /// A member that turns unhealthy again after this many good waits is left alone.
@@ -51,14 +51,16 @@ pub fn require_quorum(view: &View) -> Flow {
             view.state().into_iter().flat_map(|state| &state.hosts).any(|known| known.node.access.id() == site.id);
         was_member || site.life.is_some() || site.host.is_err()
     });
-    stop(
-        Trouble::new(
-            Code::NoQuorum,
-            format!("cluster {} has no quorum, so it can't be changed safely", view.spec.name),
-        )
+    let message = format!("cluster {} has no quorum, so it can't be changed safely", view.spec.name);
+    let trouble = Trouble::new(Code::NoQuorum, message)
         .because(expected.map(|site| view.ailment(site)))
-        .hint("bring a majority of the members back, with their data, and run the command again"),
-    )
+        .hint("bring a majority of the members back, with their data, and run the command again");
+    if view.state().is_some_and(|state| state.phase == Phase::Starting) {
+        return stop(
+            trouble.hint("its founding was cut short; if no client has used it, run `quorate remove` and start over"),
+        );
+    }
+    stop(trouble)
 }
 
 fn port_of(url: &str) -> Option<u16> {

@@ -203,13 +203,13 @@ fn on_members(observed: &mut Observed, step: &MemberStep) {
 
 /// Works out who serves and who leads. A member that answered without serving, beside a quorum, stays cut off.
 fn elect(observed: &mut Observed) {
-    let had_quorum = observed.has_quorum();
+    let was_serving = observed.has_quorum();
     let takes_part =
-        |member: &&Member| observed.answers.get(&member.id).is_some_and(|answer| answer.serves || !had_quorum);
+        |member: &&Member| observed.answers.get(&member.id).is_some_and(|answer| answer.serves || !was_serving);
     let voting: Vec<_> = observed.voters().filter(takes_part).map(|member| member.id).collect();
     let has_quorum = voting.len() >= quorum(observed.voters().count());
-    let sitting = observed.answers.values().filter_map(|answer| answer.leader).find(|id| voting.contains(id));
-    let leader = observed.leader().or(sitting).or(voting.first().copied()).filter(|_| has_quorum);
+    let incumbent = observed.answers.values().filter_map(|answer| answer.leader).find(|id| voting.contains(id));
+    let leader = observed.leader().or(incumbent).or(voting.first().copied()).filter(|_| has_quorum);
     for (id, answer) in &mut observed.answers {
         answer.serves = has_quorum && voting.contains(id);
         answer.leader = leader;

@@ -25,6 +25,7 @@ pub struct Task {
     pub member: String,
     pub host: Option<HostId>,
     pub reason: String,
+    /// Shown before the first step: once the task has run, no later run may know to give it.
     pub warning: Option<String>,
     pub steps: Vec<Step>,
 }

@@ -218,7 +218,10 @@ impl View<'_> {
         let since = self.history.events().iter().skip_while(|event| !std::ptr::eq(*event, first));
         let mut undoing = since.filter(undone).peekable();
         if undoing.peek().is_some() && undoing.all(|event| event.outcome.is_ok()) {
-            whole = whole.cause(format!("the change to {} was rolled back, and went no further", first.member));
+            whole = whole.cause(match first.action {
+                Action::Found => "the founding was rolled back".to_owned(),
+                _ => format!("the change to {} was rolled back, and went no further", first.member),
+            });
         }
         stop(whole.hint("mend the cause and run the command again; it picks up from here"))
     }

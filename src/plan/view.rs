@@ -219,13 +219,22 @@ impl<'a> View<'a> {
     /// The names that a member's certificates need. While it moves, peers may know it by either address.
     pub fn names(&self, site: &Site) -> BTreeSet<Address> {
         let listed = site.member.filter(|_| site.holds_member()).into_iter().flat_map(|member| &member.peer_urls);
+        let in_use = site.host.into_iter().flat_map(|host| host.containers.values()).map(|it| &it.identity.peer_url);
+        // With no member list and no container, only the state folder knows where its peers look for it.
+        let known = self.state().into_iter().flat_map(|state| &state.hosts).filter(|known| {
+            site.member.is_none()
+                && !self.observed.has_quorum()
+                && site.life.is_some()
+                && known.life.as_ref() == site.life
+        });
         let texts =
             ["localhost", "127.0.0.1", "::1", &site.node.access.address, site.name().trim_start_matches("etcd-")];
         texts
             .into_iter()
             .filter_map(|text| text.parse().ok())
             .chain([site.node.peer_address.clone()])
-            .chain(listed.filter_map(|url| Some(Address::of_url(url)?.0)))
+            .chain(listed.chain(in_use).filter_map(|url| Some(Address::of_url(url)?.0)))
+            .chain(known.map(|known| known.node.peer_address.clone()))
             .chain(self.spec.settings.extra_names.iter().cloned())
             .collect()
     }

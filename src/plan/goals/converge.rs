@@ -47,7 +47,9 @@ fn supported(view: &View) -> Flow {
 fn why_rebuild(view: &View, state: &State, site: &Site) -> Option<&'static str> {
     let member = site.voter().filter(|_| site.in_file)?;
     let has_rejoined = view.history.on(&site.id).any(|event| matches!(event.action, Action::Join | Action::Found));
-    if view.has_lost_data(site) {
+    if view.has_lost_data(site) && member.name.is_empty() {
+        Some("it never took part, so it will join afresh")
+    } else if view.has_lost_data(site) {
         Some("its data is gone, so it will join again")
     } else if view.goal.replace.contains(site.name()) && !has_rejoined {
         Some("to rebuild it from the others, as asked")
@@ -71,8 +73,10 @@ fn is_moving(view: &View, site: &Site) -> bool {
 
 /// A lone voter serves even when its peer URL leads nowhere, but then no other member could join it.
 fn move_the_only_voter(view: &View, state: &State) -> Flow {
-    let movers = view.sites.in_file().filter(|site| is_moving(view, site) && is_outdated(view, state, site));
-    let movers = movers.filter(|site| view.observed.voters().count() == 1 && view.serves(site));
+    let listens_elsewhere = |site: &Site| site.current().is_some_and(|it| it.identity.peer_url != view.peer_url(site));
+    let movers = view.sites.in_file().filter(|site| view.observed.voters().count() == 1 && view.serves(site));
+    let movers =
+        movers.filter(|site| (is_moving(view, site) || listens_elsewhere(site)) && is_outdated(view, state, site));
     run(movers.filter_map(|site| Some(settle::begin(view, state, site, site.life?))))
 }
 
@@ -87,8 +91,10 @@ fn check_first(view: &View, state: &State) -> Flow {
         admit::learners(view)?;
     }
     admit::removals(view)?;
-    let outdated =
-        view.sites.in_file().filter(|site| is_outdated(view, state, site) && why_rebuild(view, state, site).is_none());
+    let outdated = view.sites.in_file().filter(|site| {
+        let needs_image = site.current().is_some_and(|container| container.identity.release.image != view.image);
+        needs_image && is_outdated(view, state, site) && why_rebuild(view, state, site).is_none()
+    });
     view.fetch_image(newcomers.chain(outdated))
 }
 
@@ -118,7 +124,7 @@ fn clear_the_unlisted(view: &View) -> Flow {
         if !site.in_file {
             return Some(clear(site, host, "delete its container, keys and data"));
         }
-        let task = Task::on(site, Action::Clear, "its container is of a member that was removed");
+        let task = Task::on(site, Action::Clear, "delete the removed member's container");
         (!host.containers.is_empty()).then(|| task.doing(delete_containers(host)))
     }))
 }

@@ -140,7 +140,7 @@ fn abandon(view: &View, state: &State) -> Flow {
     if !view.history.is_halted() {
         admit::hosts(view, view.sites.in_file())?;
     }
-    let reason = "an earlier founding never formed a quorum";
+    let reason = "the founding never formed a quorum";
     // A founder that runs may be about to form one, so the proof counts only once all have stopped.
     let unheard = occupied().filter(|(site, host)| host.is_running() && view.history.waits(&site.id).next().is_none());
     run(unheard.filter_map(|(site, _)| {
