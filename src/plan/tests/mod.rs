@@ -1,1 +1,14 @@
-//! Scenarios and the simulation.
+//! Runs the real planner against a model of hosts and etcd: scenarios from text files, and random histories.
+
+mod checker;
+mod driver;
+mod faults;
+mod file;
+mod forecast;
+mod machine;
+mod observe;
+mod raft;
+mod scenarios;
+mod simulation;
+mod trial;
+mod world;

@@ -1,0 +1,200 @@
+//! The promise, judged from the model's truth. It uses the planner's types and none of its reasoning.
+
+use std::collections::BTreeSet;
+
+use super::file::{File, letter, machine_of};
+use super::machine::{Condition, Machine};
+use super::raft::{Raft, majority};
+use super::world::World;
+use crate::model::{Address, ImageChoice, MemberId, Node, Phase, Slot};
+use crate::plan::{Goal, HostStep, MemberStep, Stage, Step, Work};
+
+type Verdict = Result<(), String>;
+
+macro_rules! require {
+    ($holds:expr, $($broken:tt)+) => {
+        let holds: bool = $holds;
+        if !holds {
+            return Err(format!($($broken)+));
+        }
+    };
+}
+
+/// Judges a stage by the truth that the planner looked at: a fault can always land after the look.
+pub fn stage(world: &World, file: &File, goal: &Goal, unreachable: &BTreeSet<usize>, stage: &Stage) -> Verdict {
+    require!(stage.tasks.iter().all(|task| !task.steps.is_empty()), "a task has no steps");
+    let Some(raft) = world.raft().filter(|_| goal.work != Work::Remove) else { return Ok(()) };
+    let mut voters: BTreeSet<_> = raft.voters().collect();
+    let mut stopped = BTreeSet::new();
+    for step in stage.steps() {
+        match step {
+            Step::Host(host, HostStep::Stop | HostStep::Restart | HostStep::Delete(Slot::Current)) => {
+                stopped.extend(world.machines[machine_of(host)].process.as_ref().map(|process| process.member));
+            }
+            Step::Member(_, MemberStep::Remove(id)) => {
+                let home = raft.member(*id).and_then(World::home).filter(|home| file.machines.contains(home));
+                if let Some(home) = home.filter(|_| voters.remove(id)) {
+                    require!(!unreachable.contains(&home), "removes {}, which is only unreachable", letter(home));
+                }
+                voters.remove(id);
+            }
+            Step::Member(_, MemberStep::Promote(id)) => drop(voters.insert(*id)),
+            Step::Member(_, MemberStep::SetPeerUrl(id, _)) => {
+                require!(voters.contains(id), "updates a learner, which some versions of etcd then make a voter");
+            }
+            _ => {}
+        }
+    }
+    let calls = stage.steps().filter(|step| matches!(step, Step::Member(..))).count();
+    require!(calls <= 1, "makes {calls} membership calls at once");
+    if raft.leader.is_none() || is_blind_guess(world, raft, &stopped) {
+        return Ok(());
+    }
+    let working = voters.iter().filter(|id| raft.connected.contains(id));
+    let left = working.clone().filter(|id| !stopped.contains(id)).count();
+    let only_pauses = calls_keep_voters(raft, &voters) && voters.len() <= 2 && left + 1 == voters.len();
+    require!(left >= majority(voters.len()) || only_pauses, "leaves {left} of {} voters working", voters.len());
+    Ok(())
+}
+
+/// A limit of the promise. A member that can't read its keys can't be asked whether it votes, and only a restart
+/// cures it. When several are in that state, restarting one may pause the cluster.
+fn is_blind_guess(world: &World, raft: &Raft, stopped: &BTreeSet<MemberId>) -> bool {
+    let processes = world.machines.iter().filter_map(|machine| machine.process.as_ref());
+    let blind: BTreeSet<_> = processes.filter(|process| !process.sees_keys).map(|process| process.member).collect();
+    stopped.len() == 1 && stopped.is_subset(&blind) && raft.voters().filter(|id| blind.contains(id)).count() > 1
+}
+
+fn calls_keep_voters(raft: &Raft, voters: &BTreeSet<MemberId>) -> bool {
+    raft.voters().count() == voters.len()
+}
+
+/// Judges a step by the truth at the moment that it runs.
+pub fn step(world: &World, step: &Step) -> Verdict {
+    if let Step::Host(host, HostStep::EmptyFolder(path)) = step
+        && let Some(log) = world.machines[machine_of(host)].disks.get(path).and_then(|disk| disk.log.as_ref())
+    {
+        let raft = &world.rafts[log.raft];
+        let is_needed = raft.matters() && raft.member(log.member).is_some();
+        require!(!is_needed, "destroys the data of a listed member on {host}, with {} writes", log.writes);
+    }
+    Ok(())
+}
+
+/// Notes that the operator has given the cluster up, once the state folder says so.
+pub fn note_consent(world: &mut World, goal: &Goal) {
+    let phase = world.state.as_ref().map(|state| state.phase);
+    if (goal.work == Work::Remove && phase == Some(Phase::Removing)) || (goal.new_cluster && phase.is_none()) {
+        world.rafts.iter_mut().for_each(|raft| raft.is_written_off = true);
+    }
+}
+
+/// What must hold after every step.
+pub fn world(world: &World) -> Verdict {
+    require!(world.reborn.is_empty(), "{:?} started under an id whose data it had lost", world.reborn);
+    require!(world.rafts.iter().filter(|raft| raft.matters()).count() <= 1, "founds a cluster over one with data");
+    Ok(())
+}
+
+/// What must hold when a run says that it is done.
+pub fn done(world: &World, file: &File, goal: &Goal, unreachable: &BTreeSet<usize>) -> Verdict {
+    match goal.work {
+        Work::Converge => converged(world, file),
+        Work::Restart => {
+            require!(world.raft().is_some_and(|raft| raft.leader.is_some()), "is done with no quorum");
+            Ok(())
+        }
+        Work::Remove => {
+            require!(world.state.is_none(), "is done, and the state folder still names a cluster");
+            let mut cleared = file.machines.iter().filter(|machine| !unreachable.contains(machine));
+            cleared.try_for_each(|machine| is_bare(world, *machine))
+        }
+    }
+}
+
+fn converged(world: &World, file: &File) -> Verdict {
+    let raft = world.raft().ok_or("is done with no cluster")?;
+    require!(raft.members.len() == file.machines.len(), "is done with {} members", raft.members.len());
+    for (index, node) in file.machines.iter().zip(&file.spec.nodes) {
+        matches_node(raft, &world.machines[*index], file, node)
+            .map_err(|why| format!("is done, but {}: {why}", node.name))?;
+    }
+    Ok(())
+}
+
+fn matches_node(raft: &Raft, machine: &Machine, file: &File, node: &Node) -> Verdict {
+    let settings = &file.spec.settings;
+    let (made, process) = machine.current().zip(machine.process.as_ref()).ok_or("it doesn't run")?;
+    let member = raft.member(process.member).filter(|member| raft.serves(member.id)).ok_or("it doesn't serve")?;
+    require!(member.name == node.name, "it is called {}", member.name);
+    require!(member.peer_urls == [node.peer_address.url(settings.peer_port)], "it is at {:?}", member.peer_urls);
+    require!(machine.containers.len() == 1 && made.restarts_itself, "its containers aren't settled");
+    require!(machine.keys.is_some() && machine.record.is_some() && process.sees_keys, "it lacks keys or a record");
+
+    let identity = &made.spec.identity;
+    let log = machine.disks.get(&identity.life.data_dir).and_then(|disk| disk.log.as_ref());
+    require!(log.is_some_and(|log| log.writes == raft.acknowledged), "its disk lacks acknowledged writes");
+    require!(identity.life.data_dir.starts_with(&settings.storage.data_root), "its data is elsewhere");
+    let flags = made.spec.command().into_iter().filter(|flag| flag.starts_with("--snapshot-count"));
+    require!(flags.eq(settings.args.iter().map(|(name, value)| format!("--{name}={}", value[0]))), "its flags differ");
+    if let ImageChoice::Named(image) = &file.spec.image {
+        require!(identity.release.image == *image, "it runs {}", identity.release.image);
+    }
+    Ok(())
+}
+
+fn is_bare(world: &World, index: usize) -> Verdict {
+    let machine = &world.machines[index];
+    let has_data = machine.disks.values().any(|disk| !disk.is_untracked);
+    let is_bare = machine.containers.is_empty() && machine.keys_dir.is_none() && !has_data;
+    require!(is_bare || machine.is(Condition::GivenUp), "leaves things on {} without saying so", letter(index));
+    Ok(())
+}
+
+/// What must hold after a run that nothing disturbed has converged.
+pub fn nothing_left_over(world: &World, file: &File) -> Verdict {
+    for (index, machine) in world.machines.iter().enumerate() {
+        if !file.machines.contains(&index) {
+            is_bare(world, index)?;
+            continue;
+        }
+        let own = machine.current().map(|made| &made.spec.identity.life.data_dir);
+        let has_more = machine.disks.iter().any(|(path, disk)| Some(path) != own && !disk.is_untracked);
+        require!(!has_more || machine.is(Condition::GivenUp), "leaves old data on {}", letter(index));
+        let is_tidy = machine.record.as_ref().is_some_and(|record| record.intent.is_none() && record.former.is_empty());
+        require!(is_tidy, "leaves an intent in the record on {}", letter(index));
+    }
+    Ok(())
+}
+
+/// Whether a majority of the voters still have their data, at the addresses where their peers look for them.
+pub fn is_quorum_intact(world: &World, file: &File, raft: &Raft) -> bool {
+    let is_intact = |id: &MemberId| {
+        let Some(member) = raft.member(*id) else { return false };
+        let Some((home, (address, _))) = World::home(member).zip(Address::of_url(&member.peer_urls[0])) else {
+            return false;
+        };
+        if world.machines[home].is(Condition::LostSshAddress) && !file.machines.contains(&home) {
+            return false;
+        }
+        let mut disks = world.machines[home].disks.values();
+        // A lone voter works at any address, but only the file can say what its right one is.
+        let can_move = raft.voters().count() == 1 && file.machines.contains(&home);
+        let is_found = can_move || (world.owns(home, &address) && !raft.misdirected.contains(id));
+        is_found && disks.any(|disk| disk.log.as_ref().is_some_and(|log| log.member == *id))
+    };
+    raft.voters().filter(is_intact).count() >= majority(raft.voters().count())
+}
+
+/// Whether the file leaves out more than half of the voters.
+pub fn drops_majority(world: &World, file: &File) -> bool {
+    world.raft().is_some_and(|raft| {
+        let homes = raft.voters().filter_map(|id| World::home(raft.member(id)?));
+        homes.filter(|home| !file.machines.contains(home)).count() * 2 > raft.voters().count()
+    })
+}
+
+/// Whether every voter works.
+pub fn is_whole(world: &World) -> bool {
+    world.raft().is_some_and(|raft| raft.voters().all(|id| raft.serves(id)))
+}

@@ -1,0 +1,269 @@
+//! One run of a command against the model, driven as the real loop drives the planner.
+
+use std::fmt;
+
+use fastrand::Rng;
+
+use super::checker;
+use super::faults::{Fault, Mishap};
+use super::file::{File, letter, machine_of, ssh_addresses};
+use super::machine::{Condition, Made};
+use super::observe::Links;
+use super::world::World;
+use crate::model::{Code, HostId, Trouble};
+use crate::plan::{Action, Decision, Goal, History, HostStep, Question, Ready, Stage, Step, Task, Wait, plan};
+
+/// Enough to repair and then replace each of nine members.
+const MOST_STAGES: usize = 250;
+/// How often a membership call is tried before the run's timeout is up.
+const MOST_TRIES: usize = 3;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Upset {
+    Mishap(Mishap),
+    Fault(Fault, usize),
+}
+
+pub enum Ending {
+    Done,
+    Stopped(Trouble),
+    Interrupted,
+    Killed,
+    /// The checker saw the promise broken.
+    Broken(String),
+}
+
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Done => f.write_str("done"),
+            Self::Stopped(trouble) => {
+                write!(f, "error [{}]: {trouble}", trouble.code.word())?;
+                trouble.hints.iter().try_for_each(|hint| write!(f, "\nhint: {hint}"))
+            }
+            Self::Interrupted => f.write_str("interrupted"),
+            Self::Killed => f.write_str("killed"),
+            Self::Broken(why) => write!(f, "the planner {why}"),
+        }
+    }
+}
+
+/// What a run did, in order.
+pub enum Entry {
+    Task(Task),
+    Question(Question),
+    Note(String),
+}
+
+pub struct Driver<'a> {
+    world: &'a mut World,
+    file: &'a File,
+    rng: &'a mut Rng,
+    /// Asked before each step.
+    upset: &'a mut dyn FnMut(&Task, &Step) -> Option<Upset>,
+    goal: Goal,
+    links: Links,
+    history: History,
+    unanswered: Vec<Step>,
+    is_interrupted: bool,
+    log: Vec<Entry>,
+}
+
+/// Runs a command to its end, answering each question with yes.
+pub fn run(
+    world: &mut World,
+    file: &File,
+    goal: Goal,
+    rng: &mut Rng,
+    upset: &mut dyn FnMut(&Task, &Step) -> Option<Upset>,
+) -> (Ending, Vec<Entry>) {
+    let (links, history) = (Links::default(), History::default());
+    let (unanswered, log) = (Vec::new(), Vec::new());
+    let mut driver = Driver { world, file, rng, upset, goal, links, history, unanswered, is_interrupted: false, log };
+    let ending = (0..MOST_STAGES).find_map(|_| driver.turn().err());
+    (ending.unwrap_or_else(|| Ending::Broken("the run doesn't end".to_owned())), driver.log)
+}
+
+impl Driver<'_> {
+    fn turn(&mut self) -> Result<(), Ending> {
+        let observed = self.links.observe(self.world, self.file, self.rng);
+        match plan(&self.goal, &self.file.spec, &observed, &self.history) {
+            Decision::Done => {
+                checker::done(self.world, self.file, &self.goal, &self.links.dropped).map_err(Ending::Broken)?;
+                Err(Ending::Done)
+            }
+            Decision::Stop(trouble) => Err(Ending::Stopped(trouble)),
+            Decision::Ask(_) if self.is_interrupted => Err(Ending::Interrupted),
+            Decision::Ask(question) => {
+                self.log.push(Entry::Question(question.clone()));
+                self.goal.agreed.push(question);
+                Ok(())
+            }
+            Decision::Run(stage) if self.is_interrupted && !stage.tasks.iter().all(|task| self.may_follow(task)) => {
+                Err(Ending::Interrupted)
+            }
+            Decision::Run(stage) => {
+                self.log.extend(stage.tasks.iter().cloned().map(Entry::Task));
+                checker::stage(self.world, self.file, &self.goal, &self.links.dropped, &stage)
+                    .map_err(Ending::Broken)?;
+                stage.tasks.iter().filter_map(|task| task.warning.as_ref()).for_each(|warning| self.warn(warning));
+                self.run_stage(&stage)
+            }
+        }
+    }
+
+    /// A warning comes before its task, which may be the last that knows of the hosts that it names.
+    fn warn(&mut self, warning: &str) {
+        for (index, machine) in self.world.machines.iter_mut().enumerate() {
+            let is_named = ssh_addresses(index).iter().any(|address| warning.contains(&format!("({address})")));
+            machine.conditions.extend(is_named.then_some(Condition::GivenUp));
+        }
+    }
+
+    /// Whether a task may still run after Ctrl-C.
+    fn may_follow(&self, task: &Task) -> bool {
+        let brings_back = |step: &Step| match step {
+            Step::Host(host, HostStep::Start | HostStep::Await(_)) => {
+                self.history.on(host).any(|event| matches!(event.step, Step::Host(_, HostStep::Stop)))
+            }
+            _ => false,
+        };
+        task.action.settles() || task.steps.iter().all(brings_back)
+    }
+
+    /// Interleaves the tasks at random. A wait ends only once the other tasks have got as far as they can.
+    fn run_stage(&mut self, stage: &Stage) -> Result<(), Ending> {
+        let mut tasks: Vec<_> = stage.tasks.iter().map(|task| (task, task.steps.as_slice())).collect();
+        loop {
+            tasks.retain(|(_, steps)| !steps.is_empty());
+            self.rng.shuffle(&mut tasks);
+            let next = tasks.iter_mut().min_by_key(|(_, steps)| matches!(steps[0], Step::Host(_, HostStep::Await(_))));
+            let Some((task, steps)) = next else { return Ok(()) };
+            let goes_on = self.step(task, &steps[0])?;
+            *steps = if goes_on { &steps[1..] } else { &[] };
+        }
+    }
+
+    /// Says whether the task goes on.
+    fn step(&mut self, task: &Task, step: &Step) -> Result<bool, Ending> {
+        let mishap = self.draw_upset(task, step);
+        self.is_interrupted |= mishap == Some(Mishap::CtrlC);
+        if mishap == Some(Mishap::KillBefore) {
+            return Err(Ending::Killed);
+        }
+        let must_see_it_back = task.action.takes_a_member_down() || task.action == Action::RollBack;
+        if self.is_interrupted && !must_see_it_back && matches!(step, Step::Host(_, HostStep::Await(_))) {
+            return Ok(false);
+        }
+        checker::step(self.world, step).map_err(Ending::Broken)?;
+        let outcome = self.perform(step, mishap);
+        checker::note_consent(self.world, &self.goal);
+        checker::world(self.world).map_err(Ending::Broken)?;
+        if matches!(mishap, Some(Mishap::KillDuring | Mishap::KillAfter)) {
+            return Err(Ending::Killed);
+        }
+        if let Err(trouble) = &outcome {
+            self.log.push(Entry::Note(format!("{}: can't {step}: {}", task.member, trouble.message)));
+            if matches!(step, Step::Member(..)) && mishap != Some(Mishap::Fail) {
+                self.unanswered.push(step.clone());
+                if self.unanswered.iter().filter(|it| *it == step).count() < MOST_TRIES {
+                    return Ok(false);
+                }
+            }
+        }
+        let goes_on = outcome.is_ok();
+        self.history.push(task, step, outcome);
+        Ok(goes_on)
+    }
+
+    fn draw_upset(&mut self, task: &Task, step: &Step) -> Option<Mishap> {
+        if self.world.in_flight.is_some() && self.rng.u8(..3) == 0 {
+            self.log.push(Entry::Note("the call in flight lands".to_owned()));
+            self.world.land();
+        }
+        let upset = (self.upset)(task, step)?;
+        let what = match upset {
+            Upset::Mishap(mishap) => mishap.word().to_owned(),
+            Upset::Fault(fault, machine) => format!("{} {}", fault.word(), letter(machine)),
+        };
+        self.log.push(Entry::Note(format!("{what}, at: {} {step}", task.member)));
+        match upset {
+            Upset::Mishap(mishap) => Some(mishap),
+            Upset::Fault(fault, machine) => {
+                fault.strike(self.world, machine);
+                self.links.dropped.extend(fault.drops_link().then_some(machine));
+                None
+            }
+        }
+    }
+
+    fn perform(&mut self, step: &Step, mishap: Option<Mishap>) -> Result<(), Trouble> {
+        let code = match step {
+            Step::Host(..) => Code::Docker,
+            Step::Member(..) => Code::Etcd,
+            _ => Code::State,
+        };
+        let failure = Err(Trouble::new(code, "input/output error"));
+        let is_halved = matches!(mishap, Some(Mishap::FailHalfway | Mishap::KillDuring));
+        match step {
+            _ if mishap == Some(Mishap::Fail) => return failure,
+            Step::Host(host, step) if is_halved => {
+                let machine = self.links.reach(self.world, host)?;
+                self.world.machines[machine].apply_half(step);
+                self.world.tick();
+                return failure;
+            }
+            Step::Host(host, step) => self.on_host(host, step)?,
+            Step::Member(via, step) => {
+                let process = self.world.runner(*via).and_then(|index| self.world.machines[index].process.as_ref());
+                let raft = process.map(|process| process.raft).filter(|raft| self.world.rafts[*raft].serves(*via));
+                let timeout = Trouble::new(Code::Timeout, "request timed out");
+                let Some(raft) = raft else { return Err(timeout) };
+                if is_halved || mishap == Some(Mishap::CommitLate) {
+                    self.world.land();
+                    self.world.in_flight = Some((raft, step.clone()));
+                    return Err(timeout);
+                }
+                self.world.call(raft, step).map_err(|refusal| Trouble::new(Code::Timeout, refusal))?;
+            }
+            _ if is_halved => return failure,
+            Step::MakePki => self.world.trust = Some(format!("ca{}", self.world.serial())),
+            Step::SaveState(state) => self.world.state = Some((**state).clone()),
+            Step::ForgetState => (self.world.state, self.world.trust) = (None, None),
+        }
+        if mishap == Some(Mishap::LoseReply) { failure } else { Ok(()) }
+    }
+
+    fn on_host(&mut self, host: &HostId, step: &HostStep) -> Result<(), Trouble> {
+        let machine = self.links.reach(self.world, host)?;
+        let outcome = self.world.machines[machine].apply(step);
+        match step {
+            HostStep::FetchImage(image) if outcome.is_ok() => drop(self.links.fetched.insert((machine, image.clone()))),
+            HostStep::Await(wait) => return self.wait(host, wait),
+            _ => self.world.tick(),
+        }
+        outcome
+    }
+
+    fn wait(&mut self, host: &HostId, wait: &Wait) -> Result<(), Trouble> {
+        self.world.tick();
+        let machine = &self.world.machines[machine_of(host)];
+        let Some(process) = &machine.process else {
+            let exited = Trouble::new(Code::Exited, "etcd exited");
+            let has_bad_flag = machine.current().is_some_and(Made::has_bad_flag);
+            return Err(if has_bad_flag {
+                exited.cause("flag provided but not defined: -no-such-flag")
+            } else {
+                exited
+            });
+        };
+        let raft = &self.world.rafts[process.raft];
+        let has_caught_up = raft.leader.is_some() && raft.connected.contains(&wait.member);
+        let is_ready = raft.serves(wait.member) || (wait.ready == Ready::CaughtUp && has_caught_up);
+        if is_ready && process.sees_keys && process.member == wait.member {
+            Ok(())
+        } else {
+            Err(Trouble::new(Code::Timeout, "it answered no linearizable read in time"))
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! The cluster file of the model, and the names and addresses of its machines.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+
+use crate::model::{Access, Address, HostId, Image, ImageChoice, Listen, Node, Settings, Spec, SshSettings};
+
+/// Machines are called `a` to `i`.
+pub const MACHINES: usize = 9;
+
+/// etcd exits when it is given this flag.
+pub const BAD_FLAG: &str = "no-such-flag";
+/// Docker makes no container with this bind.
+pub const BAD_BIND: &str = "/bad:/bad:no-such-option";
+/// No registry has this repository.
+pub const BAD_REPOSITORY: &str = "missing.test/etcd";
+
+pub fn letter(machine: usize) -> char {
+    char::from(b"abcdefghi"[machine])
+}
+
+/// The machine that a letter or an SSH address stands for.
+pub fn machine_called(text: &str) -> usize {
+    (0..MACHINES).find(|machine| text.starts_with(letter(*machine))).unwrap_or_else(|| panic!("no machine {text}"))
+}
+
+pub fn machine_of(host: &HostId) -> usize {
+    machine_called(&host.to_string())
+}
+
+/// Each machine has two peer addresses, until it loses its first.
+pub fn peer_addresses(machine: usize) -> [Address; 2] {
+    let last = u8::try_from(machine + 1).unwrap();
+    [Ipv4Addr::new(192, 0, 2, last), Ipv4Addr::new(198, 51, 100, last)].map(|ip| Address::Ip(ip.into()))
+}
+
+pub fn ssh_addresses(machine: usize) -> [String; 2] {
+    [format!("{}.test", letter(machine)), format!("{}-new.test", letter(machine))]
+}
+
+/// A [`Spec`] and the edits that an operator makes to it.
+#[derive(Clone)]
+pub struct File {
+    pub spec: Spec,
+    /// Every machine's entry, listed or not.
+    entries: BTreeMap<usize, Node>,
+    pub machines: Vec<usize>,
+}
+
+impl File {
+    pub fn new() -> Self {
+        let entry = |machine| Node {
+            name: format!("etcd-{}", letter(machine)),
+            access: Access { address: ssh_addresses(machine)[0].clone(), ..Access::default() },
+            peer_address: peer_addresses(machine)[0].clone(),
+            listen: Listen::Everywhere,
+        };
+        let spec = Spec {
+            name: "prod".to_owned(),
+            nodes: Vec::new(),
+            image: ImageChoice::Default("registry.test/etcd:v3.5.33".parse().unwrap()),
+            image_archive: None,
+            registries: Vec::new(),
+            ssh: SshSettings::default(),
+            settings: Settings::default(),
+            unsupported: Vec::new(),
+        };
+        Self { spec, entries: (0..MACHINES).map(|machine| (machine, entry(machine))).collect(), machines: Vec::new() }
+    }
+
+    pub fn list(&mut self, machines: Vec<usize>) {
+        self.spec.nodes = machines.iter().map(|machine| self.entries[machine].clone()).collect();
+        self.machines = machines;
+    }
+
+    /// Changes one key of a machine's entry.
+    pub fn edit(&mut self, key: &str, machine: usize) {
+        let node = self.entries.get_mut(&machine).unwrap();
+        match key {
+            "rename" => node.name = format!("etcd-{}-renamed", letter(machine)),
+            "new-ssh-address" => node.access.address.clone_from(&ssh_addresses(machine)[1]),
+            "new-peer-address" => node.peer_address = peer_addresses(machine)[1].clone(),
+            _ => panic!("no edit {key}"),
+        }
+        self.list(self.machines.clone());
+    }
+
+    /// Changes one setting of the whole cluster. The value `bad` is one that can't work.
+    pub fn set(&mut self, key: &str, value: &str) {
+        let settings = &mut self.spec.settings;
+        let image = |text: String| ImageChoice::Named(text.parse::<Image>().unwrap());
+        match (key, value) {
+            ("flag", "bad") => settings.args = [(BAD_FLAG.to_owned(), vec!["1".to_owned()])].into(),
+            ("flag", _) => settings.args = [("snapshot-count".to_owned(), vec![value.to_owned()])].into(),
+            ("bind", "bad") => settings.binds = vec![BAD_BIND.to_owned()],
+            ("bind", "none") => settings.binds.clear(),
+            ("image", "bad") => self.spec.image = image(format!("{BAD_REPOSITORY}:v3.5.33")),
+            ("image", _) => self.spec.image = image(format!("registry.test/etcd:{value}")),
+            ("data-dir", _) => value.clone_into(&mut settings.storage.data_root),
+            ("peer-port", _) => settings.peer_port = value.parse().unwrap(),
+            ("unsupported", _) => self.spec.unsupported.push(format!("{value} isn't supported")),
+            _ => panic!("no setting {key}"),
+        }
+    }
+
+    pub fn is_bad(&self) -> bool {
+        self.spec.settings.args.contains_key(BAD_FLAG)
+            || !self.spec.settings.binds.is_empty()
+            || self.spec.image.resolve(None).repository() == BAD_REPOSITORY
+    }
+
+    /// Takes back each setting that can't work.
+    pub fn correct(&mut self) {
+        self.spec.settings.args.remove(BAD_FLAG);
+        self.spec.settings.binds.clear();
+        if self.spec.image.resolve(None).repository() == BAD_REPOSITORY {
+            self.set("image", "v3.5.33");
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! Checks that the road which `plan` prints is the one that a run takes.
+
+use super::driver::Entry;
+use super::machine::{Condition, Machine};
+use super::world::World;
+use crate::plan::{Action, Road, Task};
+
+/// Whether one look shows all that a forecast needs. It doesn't show the membership while there is no quorum, why a
+/// member is cut off or crashing, or whether one that can't read its keys votes.
+pub fn is_possible(world: &World) -> bool {
+    let is_obscure = |machine: &Machine| {
+        machine.is(Condition::Partitioned)
+            || machine.is_crashing()
+            || machine.process.as_ref().is_some_and(|process| !process.sees_keys)
+    };
+    world.in_flight.is_none()
+        && !world.machines.iter().any(is_obscure)
+        && world.raft().is_none_or(|raft| raft.leader.is_some() && raft.misdirected.is_empty())
+}
+
+/// What a plan would list for the tasks that ran.
+pub fn legs(log: &[Entry]) -> Vec<(Action, String)> {
+    let mut legs: Vec<(Action, String)> = Vec::new();
+    for entry in log {
+        let Entry::Task(Task { action, member, .. }) = entry else { continue };
+        let goes_on =
+            *action != Action::Repair && legs.iter().rfind(|leg| leg.1 == *member).is_some_and(|leg| leg.0 == *action);
+        legs.extend((action.is_listed() && !goes_on).then(|| (*action, member.clone())));
+    }
+    legs
+}
+
+/// Compares a road with the legs of a run that ended well.
+pub fn compare(road: Road, taken: &[(Action, String)]) -> Result<(), String> {
+    let told: Vec<_> = road.legs.into_iter().map(|leg| (leg.action, leg.member)).collect();
+    if road.end.is_ok() && told == taken {
+        Ok(())
+    } else {
+        Err(format!("differs from its plan: {told:?}, {:?}", road.end))
+    }
+}

@@ -1,0 +1,214 @@
+//! One host of the model: its containers, keys and disks, and what Docker does with each step.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use super::file::{BAD_BIND, BAD_FLAG, BAD_REPOSITORY};
+use crate::model::{Address, ClusterId, Code, ContainerSpec, Member, MemberId, Record, Slot, Trouble};
+use crate::plan::HostStep;
+
+#[derive(Default)]
+pub struct Machine {
+    pub conditions: BTreeSet<Condition>,
+    pub containers: BTreeMap<Slot, Made>,
+    /// The key folder's path, while anything is in it.
+    pub keys_dir: Option<String>,
+    pub keys: Option<BTreeSet<Address>>,
+    pub record: Option<Record>,
+    /// Data folders, by path.
+    pub disks: BTreeMap<String, Disk>,
+    /// The etcd of the current container. A started container that has none is crash-looping.
+    pub process: Option<Process>,
+}
+
+/// What can be wrong with a machine for a while.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Condition {
+    Off,
+    NoSsh,
+    Partitioned,
+    LostPeerAddress,
+    LostSshAddress,
+    ForeignEtcd,
+    Locked,
+    NewHostKey,
+    /// A run has told the operator that it left things here.
+    GivenUp,
+}
+
+/// A container.
+pub struct Made {
+    pub spec: Rc<ContainerSpec>,
+    pub restarts_itself: bool,
+    pub is_started: bool,
+    pub was_ever_started: bool,
+}
+
+impl Made {
+    pub fn has_bad_flag(&self) -> bool {
+        self.spec.command().iter().any(|flag| flag.contains(BAD_FLAG))
+    }
+}
+
+#[derive(Default)]
+pub struct Disk {
+    pub has_guards: bool,
+    pub log: Option<Log>,
+    /// A fault took the record that named this folder, so no run can be expected to clear it.
+    pub is_untracked: bool,
+}
+
+/// A member's Raft log.
+pub struct Log {
+    pub raft: usize,
+    pub member: MemberId,
+    /// How many of the acknowledged writes it holds.
+    pub writes: u64,
+    pub members: Rc<Vec<Member>>,
+}
+
+pub struct Process {
+    pub raft: usize,
+    pub member: MemberId,
+    /// Until it has been part of a quorum, it answers nothing.
+    pub is_ready: bool,
+    pub sees_keys: bool,
+    /// The member list as it last heard it.
+    pub members: Rc<Vec<Member>>,
+}
+
+fn docker(message: &str) -> Trouble {
+    Trouble::new(Code::Docker, message)
+}
+
+impl Machine {
+    pub fn is(&self, condition: Condition) -> bool {
+        self.conditions.contains(&condition)
+    }
+
+    pub fn current(&self) -> Option<&Made> {
+        self.containers.get(&Slot::Current)
+    }
+
+    pub fn is_crashing(&self) -> bool {
+        self.process.is_none() && self.current().is_some_and(|made| made.is_started)
+    }
+
+    /// The Quorate cluster whose things are here.
+    pub fn cluster(&self) -> Option<ClusterId> {
+        let labelled = self.containers.values().next().map(|made| made.spec.identity.cluster);
+        labelled.or_else(|| self.keys_dir.as_ref()?.rsplit('/').next()?.parse().ok())
+    }
+
+    pub fn has_guards(&self, made: &Made) -> bool {
+        self.disks.get(&made.spec.identity.life.data_dir).is_some_and(|disk| disk.has_guards)
+    }
+
+    pub fn halt(&mut self) {
+        self.process = None;
+        self.containers.values_mut().for_each(|made| made.is_started = false);
+    }
+
+    pub fn boot(&mut self) {
+        for made in self.containers.values_mut() {
+            made.is_started = made.restarts_itself && made.was_ever_started;
+        }
+    }
+
+    pub fn lose_keys(&mut self) {
+        (self.keys, self.keys_dir, self.record) = (None, None, None);
+        self.process.iter_mut().for_each(|process| process.sees_keys = false);
+    }
+
+    fn current_mut(&mut self) -> Result<&mut Made, Trouble> {
+        self.containers.get_mut(&Slot::Current).ok_or_else(|| docker("no such container"))
+    }
+
+    pub fn apply(&mut self, step: &HostStep) -> Result<(), Trouble> {
+        match step {
+            HostStep::FetchImage(image) if image.repository() == BAD_REPOSITORY => {
+                return Err(Trouble::new(Code::Image, "the registry has no such image"));
+            }
+            HostStep::FetchImage(_) | HostStep::Await(_) => {}
+            HostStep::WriteRecord(record) => {
+                (self.keys_dir, self.record) = (Some(record.life.keys_dir.clone()), Some((**record).clone()));
+            }
+            HostStep::WriteKeys { life, names, .. } => {
+                (self.keys_dir, self.keys) = (Some(life.keys_dir.clone()), Some(names.clone()));
+            }
+            HostStep::MakeFolders(life) => self.make_folder(&life.data_dir).has_guards = true,
+            HostStep::EmptyFolder(path) if self.keys_dir.as_ref() == Some(path) => self.lose_keys(),
+            HostStep::EmptyFolder(path) => drop(self.disks.remove(path)),
+            HostStep::Create(slot, spec) => self.create(*slot, spec)?,
+            HostStep::Rename { to, .. } if self.containers.contains_key(to) => return Err(docker("the name is taken")),
+            HostStep::Rename { from, to } => {
+                let made = self.containers.remove(from).ok_or_else(|| docker("no such container"))?;
+                self.containers.insert(*to, made);
+            }
+            HostStep::Start => self.start()?,
+            HostStep::Stop => {
+                self.current_mut()?.restarts_itself = false;
+                self.halt();
+            }
+            HostStep::Restart => {
+                self.halt();
+                self.start()?;
+            }
+            HostStep::Delete(slot) => {
+                if *slot == Slot::Current {
+                    self.process = None;
+                }
+                self.containers.remove(slot);
+            }
+        }
+        Ok(())
+    }
+
+    /// What is left when a step is cut off in the middle.
+    pub fn apply_half(&mut self, step: &HostStep) {
+        match step {
+            HostStep::WriteRecord(record) => self.keys_dir = Some(record.life.keys_dir.clone()),
+            HostStep::WriteKeys { life, .. } => self.keys_dir = Some(life.keys_dir.clone()),
+            HostStep::MakeFolders(life) => self.make_folder(&life.data_dir).has_guards = false,
+            HostStep::EmptyFolder(path) if self.keys_dir.as_ref() == Some(path) => self.keys = None,
+            HostStep::EmptyFolder(path) => {
+                self.disks.entry(path.clone()).and_modify(|disk| (disk.has_guards, disk.log) = (false, None));
+            }
+            HostStep::Start | HostStep::Stop => {
+                if let Ok(made) = self.current_mut() {
+                    made.restarts_itself = *step == HostStep::Start;
+                }
+            }
+            HostStep::Restart => self.halt(),
+            _ => {}
+        }
+    }
+
+    fn make_folder(&mut self, path: &str) -> &mut Disk {
+        let is_untracked = self.record.is_none();
+        self.disks.entry(path.to_owned()).or_insert(Disk { is_untracked, ..Disk::default() })
+    }
+
+    fn create(&mut self, slot: Slot, spec: &ContainerSpec) -> Result<(), Trouble> {
+        if self.containers.contains_key(&slot) {
+            return Err(docker("the name is taken"));
+        }
+        if spec.binds.iter().any(|bind| bind == BAD_BIND) {
+            return Err(docker("invalid mode: no-such-option"));
+        }
+        let made =
+            Made { spec: Rc::new(spec.clone()), restarts_itself: true, is_started: false, was_ever_started: false };
+        self.containers.insert(slot, made);
+        Ok(())
+    }
+
+    fn start(&mut self) -> Result<(), Trouble> {
+        self.current_mut()?.restarts_itself = true;
+        if self.process.is_none() && !self.current().is_some_and(|made| self.has_guards(made)) {
+            return Err(Trouble::new(Code::Exited, "its data folder is gone"));
+        }
+        let made = self.current_mut()?;
+        (made.is_started, made.was_ever_started) = (true, true);
+        Ok(())
+    }
+}

@@ -1,0 +1,141 @@
+//! What one run can see of the model, which is less than the truth.
+
+use std::collections::BTreeSet;
+
+use fastrand::Rng;
+
+use super::file::{File, machine_of};
+use super::machine::{Condition, Machine};
+use super::world::World;
+use crate::model::{
+    Address, Answer, Code, Container, Data, EtcdClusterId, Holdings, HostId, Image, Observed, Run, Trouble,
+};
+
+/// One run's connections.
+#[derive(Default)]
+pub struct Links {
+    /// Machines that couldn't be reached once, and so stay unreachable.
+    pub dropped: BTreeSet<usize>,
+    pub fetched: BTreeSet<(usize, Image)>,
+}
+
+impl Links {
+    pub fn reach(&mut self, world: &World, host: &HostId) -> Result<usize, Trouble> {
+        let index = machine_of(host);
+        let machine = &world.machines[index];
+        if machine.is(Condition::Off) || machine.is(Condition::NoSsh) {
+            self.dropped.insert(index);
+        }
+        let is_old_address = machine.is(Condition::LostSshAddress) && !host.to_string().contains("-new");
+        if is_old_address || self.dropped.contains(&index) {
+            Err(Trouble::new(Code::Unreachable, "connection timed out"))
+        } else if machine.is(Condition::NewHostKey) {
+            Err(Trouble::new(Code::HostKey, "its key has changed"))
+        } else {
+            Ok(index)
+        }
+    }
+
+    pub fn observe(&mut self, world: &World, file: &File, rng: &mut Rng) -> Observed {
+        let mut observed = Observed { state: world.state.clone(), trust: world.trust.clone(), ..Observed::default() };
+        let known = world.state.iter().flat_map(|state| &state.hosts).map(|known| &known.node);
+        let mut reached = BTreeSet::new();
+        for host in file.spec.nodes.iter().chain(known).map(|node| node.access.id()).collect::<BTreeSet<_>>() {
+            let index = self.reach(world, &host);
+            reached.extend(index.as_ref().ok().copied());
+            let holdings = index.map(|index| self.holdings(world, index, &host, rng));
+            observed.hosts.insert(host, holdings);
+        }
+        ask_members(world, &reached, &mut observed);
+        observed
+    }
+
+    fn holdings(&self, world: &World, index: usize, id: &HostId, rng: &mut Rng) -> Holdings {
+        let machine = &world.machines[index];
+        let mut host = Holdings::default();
+        let fetched = self.fetched.iter().filter(|(machine, _)| *machine == index);
+        host.images.extend(fetched.filter_map(|(_, image)| Some((image.clone(), image.version()?))));
+        host.locked_by = machine.is(Condition::Locked).then(|| "kim@laptop".to_owned());
+        host.has_foreign_etcd = machine.is(Condition::ForeignEtcd);
+        if host.has_foreign_etcd && machine.process.is_none() {
+            let trouble = Trouble::new(Code::HostsNotReady, "it has etcd data that Quorate didn't make");
+            host.obstacles.push(trouble.hint("move that data away"));
+        }
+        if machine.cluster().is_some_and(|cluster| Some(cluster) != world.state.as_ref().map(|state| state.cluster)) {
+            host.other_cluster = Some("staging".to_owned());
+            return host;
+        }
+        for (slot, made) in &machine.containers {
+            let run = match (made.is_started, &machine.process) {
+                (false, _) => Run::Stopped,
+                (true, None) if rng.bool() => Run::Crashing,
+                (true, _) => Run::Running,
+            };
+            let identity = made.spec.identity.clone();
+            host.images.insert(identity.release.image.clone(), identity.release.version);
+            host.containers.insert(*slot, Container { identity, run, restarts_itself: made.restarts_itself });
+        }
+        (host.record, host.keys) = (machine.record.clone(), machine.keys.clone());
+        host.keys_dir.clone_from(&machine.keys_dir);
+        let known = world.state.iter().flat_map(|state| &state.hosts).find(|known| known.node.access.id() == *id);
+        let remembered = known.and_then(|known| known.life.as_ref());
+        host.life = (machine.record.as_ref().map(|record| &record.life))
+            .or(machine.containers.values().next().map(|made| &made.spec.identity.life))
+            .or(remembered.filter(|life| machine.disks.contains_key(&life.data_dir)))
+            .cloned();
+        host.data = match host.life.as_ref().and_then(|life| machine.disks.get(&life.data_dir)) {
+            Some(disk) if disk.log.is_some() => Data::Present,
+            Some(disk) if disk.has_guards => Data::Blank,
+            _ => Data::Missing,
+        };
+        host.reply = host.is_running().then(|| match &machine.process {
+            Some(process) if !process.sees_keys => Err(Trouble::new(Code::KeysUnreadable, "it can't read its keys")),
+            Some(process) if process.is_ready => Ok(process.member),
+            Some(_) => Err(Trouble::new(Code::Timeout, "it doesn't answer")),
+            None => Err(Trouble::new(Code::Etcd, "connection refused")),
+        });
+        host
+    }
+}
+
+/// Asks the members on the hosts that were reached, then those that they list, through any host.
+fn ask_members(world: &World, reached: &BTreeSet<usize>, observed: &mut Observed) {
+    let cluster = world.state.as_ref().map(|state| state.cluster);
+    let is_linked = |machine: &Machine| !machine.is(Condition::Partitioned);
+    let has_relay = reached.iter().any(|index| is_linked(&world.machines[*index]));
+    let mut list_serves = None;
+    for is_direct in [true, false] {
+        for (index, machine) in world.machines.iter().enumerate() {
+            let Some(process) = machine.process.as_ref().filter(|it| it.is_ready && it.sees_keys) else { continue };
+            let url = observed.member(process.member).and_then(|member| member.client_urls.first());
+            let is_relayed = || {
+                let address = url.and_then(|url| Address::of_url(url));
+                has_relay && is_linked(machine) && address.is_some_and(|(address, _)| world.owns(index, &address))
+            };
+            let is_asked = if is_direct { reached.contains(&index) } else { !reached.contains(&index) && is_relayed() };
+            if !is_asked || machine.cluster() != cluster {
+                continue;
+            }
+            let raft = &world.rafts[process.raft];
+            let serves = raft.serves(process.member);
+            let is_learner = process.members.iter().any(|member| member.id == process.member && member.is_learner);
+            if !is_learner && list_serves < Some(serves) {
+                list_serves = Some(serves);
+                observed.members.clone_from(&process.members);
+            }
+            let answer = Answer {
+                cluster_id: EtcdClusterId(0xc0 + process.raft as u64),
+                version: machine.current().map(|made| made.spec.identity.release.version),
+                serves,
+                is_learner,
+                leader: raft.leader.filter(|_| raft.connected.contains(&process.member)),
+                term: 1,
+                commit_index: raft.acknowledged,
+                applied_index: raft.acknowledged,
+                db_size: 0,
+                alarms: world.alarms.clone(),
+            };
+            observed.answers.insert(process.member, answer);
+        }
+    }
+}

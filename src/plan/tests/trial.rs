@@ -1,0 +1,291 @@
+//! One random history of edits, faults and runs. It ends with the faults healed and a run that must converge.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use fastrand::Rng;
+
+use super::driver::{self, Ending, Entry, Upset};
+use super::faults::{Fault, Mishap};
+use super::file::{File, MACHINES, letter, machine_of, ssh_addresses};
+use super::machine::Condition;
+use super::observe::Links;
+use super::world::World;
+use super::{checker, forecast};
+use crate::model::{Code, Phase};
+use crate::plan::{Goal, Question, Step, Task, Work, road};
+
+/// How often each kind of thing happened, by group and word.
+pub type Counts = BTreeMap<(&'static str, &'static str), u64>;
+
+struct Trial<'a> {
+    rng: Rng,
+    world: World,
+    file: File,
+    log: Vec<Entry>,
+    counts: &'a mut Counts,
+    has_lost_files: bool,
+}
+
+/// Plays the history of a seed and adds to the counts. An error holds what was broken, and a trace.
+pub fn play(seed: u64, counts: &mut Counts) -> Result<(), (String, String)> {
+    let (rng, world, file) = (Rng::with_seed(seed), World::new(), File::new());
+    let mut trial = Trial { rng, world, file, log: Vec::new(), counts, has_lost_files: false };
+    trial.count("totals", "histories");
+    trial.play().map_err(|why| (why, trace(&trial.log)))
+}
+
+impl Trial<'_> {
+    fn note(&mut self, note: String) {
+        self.log.push(Entry::Note(note));
+    }
+
+    fn count(&mut self, group: &'static str, word: &'static str) {
+        *self.counts.entry((group, word)).or_default() += 1;
+    }
+
+    fn count_fault(&mut self, fault: Fault) {
+        self.count("faults", fault.word());
+        self.has_lost_files |= [Fault::Wipe, Fault::DeleteData, Fault::DeleteKeys].contains(&fault);
+    }
+
+    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.rng.usize(..choices.len())]
+    }
+
+    fn play(&mut self) -> Result<(), String> {
+        let image = self.pick(&["v3.5.33", "v3.5.33", "v3.5.21"]);
+        self.file.set("image", image);
+        self.list_any();
+        if self.rng.u8(..4) > 0 {
+            self.run(Goal::default(), 0)?;
+        }
+        for _ in 0..self.rng.u8(1..=3) {
+            for _ in 0..self.rng.u8(..=2) {
+                self.edit();
+            }
+            for _ in 0..self.pick(&[0, 0, 1, 1, 2, 3]) {
+                self.strike();
+            }
+            let (goal, odds) = (self.any_goal(), self.pick(&[0, 4, 12, 12, 30]));
+            self.run(goal, odds)?;
+        }
+        self.finish()
+    }
+
+    fn list_any(&mut self) {
+        let mut machines: Vec<_> = (0..MACHINES).collect();
+        self.rng.shuffle(&mut machines);
+        machines.truncate(self.pick(&[1, 1, 2, 2, 3, 3, 3, 3, 3, 3, 4, 4, 5, 5, 6, 7]));
+        self.file.list(machines);
+    }
+
+    fn edit(&mut self) {
+        let mut machines = self.file.machines.clone();
+        let (listed, other) = (self.pick(&machines), self.rng.usize(..MACHINES));
+        match self.rng.u8(..12) {
+            0 => self.list_any(),
+            kind @ 1..=6 => {
+                machines.retain(|machine| *machine != other && (kind <= 2 || *machine != listed));
+                if machines.is_empty() || (kind <= 4 && machines.len() < 7) {
+                    machines.push(other);
+                }
+                self.file.list(machines);
+            }
+            7 | 8 => {
+                let key = self.pick(&["rename", "new-ssh-address", "new-peer-address"]);
+                self.file.edit(key, listed);
+                self.note(format!("edit {key} {}", letter(listed)));
+            }
+            _ => {
+                let (key, value) = self.pick(&[
+                    ("flag", "1"),
+                    ("flag", "2"),
+                    ("flag", "bad"),
+                    ("flag", "bad"),
+                    ("bind", "bad"),
+                    ("image", "bad"),
+                    ("image", "v3.5.32"),
+                    ("data-dir", "/srv/etcd"),
+                    ("peer-port", "2390"),
+                ]);
+                self.file.correct();
+                self.file.set(key, value);
+                self.note(format!("set {key} {value}"));
+            }
+        }
+    }
+
+    fn strike(&mut self) {
+        let mut likely = self.file.machines.clone();
+        likely.extend(self.world.raft().iter().flat_map(|raft| raft.members.iter().filter_map(World::home)));
+        likely.push(self.rng.usize(..MACHINES));
+        let (fault, machine) = (self.pick(Fault::ALL), self.pick(&likely));
+        self.note(format!("{} {}", fault.word(), letter(machine)));
+        self.count_fault(fault);
+        fault.strike(&mut self.world, machine);
+        match fault {
+            Fault::LosePeerAddress => self.file.edit("new-peer-address", machine),
+            Fault::LoseSshAddress => self.file.edit("new-ssh-address", machine),
+            _ => {}
+        }
+    }
+
+    fn any_goal(&mut self) -> Goal {
+        let mut goal = Goal { allow_drop_majority: self.rng.u8(..4) > 0, ..Goal::default() };
+        match self.rng.u8(..16) {
+            0 => goal.work = Work::Remove,
+            1 | 2 => goal.work = Work::Restart,
+            3 => goal.replace.extend(self.rng.choice(&self.file.spec.nodes).map(|node| node.name.clone())),
+            4 => goal.new_cluster = true,
+            _ => {}
+        }
+        goal
+    }
+
+    /// Runs a command, with an upset at about one step in `odds`, or at none for 0.
+    fn run(&mut self, mut goal: Goal, odds: u32) -> Result<Ending, String> {
+        (goal.seed, goal.file) = (self.rng.u128(..), "cluster.yml".to_owned());
+        let names: String = self.file.machines.iter().map(|machine| letter(*machine)).collect();
+        self.note(format!("== {:?} {names}, replace {:?}, new cluster {}", goal.work, goal.replace, goal.new_cluster));
+        let is_calm = self.world.in_flight.is_none() && self.world.machines.iter().all(|it| it.conditions.is_empty());
+        let was_whole = is_calm && checker::is_whole(&self.world) && goal.work != Work::Remove;
+        let drops_majority = self.world.in_flight.is_none()
+            && !goal.allow_drop_majority
+            && checker::drops_majority(&self.world, &self.file);
+        let forecast = (odds == 0 && forecast::is_possible(&self.world) && self.rng.u8(..3) == 0)
+            .then(|| road(&goal, &self.file.spec, &Links::default().observe(&self.world, &self.file, &mut self.rng)));
+
+        let (mut dice, mut upsets, mut steps) = (self.rng.fork(), Vec::new(), 0);
+        let machines = &self.file.machines;
+        let mut upset = |task: &Task, step: &Step| {
+            steps += 1;
+            let upset = (odds > 0 && dice.u32(..odds) == 0).then(|| any_upset(&mut dice, machines, task, step))?;
+            upsets.push(upset);
+            Some(upset)
+        };
+        let (ending, log) = driver::run(&mut self.world, &self.file, goal, &mut self.rng, &mut upset);
+        let went_smoothly = log.iter().all(|entry| !matches!(entry, Entry::Note(_)));
+        let was_asked_to_drop = log.iter().any(|entry| matches!(entry, Entry::Question(Question::Drop(_))));
+        let legs = forecast::legs(&log);
+        self.tally(&ending, &log, &upsets, steps);
+        self.log.extend(log);
+        self.note(format!("== {ending}"));
+
+        if let Ending::Broken(why) = ending {
+            return Err(why);
+        }
+        let only_ctrl_c = upsets.iter().all(|upset| matches!(upset, Upset::Mishap(Mishap::CtrlC)));
+        if was_whole && only_ctrl_c && !checker::is_whole(&self.world) {
+            return Err("leaves a voter down, though no fault struck".to_owned());
+        }
+        if drops_majority && upsets.is_empty() && was_asked_to_drop {
+            return Err("goes on to drop a majority that wasn't allowed".to_owned());
+        }
+        if let Some(road) = forecast.filter(|_| went_smoothly && matches!(ending, Ending::Done)) {
+            self.count("totals", "forecasts");
+            forecast::compare(road, &legs)?;
+        }
+        Ok(ending)
+    }
+
+    fn tally(&mut self, ending: &Ending, log: &[Entry], upsets: &[Upset], steps: u64) {
+        self.count("totals", "runs");
+        *self.counts.entry(("totals", "steps")).or_default() += steps;
+        let word = match ending {
+            Ending::Done => "done",
+            Ending::Stopped(trouble) => trouble.code.word(),
+            Ending::Interrupted => "interrupted",
+            Ending::Killed | Ending::Broken(_) => "killed",
+        };
+        self.count("endings", word);
+        for upset in upsets {
+            match upset {
+                Upset::Mishap(mishap) => self.count("mishaps", mishap.word()),
+                Upset::Fault(fault, _) => self.count_fault(*fault),
+            }
+        }
+        for entry in log {
+            if let Entry::Task(task) = entry {
+                self.count("actions", task.action.word());
+            }
+        }
+    }
+
+    /// Heals what can heal, and follows the hints of each refusal that the operator can answer.
+    fn finish(&mut self) -> Result<(), String> {
+        self.note("all heals".to_owned());
+        self.world.land();
+        self.file.correct();
+        for machine in 0..MACHINES {
+            Fault::Heal.strike(&mut self.world, machine);
+        }
+        checker::world(&self.world)?;
+        if self.world.state.as_ref().is_some_and(|state| state.phase == Phase::Removing) {
+            self.remove()?;
+        }
+        self.converge()
+    }
+
+    fn remove(&mut self) -> Result<(), String> {
+        let moved = (0..MACHINES).filter(|machine| self.world.machines[*machine].is(Condition::LostSshAddress));
+        let gone = moved.map(|machine| ssh_addresses(machine)[0].clone()).collect();
+        match self.run(Goal { work: Work::Remove, gone, ..Goal::default() }, 0)? {
+            Ending::Done => Ok(()),
+            _ => Err("doesn't finish the removal".to_owned()),
+        }
+    }
+
+    fn converge(&mut self) -> Result<(), String> {
+        let cluster = self.world.state.as_ref().map(|state| state.cluster);
+        for machine in 0..MACHINES {
+            if self.world.machines[machine].cluster().is_some_and(|other| Some(other) != cluster) {
+                Fault::Wipe.strike(&mut self.world, machine);
+            }
+        }
+        let is_intact = self.world.raft().is_none_or(|raft| checker::is_quorum_intact(&self.world, &self.file, raft));
+        let goal = Goal { allow_drop_majority: true, new_cluster: self.world.raft().is_none(), ..Goal::default() };
+        match self.run(goal, 0)? {
+            Ending::Done => checker::nothing_left_over(&self.world, &self.file),
+            // A file with one node can't move that node's data: no other member could hold it meanwhile.
+            Ending::Stopped(it) if self.file.machines.len() == 1 && it.message.contains("only voter") => Ok(()),
+            // Once a founder's disk is lost, nothing can prove that a half-founded cluster never took a write.
+            Ending::Stopped(it) if it.code == Code::NoQuorum && self.world.raft().is_none() && self.has_lost_files => {
+                self.has_lost_files = false;
+                self.remove()?;
+                self.converge()
+            }
+            Ending::Stopped(it) if is_intact || it.code == Code::Internal => {
+                Err(format!("doesn't converge: {}", it.message))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn any_upset(dice: &mut Rng, machines: &[usize], task: &Task, step: &Step) -> Upset {
+    if dice.u8(..5) < 3 {
+        let fits = |mishap: &&Mishap| **mishap != Mishap::CommitLate || matches!(step, Step::Member(..));
+        return Upset::Mishap(*dice.choice(Mishap::ALL.iter().filter(fits).collect::<Vec<_>>()).unwrap());
+    }
+    // The file has to follow a lost address, and it can't change during a run.
+    let fits = |fault: &&Fault| ![Fault::LosePeerAddress, Fault::LoseSshAddress].contains(fault);
+    let fault = *dice.choice(Fault::ALL.iter().filter(fits).collect::<Vec<_>>()).unwrap();
+    let own = task.host.as_ref().map(machine_of).filter(|_| dice.bool());
+    Upset::Fault(fault, own.unwrap_or_else(|| machines[dice.usize(..machines.len())]))
+}
+
+fn trace(log: &[Entry]) -> String {
+    log.iter().fold(String::new(), |mut text, entry| {
+        match entry {
+            Entry::Task(task) => {
+                let steps: Vec<_> = task.steps.iter().map(ToString::to_string).collect();
+                writeln!(text, "    {} {} ({}): {}", task.action.word(), task.member, task.reason, steps.join(", "))
+            }
+            Entry::Question(_) => Ok(()),
+            Entry::Note(note) => writeln!(text, "{note}"),
+        }
+        .unwrap();
+        text
+    })
+}
