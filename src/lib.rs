@@ -1,7 +1,34 @@
-//! Runs etcd on plain Linux hosts.
+//! Runs etcd on plain Linux hosts, over SSH and Docker, from one file.
+//!
+//! ```no_run
+//! # async fn example() -> Result<(), quorate::Error> {
+//! let cluster = quorate::Cluster::load("cluster.yml")?;
+//! let applied = cluster.up(&quorate::UpOptions::default()).await?;
+//! println!("{}", applied.endpoints.join(","));
+//! # Ok(())
+//! # }
+//! ```
 
+mod api;
+mod cli;
 mod config;
+mod docker;
+mod etcd;
+mod host;
+mod link;
 mod model;
+mod pki;
 mod plan;
+mod reconcile;
 mod secrets;
 mod ssh;
+mod state;
+mod util;
+
+pub use api::{
+    Applied, Change, Cluster, ClusterState, Error, MemberStatus, Plan, PlannedStep, RemoveOptions, Role, Status,
+    UpOptions,
+};
+/// The binary's entry point. It is no part of the library's API.
+#[doc(hidden)]
+pub use cli::main as command_line;

@@ -18,8 +18,6 @@ pub enum Slot {
 }
 
 impl Slot {
-    pub const ALL: [Self; 3] = [Self::Current, Self::Next, Self::Previous];
-
     pub fn name(self) -> &'static str {
         match self {
             Self::Current => "etcd",

@@ -91,6 +91,12 @@ impl Trouble {
         Self { code, message: message.into(), causes: Vec::new(), hints: Vec::new() }
     }
 
+    /// The refusal for a lock that another run holds.
+    pub fn locked(holder: &str) -> Self {
+        Self::new(Code::Locked, format!("the cluster is locked by {holder}"))
+            .hint("wait for that run to end; if it hangs or its machine is gone, add `--break-lock`")
+    }
+
     pub fn cause(mut self, cause: impl Into<String>) -> Self {
         self.causes.push(cause.into());
         self

@@ -32,9 +32,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::model::Secret;
-#[allow(unused_imports)]
 pub use {
-    channel::Output,
     dialer::Dialer,
     error::{Error, ErrorKind, TcpError},
     route::host_name,

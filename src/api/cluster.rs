@@ -1,0 +1,258 @@
+//! A cluster, as its file describes it, and what can be done with it.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::error::describe;
+use super::{Applied, Error, Plan, RemoveOptions, Status, UpOptions};
+use crate::host::Depth;
+use crate::model::{
+    Access, Address, Class, Code, Image, ImageChoice, Listen, Node, Observed, Phase, Settings, Spec, SshSettings,
+    Trouble,
+};
+use crate::plan::{Goal, Work, road};
+use crate::reconcile::{self, Fleet, Manner, Operator, Target, Unattended};
+use crate::state::StateFolder;
+use crate::util::{lock, random};
+use crate::{config, ssh};
+
+/// An etcd cluster that may or may not exist yet.
+///
+/// Its methods need a Tokio runtime with I/O and time enabled. Dropping one's future is like killing the
+/// command: no data is lost, and the next call finishes the job.
+#[derive(Clone, Debug)]
+pub struct Cluster {
+    pub(crate) target: Target,
+    warnings: Vec<String>,
+    /// A line on the parts of an RKE file that were passed over.
+    pub(crate) summary: Option<String>,
+}
+
+impl Cluster {
+    /// Reads and checks a cluster file. It makes no connection.
+    ///
+    /// The state folder of `NAME.yml` is `NAME.quorate` beside it.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = path.as_ref();
+        let config::Loaded { mut spec, warnings, summary } = config::load(path)?;
+        spec.nodes.iter_mut().for_each(resolve_alias);
+        let folder = StateFolder::new(path.with_extension("quorate"));
+        let target = Target { spec, file: path.display().to_string(), folder, local_docker: None };
+        Ok(Self { target, warnings: warnings.iter().map(describe).collect(), summary })
+    }
+
+    /// One member on this machine's own Docker, which listens on loopback alone.
+    pub(crate) fn local(docker: PathBuf, state_dir: PathBuf, image: Option<Image>) -> Self {
+        let access = Access { address: "localhost".to_owned(), ..Access::default() };
+        let spec = Spec {
+            name: "local".to_owned(),
+            nodes: vec![Node {
+                name: "etcd-local".to_owned(),
+                access,
+                peer_address: Address::LOOPBACK,
+                listen: Listen::PeerAddress,
+            }],
+            image: image.map_or(ImageChoice::Default(Image::official()), ImageChoice::Named),
+            image_archive: None,
+            registries: Vec::new(),
+            ssh: SshSettings::default(),
+            settings: Settings::default(),
+            unsupported: Vec::new(),
+        };
+        let target = Target {
+            spec,
+            file: "the command line".to_owned(),
+            folder: StateFolder::new(state_dir),
+            local_docker: Some(docker),
+        };
+        Self { target, warnings: Vec::new(), summary: None }
+    }
+
+    /// Keeps the cluster's state and keys in another folder.
+    #[must_use]
+    pub fn with_state_dir(mut self, path: impl Into<PathBuf>) -> Self {
+        self.target.folder = StateFolder::new(path.into());
+        self
+    }
+
+    /// What people call the cluster.
+    pub fn name(&self) -> &str {
+        &self.target.spec.name
+    }
+
+    /// The folder that holds the cluster's CA and admin certificate.
+    pub fn state_dir(&self) -> &Path {
+        self.target.folder.path()
+    }
+
+    /// What is odd about the file.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    /// Shows what [`up`](Self::up) would do, or why it would refuse. It changes nothing.
+    pub async fn plan(&self, options: &UpOptions) -> Result<Plan, Error> {
+        let operator = Arc::new(Unattended::default());
+        let (mut plan, _) = self.plan_with(self.up_goal(options)?, options.manner(), operator.clone()).await?;
+        plan.warnings.append(&mut lock(&operator.warnings));
+        match plan.unfinished.take_if(|error| error.trouble.code.class() != Class::Failed) {
+            Some(refusal) => Err(refusal),
+            None => Ok(plan),
+        }
+    }
+
+    /// Makes the cluster match the file. It removes members that the file has dropped, without asking.
+    pub async fn up(&self, options: &UpOptions) -> Result<Applied, Error> {
+        self.run_unattended(self.up_goal(options)?, options.manner()).await
+    }
+
+    /// Reports the cluster's health, even with hosts down or quorum lost.
+    pub async fn status(&self) -> Result<Status, Error> {
+        let operator = Arc::new(Unattended::default());
+        let mut status = Status::of(&self.target.spec, &self.glance(operator.clone()).await?);
+        status.warnings.append(&mut lock(&operator.warnings));
+        Ok(status)
+    }
+
+    /// Destroys the cluster and all of its data, without asking.
+    pub async fn remove(&self, options: &RemoveOptions) -> Result<Applied, Error> {
+        self.run_unattended(self.remove_goal(options)?, options.manner()).await
+    }
+
+    async fn run_unattended(&self, goal: Goal, manner: Manner) -> Result<Applied, Error> {
+        let operator = Arc::new(Unattended::default());
+        let (mut applied, _) = self.run(goal, manner, operator.clone()).await?;
+        applied.warnings.append(&mut lock(&operator.warnings));
+        Ok(applied)
+    }
+
+    pub(crate) fn goal(&self, work: Work) -> Goal {
+        Goal { work, seed: random(), file: self.target.file.clone(), ..Goal::default() }
+    }
+
+    pub(crate) fn up_goal(&self, options: &UpOptions) -> Result<Goal, Error> {
+        let nodes = &self.target.spec.nodes;
+        let replace = options.replace.iter().map(|name| Ok(find_node(nodes.iter(), name)?.name.clone()));
+        Ok(Goal {
+            allow_drop_majority: options.allow_drop_majority,
+            new_cluster: options.new_cluster,
+            replace: replace.collect::<Result<_, Trouble>>()?,
+            ..self.goal(Work::Converge)
+        })
+    }
+
+    pub(crate) fn remove_goal(&self, options: &RemoveOptions) -> Result<Goal, Error> {
+        let nodes = self.nodes()?;
+        options.gone.iter().try_for_each(|name| find_node(nodes.iter(), name).map(drop))?;
+        Ok(Goal { gone: options.gone.clone(), ..self.goal(Work::Remove) })
+    }
+
+    /// The file's nodes, then those that it has dropped and that may still hold a member.
+    pub(crate) fn nodes(&self) -> Result<Vec<Node>, Trouble> {
+        let mut nodes = self.target.spec.nodes.clone();
+        for known in self.target.folder.state()?.into_iter().flat_map(|state| state.hosts) {
+            if !nodes.iter().any(|node| node.name == known.node.name || node.access.id() == known.node.access.id()) {
+                nodes.push(known.node);
+            }
+        }
+        Ok(nodes)
+    }
+
+    pub(crate) async fn run(
+        &self,
+        goal: Goal,
+        manner: Manner,
+        operator: Arc<dyn Operator>,
+    ) -> Result<(Applied, Status), Error> {
+        let fleet = Fleet::new(&self.target, manner, operator)?;
+        let ending = reconcile::run(&fleet, goal).await;
+        let changed = Some(ending.changed_cluster());
+        match ending.trouble {
+            Some(trouble) => Err(Error { trouble, changed }),
+            None => Ok((Applied::of(&self.target.spec, &ending), Status::of(&self.target.spec, &ending.after))),
+        }
+    }
+
+    /// The plan, with any refusal in it, and the status that it starts from.
+    pub(crate) async fn plan_with(
+        &self,
+        goal: Goal,
+        manner: Manner,
+        operator: Arc<dyn Operator>,
+    ) -> Result<(Plan, Status), Error> {
+        let fleet = Fleet::new(&self.target, manner, operator)?;
+        let mut observed = fleet.observe(Depth::Files).await;
+        if let Ok(observed) = &mut observed {
+            fleet.find_obstacles(observed).await;
+        }
+        fleet.close().await;
+        let mut observed = observed?;
+        let holders: Vec<_> = observed.hosts.values_mut().flatten().filter_map(|host| host.locked_by.take()).collect();
+        let mut plan = Plan::of(road(&goal, &self.target.spec, &observed));
+        plan.warnings.extend(holders.first().map(|holder| format!("{holder} is changing the cluster now")));
+        Ok((plan, Status::of(&self.target.spec, &observed)))
+    }
+
+    /// Looks at a cluster that exists, making nothing on its hosts.
+    pub(crate) async fn glance(&self, operator: Arc<dyn Operator>) -> Result<Observed, Trouble> {
+        self.founded()?;
+        let fleet = Fleet::new(&self.target, Manner::default(), operator)?;
+        let observed = fleet.observe(Depth::Containers).await;
+        fleet.close().await;
+        // A copy of the state folder that can't be written still serves for reading.
+        let _ = fleet.save_pins();
+        observed
+    }
+
+    /// The state, if it is of a cluster that has been started.
+    pub(crate) fn founded(&self) -> Result<crate::model::State, Trouble> {
+        self.target.folder.state()?.filter(|state| state.phase != Phase::Preparing).ok_or_else(|| {
+            Trouble::new(Code::NoCluster, format!("{} names no cluster", self.state_dir().display()))
+                .hint("run `quorate up` to found one, or name its state folder with `--state-dir`")
+        })
+    }
+}
+
+impl UpOptions {
+    pub(crate) fn manner(&self) -> Manner {
+        Manner {
+            break_lock: self.break_lock,
+            timeout: self.timeout.unwrap_or(Manner::DEFAULT_TIMEOUT),
+            ..Manner::default()
+        }
+    }
+}
+
+impl RemoveOptions {
+    pub(crate) fn manner(&self) -> Manner {
+        Manner {
+            break_lock: self.break_lock,
+            timeout: self.timeout.unwrap_or(Manner::DEFAULT_TIMEOUT),
+            ..Manner::default()
+        }
+    }
+}
+
+/// The node that an operator means by a name or an address.
+pub fn find_node<'a>(mut nodes: impl Iterator<Item = &'a Node> + Clone, name: &str) -> Result<&'a Node, Trouble> {
+    let names: Vec<_> = nodes.clone().map(|node| node.name.as_str()).collect();
+    let exact = nodes.clone().find(|node| node.name == name);
+    exact.or_else(|| nodes.find(|node| node.is_called(name))).ok_or_else(|| {
+        Trouble::new(Code::Usage, format!("there is no member {name:?}"))
+            .hint(format!("the members are {}", names.join(", ")))
+    })
+}
+
+/// Peers don't know the operator's SSH aliases, so a member's URLs get the host name behind one.
+fn resolve_alias(node: &mut Node) {
+    let is_alias = node.listen == Listen::Everywhere && matches!(node.peer_address, Address::Name(_));
+    let behind = is_alias.then(|| ssh::host_name(&node.access.address)?.parse::<Address>().ok()).flatten();
+    // A loopback name is the near end of a tunnel, and says nothing of the host.
+    let is_tunnel = |address: &Address| match address {
+        Address::Ip(ip) => ip.is_loopback(),
+        Address::Name(name) => name == "localhost",
+    };
+    if let Some(address) = behind.filter(|address| !is_tunnel(address)) {
+        node.peer_address = address;
+    }
+}

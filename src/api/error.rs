@@ -1,0 +1,85 @@
+//! The one error type.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::config::{Invalid, Problem};
+use crate::model::{Class, Code, Trouble};
+
+/// A failure or a refusal: what happened and where, and what to do.
+#[derive(Clone, Debug, Serialize)]
+pub struct Error {
+    #[serde(flatten)]
+    pub(crate) trouble: Trouble,
+    /// Unknown to commands that never change anything.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) changed: Option<bool>,
+}
+
+impl Error {
+    /// A stable word for the kind of error, such as `no-quorum`. Later releases may add more.
+    pub fn code(&self) -> &'static str {
+        self.trouble.code.word()
+    }
+
+    /// What to do about it.
+    pub fn hints(&self) -> &[String] {
+        &self.trouble.hints
+    }
+
+    /// Whether the cluster may have been changed before the error.
+    pub fn changed(&self) -> bool {
+        self.changed == Some(true)
+    }
+
+    /// What the command line exits with: 1 for a failure, 2 for bad input, 3 for a refusal.
+    pub fn exit_code(&self) -> u8 {
+        match self.trouble.code.class() {
+            Class::Usage if !self.changed() => 2,
+            Class::Refused if !self.changed() => 3,
+            _ => 1,
+        }
+    }
+
+    /// Says that the cluster is as it was.
+    pub(crate) fn unchanged(self) -> Self {
+        Self { changed: Some(false), ..self }
+    }
+}
+
+impl From<Trouble> for Error {
+    fn from(trouble: Trouble) -> Self {
+        Self { trouble, changed: None }
+    }
+}
+
+/// A problem on one line, with its hint.
+pub fn describe(problem: &Problem) -> String {
+    problem.hint.as_ref().map_or_else(|| problem.to_string(), |hint| format!("{problem}; {hint}"))
+}
+
+impl From<Invalid> for Error {
+    fn from(invalid: Invalid) -> Self {
+        let mut trouble = match invalid.errors.as_slice() {
+            [only] => only.hint.iter().fold(Trouble::new(Code::BadFile, only.to_string()), Trouble::hint),
+            all => {
+                let file = all.first().map_or("the file", |problem| &problem.file);
+                all.iter()
+                    .map(describe)
+                    .fold(Trouble::new(Code::BadFile, format!("{file} has {} errors", all.len())), Trouble::cause)
+            }
+        };
+        // A warning often explains an error: a misspelt key is also a missing one.
+        trouble.causes.extend(invalid.warnings.iter().map(|warning| format!("warning: {}", describe(warning))));
+        trouble.into()
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.trouble.fmt(f)
+    }
+}
+
+impl std::error::Error for Error {}

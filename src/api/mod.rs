@@ -1,0 +1,13 @@
+//! The public API. It shows none of the crate's inner types, and none of a dependency's.
+
+mod cluster;
+mod error;
+mod options;
+mod reports;
+mod status;
+
+pub use cluster::{Cluster, find_node};
+pub use error::Error;
+pub use options::{RemoveOptions, UpOptions};
+pub use reports::{Applied, Change, Plan, PlannedStep};
+pub use status::{ClusterState, MemberStatus, Role, Status};

@@ -1,0 +1,31 @@
+//! What a caller can ask of `up` and `remove`.
+
+use std::time::Duration;
+
+/// Options for [`Cluster::up`](super::Cluster::up) and [`Cluster::plan`](super::Cluster::plan).
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct UpOptions {
+    /// Lets the file drop more than half of the voters.
+    pub allow_drop_majority: bool,
+    /// Founds an empty cluster where one existed and all of its data is gone.
+    pub new_cluster: bool,
+    /// Members to rebuild from the others.
+    pub replace: Vec<String>,
+    /// Takes the lock from a run that has gone silent.
+    pub break_lock: bool,
+    /// How long a wait may go without progress. The default is a minute.
+    pub timeout: Option<Duration>,
+}
+
+/// Options for [`Cluster::remove`](super::Cluster::remove).
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct RemoveOptions {
+    /// Members whose hosts can't be reached and won't come back.
+    pub gone: Vec<String>,
+    /// Takes the lock from a run that has gone silent.
+    pub break_lock: bool,
+    /// How long a wait may go without progress. The default is a minute.
+    pub timeout: Option<Duration>,
+}

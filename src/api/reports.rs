@@ -1,0 +1,102 @@
+//! What `plan`, `up` and `remove` return.
+
+use serde::Serialize;
+
+use super::Error;
+use crate::model::{Observed, Spec};
+use crate::plan::{Action, Road, Sites};
+use crate::reconcile::Ending;
+
+/// What `up` would do.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Plan {
+    /// Empty when there is nothing to do.
+    pub steps: Vec<PlannedStep>,
+    /// What the operator should know first.
+    pub warnings: Vec<String>,
+    /// Why the cluster would still not match the file, or not be healthy, after these steps.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unfinished: Option<Error>,
+}
+
+/// One step of a [`Plan`].
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct PlannedStep {
+    /// A word such as `join` or `reload`. Later releases may add more.
+    pub action: &'static str,
+    /// The member's name.
+    pub member: String,
+    /// Why, in words for people.
+    pub reason: String,
+    /// The number of voters afterwards.
+    pub voters: usize,
+    /// How many of them could fail with quorum kept: during a step that stops the member, else afterwards.
+    pub can_lose: usize,
+}
+
+impl Plan {
+    pub(crate) fn of(road: Road) -> Self {
+        let steps = road.legs.into_iter().map(|leg| PlannedStep {
+            action: leg.action.word(),
+            member: leg.member,
+            reason: leg.reason,
+            voters: leg.margin.voters,
+            can_lose: leg.margin.can_lose(),
+        });
+        Self { steps: steps.collect(), warnings: Vec::new(), unfinished: road.end.err().map(Error::from) }
+    }
+}
+
+/// What a run did.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Applied {
+    /// Empty when there was nothing to do.
+    pub steps: Vec<Change>,
+    /// Whether the cluster is new, so that its state folder wants a backup.
+    pub founded: bool,
+    /// The client URLs of the cluster's voters.
+    pub endpoints: Vec<String>,
+    /// Whether clients need that new list.
+    pub endpoints_changed: bool,
+    /// What the operator should know.
+    pub warnings: Vec<String>,
+}
+
+/// One thing that a run did.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Change {
+    /// As in [`PlannedStep::action`].
+    pub action: &'static str,
+    /// The member's name.
+    pub member: String,
+}
+
+impl Applied {
+    pub(crate) fn of(spec: &Spec, ending: &Ending) -> Self {
+        let mut steps: Vec<Change> = Vec::new();
+        for event in ending.history.events().iter().filter(|event| event.action.is_listed()) {
+            let change = Change { action: event.action.word(), member: event.member.clone() };
+            if steps.iter().rfind(|earlier| earlier.member == change.member) != Some(&change) {
+                steps.push(change);
+            }
+        }
+        let endpoints = Sites::new(spec, &ending.after).endpoints(&ending.after);
+        // The state folder has what the operator was last told, even if a run since was cut short.
+        let told =
+            |observed: &Observed| observed.state.as_ref().map(|state| state.endpoints.clone()).unwrap_or_default();
+        let before = told(&ending.before);
+        let was_running = ending.before.state.as_ref().is_some_and(|state| state.phase == crate::model::Phase::Running);
+        let has_founded = ending.history.events().iter().any(|event| event.action == Action::Found);
+        Self {
+            steps,
+            founded: !endpoints.is_empty() && (has_founded || !was_running),
+            endpoints_changed: before.len() != endpoints.len() || before.iter().any(|url| !endpoints.contains(url)),
+            endpoints,
+            warnings: Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! A cluster's health, from one look at it.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::model::{Answer, Code, Member, MemberId, Observed, Spec, Trouble};
+use crate::plan::{Margin, Site, Sites};
+
+/// How a cluster is doing.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Status {
+    /// What people call the cluster.
+    pub name: String,
+    /// Whether every voter answers a linearizable read, with one cluster id and no alarm.
+    pub healthy: bool,
+    /// The same, in more shades.
+    pub state: ClusterState,
+    /// How many more voters could fail with quorum kept.
+    pub can_lose: usize,
+    /// etcd's id for the cluster, in hex.
+    pub cluster_id: Option<String>,
+    /// The voters' client URLs.
+    pub endpoints: Vec<String>,
+    /// In the file's order.
+    pub members: Vec<MemberStatus>,
+    /// What the operator should know besides.
+    pub warnings: Vec<String>,
+}
+
+macro_rules! words {
+    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $word:literal,)+ }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+        #[non_exhaustive]
+        pub enum $name {
+            $($(#[$variant_doc])* #[serde(rename = $word)] $variant,)+
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(match self { $(Self::$variant => $word,)+ })
+            }
+        }
+    };
+}
+
+words! {
+    /// A cluster's health in a word.
+    ClusterState {
+        /// Every voter serves, and there is no alarm.
+        Healthy = "healthy",
+        /// It has quorum, but a voter is down or an alarm is raised.
+        Degraded = "degraded",
+        /// No member answers a linearizable read.
+        NoQuorum = "no-quorum",
+        /// No member could be asked.
+        Unknown = "unknown",
+    }
+}
+
+words! {
+    /// A member's part in the cluster.
+    Role {
+        /// The voter that leads.
+        Leader = "leader",
+        /// Any other voter that answers.
+        Follower = "follower",
+        /// A member with no vote.
+        Learner = "learner",
+        /// A voter that doesn't answer.
+        Unknown = "unknown",
+    }
+}
+
+/// How one member is doing.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct MemberStatus {
+    /// Its name in the file, else in etcd.
+    pub name: String,
+    /// etcd's id for it, in hex.
+    pub id: String,
+    /// Its host's SSH address, else the address in its peer URL.
+    pub address: String,
+    /// Its part in the cluster.
+    pub role: Role,
+    /// Whether it answers a linearizable read or, as a learner, follows a leader.
+    pub healthy: bool,
+    /// The version of etcd that it runs.
+    pub version: Option<String>,
+    /// Its data folder on the host.
+    pub data_dir: Option<String>,
+    /// The size of its database, in bytes.
+    pub db_size: Option<u64>,
+    /// How many entries it has yet to apply of those that the leader has committed.
+    pub lag: Option<u64>,
+    /// The cluster's alarms, as this member reports them.
+    pub alarms: Vec<String>,
+    /// What is wrong with it or its host.
+    pub problem: Option<String>,
+}
+
+impl Status {
+    pub(crate) fn of(spec: &Spec, observed: &Observed) -> Self {
+        let sites = Sites::new(spec, observed);
+        let mut warnings = Vec::new();
+        let mut members = Vec::new();
+        for site in sites.iter() {
+            let remembered =
+                observed.state.iter().flat_map(|state| &state.hosts).find(|known| known.node.access.id() == site.id);
+            let life = site.life.or(remembered.and_then(|known| known.life.as_ref()));
+            let id = site
+                .member
+                .map(|member| member.id)
+                .or(life.filter(|_| observed.members.is_empty()).map(|life| life.member_id));
+            match id.filter(|id| sites.of(*id).is_none_or(|owner| owner.id == site.id)) {
+                Some(id) => members.push(MemberStatus {
+                    data_dir: life.filter(|life| life.member_id == id).map(|life| life.data_dir.clone()),
+                    ..MemberStatus::on(site, id, observed)
+                }),
+                None if site.in_file => {
+                    warnings.push(format!("{} isn't a member yet; `quorate up` adds it", site.title()))
+                }
+                None => {}
+            }
+        }
+        let strays = observed.members.iter().filter(|member| sites.of(member.id).is_none());
+        members.extend(strays.map(|member| MemberStatus::stray(member, sites.name_of(member), observed)));
+
+        let margin = Margin::of(observed);
+        let known_id = observed.state.as_ref().and_then(|state| state.etcd_cluster_id);
+        let mut ids = observed.answers.values().map(|answer| answer.cluster_id);
+        let cluster_id = known_id.or(ids.clone().next());
+        let is_split = ids.any(|id| Some(id) != cluster_id);
+        if is_split {
+            warnings.push("the members don't all have this cluster's id".to_owned());
+        }
+        // A member that hangs or is stopped shows a lack of quorum. One that we can't talk to shows nothing.
+        let shows_something = sites.reached().any(|(site, host)| {
+            site.life.is_some()
+                && host
+                    .reply
+                    .as_ref()
+                    .is_none_or(|reply| reply.as_ref().err().is_none_or(|it| it.code == Code::Timeout))
+        });
+        let state = match observed.has_quorum() {
+            true if margin.is_whole() && observed.alarms().is_empty() && !is_split => ClusterState::Healthy,
+            true => ClusterState::Degraded,
+            false if shows_something || sites.iter().all(|site| site.host.is_ok_and(|host| !host.is_running())) => {
+                ClusterState::NoQuorum
+            }
+            false => ClusterState::Unknown,
+        };
+        let remembered = observed.state.iter().flat_map(|state| state.endpoints.clone());
+        Self {
+            name: spec.name.clone(),
+            healthy: state == ClusterState::Healthy,
+            state,
+            can_lose: margin.can_lose(),
+            cluster_id: cluster_id.map(|id| id.to_string()),
+            endpoints: if observed.has_quorum() { sites.endpoints(observed) } else { remembered.collect() },
+            members,
+            warnings,
+        }
+    }
+}
+
+impl MemberStatus {
+    fn new(name: String, address: String, id: MemberId, observed: &Observed) -> Self {
+        let answer = observed.answers.get(&id);
+        let is_learner = observed.member(id).is_some_and(|member| member.is_learner);
+        let committed =
+            observed.leader().and_then(|leader| observed.answers.get(&leader)).map(|leader| leader.commit_index);
+        let healthy = answer.is_some_and(|answer| answer.serves || (is_learner && answer.leader.is_some()));
+        let why_not = |answer: &Answer| {
+            if answer.leader.is_some() { "it answers no linearizable read" } else { "it knows no leader" }
+        };
+        Self {
+            name,
+            id: id.to_string(),
+            address,
+            role: match answer {
+                _ if is_learner => Role::Learner,
+                Some(_) if observed.leader() == Some(id) => Role::Leader,
+                Some(_) => Role::Follower,
+                None => Role::Unknown,
+            },
+            healthy,
+            version: answer.and_then(|answer| answer.version).map(|version| version.to_string()),
+            data_dir: None,
+            db_size: answer.map(|answer| answer.db_size),
+            lag: answer.zip(committed).map(|(answer, committed)| committed.saturating_sub(answer.applied_index)),
+            alarms: answer.map(|answer| answer.alarms.clone()).unwrap_or_default(),
+            problem: (!healthy).then(|| answer.map_or("it doesn't answer", why_not).to_owned()),
+        }
+    }
+
+    fn on(site: &Site, id: MemberId, observed: &Observed) -> Self {
+        let status = Self::new(site.name().to_owned(), site.node.access.address.clone(), id, observed);
+        let message = |trouble: &Trouble| Some(trouble.message.clone());
+        let on_host = match site.host {
+            Err(trouble) => message(trouble),
+            Ok(host) => match (&host.reply, &host.other_cluster) {
+                (Some(reply), _) => reply.as_ref().err().and_then(message),
+                (None, Some(other)) => Some(format!("its host belongs to cluster {other}")),
+                (None, None) if host.current().is_some() => Some("its container isn't running".to_owned()),
+                (None, None) => Some("it has no container".to_owned()),
+            },
+        };
+        Self { problem: on_host.or(status.problem.clone()), ..status }
+    }
+
+    fn stray(member: &Member, name: String, observed: &Observed) -> Self {
+        let address = member.peer_urls.first().and_then(|url| crate::model::Address::of_url(url));
+        Self::new(name, address.map(|(address, _)| address.to_string()).unwrap_or_default(), member.id, observed)
+    }
+}

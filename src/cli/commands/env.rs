@@ -1,0 +1,36 @@
+//! `quorate env`: the variables that point etcdctl at the cluster.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use crate::api::Error;
+use crate::cli::Session;
+use crate::model::{Code, Trouble};
+use crate::state::{ADMIN, ADMIN_KEY, CA};
+use crate::util::shell_word;
+
+pub fn run(session: &Session) -> Result<u8, Error> {
+    let cluster = session.cluster(None)?;
+    let endpoints = cluster.founded()?.endpoints;
+    if endpoints.is_empty() {
+        return Err(Trouble::new(Code::NoCluster, "the cluster's founding is unfinished")
+            .hint("run `quorate up`")
+            .into());
+    }
+    let folder = std::path::absolute(cluster.state_dir()).unwrap_or_else(|_| cluster.state_dir().to_owned());
+    let path = |name| folder.join(name).to_string_lossy().into_owned();
+    let variables = BTreeMap::from([
+        ("ETCDCTL_API", "3".to_owned()),
+        ("ETCDCTL_ENDPOINTS", endpoints.join(",")),
+        ("ETCDCTL_CACERT", path(CA)),
+        ("ETCDCTL_CERT", path(ADMIN)),
+        ("ETCDCTL_KEY", path(ADMIN_KEY)),
+    ]);
+    session.report(&variables, |variables| {
+        variables.iter().fold(String::new(), |mut text, (name, value)| {
+            let _ = writeln!(text, "export {name}={}", shell_word(value));
+            text
+        })
+    });
+    Ok(0)
+}

@@ -1,0 +1,105 @@
+//! `quorate etcdctl`: runs etcdctl in a healthy member's container.
+
+use std::io::{IsTerminal, Write};
+use std::time::Duration;
+
+use futures_util::stream::FuturesUnordered;
+use futures_util::{StreamExt, TryStreamExt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use crate::api::Error;
+use crate::cli::Session;
+use crate::docker::{Exec, Output};
+use crate::host::Host;
+use crate::model::{Code, Trouble};
+use crate::reconcile::{Fleet, Manner};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// What to pass to etcdctl. Put `--` first if it starts with one of Quorate's flags
+    #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
+    args: Vec<String>,
+}
+
+pub async fn run(args: Args, session: &Session) -> Result<u8, Error> {
+    let cluster = session.cluster(None)?;
+    cluster.founded()?;
+    let fleet = Fleet::new(&cluster.target, Manner::default(), session.terminal.clone())?;
+    let nodes = cluster.nodes()?;
+    // The first member to prove healthy is used, so a host that is down costs no time.
+    let mut tries: FuturesUnordered<_> =
+        nodes.iter().map(|node| async { fleet.serving_host(node).await.map_err(|it| it.at(&node.name)) }).collect();
+    let mut troubles = Vec::new();
+    let result = loop {
+        match tries.next().await {
+            Some(Ok(host)) => {
+                drop(tries);
+                break execute(&host, args.args).await;
+            }
+            Some(Err(trouble)) => troubles.push(trouble),
+            None => {
+                troubles.sort_by(|a, b| a.message.cmp(&b.message));
+                let code =
+                    if troubles.iter().any(|it| it.code == Code::HostKey) { Code::HostKey } else { Code::Unhealthy };
+                break Err(Trouble::new(code, "no member is healthy").because(troubles).hint("see `quorate status`"));
+            }
+        }
+    };
+    fleet.close().await;
+    Ok(result?)
+}
+
+async fn execute(host: &Host, args: Vec<String>) -> Result<u8, Trouble> {
+    // etcdctl refuses a flag whose variable is set too.
+    let is_given =
+        |flag: &&str| args.iter().any(|arg| arg.strip_prefix("--").and_then(|arg| arg.split('=').next()) == Some(flag));
+    let unset = ["endpoints", "cacert", "cert", "key"]
+        .into_iter()
+        .filter(is_given)
+        .map(|flag| format!("ETCDCTL_{}", flag.to_uppercase()));
+    let unset = unset.collect();
+    // Docker can't signal a command that it runs, but a terminal can: these would otherwise go on for ever.
+    let is_endless = args.iter().any(|arg| ["watch", "lock", "elect", "keep-alive"].contains(&arg.as_str()));
+    let has_tty = is_endless && std::io::stdin().is_terminal();
+    let command = std::iter::once("/usr/local/bin/etcdctl".to_owned()).chain(args).collect();
+    let Exec { id, mut input, mut output } = host.docker.exec(command, unset, has_tty).await?;
+
+    let feeding = async {
+        let (mut stdin, mut buffer) = (tokio::io::stdin(), vec![0; 32 << 10]);
+        loop {
+            let bytes = tokio::select! {
+                read = stdin.read(&mut buffer) => &buffer[..read.unwrap_or(0)],
+                Ok(()) = tokio::signal::ctrl_c(), if has_tty => b"\x03",
+            };
+            if bytes.is_empty() || input.write_all(bytes).await.is_err() || input.flush().await.is_err() {
+                break;
+            }
+        }
+        let _ = input.shutdown().await;
+        std::future::pending().await
+    };
+    let printing = async {
+        while let Some(chunk) = output.try_next().await? {
+            let written = match chunk {
+                Output::Stdout(bytes) => std::io::stdout().write_all(&bytes).and_then(|()| std::io::stdout().flush()),
+                Output::Stderr(bytes) => std::io::stderr().write_all(&bytes),
+            };
+            if written.is_err() {
+                return Ok(false);
+            }
+        }
+        Ok::<_, Trouble>(true)
+    };
+    let has_ended = tokio::select! {
+        never = feeding => never,
+        has_ended = printing => has_ended?,
+    };
+    // Docker closes the output a moment before it records the exit.
+    for _ in 0..if has_ended { 200 } else { 0 } {
+        if let Some(code) = host.docker.exit_code(&id).await? {
+            return Ok(u8::try_from(code).unwrap_or(1));
+        }
+        tokio::time::sleep(Duration::from_millis(25)).await;
+    }
+    if has_ended { Err(Trouble::new(Code::Docker, "Docker doesn't say how etcdctl ended")) } else { Ok(1) }
+}

@@ -1,0 +1,68 @@
+//! `quorate logs`: etcd's log, from one member or all.
+
+use futures_util::TryStreamExt;
+use futures_util::future::join_all;
+
+use crate::api::{Error, find_node};
+use crate::cli::Session;
+use crate::cli::render::{print, printable};
+use crate::etcd::log::redact;
+use crate::model::{Code, Node, Slot, Trouble};
+use crate::reconcile::{Fleet, Manner};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A member's name or its host's address [default: all, each line after its member's name]
+    member: Option<String>,
+    /// Keep printing new lines
+    #[arg(short, long)]
+    follow: bool,
+    /// Start with the last N lines [default: all]
+    #[arg(short = 'n', long, value_name = "N")]
+    tail: Option<usize>,
+}
+
+pub async fn run(args: Args, session: &Session) -> Result<u8, Error> {
+    let cluster = session.cluster(None)?;
+    let nodes = cluster.nodes()?;
+    let chosen = match &args.member {
+        Some(name) => vec![find_node(nodes.iter(), name)?],
+        None => nodes.iter().collect(),
+    };
+    let fleet = Fleet::new(&cluster.target, Manner::default(), session.terminal.clone())?;
+    let showing = async |node: &Node| show(&fleet, node, &args).await.map_err(|trouble| trouble.at(&node.name));
+    let results = if args.follow {
+        let warn_at_once =
+            async |node: &Node| showing(node).await.inspect_err(|trouble| session.warn(&trouble.message));
+        join_all(chosen.iter().map(|node| warn_at_once(node))).await
+    } else {
+        // Connect side by side, but keep each member's lines together.
+        join_all(chosen.iter().map(|node| fleet.connect(&node.access))).await;
+        let mut results = Vec::new();
+        for node in chosen {
+            results.push(showing(node).await);
+        }
+        results
+    };
+    fleet.close().await;
+    let troubles: Vec<_> = results.into_iter().filter_map(Result::err).collect();
+    match troubles.first() {
+        Some(first) => Err(Trouble::new(first.code, "not every log could be read").because(troubles).into()),
+        None => Ok(0),
+    }
+}
+
+async fn show(fleet: &Fleet<'_>, node: &Node, args: &Args) -> Result<(), Trouble> {
+    let host = fleet.connect(&node.access).await?;
+    if !host.docker.list().await?.members.contains_key(&Slot::Current) {
+        return Err(Trouble::new(Code::NoCluster, "its host has no container of Quorate's").hint("run `quorate up`"));
+    }
+    let prefix = if args.member.is_some() { String::new() } else { format!("{} | ", node.name) };
+    let mut lines = host.docker.log(args.tail, args.follow);
+    while let Some(line) = lines.try_next().await? {
+        if !print(&format!("{prefix}{}\n", printable(&redact(line, &fleet.target.spec.settings.env)))) {
+            break;
+        }
+    }
+    Ok(())
+}

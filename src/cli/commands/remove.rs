@@ -1,0 +1,51 @@
+//! `quorate remove`: destroys the cluster.
+
+use crate::api::{Error, RemoveOptions};
+use crate::cli::args::Changing;
+use crate::cli::{Session, rke};
+use crate::model::{Code, Trouble};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Give up on a member whose host can't be reached and won't come back
+    #[arg(long, value_name = "MEMBER", value_delimiter = ',')]
+    gone: Vec<String>,
+    /// The same as --yes
+    #[arg(long)]
+    force: bool,
+    /// Never removed: naming one gets an explanation.
+    #[arg(hide = true)]
+    members: Vec<String>,
+    #[command(flatten)]
+    changing: Changing,
+    #[command(flatten)]
+    rke: rke::Refused,
+}
+
+pub async fn run(args: Args, session: &Session) -> Result<u8, Error> {
+    args.rke.check()?;
+    if let Some(member) = args.members.first() {
+        let hint = format!(
+            "to drop one member, delete its node from {} and run `quorate up`",
+            session.global.file().display()
+        );
+        let trouble = Trouble::new(
+            Code::Usage,
+            format!("`remove` destroys the whole cluster, so it takes no member such as {member:?}"),
+        );
+        return Err(Error::from(trouble.hint(hint)).unchanged());
+    }
+    let cluster = session.cluster(None)?;
+    let options =
+        RemoveOptions { gone: args.gone, break_lock: args.changing.break_lock, timeout: args.changing.timeout };
+    session.terminal.expect_name(if args.force { "" } else { cluster.name() });
+    session.terminal.catch_signals();
+    let existed = cluster.target.folder.state()?.is_some();
+    let (mut applied, _) =
+        cluster.run(cluster.remove_goal(&options)?, options.manner(), session.terminal.clone()).await?;
+    applied.warnings = session.terminal.warnings();
+    session.report(&applied, |_| {
+        if existed { format!("Cluster {} is removed.\n", cluster.name()) } else { "Nothing to remove.\n".to_owned() }
+    });
+    Ok(0)
+}

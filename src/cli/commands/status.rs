@@ -1,0 +1,75 @@
+//! `quorate status`: a table of the members.
+
+use console::style;
+use indicatif::HumanBytes;
+
+use crate::api::{ClusterState, Error, MemberStatus, Role, Status};
+use crate::cli::Session;
+use crate::cli::render::{count, printable, table};
+use crate::model::{Code, Trouble};
+use crate::reconcile::{Event, Operator};
+
+pub async fn run(session: &Session) -> Result<u8, Error> {
+    let cluster = session.cluster(None)?;
+    session.terminal.tell(Event::Looking);
+    let observed = cluster.glance(session.terminal.clone()).await?;
+    let mut status = Status::of(&cluster.target.spec, &observed);
+    status.warnings.iter().for_each(|warning| session.warn(warning));
+    status.warnings = session.terminal.warnings();
+
+    let in_file =
+        cluster.target.spec.nodes.iter().filter_map(|node| observed.hosts.get(&node.access.id())?.as_ref().err());
+    let untrusted = in_file.filter(|trouble| trouble.code == Code::HostKey).cloned();
+    let refusal = Trouble::new(Code::HostKey, "a host's SSH key can't be trusted").because(untrusted);
+    if refusal.causes.is_empty() || !session.is_json() {
+        session.report(&status, render);
+    }
+    Ok(if refusal.causes.is_empty() {
+        u8::from(!status.healthy)
+    } else {
+        session.fail(&refusal.into(), serde_json::json!(status))
+    })
+}
+
+/// The cluster in a line.
+pub fn headline(status: &Status) -> String {
+    let voters = status.members.iter().filter(|member| member.role != Role::Learner).count();
+    let mut versions: Vec<_> = status.members.iter().filter_map(|member| member.version.as_deref()).collect();
+    versions.sort_unstable();
+    versions.dedup();
+    let version = if versions.is_empty() { String::new() } else { format!("etcd {}, ", versions.join(" and ")) };
+    let state = match status.state {
+        ClusterState::Healthy => format!("{}, can lose {}", style("healthy").green(), status.can_lose),
+        ClusterState::Degraded => format!("{}, can lose {}", style("degraded").yellow(), status.can_lose),
+        ClusterState::NoQuorum => style("no quorum").red().to_string(),
+        _ => style("state unknown").red().to_string(),
+    };
+    format!("Cluster {}: {}, {version}{state}", status.name, count(voters, "voter"))
+}
+
+fn render(status: &Status) -> String {
+    let or_dash = |text: Option<String>| {
+        text.filter(|text| !text.is_empty()).map_or_else(|| "-".to_owned(), |text| printable(&text))
+    };
+    let row = |member: &MemberStatus| {
+        vec![
+            printable(&member.name),
+            printable(&member.address),
+            member.role.to_string(),
+            if member.healthy { style("healthy").green() } else { style("unhealthy").red() }.to_string(),
+            or_dash(member.version.clone()),
+            or_dash(member.db_size.map(|size| HumanBytes(size).to_string())),
+            or_dash(member.lag.map(|lag| lag.to_string())),
+            or_dash(Some(member.alarms.join(","))),
+        ]
+    };
+    let heading = ["MEMBER", "ADDRESS", "ROLE", "HEALTH", "VERSION", "DB SIZE", "LAG", "ALARMS"]
+        .map(|word| style(word).bold().to_string());
+    let rows: Vec<_> = std::iter::once(heading.to_vec()).chain(status.members.iter().map(row)).collect();
+    let problems = status
+        .members
+        .iter()
+        .filter_map(|member| Some(printable(&format!("\n{}: {}", member.name, member.problem.as_ref()?))));
+    let problems: String = problems.collect();
+    format!("{}\n\n{}{problems}{}", headline(status), table(&rows), if problems.is_empty() { "" } else { "\n" })
+}

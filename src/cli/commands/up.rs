@@ -1,0 +1,167 @@
+//! `quorate up`, its dry run `quorate plan`, and `quorate restart`.
+
+use std::fmt::Write;
+
+use clap::ValueEnum;
+use console::style;
+
+use super::status::headline;
+use crate::api::{Applied, Cluster, Error, Plan, PlannedStep, Status, UpOptions};
+use crate::cli::args::Changing;
+use crate::cli::render::{count, printable, table};
+use crate::cli::{Session, rke};
+use crate::model::{Class, Image};
+use crate::plan::{Goal, Work};
+use crate::reconcile::{Event, Manner, Operator, PortChecks};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Show what would be done, as `plan` does
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    wish: Wish,
+    #[command(flatten)]
+    changing: Changing,
+    #[command(flatten)]
+    rke: rke::Refused,
+}
+
+#[derive(clap::Args)]
+pub struct PlanArgs {
+    /// Exit with 4 if there is anything to do
+    #[arg(long)]
+    exit_code: bool,
+    #[command(flatten)]
+    wish: Wish,
+}
+
+/// The flags that bear on what `up` does.
+#[derive(clap::Args)]
+struct Wish {
+    /// Allow a change that an edit could make by accident
+    #[arg(long, value_enum, value_delimiter = ',', value_name = "CHANGE")]
+    allow: Vec<Allow>,
+    /// Rebuild a member from the others
+    #[arg(long, value_name = "MEMBER")]
+    replace: Vec<String>,
+    /// Found an empty cluster where one existed and all of its data is gone
+    #[arg(long)]
+    new_cluster: bool,
+    /// Don't check that ports are free and that hosts reach one another
+    #[arg(long)]
+    disable_port_check: bool,
+    /// With --local, the etcd image to run
+    #[arg(long, requires = "local")]
+    image: Option<Image>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Allow {
+    /// Remove more than half of the voters
+    DropMajority,
+}
+
+impl Wish {
+    fn prepare(self, changing: &Changing, session: &Session) -> Result<(Cluster, Goal, Manner), Error> {
+        let cluster = session.cluster(self.image)?;
+        let options = UpOptions {
+            allow_drop_majority: self.allow.contains(&Allow::DropMajority),
+            new_cluster: self.new_cluster,
+            replace: self.replace,
+            break_lock: changing.break_lock,
+            timeout: changing.timeout,
+        };
+        let port_checks = if self.disable_port_check { PortChecks::Skip } else { PortChecks::Run };
+        let goal = cluster.up_goal(&options)?;
+        Ok((cluster, goal, Manner { port_checks, ..options.manner() }))
+    }
+}
+
+pub async fn run(args: Args, session: &Session) -> Result<u8, Error> {
+    args.rke.check()?;
+    if args.dry_run {
+        return plan(PlanArgs { exit_code: false, wish: args.wish }, session).await;
+    }
+    let (cluster, goal, manner) = args.wish.prepare(&args.changing, session).map_err(Error::unchanged)?;
+    apply(&cluster, goal, manner, session).await
+}
+
+pub async fn restart(changing: Changing, session: &Session) -> Result<u8, Error> {
+    let cluster = session.cluster(None)?;
+    let options = UpOptions { break_lock: changing.break_lock, timeout: changing.timeout, ..UpOptions::default() };
+    apply(&cluster, cluster.goal(Work::Restart), options.manner(), session).await
+}
+
+async fn apply(cluster: &Cluster, goal: Goal, manner: Manner, session: &Session) -> Result<u8, Error> {
+    session.terminal.catch_signals();
+    let (mut applied, status) = cluster.run(goal, manner, session.terminal.clone()).await?;
+    applied.warnings = session.terminal.warnings();
+    session.report(&applied, |applied| session.with_flags(&summary(applied, &status, cluster)));
+    Ok(0)
+}
+
+fn summary(applied: &Applied, status: &Status, cluster: &Cluster) -> String {
+    let mut text = headline(status) + "\n";
+    if applied.steps.is_empty() {
+        text += "Nothing to change.\n";
+    }
+    let label =
+        if applied.endpoints_changed && !applied.founded { "The endpoints changed. Give clients" } else { "Endpoints" };
+    let _ = writeln!(text, "{label}: {}", printable(&applied.endpoints.join(",")));
+    if applied.founded {
+        let _ = writeln!(
+            text,
+            "Back up the state folder, {}: it has the only copy of the CA's key.",
+            cluster.state_dir().display()
+        );
+        text + "Next, try `quorate etcdctl put greeting hello`.\n"
+    } else {
+        text + "Next, try `quorate status`.\n"
+    }
+}
+
+pub async fn plan(args: PlanArgs, session: &Session) -> Result<u8, Error> {
+    let (cluster, goal, manner) = args.wish.prepare(&Changing { timeout: None, break_lock: false }, session)?;
+    session.terminal.tell(Event::Looking);
+    let (mut plan, status) = cluster.plan_with(goal, manner, session.terminal.clone()).await?;
+    plan.warnings.iter().for_each(|warning| session.warn(warning));
+    plan.warnings = session.terminal.warnings();
+
+    if let Some(refusal) = plan.unfinished.take_if(|error| error.trouble.code.class() != Class::Failed) {
+        if !plan.steps.is_empty() && !session.is_json() {
+            session.report(&plan, |plan| render(plan, &status));
+        }
+        return Ok(session.fail(&refusal.unchanged(), serde_json::json!(plan)));
+    }
+    session.report(&plan, |plan| render(plan, &status));
+    if let Some(error) = &plan.unfinished {
+        session.warn(&format!(
+            "`up` would end with: {}",
+            error.to_string().lines().map(str::trim).collect::<Vec<_>>().join("; ")
+        ));
+    }
+    Ok(if args.exit_code && !plan.steps.is_empty() { 4 } else { 0 })
+}
+
+fn render(plan: &Plan, status: &Status) -> String {
+    let first =
+        if status.members.is_empty() { format!("Cluster {} doesn't exist yet", status.name) } else { headline(status) };
+    let row = |(index, step): (usize, &PlannedStep)| {
+        let action = match step.action {
+            "found" | "join" => style(format!("+ {}", step.action)).green(),
+            "remove" | "clear" => style(format!("- {}", step.action)).red(),
+            other => style(format!("~ {other}")).yellow(),
+        };
+        let margin = match (step.action, step.voters) {
+            ("reload" | "restart" | "readdress", 1 | 2) => {
+                format!("{}, so clients pause meanwhile", count(step.voters, "voter"))
+            }
+            (_, 0) => String::new(),
+            (_, voters) => format!("{}, can lose {}", count(voters, "voter"), step.can_lose),
+        };
+        vec![format!("{:>3}", index + 1), action.to_string(), printable(&step.member), printable(&step.reason), margin]
+    };
+    let rows: Vec<_> = plan.steps.iter().enumerate().map(row).collect();
+    if rows.is_empty() { format!("{first}\nNothing to change.\n") } else { format!("{first}\n\n{}", table(&rows)) }
+}

@@ -1,0 +1,115 @@
+//! The command line. Data goes to stdout; progress, warnings and errors go to stderr.
+
+mod args;
+mod commands;
+mod render;
+mod rke;
+mod terminal;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use clap::Parser;
+use serde::Serialize;
+
+use crate::api::{Cluster, Error};
+use crate::model::{Code, Image, Trouble};
+use crate::reconcile::{Event, Operator};
+use crate::util::shell_word;
+use args::{Args, Format, Global};
+use terminal::Terminal;
+
+/// Runs the command that the process's arguments name.
+pub fn main() -> ExitCode {
+    let args = Args::parse_from(rke::respell(std::env::args_os()));
+    let session = Session { terminal: Arc::new(Terminal::new(&args.global)), global: args.global };
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    let result = match &runtime {
+        Ok(runtime) => runtime.block_on(commands::run(args.command, &session)),
+        Err(error) => Err(Trouble::new(Code::Internal, format!("can't start: {error}")).into()),
+    };
+    // A read of the terminal may still be blocking a thread.
+    runtime.map(tokio::runtime::Runtime::shutdown_background).unwrap_or_default();
+    session.terminal.finish();
+    ExitCode::from(result.unwrap_or_else(|error| session.fail(&error, serde_json::json!({}))))
+}
+
+/// What every command has.
+struct Session {
+    global: Global,
+    terminal: Arc<Terminal>,
+}
+
+impl Session {
+    /// Loads the cluster, and tells what is odd about its file.
+    fn cluster(&self, local_image: Option<Image>) -> Result<Cluster, Error> {
+        let mut cluster = if self.global.local {
+            Cluster::local(local_socket()?, local_state_dir(), local_image)
+        } else {
+            Cluster::load(self.global.file())?
+        };
+        if let Some(path) = &self.global.state_dir {
+            cluster = cluster.with_state_dir(path);
+        }
+        cluster.target.spec.ssh.agent_only |= self.global.ssh_agent_auth;
+        cluster.summary.iter().for_each(|summary| self.terminal.tell(Event::Note(summary)));
+        cluster.warnings().iter().for_each(|warning| self.warn(warning));
+        Ok(cluster)
+    }
+
+    fn is_json(&self) -> bool {
+        self.global.output == Format::Json
+    }
+
+    fn warn(&self, text: &str) {
+        self.terminal.tell(Event::Warning(&self.with_flags(text)));
+    }
+
+    /// Prints a result as JSON, or else as `text` renders it.
+    fn report<T: Serialize>(&self, result: &T, text: impl FnOnce(&T) -> String) {
+        self.terminal.finish();
+        render::print(&match self.global.output {
+            Format::Json => serde_json::to_string_pretty(result).unwrap_or_default() + "\n",
+            Format::Text => text(result),
+        });
+    }
+
+    /// Prints an error, in JSON beside the fields of `report`, and returns its exit code.
+    fn fail(&self, error: &Error, mut report: serde_json::Value) -> u8 {
+        let mut error = error.clone();
+        error.trouble.hints.iter_mut().for_each(|hint| *hint = self.with_flags(hint));
+        if self.is_json() {
+            report["error"] = serde_json::json!(error);
+            self.report(&report, |_| String::new());
+        }
+        self.terminal.line(&render::error(&error));
+        error.exit_code()
+    }
+
+    /// Makes each command in a text work as it stands, on the cluster that this run is about.
+    fn with_flags(&self, text: &str) -> String {
+        let flag = |name: &str, path: &Option<PathBuf>| {
+            path.as_ref().map(|path| format!("--{name} {} ", shell_word(&path.to_string_lossy())))
+        };
+        let config = if self.global.local { Some("--local ".to_owned()) } else { flag("config", &self.global.config) };
+        let flags: String = config.into_iter().chain(flag("state-dir", &self.global.state_dir)).collect();
+        text.replace("`quorate ", &format!("`quorate {flags}")).replace("$(quorate ", &format!("$(quorate {flags}"))
+    }
+}
+
+fn local_socket() -> Result<PathBuf, Trouble> {
+    match std::env::var("DOCKER_HOST").unwrap_or_default().as_str() {
+        "" => Ok("/var/run/docker.sock".into()),
+        host => host.strip_prefix("unix://").map(PathBuf::from).ok_or_else(|| {
+            Trouble::new(Code::Usage, "--local needs this machine's own Docker, but DOCKER_HOST names no Unix socket")
+                .hint("unset DOCKER_HOST, or set it to unix:///path")
+        }),
+    }
+}
+
+/// The machine has one local member wherever the command is run, so its state has one place too.
+fn local_state_dir() -> PathBuf {
+    let base = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    base.or_else(|| Some(std::env::home_dir()?.join(".local/state"))).unwrap_or_default().join("quorate/local")
+}

@@ -1,0 +1,49 @@
+//! Turns results into text.
+
+use std::io::Write;
+
+use console::style;
+
+use crate::api::Error;
+
+/// Writes to stdout. A reader that has gone, such as `head`, is no error.
+pub fn print(text: &str) -> bool {
+    let mut stdout = std::io::stdout().lock();
+    stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()).is_ok()
+}
+
+/// Keeps control characters that came from a host or a file off the terminal.
+pub fn printable(text: &str) -> String {
+    text.chars()
+        .map(|it| if it.is_control() && it != '\n' && it != '\t' { char::REPLACEMENT_CHARACTER } else { it })
+        .collect()
+}
+
+pub fn error(error: &Error) -> String {
+    let mut lines =
+        vec![format!("{} {}", style("error:").for_stderr().red().bold(), printable(&error.trouble.to_string()))];
+    lines.extend(
+        error.hints().iter().map(|hint| format!("{} {}", style("hint:").for_stderr().cyan().bold(), printable(hint))),
+    );
+    lines.extend((error.changed == Some(false)).then(|| "Nothing was changed.".to_owned()));
+    lines.join("\n")
+}
+
+/// Lines up cells, which may be styled, in columns.
+pub fn table(rows: &[Vec<String>]) -> String {
+    let width = |column: usize| {
+        rows.iter().filter_map(|row| row.get(column)).map(|cell| console::measure_text_width(cell)).max()
+    };
+    let line = |row: &Vec<String>| {
+        let cells = row
+            .iter()
+            .enumerate()
+            .map(|(column, cell)| console::pad_str(cell, width(column).unwrap_or(0), console::Alignment::Left, None));
+        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned() + "\n"
+    };
+    rows.iter().map(line).collect()
+}
+
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

@@ -1,0 +1,255 @@
+//! The operator at a terminal or in a pipeline: progress, questions and Ctrl-C.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use console::{Key, Term, style};
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+
+use super::args::Global;
+use super::render::printable;
+use crate::model::{Code, Secret, Trouble};
+use crate::plan::{Action, Question, Task};
+use crate::reconcile::{Event, Operator};
+use crate::util::lock;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Progress {
+    Quiet,
+    /// A spinner for each member that is being worked on, and a line for each thing done.
+    Live,
+    Lines,
+    EveryStep,
+}
+
+pub struct Terminal {
+    progress: Progress,
+    says_yes: bool,
+    bars: MultiProgress,
+    shown: Mutex<Shown>,
+    interrupted: watch::Sender<bool>,
+    is_asking: AtomicBool,
+}
+
+#[derive(Default)]
+struct Shown {
+    spinners: BTreeMap<String, ProgressBar>,
+    /// The last task and the last wait that each member was announced with. A retry says neither again.
+    announced: BTreeMap<(String, bool), String>,
+    warnings: BTreeSet<String>,
+    cluster_name: String,
+}
+
+impl Terminal {
+    pub fn new(global: &Global) -> Self {
+        let bars = MultiProgress::new();
+        let progress = match (global.quiet, global.verbose) {
+            (true, _) => Progress::Quiet,
+            (_, 1..) => Progress::EveryStep,
+            _ if bars.is_hidden() => Progress::Lines,
+            _ => Progress::Live,
+        };
+        let interrupted = watch::channel(false).0;
+        Self {
+            progress,
+            says_yes: global.yes,
+            bars,
+            shown: Mutex::default(),
+            interrupted,
+            is_asking: AtomicBool::new(false),
+        }
+    }
+
+    /// Sets the name that the operator must type to destroy the cluster. An empty one needs no typing.
+    pub fn expect_name(&self, name: &str) {
+        name.clone_into(&mut lock(&self.shown).cluster_name);
+    }
+
+    /// From here on, the first signal stops the run at a safe point and the second ends the process.
+    pub fn catch_signals(self: &Arc<Self>) {
+        for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
+            let (Ok(mut signals), terminal) = (signal(kind), Arc::clone(self)) else { continue };
+            tokio::spawn(async move {
+                while signals.recv().await.is_some() {
+                    if terminal.interrupted.send_replace(true) || terminal.is_asking.load(Ordering::Relaxed) {
+                        let _ = writeln!(std::io::stderr(), "\nInterrupted. Run the command again to finish.");
+                        std::process::exit(1);
+                    }
+                    terminal.line("Stopping at the next safe point. Press Ctrl-C again to exit at once.");
+                }
+            });
+        }
+    }
+
+    /// Writes a line to stderr, above any spinners. A closed stderr must not end a run half-way.
+    pub fn line(&self, text: &str) {
+        self.bars.suspend(|| drop(std::io::stderr().write_all(format!("{text}\n").as_bytes())));
+    }
+
+    /// The warnings given so far, for a JSON report.
+    pub fn warnings(&self) -> Vec<String> {
+        lock(&self.shown).warnings.iter().cloned().collect()
+    }
+
+    /// Takes the spinners off the screen.
+    pub fn finish(&self) {
+        std::mem::take(&mut lock(&self.shown).spinners).into_values().for_each(|spinner| spinner.finish_and_clear());
+    }
+
+    fn spin(&self, member: &str, text: &str) {
+        let mut shown = lock(&self.shown);
+        let spinner = shown.spinners.entry(member.to_owned()).or_insert_with(|| {
+            let look = ProgressStyle::with_template("{spinner:.cyan} {wide_msg}")
+                .unwrap_or_else(|_| ProgressStyle::default_spinner());
+            let spinner = self.bars.add(ProgressBar::new_spinner().with_style(look));
+            spinner.enable_steady_tick(Duration::from_millis(100));
+            spinner
+        });
+        spinner.set_message(about(member, text));
+    }
+
+    fn stop_spinning(&self, member: &str) {
+        lock(&self.shown).spinners.remove(member).inspect(|spinner| spinner.finish_and_clear());
+    }
+
+    fn announce(&self, task: &Task, is_wait: bool, text: &str) {
+        let last = lock(&self.shown).announced.insert((task.member.clone(), is_wait), text.to_owned());
+        if last.as_deref() != Some(text) {
+            self.line(&about(&task.member, text));
+        }
+    }
+
+    fn show_progress(&self, event: Event) {
+        let (is_live, is_verbose) = (self.progress == Progress::Live, self.progress == Progress::EveryStep);
+        match event {
+            Event::Note(text) => self.line(&printable(text)),
+            Event::Looking if is_live => self.spin("", "looking at the hosts"),
+            Event::TaskBegan(task) => {
+                self.stop_spinning("");
+                if is_verbose || !matches!(task.action, Action::Tidy | Action::Save) {
+                    let verb = if task.action == Action::Pull { "image" } else { task.action.word() };
+                    self.announce(task, false, &format!("{verb}: {}", task.reason));
+                }
+            }
+            Event::StepBegan(task, step) if is_live => self.spin(&task.member, &step.to_string()),
+            Event::StepBegan(task, step) if is_verbose => self.line(&about(&task.member, &format!("begin: {step}"))),
+            Event::StepEnded(task, step, result) if is_verbose => {
+                self.line(&about(&task.member, &format!("{}: {step}", if result.is_ok() { "done" } else { "failed" })));
+            }
+            Event::Waiting(task, why) if is_live => self.spin(&task.member, &format!("waiting: {why}")),
+            Event::Waiting(task, why) => self.announce(task, true, &format!("waiting: {why}")),
+            Event::TaskEnded(task, trouble) => {
+                self.stop_spinning(&task.member);
+                trouble.inspect(|trouble| self.line(&about(&task.member, &format!("failed: {}", trouble.message))));
+            }
+            _ => {}
+        }
+    }
+
+    fn warn(&self, text: &str) {
+        for text in text.lines().filter(|text| lock(&self.shown).warnings.insert((*text).to_owned())) {
+            self.line(&format!("{} {}", style("warning:").for_stderr().yellow().bold(), printable(text)));
+        }
+    }
+
+    fn while_asking<T>(&self, ask: impl FnOnce() -> T) -> T {
+        self.finish();
+        self.is_asking.store(true, Ordering::Relaxed);
+        let answer = ask();
+        self.is_asking.store(false, Ordering::Relaxed);
+        answer
+    }
+
+    /// Asks on stderr and reads a line of stdin. `None` is the end of the input.
+    pub fn ask(&self, prompt: &str) -> Option<String> {
+        self.while_asking(|| {
+            let _ = write!(std::io::stderr(), "{prompt}");
+            let mut line = String::new();
+            (std::io::stdin().read_line(&mut line).ok()? > 0).then(|| line.trim().to_owned())
+        })
+    }
+
+    fn list<'a>(&self, heading: &str, lines: impl Iterator<Item = &'a String>) {
+        self.line(heading);
+        lines.for_each(|line| self.line(&format!("  {}", printable(line))));
+    }
+}
+
+fn about(member: &str, text: &str) -> String {
+    if member.is_empty() {
+        printable(text)
+    } else {
+        format!("{} {}", style(printable(member) + ":").for_stderr().bold(), printable(text))
+    }
+}
+
+impl Operator for Terminal {
+    fn tell(&self, event: Event) {
+        match event {
+            Event::Warning(text) => self.warn(text),
+            Event::TaskBegan(Task { warning: Some(text), .. }) => self.warn(text),
+            _ => {}
+        }
+        if self.progress != Progress::Quiet {
+            self.show_progress(event);
+        }
+    }
+
+    fn confirm(&self, question: &Question) -> Result<(), Trouble> {
+        let can_ask = std::io::stdin().is_terminal();
+        let declined = |what: &str| Err(Trouble::new(Code::Unconfirmed, format!("the {what} wasn't confirmed")));
+        match question {
+            Question::Drop(_) if self.says_yes || !can_ask => Ok(()),
+            Question::Drop(members) => {
+                self.list(
+                    "These members will leave the cluster, and their data will be deleted:",
+                    members.iter().map(|(_, line)| line),
+                );
+                let answer = self.ask("Remove them? [y/N] ").unwrap_or_default().to_lowercase();
+                if answer == "y" || answer == "yes" { Ok(()) } else { declined("removal") }
+            }
+            Question::Destroy(hosts) => {
+                let name = lock(&self.shown).cluster_name.clone();
+                let is_agreed = self.says_yes || name.is_empty();
+                if !is_agreed || self.progress != Progress::Quiet {
+                    self.list("This destroys the cluster and all of its data:", hosts.iter());
+                }
+                if is_agreed
+                    || (can_ask && self.ask(&format!("Type the cluster's name, {name}, to go on: ")) == Some(name))
+                {
+                    return Ok(());
+                }
+                declined("removal").map_err(|trouble| {
+                    if can_ask { trouble } else { trouble.hint("with no terminal to ask on, pass `--yes`") }
+                })
+            }
+        }
+    }
+
+    /// Reads key by key, so that Ctrl-C leaves the terminal as it was.
+    fn passphrase(&self, prompt: &str) -> Option<Secret> {
+        let term = Some(Term::stderr()).filter(Term::is_term)?;
+        self.while_asking(|| {
+            term.write_str(prompt).ok()?;
+            let mut text = String::new();
+            loop {
+                match term.read_key().ok()? {
+                    Key::Enter => return term.write_line("").ok().map(|()| Secret::new(text)),
+                    Key::Char(typed) => text.push(typed),
+                    Key::Tab => text.push('\t'),
+                    Key::Backspace => drop(text.pop()),
+                    _ => {}
+                }
+            }
+        })
+    }
+
+    fn interruption(&self) -> watch::Receiver<bool> {
+        self.interrupted.subscribe()
+    }
+}

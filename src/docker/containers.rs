@@ -1,0 +1,245 @@
+//! Members' containers: what a host has, and the calls that change them.
+
+use std::collections::{BTreeMap, HashMap};
+
+use bollard::models::{
+    ContainerCreateBody, ContainerInspectResponse, ContainerSummary, ContainerSummaryStateEnum, ContainerUpdateBody,
+    HostConfig, HostConfigLogConfig, RestartPolicy, RestartPolicyNameEnum,
+};
+use bollard::query_parameters::{
+    CreateContainerOptions, ListContainersOptions, RemoveContainerOptions, RenameContainerOptions,
+    RestartContainerOptions, StopContainerOptions,
+};
+
+use super::{Docker, found, helpers, lock, trouble};
+use crate::model::{Code, Container, ContainerSpec, DEFINITION, Identity, Run, Slot, Trouble};
+use crate::util::{Unreadable, from_versioned, to_versioned};
+
+const FORMAT: u32 = 1;
+const IDENTITY: &str = "quorate.identity";
+/// etcd drains its clients for 5 s plus two election timeouts, and then hands over for as long again.
+const STOP_SECONDS: i32 = 30;
+
+/// The containers on a host that concern Quorate.
+#[derive(Clone, Debug, Default)]
+pub struct Listing {
+    /// Those of any Quorate cluster.
+    pub members: BTreeMap<Slot, Container>,
+    /// The current container's id and start time. It changes whenever the container is made or started anew.
+    pub incarnation: String,
+    /// The id of an image that one of them uses, and which therefore can't vanish.
+    pub image_id: Option<String>,
+    /// Containers that have one of our names and aren't ours.
+    pub foreign: Vec<&'static str>,
+    /// Who holds the lock, if it is another run.
+    pub locked_by: Option<String>,
+    /// The ids of helpers and unheld locks that other runs left behind.
+    pub litter: Vec<String>,
+}
+
+/// How the current container is doing.
+#[derive(Clone, Copy, Debug)]
+pub struct Vitals {
+    pub run: Run,
+    pub restarts: i64,
+    pub exit_code: i64,
+    pub is_out_of_memory: bool,
+    is_paused: bool,
+}
+
+impl Vitals {
+    fn of(container: &ContainerInspectResponse) -> Self {
+        let state = container.state.clone().unwrap_or_default();
+        let is_paused = state.paused == Some(true);
+        let run = match (state.restarting, state.running) {
+            (Some(true), _) => Run::Crashing,
+            (_, Some(true)) if !is_paused => Run::Running,
+            _ => Run::Stopped,
+        };
+        let (restarts, exit_code) = (container.restart_count.unwrap_or_default(), state.exit_code.unwrap_or_default());
+        Self { run, restarts, exit_code, is_out_of_memory: state.oom_killed == Some(true), is_paused }
+    }
+}
+
+/// Reads a container's label. It fails only for a label from a newer Quorate.
+pub fn read_identity(label: &str) -> Result<Option<Identity>, Trouble> {
+    match from_versioned::<Identity>(FORMAT, label.as_bytes()) {
+        Ok(identity) if identity.definition <= DEFINITION => Ok(Some(identity)),
+        Err(Unreadable::Damaged(_)) => Ok(None),
+        _ => Err(Trouble::new(Code::NewerFormat, "its container was made by a newer Quorate").hint("upgrade Quorate")),
+    }
+}
+
+impl Docker {
+    pub async fn list(&self) -> Result<Listing, Trouble> {
+        // Hosts that also run Kubernetes have hundreds of containers.
+        let filters = HashMap::from([("name".to_owned(), vec!["etcd".to_owned(), "quorate-".to_owned()])]);
+        let options = ListContainersOptions { all: true, filters: Some(filters), ..Default::default() };
+        let (all, current) = tokio::join!(self.api.list_containers(Some(options)), self.inspect(Slot::Current));
+        let all = all.map_err(trouble)?;
+        let is_called = |summary: &ContainerSummary, name: &str| {
+            summary.names.iter().flatten().any(|it| it.trim_start_matches('/') == name)
+        };
+
+        let mut listing = Listing::default();
+        let mut inspected = vec![(Slot::Current, current?)];
+        for slot in [Slot::Next, Slot::Previous] {
+            if all.iter().any(|summary| is_called(summary, slot.name())) {
+                inspected.push((slot, self.inspect(slot).await?));
+            }
+        }
+        for (slot, container) in inspected {
+            container.map_or(Ok(()), |container| listing.add(slot, &container))?;
+        }
+        for summary in &all {
+            let label = |name: &str| summary.labels.as_ref().and_then(|labels| labels.get(name));
+            if label(helpers::RUN).is_none_or(|run| *run == self.run_id) {
+                continue;
+            }
+            if is_called(summary, lock::NAME) && summary.state == Some(ContainerSummaryStateEnum::RUNNING) {
+                listing.locked_by = Some(label(lock::HOLDER).cloned().unwrap_or_default());
+            } else {
+                listing.litter.extend(summary.id.clone());
+            }
+        }
+        Ok(listing)
+    }
+
+    async fn inspect(&self, slot: Slot) -> Result<Option<ContainerInspectResponse>, Trouble> {
+        found(self.api.inspect_container(slot.name(), None).await)
+    }
+
+    pub async fn vitals(&self) -> Result<Option<Vitals>, Trouble> {
+        Ok(self.inspect(Slot::Current).await?.as_ref().map(Vitals::of))
+    }
+
+    pub async fn create(&self, slot: Slot, spec: &ContainerSpec) -> Result<(), Trouble> {
+        let identity = &spec.identity;
+        let labels = [
+            ("quorate.cluster", identity.cluster.to_string()),
+            ("quorate.member", identity.member.clone()),
+            ("quorate.settings", identity.settings.clone()),
+            (IDENTITY, to_versioned(FORMAT, identity).lines().map(str::trim).collect()),
+        ];
+        let log_options =
+            [("max-size", "20m"), ("max-file", "5")].map(|(name, value)| (name.to_owned(), value.to_owned()));
+        let owner = identity.life.owner;
+        let body = ContainerCreateBody {
+            image: Some(identity.release.image.to_string()),
+            // An empty word clears the image's own entry point.
+            entrypoint: Some(vec![String::new()]),
+            cmd: Some(spec.command()),
+            env: Some(spec.env.iter().map(|(name, value)| format!("{name}={}", value.expose())).collect()),
+            user: Some(format!("{}:{}", owner.uid, owner.gid)),
+            labels: Some(labels.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()),
+            stop_timeout: Some(STOP_SECONDS.into()),
+            host_config: Some(HostConfig {
+                network_mode: Some("host".to_owned()),
+                restart_policy: Some(policy(RestartPolicyNameEnum::ALWAYS)),
+                binds: Some(spec.binds.clone()),
+                mounts: Some(
+                    spec.guards.iter().map(|(source, target)| helpers::strict_mount(source, target, true)).collect(),
+                ),
+                log_config: Some(HostConfigLogConfig {
+                    typ: Some("json-file".to_owned()),
+                    config: Some(log_options.into()),
+                }),
+                nano_cpus: spec.nano_cpus,
+                memory: spec.memory,
+                ..Default::default()
+            }),
+            ..Default::default()
+        };
+        self.create_named(slot.name(), body).await.map(drop).map_err(trouble)
+    }
+
+    pub(super) async fn create_named(
+        &self,
+        name: &str,
+        body: ContainerCreateBody,
+    ) -> Result<String, bollard::errors::Error> {
+        let options = CreateContainerOptions { name: Some(name.to_owned()), ..Default::default() };
+        Ok(self.api.create_container(Some(options), body).await?.id)
+    }
+
+    /// Leaves the current container running and set to start at boot, whatever state it is in.
+    pub async fn start(&self) -> Result<(), Trouble> {
+        let name = Slot::Current.name();
+        let container = self.api.inspect_container(name, None).await.map_err(trouble)?;
+        let vitals = Vitals::of(&container);
+        if vitals.is_paused {
+            self.api.unpause_container(name).await.map_err(trouble)?;
+        }
+        // The policy goes first: a run killed between the two then leaves a member that a reboot brings back.
+        if !restarts_itself(&container) {
+            self.set_policy(RestartPolicyNameEnum::ALWAYS).await?;
+        }
+        match vitals.run {
+            // Docker would otherwise sit out a pause that grows to a minute.
+            Run::Crashing => self.restart().await,
+            _ => self.api.start_container(name, None).await.map_err(wont_start),
+        }
+    }
+
+    pub async fn stop(&self) -> Result<(), Trouble> {
+        self.set_policy(RestartPolicyNameEnum::NO).await?;
+        let options = StopContainerOptions { t: Some(STOP_SECONDS), signal: None };
+        self.api.stop_container(Slot::Current.name(), Some(options)).await.map_err(trouble)
+    }
+
+    pub async fn restart(&self) -> Result<(), Trouble> {
+        let options = RestartContainerOptions { t: Some(STOP_SECONDS), signal: None };
+        self.api.restart_container(Slot::Current.name(), Some(options)).await.map_err(wont_start)
+    }
+
+    pub async fn rename(&self, from: Slot, to: Slot) -> Result<(), Trouble> {
+        self.api
+            .rename_container(from.name(), RenameContainerOptions { name: to.name().to_owned() })
+            .await
+            .map_err(trouble)
+    }
+
+    /// Kills and deletes a container, if it is there.
+    pub async fn delete(&self, name_or_id: &str) -> Result<(), Trouble> {
+        let options = RemoveContainerOptions { force: true, v: true, link: false };
+        found(self.api.remove_container(name_or_id, Some(options)).await).map(drop)
+    }
+
+    async fn set_policy(&self, name: RestartPolicyNameEnum) -> Result<(), Trouble> {
+        let body = ContainerUpdateBody { restart_policy: Some(policy(name)), ..Default::default() };
+        self.api.update_container(Slot::Current.name(), body).await.map_err(trouble)
+    }
+}
+
+impl Listing {
+    fn add(&mut self, slot: Slot, container: &ContainerInspectResponse) -> Result<(), Trouble> {
+        let label = container.config.as_ref().and_then(|config| config.labels.as_ref()?.get(IDENTITY));
+        let Some(identity) = label.map(|label| read_identity(label)).transpose()?.flatten() else {
+            self.foreign.push(slot.name());
+            return Ok(());
+        };
+        if slot == Slot::Current {
+            self.incarnation =
+                format!("{:?} {:?}", container.id, container.state.as_ref().map(|state| &state.started_at));
+        }
+        // A kept container comes last, and its image is the one that is known to work.
+        self.image_id.clone_from(&container.image);
+        let run = Vitals::of(container).run;
+        self.members.insert(slot, Container { identity, run, restarts_itself: restarts_itself(container) });
+        Ok(())
+    }
+}
+
+fn policy(name: RestartPolicyNameEnum) -> RestartPolicy {
+    RestartPolicy { name: Some(name), maximum_retry_count: None }
+}
+
+fn restarts_itself(container: &ContainerInspectResponse) -> bool {
+    let policy = container.host_config.as_ref().and_then(|config| config.restart_policy.as_ref());
+    policy.is_some_and(|policy| policy.name == Some(RestartPolicyNameEnum::ALWAYS))
+}
+
+fn wont_start(error: bollard::errors::Error) -> Trouble {
+    let trouble = trouble(error);
+    if trouble.code == Code::Docker { Trouble { code: Code::Exited, ..trouble } } else { trouble }
+}

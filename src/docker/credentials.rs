@@ -1,0 +1,147 @@
+//! Finds the login for an image: in `private_registries`, else in the operator's Docker config.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::Duration;
+
+use base64::Engine;
+use bollard::auth::DockerCredentials;
+use serde::Deserialize;
+use tokio::io::AsyncWriteExt;
+
+use crate::model::{Code, Image, Registry, Trouble};
+use crate::secrets;
+
+const HUB: &str = "docker.io";
+/// What Docker's own config calls the Hub.
+const HUB_KEY: &str = "https://index.docker.io/v1/";
+
+pub async fn for_image(image: &Image, registries: &[Registry]) -> Result<Option<DockerCredentials>, Trouble> {
+    let repository = full_name(image.repository());
+    let host = repository.split('/').next().unwrap_or(HUB);
+    let login = match best_match(&repository, registries) {
+        Some(registry) => {
+            let password = registry.password.as_ref().map(secrets::read).transpose();
+            let password = password
+                .map_err(|why| Trouble::new(Code::Image, format!("no password for {}: {why}", registry.url)))?;
+            let password = password.map(|password| password.expose().to_owned());
+            Some(DockerCredentials { username: registry.user.clone(), password, ..Default::default() })
+        }
+        None => from_docker_config(host).await,
+    };
+    Ok(login.map(|login| DockerCredentials { serveraddress: Some(host.to_owned()), ..login }))
+}
+
+/// The repository with its registry in front, as Docker reads it.
+fn full_name(repository: &str) -> String {
+    match repository.split_once('/') {
+        Some((host, path)) if host.contains(['.', ':']) || host == "localhost" => format!("{}/{path}", host_name(host)),
+        _ => format!("{HUB}/{repository}"),
+    }
+}
+
+/// The host in a key of Docker's config, which may be a URL.
+fn host_name(key: &str) -> String {
+    let host = key.rsplit("://").next().and_then(|rest| rest.split('/').next()).unwrap_or(key).to_ascii_lowercase();
+    if host == "index.docker.io" || host == "registry-1.docker.io" { HUB.to_owned() } else { host }
+}
+
+/// The longest entry that has a login and covers the repository, by whole path components.
+fn best_match<'a>(repository: &str, registries: &'a [Registry]) -> Option<&'a Registry> {
+    let covers = |registry: &&Registry| {
+        let path = registry.url.find('/').map_or("", |slash| &registry.url[slash..]);
+        format!("{repository}/").starts_with(&format!("{}{path}/", host_name(&registry.url)))
+    };
+    let with_login = registries.iter().filter(|registry| registry.user.is_some() || registry.password.is_some());
+    with_login.filter(covers).max_by_key(|registry| registry.url.len())
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct DockerConfig {
+    auths: BTreeMap<String, DockerCredentials>,
+    cred_helpers: BTreeMap<String, String>,
+    creds_store: Option<String>,
+}
+
+/// A config that can't be read means no login, as it does to Docker. A pull that needs one then says so.
+async fn from_docker_config(host: &str) -> Option<DockerCredentials> {
+    let folder =
+        std::env::var_os("DOCKER_CONFIG").map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".docker")))?;
+    let text = std::fs::read_to_string(folder.join("config.json")).ok()?;
+    let config: DockerConfig = serde_json::from_str(text.trim_start_matches('\u{feff}')).ok()?;
+    let helper = config.cred_helpers.iter().find(|(key, _)| host_name(key) == host).map(|(_, helper)| helper);
+    if let Some(helper) = helper.or(config.creds_store.as_ref())
+        && let Ok(Some(login)) = tokio::time::timeout(Duration::from_secs(30), ask_helper(helper, host)).await
+    {
+        return Some(login);
+    }
+    stored_login(config, host)
+}
+
+fn stored_login(config: DockerConfig, host: &str) -> Option<DockerCredentials> {
+    let (_, mut login) = config.auths.into_iter().find(|(key, _)| host_name(key) == host)?;
+    if let Some(pair) = login.auth.take().filter(|pair| !pair.is_empty()) {
+        let pair = String::from_utf8(base64::engine::general_purpose::STANDARD.decode(pair).ok()?).ok()?;
+        let (user, password) = pair.split_once(':')?;
+        (login.username, login.password) = (Some(user.to_owned()), Some(password.to_owned()));
+    }
+    (login.username.is_some() || login.identitytoken.is_some()).then_some(login)
+}
+
+async fn ask_helper(helper: &str, host: &str) -> Option<DockerCredentials> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Reply {
+        username: String,
+        secret: String,
+    }
+    let mut command = tokio::process::Command::new(format!("docker-credential-{helper}"));
+    command.arg("get").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true);
+    let mut child = command.spawn().ok()?;
+    let _ = child.stdin.take()?.write_all(if host == HUB { HUB_KEY } else { host }.as_bytes()).await;
+    let Reply { username, secret } = serde_json::from_slice(&child.wait_with_output().await.ok()?.stdout).ok()?;
+    Some(if username == "<token>" {
+        DockerCredentials { identitytoken: Some(secret), ..Default::default() }
+    } else {
+        DockerCredentials { username: Some(username), password: Some(secret), ..Default::default() }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_login_goes_only_to_its_own_registry_and_path() {
+        let urls =
+            ["docker.io", "registry.test", "registry.test:5000", "registry.test/team", "registry.test/team/etcd"];
+        let registries = urls.map(|url| Registry { url: url.into(), user: Some("user".into()), password: None });
+        for (repository, expected) in [
+            ("rancher/etcd", Some("docker.io")),
+            ("index.docker.io/rancher/etcd", Some("docker.io")),
+            ("registry.test/etcd", Some("registry.test")),
+            ("registry.test:5000/team/etcd", Some("registry.test:5000")),
+            ("registry.test/team/a/etcd", Some("registry.test/team")),
+            ("registry.test/team/etcd", Some("registry.test/team/etcd")),
+            ("registry.test/teammate/etcd", Some("registry.test")),
+            ("registry.test.example/etcd", None),
+            ("registry.test:5001/etcd", None),
+        ] {
+            assert_eq!(
+                best_match(&full_name(repository), &registries).map(|it| it.url.as_str()),
+                expected,
+                "{repository}"
+            );
+        }
+    }
+
+    #[test]
+    fn dockers_config_is_read_by_host() {
+        let text = r#"{"auths": {"https://index.docker.io/v1/": {"auth": "YTpiOmM="}, "registry.test": {}}}"#;
+        let login = |host| stored_login(serde_json::from_str(text).unwrap(), host).map(|it| (it.username, it.password));
+        assert_eq!(login(HUB), Some((Some("a".into()), Some("b:c".into()))));
+        assert_eq!(login("registry.test"), None);
+    }
+}

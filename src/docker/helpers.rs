@@ -1,0 +1,136 @@
+//! Short-lived, labelled containers that give access to a host's folders or run one command.
+
+use std::collections::HashMap;
+
+use bollard::errors::Error;
+use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountType};
+use bollard::query_parameters::{CreateImageOptions, RemoveImageOptions};
+use futures_util::TryStreamExt;
+use futures_util::future::join_all;
+
+use super::{Docker, Folder, status, trouble};
+use crate::model::Trouble;
+use crate::util::{lock, random};
+
+/// The label that names the run which made a helper or a lock.
+pub const RUN: &str = "quorate.run";
+/// An image with no files, made on a host that has no etcd image. A helper that never starts needs no more.
+const EMPTY_IMAGE: &str = "quorate-empty:0";
+const MOUNT_POINT: &str = "/quorate-folder";
+
+#[derive(Default)]
+pub struct Helpers {
+    /// An image that the host probably has.
+    image: Option<String>,
+    by_folder: HashMap<String, String>,
+    made: Vec<String>,
+    made_empty_image: bool,
+}
+
+/// A bind mount that Docker refuses, rather than makes, when its source is missing.
+pub fn strict_mount(source: &str, target: &str, read_only: bool) -> Mount {
+    Mount {
+        typ: Some(MountType::BIND),
+        source: Some(source.to_owned()),
+        target: Some(target.to_owned()),
+        read_only: Some(read_only),
+        ..Default::default()
+    }
+}
+
+impl Docker {
+    /// Names an image for helpers to try first.
+    pub fn suggest_image(&self, image: &str) {
+        lock(&self.helpers).image = Some(image.to_owned());
+    }
+
+    /// Opens a folder of the host, if it exists. Nothing is made on the host's disk.
+    pub async fn open_folder(&self, path: &str) -> Result<Option<Folder<'_>>, Trouble> {
+        let config = HostConfig { mounts: Some(vec![strict_mount(path, MOUNT_POINT, false)]), ..Default::default() };
+        match self.folder(path, config).await {
+            Ok(folder) => Ok(Some(folder)),
+            Err(Error::DockerResponseServerError { message, .. })
+                if message.contains("source path does not exist") || message.contains("no such file or directory") =>
+            {
+                Ok(None)
+            }
+            Err(error) => Err(trouble(error)),
+        }
+    }
+
+    /// Opens a folder of the host, and makes it if it is missing.
+    pub async fn make_folder(&self, path: &str) -> Result<Folder<'_>, Trouble> {
+        let config = HostConfig { binds: Some(vec![format!("{path}:{MOUNT_POINT}")]), ..Default::default() };
+        self.folder(path, config).await.map_err(trouble)
+    }
+
+    async fn folder(&self, path: &str, config: HostConfig) -> Result<Folder<'_>, Error> {
+        let (known, image) = {
+            let helpers = lock(&self.helpers);
+            (helpers.by_folder.get(path).cloned(), helpers.image.clone())
+        };
+        let create = |image: &str| self.helper(self.helper_body(image, &["/none"], config.clone()));
+        let id = match known {
+            Some(id) => id,
+            None => match create(image.as_deref().unwrap_or(EMPTY_IMAGE)).await {
+                Err(error) if status(&error) == Some(404) => {
+                    self.import_empty_image().await?;
+                    create(EMPTY_IMAGE).await?
+                }
+                result => result?,
+            },
+        };
+        lock(&self.helpers).by_folder.insert(path.to_owned(), id.clone());
+        Ok(Folder::new(self, id, MOUNT_POINT))
+    }
+
+    pub(super) fn helper_body(&self, image: &str, command: &[&str], config: HostConfig) -> ContainerCreateBody {
+        ContainerCreateBody {
+            image: Some(image.to_owned()),
+            entrypoint: Some(vec![String::new()]),
+            cmd: Some(command.iter().map(|word| (*word).to_owned()).collect()),
+            labels: Some([(RUN.to_owned(), self.run_id.clone())].into()),
+            host_config: Some(HostConfig {
+                network_mode: Some("none".to_owned()),
+                // SELinux would otherwise want the parent folders relabelled, and they aren't ours.
+                security_opt: Some(vec!["label=disable".to_owned()]),
+                ..config
+            }),
+            ..Default::default()
+        }
+    }
+
+    /// Creates a container that [`Self::clean_up`] deletes, even if this call is cancelled half-way.
+    pub(super) async fn helper(&self, body: ContainerCreateBody) -> Result<String, Error> {
+        let name = format!("quorate-helper-{:016x}", random() >> 64);
+        lock(&self.helpers).made.push(name.clone());
+        let result = self.create_named(&name, body).await;
+        if result.as_ref().is_err_and(|error| status(error).is_some()) {
+            lock(&self.helpers).made.retain(|made| *made != name);
+        }
+        result
+    }
+
+    async fn import_empty_image(&self) -> Result<(), Error> {
+        lock(&self.helpers).made_empty_image = true;
+        if self.api.inspect_image(EMPTY_IMAGE).await.is_ok() {
+            return Ok(());
+        }
+        let options = CreateImageOptions {
+            from_src: Some("-".to_owned()),
+            repo: Some(EMPTY_IMAGE.to_owned()),
+            ..Default::default()
+        };
+        let empty_tar = bollard::body_full(vec![0; 1024].into());
+        self.api.create_image(Some(options), Some(empty_tar), None).try_collect::<Vec<_>>().await.map(drop)
+    }
+
+    /// Deletes this run's helpers, and `litter` from other runs. A failure leaves them to the next run.
+    pub async fn clean_up(&self, litter: &[String]) {
+        let helpers = std::mem::take(&mut *lock(&self.helpers));
+        join_all(helpers.made.iter().chain(litter).map(|name| self.delete(name))).await;
+        if helpers.made_empty_image || !helpers.made.is_empty() || !litter.is_empty() {
+            let _ = self.api.remove_image(EMPTY_IMAGE, None::<RemoveImageOptions>, None).await;
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! Gets an image onto a host, and finds out which etcd it holds.
+
+use std::path::Path;
+use std::time::Duration;
+
+use bollard::errors::Error;
+use bollard::models::HostConfig;
+use bollard::query_parameters::{AttachContainerOptions, CreateImageOptions, ImportImageOptions};
+use futures_util::{Stream, StreamExt, TryStreamExt};
+use tokio::io::AsyncReadExt;
+use tokio::time::timeout;
+
+use super::{Docker, Folder, credentials, found, trouble};
+use crate::model::{Code, EtcdVersion, Image, Registry, Trouble};
+use crate::secrets::expand_home;
+
+/// How long a host may take to receive a whole archive. A link that dies is noticed much sooner.
+const LOAD_TIME: Duration = Duration::from_secs(3600);
+
+/// Where a missing image comes from.
+#[derive(Clone, Copy)]
+pub struct ImageSources<'a> {
+    pub archive: Option<&'a Path>,
+    pub registries: &'a [Registry],
+}
+
+impl Docker {
+    /// Gets the image if it is missing, and runs its etcd. A transfer fails once it is silent for `patience`.
+    pub async fn fetch_image(
+        &self,
+        image: &Image,
+        sources: ImageSources<'_>,
+        patience: Duration,
+    ) -> Result<EtcdVersion, Trouble> {
+        let name = image.to_string();
+        if found(self.api.inspect_image(&name).await)?.is_none() {
+            match sources.archive {
+                Some(path) => self.load(&name, path).await?,
+                None => self.pull(image, sources.registries, patience).await?,
+            }
+        }
+        let late = || Err(Trouble::new(Code::Timeout, "it printed no version in time"));
+        let said = timeout(patience, self.probe(&name)).await.unwrap_or_else(|_| late());
+        let said = match said {
+            Err(trouble) if trouble.code == Code::Unreachable => return Err(trouble),
+            said => said.unwrap_or_else(|trouble| trouble.message),
+        };
+        let version = said.lines().find_map(|line| EtcdVersion::parse(line.strip_prefix("etcd Version:")?.trim()));
+        version.ok_or_else(|| {
+            let hint = if said.contains("exec format error") {
+                "the image is for another CPU architecture; name one that suits the host"
+            } else {
+                "name an image that has etcd and etcdctl in /usr/local/bin"
+            };
+            Trouble::new(Code::Image, format!("etcd in {name} doesn't run")).cause(said.trim()).hint(hint)
+        })
+    }
+
+    async fn pull(&self, image: &Image, registries: &[Registry], patience: Duration) -> Result<(), Trouble> {
+        let login = credentials::for_image(image, registries).await?;
+        let has_login = login.is_some();
+        let options = CreateImageOptions { from_image: Some(image.to_string()), ..Default::default() };
+        drain(self.api.create_image(Some(options), None, login), patience).await.map_err(|cause| {
+            let text = cause.message.to_lowercase();
+            let hint = match ["unauthorized", "denied", "401", "no basic auth"].iter().any(|sign| text.contains(sign)) {
+                true if has_login => "the registry refused the login; check its user and password",
+                true => "give the registry's login in private_registries, or run `docker login` here",
+                false if text.contains("not found") || text.contains("manifest unknown") => {
+                    "check the image's name and version"
+                }
+                false => "let the host reach the registry, or name a `docker save` file in services.etcd.image_archive",
+            };
+            Trouble::new(Code::Image, format!("can't pull {image}")).cause(cause.message).hint(hint)
+        })
+    }
+
+    async fn load(&self, name: &str, path: &Path) -> Result<(), Trouble> {
+        let failed = |why: String| {
+            Trouble::new(Code::Image, format!("can't load {}: {why}", path.display()))
+                .hint(format!("make services.etcd.image_archive with `docker save {name}`"))
+        };
+        let file = tokio::fs::File::open(expand_home(path)).await.map_err(|error| failed(error.to_string()))?;
+        let chunks = futures_util::stream::try_unfold(file, |mut file| async move {
+            let mut chunk = bytes::BytesMut::with_capacity(256 << 10);
+            Ok((file.read_buf(&mut chunk).await? > 0).then(|| (chunk.freeze(), file)))
+        });
+        let api = self.api.clone().with_timeout(LOAD_TIME);
+        let loading = api.import_image(ImportImageOptions::default(), bollard::body_try_stream(chunks), None);
+        drain(loading, LOAD_TIME).await.map_err(|cause| failed(cause.message))?;
+        found(self.api.inspect_image(name).await)?.map(drop).ok_or_else(|| failed(format!("it doesn't hold {name}")))
+    }
+
+    /// What `etcd --version` prints. The lock needs etcdctl, so that must be there too.
+    async fn probe(&self, image: &str) -> Result<String, Trouble> {
+        let body = self.helper_body(image, &["/usr/local/bin/etcd", "--version"], HostConfig::default());
+        let id = self.helper(body).await.map_err(trouble)?;
+        if !Folder::new(self, id.clone(), "").has("usr/local/bin/etcdctl").await? {
+            return Err(Trouble::new(Code::Image, "it has no /usr/local/bin/etcdctl"));
+        }
+        let options = AttachContainerOptions { stream: true, stdout: true, stderr: true, ..Default::default() };
+        let attached = self.api.attach_container(&id, Some(options)).await.map_err(trouble)?;
+        self.api.start_container(&id, None).await.map_err(trouble)?;
+        attached.output.take(100).map_ok(|chunk| chunk.to_string()).try_collect().await.map_err(trouble)
+    }
+}
+
+/// Docker reports some failures only in the middle of a stream.
+async fn drain<T>(stream: impl Stream<Item = Result<T, Error>>, patience: Duration) -> Result<(), Trouble> {
+    let mut stream = std::pin::pin!(stream);
+    let stalled = |_| Trouble::new(Code::Timeout, format!("no progress for {}s", patience.as_secs()));
+    while timeout(patience, stream.try_next()).await.map_err(stalled)?.map_err(trouble)?.is_some() {}
+    Ok(())
+}

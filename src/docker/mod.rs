@@ -1,0 +1,88 @@
+//! A host's Docker, through bollard.
+
+mod archive;
+mod containers;
+mod credentials;
+mod helpers;
+mod images;
+mod lock;
+mod streams;
+mod transport;
+
+use std::sync::Mutex;
+
+use bollard::errors::Error;
+
+pub use archive::{Entry, Folder, Kind, Overwrite};
+pub use containers::{Listing, Vitals};
+pub use images::ImageSources;
+pub use lock::Lock;
+pub use streams::{Exec, Output};
+
+use crate::link::Link;
+use crate::model::{Code, Trouble};
+use crate::util::chain;
+
+/// A connection to one Docker daemon.
+pub struct Docker {
+    api: bollard::Docker,
+    /// Labels this run's helper containers and locks.
+    run_id: String,
+    helpers: Mutex<helpers::Helpers>,
+    /// What the daemon calls itself, such as `Docker/26.1.5 (linux)`.
+    pub server: String,
+    /// By how many seconds the host's clock is ahead of ours.
+    pub clock_ahead: i64,
+}
+
+impl Docker {
+    pub async fn connect(link: &Link, run_id: &str) -> Result<Self, Trouble> {
+        let (api, greeting) = transport::connect(link.clone()).await.map_err(trouble)?;
+        let (server, clock_ahead) = (greeting.server, greeting.clock_ahead);
+        Ok(Self { api, run_id: run_id.to_owned(), helpers: Mutex::default(), server, clock_ahead })
+    }
+}
+
+fn status(error: &Error) -> Option<u16> {
+    match error {
+        Error::DockerResponseServerError { status_code, .. } => Some(*status_code),
+        _ => None,
+    }
+}
+
+/// Turns "no such thing" into `None`.
+fn found<T>(result: Result<T, Error>) -> Result<Option<T>, Trouble> {
+    match result {
+        Ok(value) => Ok(Some(value)),
+        Err(error) if status(&error) == Some(404) => Ok(None),
+        Err(error) => Err(trouble(error)),
+    }
+}
+
+fn trouble(error: Error) -> Trouble {
+    match error {
+        Error::DockerResponseServerError { status_code, message } if message.is_empty() => {
+            Trouble::new(Code::Docker, format!("Docker answered with status {status_code}"))
+        }
+        Error::DockerResponseServerError { message, .. } | Error::DockerStreamError { error: message } => {
+            Trouble::new(Code::Docker, format!("Docker says: {}", message.trim()))
+        }
+        Error::RequestTimeoutError => Trouble::new(Code::Timeout, "Docker didn't answer in time"),
+        // The contents could hold a container's environment.
+        Error::JsonDataError { .. } | Error::JsonSerdeError { .. } => {
+            Trouble::new(Code::Docker, "Docker's answer has a shape that Quorate doesn't know")
+        }
+        Error::IOError { err } => lost(err.get_ref().map_or(&err as _, |inner| inner as _)),
+        other => lost(&other),
+    }
+}
+
+/// The link's own account of a failure says more than the HTTP client's.
+fn lost(error: &(dyn std::error::Error + 'static)) -> Trouble {
+    chain(error).find_map(|cause| cause.downcast_ref::<Trouble>().cloned()).unwrap_or_else(|| {
+        Trouble::new(
+            Code::Unreachable,
+            format!("lost the connection to Docker: {}", chain(error).last().unwrap_or(error)),
+        )
+    })
+}

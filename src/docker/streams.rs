@@ -1,0 +1,70 @@
+//! A member's log, and commands run in its container.
+
+use std::pin::Pin;
+
+use bollard::container::LogOutput;
+use bollard::exec::StartExecResults;
+use bollard::models::ExecConfig;
+use bollard::query_parameters::LogsOptions;
+use bytes::Bytes;
+use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, TryStreamExt};
+use tokio::io::AsyncWrite;
+
+use super::{Docker, trouble};
+use crate::model::{Code, Slot, Trouble};
+
+/// A piece of what a command wrote.
+pub enum Output {
+    Stdout(Bytes),
+    Stderr(Bytes),
+}
+
+/// A command that is running. Its output must be read, or the whole SSH connection stalls.
+pub struct Exec {
+    pub id: String,
+    pub input: Pin<Box<dyn AsyncWrite + Send>>,
+    pub output: BoxStream<'static, Result<Output, Trouble>>,
+}
+
+impl Docker {
+    /// The current container's log, a line at a time: the last `tail` lines, or all.
+    pub fn log(&self, tail: Option<usize>, follow: bool) -> BoxStream<'_, Result<String, Trouble>> {
+        let tail = tail.map_or_else(|| "all".to_owned(), |lines| lines.to_string());
+        let options = LogsOptions { follow, stdout: true, stderr: true, tail, ..Default::default() };
+        let chunks = self.api.logs(Slot::Current.name(), Some(options));
+        chunks.map_ok(|chunk| chunk.to_string().trim_end().to_owned()).map_err(trouble).boxed()
+    }
+
+    /// Runs a command in the current container, without the variables named in `unset`.
+    pub async fn exec(&self, command: Vec<String>, unset: Vec<String>, tty: bool) -> Result<Exec, Trouble> {
+        let config = ExecConfig {
+            attach_stdin: Some(true),
+            attach_stdout: Some(true),
+            attach_stderr: Some(true),
+            tty: Some(tty),
+            cmd: Some(command),
+            // A name with no `=` removes the variable.
+            env: Some(unset),
+            ..Default::default()
+        };
+        let id = self.api.create_exec(Slot::Current.name(), config).await.map_err(trouble)?.id;
+        let options = bollard::exec::StartExecOptions { tty, ..Default::default() };
+        let StartExecResults::Attached { output, input } =
+            self.api.start_exec(&id, Some(options)).await.map_err(trouble)?
+        else {
+            return Err(Trouble::new(Code::Docker, "Docker didn't attach to the command"));
+        };
+        let output = output.map_err(trouble).map_ok(|chunk| match chunk {
+            LogOutput::StdErr { message } => Output::Stderr(message),
+            other => Output::Stdout(other.into_bytes()),
+        });
+        Ok(Exec { id, input, output: output.boxed() })
+    }
+
+    /// A command's exit code, once it has ended.
+    pub async fn exit_code(&self, exec_id: &str) -> Result<Option<i64>, Trouble> {
+        let exec = self.api.inspect_exec(exec_id).await.map_err(trouble)?;
+        Ok(exec.exit_code.filter(|_| exec.running != Some(true)))
+    }
+}

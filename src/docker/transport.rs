@@ -1,0 +1,123 @@
+//! Carries bollard's HTTP over a [`Link`], in an API version that both ends know.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll};
+
+use bollard::errors::Error;
+use bollard::{API_DEFAULT_VERSION, BollardRequest};
+use hyper::rt::{Read, ReadBufCursor, Write};
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::{Connected, Connection};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+
+use crate::link::{Link, Stream};
+
+/// Seconds until a response's headers. A stop may take the container's whole stop timeout.
+const TIMEOUT: u64 = 60;
+
+/// What the headers of the daemon's first answer say.
+#[derive(Clone, Default)]
+pub struct Greeting {
+    prefix: String,
+    pub server: String,
+    pub clock_ahead: i64,
+}
+
+impl Greeting {
+    fn read(headers: &http::HeaderMap) -> Self {
+        let header = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
+        let theirs = header("api-version").and_then(|version| version.strip_prefix("1.")?.parse::<usize>().ok());
+        let date = header("date").and_then(|date| jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date).ok());
+        Self {
+            prefix: theirs
+                .map(|minor| format!("/v1.{}", minor.min(API_DEFAULT_VERSION.minor_version)))
+                .unwrap_or_default(),
+            server: header("server").unwrap_or("Docker").to_owned(),
+            clock_ahead: date.map_or(0, |date| date.as_second() - jiff::Timestamp::now().as_second()),
+        }
+    }
+}
+
+pub async fn connect(link: Link) -> Result<(bollard::Docker, Greeting), Error> {
+    let connector = tower::service_fn(move |_| {
+        let link = link.clone();
+        Box::pin(async move { link.open_docker().await.map(|stream| Wire(TokioIo::new(stream))) })
+    });
+    // Where the socket is reached through a command, sshd allows only ten at once.
+    let client = Client::builder(TokioExecutor::new()).pool_max_idle_per_host(3).build(connector);
+    let greeting = Arc::new(OnceLock::<Greeting>::new());
+    let heard = Arc::clone(&greeting);
+    let transport = move |mut request: BollardRequest| {
+        let (client, heard) = (client.clone(), Arc::clone(&heard));
+        async move {
+            // bollard 0.21 drops the version from every path, so it is put in here.
+            if let (Some(greeting), Some(path)) = (heard.get(), request.uri().path_and_query()) {
+                *request.uri_mut() = format!("http://docker{}{path}", greeting.prefix).parse()?;
+            }
+            let response = client.request(request).await.map_err(io::Error::other)?;
+            heard.get_or_init(|| Greeting::read(response.headers()));
+            Ok(response)
+        }
+    };
+    let api =
+        bollard::Docker::connect_with_custom_transport(transport, Some("http://docker"), TIMEOUT, API_DEFAULT_VERSION)?;
+    api.ping().await?;
+    Ok((api, greeting.get().cloned().unwrap_or_default()))
+}
+
+struct Wire(TokioIo<Stream>);
+
+impl Connection for Wire {
+    fn connected(&self) -> Connected {
+        Connected::new()
+    }
+}
+
+impl Read for Wire {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: ReadBufCursor<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_read(context, buffer)
+    }
+}
+
+impl Write for Wire {
+    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.0).poll_write(context, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_shutdown(context)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn greeting(name: &'static str, value: &str) -> Greeting {
+        Greeting::read(&[(http::HeaderName::from_static(name), value.parse().unwrap())].into_iter().collect())
+    }
+
+    #[test]
+    fn the_lower_api_version_is_used() {
+        assert_eq!(greeting("api-version", "1.41").prefix, "/v1.41");
+        assert_eq!(greeting("api-version", "1.99").prefix, "/v1.53");
+        assert_eq!(greeting("api-version", "junk").prefix, "");
+    }
+
+    #[test]
+    fn the_date_gives_the_clocks_skew() {
+        let ahead = jiff::Timestamp::now() + jiff::SignedDuration::from_hours(3);
+        let date = jiff::fmt::rfc2822::DateTimePrinter::new().timestamp_to_rfc9110_string(&ahead).unwrap();
+        assert!((10_700..=10_800).contains(&greeting("date", &date).clock_ahead));
+    }
+}

@@ -1,0 +1,79 @@
+//! Reads etcd's log: the line that says why a member failed, with the user's variables kept out.
+
+use std::collections::BTreeMap;
+
+use crate::model::Secret;
+
+const FATAL: [&str; 8] = [
+    "flag provided but not defined",
+    "invalid value",
+    "invalid boolean value",
+    "\"level\":\"fatal\"",
+    "\"level\":\"panic\"",
+    "panic: ",
+    " C | ",
+    "failed to verify flags",
+];
+const WARNING: [&str; 4] = ["\"level\":\"error\"", "\"level\":\"warn\"", " E | ", " W | "];
+
+/// The last of the gravest lines, with JSON reduced to its message and error.
+pub fn reason(lines: &[String]) -> Option<String> {
+    let last_with = |signs: &[&str]| lines.iter().rfind(|line| signs.iter().any(|sign| line.contains(sign)));
+    let line =
+        last_with(&FATAL).or_else(|| last_with(&WARNING)).or_else(|| lines.iter().rfind(|line| !line.is_empty()))?;
+    let text = match serde_json::from_str::<serde_json::Value>(line) {
+        Ok(json) if json["msg"].is_string() => {
+            let parts = ["msg", "remote-addr", "error"].map(|field| json[field].as_str());
+            parts.into_iter().flatten().collect::<Vec<_>>().join(": ")
+        }
+        _ => line.clone(),
+    };
+    Some(text.chars().take(500).collect())
+}
+
+/// etcd logs each `ETCD_*` variable with its value, and a value may be a secret.
+pub fn redact(line: String, env: &BTreeMap<String, Secret>) -> String {
+    env.iter().fold(line, |line, (name, value)| {
+        if !line.contains(name) || value.expose().is_empty() {
+            return line;
+        }
+        let quoted = serde_json::Value::from(value.expose()).to_string();
+        line.replace(&quoted[1..quoted.len() - 1], "<hidden>").replace(value.expose(), "<hidden>")
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn reason_of(lines: &[&str]) -> Option<String> {
+        reason(&lines.iter().map(|line| (*line).to_owned()).collect::<Vec<_>>())
+    }
+
+    #[test]
+    fn the_gravest_line_wins_over_later_noise() {
+        let bad_flag = "flag provided but not defined: -nope";
+        assert_eq!(reason_of(&[bad_flag, "Usage:", "  etcd [flags]"]).unwrap(), bad_flag);
+        let fatal = r#"{"level":"fatal","msg":"discovery failed","error":"address already in use"}"#;
+        let warning = r#"{"level":"warn","msg":"slow"}"#;
+        assert_eq!(reason_of(&[fatal, warning]).unwrap(), "discovery failed: address already in use");
+        assert_eq!(reason_of(&[warning, r#"{"level":"info","msg":"hello"}"#]).unwrap(), "slow");
+        assert_eq!(reason_of(&[]), None);
+    }
+
+    #[test]
+    fn a_rejected_peer_is_named_by_its_source() {
+        let line = r#"{"level":"warn","msg":"rejected connection","remote-addr":"192.0.2.9:4711","error":"bad SAN"}"#;
+        assert_eq!(reason_of(&[line]).unwrap(), "rejected connection: 192.0.2.9:4711: bad SAN");
+    }
+
+    #[test]
+    fn a_variables_value_is_hidden_in_plain_and_json_lines() {
+        let env = BTreeMap::from([("ETCD_TOKEN".to_owned(), Secret::new("a\"b"))]);
+        assert_eq!(redact("ETCD_TOKEN=a\"b".into(), &env), "ETCD_TOKEN=<hidden>");
+        assert_eq!(
+            redact(r#"{"name":"ETCD_TOKEN","value":"a\"b"}"#.into(), &env),
+            r#"{"name":"ETCD_TOKEN","value":"<hidden>"}"#
+        );
+    }
+}

@@ -1,0 +1,139 @@
+//! The checks on a host that is about to get a member. `doctor` lists them, and `up` refuses on any failure.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+
+use super::Host;
+use crate::etcd::forwarding_prohibited;
+use crate::link::TcpError;
+use crate::model::{Address, Code, Node, Settings, Trouble};
+use crate::pki::BACKDATE;
+use crate::util::lock;
+
+/// Long enough for one lost packet to be sent again.
+const CONNECT_TIME: Duration = Duration::from_secs(3);
+/// Docker gives the time in whole seconds.
+const NOTABLE_SKEW: u64 = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Check {
+    Login,
+    Docker,
+    Forwarding,
+    Image,
+    Ports,
+    Peers,
+    Clock,
+    Data,
+}
+
+impl Check {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Login => "login",
+            Self::Docker => "docker",
+            Self::Forwarding => "forwarding",
+            Self::Image => "image",
+            Self::Ports => "ports",
+            Self::Peers => "peers",
+            Self::Clock => "clock",
+            Self::Data => "data",
+        }
+    }
+}
+
+/// What a check saw, or what is wrong and how to mend it.
+pub type Finding = (Check, Result<String, Trouble>);
+
+fn not_ready(message: String, hint: impl Into<String>) -> Trouble {
+    Trouble::new(Code::HostsNotReady, message).hint(hint)
+}
+
+impl Host {
+    async fn knock(&self, address: &Address, port: u16) -> Result<(), TcpError> {
+        match tokio::time::timeout(CONNECT_TIME, self.link.open_tcp(&address.to_string(), port)).await {
+            Ok(result) => result.map(drop),
+            Err(_) => Err(TcpError::Failed(format!("no answer in {}s", CONNECT_TIME.as_secs()))),
+        }
+    }
+
+    pub async fn check_forwarding(&self, settings: &Settings) -> Finding {
+        let result = match self.knock(&Address::LOOPBACK, settings.client_port).await {
+            Err(TcpError::Prohibited) => Err(forwarding_prohibited()),
+            _ => Ok("etcd's port can be reached through the connection".to_owned()),
+        };
+        (Check::Forwarding, result)
+    }
+
+    /// Each port that something listens on already.
+    pub async fn check_ports(&self, node: &Node, settings: &Settings) -> Vec<Finding> {
+        let metrics = settings.metrics_urls.iter().flat_map(|urls| urls.split(',')).filter_map(Address::of_url);
+        let mut ports: Vec<_> =
+            [settings.client_port, settings.peer_port].into_iter().chain(metrics.map(|(_, port)| port)).collect();
+        ports.dedup();
+        let taken = join_all(ports.iter().map(|port| async move {
+            let (inside, outside) =
+                tokio::join!(self.knock(&Address::LOOPBACK, *port), self.knock(&node.peer_address, *port));
+            let hint = "stop what listens there (`ss -ltnp` names it), or choose other ports under services.etcd";
+            (inside.is_ok() || outside.is_ok())
+                .then(|| (Check::Ports, Err(not_ready(format!("port {port} is in use"), hint))))
+        }));
+        let taken: Vec<_> = taken.await.into_iter().flatten().collect();
+        let free: Vec<_> = ports.iter().map(u16::to_string).collect();
+        if taken.is_empty() { vec![(Check::Ports, Ok(format!("{} are free", free.join(", "))))] } else { taken }
+    }
+
+    /// Dials a peer from this host's own network. A refusal proves the path unless the peer should be listening.
+    pub async fn check_path(
+        &self,
+        source: &str,
+        target: &str,
+        peer_url: &str,
+        is_listening: bool,
+    ) -> Result<(), Trouble> {
+        let Some((address, port)) = Address::of_url(peer_url) else { return Ok(()) };
+        match self.knock(&address, port).await {
+            Ok(()) | Err(TcpError::Prohibited) => Ok(()),
+            Err(TcpError::Refused) if !is_listening => Ok(()),
+            Err(why) => Err(not_ready(
+                format!("{source} can't reach {target} at {address} port {port}: {why}"),
+                format!("open TCP port {port} between the hosts, and check each node's internal_address"),
+            )),
+        }
+    }
+
+    /// A skew that is worth a warning.
+    pub fn clock_skew(&self) -> Option<String> {
+        let ahead = self.docker.clock_ahead;
+        let side = if ahead > 0 { "ahead of" } else { "behind" };
+        let span = jiff::SignedDuration::from_secs(ahead.saturating_abs());
+        (ahead.unsigned_abs() >= NOTABLE_SKEW).then(|| format!("its clock is {span:#} {side} this machine's"))
+    }
+
+    /// Fails only where the host would take a new certificate for one that isn't valid yet.
+    pub fn check_clock(&self) -> Finding {
+        let result = match self.clock_skew() {
+            Some(skew) if -self.docker.clock_ahead > BACKDATE.whole_seconds() - 600 => {
+                Err(not_ready(skew, "set the clocks right, here and on the host, and keep them so with NTP"))
+            }
+            skew => Ok(skew.unwrap_or_else(|| "agrees with this machine's".to_owned())),
+        };
+        (Check::Clock, result)
+    }
+
+    /// A container or data of an etcd that this cluster didn't make.
+    pub fn check_data(&self) -> Vec<Finding> {
+        let memory = lock(&self.memory);
+        let containers = memory.listing.foreign.iter().map(|name| {
+            let hint = format!("if nothing needs it, run `docker rm -f {name}` on the host; else choose another host");
+            not_ready(format!("it has a container {name} that Quorate didn't make"), hint)
+        });
+        let data = memory.files.iter().flat_map(|(_, files)| &files.foreign_data).map(|path| {
+            let hint = format!("move {path} away on the host if nothing needs it; else choose another host");
+            not_ready(format!("{path} holds the data of another etcd"), hint)
+        });
+        let found: Vec<_> = containers.chain(data).map(|trouble| (Check::Data, Err(trouble))).collect();
+        if found.is_empty() { vec![(Check::Data, Ok("no other etcd's container or data".to_owned()))] } else { found }
+    }
+}

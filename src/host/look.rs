@@ -1,0 +1,179 @@
+//! Finds out what a host holds.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::key_folder::{KeyFolder, SIZE_LIMIT};
+use super::{Host, split};
+use crate::docker::{Entry, Listing};
+use crate::model::{Address, ClusterId, Data, Holdings, Life, Record, Run, Slot, Storage, Trouble};
+use crate::util::lock;
+
+/// How much a look reads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Depth {
+    /// Containers alone. It makes nothing on the host, and tells nothing of keys or data.
+    Containers,
+    /// Files too, through helper containers where no member is running.
+    Files,
+}
+
+/// What a look needs to know of the cluster.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub depth: Depth,
+    pub cluster: Option<ClusterId>,
+    pub trust: &'a str,
+    pub storage: &'a Storage,
+    /// The life that the state folder remembers for this host.
+    pub remembered: Option<&'a Life>,
+    /// The image that the file asks for.
+    pub image: &'a str,
+}
+
+#[derive(Clone, Default)]
+pub struct Files {
+    record: Option<Record>,
+    life: Option<Life>,
+    data: Data,
+    keys: Option<BTreeSet<Address>>,
+    keys_dir: Option<String>,
+    other_cluster: Option<String>,
+    pub foreign_data: Vec<String>,
+}
+
+impl Host {
+    /// Everything but the member's reply and the obstacles, which involve other hosts.
+    pub async fn look(&self, listing: Listing, context: Context<'_>) -> Result<Holdings, Trouble> {
+        self.docker.suggest_image(listing.image_id.as_deref().unwrap_or(context.image));
+        let (containers, others): (BTreeMap<_, _>, BTreeMap<_, _>) = listing
+            .members
+            .clone()
+            .into_iter()
+            .partition(|(_, container)| Some(container.identity.cluster) == context.cluster);
+        let labelled = containers.values().next().map(|container| &container.identity.life);
+        let is_running = containers.get(&Slot::Current).is_some_and(|container| container.run == Run::Running);
+
+        // Under a container that has kept running, files change only through this run.
+        let known = lock(&self.memory).files.clone().filter(|(incarnation, files)| {
+            *incarnation == listing.incarnation
+                && (containers.is_empty() || (is_running && files.data == Data::Present))
+        });
+        let files = match known {
+            Some((_, files)) => files,
+            None if context.depth == Depth::Containers => Files { life: labelled.cloned(), ..Files::default() },
+            None => match self.files_through_member(labelled.filter(|_| is_running), context).await {
+                Some(files) => files,
+                None => self.files_through_helpers(labelled, context).await?,
+            },
+        };
+
+        let mut memory = lock(&self.memory);
+        memory.files = Some((listing.incarnation.clone(), files.clone()));
+        let other_container = others.values().next().map(|container| container.identity.cluster.to_string());
+        let holdings = Holdings {
+            containers,
+            record: files.record,
+            life: files.life,
+            data: files.data,
+            keys: files.keys,
+            keys_dir: files.keys_dir,
+            other_cluster: files.other_cluster.or(other_container),
+            has_foreign_etcd: !listing.foreign.is_empty() || !files.foreign_data.is_empty(),
+            obstacles: Vec::new(),
+            images: memory.images.clone(),
+            reply: None,
+            locked_by: listing.locked_by.clone(),
+        };
+        memory.listing = listing;
+        Ok(holdings)
+    }
+
+    /// The quick way, which needs no helper. It gives up on anything but a member with its data in place.
+    async fn files_through_member(&self, life: Option<&Life>, context: Context<'_>) -> Option<Files> {
+        let (life, view) = (life?, self.docker.member_folder());
+        let database = format!("{}/db", life.snap_path());
+        let (keys, has_database) = tokio::join!(view.read(&life.keys_dir, SIZE_LIMIT), view.has(&database));
+        let mut files = Files::of(&life.keys_dir, &KeyFolder(keys.ok()??), context).ok()?;
+        (files.life, files.data) = (files.life.or(Some(life.clone())), Data::Present);
+        (has_database.ok()? && files.life.as_ref() == Some(life)).then_some(files)
+    }
+
+    async fn files_through_helpers(&self, labelled: Option<&Life>, context: Context<'_>) -> Result<Files, Trouble> {
+        let root_of = |life: &Life| split(&life.keys_dir).0.to_owned();
+        let mut roots: Vec<_> = labelled.map(root_of).into_iter().collect();
+        roots.extend([context.storage.keys_root.clone()].into_iter().chain(context.remembered.map(root_of)));
+        roots.dedup();
+
+        let mut files = Files::default();
+        let mut other_cluster = None;
+        for root in roots {
+            let Some(folder) = self.docker.open_folder(&root).await? else { continue };
+            for (name, keys) in by_cluster(folder.read("", SIZE_LIMIT).await?.unwrap_or_default()) {
+                if context.cluster.is_none_or(|cluster| cluster.to_string() != name) {
+                    let record = keys.record()?;
+                    other_cluster =
+                        other_cluster.or(record.map(|record| format!("{} ({})", record.cluster_name, record.cluster)));
+                } else if files.record.is_none() {
+                    files = Files::of(&format!("{root}/{name}"), &keys, context)?;
+                }
+            }
+        }
+        files.other_cluster = other_cluster;
+        files.life = files.life.or(labelled.cloned());
+        if let Some(life) = files.life.as_ref().or(context.remembered) {
+            files.data = self.data(life).await?;
+            if files.life.is_none() && (files.data == Data::Present || self.has_remains(life).await?) {
+                files.life = Some(life.clone());
+            }
+        }
+        if files.life.is_none() {
+            files.data = Data::Missing;
+            for root in std::iter::once(&context.storage.data_root).chain(&context.storage.wal_root) {
+                files.foreign_data.extend(self.foreign_data(root).await?);
+            }
+        }
+        Ok(files)
+    }
+
+    /// Whether part of a life's data is left. It is ours to clear, and no other etcd's.
+    async fn has_remains(&self, life: &Life) -> Result<bool, Trouble> {
+        for dir in life.data_folders() {
+            let (root, name) = split(&dir);
+            if let Some(folder) = self.docker.open_folder(root).await?
+                && folder
+                    .read(name, 64 << 10)
+                    .await?
+                    .iter()
+                    .flatten()
+                    .any(|entry| matches!(entry.kind, crate::docker::Kind::File(_)))
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+impl Files {
+    fn of(keys_dir: &str, folder: &KeyFolder, context: Context<'_>) -> Result<Self, Trouble> {
+        let record = folder.record()?;
+        Ok(Self {
+            life: record.as_ref().map(|record| record.life.clone()),
+            record,
+            keys: folder.names_if_sound(context.trust),
+            keys_dir: (!folder.0.is_empty()).then(|| keys_dir.to_owned()),
+            ..Self::default()
+        })
+    }
+}
+
+/// Sorts the contents of the folder that holds all key folders. An emptied one counts as absent.
+fn by_cluster(entries: Vec<Entry>) -> BTreeMap<String, KeyFolder> {
+    let mut folders = BTreeMap::<String, KeyFolder>::new();
+    for Entry { path, kind } in entries {
+        if let Some((cluster, path)) = path.split_once('/') {
+            folders.entry(cluster.to_owned()).or_default().0.push(Entry { path: path.to_owned(), kind });
+        }
+    }
+    folders
+}

@@ -1,0 +1,126 @@
+//! One connected host: its Docker, its member, and the files that Quorate keeps there.
+
+mod addresses;
+mod checks;
+mod data;
+mod key_folder;
+mod look;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+pub use checks::{Check, Finding};
+pub use look::{Context, Depth};
+
+use crate::docker::{Docker, Listing, Lock};
+use crate::etcd::Etcd;
+use crate::link::Link;
+use crate::model::{Address, Code, EtcdVersion, Image, Trouble};
+use crate::state::Credentials;
+use crate::util::{lock, shell_word};
+
+/// A busy disk can take long to flush, and a dead network mount never does.
+const SYNC_TIME: Duration = Duration::from_secs(60);
+
+pub struct Host {
+    pub link: Link,
+    pub docker: Docker,
+    memory: Mutex<Memory>,
+}
+
+/// What this run has learnt of a host or done to it.
+#[derive(Default)]
+struct Memory {
+    listing: Listing,
+    /// The last reading of its files, with the container's incarnation at the time.
+    files: Option<(String, look::Files)>,
+    images: BTreeMap<Image, EtcdVersion>,
+    clients: BTreeMap<(String, Address, u16), Etcd>,
+    lock: Option<Arc<Lock>>,
+    /// Folders with uploads that may not be on the disk yet.
+    unsynced: BTreeSet<String>,
+}
+
+impl Host {
+    pub async fn connect(link: Link, run_id: &str) -> Result<Self, Trouble> {
+        match tokio::time::timeout(Duration::from_secs(20), Docker::connect(&link, run_id)).await {
+            Ok(docker) => Ok(Self { docker: docker?, link, memory: Mutex::default() }),
+            Err(_) => {
+                Err(Trouble::new(Code::Docker, "Docker doesn't answer").hint("check that dockerd runs and isn't stuck"))
+            }
+        }
+    }
+
+    /// A client of the etcd at an address, as this host sees it.
+    pub async fn etcd(&self, address: &Address, port: u16, credentials: &Credentials) -> Result<Etcd, Trouble> {
+        let key = (credentials.trust.clone(), address.clone(), port);
+        if let Some(client) = lock(&self.memory).clients.get(&key) {
+            return Ok(client.clone());
+        }
+        let client = Etcd::new(&self.link, address, port, credentials).await?;
+        lock(&self.memory).clients.insert(key, client.clone());
+        Ok(client)
+    }
+
+    /// Makes the next look read the files again.
+    pub fn forget_files(&self) {
+        lock(&self.memory).files = None;
+    }
+
+    pub fn has_fetched(&self, image: &Image, version: EtcdVersion) {
+        lock(&self.memory).images.insert(image.clone(), version);
+    }
+
+    /// An etcd image that is known to be on the host. The lock needs one.
+    pub fn etcd_image(&self) -> Option<String> {
+        let memory = lock(&self.memory);
+        memory.listing.image_id.clone().or_else(|| memory.images.keys().next().map(Image::to_string))
+    }
+
+    pub fn lock(&self) -> Option<Arc<Lock>> {
+        lock(&self.memory).lock.clone()
+    }
+
+    pub fn keep_lock(&self, held: Lock) {
+        lock(&self.memory).lock = Some(Arc::new(held));
+    }
+
+    fn has_written(&self, folder: &str) {
+        lock(&self.memory).unsynced.insert(folder.to_owned());
+    }
+
+    /// Gets uploads onto the disk, where the account has a shell. Docker never does.
+    pub async fn sync(&self) {
+        let folders = std::mem::take(&mut lock(&self.memory).unsynced);
+        if !folders.is_empty() {
+            let words: Vec<_> = folders.iter().map(|folder| shell_word(folder)).collect();
+            let _ =
+                tokio::time::timeout(SYNC_TIME, self.link.run(&format!("sync -f {} || sync", words.join(" ")))).await;
+        }
+    }
+
+    /// Deletes this run's helpers and lock. With `sweep`, also what dead runs left, unless another is at work.
+    pub async fn close(&self, sweep: bool) {
+        let (held, litter) = {
+            let mut memory = lock(&self.memory);
+            let may_sweep = sweep && memory.listing.locked_by.is_none();
+            (memory.lock.take(), if may_sweep { memory.listing.litter.clone() } else { Vec::new() })
+        };
+        let unlock = async {
+            if let Some(held) = held {
+                let _ = self.docker.end_lock(&held.id).await;
+            }
+        };
+        let _ = tokio::time::timeout(Duration::from_secs(15), async {
+            tokio::join!(self.docker.clean_up(&litter), unlock)
+        })
+        .await;
+        self.link.close().await;
+    }
+}
+
+/// A path's parent and last name.
+fn split(path: &str) -> (&str, &str) {
+    path.rsplit_once('/').unwrap_or(("/", path))
+}

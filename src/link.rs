@@ -1,0 +1,82 @@
+//! The way to a host: an SSH connection, or this machine itself.
+
+use std::io::ErrorKind;
+use std::path::PathBuf;
+
+use tokio::net::{TcpStream, UnixStream};
+
+use crate::model::{Code, Trouble};
+use crate::ssh;
+pub use crate::ssh::{Stream, TcpError};
+
+#[derive(Clone)]
+pub enum Link {
+    Ssh(ssh::Session),
+    /// Holds the path of Docker's socket.
+    Local(PathBuf),
+}
+
+impl Link {
+    pub async fn open_docker(&self) -> Result<Stream, Trouble> {
+        match self {
+            Self::Ssh(session) => Ok(session.open_docker().await?),
+            Self::Local(socket) => match UnixStream::connect(socket).await {
+                Ok(stream) => Ok(Box::new(stream)),
+                Err(error) => {
+                    let hint = match error.kind() {
+                        ErrorKind::PermissionDenied => "add this user to the docker group and log in again",
+                        _ => "install and start Docker, or name its socket with DOCKER_HOST=unix:///path",
+                    };
+                    Err(Trouble::new(Code::Docker, format!("can't open {}: {error}", socket.display())).hint(hint))
+                }
+            },
+        }
+    }
+
+    /// Connects to an address as the host sees it. The caller sets the deadline.
+    pub async fn open_tcp(&self, host: &str, port: u16) -> Result<Stream, TcpError> {
+        match self {
+            Self::Ssh(session) => session.open_tcp(host, port).await,
+            Self::Local(_) => match TcpStream::connect((host, port)).await {
+                Ok(stream) => {
+                    let _ = stream.set_nodelay(true);
+                    Ok(Box::new(stream))
+                }
+                Err(error) if error.kind() == ErrorKind::ConnectionRefused => Err(TcpError::Refused),
+                Err(error) => Err(TcpError::Failed(error.to_string())),
+            },
+        }
+    }
+
+    /// The output of a shell command, or nothing where the account has no shell. The caller sets the deadline.
+    pub async fn run(&self, command: &str) -> Option<String> {
+        match self {
+            Self::Ssh(session) => session.run(command).await.ok().map(|output| output.stdout),
+            Self::Local(_) => {
+                let output = tokio::process::Command::new("sh").args(["-c", command]).kill_on_drop(true).output().await;
+                output.ok().map(|output| String::from_utf8_lossy(&output.stdout).into_owned())
+            }
+        }
+    }
+
+    pub fn is_closed(&self) -> bool {
+        matches!(self, Self::Ssh(session) if session.is_closed())
+    }
+
+    pub async fn close(&self) {
+        if let Self::Ssh(session) = self {
+            session.close().await;
+        }
+    }
+}
+
+impl From<ssh::Error> for Trouble {
+    fn from(error: ssh::Error) -> Self {
+        let code = match error.kind {
+            ssh::ErrorKind::Unreachable | ssh::ErrorKind::Login => Code::Unreachable,
+            ssh::ErrorKind::HostKey => Code::HostKey,
+            ssh::ErrorKind::Docker => Code::Docker,
+        };
+        error.hint.into_iter().fold(Self::new(code, error.message), Self::hint)
+    }
+}

@@ -1,0 +1,118 @@
+//! Runs a stage's steps. It decides nothing: what a failure means is for the planner to say.
+
+use futures_util::future::join_all;
+
+use super::locks::signature;
+use super::operator::unless_interrupted;
+use super::{Event, Fleet};
+use crate::etcd::CallError;
+use crate::host::Host;
+use crate::model::{Code, MemberId, Observed, Trouble};
+use crate::plan::{Action, HostStep, MemberStep, Stage, Step, Task};
+
+/// How a step ended.
+pub enum Outcome {
+    Settled(Result<(), Trouble>),
+    /// etcd wasn't ready, or its reply was lost.
+    Unsettled(Trouble),
+    Cancelled,
+}
+
+impl Fleet<'_> {
+    /// The outcomes of each task's steps, as far as it got.
+    pub(super) async fn apply(&self, stage: &Stage, observed: &Observed) -> Vec<Vec<Outcome>> {
+        join_all(stage.tasks.iter().map(|task| self.apply_task(task, observed))).await
+    }
+
+    async fn apply_task(&self, task: &Task, observed: &Observed) -> Vec<Outcome> {
+        self.operator.tell(Event::TaskBegan(task));
+        let must_finish = task.action.takes_a_member_down() || task.action == Action::RollBack;
+        let mut outcomes = Vec::new();
+        for step in &task.steps {
+            self.operator.tell(Event::StepBegan(task, step));
+            let applying = self.apply_step(task, step, observed);
+            let outcome = if must_finish || step.writes() {
+                applying.await
+            } else {
+                unless_interrupted(&*self.operator, applying).await.unwrap_or(Outcome::Cancelled)
+            };
+            if let Outcome::Settled(result) = &outcome {
+                self.operator.tell(Event::StepEnded(task, step, result));
+            }
+            outcomes.push(outcome);
+            if !matches!(outcomes.last(), Some(Outcome::Settled(Ok(())))) {
+                break;
+            }
+        }
+        if let Some(Ok(host)) = task.host.as_ref().map(|id| self.host(id)) {
+            host.sync().await;
+        }
+        match outcomes.last() {
+            Some(Outcome::Settled(result)) => self.operator.tell(Event::TaskEnded(task, result.as_ref().err())),
+            Some(Outcome::Unsettled(trouble)) => self.operator.tell(Event::Waiting(task, &trouble.message)),
+            _ => {}
+        }
+        outcomes
+    }
+
+    async fn apply_step(&self, task: &Task, step: &Step, observed: &Observed) -> Outcome {
+        let on_host = if let Step::Host(id, _) = step { Some(id) } else { None };
+        if step.writes()
+            && let Err(trouble) = self.check_locks(on_host).await
+        {
+            return Outcome::Settled(Err(trouble));
+        }
+        let folder = &self.target.folder;
+        Outcome::Settled(match step {
+            Step::MakePki => folder.make_pki(&self.target.spec.name),
+            Step::SaveState(state) => folder.save_state(state),
+            Step::ForgetState => folder.forget(),
+            Step::Host(id, step) => async { self.on_host(task, &*self.host(id)?, step, observed).await }.await,
+            Step::Member(via, step) => match self.on_members(*via, step).await {
+                Ok(()) => Ok(()),
+                Err(CallError::Final(trouble)) => Err(trouble),
+                Err(CallError::Unsettled(trouble)) => return Outcome::Unsettled(trouble),
+            },
+        })
+    }
+
+    async fn on_host(&self, task: &Task, host: &Host, step: &HostStep, observed: &Observed) -> Result<(), Trouble> {
+        let docker = &host.docker;
+        if !matches!(step, HostStep::FetchImage(_)) {
+            host.forget_files();
+        }
+        // A container must never outlast, through a power cut, the files that it needs.
+        if matches!(step, HostStep::Create(..) | HostStep::Start | HostStep::Restart) {
+            host.sync().await;
+        }
+        let result = match step {
+            HostStep::FetchImage(image) => return self.fetch_image(host, image).await.map(drop),
+            HostStep::Await(wait) => return self.wait(task, host, wait, observed).await,
+            HostStep::WriteRecord(record) => host.write_record(record, &signature()).await,
+            HostStep::WriteKeys { member, life, names } => {
+                host.write_keys(&self.target.folder.ca()?, member, life, names).await
+            }
+            HostStep::MakeFolders(life) => host.make_folders(life).await,
+            HostStep::EmptyFolder(path) => host.empty_folder(path).await,
+            HostStep::Create(slot, spec) => docker.create(*slot, spec).await,
+            HostStep::Rename { from, to } => docker.rename(*from, *to).await,
+            HostStep::Start => docker.start().await,
+            HostStep::Stop => docker.stop().await,
+            HostStep::Restart => docker.restart().await,
+            HostStep::Delete(slot) => docker.delete(slot.name()).await,
+        };
+        result.map_err(|trouble| trouble.at(format!("can't {step}")))
+    }
+
+    async fn on_members(&self, via: MemberId, step: &MemberStep) -> Result<(), CallError> {
+        let lost = || CallError::Unsettled(Trouble::new(Code::Etcd, format!("member {via} no longer answers")));
+        let client = self.client(via).ok_or_else(lost)?;
+        match step {
+            MemberStep::AddLearner { peer_url } => client.add_learner(peer_url).await,
+            MemberStep::Promote(id) => client.promote(*id).await,
+            MemberStep::Remove(id) => client.remove(*id).await,
+            MemberStep::SetPeerUrl(id, url) => client.set_peer_url(*id, url).await,
+            MemberStep::MoveLeader(id) => client.move_leader(*id).await,
+        }
+    }
+}

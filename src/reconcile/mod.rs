@@ -1,0 +1,51 @@
+//! The loop: observe, plan, lock, apply one stage, and observe again.
+
+mod apply;
+mod fleet;
+mod locks;
+mod observe;
+mod operator;
+mod preflight;
+mod run;
+mod wait;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub use fleet::Fleet;
+pub use operator::{Event, Operator, Unattended};
+pub use preflight::PortChecks;
+pub use run::{Ending, run};
+
+use crate::model::Spec;
+use crate::state::StateFolder;
+
+/// The cluster that a command is about.
+#[derive(Clone, Debug)]
+pub struct Target {
+    pub spec: Spec,
+    /// The cluster file's name, for messages.
+    pub file: String,
+    pub folder: StateFolder,
+    /// The socket of this machine's Docker, when that is the one host.
+    pub local_docker: Option<PathBuf>,
+}
+
+/// How a run goes about its goal.
+#[derive(Clone, Copy, Debug)]
+pub struct Manner {
+    /// How long any one wait may go without progress.
+    pub timeout: Duration,
+    pub break_lock: bool,
+    pub port_checks: PortChecks,
+}
+
+impl Manner {
+    pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+}
+
+impl Default for Manner {
+    fn default() -> Self {
+        Self { timeout: Self::DEFAULT_TIMEOUT, break_lock: false, port_checks: PortChecks::Run }
+    }
+}

@@ -1,0 +1,181 @@
+//! Takes one look at the state folder, the hosts and etcd.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::time::timeout;
+
+use super::Fleet;
+use crate::etcd::Etcd;
+use crate::host::{Context, Depth, Host};
+use crate::model::{Address, Answer, Code, Holdings, Member, MemberId, Node, Observed, Run, Slot, State, Trouble};
+use crate::plan::Sites;
+use crate::state::Credentials;
+use crate::util::lock;
+
+/// For a host whose Docker is stuck. A dead link is noticed sooner.
+const LOOK_TIME: Duration = Duration::from_secs(45);
+/// A member that is asked through another host is most often dead, and then silent.
+const RELAY_TIME: Duration = Duration::from_millis(1500);
+
+/// What one member said, and the way to it.
+struct Heard {
+    id: MemberId,
+    answer: Answer,
+    members: Vec<Member>,
+    client: Etcd,
+}
+
+/// What the state folder holds.
+struct Local {
+    state: Option<State>,
+    credentials: Option<Credentials>,
+}
+
+impl Fleet<'_> {
+    /// Fails only if the state folder can't be read. What fails on hosts is part of the result.
+    pub async fn observe(&self, depth: Depth) -> Result<Observed, Trouble> {
+        let local = self.local()?;
+        let trust = local.credentials.as_ref().map(|credentials| credentials.trust.clone());
+        let mut observed = Observed { state: local.state.clone(), trust, ..Observed::default() };
+
+        let mut heard = self.visit_all(self.target.spec.nodes.iter().collect(), &local, depth, &mut observed).await;
+        // A host that has only changed its SSH address isn't dialled at the old one.
+        let formers = local.state.iter().flat_map(|state| &state.hosts).filter(|known| {
+            let is_held = known.life.is_some() && observed.hosts.values().flatten().any(|host| host.life == known.life);
+            !is_held && !observed.hosts.contains_key(&known.node.access.id())
+        });
+        let formers = formers.map(|known| &known.node).collect();
+        heard.extend(self.visit_all(formers, &local, depth, &mut observed).await);
+
+        merge(&heard, &mut observed);
+        if let Some(credentials) = &local.credentials {
+            heard.extend(self.relay(&observed, credentials).await);
+            merge(&heard, &mut observed);
+        }
+        lock(&self.memory).clients = heard.into_iter().map(|heard| (heard.id, heard.client)).collect();
+        Ok(observed)
+    }
+
+    /// A node's host, if its member is this cluster's and answers a linearizable read.
+    pub async fn serving_host(&self, node: &Node) -> Result<Arc<Host>, Trouble> {
+        let host = self.connect(&node.access).await?;
+        let (holdings, heard) = self.visit(&host, node, &self.local()?, Depth::Containers).await?;
+        match holdings.reply {
+            _ if heard.is_some_and(|heard| heard.answer.serves) => Ok(host),
+            Some(Ok(_)) => Err(Trouble::new(Code::Unhealthy, "it answers no linearizable read")),
+            Some(Err(trouble)) => Err(trouble),
+            None => Err(Trouble::new(Code::Unhealthy, "it isn't running")),
+        }
+    }
+
+    fn local(&self) -> Result<Local, Trouble> {
+        let state = self.target.folder.state()?;
+        let credentials = state.as_ref().map(|_| self.target.folder.credentials()).transpose()?;
+        Ok(Local { state, credentials })
+    }
+
+    async fn visit_all(&self, nodes: Vec<&Node>, local: &Local, depth: Depth, observed: &mut Observed) -> Vec<Heard> {
+        let visits = join_all(nodes.iter().map(|node| async move {
+            let host = self.connect(&node.access).await?;
+            let visit = async {
+                // Containers come and go under a look, so one failure proves little.
+                match self.visit(&host, node, local, depth).await {
+                    Err(trouble) if trouble.code == Code::Docker => self.visit(&host, node, local, depth).await,
+                    result => result,
+                }
+            };
+            let stuck = |_| Err(Trouble::new(Code::Timeout, "Docker doesn't answer"));
+            timeout(LOOK_TIME, visit)
+                .await
+                .unwrap_or_else(stuck)
+                .map_err(|trouble| self.give_up(&node.access.id(), trouble))
+        }));
+        let mut all = Vec::new();
+        for (node, visit) in nodes.iter().zip(visits.await) {
+            let holdings = visit.map(|(holdings, heard)| {
+                all.extend(heard);
+                holdings
+            });
+            observed.hosts.insert(node.access.id(), holdings);
+        }
+        all
+    }
+
+    async fn visit(
+        &self,
+        host: &Host,
+        node: &Node,
+        local: &Local,
+        depth: Depth,
+    ) -> Result<(Holdings, Option<Heard>), Trouble> {
+        let (spec, state) = (&self.target.spec, local.state.as_ref());
+        let listing =
+            if depth == Depth::Files { host.docker.list_settled().await? } else { host.docker.list().await? };
+        let cluster = state.map(|state| state.cluster);
+        let running = listing
+            .members
+            .get(&Slot::Current)
+            .filter(|it| it.run == Run::Running && Some(it.identity.cluster) == cluster);
+        let port = running.map(|container| container.identity.client_port);
+        let hearing = async {
+            let (port, credentials) = port.zip(local.credentials.as_ref())?;
+            Some(hear(host.etcd(&Address::LOOPBACK, port, credentials).await).await)
+        };
+
+        let known = state.and_then(|state| state.hosts.iter().find(|known| known.node.access.id() == node.access.id()));
+        let image = spec.image.resolve(state.and_then(|state| Some(&state.release.as_ref()?.image))).to_string();
+        let context = Context {
+            depth,
+            cluster,
+            trust: local.credentials.as_ref().map_or("", |credentials| &credentials.trust),
+            storage: &spec.settings.storage,
+            remembered: known.and_then(|known| known.life.as_ref()),
+            image: &image,
+        };
+        let (holdings, heard) = tokio::join!(host.look(listing, context), hearing);
+        let reply = heard.as_ref().map(|heard| heard.as_ref().map(|heard| heard.id).map_err(Trouble::clone));
+        Ok((Holdings { reply, ..holdings? }, heard.and_then(Result::ok)))
+    }
+
+    /// Asks the members that no reached host holds, through a host that was reached. One may well be the leader.
+    async fn relay(&self, observed: &Observed, credentials: &Credentials) -> Vec<Heard> {
+        let sites = Sites::new(&self.target.spec, observed);
+        let is_held = |id| sites.reached().any(|(site, _)| site.life.is_some_and(|life| life.member_id == id));
+        let is_serving =
+            |site: &crate::plan::Site| site.holds_member() && site.member.is_some_and(|it| observed.serves(it.id));
+        let Some(Ok(via)) =
+            sites.reached().max_by_key(|(site, _)| is_serving(site)).map(|(site, _)| self.host(&site.id))
+        else {
+            return Vec::new();
+        };
+        let silent = lock(&self.memory).silent.clone();
+        let unheard = observed.members.iter().filter(|member| !is_held(member.id) && !silent.contains(&member.id));
+        let asking = unheard.filter_map(|member| Some((member.id, Address::of_url(member.client_urls.first()?)?)));
+        let asking: Vec<_> = asking.collect();
+        let via = &via;
+        let heard = join_all(asking.into_iter().map(|(id, (address, port))| async move {
+            let heard = timeout(RELAY_TIME, hear(via.etcd(&address, port, credentials).await)).await;
+            let heard = heard.ok().and_then(Result::ok).filter(|heard| heard.id == id);
+            lock(&self.memory).silent.extend(heard.is_none().then_some(id));
+            heard
+        }));
+        heard.await.into_iter().flatten().collect()
+    }
+}
+
+/// The list is asked for after the read, so that it is current if the member serves.
+async fn hear(client: Result<Etcd, Trouble>) -> Result<Heard, Trouble> {
+    let client = client?;
+    let (id, answer) = client.ask().await?;
+    let members = if answer.is_learner && !answer.serves { Vec::new() } else { client.members().await? };
+    Ok(Heard { id, answer, members, client })
+}
+
+fn merge(heard: &[Heard], observed: &mut Observed) {
+    let lists = heard.iter().filter(|heard| !heard.members.is_empty());
+    let best = lists.max_by_key(|heard| (heard.answer.serves, heard.answer.applied_index));
+    observed.members = best.map(|heard| heard.members.clone()).unwrap_or_default();
+    observed.answers = heard.iter().map(|heard| (heard.id, heard.answer.clone())).collect();
+}

@@ -1,0 +1,71 @@
+//! What a run tells and asks whoever started it.
+
+use tokio::sync::watch;
+
+use crate::model::{Secret, Trouble};
+use crate::plan::{Question, Step, Task};
+
+/// Something that a run has to tell.
+#[derive(Clone, Copy)]
+pub enum Event<'a> {
+    /// It is connecting to hosts, or looking at them.
+    Looking,
+    TaskBegan(&'a Task),
+    StepBegan(&'a Task, &'a Step),
+    StepEnded(&'a Task, &'a Step, &'a Result<(), Trouble>),
+    /// Why a task takes its time.
+    Waiting(&'a Task, &'a str),
+    TaskEnded(&'a Task, Option<&'a Trouble>),
+    Note(&'a str),
+    Warning(&'a str),
+}
+
+pub trait Operator: Send + Sync {
+    fn tell(&self, event: Event);
+
+    /// Blocks until the operator agrees, or returns the refusal.
+    fn confirm(&self, question: &Question) -> Result<(), Trouble>;
+
+    /// Blocks for a key's passphrase. `None` means that nobody can be asked.
+    fn passphrase(&self, prompt: &str) -> Option<Secret>;
+
+    /// Turns true when the run should stop at its next safe point.
+    fn interruption(&self) -> watch::Receiver<bool>;
+}
+
+/// A program that calls the library. Its call is its consent.
+#[derive(Default)]
+pub struct Unattended {
+    pub warnings: std::sync::Mutex<Vec<String>>,
+}
+
+impl Operator for Unattended {
+    fn tell(&self, event: Event) {
+        if let Event::Warning(text) = event {
+            crate::util::lock(&self.warnings).push(text.to_owned());
+        }
+    }
+
+    fn confirm(&self, _: &Question) -> Result<(), Trouble> {
+        Ok(())
+    }
+
+    fn passphrase(&self, _: &str) -> Option<Secret> {
+        None
+    }
+
+    fn interruption(&self) -> watch::Receiver<bool> {
+        watch::channel(false).1
+    }
+}
+
+/// Runs `work` to its end, unless the operator interrupts first.
+pub async fn unless_interrupted<T>(operator: &dyn Operator, work: impl Future<Output = T>) -> Option<T> {
+    let mut interruption = operator.interruption();
+    let interrupted = async { interruption.wait_for(|stop| *stop).await.is_ok() };
+    tokio::select! {
+        biased;
+        true = interrupted => None,
+        done = work => Some(done),
+    }
+}

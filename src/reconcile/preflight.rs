@@ -1,0 +1,153 @@
+//! Runs the checks that a host must pass before it gets a member.
+
+use futures_util::future::join_all;
+
+use super::Fleet;
+use crate::docker::ImageSources;
+use crate::host::{Check, Finding, Host};
+use crate::model::{Code, Data, EtcdVersion, Image, Observed, Trouble};
+use crate::plan::{Site, Sites};
+use crate::util::lock;
+
+/// Whether to dial ports before a member is placed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PortChecks {
+    Run,
+    Skip,
+}
+
+impl Fleet<'_> {
+    /// Fills in the obstacles of each host that may get a new member.
+    pub async fn find_obstacles(&self, observed: &mut Observed) {
+        let sites = Sites::new(&self.target.spec, observed);
+        let is_candidate = |site: &&Site| {
+            let keeps_its_member = |data| data == Data::Present && (site.holds_member() || !observed.has_quorum());
+            site.host.is_ok_and(|host| !keeps_its_member(host.data) && !host.is_running())
+        };
+        let candidates: Vec<_> = sites.in_file().filter(is_candidate).collect();
+        let (sites, seen) = (&sites, &*observed);
+        let found = join_all(candidates.into_iter().map(|site| async move {
+            let host = self.host(&site.id).ok()?;
+            let failures = |findings: Vec<Finding>| {
+                findings.into_iter().filter_map(|(_, result)| result.err()).collect::<Vec<_>>()
+            };
+            let known = lock(&self.memory).network_checks.get(&site.id).cloned();
+            let mut troubles = match known {
+                Some(troubles) => troubles,
+                None => failures(self.check_network(&host, site, sites, seen).await),
+            };
+            lock(&self.memory).network_checks.insert(site.id.clone(), troubles.clone());
+            troubles.extend(failures([vec![host.check_clock()], host.check_data()].concat()));
+            Some((site.id.clone(), troubles))
+        }));
+        for (id, troubles) in found.await.into_iter().flatten() {
+            if let Some(Ok(host)) = observed.hosts.get_mut(&id) {
+                host.obstacles = troubles;
+            }
+        }
+    }
+
+    /// Every check on one of the file's hosts, for `doctor`.
+    pub async fn examine(
+        &self,
+        site: &Site<'_>,
+        sites: &Sites<'_>,
+        observed: &Observed,
+        image: &Image,
+    ) -> Vec<Finding> {
+        let (host, holdings) = match self.host(&site.id).and_then(|host| Ok((host, site.host.map_err(Trouble::clone)?)))
+        {
+            Ok(reached) => reached,
+            Err(trouble) if matches!(trouble.code, Code::Unreachable | Code::HostKey) => {
+                return vec![(Check::Login, Err(trouble))];
+            }
+            Err(trouble) => return vec![(Check::Login, Ok("logged in".to_owned())), (Check::Docker, Err(trouble))],
+        };
+        let (version, network) =
+            tokio::join!(self.fetch_image(&host, image), self.check_network(&host, site, sites, observed));
+        let mut findings = vec![
+            (Check::Login, Ok("logged in".to_owned())),
+            (Check::Docker, Ok(host.docker.server.clone())),
+            (Check::Image, version.map(|version| format!("etcd {version} from {image} runs on this CPU"))),
+            host.check_clock(),
+        ];
+        findings.extend(network);
+        findings.extend(match &holdings.other_cluster {
+            Some(other) => {
+                let trouble = Trouble::new(Code::OtherCluster, format!("it belongs to cluster {other}"));
+                vec![(
+                    Check::Data,
+                    Err(trouble.hint("check the addresses in the file, and `--config` and `--state-dir`")),
+                )]
+            }
+            None => host.check_data(),
+        });
+        findings.sort_by_key(|(check, _)| *check);
+        findings
+    }
+
+    pub(super) async fn fetch_image(&self, host: &Host, image: &Image) -> Result<EtcdVersion, Trouble> {
+        let spec = &self.target.spec;
+        let sources = ImageSources { archive: spec.image_archive.as_deref(), registries: &spec.registries };
+        let version = host.docker.fetch_image(image, sources, self.manner.timeout).await?;
+        host.has_fetched(image, version);
+        Ok(version)
+    }
+
+    async fn check_network(
+        &self,
+        host: &Host,
+        site: &Site<'_>,
+        sites: &Sites<'_>,
+        observed: &Observed,
+    ) -> Vec<Finding> {
+        let settings = &self.target.spec.settings;
+        let forwarding = host.check_forwarding(settings).await;
+        if forwarding.1.is_err() || self.manner.port_checks == PortChecks::Skip {
+            return vec![forwarding];
+        }
+        let ports = async {
+            match site.current() {
+                Some(container) if container.run != crate::model::Run::Stopped => {
+                    vec![(Check::Ports, Ok("its member has them".to_owned()))]
+                }
+                _ => host.check_ports(site.node, settings).await,
+            }
+        };
+        let (ports, paths) = tokio::join!(ports, self.check_paths(host, site, sites, observed));
+        [vec![forwarding], ports, paths].concat()
+    }
+
+    /// Dials both ways between a host and each peer that works. Before there is a cluster, all are peers.
+    async fn check_paths(&self, host: &Host, site: &Site<'_>, sites: &Sites<'_>, observed: &Observed) -> Vec<Finding> {
+        let settings = &self.target.spec.settings;
+        let peers = sites.reached().filter(|(peer, _)| peer.id != site.id).filter_map(|(peer, holdings)| {
+            let serving = peer.member.filter(|member| peer.holds_member() && observed.serves(member.id));
+            let is_newcomer = peer.in_file && (!observed.has_quorum() || !holdings.is_occupied());
+            let url = serving
+                .and_then(|member| member.peer_urls.first().cloned())
+                .or(is_newcomer.then(|| settings.peer_url(peer.node)))?;
+            Some((peer.name(), url, serving.is_some(), self.host(&peer.id).ok()?))
+        });
+        let peers: Vec<_> = peers.collect();
+        let (name, own_url) = (site.name(), &settings.peer_url(site.node));
+        let results = join_all(peers.iter().map(|(peer, url, is_serving, peer_host)| async move {
+            // A newcomer dials us in its own check.
+            let back =
+                async { if *is_serving { peer_host.check_path(peer, name, own_url, false).await } else { Ok(()) } };
+            <[_; 2]>::from(tokio::join!(host.check_path(name, peer, url, *is_serving), back))
+        }));
+        let failed: Vec<_> = results
+            .await
+            .into_iter()
+            .flatten()
+            .filter_map(Result::err)
+            .map(|trouble| (Check::Peers, Err(trouble)))
+            .collect();
+        if failed.is_empty() {
+            vec![(Check::Peers, Ok(format!("reaches {} of its peers", peers.len())))]
+        } else {
+            failed
+        }
+    }
+}

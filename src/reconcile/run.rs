@@ -1,0 +1,169 @@
+//! Drives a goal to its end.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::apply::Outcome;
+use super::operator::unless_interrupted;
+use super::{Event, Fleet};
+use crate::host::Depth;
+use crate::model::{Code, Observed, Trouble};
+use crate::plan::{Action, Decision, Goal, History, HostStep, Margin, Stage, Step, Task, Work, plan, road};
+
+/// The pause before a call that etcd wasn't ready for is planned again.
+const RETRY_AFTER: Duration = Duration::from_millis(100);
+/// etcd changes its members only once they have been connected for 5 s, so no timeout may be shorter than this.
+const ETCD_WARM_UP: Duration = Duration::from_secs(10);
+/// A stage that succeeds this often and is still planned has no effect.
+const MOST_REPEATS: usize = 6;
+
+/// How a run ended.
+#[derive(Debug, Default)]
+pub struct Ending {
+    pub trouble: Option<Trouble>,
+    pub history: History,
+    /// The first look and the last.
+    pub before: Observed,
+    pub after: Observed,
+    /// Whether a membership call was left with its outcome unknown.
+    has_unsettled_call: bool,
+}
+
+impl Ending {
+    pub fn changed_cluster(&self) -> bool {
+        self.has_unsettled_call || self.history.changed_cluster()
+    }
+}
+
+/// Runs the loop, and leaves no lock or helper behind.
+pub async fn run(fleet: &Fleet<'_>, goal: Goal) -> Ending {
+    let mut run = Run { fleet, goal, ending: Ending::default(), stages: Vec::new(), unsettled_since: BTreeMap::new() };
+    run.ending.trouble = run.until_done().await.err();
+    fleet.sweep_and_close().await;
+    run.ending
+}
+
+struct Run<'a> {
+    fleet: &'a Fleet<'a>,
+    goal: Goal,
+    ending: Ending,
+    /// The stages that ran with every step settled.
+    stages: Vec<Stage>,
+    unsettled_since: BTreeMap<String, Instant>,
+}
+
+impl Run<'_> {
+    async fn until_done(&mut self) -> Result<(), Trouble> {
+        let (fleet, operator) = (self.fleet, &*self.fleet.operator);
+        operator.tell(Event::Looking);
+        let first_look = unless_interrupted(operator, self.look()).await;
+        if self.goal.work == Work::Converge || fleet.target.folder.path().exists() {
+            fleet.save_pins()?;
+        }
+        first_look.ok_or_else(|| Trouble::new(Code::Interrupted, "interrupted"))??;
+        if fleet.manner.break_lock && fleet.break_locks(&self.ending.after).await? {
+            self.look().await?;
+        }
+        self.ending.before = self.ending.after.clone();
+
+        loop {
+            let stage = match plan(&self.goal, &fleet.target.spec, &self.ending.after, &self.ending.history) {
+                Decision::Done => return Ok(()),
+                Decision::Stop(trouble) => return Err(trouble),
+                Decision::Run(stage) if !*operator.interruption().borrow() || self.settles(&stage) => stage,
+                Decision::Ask(question) if !*operator.interruption().borrow() => {
+                    operator.confirm(&question)?;
+                    self.goal.agreed.push(question);
+                    continue;
+                }
+                _ => return Err(self.interrupted()),
+            };
+            // What was seen before the lock may be out of date, so the stage is planned again.
+            if !(stage.steps().any(Step::writes) && fleet.lock_hosts().await?) {
+                self.apply(stage).await?;
+            }
+            self.look().await?;
+        }
+    }
+
+    async fn look(&mut self) -> Result<(), Trouble> {
+        let mut observed = self.fleet.observe(Depth::Files).await?;
+        if self.goal.work == Work::Converge {
+            self.fleet.find_obstacles(&mut observed).await;
+        }
+        self.ending.after = observed;
+        Ok(())
+    }
+
+    async fn apply(&mut self, stage: Stage) -> Result<(), Trouble> {
+        if let Some(step) =
+            stage.steps().next().filter(|_| self.stages.iter().filter(|done| **done == stage).count() >= MOST_REPEATS)
+        {
+            return Err(
+                Trouble::new(Code::Internal, format!("this step has no effect: {step}")).hint("see `quorate status`")
+            );
+        }
+        let outcomes = self.fleet.apply(&stage, &self.ending.after).await;
+        let mut is_settled = true;
+        for (task, outcomes) in stage.tasks.iter().zip(outcomes) {
+            for (step, outcome) in task.steps.iter().zip(outcomes) {
+                let call = format!("{} {step}", task.member);
+                let result = match outcome {
+                    Outcome::Settled(Err(trouble)) if trouble.code == Code::LockLost => return Err(trouble),
+                    Outcome::Settled(result) => result,
+                    Outcome::Cancelled => continue,
+                    Outcome::Unsettled(trouble) => {
+                        self.ending.has_unsettled_call = true;
+                        let timeout = self.fleet.manner.timeout;
+                        if self.unsettled_since.entry(call.clone()).or_insert_with(Instant::now).elapsed()
+                            < timeout.max(ETCD_WARM_UP)
+                        {
+                            is_settled = false;
+                            continue;
+                        }
+                        Err(Trouble::new(Code::Timeout, format!("couldn't {step} in time")).because([trouble]))
+                    }
+                };
+                self.unsettled_since.remove(&call);
+                self.ending.history.push(task, step, result);
+            }
+        }
+        if is_settled {
+            self.stages.push(stage);
+        } else {
+            sleep(RETRY_AFTER).await;
+        }
+        Ok(())
+    }
+
+    /// Whether a stage only finishes what this run began.
+    fn settles(&self, stage: &Stage) -> bool {
+        let brings_back = |task: &Task| {
+            let mut events = task.host.iter().flat_map(|host| self.ending.history.on(host));
+            let was_stopped =
+                events.any(|event| matches!(event.step, Step::Host(_, HostStep::Stop | HostStep::Restart)));
+            was_stopped && task.steps.iter().all(|step| matches!(step, Step::Host(_, HostStep::Start)))
+        };
+        let is_mere_saving = stage.tasks.iter().all(|task| task.action == Action::Save);
+        stage.tasks.iter().all(|task| task.action.settles() || brings_back(task))
+            && (self.ending.changed_cluster() || !is_mere_saving)
+    }
+
+    /// Says where things stand.
+    fn interrupted(&self) -> Trouble {
+        let observed = &self.ending.after;
+        let Margin { voters, healthy } = Margin::of(observed);
+        let mut trouble = Trouble::new(Code::Interrupted, "interrupted, and stopped at a safe point");
+        if voters > 0 {
+            trouble = trouble.cause(format!("{healthy} of {voters} voters are healthy"));
+        }
+        let rest = road(&self.goal, &self.fleet.target.spec, observed).legs;
+        let rest: Vec<_> = rest.iter().map(|leg| format!("{} {}", leg.action.word(), leg.member)).collect();
+        if !rest.is_empty() && self.goal.work != Work::Restart {
+            trouble = trouble.cause(format!("still to do: {}", rest.join(", ")));
+        }
+        trouble.hint("run the command again to finish")
+    }
+}

@@ -1,0 +1,147 @@
+//! Waits for a member: until it is ready, its container gives up, or it has made no progress for too long.
+
+use std::convert::Infallible;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use tokio::time::{Instant, sleep};
+
+use super::{Event, Fleet};
+use crate::docker::Vitals;
+use crate::etcd::{Etcd, log};
+use crate::host::Host;
+use crate::model::{Address, Code, Observed, Run, Slot, Trouble};
+use crate::plan::{Patience, Ready, Task, Wait};
+use crate::util::lock;
+
+const ASK_EVERY: Duration = Duration::from_millis(25);
+const WATCH_EVERY: Duration = Duration::from_millis(250);
+/// Enough for an election with RKE's timeouts, which are five times etcd's.
+const SHORT_PATIENCE: Duration = Duration::from_secs(12);
+/// A joiner may exit once or twice while its peers learn of it.
+const MOST_EXITS: i64 = 3;
+/// However much progress there seems to be, a wait ends after this many timeouts.
+const MOST_TIMEOUTS: u32 = 120;
+
+/// What the member last showed.
+struct Seen {
+    applied_index: u64,
+    why_not: Trouble,
+}
+
+impl Fleet<'_> {
+    pub(super) async fn wait(&self, task: &Task, host: &Host, wait: &Wait, observed: &Observed) -> Result<(), Trouble> {
+        let listing = host.docker.list().await?;
+        let container =
+            listing.members.get(&Slot::Current).ok_or_else(|| Trouble::new(Code::Exited, "its container is gone"))?;
+        let client =
+            host.etcd(&Address::LOOPBACK, container.identity.client_port, &self.target.folder.credentials()?).await?;
+        let others = observed.voters().map(|member| member.id).filter(|id| *id != wait.member && observed.serves(*id));
+        let leader = others.max_by_key(|id| observed.leader() == Some(*id)).and_then(|id| self.client(id));
+        let seen = Mutex::new(Seen { applied_index: 0, why_not: Trouble::new(Code::Timeout, "etcd doesn't answer") });
+
+        let trouble = tokio::select! {
+            result = until_ready(&client, leader.as_ref(), wait, &seen) => return result,
+            Err(trouble) = while_it_runs(host) => trouble,
+            trouble = self.while_it_progresses(task, leader.as_ref(), wait, &seen) => trouble,
+        };
+        if trouble.code == Code::Unreachable {
+            return Err(trouble);
+        }
+        let lines =
+            host.docker.log(Some(200), false).filter_map(|line| std::future::ready(line.ok())).collect::<Vec<_>>();
+        let lines = tokio::time::timeout(Duration::from_secs(5), lines).await.unwrap_or_default();
+        let lines: Vec<_> = lines.into_iter().map(|line| log::redact(line, &self.target.spec.settings.env)).collect();
+        Err(log::reason(&lines).into_iter().fold(trouble, |trouble, line| trouble.cause(format!("etcd's log: {line}"))))
+    }
+
+    /// A member that is being fed a large database is silent meanwhile, so its leader is asked as well.
+    async fn while_it_progresses(
+        &self,
+        task: &Task,
+        leader: Option<&Etcd>,
+        wait: &Wait,
+        seen: &Mutex<Seen>,
+    ) -> Trouble {
+        let patience = match wait.patience {
+            Patience::Short => SHORT_PATIENCE.min(self.manner.timeout),
+            Patience::Full => self.manner.timeout,
+        };
+        let (began, mut progressed) = (Instant::now(), Instant::now());
+        let (mut index, mut feed) = (0, crate::etcd::Feed::default());
+        while progressed.elapsed() < patience && began.elapsed() < patience.saturating_mul(MOST_TIMEOUTS) {
+            sleep((patience / 4).min(Duration::from_secs(1))).await;
+            let (new_index, is_silent) = {
+                let seen = lock(seen);
+                (seen.applied_index, seen.why_not.code == Code::Timeout)
+            };
+            let new_feed = match leader.filter(|_| is_silent) {
+                Some(leader) => leader.feed(wait.member).await.unwrap_or(feed),
+                None => feed.paused(),
+            };
+            if (index > 0 && new_index > index) || new_feed.is_ahead_of(feed) {
+                progressed = Instant::now();
+                self.operator.tell(Event::Waiting(task, "it is catching up"));
+            }
+            (index, feed) = (new_index, new_feed);
+        }
+        let message = format!("it isn't healthy, and has made no progress for {}s", patience.as_secs());
+        Trouble::new(Code::Timeout, message).because([lock(seen).why_not.clone()])
+    }
+}
+
+async fn until_ready(client: &Etcd, leader: Option<&Etcd>, wait: &Wait, seen: &Mutex<Seen>) -> Result<(), Trouble> {
+    // A fixed mark, since a learner under load is always a little behind the leader's latest.
+    let mut mark = None;
+    loop {
+        // A member that is catching up accepts the connection and says nothing, so the last refusal goes stale.
+        let mut asking = std::pin::pin!(client.ask());
+        let reply = if let Ok(reply) = tokio::time::timeout(WATCH_EVERY, &mut asking).await {
+            reply
+        } else {
+            lock(seen).why_not = Trouble::new(Code::Timeout, "etcd doesn't answer");
+            asking.await
+        };
+        match reply {
+            Ok((_, answer)) => {
+                if let (true, None, Some(leader)) = (answer.is_learner, mark, leader) {
+                    mark = leader.ask().await.ok().map(|(_, leader)| leader.commit_index);
+                }
+                let has_caught_up = answer.is_learner && mark.is_some_and(|mark| answer.applied_index >= mark);
+                if answer.serves || (wait.ready == Ready::CaughtUp && has_caught_up) {
+                    let is_new =
+                        |alarm: &&String| wait.known_alarms.as_ref().is_some_and(|known| !known.contains(*alarm));
+                    let alarm = answer.alarms.iter().find(is_new);
+                    return alarm.map_or(Ok(()), |alarm| {
+                        Err(Trouble::new(Code::Alarm, format!("etcd raised the alarm {alarm}")))
+                    });
+                }
+                let why = if answer.leader.is_some() { "it is behind its leader" } else { "it knows no leader" };
+                *lock(seen) = Seen { applied_index: answer.applied_index, why_not: Trouble::new(Code::Unhealthy, why) };
+            }
+            Err(trouble) => lock(seen).why_not = trouble,
+        }
+        sleep(ASK_EVERY).await;
+    }
+}
+
+async fn while_it_runs(host: &Host) -> Result<Infallible, Trouble> {
+    let mut first = None;
+    loop {
+        let Some(vitals) = host.docker.vitals().await? else {
+            return Err(Trouble::new(Code::Exited, "its container is gone"));
+        };
+        let Vitals { run, restarts, exit_code, is_out_of_memory, .. } = vitals;
+        let exits = if run == Run::Crashing { restarts } else { restarts - *first.get_or_insert(restarts) };
+        if run == Run::Stopped || exits >= MOST_EXITS {
+            let how = match (is_out_of_memory, exit_code) {
+                (true, _) => ": it runs out of memory".to_owned(),
+                (_, 0) => String::new(),
+                (_, code) => format!(" with code {code}"),
+            };
+            return Err(Trouble::new(Code::Exited, format!("etcd exits{how}")));
+        }
+        sleep(WATCH_EVERY).await;
+    }
+}
