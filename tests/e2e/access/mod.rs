@@ -1,0 +1,1 @@
+//! SSH set-ups, Docker daemons, registries and networks.

@@ -1,0 +1,1 @@
+//! Interrupted runs, broken hosts and other operators.

@@ -1,0 +1,3 @@
+//! Founding, changing, using and removing a cluster.
+
+mod resize;

@@ -1,0 +1,68 @@
+//! One cluster through its whole life, under a client that never stops writing.
+
+use crate::support::{Lab, Writer};
+
+#[test]
+fn a_cluster_is_founded_resized_and_removed() {
+    let lab = Lab::up(5);
+    lab.list(&[1], "");
+    lab.quorate(&["plan", "--exit-code"]).exits(4).says("+ found");
+    assert!(!lab.path("cluster.quorate").exists(), "plan made the state folder");
+    assert_eq!(
+        lab.on(1, "docker images -q; ls -d /etc/quorate /var/lib/etcd 2>/dev/null || true"),
+        "",
+        "plan left something"
+    );
+    lab.quorate(&["up"]).ok().says("Back up the state folder").says("quorate etcdctl put");
+    let writer = Writer::start(&lab);
+    let change = |hosts: &[usize], flags: &[&str], untouched: &[usize]| {
+        let before = lab.incarnations(untouched);
+        lab.list(hosts, "");
+        let steps = lab.up_as_planned(flags);
+        assert_eq!(lab.incarnations(untouched), before, "a member was restarted by {steps:?}");
+        writer.assert_none_lost(&lab);
+        lab.assert_members(hosts);
+        steps
+    };
+
+    assert_eq!(change(&[1, 2, 3], &[], &[1]), ["join etcd-h2", "join etcd-h3"]);
+    assert_eq!(change(&[3, 1, 2], &[], &[1, 2, 3]), [""; 0]);
+    assert_eq!(change(&[1, 2, 3, 4, 5], &[], &[1, 2, 3]), ["join etcd-h4", "join etcd-h5"]);
+
+    let leader = lab.leader();
+    let mut rest: Vec<_> = lab.hosts().filter(|host| *host != leader).collect();
+    let follower = rest.pop().unwrap();
+    let steps = change(&rest, &[], &rest);
+    let place = |prefix: &str| steps.iter().position(|step| step.starts_with(prefix)).unwrap();
+    assert!(place("lead ") < place(&format!("remove etcd-h{leader}")), "{steps:?}");
+    lab.assert_cleared(&[leader, follower]);
+
+    let (old, kept) = (rest[0], [rest[1], rest[2]]);
+    let steps = change(&[leader, kept[0], kept[1]], &[], &kept);
+    assert_eq!(steps[0], format!("join etcd-h{leader}"), "a healthy member is swapped by adding first");
+    lab.assert_cleared(&[old]);
+
+    lab.list(&[leader], "");
+    lab.quorate(&["up", "--yes"]).exits(3).says("--allow drop-majority").says("Nothing was changed");
+    change(&[leader], &["--allow", "drop-majority"], &[leader]);
+    lab.assert_cleared(&kept);
+    drop(writer);
+
+    let first_id = lab.statuses()[0]["header"]["cluster_id"].clone();
+    lab.on(leader, "echo mine >/var/lib/etcd/notes; echo mine >/etc/quorate/notes");
+    lab.on(leader, &format!("docker create --name etcd-mine {}:v{}", lab.fact("REPOSITORY"), lab.fact("ETCD_VERSION")));
+    lab.quorate(&["remove"]).exits(3).says("/var/lib/etcd/").says("--yes");
+    lab.quorate(&["remove", "--force"]).ok();
+    assert_eq!(
+        lab.on(leader, "cat /var/lib/etcd/notes /etc/quorate/notes; docker rm etcd-mine"),
+        "mine\nmine\netcd-mine"
+    );
+    lab.assert_cleared(&[leader]);
+    lab.quorate(&["remove", "--yes"]).ok().says("Nothing to remove");
+
+    lab.list(&[1, 2, 3], "");
+    assert_eq!(lab.up_as_planned(&[]), ["found etcd-h1", "found etcd-h2", "found etcd-h3"]);
+    lab.assert_members(&[1, 2, 3]);
+    assert_ne!(lab.statuses()[0]["header"]["cluster_id"], first_id);
+    assert_eq!(lab.etcdctl("get --prefix ''").ok().stdout, "");
+}

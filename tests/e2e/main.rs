@@ -1,0 +1,8 @@
+//! End-to-end tests against real sshd, Docker and etcd, in the lab. They need root.
+//!
+//! `make test` runs all but the modules named `full` and `soak`.
+
+mod access;
+mod faults;
+mod lifecycle;
+mod support;
