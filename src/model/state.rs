@@ -36,4 +36,7 @@ pub enum Phase {
 pub struct KnownHost {
     pub node: Node,
     pub life: Option<Life>,
+    /// Its member's URL in etcd's list, for when its container must be made again and no member can be asked.
+    #[serde(default)]
+    pub peer_url: Option<String>,
 }

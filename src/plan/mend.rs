@@ -140,8 +140,11 @@ impl Patient<'_> {
     /// The file's container, but on the port where its peers look for it: that can't change without a quorum.
     fn container(&self) -> ContainerSpec {
         let Self { view, state, site, host, life } = self;
-        let mut neighbours = [*host].into_iter().chain(view.sites.reached().map(|(_, host)| host));
-        let port = self.listed_port().or_else(|| neighbours.find_map(|it| port_of(&it.current()?.identity.peer_url)));
+        let in_use = |host: &Holdings| port_of(&host.current()?.identity.peer_url);
+        let known = state.hosts.iter().find(|known| known.life.as_ref() == Some(life));
+        let port = (self.listed_port().or_else(|| in_use(host)))
+            .or_else(|| port_of(known?.peer_url.as_ref()?))
+            .or_else(|| view.sites.reached().find_map(|(_, host)| in_use(host)));
         let settings =
             Settings { peer_port: port.unwrap_or(view.spec.settings.peer_port), ..view.spec.settings.clone() };
         view.container_with(&settings, state, site, life)

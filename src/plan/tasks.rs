@@ -36,7 +36,10 @@ pub fn save(state: State) -> Task {
 }
 
 pub fn known_hosts<'s>(sites: impl Iterator<Item = &'s Site<'s>>) -> Vec<KnownHost> {
-    sites.map(|site| KnownHost { node: site.node.clone(), life: site.life.cloned() }).collect()
+    let peer_url = |site: &Site| site.member?.peer_urls.first().cloned();
+    sites
+        .map(|site| KnownHost { node: site.node.clone(), life: site.life.cloned(), peer_url: peer_url(site) })
+        .collect()
 }
 
 pub fn wait(member: MemberId, ready: Ready, patience: Patience) -> HostStep {

@@ -1,11 +1,11 @@
 //! Makes the cluster match the file. Each rule breaks with the next stage or lets the next rule speak.
 
 use super::{admit, found, join};
-use crate::model::{Code, Member, Record, Slot, State, Trouble};
+use crate::model::{Address, Code, Member, Record, Slot, State, Trouble};
 use crate::plan::tasks::{clear, delete_containers};
 use crate::plan::verdict::verdict;
 use crate::plan::view::{Site, View};
-use crate::plan::{Action, Flow, HostStep, Task, gate, guards, mend, run, settle, stop};
+use crate::plan::{Action, Flow, HostStep, MemberStep, Task, gate, guards, mend, run, settle, stop};
 
 pub fn plan(view: &View) -> Flow {
     supported(view)?;
@@ -77,7 +77,17 @@ fn move_the_only_voter(view: &View, state: &State) -> Flow {
     let movers = view.sites.in_file().filter(|site| view.observed.voters().count() == 1 && view.serves(site));
     let movers =
         movers.filter(|site| (is_moving(view, site) || listens_elsewhere(site)) && is_outdated(view, state, site));
-    run(movers.filter_map(|site| Some(settle::begin(view, state, site, site.life?))))
+    run(movers.filter_map(|site| Some(settle::begin(view, state, site, site.life?))))?;
+
+    // One that is about to leave keeps its container, so a move that was cut short is undone in the list.
+    let leavers = view.sites.iter().filter(|site| !site.in_file && view.observed.voters().count() == 1);
+    run(leavers.filter_map(|site| {
+        let member = site.voter()?;
+        let (address, listed) = Address::of_url(member.peer_urls.first()?)?;
+        let (_, port) = Address::of_url(&site.current()?.identity.peer_url).filter(|(_, port)| *port != listed)?;
+        let step = view.call(None, MemberStep::SetPeerUrl(member.id, address.url(port)))?;
+        Some(Task::on(site, Action::Readdress, format!("it listens on port {port}")).then(step))
+    }))
 }
 
 /// Finds whatever would stop the run half-way before its first change of membership or settings.

@@ -92,9 +92,11 @@ fn prepare(view: &View, state: &State) -> Flow {
 /// Whether the hosts hold just the founding that the file asks for, and nothing has gone wrong with it.
 fn is_intact(view: &View, state: &State) -> bool {
     let ids = || view.sites.in_file().map(|site| site.life.map(|life| life.member_id));
+    let is_at = |site: &Site, founder: &Founder| founder.peer_url == view.peer_url(site);
     let is_ready = |site: &Site| {
         site.host.is_ok_and(|host| {
             founders(host).is_some_and(|founders| founders.iter().map(|founder| Some(founder.member_id)).eq(ids()))
+                && founders(host).is_some_and(|founders| founders.iter().any(|founder| is_at(site, founder)))
                 && site.life.is_some_and(|life| *life == view.life(state, life.member_id))
                 && view.is_up_to_date(state, site)
                 && host.keys.is_some()

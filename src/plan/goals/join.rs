@@ -27,7 +27,7 @@ pub fn add(view: &View, state: &State, blocked: &mut Vec<Trouble>) -> Flow {
     let mut task = Task::on(site, Action::Join, REASON);
     if !state.hosts.iter().any(|known| known.node.access.id() == site.id) {
         let mut state = state.clone();
-        state.hosts.push(KnownHost { node: site.node.clone(), life: None });
+        state.hosts.push(KnownHost { node: site.node.clone(), life: None, peer_url: None });
         task = task.then(Step::SaveState(Box::new(state)));
     }
     run(view.call(None, MemberStep::AddLearner { peer_url: view.peer_url(site) }).map(|step| task.then(step)))

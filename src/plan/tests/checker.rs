@@ -75,7 +75,7 @@ pub fn step(world: &World, step: &Step) -> Verdict {
         && let Some(log) = world.machines[machine_of(host)].disks.get(path).and_then(|disk| disk.log.as_ref())
     {
         let raft = &world.rafts[log.raft];
-        let is_needed = raft.matters() && raft.member(log.member).is_some();
+        let is_needed = raft.matters() && raft.member(log.member).is_some() && !world.unseen.contains(&log.member);
         require!(!is_needed, "destroys the data of a listed member on {host}, with {} writes", log.writes);
     }
     Ok(())

@@ -86,6 +86,7 @@ pub fn run(
 
 impl Driver<'_> {
     fn turn(&mut self) -> Result<(), Ending> {
+        self.world.unseen.clear();
         let observed = self.links.observe(self.world, self.file, self.rng);
         match plan(&self.goal, &self.file.spec, &observed, &self.history) {
             Decision::Done => {

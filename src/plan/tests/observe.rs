@@ -43,14 +43,14 @@ impl Links {
         for host in file.spec.nodes.iter().chain(known).map(|node| node.access.id()).collect::<BTreeSet<_>>() {
             let index = self.reach(world, &host);
             reached.extend(index.as_ref().ok().copied());
-            let holdings = index.map(|index| self.holdings(world, index, &host, rng));
+            let holdings = index.map(|index| self.holdings(world, index, rng));
             observed.hosts.insert(host, holdings);
         }
         ask_members(world, &reached, &mut observed);
         observed
     }
 
-    fn holdings(&self, world: &World, index: usize, id: &HostId, rng: &mut Rng) -> Holdings {
+    fn holdings(&self, world: &World, index: usize, rng: &mut Rng) -> Holdings {
         let machine = &world.machines[index];
         let mut host = Holdings::default();
         let fetched = self.fetched.iter().filter(|(machine, _)| *machine == index);
@@ -77,11 +77,11 @@ impl Links {
         }
         (host.record, host.keys) = (machine.record.clone(), machine.keys.clone());
         host.keys_dir.clone_from(&machine.keys_dir);
-        let known = world.state.iter().flat_map(|state| &state.hosts).find(|known| known.node.access.id() == *id);
-        let remembered = known.and_then(|known| known.life.as_ref());
+        // A folder is named after its member's id, so it is recognised whichever address the host had.
+        let mut remembered = world.state.iter().flat_map(|state| &state.hosts).filter_map(|known| known.life.as_ref());
         host.life = (machine.record.as_ref().map(|record| &record.life))
             .or(machine.containers.values().next().map(|made| &made.spec.identity.life))
-            .or(remembered.filter(|life| machine.disks.contains_key(&life.data_dir)))
+            .or(remembered.find(|life| machine.disks.contains_key(&life.data_dir)))
             .cloned();
         host.data = match host.life.as_ref().and_then(|life| machine.disks.get(&life.data_dir)) {
             Some(disk) if disk.log.is_some() => Data::Present,

@@ -24,13 +24,13 @@ struct Trial<'a> {
     file: File,
     log: Vec<Entry>,
     counts: &'a mut Counts,
-    has_lost_files: bool,
+    has_had_loss: bool,
 }
 
 /// Plays the history of a seed and adds to the counts. An error holds what was broken, and a trace.
 pub fn play(seed: u64, counts: &mut Counts) -> Result<(), (String, String)> {
     let (rng, world, file) = (Rng::with_seed(seed), World::new(), File::new());
-    let mut trial = Trial { rng, world, file, log: Vec::new(), counts, has_lost_files: false };
+    let mut trial = Trial { rng, world, file, log: Vec::new(), counts, has_had_loss: false };
     trial.count("totals", "histories");
     trial.play().map_err(|why| (why, trace(&trial.log)))
 }
@@ -46,7 +46,8 @@ impl Trial<'_> {
 
     fn count_fault(&mut self, fault: Fault) {
         self.count("faults", fault.word());
-        self.has_lost_files |= [Fault::Wipe, Fault::DeleteData, Fault::DeleteKeys].contains(&fault);
+        self.has_had_loss |=
+            [Fault::Wipe, Fault::DeleteData, Fault::DeleteKeys, Fault::LosePeerAddress].contains(&fault);
     }
 
     fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
@@ -249,9 +250,9 @@ impl Trial<'_> {
             Ending::Done => checker::nothing_left_over(&self.world, &self.file),
             // A file with one node can't move that node's data: no other member could hold it meanwhile.
             Ending::Stopped(it) if self.file.machines.len() == 1 && it.message.contains("only voter") => Ok(()),
-            // Once a founder's disk is lost, nothing can prove that a half-founded cluster never took a write.
-            Ending::Stopped(it) if it.code == Code::NoQuorum && self.world.raft().is_none() && self.has_lost_files => {
-                self.has_lost_files = false;
+            // Once a founder's disk or address is lost, nothing can prove that a half-founded cluster never took a write.
+            Ending::Stopped(it) if it.code == Code::NoQuorum && self.world.raft().is_none() && self.has_had_loss => {
+                self.has_had_loss = false;
                 self.remove()?;
                 self.converge()
             }

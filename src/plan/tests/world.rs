@@ -19,6 +19,8 @@ pub struct World {
     pub in_flight: Option<(usize, MemberStep)>,
     /// Members that began a second log under one id.
     pub reborn: Vec<MemberId>,
+    /// Members that were added after the planner's last look.
+    pub unseen: Vec<MemberId>,
     serial: u64,
 }
 
@@ -32,6 +34,7 @@ impl World {
             alarms: Vec::new(),
             in_flight: None,
             reborn: Vec::new(),
+            unseen: Vec::new(),
             serial: 0,
         }
     }
@@ -72,6 +75,7 @@ impl World {
             return Err(refusal);
         }
         let fresh = MemberId(0x1000 + self.serial());
+        self.unseen.push(fresh);
         self.rafts[raft].commit(step, fresh);
         // Those that committed it know of it, even if it ends the quorum.
         self.share(raft);
