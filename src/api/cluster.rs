@@ -131,7 +131,12 @@ impl Cluster {
     }
 
     pub(crate) fn up_goal(&self, options: &UpOptions) -> Result<Goal, Error> {
-        let nodes = &self.target.spec.nodes;
+        let Spec { nodes, unsupported, .. } = &self.target.spec;
+        if !unsupported.is_empty() {
+            let trouble =
+                Trouble::new(Code::Unsupported, format!("{} asks for what Quorate can't do yet", self.target.file));
+            return Err(unsupported.iter().fold(trouble, Trouble::cause).into());
+        }
         let replace = options.replace.iter().map(|name| Ok(find_node(nodes.iter(), name)?.name.clone()));
         Ok(Goal {
             allow_drop_majority: options.allow_drop_majority,

@@ -46,6 +46,9 @@ impl Session {
     fn cluster(&self, local_image: Option<Image>) -> Result<Cluster, Error> {
         let mut cluster = if self.global.local {
             Cluster::local(local_socket()?, local_state_dir(), local_image)
+        } else if local_image.is_some() {
+            let hint = format!("name the image under services.etcd in {}", self.global.file().display());
+            return Err(Trouble::new(Code::Usage, "--image goes with --local").hint(hint).into());
         } else {
             Cluster::load(self.global.file())?
         };

@@ -134,3 +134,16 @@ impl fmt::Display for Trouble {
 }
 
 impl std::error::Error for Trouble {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_code_is_documented_with_its_exit_code() {
+        for code in Code::ALL {
+            let row = format!("| {} | `{}` |", code.class() as u8 + 1, code.word());
+            assert!(include_str!("../../docs/output.md").contains(&row), "{row}");
+        }
+    }
+}

@@ -52,7 +52,7 @@ struct Wish {
     #[arg(long)]
     disable_port_check: bool,
     /// With --local, the etcd image to run
-    #[arg(long, requires = "local")]
+    #[arg(long)]
     image: Option<Image>,
 }
 

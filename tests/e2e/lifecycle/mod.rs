@@ -1,3 +1,8 @@
 //! Founding, changing, using and removing a cluster.
 
+mod commands;
+mod layout;
+mod local;
+mod power;
+mod refusals;
 mod resize;

@@ -1,0 +1,41 @@
+# Needs a Rust toolchain. Whatever else is missing is installed from the system's packages.
+
+SHELL := bash
+SCRIPTS = $(shell grep -rlE '^\#!/usr/bin/env bash|^\# shellcheck shell=bash' .ci tests fuzz --exclude-dir=target --exclude-dir=corpus)
+
+.PHONY: build install demo lint test test-full soak protoc
+
+build: protoc
+	cargo build --locked --release
+
+install: protoc
+	cargo install --locked --path .
+
+# Three lab hosts become a cluster, which is used, resized and removed.
+demo: protoc
+	cargo build --locked
+	tests/demo
+
+lint: protoc
+	@tests/need shellcheck:shellcheck
+	cargo fmt --check
+	cargo clippy --locked --all-targets --test e2e -- -D warnings
+	shellcheck -x $(SCRIPTS)
+
+# Lints, unit tests, and one real case for each goal.
+test: lint
+	cargo test --locked
+	tests/end-to-end --skip full:: --skip soak::
+
+# Adds the wide matrices, and shows that the simulation catches planted bugs.
+test-full: test
+	tests/end-to-end full::
+	tests/planted-bugs
+
+# The long runs.
+soak: protoc
+	QUORATE_HISTORIES=1000000 cargo test --locked --profile soak --lib simulation -- --nocapture
+	tests/end-to-end soak:: --nocapture
+
+protoc:
+	@tests/need cc:build-essential protoc:protobuf-compiler

@@ -1,0 +1,42 @@
+//! Hosts that lose power or their disks.
+
+use serde_json::json;
+
+use crate::support::{Lab, Writer, eventually};
+
+#[test]
+fn a_cluster_outlives_power_cuts_and_is_never_founded_over() {
+    let lab = Lab::up(4);
+    lab.quorate(&["up"]).ok();
+    let writer = Writer::start(&lab);
+    writer.assert_none_lost(&lab);
+
+    lab.host("off", 1);
+    eventually("the others have a leader", || lab.quorate(&["etcdctl", "get", "any"]).code == Some(0));
+    let status = lab.quorate(&["status", "--output", "json"]).exits(1).json();
+    assert_eq!((&status["state"], &status["can_lose"]), (&json!("degraded"), &json!(0)));
+    assert_eq!((&status["members"][0]["role"], &status["members"][0]["healthy"]), (&json!("unknown"), &json!(false)));
+    let before = lab.incarnations(&[2, 3, 4]);
+    lab.list(&[2, 3, 4], "");
+    lab.quorate(&["up"]).ok().says("The endpoints changed").says("wasn't cleared");
+    assert_eq!(lab.incarnations(&[2, 3, 4]), before);
+    writer.assert_none_lost(&lab);
+    lab.assert_members(&[2, 3, 4]);
+
+    lab.host("off", 2);
+    lab.host("off", 3);
+    let status = lab.quorate(&["status", "--output", "json"]).exits(1).json();
+    assert_eq!((&status["state"], status["members"].as_array().unwrap().len()), (&json!("no-quorum"), 3));
+    lab.host("off", 4);
+    lab.quorate(&["status"]).exits(1).says("state unknown").says("etcd-h4");
+    [2, 3, 4].into_iter().for_each(|host| lab.host("boot", host));
+    writer.assert_none_lost(&lab);
+    lab.assert_members(&[2, 3, 4]);
+    drop(writer);
+
+    [2, 3, 4].into_iter().for_each(|host| lab.host("wipe", host));
+    lab.quorate(&["up", "--yes"]).exits(3).says("--new-cluster").says("Nothing was changed");
+    lab.assert_cleared(&[2, 3, 4]);
+    lab.quorate(&["up", "--new-cluster"]).ok().says("Back up the state folder");
+    lab.assert_members(&[2, 3, 4]);
+}
