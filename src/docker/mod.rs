@@ -14,6 +14,8 @@ use std::sync::Mutex;
 use bollard::errors::Error;
 
 pub use archive::{Entry, Folder, Kind, Overwrite};
+#[cfg(test)]
+pub use containers::read_identity;
 pub use containers::{Listing, Vitals};
 pub use images::ImageSources;
 pub use lock::Lock;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::key_folder::{KeyFolder, SIZE_LIMIT};
 use super::{Host, split};
 use crate::docker::{Entry, Listing};
-use crate::model::{Address, ClusterId, Data, Holdings, Life, Record, Run, Slot, Storage, Trouble};
+use crate::model::{Address, ClusterId, Data, Holdings, KnownHost, Life, Record, Run, Slot, Storage, Trouble};
 use crate::util::lock;
 
 /// How much a look reads.
@@ -24,8 +24,8 @@ pub struct Context<'a> {
     pub cluster: Option<ClusterId>,
     pub trust: &'a str,
     pub storage: &'a Storage,
-    /// The life that the state folder remembers for this host.
-    pub remembered: Option<&'a Life>,
+    /// What the state folder remembers. A life's folders have its id as their name, so they are known on any host.
+    pub known: &'a [KnownHost],
     /// The image that the file asks for.
     pub image: &'a str,
 }
@@ -99,9 +99,10 @@ impl Host {
     }
 
     async fn files_through_helpers(&self, labelled: Option<&Life>, context: Context<'_>) -> Result<Files, Trouble> {
+        let remembered = || context.known.iter().filter_map(|known| known.life.as_ref());
         let root_of = |life: &Life| split(&life.keys_dir).0.to_owned();
         let mut roots: Vec<_> = labelled.map(root_of).into_iter().collect();
-        roots.extend([context.storage.keys_root.clone()].into_iter().chain(context.remembered.map(root_of)));
+        roots.extend([context.storage.keys_root.clone()].into_iter().chain(remembered().map(root_of)));
         roots.dedup();
 
         let mut files = Files::default();
@@ -120,14 +121,14 @@ impl Host {
         }
         files.other_cluster = other_cluster;
         files.life = files.life.or(labelled.cloned());
-        if let Some(life) = files.life.as_ref().or(context.remembered) {
-            files.data = self.data(life).await?;
-            if files.life.is_none() && (files.data == Data::Present || self.has_remains(life).await?) {
+        for life in remembered() {
+            if files.life.is_none() && self.has_remains(life).await? {
                 files.life = Some(life.clone());
             }
         }
-        if files.life.is_none() {
-            files.data = Data::Missing;
+        if let Some(life) = &files.life {
+            files.data = self.data(life).await?;
+        } else {
             for root in std::iter::once(&context.storage.data_root).chain(&context.storage.wal_root) {
                 files.foreign_data.extend(self.foreign_data(root).await?);
             }
@@ -135,7 +136,7 @@ impl Host {
         Ok(files)
     }
 
-    /// Whether part of a life's data is left. It is ours to clear, and no other etcd's.
+    /// Whether any of a life's data is here. It is ours to clear, and no other etcd's.
     async fn has_remains(&self, life: &Life) -> Result<bool, Trouble> {
         for dir in life.data_folders() {
             let (root, name) = split(&dir);

@@ -5,6 +5,8 @@ mod checks;
 mod data;
 mod key_folder;
 mod look;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};

@@ -44,13 +44,8 @@ fn host_keys(view: &View) -> Flow {
 }
 
 fn lock(view: &View) -> Flow {
-    match view.sites.reached().find_map(|(site, host)| Some((site, host.locked_by.as_ref()?))) {
-        Some((site, holder)) => stop(
-            Trouble::new(Code::Locked, format!("{} is locked by {holder}", site.title()))
-                .hint("wait for that run to end; if it hangs or its machine is gone, add `--break-lock`"),
-        ),
-        None => Flow::Continue(()),
-    }
+    let holder = view.sites.reached().find_map(|(_, host)| host.locked_by.as_ref());
+    holder.map_or(Flow::Continue(()), |holder| stop(Trouble::locked(holder)))
 }
 
 fn other_cluster(view: &View) -> Flow {

@@ -61,7 +61,7 @@ impl Fleet<'_> {
     /// A node's host, if its member is this cluster's and answers a linearizable read.
     pub async fn serving_host(&self, node: &Node) -> Result<Arc<Host>, Trouble> {
         let host = self.connect(&node.access).await?;
-        let (holdings, heard) = self.visit(&host, node, &self.local()?, Depth::Containers).await?;
+        let (holdings, heard) = self.visit(&host, &self.local()?, Depth::Containers).await?;
         match holdings.reply {
             _ if heard.is_some_and(|heard| heard.answer.serves) => Ok(host),
             Some(Ok(_)) => Err(Trouble::new(Code::Unhealthy, "it answers no linearizable read")),
@@ -81,8 +81,8 @@ impl Fleet<'_> {
             let host = self.connect(&node.access).await?;
             let visit = async {
                 // Containers come and go under a look, so one failure proves little.
-                match self.visit(&host, node, local, depth).await {
-                    Err(trouble) if trouble.code == Code::Docker => self.visit(&host, node, local, depth).await,
+                match self.visit(&host, local, depth).await {
+                    Err(trouble) if trouble.code == Code::Docker => self.visit(&host, local, depth).await,
                     result => result,
                 }
             };
@@ -103,13 +103,7 @@ impl Fleet<'_> {
         all
     }
 
-    async fn visit(
-        &self,
-        host: &Host,
-        node: &Node,
-        local: &Local,
-        depth: Depth,
-    ) -> Result<(Holdings, Option<Heard>), Trouble> {
+    async fn visit(&self, host: &Host, local: &Local, depth: Depth) -> Result<(Holdings, Option<Heard>), Trouble> {
         let (spec, state) = (&self.target.spec, local.state.as_ref());
         let listing =
             if depth == Depth::Files { host.docker.list_settled().await? } else { host.docker.list().await? };
@@ -124,14 +118,13 @@ impl Fleet<'_> {
             Some(hear(host.etcd(&Address::LOOPBACK, port, credentials).await).await)
         };
 
-        let known = state.and_then(|state| state.hosts.iter().find(|known| known.node.access.id() == node.access.id()));
         let image = spec.image.resolve(state.and_then(|state| Some(&state.release.as_ref()?.image))).to_string();
         let context = Context {
             depth,
             cluster,
             trust: local.credentials.as_ref().map_or("", |credentials| &credentials.trust),
             storage: &spec.settings.storage,
-            remembered: known.and_then(|known| known.life.as_ref()),
+            known: state.map_or(&[], |state| &state.hosts),
             image: &image,
         };
         let (holdings, heard) = tokio::join!(host.look(listing, context), hearing);

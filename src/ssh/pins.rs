@@ -78,3 +78,15 @@ impl Pins {
         self.changed.then(|| self.text.clone())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn format_1_still_opens() {
+        let pins = Pins::parse(include_str!("../../tests/fixtures/format-1/known_hosts")).unwrap();
+        let [entry] = pins.entries() else { panic!("{pins:?}") };
+        assert_eq!((entry.hosts.as_str(), Origin::of(entry)), ("10.213.1.11", Origin::Learnt));
+    }
+}

@@ -1,14 +1,13 @@
 //! Makes the cluster match the file. Each rule breaks with the next stage or lets the next rule speak.
 
 use super::{admit, found, join};
-use crate::model::{Address, Code, Member, Record, Slot, State, Trouble};
+use crate::model::{Address, Member, Record, Slot, State, Trouble};
 use crate::plan::tasks::{clear, delete_containers};
 use crate::plan::verdict::verdict;
 use crate::plan::view::{Site, View};
-use crate::plan::{Action, Flow, HostStep, MemberStep, Task, gate, guards, mend, run, settle, stop};
+use crate::plan::{Action, Flow, HostStep, MemberStep, Task, gate, guards, mend, run, settle};
 
 pub fn plan(view: &View) -> Flow {
-    supported(view)?;
     guards::check(view)?;
     guards::not_removing(view)?;
     let state = found::plan(view)?;
@@ -35,12 +34,6 @@ pub fn plan(view: &View) -> Flow {
     reload(view, state, &mut blocked)?;
     rebuild(view, state, &mut blocked)?;
     verdict(view, view.sites.in_file(), blocked)
-}
-
-fn supported(view: &View) -> Flow {
-    let mut trouble = Trouble::new(Code::Unsupported, format!("{} asks for what Quorate can't do yet", view.goal.file));
-    trouble.causes.clone_from(&view.spec.unsupported);
-    if trouble.causes.is_empty() { Flow::Continue(()) } else { stop(trouble.hint("take those keys out of the file")) }
 }
 
 /// Why a voter of the file must be taken out and joined again, if it must.
@@ -101,10 +94,9 @@ fn check_first(view: &View, state: &State) -> Flow {
         admit::learners(view)?;
     }
     admit::removals(view)?;
-    let outdated = view.sites.in_file().filter(|site| {
-        let needs_image = site.current().is_some_and(|container| container.identity.release.image != view.image);
-        needs_image && is_outdated(view, state, site) && why_rebuild(view, state, site).is_none()
-    });
+    // Even an unchanged tag may have left the host, or may now name another version.
+    let outdated =
+        view.sites.in_file().filter(|site| is_outdated(view, state, site) && why_rebuild(view, state, site).is_none());
     view.fetch_image(newcomers.chain(outdated))
 }
 

@@ -98,15 +98,8 @@ impl File {
             ("image", _) => self.spec.image = image(format!("registry.test/etcd:{value}")),
             ("data-dir", _) => value.clone_into(&mut settings.storage.data_root),
             ("peer-port", _) => settings.peer_port = value.parse().unwrap(),
-            ("unsupported", _) => self.spec.unsupported.push(format!("{value} isn't supported")),
             _ => panic!("no setting {key}"),
         }
-    }
-
-    pub fn is_bad(&self) -> bool {
-        self.spec.settings.args.contains_key(BAD_FLAG)
-            || !self.spec.settings.binds.is_empty()
-            || self.spec.image.resolve(None).repository() == BAD_REPOSITORY
     }
 
     /// Takes back each setting that can't work.

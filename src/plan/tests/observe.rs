@@ -72,7 +72,6 @@ impl Links {
                 (true, _) => Run::Running,
             };
             let identity = made.spec.identity.clone();
-            host.images.insert(identity.release.image.clone(), identity.release.version);
             host.containers.insert(*slot, Container { identity, run, restarts_itself: made.restarts_itself });
         }
         (host.record, host.keys) = (machine.record.clone(), machine.keys.clone());

@@ -1,0 +1,85 @@
+//! What each released format stored must open whole, and must plan no step. Never rewrite a fixture.
+
+use std::path::PathBuf;
+
+use super::key_folder::KeyFolder;
+use crate::docker::{Entry, Kind, read_identity};
+use crate::model::{Answer, Container, ContainerSpec, Data, Holdings, Member, Observed, Run, Slot};
+use crate::plan::{Decision, Goal, History, plan};
+use crate::state::StateFolder;
+
+fn fixture(name: &str) -> PathBuf {
+    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
+}
+
+#[test]
+fn a_cluster_of_format_1_and_definition_1_is_left_alone() {
+    for case in ["format-1/plain", "format-1/every-setting"] {
+        let read = |name: &str| std::fs::read(fixture(case).join(name)).unwrap();
+        let spec = crate::config::load(&fixture(case).join("cluster.yml")).unwrap().spec;
+        let folder = StateFolder::new(fixture(case));
+        let state = folder.state().unwrap().unwrap();
+        let stored = KeyFolder(vec![Entry { path: "record-b.json".into(), kind: Kind::File(read("record.json")) }]);
+        let record = stored.record().unwrap().unwrap();
+        let container: serde_json::Value = serde_json::from_slice(&read("container.json")).unwrap();
+        let identity = read_identity(container["Labels"]["quorate.identity"].as_str().unwrap()).unwrap().unwrap();
+
+        let (node, life) = (&spec.nodes[0], &record.life);
+        let made = ContainerSpec::new(
+            state.cluster,
+            &record.trust,
+            &spec.settings,
+            node,
+            life.clone(),
+            identity.release.clone(),
+        );
+        assert_eq!(made.identity, identity, "{case}");
+        let lasting = |words: Vec<String>| {
+            words.into_iter().filter(|word| !word.starts_with("--initial-cluster")).collect::<Vec<_>>()
+        };
+        assert_eq!(
+            lasting(made.command()),
+            lasting(serde_json::from_value(container["Cmd"].clone()).unwrap()),
+            "{case}"
+        );
+
+        let id = life.member_id;
+        let member = Member {
+            id,
+            name: identity.member.clone(),
+            peer_urls: vec![identity.peer_url.clone()],
+            client_urls: state.endpoints.clone(),
+            is_learner: false,
+        };
+        let answer = Answer {
+            cluster_id: state.etcd_cluster_id.unwrap(),
+            version: Some(identity.release.version),
+            serves: true,
+            is_learner: false,
+            leader: Some(id),
+            term: 2,
+            commit_index: 4,
+            applied_index: 4,
+            db_size: 0,
+            alarms: Vec::new(),
+        };
+        let holdings = Holdings {
+            containers: [(Slot::Current, Container { identity, run: Run::Running, restarts_itself: true })].into(),
+            life: Some(life.clone()),
+            data: Data::Present,
+            keys: Some(serde_json::from_slice(&read("certificate-names.json")).unwrap()),
+            keys_dir: Some(life.keys_dir.clone()),
+            reply: Some(Ok(id)),
+            record: Some(record.clone()),
+            ..Holdings::default()
+        };
+        let observed = Observed {
+            state: Some(state),
+            trust: Some(record.trust.clone()),
+            hosts: [(node.access.id(), Ok(holdings))].into(),
+            members: vec![member],
+            answers: [(id, answer)].into(),
+        };
+        assert_eq!(plan(&Goal::default(), &spec, &observed, &History::default()), Decision::Done, "{case}");
+    }
+}
