@@ -34,7 +34,8 @@ test-full: test
 
 # The long runs.
 soak: protoc
-	QUORATE_HISTORIES=1000000 cargo test --locked --profile soak --lib simulation -- --nocapture
+	QUORATE_HISTORIES=1000000 cargo test --locked --config profile.dev.package.quorate.opt-level=3 \
+		--lib simulation -- --nocapture
 	tests/end-to-end soak:: --nocapture
 
 protoc:
