@@ -35,7 +35,7 @@ test-full: test
 # The long runs.
 soak: protoc
 	QUORATE_HISTORIES=1000000 cargo test --locked --config profile.dev.package.quorate.opt-level=3 \
-		--lib simulation -- --nocapture
+		--config profile.dev.package.quorate.debug-assertions=false --lib simulation -- --nocapture
 	tests/end-to-end soak:: --nocapture
 
 protoc:

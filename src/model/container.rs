@@ -139,8 +139,8 @@ impl ContainerSpec {
         let env: Vec<_> = self.env.iter().map(|(name, value)| (name, value.expose())).collect();
         let Identity { release, life, .. } = &self.identity;
         let owner = (life.owner.uid, life.owner.gid);
-        let all = serde_json::json!([release.image, self.flags, env, binds, owner, self.nano_cpus, self.memory]);
-        digest(all.to_string().as_bytes())
+        let all = (&release.image, &self.flags, env, binds, owner, self.nano_cpus, self.memory);
+        digest(&serde_json::to_vec(&all).unwrap_or_default())
     }
 
     pub fn command(&self) -> Vec<String> {

@@ -72,7 +72,7 @@ pub fn flags(settings: &Settings, node: &Node, life: &Life, trust: &str, version
     let mut all = settings.args.clone();
     let unset = ours.into_iter().filter(|(name, _)| !is_set(settings, name));
     all.extend(unset.map(|(name, value)| (name.to_owned(), vec![value])));
-    all.iter().flat_map(|(name, values)| values.iter().map(move |value| format!("--{name}={value}"))).collect()
+    all.iter().flat_map(|(name, values)| values.iter().map(move |value| ["--", name, "=", value].concat())).collect()
 }
 
 /// The user's variables, and those that make `docker exec etcd etcdctl` work with no flags.
@@ -90,8 +90,8 @@ pub fn environment(settings: &Settings, life: &Life, trust: &str) -> BTreeMap<St
 
 /// etcd refuses an option that is given both as a flag and as a variable.
 fn is_set(settings: &Settings, flag: &str) -> bool {
-    let variable = format!("ETCD_{}", flag.to_uppercase().replace('-', "_"));
-    settings.args.contains_key(flag) || settings.env.contains_key(&variable)
+    let mut options = settings.env.keys().filter_map(|variable| variable.strip_prefix("ETCD_"));
+    settings.args.contains_key(flag) || options.any(|option| option == flag.to_uppercase().replace('-', "_"))
 }
 
 fn listen_address(node: &Node) -> Address {

@@ -131,18 +131,21 @@ impl View<'_> {
     }
 
     /// Breaks until each of these hosts has the image, and with a refusal if it isn't the cluster's minor version.
-    pub fn fetch_image<'s>(&self, sites: impl Iterator<Item = &'s Site<'s>> + Clone) -> Flow {
-        let version_on = |site: &Site| site.host.ok()?.images.get(&self.image).copied();
-        let lacking = sites.clone().filter(|site| site.host.is_ok() && version_on(site).is_none());
-        let fetch = |site| {
-            Task::on(site, Action::Pull, self.image.to_string()).doing([HostStep::FetchImage(self.image.clone())])
-        };
-        run(lacking.map(fetch))?;
-        let versions = sites.filter_map(version_on);
-        let expected = self.running.map(|release| release.version).or(versions.clone().next());
-        versions
-            .zip(expected.into_iter().cycle())
-            .try_for_each(|(version, expected)| self.same_minor(version, expected))
+    pub fn fetch_image<'s>(&self, sites: impl Iterator<Item = &'s Site<'s>>) -> Flow {
+        let (mut versions, mut fetches) = (Vec::new(), Vec::new());
+        for site in sites {
+            match site.host.map(|host| host.images.get(&self.image)) {
+                Ok(Some(version)) => versions.push(*version),
+                Ok(None) => {
+                    let task = Task::on(site, Action::Pull, self.image.to_string());
+                    fetches.push(task.doing([HostStep::FetchImage(self.image.clone())]));
+                }
+                Err(_) => {}
+            }
+        }
+        run(fetches)?;
+        let expected = |first: &EtcdVersion| self.running.map_or(*first, |release| release.version);
+        versions.iter().try_for_each(|version| self.same_minor(*version, expected(&versions[0])))
     }
 
     pub fn same_minor(&self, version: EtcdVersion, expected: EtcdVersion) -> Flow {

@@ -1,6 +1,7 @@
 //! Matches the file's nodes, the hosts' holdings and etcd's members with one another.
 
-use std::collections::BTreeSet;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Goal, History};
 use crate::model::{
@@ -139,6 +140,8 @@ pub struct View<'a> {
     pub running: Option<&'a Release>,
     /// What it should run.
     pub image: Image,
+    /// Many rules ask, and each answer costs a digest.
+    up_to_date: RefCell<BTreeMap<HostId, bool>>,
 }
 
 impl<'a> View<'a> {
@@ -153,7 +156,7 @@ impl<'a> View<'a> {
             .max_by_key(|release| (release.version, &release.image))
             .or_else(|| observed.state.as_ref()?.release.as_ref());
         let image = spec.image.resolve(running.map(|release| &release.image));
-        Self { goal, spec, observed, history, sites, running, image }
+        Self { goal, spec, observed, history, sites, running, image, up_to_date: RefCell::default() }
     }
 
     pub fn state(&self) -> Option<&'a State> {
@@ -212,7 +215,8 @@ impl<'a> View<'a> {
     /// Whether the host's current container is the one that the file asks for.
     pub fn is_up_to_date(&self, state: &State, site: &Site) -> bool {
         site.current().zip(site.life).is_some_and(|(container, life)| {
-            container.identity.settings == self.container(state, site, life).identity.settings
+            let compare = || container.identity.settings == self.container(state, site, life).identity.settings;
+            *self.up_to_date.borrow_mut().entry(site.id.clone()).or_insert_with(compare)
         })
     }
 

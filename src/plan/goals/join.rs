@@ -71,14 +71,13 @@ pub fn advance(view: &View, state: &State, blocked: &mut Vec<Trouble>) -> Flow {
 }
 
 fn can_go_on(view: &View, state: &State, site: &Site, host: &Holdings) -> bool {
-    // A blank learner's container lists the members as they were, and a started one has lost its log.
-    let has_usable_data = host.data == Data::Present || (host.data == Data::Blank && host.is_running());
-    site.holds_member()
+    // Without a log, its container would have to join with the members as they were when it was made.
+    host.data == Data::Present
+        && site.holds_member()
         && site.life.is_some_and(|life| *life == view.life(state, life.member_id))
         && view.is_up_to_date(state, site)
         && host.keys.is_some()
         && !site.cant_read_keys()
-        && has_usable_data
 }
 
 /// etcd wants exactly the listed peer URLs. It merges those that share a name, so others go by their ids.
