@@ -13,7 +13,7 @@ use crate::model::{
 use crate::plan::{Goal, Work, road};
 use crate::reconcile::{self, Fleet, Manner, Operator, Target, Unattended};
 use crate::state::StateFolder;
-use crate::util::{lock, random};
+use crate::util::random;
 use crate::{config, ssh};
 
 /// An etcd cluster that may or may not exist yet.
@@ -94,7 +94,7 @@ impl Cluster {
     pub async fn plan(&self, options: &UpOptions) -> Result<Plan, Error> {
         let operator = Arc::new(Unattended::default());
         let (mut plan, _) = self.plan_with(self.up_goal(options)?, options.manner(), operator.clone()).await?;
-        plan.warnings.append(&mut lock(&operator.warnings));
+        plan.warnings.extend(operator.warnings());
         match plan.unfinished.take_if(|error| error.trouble.code.class() != Class::Failed) {
             Some(refusal) => Err(refusal),
             None => Ok(plan),
@@ -110,7 +110,7 @@ impl Cluster {
     pub async fn status(&self) -> Result<Status, Error> {
         let operator = Arc::new(Unattended::default());
         let mut status = Status::of(&self.target.spec, &self.glance(operator.clone()).await?);
-        status.warnings.append(&mut lock(&operator.warnings));
+        status.warnings.extend(operator.warnings());
         Ok(status)
     }
 
@@ -121,9 +121,7 @@ impl Cluster {
 
     async fn run_unattended(&self, goal: Goal, manner: Manner) -> Result<Applied, Error> {
         let operator = Arc::new(Unattended::default());
-        let (mut applied, _) = self.run(goal, manner, operator.clone()).await?;
-        applied.warnings.append(&mut lock(&operator.warnings));
-        Ok(applied)
+        Ok(self.run(goal, manner, operator).await?.0)
     }
 
     pub(crate) fn goal(&self, work: Work) -> Goal {
@@ -169,12 +167,13 @@ impl Cluster {
         manner: Manner,
         operator: Arc<dyn Operator>,
     ) -> Result<(Applied, Status), Error> {
-        let fleet = Fleet::new(&self.target, manner, operator)?;
+        let fleet = Fleet::new(&self.target, manner, Arc::clone(&operator))?;
         let ending = reconcile::run(&fleet, goal).await;
         let changed = Some(ending.changed_cluster());
+        let applied = Applied { warnings: operator.warnings(), ..Applied::of(&ending) };
         match ending.trouble {
-            Some(trouble) => Err(Error { trouble, changed }),
-            None => Ok((Applied::of(&self.target.spec, &ending), Status::of(&self.target.spec, &ending.after))),
+            Some(trouble) => Err(Error { trouble, changed, applied: Some(Box::new(applied)) }),
+            None => Ok((applied, Status::of(&self.target.spec, &ending.after))),
         }
     }
 

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
+use super::Applied;
 use crate::config::{Invalid, Problem};
 use crate::model::{Class, Code, Trouble};
 
@@ -15,6 +16,8 @@ pub struct Error {
     /// Unknown to commands that never change anything.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) changed: Option<bool>,
+    #[serde(skip)]
+    pub(crate) applied: Option<Box<Applied>>,
 }
 
 impl Error {
@@ -31,6 +34,11 @@ impl Error {
     /// Whether the cluster may have been changed before the error.
     pub fn changed(&self) -> bool {
         self.changed == Some(true)
+    }
+
+    /// What a run did before it failed. The endpoints may have changed even so.
+    pub fn applied(&self) -> Option<&Applied> {
+        self.applied.as_deref()
     }
 
     /// What the command line exits with: 1 for a failure, 2 for bad input, 3 for a refusal.
@@ -50,7 +58,7 @@ impl Error {
 
 impl From<Trouble> for Error {
     fn from(trouble: Trouble) -> Self {
-        Self { trouble, changed: None }
+        Self { trouble, changed: None, applied: None }
     }
 }
 

@@ -3,8 +3,8 @@
 use serde::Serialize;
 
 use super::Error;
-use crate::model::{Observed, Spec};
-use crate::plan::{Action, Road, Sites};
+use crate::model::{Observed, Phase};
+use crate::plan::{Action, Road};
 use crate::reconcile::Ending;
 
 /// What `up` would do.
@@ -76,7 +76,7 @@ pub struct Change {
 }
 
 impl Applied {
-    pub(crate) fn of(spec: &Spec, ending: &Ending) -> Self {
+    pub(crate) fn of(ending: &Ending) -> Self {
         let mut steps: Vec<Change> = Vec::new();
         for event in ending.history.events().iter().filter(|event| event.action.is_listed()) {
             let change = Change { action: event.action.word(), member: event.member.clone() };
@@ -84,12 +84,10 @@ impl Applied {
                 steps.push(change);
             }
         }
-        let endpoints = Sites::new(spec, &ending.after).endpoints(&ending.after);
-        // The state folder has what the operator was last told, even if a run since was cut short.
-        let told =
-            |observed: &Observed| observed.state.as_ref().map(|state| state.endpoints.clone()).unwrap_or_default();
-        let before = told(&ending.before);
-        let was_running = ending.before.state.as_ref().is_some_and(|state| state.phase == crate::model::Phase::Running);
+        // The state folder has the endpoints that a quorum last showed.
+        let saved = |observed: &Observed| observed.state.as_ref().map(|it| it.endpoints.clone()).unwrap_or_default();
+        let (before, endpoints) = (saved(&ending.before), saved(&ending.after));
+        let was_running = ending.before.state.as_ref().is_some_and(|state| state.phase == Phase::Running);
         let has_founded = ending.history.events().iter().any(|event| event.action == Action::Found);
         Self {
             steps,

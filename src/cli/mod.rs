@@ -32,7 +32,9 @@ pub fn main() -> ExitCode {
     // A read of the terminal may still be blocking a thread.
     runtime.map(tokio::runtime::Runtime::shutdown_background).unwrap_or_default();
     session.terminal.finish();
-    ExitCode::from(result.unwrap_or_else(|error| session.fail(&error, serde_json::json!({}))))
+    ExitCode::from(result.unwrap_or_else(|error| {
+        session.fail(&error, error.applied().map_or_else(|| serde_json::json!({}), |it| serde_json::json!(it)))
+    }))
 }
 
 /// What every command has.

@@ -72,6 +72,12 @@ impl Terminal {
 
     /// From here on, the first signal stops the run at a safe point and the second ends the process.
     pub fn catch_signals(self: &Arc<Self>) {
+        // A terminal that closes may send two, and nobody is left to want the run ended at once. Under nohup there is none.
+        if let Some(mut hangups) = std::io::stderr().is_terminal().then(|| signal(SignalKind::hangup()).ok()).flatten()
+        {
+            let terminal = Arc::clone(self);
+            tokio::spawn(async move { hangups.recv().await.map(|()| terminal.interrupted.send_replace(true)) });
+        }
         for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
             let (Ok(mut signals), terminal) = (signal(kind), Arc::clone(self)) else { continue };
             tokio::spawn(async move {
@@ -89,11 +95,6 @@ impl Terminal {
     /// Writes a line to stderr, above any spinners. A closed stderr must not end a run half-way.
     pub fn line(&self, text: &str) {
         self.bars.suspend(|| drop(std::io::stderr().write_all(format!("{text}\n").as_bytes())));
-    }
-
-    /// The warnings given so far, for a JSON report.
-    pub fn warnings(&self) -> Vec<String> {
-        lock(&self.shown).warnings.iter().cloned().collect()
     }
 
     /// Takes the spinners off the screen.
@@ -190,14 +191,14 @@ fn about(member: &str, text: &str) -> String {
 
 impl Operator for Terminal {
     fn tell(&self, event: Event) {
-        match event {
-            Event::Warning(text) => self.warn(text),
-            Event::TaskBegan(Task { warning: Some(text), .. }) => self.warn(text),
-            _ => {}
-        }
+        event.warning().inspect(|text| self.warn(text));
         if self.progress != Progress::Quiet {
             self.show_progress(event);
         }
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        lock(&self.shown).warnings.iter().cloned().collect()
     }
 
     fn confirm(&self, question: &Question) -> Result<(), Trouble> {

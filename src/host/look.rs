@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::key_folder::{KeyFolder, SIZE_LIMIT};
 use super::{Host, split};
-use crate::docker::{Entry, Listing};
+use crate::docker::{Entry, Kind, Listing};
 use crate::model::{Address, ClusterId, Data, Holdings, KnownHost, Life, Record, Run, Slot, Storage, Trouble};
 use crate::util::lock;
 
@@ -35,6 +35,7 @@ pub struct Files {
     record: Option<Record>,
     life: Option<Life>,
     data: Data,
+    remains: Vec<String>,
     keys: Option<BTreeSet<Address>>,
     keys_dir: Option<String>,
     other_cluster: Option<String>,
@@ -75,6 +76,7 @@ impl Host {
             record: files.record,
             life: files.life,
             data: files.data,
+            remains: files.remains,
             keys: files.keys,
             keys_dir: files.keys_dir,
             other_cluster: files.other_cluster.or(other_container),
@@ -122,12 +124,15 @@ impl Host {
         files.other_cluster = other_cluster;
         files.life = files.life.or(labelled.cloned());
         for life in remembered() {
-            if files.life.is_none() && self.has_remains(life).await? {
+            if files.life.is_none() && !self.folders_with_files(life).await?.is_empty() {
                 files.life = Some(life.clone());
             }
         }
         if let Some(life) = &files.life {
             files.data = self.data(life).await?;
+            if files.data != Data::Present {
+                files.remains = self.folders_with_files(life).await?;
+            }
         } else {
             for root in std::iter::once(&context.storage.data_root).chain(&context.storage.wal_root) {
                 files.foreign_data.extend(self.foreign_data(root).await?);
@@ -136,22 +141,17 @@ impl Host {
         Ok(files)
     }
 
-    /// Whether any of a life's data is here. It is ours to clear, and no other etcd's.
-    async fn has_remains(&self, life: &Life) -> Result<bool, Trouble> {
+    /// Those of a life's data folders that aren't empty.
+    async fn folders_with_files(&self, life: &Life) -> Result<Vec<String>, Trouble> {
+        let mut found = Vec::new();
         for dir in life.data_folders() {
             let (root, name) = split(&dir);
-            if let Some(folder) = self.docker.open_folder(root).await?
-                && folder
-                    .read(name, 64 << 10)
-                    .await?
-                    .iter()
-                    .flatten()
-                    .any(|entry| matches!(entry.kind, crate::docker::Kind::File(_)))
-            {
-                return Ok(true);
+            let Some(folder) = self.docker.open_folder(root).await? else { continue };
+            if folder.read(name, 64 << 10).await?.iter().flatten().any(|entry| matches!(entry.kind, Kind::File(_))) {
+                found.push(dir);
             }
         }
-        Ok(false)
+        Ok(found)
     }
 }
 

@@ -57,6 +57,8 @@ pub struct Holdings {
     pub life: Option<Life>,
     /// The state of that life's data.
     pub data: Data,
+    /// Folders of that life that still hold files, though its data isn't whole.
+    pub remains: Vec<String>,
     /// The names in the server certificate, if the whole set of keys is sound.
     pub keys: Option<BTreeSet<Address>>,
     /// The key folder, if anything is in it.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterId, EtcdClusterId, Life, Node, Release};
+use super::{ClusterId, EtcdClusterId, HostId, Life, Node, Release};
 
 /// The operator's memory of a cluster. etcd and the hosts' records win over it wherever they can be read.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,6 +17,12 @@ pub struct State {
     pub endpoints: Vec<String>,
     /// Every host that may hold something of ours, so that it can be cleared once the file drops it.
     pub hosts: Vec<KnownHost>,
+}
+
+impl State {
+    pub fn knows(&self, host: &HostId) -> bool {
+        self.hosts.iter().any(|known| known.node.access.id() == *host)
+    }
 }
 
 /// How far a cluster has come.

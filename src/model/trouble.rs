@@ -74,6 +74,7 @@ codes! {
         Quorum = "quorum",
         DropMajority = "drop-majority",
         Version = "version",
+        Quota = "quota",
         Unconfirmed = "unconfirmed",;
 }
 

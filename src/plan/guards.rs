@@ -1,14 +1,15 @@
 //! Refusals that come before any goal: the wrong hosts, the wrong state folder, another run.
 
 use super::view::View;
-use super::{Flow, stop};
-use crate::model::{Code, Intent, Phase, Trouble};
+use super::{Flow, Work, stop};
+use crate::model::{Code, Data, Intent, Phase, Record, Trouble};
 
 /// Breaks with a refusal unless the file, the state folder and the hosts all mean the same cluster.
 pub fn check(view: &View) -> Flow {
     host_keys(view)?;
     lock(view)?;
     other_cluster(view)?;
+    other_file(view)?;
     retired_ca(view)?;
     mixed_up_members(view)
 }
@@ -24,7 +25,7 @@ pub fn not_removing(view: &View) -> Flow {
     Flow::Continue(())
 }
 
-fn refuse_if_any(code: Code, message: &str, causes: impl IntoIterator<Item = Trouble>) -> Flow {
+pub fn refuse_if_any(code: Code, message: &str, causes: impl IntoIterator<Item = Trouble>) -> Flow {
     let trouble = Trouble::new(code, message).because(causes);
     if trouble.causes.is_empty() { Flow::Continue(()) } else { stop(trouble) }
 }
@@ -62,6 +63,34 @@ fn other_cluster(view: &View) -> Flow {
         Some(Trouble::new(Code::OtherCluster, format!("{} belongs to cluster {other}", site.title())).hint(hint))
     });
     refuse_if_any(Code::OtherCluster, message, causes)
+}
+
+/// The state folder alone leads to a cluster's hosts, so with another cluster's file it could reach the wrong ones.
+///
+/// Only `up`, under the cluster's own name, may mean to replace every host.
+fn other_file(view: &View) -> Flow {
+    let Some(state) = view.state().filter(|state| state.phase != Phase::Removing) else { return Flow::Continue(()) };
+    let shares_a_host =
+        view.sites.in_file().any(|site| site.member.is_some() || site.life.is_some() || state.knows(&site.id));
+    let mut records = view
+        .sites
+        .reached()
+        .filter(|(_, host)| host.data == Data::Present)
+        .filter_map(|(_, host)| host.record.as_ref());
+    let is_mistaken = |record: &&Record| view.goal.work == Work::Remove || record.cluster_name != view.spec.name;
+    match records.find(is_mistaken).filter(|_| !shares_a_host) {
+        Some(Record { cluster_name, .. }) => stop(
+            Trouble::new(
+                Code::OtherCluster,
+                format!(
+                    "the state folder is of cluster {cluster_name}, and {} names none of its hosts",
+                    view.goal.file
+                ),
+            )
+            .hint("check `--config` and `--state-dir`; a new cluster needs a state folder of its own, not a copy"),
+        ),
+        None => Flow::Continue(()),
+    }
 }
 
 fn retired_ca(view: &View) -> Flow {

@@ -22,13 +22,14 @@ pub fn begin(view: &View, state: &State, site: &Site, life: &Life) -> Task {
     if is_moving {
         task.steps.extend(view.call(Some(life.member_id), MemberStep::SetPeerUrl(life.member_id, peer_url)));
     }
+    let ready = if is_moving { Ready::Dialled } else { Ready::Serving };
     let known_alarms = Some(view.observed.alarms());
     task.doing([
         HostStep::Stop,
         HostStep::Rename { from: Slot::Current, to: Slot::Previous },
         HostStep::Rename { from: Slot::Next, to: Slot::Current },
         HostStep::Start,
-        HostStep::Await(Wait { member: life.member_id, ready: Ready::Serving, patience: Patience::Full, known_alarms }),
+        HostStep::Await(Wait { member: life.member_id, ready, patience: Patience::Full, known_alarms }),
     ])
 }
 

@@ -158,6 +158,8 @@ pub enum Ready {
     Serving,
     /// That, or it is a learner and has applied what the leader had committed.
     CaughtUp,
+    /// It serves, and the other voters can dial the peer URL that the file gives it.
+    Dialled,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

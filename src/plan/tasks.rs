@@ -164,7 +164,7 @@ impl View<'_> {
         if !self.observed.has_quorum() || self.history.has_failed(None, Action::Save) {
             return Flow::Continue(());
         }
-        let is_known = |site: &Site| state.hosts.iter().any(|known| known.node.access.id() == site.id);
+        let is_known = |site: &Site| state.knows(&site.id);
         let (kept, dropped): (Vec<_>, Vec<_>) = self.sites.iter().partition(|site| {
             let awaits_clearing = self.is_stale(site) && !self.history.has_failed(Some(&site.id), Action::Clear);
             site.member.is_some() || if site.in_file { is_known(site) || site.life.is_some() } else { awaits_clearing }
@@ -224,11 +224,16 @@ impl View<'_> {
         let since = self.history.events().iter().skip_while(|event| !std::ptr::eq(*event, first));
         let mut undoing = since.filter(undone).peekable();
         if undoing.peek().is_some() && undoing.all(|event| event.outcome.is_ok()) {
+            let was_removed =
+                self.history.events().iter().any(|event| event.action == Action::Remove && event.host == first.host);
             whole = whole.cause(match first.action {
+                Action::Join if was_removed => {
+                    format!("{} is out of the cluster until it can join; any data that it had is kept", first.member)
+                }
                 Action::Found => "the founding was rolled back".to_owned(),
                 _ => format!("the change to {} was rolled back, and went no further", first.member),
             });
         }
-        stop(whole.hint("mend the cause and run the command again; it picks up from here"))
+        stop(self.with_alarms(whole).hint("mend the cause and run the command again; it picks up from here"))
     }
 }

@@ -10,12 +10,8 @@ pub fn verdict<'s>(view: &View, sites: impl Iterator<Item = &'s Site<'s>>, block
     if let Some(first) = blocked.next() {
         return stop(blocked.fold(first, |whole, other| whole.cause(other.message)));
     }
-    let mut trouble =
-        Trouble::new(Code::Unhealthy, format!("cluster {} has quorum, but isn't healthy", view.spec.name))
-            .because(sites.filter_map(|site| complaint(view, site)));
-    for alarm in view.observed.alarms() {
-        trouble = trouble.cause(format!("etcd has raised the alarm {alarm}")).hint("see `quorate etcdctl alarm list`");
-    }
+    let trouble = Trouble::new(Code::Unhealthy, format!("cluster {} has quorum, but isn't healthy", view.spec.name));
+    let trouble = view.with_alarms(trouble.because(sites.filter_map(|site| complaint(view, site))));
     if trouble.causes.is_empty() { Flow::Continue(()) } else { stop(trouble) }
 }
 

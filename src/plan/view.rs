@@ -262,6 +262,15 @@ impl<'a> View<'a> {
         trouble.at(site.title())
     }
 
+    /// Adds the alarms that are raised. They outlast their cause, and block writes until they are disarmed.
+    pub fn with_alarms(&self, trouble: Trouble) -> Trouble {
+        self.observed.alarms().iter().fold(trouble, |trouble, alarm| {
+            trouble
+                .cause(format!("etcd's alarm {alarm} is raised"))
+                .hint("once its cause is mended, run `quorate etcdctl alarm disarm`")
+        })
+    }
+
     /// The ailment of each voter that isn't serving.
     pub fn ailing_voters(&self) -> Vec<Trouble> {
         let ailing = self.observed.voters().filter(|member| !self.observed.serves(member.id));

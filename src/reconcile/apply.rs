@@ -8,7 +8,7 @@ use super::{Event, Fleet};
 use crate::etcd::CallError;
 use crate::host::Host;
 use crate::model::{Code, MemberId, Observed, Trouble};
-use crate::plan::{Action, HostStep, MemberStep, Stage, Step, Task};
+use crate::plan::{Action, HostStep, MemberStep, Ready, Stage, Step, Task};
 
 /// How a step ended.
 pub enum Outcome {
@@ -87,7 +87,11 @@ impl Fleet<'_> {
         }
         let result = match step {
             HostStep::FetchImage(image) => return self.fetch_image(host, image).await.map(drop),
-            HostStep::Await(wait) => return self.wait(task, host, wait, observed).await,
+            HostStep::Await(wait) => {
+                self.wait(task, host, wait, observed).await?;
+                let moved = task.host.as_ref().filter(|_| wait.ready == Ready::Dialled);
+                return if let Some(id) = moved { self.check_move(id, observed).await } else { Ok(()) };
+            }
             HostStep::WriteRecord(record) => host.write_record(record, &signature()).await,
             HostStep::WriteKeys { member, life, names } => {
                 host.write_keys(&self.target.folder.ca()?, member, life, names).await

@@ -92,6 +92,11 @@ impl<'a> Fleet<'a> {
         lock(&self.memory).failed.entry(id.clone()).or_insert(trouble).clone()
     }
 
+    /// Makes the next look read every host's files again.
+    pub(super) fn forget_files(&self) {
+        self.working().iter().for_each(|(_, host)| host.forget_files());
+    }
+
     pub(super) fn client(&self, member: MemberId) -> Option<Etcd> {
         lock(&self.memory).clients.get(&member).cloned()
     }

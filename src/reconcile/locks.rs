@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 
 use super::{Event, Fleet};
 use crate::host::Host;
-use crate::model::{Code, HostId, Observed, Trouble};
+use crate::model::{Code, HostId, Trouble};
 
 /// Who is running Quorate, for locks and records.
 pub fn signature() -> String {
@@ -16,9 +16,9 @@ pub fn signature() -> String {
 }
 
 impl Fleet<'_> {
-    /// Locks each host that can be locked and isn't yet. Returns whether there were any, so that the caller looks again.
-    pub(super) async fn lock_hosts(&self) -> Result<bool, Trouble> {
-        let unlocked = self.working().into_iter().filter(|(_, host)| host.lock().is_none());
+    /// Locks each of these hosts that can be and isn't yet. Returns whether there were any, so that the caller looks again.
+    pub(super) async fn lock_hosts(&self, hosts: &[HostId]) -> Result<bool, Trouble> {
+        let unlocked = self.working().into_iter().filter(|(id, host)| hosts.contains(id) && host.lock().is_none());
         let unlocked: Vec<_> = unlocked.filter_map(|(id, host)| Some((host.etcd_image()?, id, host))).collect();
         let Some((image, _, first)) = unlocked.first() else { return Ok(false) };
         let holder = &signature();
@@ -48,15 +48,13 @@ impl Fleet<'_> {
         results.await.into_iter().collect::<Result<(), _>>().map(|()| true)
     }
 
-    /// Ends other runs' locks. Returns whether there were any.
-    pub(super) async fn break_locks(&self, observed: &Observed) -> Result<bool, Trouble> {
-        let locked = observed.hosts.iter().filter_map(|(id, host)| Some((id, host.as_ref().ok()?.locked_by.as_ref()?)));
-        let locked: Vec<_> = locked.collect();
-        for (id, holder) in &locked {
+    /// Ends other runs' locks, given by host and holder.
+    pub(super) async fn break_locks(&self, locked: &[(HostId, String)]) -> Result<(), Trouble> {
+        for (id, holder) in locked {
             self.host(id)?.docker.break_lock().await?;
             self.operator.tell(Event::Warning(&format!("broke the lock of {holder}")));
         }
-        Ok(!locked.is_empty())
+        Ok(())
     }
 
     /// Fails if the lock on this host, or with none on any host, was broken. A host that can't be asked has no say.

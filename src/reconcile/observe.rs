@@ -9,6 +9,7 @@ use tokio::time::timeout;
 use super::Fleet;
 use crate::etcd::Etcd;
 use crate::host::{Context, Depth, Host};
+use crate::link::TcpError;
 use crate::model::{Address, Answer, Code, Holdings, Member, MemberId, Node, Observed, Run, Slot, State, Trouble};
 use crate::plan::Sites;
 use crate::state::Credentials;
@@ -16,8 +17,8 @@ use crate::util::lock;
 
 /// For a host whose Docker is stuck. A dead link is noticed sooner.
 const LOOK_TIME: Duration = Duration::from_secs(45);
-/// A member that is asked through another host is most often dead, and then silent.
-const RELAY_TIME: Duration = Duration::from_millis(1500);
+/// For one host to take a connection from another. A member that is asked that way is most often dead.
+const RELAY_TIME: Duration = Duration::from_secs(2);
 
 /// What one member said, and the way to it.
 struct Heard {
@@ -105,8 +106,11 @@ impl Fleet<'_> {
 
     async fn visit(&self, host: &Host, local: &Local, depth: Depth) -> Result<(Holdings, Option<Heard>), Trouble> {
         let (spec, state) = (&self.target.spec, local.state.as_ref());
-        let listing =
-            if depth == Depth::Files { host.docker.list_settled().await? } else { host.docker.list().await? };
+        let listing = if depth == Depth::Files && !self.manner.break_lock {
+            host.docker.list_settled().await?
+        } else {
+            host.docker.list().await?
+        };
         let cluster = state.map(|state| state.cluster);
         let running = listing
             .members
@@ -149,10 +153,16 @@ impl Fleet<'_> {
         let asking: Vec<_> = asking.collect();
         let via = &via;
         let heard = join_all(asking.into_iter().map(|(id, (address, port))| async move {
-            let heard = timeout(RELAY_TIME, hear(via.etcd(&address, port, credentials).await)).await;
-            let heard = heard.ok().and_then(Result::ok).filter(|heard| heard.id == id);
-            lock(&self.memory).silent.extend(heard.is_none().then_some(id));
-            heard
+            // Only a host that doesn't even take a connection is given up, and spares later looks the wait.
+            if self.client(id).is_none()
+                && timeout(RELAY_TIME, via.link.open_tcp(&address.to_string(), port))
+                    .await
+                    .map_or(true, |result| matches!(result, Err(TcpError::Failed(_))))
+            {
+                lock(&self.memory).silent.insert(id);
+                return None;
+            }
+            hear(via.etcd(&address, port, credentials).await).await.ok().filter(|heard| heard.id == id)
         }));
         heard.await.into_iter().flatten().collect()
     }

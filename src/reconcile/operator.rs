@@ -20,8 +20,21 @@ pub enum Event<'a> {
     Warning(&'a str),
 }
 
+impl<'a> Event<'a> {
+    pub fn warning(self) -> Option<&'a str> {
+        match self {
+            Self::Warning(text) => Some(text),
+            Self::TaskBegan(task) => task.warning.as_deref(),
+            _ => None,
+        }
+    }
+}
+
 pub trait Operator: Send + Sync {
     fn tell(&self, event: Event);
+
+    /// The warnings that it has been told.
+    fn warnings(&self) -> Vec<String>;
 
     /// Blocks until the operator agrees, or returns the refusal.
     fn confirm(&self, question: &Question) -> Result<(), Trouble>;
@@ -36,14 +49,16 @@ pub trait Operator: Send + Sync {
 /// A program that calls the library. Its call is its consent.
 #[derive(Default)]
 pub struct Unattended {
-    pub warnings: std::sync::Mutex<Vec<String>>,
+    warnings: std::sync::Mutex<Vec<String>>,
 }
 
 impl Operator for Unattended {
     fn tell(&self, event: Event) {
-        if let Event::Warning(text) = event {
-            crate::util::lock(&self.warnings).push(text.to_owned());
-        }
+        crate::util::lock(&self.warnings).extend(event.warning().map(str::to_owned));
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        crate::util::lock(&self.warnings).clone()
     }
 
     fn confirm(&self, _: &Question) -> Result<(), Trouble> {

@@ -5,7 +5,7 @@ use futures_util::future::join_all;
 use super::Fleet;
 use crate::docker::ImageSources;
 use crate::host::{Check, Finding, Host};
-use crate::model::{Code, Data, EtcdVersion, Image, Observed, Trouble};
+use crate::model::{Code, Data, EtcdVersion, HostId, Image, Observed, Trouble};
 use crate::plan::{Site, Sites};
 use crate::util::lock;
 
@@ -22,7 +22,10 @@ impl Fleet<'_> {
         let sites = Sites::new(&self.target.spec, observed);
         let is_candidate = |site: &&Site| {
             let keeps_its_member = |data| data == Data::Present && (site.holds_member() || !observed.has_quorum());
-            site.host.is_ok_and(|host| !keeps_its_member(host.data) && !host.is_running())
+            // A member that nobody can dial still serves over the connections that it makes, so a move is checked too.
+            let is_moving =
+                site.voter().is_some_and(|it| it.peer_urls != [self.target.spec.settings.peer_url(site.node)]);
+            site.host.is_ok_and(|host| if host.is_running() { is_moving } else { !keeps_its_member(host.data) })
         };
         let candidates: Vec<_> = sites.in_file().filter(is_candidate).collect();
         let (sites, seen) = (&sites, &*observed);
@@ -116,6 +119,23 @@ impl Fleet<'_> {
         };
         let (ports, paths) = tokio::join!(ports, self.check_paths(host, site, sites, observed));
         [vec![forwarding], ports, paths].concat()
+    }
+
+    /// Fails unless each other voter that works can dial a member at the peer URL that it has just moved to.
+    pub(super) async fn check_move(&self, id: &HostId, observed: &Observed) -> Result<(), Trouble> {
+        let sites = Sites::new(&self.target.spec, observed);
+        let Some(site) =
+            sites.iter().find(|site| site.id == *id).filter(|_| self.manner.port_checks == PortChecks::Run)
+        else {
+            return Ok(());
+        };
+        let url = &self.target.spec.settings.peer_url(site.node);
+        let peers = sites.iter().filter(|peer| peer.id != *id && peer.member.is_some_and(|it| observed.serves(it.id)));
+        let peers: Vec<_> = peers.filter_map(|peer| Some((peer.name(), self.host(&peer.id).ok()?))).collect();
+        join_all(peers.iter().map(|(peer, host)| host.check_path(peer, site.name(), url, true)))
+            .await
+            .into_iter()
+            .collect()
     }
 
     /// Dials both ways between a host and each peer that works. Before there is a cluster, all are peers.

@@ -9,8 +9,8 @@ use super::apply::Outcome;
 use super::operator::unless_interrupted;
 use super::{Event, Fleet};
 use crate::host::Depth;
-use crate::model::{Code, Observed, Trouble};
-use crate::plan::{Action, Decision, Goal, History, HostStep, Margin, Stage, Step, Task, Work, plan, road};
+use crate::model::{Code, HostId, Observed, Trouble};
+use crate::plan::{Action, Decision, Goal, History, HostStep, Margin, Sites, Stage, Step, Task, Work, plan, road};
 
 /// The pause before a call that etcd wasn't ready for is planned again.
 const RETRY_AFTER: Duration = Duration::from_millis(100);
@@ -39,7 +39,15 @@ impl Ending {
 
 /// Runs the loop, and leaves no lock or helper behind.
 pub async fn run(fleet: &Fleet<'_>, goal: Goal) -> Ending {
-    let mut run = Run { fleet, goal, ending: Ending::default(), stages: Vec::new(), unsettled_since: BTreeMap::new() };
+    let mut run = Run {
+        fleet,
+        goal,
+        ending: Ending::default(),
+        stages: Vec::new(),
+        unsettled_since: BTreeMap::new(),
+        may_break_locks: fleet.manner.break_lock,
+        locks_to_break: Vec::new(),
+    };
     run.ending.trouble = run.until_done().await.err();
     fleet.sweep_and_close().await;
     run.ending
@@ -52,6 +60,9 @@ struct Run<'a> {
     /// The stages that ran with every step settled.
     stages: Vec<Stage>,
     unsettled_since: BTreeMap<String, Instant>,
+    may_break_locks: bool,
+    /// Hosts and their locks' holders, which the planner isn't shown.
+    locks_to_break: Vec<(HostId, String)>,
 }
 
 impl Run<'_> {
@@ -63,35 +74,54 @@ impl Run<'_> {
             fleet.save_pins()?;
         }
         first_look.ok_or_else(|| Trouble::new(Code::Interrupted, "interrupted"))??;
-        if fleet.manner.break_lock && fleet.break_locks(&self.ending.after).await? {
-            self.look().await?;
-        }
         self.ending.before = self.ending.after.clone();
 
         loop {
             let stage = match plan(&self.goal, &fleet.target.spec, &self.ending.after, &self.ending.history) {
-                Decision::Done => return Ok(()),
+                Decision::Done => return self.break_locks().await.map(drop),
                 Decision::Stop(trouble) => return Err(trouble),
                 Decision::Run(stage) if !*operator.interruption().borrow() || self.settles(&stage) => stage,
                 Decision::Ask(question) if !*operator.interruption().borrow() => {
                     operator.confirm(&question)?;
                     self.goal.agreed.push(question);
+                    // The answer may have taken hours.
+                    fleet.forget_files();
+                    self.look().await?;
                     continue;
                 }
                 _ => return Err(self.interrupted()),
             };
             // What was seen before the lock may be out of date, so the stage is planned again.
-            if !(stage.steps().any(Step::writes) && fleet.lock_hosts().await?) {
+            if !(stage.steps().any(Step::writes) && self.lock().await?) {
                 self.apply(stage).await?;
             }
             self.look().await?;
         }
     }
 
+    /// Locks the hosts that the planner knows. Returns whether any lock changed hands.
+    async fn lock(&mut self) -> Result<bool, Trouble> {
+        let sites = Sites::new(&self.fleet.target.spec, &self.ending.after);
+        let hosts: Vec<_> = sites.iter().map(|site| site.id.clone()).collect();
+        Ok(self.break_locks().await? | self.fleet.lock_hosts(&hosts).await?)
+    }
+
+    /// Comes only after the planner's guards and the operator's answers: the lock may be another cluster's.
+    async fn break_locks(&mut self) -> Result<bool, Trouble> {
+        let locks = std::mem::take(&mut self.locks_to_break);
+        self.may_break_locks = false;
+        self.fleet.break_locks(&locks).await.map(|()| !locks.is_empty())
+    }
+
     async fn look(&mut self) -> Result<(), Trouble> {
         let mut observed = self.fleet.observe(Depth::Files).await?;
         if self.goal.work == Work::Converge {
             self.fleet.find_obstacles(&mut observed).await;
+        }
+        if self.may_break_locks {
+            let hosts = observed.hosts.iter_mut();
+            self.locks_to_break =
+                hosts.filter_map(|(id, host)| Some((id.clone(), host.as_mut().ok()?.locked_by.take()?))).collect();
         }
         self.ending.after = observed;
         Ok(())
@@ -106,12 +136,15 @@ impl Run<'_> {
             );
         }
         let outcomes = self.fleet.apply(&stage, &self.ending.after).await;
-        let mut is_settled = true;
+        let (mut is_settled, mut lost_lock) = (true, None);
         for (task, outcomes) in stage.tasks.iter().zip(outcomes) {
             for (step, outcome) in task.steps.iter().zip(outcomes) {
                 let call = format!("{} {step}", task.member);
                 let result = match outcome {
-                    Outcome::Settled(Err(trouble)) if trouble.code == Code::LockLost => return Err(trouble),
+                    Outcome::Settled(Err(trouble)) if trouble.code == Code::LockLost => {
+                        lost_lock = Some(trouble);
+                        continue;
+                    }
                     Outcome::Settled(result) => result,
                     Outcome::Cancelled => continue,
                     Outcome::Unsettled(trouble) => {
@@ -135,7 +168,7 @@ impl Run<'_> {
         } else {
             sleep(RETRY_AFTER).await;
         }
-        Ok(())
+        lost_lock.map_or(Ok(()), Err)
     }
 
     /// Whether a stage only finishes what this run began.

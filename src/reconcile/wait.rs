@@ -93,7 +93,7 @@ impl Fleet<'_> {
 
 async fn until_ready(client: &Etcd, leader: Option<&Etcd>, wait: &Wait, seen: &Mutex<Seen>) -> Result<(), Trouble> {
     // A fixed mark, since a learner under load is always a little behind the leader's latest.
-    let mut mark = None;
+    let (mut mark, mut first_commit) = (None, None);
     loop {
         // A member that is catching up accepts the connection and says nothing, so the last refusal goes stale.
         let mut asking = std::pin::pin!(client.ask());
@@ -105,7 +105,7 @@ async fn until_ready(client: &Etcd, leader: Option<&Etcd>, wait: &Wait, seen: &M
         };
         match reply {
             Ok((_, answer)) => {
-                if let (true, None, Some(leader)) = (answer.is_learner, mark, leader) {
+                if let (false, None, Some(leader)) = (answer.serves, mark, leader) {
                     mark = leader.ask().await.ok().map(|(_, leader)| leader.commit_index);
                 }
                 let has_caught_up = answer.is_learner && mark.is_some_and(|mark| answer.applied_index >= mark);
@@ -117,8 +117,12 @@ async fn until_ready(client: &Etcd, leader: Option<&Etcd>, wait: &Wait, seen: &M
                         Err(Trouble::new(Code::Alarm, format!("etcd raised the alarm {alarm}")))
                     });
                 }
-                let why = if answer.leader.is_some() { "it is behind its leader" } else { "it knows no leader" };
-                *lock(seen) = Seen { applied_index: answer.applied_index, why_not: Trouble::new(Code::Unhealthy, why) };
+                // Keeping up with new writes is no progress towards health.
+                let applied_index =
+                    answer.applied_index.min(mark.unwrap_or(*first_commit.get_or_insert(answer.commit_index)));
+                let why =
+                    if answer.leader.is_some() { "it answers no linearizable read" } else { "it knows no leader" };
+                *lock(seen) = Seen { applied_index, why_not: Trouble::new(Code::Unhealthy, why) };
             }
             Err(trouble) => lock(seen).why_not = trouble,
         }

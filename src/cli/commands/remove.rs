@@ -41,9 +41,7 @@ pub async fn run(args: Args, session: &Session) -> Result<u8, Error> {
     session.terminal.expect_name(if args.force { "" } else { cluster.name() });
     session.terminal.catch_signals();
     let existed = cluster.target.folder.state()?.is_some();
-    let (mut applied, _) =
-        cluster.run(cluster.remove_goal(&options)?, options.manner(), session.terminal.clone()).await?;
-    applied.warnings = session.terminal.warnings();
+    let (applied, _) = cluster.run(cluster.remove_goal(&options)?, options.manner(), session.terminal.clone()).await?;
     session.report(&applied, |_| {
         if existed { format!("Cluster {} is removed.\n", cluster.name()) } else { "Nothing to remove.\n".to_owned() }
     });

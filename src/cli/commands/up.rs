@@ -1,7 +1,5 @@
 //! `quorate up`, its dry run `quorate plan`, and `quorate restart`.
 
-use std::fmt::Write;
-
 use clap::ValueEnum;
 use console::style;
 
@@ -95,29 +93,33 @@ pub async fn restart(changing: Changing, session: &Session) -> Result<u8, Error>
 
 async fn apply(cluster: &Cluster, goal: Goal, manner: Manner, session: &Session) -> Result<u8, Error> {
     session.terminal.catch_signals();
-    let (mut applied, status) = cluster.run(goal, manner, session.terminal.clone()).await?;
-    applied.warnings = session.terminal.warnings();
-    session.report(&applied, |applied| session.with_flags(&summary(applied, &status, cluster)));
+    let result = cluster.run(goal, manner, session.terminal.clone()).await;
+    if let Some(applied) = result.as_ref().err().and_then(Error::applied).filter(|_| !session.is_json()) {
+        let has_news = applied.endpoints_changed && !applied.endpoints.is_empty();
+        session.report(applied, |applied| if has_news { news(applied, cluster) } else { String::new() });
+    }
+    let (applied, status) = result?;
+    session.report(&applied, |applied| {
+        let nothing = if applied.steps.is_empty() { "Nothing to change.\n" } else { "" };
+        let next = session.with_flags(if applied.founded {
+            "`quorate etcdctl put greeting hello`"
+        } else {
+            "`quorate status`"
+        });
+        format!("{}\n{nothing}{}Next, try {next}.\n", headline(&status), news(applied, cluster))
+    });
     Ok(0)
 }
 
-fn summary(applied: &Applied, status: &Status, cluster: &Cluster) -> String {
-    let mut text = headline(status) + "\n";
-    if applied.steps.is_empty() {
-        text += "Nothing to change.\n";
-    }
-    let label =
-        if applied.endpoints_changed && !applied.founded { "The endpoints changed. Give clients" } else { "Endpoints" };
-    let _ = writeln!(text, "{label}: {}", printable(&applied.endpoints.join(",")));
-    if applied.founded {
-        let _ = writeln!(
-            text,
-            "Back up the state folder, {}: it has the only copy of the CA's key.",
-            cluster.state_dir().display()
-        );
-        text + "Next, try `quorate etcdctl put greeting hello`.\n"
-    } else {
-        text + "Next, try `quorate status`.\n"
+/// What the operator must hear even from a run that then failed, since no later run says it.
+fn news(applied: &Applied, cluster: &Cluster) -> String {
+    let (endpoints, folder) = (printable(&applied.endpoints.join(",")), cluster.state_dir().display());
+    match (applied.founded, applied.endpoints_changed) {
+        (true, _) => format!(
+            "Endpoints: {endpoints}\nBack up the state folder, {folder}: it has the only copy of the CA's key.\n"
+        ),
+        (false, true) => format!("The endpoints changed. Give clients: {endpoints}\n"),
+        (false, false) => format!("Endpoints: {endpoints}\n"),
     }
 }
 
@@ -141,7 +143,11 @@ pub async fn plan(args: PlanArgs, session: &Session) -> Result<u8, Error> {
             error.to_string().lines().map(str::trim).collect::<Vec<_>>().join("; ")
         ));
     }
-    Ok(if args.exit_code && !plan.steps.is_empty() { 4 } else { 0 })
+    Ok(match (args.exit_code, plan.steps.is_empty()) {
+        (true, false) => 4,
+        (true, true) => u8::from(plan.unfinished.is_some()),
+        (false, _) => 0,
+    })
 }
 
 fn render(plan: &Plan, status: &Status) -> String {

@@ -22,7 +22,7 @@ pub fn hosts<'s>(view: &View, sites: impl Iterator<Item = &'s Site<'s>>) -> Flow
         }
         troubles.into_iter().map(|trouble| trouble.at(site.title()))
     });
-    let trouble = Trouble::new(Code::HostsNotReady, "not every host is ready for a new member").because(problems);
+    let trouble = Trouble::new(Code::HostsNotReady, "not every host is ready for its member").because(problems);
     if trouble.causes.is_empty() { Flow::Continue(()) } else { stop(trouble) }
 }
 
@@ -35,6 +35,21 @@ pub fn learners(view: &View) -> Flow {
                 format!("etcd {} has no learners, so no member can join it safely", release.version),
             )
             .hint(format!("keep the cluster's present members in {}", view.goal.file)),
+        ),
+        None => Flow::Continue(()),
+    }
+}
+
+/// Breaks with a refusal if these members would restart with a quota that their data exceeds. The alarm that this
+/// raises stops all writes, and no rollback clears it.
+pub fn quota<'s>(view: &View, mut outdated: impl Iterator<Item = &'s Site<'s>>) -> Flow {
+    let quota =
+        view.spec.settings.args.get("quota-backend-bytes").and_then(|values| values.last()?.parse::<u64>().ok());
+    let size = view.observed.answers.values().map(|answer| answer.db_size).max().unwrap_or_default();
+    match quota.filter(|quota| (1..=size).contains(quota) && outdated.next().is_some()) {
+        Some(quota) => stop(
+            Trouble::new(Code::Quota, format!("quota-backend-bytes is {quota}, but the database has {size} bytes"))
+                .hint("raise the quota, or compact and defragment first"),
         ),
         None => Flow::Continue(()),
     }

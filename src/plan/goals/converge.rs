@@ -60,6 +60,12 @@ fn is_outdated(view: &View, state: &State, site: &Site) -> bool {
     is_settled && (!view.is_up_to_date(state, site) || is_moving(view, site))
 }
 
+/// A working member tries new settings on its old life even if it is to be rebuilt, since only a reload can be undone.
+fn needs_reload(view: &View, state: &State, site: &Site) -> bool {
+    is_outdated(view, state, site)
+        && (why_rebuild(view, state, site).is_none() || (view.serves(site) && !is_moving(view, site)))
+}
+
 fn is_moving(view: &View, site: &Site) -> bool {
     site.voter().is_some_and(|member| member.peer_urls != [view.peer_url(site)])
 }
@@ -89,14 +95,16 @@ fn check_first(view: &View, state: &State) -> Flow {
         let is_learning = site.member.is_some_and(|member| member.is_learner) && site.host.is_ok();
         site.member.is_none() || is_learning || why_rebuild(view, state, site).is_some()
     });
-    admit::hosts(view, newcomers.clone())?;
+    let movers = view.sites.in_file().filter(|site| site.host.is_ok() && is_moving(view, site));
+    let movers = movers.filter(|site| view.serves(site) && why_rebuild(view, state, site).is_none());
+    admit::hosts(view, newcomers.clone().chain(movers))?;
+    admit::quota(view, view.sites.in_file().filter(|site| is_outdated(view, state, site)))?;
     if newcomers.clone().next().is_some() {
         admit::learners(view)?;
     }
     admit::removals(view)?;
     // Even an unchanged tag may have left the host, or may now name another version.
-    let outdated =
-        view.sites.in_file().filter(|site| is_outdated(view, state, site) && why_rebuild(view, state, site).is_none());
+    let outdated = view.sites.in_file().filter(|site| needs_reload(view, state, site));
     view.fetch_image(newcomers.chain(outdated))
 }
 
@@ -170,8 +178,7 @@ fn reload(view: &View, state: &State, blocked: &mut Vec<Trouble>) -> Flow {
     let mut outdated: Vec<_> = view
         .sites
         .reached()
-        .filter(|(site, host)| is_outdated(view, state, site) && host.containers.keys().eq([&Slot::Current]))
-        .filter(|(site, _)| why_rebuild(view, state, site).is_none())
+        .filter(|(site, host)| needs_reload(view, state, site) && host.containers.keys().eq([&Slot::Current]))
         .filter_map(|(site, _)| Some((site, site.member?, site.life?)))
         .collect();
     outdated.sort_by_key(|(site, member, _)| (!view.serves(site), is_leader(view, member)));
@@ -179,7 +186,7 @@ fn reload(view: &View, state: &State, blocked: &mut Vec<Trouble>) -> Flow {
     for (site, member, life) in outdated {
         match gate::may_stop(view, site) {
             Ok(()) => {
-                view.hand_over(member, |heir| is_outdated(view, state, heir))?;
+                view.hand_over(member, |heir| needs_reload(view, state, heir))?;
                 return run([settle::begin(view, state, site, life)]);
             }
             Err(why) => first_refusal = first_refusal.or(Some(why.explain(view, "reload", site.name()))),

@@ -11,7 +11,7 @@ use crate::model::{
 use crate::plan::gate::quorum;
 use crate::plan::tasks::{clear, known_hosts, save, wait};
 use crate::plan::view::{Site, View};
-use crate::plan::{Action, Flow, HostStep, Patience, Ready, Step, Task, run, stop};
+use crate::plan::{Action, Flow, HostStep, Patience, Ready, Step, Task, guards, run, stop};
 
 /// Continues with the state of a cluster that has been founded, or may have been.
 pub fn plan<'a>(view: &View<'a>) -> Flow<&'a State> {
@@ -167,6 +167,15 @@ fn refuse_lost_data(view: &View, state: &State) -> Flow {
     if view.sites.iter().any(may_hold_data) {
         return Flow::Continue(());
     }
+    // A database without its log may be the last copy of the data, and its log may be on a disk that isn't mounted.
+    let remains = view.sites.reached().flat_map(|(site, host)| {
+        host.remains.iter().map(move |dir| {
+            Trouble::new(Code::DataLost, format!("{} still has files in {dir}", site.title()))
+                .hint("if the rest is on a disk that isn't mounted, mount it and run `quorate up` again")
+                .hint("to start over with no data, move those folders away and run `quorate up --new-cluster`")
+        })
+    });
+    guards::refuse_if_any(Code::DataLost, "only parts of the cluster's data are left", remains)?;
     if !view.goal.new_cluster {
         return stop(
             Trouble::new(

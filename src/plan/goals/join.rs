@@ -25,7 +25,7 @@ pub fn add(view: &View, state: &State, blocked: &mut Vec<Trouble>) -> Flow {
         return Flow::Continue(());
     }
     let mut task = Task::on(site, Action::Join, REASON);
-    if !state.hosts.iter().any(|known| known.node.access.id() == site.id) {
+    if !state.knows(&site.id) {
         let mut state = state.clone();
         state.hosts.push(KnownHost { node: site.node.clone(), life: None, peer_url: None });
         task = task.then(Step::SaveState(Box::new(state)));

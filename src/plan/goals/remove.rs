@@ -22,10 +22,13 @@ pub fn plan(view: &View) -> Flow {
         let message = format!("{} is named with --gone, but it answers", site.title());
         return stop(Trouble::new(Code::Usage, message).hint("leave it out of --gone, and it will be cleared"));
     }
-    let was_touched = |site: &&Site| state.hosts.iter().any(|known| known.node.access.id() == site.id);
+    let was_touched = |site: &&Site| state.knows(&site.id);
     let awaited = || view.sites.iter().filter(was_touched).filter(|site| !is_gone(view, site));
     if occupied().next().is_none() {
         unreachable(view, awaited())?;
+    }
+    if state.phase != Phase::Removing {
+        refuse_strays(view)?;
     }
     if !view.goal.agreed.iter().any(|question| matches!(question, Question::Destroy(_))) {
         return Flow::Break(Decision::Ask(Question::Destroy(view.sites.iter().filter_map(describe).collect())));
@@ -56,6 +59,16 @@ pub fn plan(view: &View) -> Flow {
     }
     let warning = view.what_is_left(state, view.sites.iter().filter(|site| is_gone(view, site)));
     run([Task { warning, ..Task::local(Action::Save, "set the state aside").then(Step::ForgetState) }])
+}
+
+/// A member on a host that nothing here names would outlive its cluster, with all of the data.
+fn refuse_strays(view: &View) -> Flow {
+    let started = view.observed.members.iter().filter(|member| view.observed.has_quorum() && !member.name.is_empty());
+    let causes = started.filter(|member| view.sites.of(member.id).is_none()).map(|member| {
+        Trouble::new(Code::OtherCluster, format!("{} at {}", member.name, member.peer_urls.join(", ")))
+            .hint(format!("add their nodes to {}, so that their hosts are cleared too", view.goal.file))
+    });
+    guards::refuse_if_any(Code::OtherCluster, "the cluster has members on hosts that Quorate doesn't know", causes)
 }
 
 fn is_gone(view: &View, site: &Site) -> bool {

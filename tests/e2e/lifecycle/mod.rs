@@ -3,6 +3,7 @@
 mod commands;
 mod layout;
 mod local;
+mod mistakes;
 mod power;
 mod refusals;
 mod resize;
