@@ -121,11 +121,14 @@ impl Patient<'_> {
         Some(self.repair(reason).doing(record).doing(keys))
     }
 
-    /// A member whose address has changed can't come back until its peers know the new one.
+    /// A member whose address has changed can't come back until its peers know the new one. Its port stays the one
+    /// that its container listens on, since only a reload changes that.
     fn peer_url(&self) -> Option<Task> {
         let Self { view, site, .. } = self;
-        let (member, url) = (site.member?, view.peer_url(site));
-        if !site.in_file || view.serves(site) || member.peer_urls == [url.clone()] || view.history.is_halted() {
+        let port = site.current().and_then(|container| port_of(&container.identity.peer_url));
+        let (member, url) = (site.member?, site.node.peer_address.url(port.unwrap_or(view.spec.settings.peer_port)));
+        let is_lost = !view.serves(site) && !site.cant_read_keys() && member.peer_urls != [url.clone()];
+        if !site.in_file || !is_lost || self.is_spent() || view.history.is_halted() {
             return None;
         }
         gate::may_stop(view, site).ok()?;

@@ -21,6 +21,9 @@ fn complaint(view: &View, site: &Site) -> Option<Trouble> {
         let hint = format!("bring {name} back, or drop it from {} and run `quorate up`", view.goal.file);
         return Some(view.ailment(site).hint(hint));
     };
+    if site.member.is_none() {
+        return Some(view.ailment(site).hint(format!("{name} can join once the others are healthy")));
+    }
     if !view.serves(site) {
         let hint = format!("see `quorate logs {name}`; `quorate up --replace {name}` rebuilds it from the others");
         return Some(view.ailment(site).hint(hint));

@@ -48,7 +48,11 @@ pub fn advance(view: &View, state: &State, blocked: &mut Vec<Trouble>) -> Flow {
         let catch_up = wait(learner.id, Ready::CaughtUp, Patience::Full);
         let is_at_its_url = learner.peer_urls == [view.peer_url(site)];
 
-        if is_at_its_url && !site.holds_member() && learner.name.is_empty() && host.containers.is_empty() {
+        // An earlier run's learner may have had a log that is now gone, even if it never got as far as its name.
+        let last_call = view.history.on(&site.id).rfind(|event| matches!(event.step, Step::Member(..)));
+        let is_new =
+            last_call.is_some_and(|event| matches!(event.step, Step::Member(_, MemberStep::AddLearner { .. })));
+        if is_new && is_at_its_url && !site.holds_member() && learner.name.is_empty() && host.containers.is_empty() {
             let steps = view.prepare(state, site, learner.id, bootstrap(view, site, learner), None);
             return run([task.doing(steps).doing([HostStep::Start, catch_up])]);
         }
