@@ -61,7 +61,8 @@ fn a_peer_port_behind_a_firewall(lab: &Lab) {
         );
         for host in HOSTS {
             let inside = lab.on(host, "readlink /proc/self/ns/net");
-            let pid = format!("$(lsns -n -o PID {})", inside.trim_matches(|it: char| !it.is_ascii_digit()));
+            let namespace = inside.trim_matches(|it: char| !it.is_ascii_digit());
+            let pid = format!("$(lsns -t net -rno NS,PID | sed -n 's/^{namespace} //p')");
             lab.shell(&format!("nsenter -n -t {pid} nft '{rules}'")).ok();
         }
     };
