@@ -11,26 +11,47 @@ use serde::Deserialize;
 use tokio::io::AsyncWriteExt;
 
 use crate::model::{Code, Image, Registry, Trouble};
-use crate::secrets;
+use crate::secrets::{self, expand_home};
 
 const HUB: &str = "docker.io";
 /// What Docker's own config calls the Hub.
 const HUB_KEY: &str = "https://index.docker.io/v1/";
+const HELPER_TIME: Duration = Duration::from_secs(30);
 
-pub async fn for_image(image: &Image, registries: &[Registry]) -> Result<Option<DockerCredentials>, Trouble> {
+/// What to show a registry.
+pub struct Login {
+    pub credentials: Option<DockerCredentials>,
+    /// What to do if the registry is not content with that.
+    pub remedy: String,
+}
+
+pub async fn for_image(image: &Image, registries: &[Registry]) -> Result<Login, Trouble> {
     let repository = full_name(image.repository());
     let host = repository.split('/').next().unwrap_or(HUB);
-    let login = match best_match(&repository, registries) {
+    let (credentials, remedy) = match best_match(&repository, registries) {
         Some(registry) => {
             let password = registry.password.as_ref().map(secrets::read).transpose();
-            let password = password
-                .map_err(|why| Trouble::new(Code::Image, format!("no password for {}: {why}", registry.url)))?;
+            let password = password.map_err(|why| {
+                Trouble::new(Code::Image, format!("no password for {}: {why}", registry.url))
+                    .hint("provide it, or change its `password` in private_registries")
+            })?;
             let password = password.map(|password| password.expose().to_owned());
-            Some(DockerCredentials { username: registry.user.clone(), password, ..Default::default() })
+            let login = DockerCredentials { username: registry.user.clone(), password, ..Default::default() };
+            (Some(login), "the registry refused the login in private_registries; check its user and password".into())
         }
-        None => from_docker_config(host).await,
+        None => {
+            let give = format!("give the registry's login in private_registries, or run `docker login {host}` here");
+            match from_docker_config(host).await {
+                Ok(Some((login, source))) => {
+                    (Some(login), format!("the registry refused the login from {source}; {give}"))
+                }
+                Ok(None) => (None, give),
+                Err(problem) => (None, format!("{problem}; mend that, or {give}")),
+            }
+        }
     };
-    Ok(login.map(|login| DockerCredentials { serveraddress: Some(host.to_owned()), ..login }))
+    let credentials = credentials.map(|login| DockerCredentials { serveraddress: Some(host.to_owned()), ..login });
+    Ok(Login { credentials, remedy })
 }
 
 /// The repository with its registry in front, as Docker reads it.
@@ -65,19 +86,32 @@ struct DockerConfig {
     creds_store: Option<String>,
 }
 
-/// A config that can't be read means no login, as it does to Docker. A pull that needs one then says so.
-async fn from_docker_config(host: &str) -> Option<DockerCredentials> {
-    let folder =
-        std::env::var_os("DOCKER_CONFIG").map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".docker")))?;
-    let text = std::fs::read_to_string(folder.join("config.json")).ok()?;
-    let config: DockerConfig = serde_json::from_str(text.trim_start_matches('\u{feff}')).ok()?;
+/// A login and where it is from. An error stops no pull, since the image may need no login.
+async fn from_docker_config(host: &str) -> Result<Option<(DockerCredentials, String)>, String> {
+    let folder = std::env::var_os("DOCKER_CONFIG").filter(|folder| !folder.is_empty());
+    let path = expand_home(&PathBuf::from(folder.unwrap_or("~/.docker".into())).join("config.json"));
+    let name = path.display().to_string();
+    let text = match std::fs::read_to_string(&path) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
+        read => read.map_err(|error| format!("can't read {name}: {error}"))?,
+    };
+    // serde's own message may quote a secret.
+    let config: DockerConfig = serde_json::from_str(text.trim_start_matches('\u{feff}'))
+        .map_err(|error| format!("{name} is not valid at line {}", error.line()))?;
     let helper = config.cred_helpers.iter().find(|(key, _)| host_name(key) == host).map(|(_, helper)| helper);
-    if let Some(helper) = helper.or(config.creds_store.as_ref())
-        && let Ok(Some(login)) = tokio::time::timeout(Duration::from_secs(30), ask_helper(helper, host)).await
-    {
-        return Some(login);
+    let helped = match helper.or(config.creds_store.as_ref()).filter(|helper| !helper.is_empty()) {
+        Some(helper) => {
+            let program = format!("docker-credential-{helper}");
+            let late = |_| Err(format!("{program} gave no answer in {}s", HELPER_TIME.as_secs()));
+            let answer = tokio::time::timeout(HELPER_TIME, ask_helper(&program, host)).await.unwrap_or_else(late);
+            answer.map(|login| login.map(|login| (login, program)))
+        }
+        None => Ok(None),
+    };
+    match (helped, stored_login(config, host)) {
+        (Ok(None) | Err(_), Some(stored)) => Ok(Some((stored, name))),
+        (helped, _) => helped,
     }
-    stored_login(config, host)
 }
 
 fn stored_login(config: DockerConfig, host: &str) -> Option<DockerCredentials> {
@@ -90,23 +124,25 @@ fn stored_login(config: DockerConfig, host: &str) -> Option<DockerCredentials> {
     (login.username.is_some() || login.identitytoken.is_some()).then_some(login)
 }
 
-async fn ask_helper(helper: &str, host: &str) -> Option<DockerCredentials> {
+async fn ask_helper(program: &str, host: &str) -> Result<Option<DockerCredentials>, String> {
     #[derive(Deserialize)]
     #[serde(rename_all = "PascalCase")]
     struct Reply {
         username: String,
         secret: String,
     }
-    let mut command = tokio::process::Command::new(format!("docker-credential-{helper}"));
+    let failed = |error: std::io::Error| format!("can't run {program}: {error}");
+    let mut command = tokio::process::Command::new(program);
     command.arg("get").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true);
-    let mut child = command.spawn().ok()?;
-    let _ = child.stdin.take()?.write_all(if host == HUB { HUB_KEY } else { host }.as_bytes()).await;
-    let Reply { username, secret } = serde_json::from_slice(&child.wait_with_output().await.ok()?.stdout).ok()?;
-    Some(if username == "<token>" {
-        DockerCredentials { identitytoken: Some(secret), ..Default::default() }
-    } else {
-        DockerCredentials { username: Some(username), password: Some(secret), ..Default::default() }
-    })
+    let mut child = command.spawn().map_err(failed)?;
+    if let Some(mut input) = child.stdin.take() {
+        let _ = input.write_all(if host == HUB { HUB_KEY } else { host }.as_bytes()).await;
+    }
+    let reply = serde_json::from_slice(&child.wait_with_output().await.map_err(failed)?.stdout).ok();
+    Ok(reply.map(|Reply { username, secret }| match username.as_str() {
+        "<token>" => DockerCredentials { identitytoken: Some(secret), ..Default::default() },
+        _ => DockerCredentials { username: Some(username), password: Some(secret), ..Default::default() },
+    }))
 }
 
 #[cfg(test)]

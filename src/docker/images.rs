@@ -10,12 +10,14 @@ use futures_util::{Stream, StreamExt, TryStreamExt};
 use tokio::io::AsyncReadExt;
 use tokio::time::timeout;
 
+use super::credentials::Login;
 use super::{Docker, Folder, credentials, found, trouble};
 use crate::model::{Code, EtcdVersion, Image, Registry, Trouble};
 use crate::secrets::expand_home;
 
 /// How long a host may take to receive a whole archive. A link that dies is noticed much sooner.
 const LOAD_TIME: Duration = Duration::from_secs(3600);
+const OTHER_CPU: &str = "the image is for another CPU architecture; name one that suits the host";
 
 /// Where a missing image comes from.
 #[derive(Clone, Copy)]
@@ -48,7 +50,7 @@ impl Docker {
         let version = said.lines().find_map(|line| EtcdVersion::parse(line.strip_prefix("etcd Version:")?.trim()));
         version.ok_or_else(|| {
             let hint = if said.contains("exec format error") {
-                "the image is for another CPU architecture; name one that suits the host"
+                OTHER_CPU
             } else {
                 "name an image that has etcd and etcdctl in /usr/local/bin"
             };
@@ -57,18 +59,24 @@ impl Docker {
     }
 
     async fn pull(&self, image: &Image, registries: &[Registry], patience: Duration) -> Result<(), Trouble> {
-        let login = credentials::for_image(image, registries).await?;
-        let has_login = login.is_some();
+        let Login { credentials, remedy } = credentials::for_image(image, registries).await?;
         let options = CreateImageOptions { from_image: Some(image.to_string()), ..Default::default() };
-        drain(self.api.create_image(Some(options), None, login), patience).await.map_err(|cause| {
+        drain(self.api.create_image(Some(options), None, credentials), patience).await.map_err(|cause| {
+            if cause.code == Code::Unreachable {
+                return cause;
+            }
             let text = cause.message.to_lowercase();
-            let hint = match ["unauthorized", "denied", "401", "no basic auth"].iter().any(|sign| text.contains(sign)) {
-                true if has_login => "the registry refused the login; check its user and password",
-                true => "give the registry's login in private_registries, or run `docker login` here",
-                false if text.contains("not found") || text.contains("manifest unknown") => {
-                    "check the image's name and version"
-                }
-                false => "let the host reach the registry, or name a `docker save` file in services.etcd.image_archive",
+            let has = |signs: &[&str]| signs.iter().any(|sign| text.contains(sign));
+            let hint = if has(&["unauthorized", "access denied", "denied:", "forbidden", "no basic auth"]) {
+                &remedy
+            } else if has(&["no matching manifest", "no match for platform"]) {
+                OTHER_CPU
+            } else if has(&["not found", "manifest unknown"]) {
+                "check the image's name and version"
+            } else if has(&["x509:", "http response to https"]) {
+                "put the registry's CA in /etc/docker/certs.d on the host, or list it in dockerd's insecure-registries"
+            } else {
+                "let the host reach the registry, or name a `docker save` file in services.etcd.image_archive"
             };
             Trouble::new(Code::Image, format!("can't pull {image}")).cause(cause.message).hint(hint)
         })

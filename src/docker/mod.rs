@@ -40,6 +40,14 @@ pub struct Docker {
 impl Docker {
     pub async fn connect(link: &Link, run_id: &str) -> Result<Self, Trouble> {
         let (api, greeting) = transport::connect(link.clone()).await.map_err(trouble)?;
+        if let Some(version) = greeting.podman {
+            return Err(Trouble::new(
+                Code::Docker,
+                format!("the socket is of Podman {version}, which is not supported"),
+            )
+            .cause("it makes missing folders that Docker would report, so lost data could go unnoticed")
+            .hint("install Docker on the host, and name its socket in docker_socket"));
+        }
         let (server, clock_ahead) = (greeting.server, greeting.clock_ahead);
         Ok(Self { api, run_id: run_id.to_owned(), helpers: Mutex::default(), server, clock_ahead })
     }

@@ -23,6 +23,8 @@ pub struct Greeting {
     prefix: String,
     pub server: String,
     pub clock_ahead: i64,
+    /// Podman's version, if that is what answers.
+    pub podman: Option<String>,
 }
 
 impl Greeting {
@@ -36,6 +38,7 @@ impl Greeting {
                 .unwrap_or_default(),
             server: header("server").unwrap_or("Docker").to_owned(),
             clock_ahead: date.map_or(0, |date| date.as_second() - jiff::Timestamp::now().as_second()),
+            podman: header("libpod-api-version").map(str::to_owned),
         }
     }
 }
@@ -56,6 +59,7 @@ pub async fn connect(link: Link) -> Result<(bollard::Docker, Greeting), Error> {
             if let (Some(greeting), Some(path)) = (heard.get(), request.uri().path_and_query()) {
                 *request.uri_mut() = format!("http://docker{}{path}", greeting.prefix).parse()?;
             }
+            mend_login(request.headers_mut());
             let response = client.request(request).await.map_err(io::Error::other)?;
             heard.get_or_init(|| Greeting::read(response.headers()));
             Ok(response)
@@ -65,6 +69,17 @@ pub async fn connect(link: Link) -> Result<(bollard::Docker, Greeting), Error> {
         bollard::Docker::connect_with_custom_transport(transport, Some("http://docker"), TIMEOUT, API_DEFAULT_VERSION)?;
     api.ping().await?;
     Ok((api, greeting.get().cloned().unwrap_or_default()))
+}
+
+/// bollard 0.21 writes a registry's login in standard base64. Docker reads only the URL-safe kind, and takes a
+/// login that it can't read for none, so some passwords would never work.
+fn mend_login(headers: &mut http::HeaderMap) {
+    if let Some(login) = headers.get_mut("x-registry-auth")
+        && let Ok(text) = login.to_str()
+        && let Ok(mended) = text.replace('+', "-").replace('/', "_").parse()
+    {
+        *login = mended;
+    }
 }
 
 struct Wire(TokioIo<Stream>);

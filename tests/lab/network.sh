@@ -5,7 +5,8 @@
 lab_public_registry=registry.lab.test:5000
 lab_private_registry=registry.lab.test:5001
 lab_registry_user=puller
-lab_registry_password=lab-registry-password
+# In base64 the tildes give a character that differs between the two alphabets, and Docker reads only one.
+lab_registry_password=lab-registry~~~password
 
 # Each takes a host's name. The switch, which the operator shares, is `switch`.
 station_of() { if [[ $1 == switch ]]; then echo 1; else echo $((10 + ${1#h})); fi; }
