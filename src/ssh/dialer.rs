@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, OptionFuture};
 use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
@@ -18,7 +18,7 @@ use super::login::{Login, Outcome};
 use super::offers::Sources;
 use super::route::{Hop, Router, Via, parse_jump};
 use super::verify::{Expected, Presented, Verdict};
-use super::wire::Proxy;
+use super::wire::{Proxy, Shelter};
 use super::{AskPassphrase, Error, ErrorKind, Notices, Session, Stream, TcpError, lock, text};
 use crate::model::{Access, SshSettings};
 
@@ -197,9 +197,18 @@ impl Dialer {
 
 async fn handshake(hop: &Hop, before: Option<&Session>, wanted: &Wanted) -> Result<(Link, Presented), Error> {
     let mut pauses = HANG_UP_PAUSES.into_iter();
+    let mut shelter = Shelter::OwnGroup;
     loop {
-        let (stream, proxy) = open_stream(hop, before).await?;
-        let error = match Link::handshake(stream, wanted).await {
+        let (stream, proxy) = open_stream(hop, before, shelter).await?;
+        let wants_terminal = OptionFuture::from(proxy.as_ref().map(Proxy::until_stopped));
+        let result = tokio::select! {
+            result = Link::handshake(stream, wanted) => result,
+            Some(()) = wants_terminal, if shelter == Shelter::OwnGroup => {
+                shelter = Shelter::IgnoredSignal;
+                continue;
+            }
+        };
+        let error = match result {
             Ok((mut link, presented)) => {
                 link.proxy = proxy;
                 return Ok((link, presented));
@@ -221,7 +230,7 @@ async fn handshake(hop: &Hop, before: Option<&Session>, wanted: &Wanted) -> Resu
     }
 }
 
-async fn open_stream(hop: &Hop, before: Option<&Session>) -> Result<(Stream, Option<Proxy>), Error> {
+async fn open_stream(hop: &Hop, before: Option<&Session>, shelter: Shelter) -> Result<(Stream, Option<Proxy>), Error> {
     let failed = |error: std::io::Error| unreachable(hop, &text::describe(&error));
     if let Some(before) = before {
         return match before.open_tcp(&hop.host, hop.port).await {
@@ -233,7 +242,7 @@ async fn open_stream(hop: &Hop, before: Option<&Session>) -> Result<(Stream, Opt
         };
     }
     if let Via::Command(command) = &hop.via {
-        return Proxy::spawn(command).map(|(stream, proxy)| (stream, Some(proxy))).map_err(failed);
+        return Proxy::spawn(command, shelter).map(|(stream, proxy)| (stream, Some(proxy))).map_err(failed);
     }
     Ok((Box::new(connect_tcp(&hop.host, hop.port).await.map_err(failed)?), None))
 }
@@ -264,5 +273,9 @@ fn unreachable(hop: &Hop, cause: &str) -> Error {
         Via::Command(_) => " through its ProxyCommand".to_owned(),
         Via::Hop(before) => format!(" through {before}"),
     };
-    Error::new(ErrorKind::Unreachable, format!("can't connect to {hop}{through}: {cause}"))
+    let hint = match &hop.via {
+        Via::Command(_) => format!("check the ProxyCommand that ssh_config gives {}", hop.access.address),
+        _ => format!("check that {} is up, and that its sshd can be reached on port {}", hop.host, hop.port),
+    };
+    Error::new(ErrorKind::Unreachable, format!("can't connect to {hop}{through}: {cause}")).hint(hint)
 }

@@ -6,6 +6,7 @@ use std::process::Stdio;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::process::{Child, Command};
 use tokio::sync::oneshot;
@@ -71,16 +72,29 @@ impl AsyncWrite for Wire {
     }
 }
 
+/// How a `ProxyCommand` is kept alive through Ctrl-C, so that the run can reach a safe point.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Shelter {
+    /// In a process group of its own. That holds for any program, but the system stops one that uses the terminal.
+    OwnGroup,
+    /// With the signal ignored. It can prompt, but a program may undo this.
+    IgnoredSignal,
+}
+
 /// A running `ProxyCommand`, killed when dropped.
 pub struct Proxy {
-    _child: Child,
+    child: Child,
     stderr: JoinHandle<Vec<u8>>,
 }
 
 impl Proxy {
-    pub fn spawn(command: &str) -> io::Result<(Stream, Self)> {
-        let mut child = Command::new("/bin/sh")
-            .args(["-c", &format!("exec {command}")])
+    pub fn spawn(command: &str, shelter: Shelter) -> io::Result<(Stream, Self)> {
+        let mut shell = Command::new("/bin/sh");
+        if shelter == Shelter::OwnGroup {
+            shell.process_group(0);
+        }
+        let mut child = shell
+            .args(["-c", &format!("trap '' INT; exec {command}")])
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
@@ -97,7 +111,16 @@ impl Proxy {
             let _ = tokio::io::copy(&mut stderr, &mut tokio::io::sink()).await;
             kept
         });
-        Ok((Box::new(tokio::io::join(stdout, stdin)), Self { _child: child, stderr }))
+        Ok((Box::new(tokio::io::join(stdout, stdin)), Self { child, stderr }))
+    }
+
+    /// Returns once the system has stopped the command for using the terminal.
+    pub async fn until_stopped(&self) {
+        let options = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        let pid = self.child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
+        while !pid.is_some_and(|pid| matches!(waitid(WaitId::Pid(pid), options), Ok(Some(_)))) {
+            sleep(Duration::from_millis(50)).await;
+        }
     }
 
     /// What the command said as it failed.
