@@ -1,5 +1,6 @@
-//! Reads secrets and key files from the operator's machine.
+//! Reads secrets and key files from the operator's machine, and keeps them out of logs.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use crate::model::{Secret, SecretSource};
@@ -24,4 +25,15 @@ pub fn read(source: &SecretSource) -> Result<Secret, String> {
             .map(|text| Secret::new(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n'])))
             .map_err(|error| format!("can't read {}: {error}", path.display())),
     }
+}
+
+/// etcd logs each `ETCD_*` variable with its value, and a value may be a secret.
+pub fn redact(line: String, env: &BTreeMap<String, Secret>) -> String {
+    env.iter().fold(line, |line, (name, value)| {
+        if !line.contains(name) || value.expose().is_empty() {
+            return line;
+        }
+        let quoted = serde_json::Value::from(value.expose()).to_string();
+        line.replace(&quoted[1..quoted.len() - 1], "<hidden>").replace(value.expose(), "<hidden>")
+    })
 }

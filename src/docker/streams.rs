@@ -8,11 +8,12 @@ use bollard::models::ExecConfig;
 use bollard::query_parameters::LogsOptions;
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::{StreamExt, TryFutureExt, TryStreamExt};
 use tokio::io::AsyncWrite;
 
 use super::{Docker, trouble};
-use crate::model::{Code, Slot, Trouble};
+use crate::model::{Code, Secret, Slot, Trouble};
+use crate::secrets::redact;
 
 /// A piece of what a command wrote.
 pub enum Output {
@@ -29,11 +30,19 @@ pub struct Exec {
 
 impl Docker {
     /// The current container's log, a line at a time: the last `tail` lines, or all.
+    ///
+    /// The values of the container's variables are hidden. The file may no longer have those that it was made with.
     pub fn log(&self, tail: Option<usize>, follow: bool) -> BoxStream<'_, Result<String, Trouble>> {
         let tail = tail.map_or_else(|| "all".to_owned(), |lines| lines.to_string());
         let options = LogsOptions { follow, stdout: true, stderr: true, tail, ..Default::default() };
-        let chunks = self.api.logs(Slot::Current.name(), Some(options));
-        chunks.map_ok(|chunk| chunk.to_string().trim_end().to_owned()).map_err(trouble).boxed()
+        let lines = self.api.inspect_container(Slot::Current.name(), None).map_ok(|container| {
+            let variables = container.config.and_then(|config| config.env).unwrap_or_default();
+            let pairs = variables.iter().filter_map(|variable| variable.split_once('='));
+            let env = pairs.map(|(name, value)| (name.to_owned(), Secret::new(value))).collect();
+            let chunks = self.api.logs(Slot::Current.name(), Some(options));
+            chunks.map_ok(move |chunk| redact(chunk.to_string().trim_end().to_owned(), &env))
+        });
+        lines.try_flatten_stream().map_err(trouble).boxed()
     }
 
     /// Runs a command in the current container, without the variables named in `unset`.

@@ -1,8 +1,6 @@
 //! Reads etcd's log: the line that says why a member failed, with the user's variables kept out.
 
-use std::collections::BTreeMap;
-
-use crate::model::Secret;
+pub use crate::secrets::redact;
 
 const FATAL: [&str; 8] = [
     "flag provided but not defined",
@@ -31,20 +29,12 @@ pub fn reason(lines: &[String]) -> Option<String> {
     Some(text.chars().take(500).collect())
 }
 
-/// etcd logs each `ETCD_*` variable with its value, and a value may be a secret.
-pub fn redact(line: String, env: &BTreeMap<String, Secret>) -> String {
-    env.iter().fold(line, |line, (name, value)| {
-        if !line.contains(name) || value.expose().is_empty() {
-            return line;
-        }
-        let quoted = serde_json::Value::from(value.expose()).to_string();
-        line.replace(&quoted[1..quoted.len() - 1], "<hidden>").replace(value.expose(), "<hidden>")
-    })
-}
-
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeMap;
+
     use super::*;
+    use crate::model::Secret;
 
     fn reason_of(lines: &[&str]) -> Option<String> {
         reason(&lines.iter().map(|line| (*line).to_owned()).collect::<Vec<_>>())
@@ -65,6 +55,20 @@ mod tests {
     fn a_rejected_peer_is_named_by_its_source() {
         let line = r#"{"level":"warn","msg":"rejected connection","remote-addr":"192.0.2.9:4711","error":"bad SAN"}"#;
         assert_eq!(reason_of(&[line]).unwrap(), "rejected connection: 192.0.2.9:4711: bad SAN");
+    }
+
+    #[test]
+    fn no_value_shows_in_a_reason() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..2000 {
+            let rest = (0..rng.usize(..8)).map(|_| rng.choice(["\"", "\\", " ", "=", "é", "\t", "{"]).unwrap());
+            let value = format!("Zq9{}Xv7", rest.collect::<String>());
+            let env = BTreeMap::from([("ETCD_TOKEN".to_owned(), Secret::new(&value))]);
+            let plain = format!("invalid value {value} for ETCD_TOKEN");
+            for line in [serde_json::json!({ "msg": plain }).to_string(), plain] {
+                assert_eq!(reason(&[redact(line, &env)]).unwrap(), "invalid value <hidden> for ETCD_TOKEN");
+            }
+        }
     }
 
     #[test]

@@ -52,7 +52,6 @@ impl Fleet<'_> {
         let lines =
             host.docker.log(Some(200), false).filter_map(|line| std::future::ready(line.ok())).collect::<Vec<_>>();
         let lines = tokio::time::timeout(Duration::from_secs(5), lines).await.unwrap_or_default();
-        let lines: Vec<_> = lines.into_iter().map(|line| log::redact(line, &self.target.spec.settings.env)).collect();
         Err(log::reason(&lines).into_iter().fold(trouble, |trouble, line| trouble.cause(format!("etcd's log: {line}"))))
     }
 
