@@ -2,24 +2,15 @@
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv6Addr};
-use std::time::Duration;
 
-use super::Host;
 use crate::model::Address;
 
 /// Hosts that proxy Kubernetes services can have thousands.
-const MOST: usize = 64;
+pub const MOST: usize = 64;
+pub const COMMAND: &str = "cat /proc/net/fib_trie /proc/net/if_inet6";
 
-impl Host {
-    /// Empty where the account has no shell.
-    pub(super) async fn addresses(&self) -> BTreeSet<Address> {
-        let tables =
-            tokio::time::timeout(Duration::from_secs(10), self.link.run("cat /proc/net/fib_trie /proc/net/if_inet6"));
-        parse(&tables.await.ok().flatten().unwrap_or_default())
-    }
-}
-
-fn parse(tables: &str) -> BTreeSet<Address> {
+/// Reads what [`COMMAND`] prints.
+pub fn parse(tables: &str) -> BTreeSet<Address> {
     let lines = || tables.lines().map(str::trim);
     let v4 = lines().zip(lines().skip(1)).filter(|(_, next)| *next == "/32 host LOCAL");
     let v4 = v4.filter_map(|(line, _)| line.strip_prefix("|-- ")?.parse::<IpAddr>().ok());
@@ -41,5 +32,16 @@ mod tests {
                       fe800000000000000000000000000007 02 40 20 80 eth0\n";
         assert_eq!(parse(tables).iter().map(Address::to_string).collect::<Vec<_>>(), ["192.0.2.7", "2001:db8::7"]);
         assert!(parse("This account is currently not available.").is_empty());
+    }
+
+    #[test]
+    fn other_output_hides_no_address() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let pieces = ["\n", "\r\n", " ", "|-- ", "/32 host LOCAL", "127.0.0.1", "fe80000000000000", "é", "+"];
+        for _ in 0..2000 {
+            let mut noise = || (0..rng.usize(..20)).map(|_| rng.choice(pieces).unwrap()).collect::<String>();
+            let tables = format!("{}\n|-- 192.0.2.7\n/32 host LOCAL\n{}", noise(), noise());
+            assert_eq!(parse(&tables), ["192.0.2.7".parse().unwrap()].into(), "{tables:?}");
+        }
     }
 }

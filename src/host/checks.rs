@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use super::Host;
 use crate::etcd::forwarding_prohibited;
 use crate::link::TcpError;
-use crate::model::{Address, Code, Node, Settings, Trouble};
+use crate::model::{Address, Code, Listen, Node, Settings, Trouble};
 use crate::pki::BACKDATE;
 use crate::util::lock;
 
@@ -68,6 +68,18 @@ impl Host {
 
     /// Each port that something listens on already.
     pub async fn check_ports(&self, node: &Node, settings: &Settings) -> Vec<Finding> {
+        if let (Listen::PeerAddress, Address::Ip(ip)) = (node.listen, &node.peer_address)
+            && !ip.is_loopback()
+            && let own = self.addresses().await
+            && (1..super::addresses::MOST).contains(&own.len())
+            && !own.contains(&node.peer_address)
+        {
+            let message = format!("etcd can't listen on {ip}, which is not an address of this host");
+            return vec![(
+                Check::Ports,
+                Err(not_ready(message, "set internal_address to one that `ip address` lists")),
+            )];
+        }
         let metrics = settings.metrics_urls.iter().flat_map(|urls| urls.split(',')).filter_map(Address::of_url);
         let mut ports: Vec<_> =
             [settings.client_port, settings.peer_port].into_iter().chain(metrics.map(|(_, port)| port)).collect();
@@ -117,7 +129,8 @@ impl Host {
             Some(skew) if -self.docker.clock_ahead > BACKDATE.whole_seconds() - 600 => {
                 Err(not_ready(skew, "set the clocks right, here and on the host, and keep them so with NTP"))
             }
-            skew => Ok(skew.unwrap_or_else(|| "agrees with this machine's".to_owned())),
+            Some(skew) => Ok(format!("{skew}; keep both in step with NTP")),
+            None => Ok("agrees with this machine's".to_owned()),
         };
         (Check::Clock, result)
     }

@@ -65,6 +65,12 @@ impl Host {
         Ok(client)
     }
 
+    /// Empty where the account has no shell.
+    async fn addresses(&self) -> BTreeSet<Address> {
+        let tables = tokio::time::timeout(Duration::from_secs(10), self.link.run(addresses::COMMAND));
+        addresses::parse(&tables.await.ok().flatten().unwrap_or_default())
+    }
+
     /// Makes the next look read the files again.
     pub fn forget_files(&self) {
         lock(&self.memory).files = None;

@@ -13,7 +13,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use fleet::Fleet;
-pub use operator::{Event, Operator, Unattended};
+pub use operator::{Event, Operator, Unattended, unless_interrupted};
 pub use preflight::PortChecks;
 pub use run::{Ending, run};
 

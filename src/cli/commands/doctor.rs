@@ -8,9 +8,9 @@ use crate::api::Error;
 use crate::cli::Session;
 use crate::cli::render::{count, printable, table};
 use crate::host::{Depth, Finding};
-use crate::model::Observed;
+use crate::model::{Code, Observed, Trouble};
 use crate::plan::Sites;
-use crate::reconcile::{Event, Fleet, Manner, Operator};
+use crate::reconcile::{Event, Fleet, Manner, Operator, unless_interrupted};
 
 #[derive(Serialize)]
 struct Report {
@@ -23,6 +23,7 @@ struct Row {
     member: String,
     check: &'static str,
     ok: bool,
+    code: Option<Code>,
     detail: String,
     fix: Option<String>,
 }
@@ -31,12 +32,15 @@ pub async fn run(session: &Session) -> Result<u8, Error> {
     let cluster = session.cluster(None)?;
     let fleet = Fleet::new(&cluster.target, Manner::default(), session.terminal.clone())?;
     session.terminal.tell(Event::Looking);
-    let checks = async { Ok::<_, Error>(examine(&fleet, &fleet.observe(Depth::Files).await?, session).await) }.await;
+    session.terminal.catch_signals();
+    let examining = async { Ok::<_, Error>(examine(&fleet, &fleet.observe(Depth::Files).await?, session).await) };
+    let checks = unless_interrupted(&*session.terminal, examining).await;
     fleet.close().await;
-    let checks = checks?;
+    let checks = checks.ok_or_else(|| Trouble::new(Code::Interrupted, "interrupted"))??;
     let report = Report { healthy: checks.iter().all(|row| row.ok), checks };
     session.report(&report, render);
-    Ok(u8::from(!report.healthy))
+    let distrusts_a_host = report.checks.iter().any(|row| row.code == Some(Code::HostKey));
+    Ok(if distrusts_a_host { 3 } else { u8::from(!report.healthy) })
 }
 
 async fn examine(fleet: &Fleet<'_>, observed: &Observed, session: &Session) -> Vec<Row> {
@@ -48,6 +52,7 @@ async fn examine(fleet: &Fleet<'_>, observed: &Observed, session: &Session) -> V
         member: member.to_owned(),
         check: check.word(),
         ok: result.is_ok(),
+        code: result.as_ref().err().map(|trouble| trouble.code),
         fix: result.as_ref().err().filter(|it| !it.hints.is_empty()).map(|it| session.with_flags(&it.hints.join("; "))),
         detail: result.unwrap_or_else(|trouble| [vec![trouble.message], trouble.causes].concat().join(": ")),
     };
