@@ -83,6 +83,18 @@ mod tests {
     }
 
     #[test]
+    fn whatever_is_accepted_survives_a_url() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let pieces = ["192.0.2", "1", "0", ".", ".", ":", "::", "[", "]", "a", "F", "-", "_", "%", "/", " ", "é"];
+        for _ in 0..20_000 {
+            let text: String = (0..rng.usize(..7)).map(|_| rng.choice(pieces).unwrap()).collect();
+            let Ok(address) = text.parse::<Address>() else { continue };
+            assert!(!text.contains(['%', '/', ' ', 'é']), "{text}");
+            assert_eq!(Address::of_url(&address.url(1)), Some((address, 1)), "{text}");
+        }
+    }
+
+    #[test]
     fn other_text_is_refused() {
         for text in ["", "192.0.2", "192.0.2.256", "a b", "-oProxyCommand=x", "$(id)", "a..b", "a:22"] {
             assert!(text.parse::<Address>().is_err(), "{text}");

@@ -134,6 +134,19 @@ mod tests {
     }
 
     #[test]
+    fn whatever_is_accepted_reads_back_the_same() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let pieces =
+            ["etcd", "a.test", "/", "/", ":", "5000", "v3.5.1", "@", "sha256", "[::1]", "A", "-", ".", " ", "é"];
+        for _ in 0..20_000 {
+            let text: String = (0..rng.usize(..7)).map(|_| rng.choice(pieces).unwrap()).collect();
+            let Ok(parsed) = text.parse::<Image>() else { continue };
+            assert!(!text.contains([' ', 'é']) && parsed.to_string().starts_with(&text), "{text}");
+            assert_eq!(image(&parsed.to_string()), parsed);
+        }
+    }
+
+    #[test]
     fn a_running_cluster_keeps_what_the_file_leaves_open() {
         let (new, running) = (image("new/etcd:v3.5.33"), image("old/etcd:v3.5.16"));
         assert_eq!(ImageChoice::Named(new.clone()).resolve(Some(&running)), new);
