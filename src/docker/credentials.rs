@@ -28,26 +28,20 @@ pub struct Login {
 pub async fn for_image(image: &Image, registries: &[Registry]) -> Result<Login, Trouble> {
     let repository = full_name(image.repository());
     let host = repository.split('/').next().unwrap_or(HUB);
-    let (credentials, remedy) = match best_match(&repository, registries) {
-        Some(registry) => {
-            let password = registry.password.as_ref().map(secrets::read).transpose();
-            let password = password.map_err(|why| {
-                Trouble::new(Code::Image, format!("no password for {}: {why}", registry.url))
-                    .hint("provide it, or change its `password` in private_registries")
-            })?;
-            let password = password.map(|password| password.expose().to_owned());
-            let login = DockerCredentials { username: registry.user.clone(), password, ..Default::default() };
-            (Some(login), "the registry refused the login in private_registries; check its user and password".into())
-        }
-        None => {
-            let give = format!("give the registry's login in private_registries, or run `docker login {host}` here");
-            match from_docker_config(host).await {
-                Ok(Some((login, source))) => {
-                    (Some(login), format!("the registry refused the login from {source}; {give}"))
-                }
-                Ok(None) => (None, give),
-                Err(problem) => (None, format!("{problem}; mend that, or {give}")),
-            }
+    let (credentials, remedy) = if let Some(registry) = best_match(&repository, registries) {
+        let password = registry.password.as_ref().map(secrets::read).transpose().map_err(|why| {
+            Trouble::new(Code::Image, format!("no password for {}: {why}", registry.url))
+                .hint("provide it, or change its `password` in private_registries")
+        })?;
+        let password = password.map(|password| password.expose().to_owned());
+        let login = DockerCredentials { username: registry.user.clone(), password, ..Default::default() };
+        (Some(login), "the registry refused the login in private_registries; check its user and password".into())
+    } else {
+        let give = format!("give the registry's login in private_registries, or run `docker login {host}` here");
+        match from_docker_config(host).await {
+            Ok(Some((login, source))) => (Some(login), format!("the registry refused the login from {source}; {give}")),
+            Ok(None) => (None, give),
+            Err(problem) => (None, format!("{problem}; mend that, or {give}")),
         }
     };
     let credentials = credentials.map(|login| DockerCredentials { serveraddress: Some(host.to_owned()), ..login });
@@ -99,7 +93,7 @@ async fn from_docker_config(host: &str) -> Result<Option<(DockerCredentials, Str
     let config: DockerConfig = serde_json::from_str(text.trim_start_matches('\u{feff}'))
         .map_err(|error| format!("{name} is not valid at line {}", error.line()))?;
     let helper = config.cred_helpers.iter().find(|(key, _)| host_name(key) == host).map(|(_, helper)| helper);
-    let helped = match helper.or(config.creds_store.as_ref()).filter(|helper| !helper.is_empty()) {
+    let asked = match helper.or(config.creds_store.as_ref()).filter(|helper| !helper.is_empty()) {
         Some(helper) => {
             let program = format!("docker-credential-{helper}");
             let late = |_| Err(format!("{program} gave no answer in {}s", HELPER_TIME.as_secs()));
@@ -108,9 +102,9 @@ async fn from_docker_config(host: &str) -> Result<Option<(DockerCredentials, Str
         }
         None => Ok(None),
     };
-    match (helped, stored_login(config, host)) {
+    match (asked, stored_login(config, host)) {
         (Ok(None) | Err(_), Some(stored)) => Ok(Some((stored, name))),
-        (helped, _) => helped,
+        (asked, _) => asked,
     }
 }
 

@@ -73,6 +73,13 @@ pub fn path_with_bin(lab: &Lab) -> String {
     format!("{}:{}", lab.path("bin").display(), std::env::var("PATH").unwrap())
 }
 
+/// Starts Quorate on a terminal that doesn't echo, so that all that shows is what Quorate wrote.
+pub fn start_unechoed(lab: &Lab, args: &str) -> Running {
+    let line = format!("stty rows 40 columns 160 -echo; exec \"$QUORATE\" {args}");
+    let variables = [("QUORATE", Lab::QUORATE), ("TERM", "xterm"), ("SHELL", "/bin/sh"), ("PATH", &path_with_bin(lab))];
+    Running::start(lab.command("script").args(["-qec", &line, "/dev/null"]).envs(variables))
+}
+
 /// Makes a key pair in the working folder, and returns its public line. A shell reads `options`.
 pub fn make_key(lab: &Lab, name: &str, options: &str) -> String {
     lab.shell(&format!("ssh-keygen -q -t ed25519 -N '' {options} -f {name} && cat {name}.pub")).ok().stdout

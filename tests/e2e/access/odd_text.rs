@@ -11,7 +11,9 @@ const ODD: [&str; 7] =
 fn odd_text_stays_text_or_is_refused() {
     let lab = Lab::up(1);
     write(home(&lab, ".ssh/config"), "Match user *ran*,a?b\n  ProxyCommand echo %r %h\n");
-    ODD.iter().for_each(|text| refusals(&lab, text));
+    for text in ODD {
+        refusals(&lab, text);
+    }
     kept_as_text(&lab);
     assert_eq!(lab.on(1, "find / /run -xdev -name ran"), "");
     assert_eq!(lab.shell("find . ~ -name ran").ok().stdout, "");

@@ -57,12 +57,12 @@ fn docker_config(lab: &Lab) {
     doctor(&stored(password)).ok();
     doctor("{").exits(1).says("config.json is not valid");
 
-    let helped = format!(r#"{{"auths": {{"{registry}": {{}}}}, "credHelpers": {{"{registry}": "vault"}}}}"#);
-    doctor(&helped).exits(1).says("can't run docker-credential-vault");
+    let config = format!(r#"{{"auths": {{"{registry}": {{}}}}, "credHelpers": {{"{registry}": "vault"}}}}"#);
+    doctor(&config).exits(1).says("can't run docker-credential-vault");
     let reply = format!(r#"{{"Username": "{user}", "Secret": "{password}"}}"#);
     let helper = format!("#!/bin/sh\n[ \"$1 $(cat)\" = 'get {registry}' ] && echo '{reply}'\n");
     write(lab.path("bin/docker-credential-vault"), &helper);
-    doctor(&helped).ok();
+    doctor(&config).ok();
 }
 
 fn archive(lab: &Lab) {

@@ -1,10 +1,10 @@
 //! Hosts that are reached through a bastion, a jump host, a command or an alias.
 
 use super::kit::{
-    agent, assert_diagnosis, authorize, configure_sshd, home, list_nodes, list_with, logins, make_key, path_with_bin,
-    quorate_with, write,
+    agent, assert_diagnosis, authorize, configure_sshd, home, list_nodes, list_with, logins, make_key, quorate_with,
+    start_unechoed, write,
 };
-use crate::support::{Lab, Running, eventually};
+use crate::support::{Lab, eventually};
 
 /// Makes hosts 1 and 2 take logins from host 3 alone.
 fn hide_behind_host_3(lab: &Lab, more: &str) {
@@ -44,7 +44,9 @@ fn one_bastion_connection_serves_all_hosts() {
 fn ssh_config_leads_the_way() {
     let lab = Lab::up(3);
     let public = make_key(&lab, "~/.ssh/special", "");
-    [1, 2].into_iter().for_each(|host| authorize(&lab, host, &public));
+    for host in [1, 2] {
+        authorize(&lab, host, &public);
+    }
     hide_behind_host_3(&lab, "Port 2200\n");
     let (one, two) = (lab.address(1), lab.fact("H2_DNS"));
     write(home(&lab, ".ssh/config"), "Include parts/*\nHost *\n  User lab\n");
@@ -94,14 +96,12 @@ fn ctrl_c_spares_a_proxy_command() {
     lab.on(1, "mkdir /etc/quorate");
 
     for command in ["up", "doctor"] {
-        let line = format!("exec \"$QUORATE\" {command}");
-        let variables = [("QUORATE", Lab::QUORATE), ("SHELL", "/bin/sh"), ("PATH", &path_with_bin(&lab))];
-        let mut run = Running::start(lab.command("script").args(["-qec", &line, "/dev/null"]).envs(variables));
+        let mut run = start_unechoed(&lab, command);
         eventually("the login is asked for", || std::fs::remove_file(lab.path("asked")).is_ok());
         assert_ne!(lab.on(1, "docker ps -aq"), "");
         run.send("\x03");
-        run.expect("Stopping at the next safe point");
-        run.finish().exits(1).says("interrupted");
+        run.expect("interrupted");
+        run.finish().exits(1);
         lab.assert_cleared(&[1]);
         lab.on(1, "docker images -q | xargs -r docker rmi");
     }

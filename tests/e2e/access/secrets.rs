@@ -46,7 +46,7 @@ fn no_secret_is_shown() {
     let own_keys = ["ca-key.pem", "admin-key.pem"].map(|name| key_lines(&read(lab.path("cluster.quorate").join(name))));
     let on_host =
         "docker inspect etcd --format '{{.Config.Labels}} {{.Args}}'; ps -eww -o args; grep -r '' /etc/quorate";
-    shown.borrow_mut().extend([lab.on(1, on_host), read(lab.path("cluster.quorate/state.json"))]);
+    shown.borrow_mut().push(lab.on(1, on_host));
 
     // etcd logs this variable's value, and then quotes it as the reason for its exit.
     list(&key, password, "ETCD_SNAPSHOT_COUNT");

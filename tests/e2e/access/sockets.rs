@@ -50,7 +50,7 @@ fn members_run_with_no_shell_no_socket_forwarding_or_another_socket() {
     lab.host("start-docker", 3);
     lab.on(3, "chmod 600 /run/docker.sock");
     let list = |settings| {
-        lab.write_file(&lab.file(&[1, 2, 3], settings).replace("h3,", "h3, docker_socket: /run/other.sock,"))
+        lab.write_file(&lab.file(&[1, 2, 3], settings).replace("h3,", "h3, docker_socket: /run/other.sock,"));
     };
 
     list("");
