@@ -72,5 +72,6 @@ pub fn etcd_log(bytes: &[u8]) {
     let env = [("ETCD_TOKEN".to_owned(), Secret::new(VALUE))].into();
     let lines: Vec<_> = text.lines().map(|line| secrets::redact(line.to_owned(), &env)).collect();
     assert!(!lines.iter().any(|line| line.contains("ETCD_TOKEN") && line.contains(VALUE)));
+    log::rejected_source(&lines);
     assert!(log::reason(&lines).is_none_or(|reason| reason.chars().count() <= 500));
 }

@@ -1,5 +1,7 @@
 //! Reads etcd's log: the line that says why a member failed, with the user's variables kept out.
 
+use std::net::{IpAddr, SocketAddr};
+
 pub use crate::secrets::redact;
 
 const FATAL: [&str; 8] = [
@@ -29,6 +31,15 @@ pub fn reason(lines: &[String]) -> Option<String> {
     Some(text.chars().take(500).collect())
 }
 
+/// The address of the last peer that was turned away because its certificate doesn't list that address.
+pub fn rejected_source(lines: &[String]) -> Option<IpAddr> {
+    lines.iter().rev().filter(|line| line.contains("rejected connection")).find_map(|line| {
+        let is_unlisted = line.contains("does not match any of DNSNames") || line.contains("certificate is valid for");
+        let source = line.split('"').find_map(|word| word.parse::<SocketAddr>().ok());
+        source.filter(|_| is_unlisted).map(|source| source.ip())
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeMap;
@@ -55,6 +66,9 @@ mod tests {
     fn a_rejected_peer_is_named_by_its_source() {
         let line = r#"{"level":"warn","msg":"rejected connection","remote-addr":"192.0.2.9:4711","error":"bad SAN"}"#;
         assert_eq!(reason_of(&[line]).unwrap(), "rejected connection: 192.0.2.9:4711: bad SAN");
+        assert_eq!(rejected_source(&[line.into()]), None);
+        let unlisted = line.replace("bad SAN", "x509: certificate is valid for 192.0.2.1, not 192.0.2.9");
+        assert_eq!(rejected_source(&[unlisted, line.into()]), "192.0.2.9".parse().ok());
     }
 
     #[test]

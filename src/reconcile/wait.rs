@@ -5,6 +5,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
 
 use super::{Event, Fleet};
@@ -49,10 +50,16 @@ impl Fleet<'_> {
         if trouble.code == Code::Unreachable {
             return Err(trouble);
         }
-        let lines =
-            host.docker.log(Some(200), false).filter_map(|line| std::future::ready(line.ok())).collect::<Vec<_>>();
-        let lines = tokio::time::timeout(Duration::from_secs(5), lines).await.unwrap_or_default();
-        Err(log::reason(&lines).into_iter().fold(trouble, |trouble, line| trouble.cause(format!("etcd's log: {line}"))))
+        let hosts = self.working();
+        let (own, all) = tokio::join!(last_lines(host), join_all(hosts.iter().map(|(_, host)| last_lines(host))));
+        let trouble = log::reason(&own).into_iter().fold(trouble, |it, line| it.cause(format!("etcd's log: {line}")));
+        // Only the member that turns a peer away knows why.
+        let rejection = hosts.iter().zip(all).find_map(|((id, _), lines)| Some((id, log::rejected_source(&lines)?)));
+        Err(rejection.into_iter().fold(trouble, |trouble, (id, source)| {
+            trouble
+                .cause(format!("{id} rejected a peer that connects from {source}, which its certificate doesn't list"))
+                .hint(format!("if {source} is a member's address, add it to services.etcd.extra_names"))
+        }))
     }
 
     /// A member that is being fed a large database is silent meanwhile, so its leader is asked as well.
@@ -88,6 +95,11 @@ impl Fleet<'_> {
         let message = format!("it isn't healthy, and has made no progress for {}s", patience.as_secs());
         Trouble::new(Code::Timeout, message).because([lock(seen).why_not.clone()])
     }
+}
+
+async fn last_lines(host: &Host) -> Vec<String> {
+    let lines = host.docker.log(Some(200), false).filter_map(|line| std::future::ready(line.ok())).collect();
+    tokio::time::timeout(Duration::from_secs(5), lines).await.unwrap_or_default()
 }
 
 async fn until_ready(client: &Etcd, leader: Option<&Etcd>, wait: &Wait, seen: &Mutex<Seen>) -> Result<(), Trouble> {
