@@ -2,10 +2,13 @@
 
 use crate::support::{Lab, Writer};
 
+/// With these, a busy machine causes no election, so the test knows which member leads.
+const STEADY: &str = "extra_args: {election-timeout: 10000, heartbeat-interval: 200}";
+
 #[test]
 fn a_cluster_is_founded_resized_and_removed() {
     let lab = Lab::up(5);
-    lab.list(&[1], "");
+    lab.list(&[1], STEADY);
     lab.quorate(&["plan", "--exit-code"]).exits(4).says("+ found");
     assert!(!lab.path("cluster.quorate").exists(), "plan made the state folder");
     assert_eq!(
@@ -17,7 +20,7 @@ fn a_cluster_is_founded_resized_and_removed() {
     let writer = Writer::start(&lab);
     let change = |hosts: &[usize], flags: &[&str], untouched: &[usize]| {
         let before = lab.incarnations(untouched);
-        lab.list(hosts, "");
+        lab.list(hosts, STEADY);
         let steps = lab.up_as_planned(flags);
         assert_eq!(lab.incarnations(untouched), before, "a member was restarted by {steps:?}");
         writer.assert_none_lost(&lab);
@@ -42,7 +45,7 @@ fn a_cluster_is_founded_resized_and_removed() {
     assert_eq!(steps[0], format!("join etcd-h{leader}"), "a healthy member is swapped by adding first");
     lab.assert_cleared(&[old]);
 
-    lab.list(&[leader], "");
+    lab.list(&[leader], STEADY);
     lab.quorate(&["up", "--yes"]).exits(3).says("--allow drop-majority").says("Nothing was changed");
     change(&[leader], &["--allow", "drop-majority"], &[leader]);
     lab.assert_cleared(&kept);
