@@ -1,0 +1,222 @@
+//! One lab and its cluster, on which case follows case.
+
+use std::fmt::Write;
+
+use fastrand::Rng;
+use rustix::process::Signal;
+
+use super::cases::{Case, Fault, LEAD, Operation, RECORD, is_unknown_step};
+use crate::support::{Lab, Output, Writer};
+
+const HOSTS: usize = 4;
+
+/// What the file asks for.
+#[derive(Clone, Debug, Default)]
+struct Layout {
+    members: Vec<usize>,
+    /// The host that has an `internal_address`.
+    moved: Option<usize>,
+    /// Goes into a flag, so that a change reloads every member.
+    revision: usize,
+}
+
+pub struct Rig {
+    /// The client and etcd's id, for as long as there is a cluster.
+    writer: Option<Writer>,
+    cluster_id: Option<u64>,
+    lab: Lab,
+    layout: Layout,
+    rng: Rng,
+    /// What the present case has done, to show if it fails.
+    pub story: String,
+}
+
+impl Rig {
+    pub fn new(seed: u64) -> Self {
+        let (lab, rng) = (Lab::up(HOSTS), Rng::with_seed(seed));
+        Self { writer: None, cluster_id: None, lab, layout: Layout::default(), rng, story: String::new() }
+    }
+
+    /// The operation that must come first, if this one doesn't fit the cluster as it is.
+    pub fn needs(&self, operation: Operation) -> Option<Operation> {
+        match (operation, self.writer.as_ref().map(|_| self.layout.members.len())) {
+            (Operation::Found, size) => size.map(|_| Operation::Remove),
+            (_, None) => Some(Operation::Found),
+            (Operation::Grow | Operation::Swap, Some(HOSTS)) => Some(Operation::Shrink),
+            (Operation::Shrink | Operation::Readdress, Some(..3)) => Some(Operation::Grow),
+            _ => None,
+        }
+    }
+
+    /// Runs an operation undisturbed.
+    pub fn prepare(&mut self, operation: Operation) {
+        self.story.clear();
+        let command = self.begin(operation, false);
+        self.finish(operation, &command);
+    }
+
+    /// Returns whether the run was cut short at the point. The cluster must come out whole either way.
+    pub fn play(&mut self, Case { point, fault }: Case) -> bool {
+        self.story.clear();
+        let before = self.layout.clone();
+        let command = self.begin(point.operation, point.step == LEAD);
+        let nth = self.rng.usize(..point.times(self.layout.members.len()));
+        if fault == Fault::KillAndTear {
+            self.lab.hosts().for_each(|host| drop(self.lab.on(host, "touch /run/case-began")));
+        }
+
+        let text = format!("{}: {}", point.edge, point.step);
+        let line = |output: &Output| output.stderr.lines().filter(|it| it.contains(&text)).nth(nth).map(str::to_owned);
+        let run = self.lab.start(&words(&command, if fault.kills() { "" } else { "--timeout 10s" }));
+        let stepping = std::cell::Cell::new(None);
+        let has_come = run.until(|output| line(output).inspect(|line| stepping.set(host_in(line))).is_some());
+        if !has_come {
+            self.note("the point never came", &run.finish());
+            self.finish(point.operation, &command);
+            return false;
+        }
+        run.signal(if fault.kills() { Signal::KILL } else { Signal::STOP });
+
+        let any = self.any_member();
+        let host = stepping.get().filter(|_| fault == Fault::KillAndTear || self.rng.u8(..3) > 0).unwrap_or(any);
+        writeln!(self.story, "{fault:?} on h{host}, at number {} of {text:?}", nth + 1).unwrap();
+        let was_running = fault.kills() || self.lab.hosts().any(|host| self.lab.is_locked(host));
+        self.inflict(fault, host, point.step);
+        run.signal(Signal::CONT);
+        let output = run.finish();
+        self.note("the first run", &output);
+        let was_cut_short = output.code.is_none() || (!fault.kills() && (was_running || output.code != Some(0)));
+
+        match fault {
+            Fault::Kill | Fault::DroppedLink => {}
+            Fault::KillAndEdit => self.edit(point.operation, before),
+            Fault::KillAndTear | Fault::KillAndPowerCut | Fault::PowerCut => self.lab.host("boot", host),
+            Fault::KillAndPartition => {
+                self.lab.await_unlocked();
+                let attempt = self.lab.quorate(&words(&command, "--timeout 2s"));
+                self.note("during the partition", &attempt);
+                self.lab.host("heal", host);
+            }
+            Fault::Partition => self.lab.host("heal", host),
+        }
+        self.lab.await_unlocked();
+        self.finish(point.operation, &command);
+        was_cut_short
+    }
+
+    /// Writes the file for an operation, and returns its command.
+    fn begin(&mut self, operation: Operation, must_take_the_leader: bool) -> String {
+        let mut command = "up --allow drop-majority".to_owned();
+        match operation {
+            Operation::Found => {
+                self.layout = Layout { members: self.three_hosts(), ..Layout::default() };
+                self.writer = Some(Writer::start(&self.lab));
+            }
+            Operation::Grow => self.layout.members.push(self.spare()),
+            Operation::Shrink | Operation::Swap | Operation::Replace => {
+                let victim = if must_take_the_leader { self.lab.leader() } else { self.any_member() };
+                if operation == Operation::Swap {
+                    self.layout.members.push(self.spare());
+                }
+                if operation == Operation::Replace {
+                    write!(command, " --replace etcd-h{victim}").unwrap();
+                } else {
+                    self.layout.members.retain(|host| *host != victim);
+                }
+            }
+            Operation::Reload => self.layout.revision += 1,
+            Operation::Readdress => {
+                let is_moved = self.layout.moved.is_some_and(|host| self.layout.members.contains(&host));
+                self.layout.moved = (!is_moved).then(|| self.any_member());
+            }
+            Operation::Restart => "restart".clone_into(&mut command),
+            Operation::Remove => "remove".clone_into(&mut command),
+        }
+        self.write_file();
+        command
+    }
+
+    fn inflict(&mut self, fault: Fault, host: usize, step: &str) {
+        match fault {
+            Fault::Kill | Fault::KillAndEdit => {}
+            Fault::KillAndTear => {
+                let (name, most) = if step == RECORD { ("record-*", 1) } else { ("*.pem", 5) };
+                let newest = format!(
+                    "find /etc/quorate -type f -name '{name}' -cnewer /run/case-began -printf '%C@ %p\\n' \
+                     | sort -rn | sed -n '1,{most}s/.* //p'"
+                );
+                let size = self.rng.choice([0, 100]).unwrap();
+                let torn = self.lab.on(host, &format!("for f in $({newest}); do truncate -s {size} $f; echo $f; done"));
+                writeln!(self.story, "cut to {size} bytes: {torn}").unwrap();
+                self.lab.host("off", host);
+            }
+            Fault::KillAndPowerCut | Fault::PowerCut => self.lab.host("off", host),
+            Fault::KillAndPartition | Fault::Partition => self.lab.host("cut --peers", host),
+            Fault::DroppedLink => self.lab.drop_links(host),
+        }
+    }
+
+    /// Takes the change back, or makes another on top of it.
+    fn edit(&mut self, operation: Operation, before: Layout) {
+        match operation {
+            Operation::Found | Operation::Remove if self.rng.bool() => self.layout.members = self.three_hosts(),
+            // `restart` applies no change of the file.
+            Operation::Restart => self.layout.members.reverse(),
+            Operation::Found | Operation::Remove | Operation::Replace => self.layout.revision += 1,
+            _ if self.rng.u8(..3) > 0 => self.layout = before,
+            _ => self.layout.revision += 1,
+        }
+        self.write_file();
+    }
+
+    /// One run must finish the job.
+    fn finish(&mut self, operation: Operation, command: &str) {
+        let output = self.lab.quorate(&words(command, ""));
+        self.note("the last run", &output);
+        assert_eq!(output.code, Some(0), "the last run failed");
+        if operation == Operation::Remove {
+            (self.writer, self.cluster_id) = (None, None);
+            self.lab.assert_cleared(&self.lab.hosts().collect::<Vec<_>>());
+            assert!(!self.lab.path("cluster.quorate/state.json").exists());
+        } else {
+            self.lab.assert_whole(self.writer.as_ref().unwrap(), &self.layout.members);
+            let id = self.lab.cluster_id();
+            assert_eq!(*self.cluster_id.get_or_insert(id), id, "it is another cluster now");
+        }
+    }
+
+    fn note(&mut self, title: &str, output: &Output) {
+        writeln!(self.story, "=== {title}: exit {:?}\n{}{}", output.code, output.stderr, output.stdout).unwrap();
+        assert_eq!(output.stderr.lines().find(|line| is_unknown_step(line)), None, "the matrix lacks a step");
+        assert!(!output.has("panicked"));
+    }
+
+    fn write_file(&mut self) {
+        let Layout { members, moved, revision } = &self.layout;
+        let file = self.lab.file(members, &format!("extra_args: {{max-txn-ops: {}}}", 128 + revision));
+        self.lab.write_file(&moved.map_or(file.clone(), |host| self.lab.with_internal_address(&file, host)));
+        writeln!(self.story, "the file: {:?}", self.layout).unwrap();
+    }
+
+    fn any_member(&mut self) -> usize {
+        *self.rng.choice(&self.layout.members).unwrap()
+    }
+
+    fn spare(&self) -> usize {
+        self.lab.hosts().find(|host| !self.layout.members.contains(host)).unwrap()
+    }
+
+    fn three_hosts(&mut self) -> Vec<usize> {
+        let left_out = self.rng.usize(1..=HOSTS);
+        self.lab.hosts().filter(|host| *host != left_out).collect()
+    }
+}
+
+fn words<'a>(command: &'a str, flags: &'a str) -> Vec<&'a str> {
+    [command, "--yes -v", flags].into_iter().flat_map(str::split_whitespace).collect()
+}
+
+/// The host that a line of progress is about.
+fn host_in(line: &str) -> Option<usize> {
+    line.strip_prefix("etcd-h")?.split_once(':')?.0.parse().ok()
+}
