@@ -1,5 +1,7 @@
 //! What the fault tests do to a lab, beyond what all tests share.
 
+use std::collections::BTreeMap;
+
 use crate::support::{Lab, Writer, eventually};
 
 impl Lab {
@@ -30,6 +32,37 @@ impl Lab {
 
     pub(super) fn cluster_id(&self) -> u64 {
         self.etcdctl("member list -w json").ok().json()["header"]["cluster_id"].as_u64().unwrap()
+    }
+
+    /// Runs etcdctl inside a host's member.
+    #[track_caller]
+    pub(super) fn etcdctl_on(&self, host: usize, args: &str) -> String {
+        self.on(host, &format!("docker exec etcd etcdctl --dial-timeout=20s --command-timeout=30s {args}"))
+    }
+
+    /// Changes the member list as an operator would. etcd refuses until its members have been connected for a while.
+    pub(super) fn change_members(&self, host: usize, args: &str) {
+        let script = format!("docker exec etcd etcdctl member {args}");
+        eventually("etcd takes the change", || self.start_on(host, &script).finish().code == Some(0));
+    }
+
+    /// The members' ids by name, as a host's member lists them. A member that never started has an empty name.
+    #[track_caller]
+    pub(super) fn member_ids(&self, host: usize) -> BTreeMap<String, String> {
+        let list = self.etcdctl_on(host, "member list");
+        let rows = list.lines().map(|line| line.split(", ").collect::<Vec<_>>());
+        rows.map(|row| (row[2].to_owned(), row[0].to_owned())).collect()
+    }
+
+    /// The highest Raft term among the members.
+    pub(super) fn term(&self) -> u64 {
+        self.statuses().iter().map(|status| status["raftTerm"].as_u64().unwrap()).max().unwrap()
+    }
+
+    /// Waits until a host's member answers a linearizable read.
+    pub(super) fn await_serving(&self, host: usize) {
+        let read = || self.start_on(host, "docker exec etcd etcdctl get any").finish();
+        eventually("the member serves", || read().code == Some(0));
     }
 
     /// The text of a cluster file in which `host` has an `internal_address`.

@@ -1,0 +1,114 @@
+//! Two operators on one cluster, and an operator with the wrong file or state folder.
+
+use rustix::process::Signal;
+
+use super::scene::{DEAF, MEMBERS, Scene, cases, play};
+use crate::support::Running;
+
+#[test]
+fn operators_keep_out_of_each_others_way() {
+    play(cases![
+        the_lock_refuses_others_and_dies_with_its_holder,
+        a_run_whose_lock_was_broken_starts_no_step,
+        two_runs_at_once,
+        helpers_deleted_under_a_run,
+        the_wrong_cluster,
+        a_retired_ca,
+    ]);
+}
+
+/// A run that holds the lock until it is ended.
+pub fn holder(scene: &Scene) -> Running {
+    scene.lab.list(&MEMBERS, DEAF);
+    let run = scene.start("up --timeout 1h");
+    run.expect("done: start the container");
+    scene.lab.list(&MEMBERS, "");
+    run
+}
+
+fn the_lock_refuses_others_and_dies_with_its_holder(scene: &Scene) {
+    let first = holder(scene);
+    let name = scene.lab.on(1, "docker inspect quorate-lock --format '{{index .Config.Labels \"quorate.holder\"}}'");
+    assert!(name.contains('@') && name.contains("(process "), "{name}");
+    for command in ["up", "remove --yes"] {
+        let output = scene.sparing(&MEMBERS, || scene.run(command).exits(3));
+        output.says(&format!("locked by {name}")).says("--break-lock").says("Nothing was changed");
+    }
+    first.signal(Signal::KILL);
+    scene.lab.await_unlocked();
+    scene.run("up").ok();
+}
+
+fn a_run_whose_lock_was_broken_starts_no_step(scene: &Scene) {
+    let first = holder(scene);
+    first.signal(Signal::STOP);
+    scene.run("up --break-lock").ok().says("broke the lock of");
+    let output = scene.sparing(&MEMBERS, || {
+        first.signal(Signal::CONT);
+        first.finish().exits(1)
+    });
+    let since = output.stderr.split_once("done: start the container").unwrap().1;
+    assert!(since.lines().all(|line| !line.contains("done: ") || line.contains("done: wait")), "{output}");
+    output.says("starts no further step");
+}
+
+fn two_runs_at_once(scene: &Scene) {
+    for hosts in [&[1, 2, 3, 4][..], &MEMBERS] {
+        scene.lab.list(hosts, "");
+        let outputs = [scene.start("up"), scene.start("up")].map(Running::finish);
+        let both = format!("{}\n{}", outputs[0], outputs[1]);
+        assert!(outputs.iter().any(|output| output.code == Some(0)), "{both}");
+        assert!(outputs.iter().all(|it| it.code == Some(0) || (it.code == Some(3) && it.has("locked by"))), "{both}");
+        assert_eq!(outputs.iter().filter(|output| output.has("done: save the state")).count(), 1, "{both}");
+        scene.assert_whole(hosts);
+    }
+}
+
+/// Another run's sweep or `docker container prune` can take a helper. That must not read as a host with no data.
+fn helpers_deleted_under_a_run(scene: &Scene) {
+    let lab = &scene.lab;
+    let ids = lab.member_ids(1);
+    lab.on(3, "docker rm -f etcd");
+    let run = scene.start("up");
+    run.expect("etcd-h3: begin: fetch the image");
+    run.signal(Signal::STOP);
+    lab.on(3, "docker ps -aq --filter name=quorate-helper | xargs -r docker rm -f || true");
+    run.signal(Signal::CONT);
+    run.finish().ok().never_says("its data is gone").never_says("its keys are missing");
+    assert_eq!(lab.member_ids(1), ids);
+}
+
+fn the_wrong_cluster(scene: &Scene) {
+    let lab = &scene.lab;
+    let write = |name: &str, hosts: &[usize]| std::fs::write(lab.path(name), lab.file(hosts, "")).unwrap();
+    write("other.yml", &[4]);
+    scene.run("up --config other.yml").ok();
+    write("mixed.yml", &[1, 2, 3, 4]);
+    write("theirs.yml", &[4]);
+    for (flags, reason) in [
+        ("--config mixed.yml --state-dir cluster.quorate", "hosts of another cluster"),
+        ("--config theirs.yml --state-dir cluster.quorate", "hosts of another cluster"),
+        ("--state-dir other.quorate", "hosts of another cluster"),
+        ("--state-dir empty.quorate", "a cluster that the state folder doesn't know"),
+    ] {
+        for command in ["up --allow drop-majority --new-cluster", "remove"] {
+            let output = scene.sparing(&[1, 2, 3, 4], || scene.run(&format!("{command} --yes {flags}")).exits(3));
+            output.says(reason).says("Nothing was changed");
+        }
+    }
+    assert!(!lab.path("empty.quorate/ca.pem").exists());
+    scene.run("remove --yes --config other.yml").ok();
+}
+
+/// The folder names this cluster, but has a CA that the members don't trust.
+fn a_retired_ca(scene: &Scene) {
+    let lab = &scene.lab;
+    std::fs::write(lab.path("donor.yml"), lab.file(&[4], "")).unwrap();
+    scene.run("up --config donor.yml").ok();
+    lab.shell("cp -a cluster.quorate stale.quorate; cp donor.quorate/*.pem stale.quorate/").ok();
+    scene.run("remove --yes --config donor.yml").ok();
+    for command in ["up", "remove --yes"] {
+        let output = scene.sparing(&MEMBERS, || scene.run(&format!("{command} --state-dir stale.quorate")).exits(3));
+        output.says("the state folder's CA isn't the cluster's").says("Nothing was changed");
+    }
+}
