@@ -58,7 +58,19 @@ impl<'a> Folder<'a> {
 
     pub async fn has(&self, path: &str) -> Result<bool, Trouble> {
         let options = ContainerArchiveInfoOptions { path: self.path(path) };
-        Ok(found(self.docker.api.get_container_archive_info(&self.container, Some(options)).await)?.is_some())
+        match found(self.docker.api.get_container_archive_info(&self.container, Some(options)).await)? {
+            Some(_) => Ok(true),
+            None => self.check_container().await.map(|()| false),
+        }
+    }
+
+    /// Docker answers alike for a missing path and a missing container, and only the first says that a file is gone.
+    async fn check_container(&self) -> Result<(), Trouble> {
+        if self.docker.is_usable(&self.container).await? {
+            Ok(())
+        } else {
+            Err(Trouble::new(Code::Docker, "a container was deleted while Quorate read files through it"))
+        }
     }
 
     /// What the first `limit` bytes of a folder's archive hold, with paths from that folder.
@@ -68,7 +80,7 @@ impl<'a> Folder<'a> {
         let mut bytes = Vec::new();
         while bytes.len() < limit {
             match found(stream.try_next().await)? {
-                None => return Ok(None),
+                None => return self.check_container().await.map(|()| None),
                 Some(None) => break,
                 Some(Some(chunk)) => bytes.extend_from_slice(&chunk),
             }

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, HashMap};
 
 use bollard::models::{
-    ContainerCreateBody, ContainerInspectResponse, ContainerSummary, ContainerSummaryStateEnum, ContainerUpdateBody,
-    HostConfig, HostConfigLogConfig, RestartPolicy, RestartPolicyNameEnum,
+    ContainerCreateBody, ContainerInspectResponse, ContainerStateStatusEnum, ContainerSummary,
+    ContainerSummaryStateEnum, ContainerUpdateBody, HostConfig, HostConfigLogConfig, RestartPolicy,
+    RestartPolicyNameEnum,
 };
 use bollard::query_parameters::{
     CreateContainerOptions, ListContainersOptions, RemoveContainerOptions, RenameContainerOptions,
@@ -107,6 +108,12 @@ impl Docker {
 
     async fn inspect(&self, slot: Slot) -> Result<Option<ContainerInspectResponse>, Trouble> {
         found(self.api.inspect_container(slot.name(), None).await)
+    }
+
+    /// Whether a container is there, and isn't on its way out.
+    pub(super) async fn is_usable(&self, name_or_id: &str) -> Result<bool, Trouble> {
+        let status = found(self.api.inspect_container(name_or_id, None).await)?.and_then(|it| it.state?.status);
+        Ok(status.is_some_and(|it| !matches!(it, ContainerStateStatusEnum::REMOVING | ContainerStateStatusEnum::DEAD)))
     }
 
     pub async fn vitals(&self) -> Result<Option<Vitals>, Trouble> {

@@ -71,8 +71,9 @@ impl Docker {
         };
         let create = |image: &str| self.helper(self.helper_body(image, &["/none"], config.clone()));
         let id = match known {
-            Some(id) => id,
-            None => match create(image.as_deref().unwrap_or(EMPTY_IMAGE)).await {
+            // Another run's sweep, or `docker container prune`, may have taken it.
+            Some(id) if self.is_usable(&id).await != Ok(false) => id,
+            _ => match create(image.as_deref().unwrap_or(EMPTY_IMAGE)).await {
                 Err(error) if status(&error) == Some(404) => {
                     self.import_empty_image().await?;
                     create(EMPTY_IMAGE).await?

@@ -56,7 +56,13 @@ impl Fleet<'_> {
     }
 
     async fn apply_step(&self, task: &Task, step: &Step, observed: &Observed) -> Outcome {
-        let on_host = if let Step::Host(id, _) = step { Some(id) } else { None };
+        // Whoever broke the lock may not have reached this host, so a step that takes something away asks them all.
+        // The others don't wait for a host that has gone silent: a member may be down until they have run.
+        let on_host = match step {
+            Step::Host(_, HostStep::Stop | HostStep::Restart | HostStep::Delete(_) | HostStep::EmptyFolder(_)) => None,
+            Step::Host(id, _) => Some(id),
+            _ => None,
+        };
         if step.writes()
             && let Err(trouble) = self.check_locks(on_host).await
         {

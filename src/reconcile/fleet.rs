@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use futures_util::future::join_all;
 
 use super::{Event, Manner, Operator, Target};
+use crate::docker::Lock;
 use crate::etcd::Etcd;
 use crate::host::Host;
 use crate::link::Link;
@@ -85,6 +86,11 @@ impl<'a> Fleet<'a> {
     pub(super) fn working(&self) -> Vec<(HostId, Arc<Host>)> {
         let ids: Vec<_> = lock(&self.memory).opened.keys().cloned().collect();
         ids.into_iter().filter_map(|id| self.host(&id).ok().map(|host| (id, host))).collect()
+    }
+
+    /// Every lock that this run has taken, on hosts that it has lost since too.
+    pub(super) fn locks(&self) -> Vec<(HostId, Arc<Lock>)> {
+        lock(&self.memory).opened.iter().filter_map(|(id, host)| Some((id.clone(), host.lock()?))).collect()
     }
 
     /// Makes a host count as unreachable for the rest of the run.

@@ -1,11 +1,8 @@
 //! Takes the hosts' locks, and makes sure before each step that they are still ours.
 
-use std::sync::Arc;
-
 use futures_util::future::join_all;
 
 use super::{Event, Fleet};
-use crate::host::Host;
 use crate::model::{Code, HostId, Trouble};
 
 /// Who is running Quorate, for locks and records.
@@ -57,14 +54,17 @@ impl Fleet<'_> {
         Ok(())
     }
 
-    /// Fails if the lock on this host, or with none on any host, was broken. A host that can't be asked has no say.
+    /// Fails if the lock on this host, or with none on any host, was broken. A host that can't be asked has no say,
+    /// but if none can be, the locks have gone with the connections.
     pub(super) async fn check_locks(&self, only: Option<&HostId>) -> Result<(), Trouble> {
-        let hosts = self.working().into_iter().filter(|(id, _)| only.is_none_or(|only| id == only));
-        let hosts: Vec<(HostId, Arc<Host>)> = hosts.collect();
+        let mut locks = self.locks();
+        locks.retain(|(id, _)| only.is_none_or(|only| id == only));
         let answers = join_all(
-            hosts.iter().map(|(id, host)| async move { Some((id, host.docker.still_holds(&*host.lock()?).await)) }),
+            locks
+                .iter()
+                .map(|(id, held)| async move { (id, async { self.host(id)?.docker.still_holds(held).await }.await) }),
         );
-        let answers: Vec<_> = answers.await.into_iter().flatten().collect();
+        let answers = answers.await;
         if let Some((id, _)) = answers.iter().find(|(_, answer)| *answer == Ok(false)) {
             return Err(Trouble::new(
                 Code::LockLost,

@@ -10,6 +10,7 @@ fn operators_keep_out_of_each_others_way() {
     play(cases![
         the_lock_refuses_others_and_dies_with_its_holder,
         a_run_whose_lock_was_broken_starts_no_step,
+        a_lock_broken_on_one_host_stops_the_run_on_all,
         two_runs_at_once,
         helpers_deleted_under_a_run,
         the_wrong_cluster,
@@ -18,7 +19,7 @@ fn operators_keep_out_of_each_others_way() {
 }
 
 /// A run that holds the lock until it is ended.
-pub fn holder(scene: &Scene) -> Running {
+fn holder(scene: &Scene) -> Running {
     scene.lab.list(&MEMBERS, DEAF);
     let run = scene.start("up --timeout 1h");
     run.expect("done: start the container");
@@ -50,6 +51,19 @@ fn a_run_whose_lock_was_broken_starts_no_step(scene: &Scene) {
     let since = output.stderr.split_once("done: start the container").unwrap().1;
     assert!(since.lines().all(|line| !line.contains("done: ") || line.contains("done: wait")), "{output}");
     output.says("starts no further step");
+}
+
+/// As when the other operator can't reach the host that the run is working on.
+fn a_lock_broken_on_one_host_stops_the_run_on_all(scene: &Scene) {
+    let lab = &scene.lab;
+    let first = holder(scene);
+    let busy = MEMBERS.into_iter().find(|host| !lab.on(*host, "docker ps -aq --filter name=etcd-previous").is_empty());
+    let busy = busy.unwrap();
+    lab.on(busy % 3 + 1, "docker kill quorate-lock");
+    // This ends the wait, and the run would now roll the member back.
+    lab.on(busy, "docker stop etcd");
+    first.finish().exits(1).says("starts no further step").never_says("done: delete the container");
+    scene.run("up").ok();
 }
 
 fn two_runs_at_once(scene: &Scene) {

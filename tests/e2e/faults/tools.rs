@@ -59,12 +59,6 @@ impl Lab {
         self.statuses().iter().map(|status| status["raftTerm"].as_u64().unwrap()).max().unwrap()
     }
 
-    /// Waits until a host's member answers a linearizable read.
-    pub(super) fn await_serving(&self, host: usize) {
-        let read = || self.start_on(host, "docker exec etcd etcdctl get any").finish();
-        eventually("the member serves", || read().code == Some(0));
-    }
-
     /// The text of a cluster file in which `host` has an `internal_address`.
     pub(super) fn with_internal_address(&self, file: &str, host: usize) -> String {
         let (name, address) = (format!("hostname_override: h{host},"), self.fact(&format!("H{host}_INTERNAL")));
