@@ -1,7 +1,9 @@
 //! Members' containers: what a host has, and the calls that change them.
 
 use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
 
+use bollard::errors::Error;
 use bollard::models::{
     ContainerCreateBody, ContainerInspectResponse, ContainerStateStatusEnum, ContainerSummary,
     ContainerSummaryStateEnum, ContainerUpdateBody, HostConfig, HostConfigLogConfig, RestartPolicy,
@@ -11,8 +13,9 @@ use bollard::query_parameters::{
     CreateContainerOptions, ListContainersOptions, RemoveContainerOptions, RenameContainerOptions,
     RestartContainerOptions, StopContainerOptions,
 };
+use tokio::time::{Instant, sleep};
 
-use super::{Docker, found, helpers, lock, trouble};
+use super::{Docker, found, helpers, lock, status, trouble};
 use crate::model::{Code, Container, ContainerSpec, DEFINITION, Identity, Run, Slot, Trouble};
 use crate::util::{Unreadable, from_versioned, to_versioned};
 
@@ -20,6 +23,8 @@ const FORMAT: u32 = 1;
 const IDENTITY: &str = "quorate.identity";
 /// etcd drains its clients for 5 s plus two election timeouts, and then hands over for as long again.
 const STOP_SECONDS: i32 = 30;
+const INSIST_TIME: Duration = Duration::from_secs(10);
+const INSIST_EVERY: Duration = Duration::from_millis(50);
 
 /// The containers on a host that concern Quorate.
 #[derive(Clone, Debug, Default)]
@@ -160,11 +165,7 @@ impl Docker {
         self.create_named(slot.name(), body).await.map(drop).map_err(trouble)
     }
 
-    pub(super) async fn create_named(
-        &self,
-        name: &str,
-        body: ContainerCreateBody,
-    ) -> Result<String, bollard::errors::Error> {
+    pub(super) async fn create_named(&self, name: &str, body: ContainerCreateBody) -> Result<String, Error> {
         let options = CreateContainerOptions { name: Some(name.to_owned()), ..Default::default() };
         Ok(self.api.create_container(Some(options), body).await?.id)
     }
@@ -191,7 +192,7 @@ impl Docker {
     pub async fn stop(&self) -> Result<(), Trouble> {
         self.set_policy(RestartPolicyNameEnum::NO).await?;
         let options = StopContainerOptions { t: Some(STOP_SECONDS), signal: None };
-        self.api.stop_container(Slot::Current.name(), Some(options)).await.map_err(trouble)
+        insist(|| self.api.stop_container(Slot::Current.name(), Some(options.clone()))).await.map_err(trouble)
     }
 
     pub async fn restart(&self) -> Result<(), Trouble> {
@@ -206,15 +207,15 @@ impl Docker {
             .map_err(trouble)
     }
 
-    /// Kills and deletes a container, if it is there.
+    /// Kills and deletes a container, if it is there, and returns once it is gone.
     pub async fn delete(&self, name_or_id: &str) -> Result<(), Trouble> {
         let options = RemoveContainerOptions { force: true, v: true, link: false };
-        found(self.api.remove_container(name_or_id, Some(options)).await).map(drop)
+        found(insist(|| self.api.remove_container(name_or_id, Some(options.clone()))).await).map(drop)
     }
 
     async fn set_policy(&self, name: RestartPolicyNameEnum) -> Result<(), Trouble> {
         let body = ContainerUpdateBody { restart_policy: Some(policy(name)), ..Default::default() };
-        self.api.update_container(Slot::Current.name(), body).await.map_err(trouble)
+        insist(|| self.api.update_container(Slot::Current.name(), body.clone())).await.map_err(trouble)
     }
 }
 
@@ -237,6 +238,22 @@ impl Listing {
     }
 }
 
+/// Repeats a call that is safe to repeat, for as long as Docker refuses it.
+///
+/// Docker refuses one that meets a container just as it exits, or while an earlier call is still deleting it. Its words
+/// for that differ between releases, so only the status is looked at.
+async fn insist<T, F: Future<Output = Result<T, Error>>>(call: impl Fn() -> F) -> Result<T, Error> {
+    let began = Instant::now();
+    loop {
+        match call().await {
+            Err(error) if matches!(status(&error), Some(409 | 500)) && began.elapsed() < INSIST_TIME => {
+                sleep(INSIST_EVERY).await;
+            }
+            result => return result,
+        }
+    }
+}
+
 fn policy(name: RestartPolicyNameEnum) -> RestartPolicy {
     RestartPolicy { name: Some(name), maximum_retry_count: None }
 }
@@ -246,7 +263,7 @@ fn restarts_itself(container: &ContainerInspectResponse) -> bool {
     policy.is_some_and(|policy| policy.name == Some(RestartPolicyNameEnum::ALWAYS))
 }
 
-fn wont_start(error: bollard::errors::Error) -> Trouble {
+fn wont_start(error: Error) -> Trouble {
     let trouble = trouble(error);
     if trouble.code == Code::Docker { Trouble { code: Code::Exited, ..trouble } } else { trouble }
 }

@@ -86,18 +86,7 @@ impl Docker {
 
     /// Ends whichever run's lock is there.
     pub async fn break_lock(&self) -> Result<(), Trouble> {
-        self.end_lock(NAME).await
-    }
-
-    /// Returns once the lock's container is gone. Docker may be deleting it already.
-    pub async fn end_lock(&self, name_or_id: &str) -> Result<(), Trouble> {
-        let began = Instant::now();
-        loop {
-            match self.delete(name_or_id).await {
-                Err(trouble) if trouble.code == Code::Docker && began.elapsed() < SETTLING => sleep(POLL).await,
-                result => return result,
-            }
-        }
+        self.delete(NAME).await
     }
 
     /// Lists the host, after giving the lock of a run that has just died time to go.

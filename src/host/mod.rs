@@ -117,7 +117,7 @@ impl Host {
         };
         let unlock = async {
             if let Some(held) = held {
-                let _ = self.docker.end_lock(&held.id).await;
+                let _ = self.docker.delete(&held.id).await;
             }
         };
         let _ = tokio::time::timeout(Duration::from_secs(15), async {

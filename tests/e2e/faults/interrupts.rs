@@ -1,13 +1,13 @@
-//! Ctrl-C, once and twice.
+//! Ctrl-C, once and twice, and what Docker goes on with after the run has ended.
 
 use rustix::process::Signal;
 
 use super::scene::{DEAF, MEMBERS, Scene, cases, play};
-use crate::support::{Output, eventually};
+use crate::support::{Lab, Output, Running, eventually};
 
 #[test]
 fn ctrl_c_stops_a_run_and_the_next_finishes_it() {
-    play(cases![once_in_a_reload, once_in_a_join, twice]);
+    play(cases![once_in_a_reload, once_in_a_join, twice, while_a_member_drains]);
 }
 
 /// Sends Ctrl-C when a step begins. `edit` writes a new file for each try, since a run may end before the signal.
@@ -57,4 +57,28 @@ fn twice(scene: &Scene) {
     scene.lab.await_unlocked();
     scene.lab.list(&MEMBERS, "");
     scene.run("up").ok().says("roll-back: the file no longer asks for the new container");
+}
+
+/// A member with watchers takes seconds to stop. The next run finds it still running, and sees it stop later.
+fn while_a_member_drains(scene: &Scene) {
+    let lab = &scene.lab;
+    let watch = |host| {
+        let endpoint = format!("ETCDCTL_ENDPOINTS=https://{}:2379", lab.address(host));
+        let script = format!("eval \"$({} env)\"; {endpoint} exec etcdctl watch --prefix /writer/", Lab::QUORATE);
+        let watcher = Running::start(lab.command("bash").args(["-c", &script]));
+        watcher.expect("PUT");
+        watcher
+    };
+    let _watchers = MEMBERS.map(watch);
+    let signals = |host| lab.on(host, "docker logs etcd 2>&1 | grep -c 'received signal' || true");
+    let before = MEMBERS.map(signals);
+
+    lab.list(&MEMBERS, "extra_args: {max-txn-ops: 300}");
+    let run = scene.start("up");
+    run.expect("begin: stop the container");
+    eventually("a member is told to stop", || MEMBERS.map(signals) != before);
+    run.signal(Signal::KILL);
+    lab.await_unlocked();
+    lab.list(&MEMBERS, "");
+    scene.run("up").ok();
 }

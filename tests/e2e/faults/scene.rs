@@ -7,7 +7,7 @@ use crate::support::{Lab, Output, Running, Writer};
 
 pub const MEMBERS: [usize; 3] = [1, 2, 3];
 /// A member with this setting runs and votes, but turns every client away. A wait for it lasts until its deadline.
-pub const DEAF: &str = "extra_args: {client-cert-allowed-hostname: nobody.invalid}";
+pub const DEAF: &str = "extra_args: {client-crl-file: /missing}";
 
 /// Hosts 1 to 3 are the members, and host 4 is spare.
 pub struct Scene {
