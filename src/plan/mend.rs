@@ -200,12 +200,14 @@ impl Patient<'_> {
         let container = self.host.current()?;
         let history = self.view.history;
         // A start that didn't last is told from a slow one by the wait that follows it.
-        let mut events = history.on(&self.site.id).rev().filter_map(|event| match &event.step {
-            Step::Host(_, HostStep::Start | HostStep::Restart) => Some(true),
-            Step::Host(_, HostStep::Stop | HostStep::Rename { .. }) => Some(false),
-            _ => None,
-        });
-        if events.next() == Some(true) {
+        let events = history.on(&self.site.id).rev();
+        let events =
+            events.take_while(|event| !matches!(event.step, Step::Host(_, HostStep::Stop | HostStep::Rename { .. })));
+        let starts: Vec<_> =
+            events.filter(|event| matches!(event.step, Step::Host(_, HostStep::Start | HostStep::Restart))).collect();
+        // Docker keeps a started container going, so one that is stopped again has met a killed run's slow stop.
+        let was_overtaken = container.run == Run::Stopped && matches!(starts[..], [start] if start.outcome.is_ok());
+        if !starts.is_empty() && !was_overtaken {
             return None;
         }
         let reason = match container.run {

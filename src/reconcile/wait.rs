@@ -22,6 +22,8 @@ const WATCH_EVERY: Duration = Duration::from_millis(250);
 const SHORT_PATIENCE: Duration = Duration::from_secs(12);
 /// A joiner may exit once or twice while its peers learn of it.
 const MOST_EXITS: i64 = 3;
+/// A restart that a killed run asked for may still be under way, and its container is stopped for a moment.
+const RESTART_GAP: Duration = Duration::from_secs(3);
 /// However much progress there seems to be, a wait ends after this many timeouts.
 const MOST_TIMEOUTS: u32 = 120;
 
@@ -142,14 +144,17 @@ async fn until_ready(client: &Etcd, leader: Option<&Etcd>, wait: &Wait, seen: &M
 }
 
 async fn while_it_runs(host: &Host) -> Result<Infallible, Trouble> {
-    let mut first = None;
+    let (mut first, mut last_up) = (None, Instant::now());
     loop {
         let Some(vitals) = host.docker.vitals().await? else {
             return Err(Trouble::new(Code::Exited, "its container is gone"));
         };
         let Vitals { run, restarts, exit_code, is_out_of_memory, .. } = vitals;
         let exits = if run == Run::Crashing { restarts } else { restarts - *first.get_or_insert(restarts) };
-        if run == Run::Stopped || exits >= MOST_EXITS {
+        if run != Run::Stopped {
+            last_up = Instant::now();
+        }
+        if (run == Run::Stopped && last_up.elapsed() > RESTART_GAP) || exits >= MOST_EXITS {
             let how = match (is_out_of_memory, exit_code) {
                 (true, _) => ": it runs out of memory".to_owned(),
                 (_, 0) => String::new(),
