@@ -74,6 +74,6 @@ fn a_failed_join(scene: &Scene) {
 fn a_join_that_makes_no_progress(scene: &Scene) {
     scene.lab.on(4, &format!("docker pull {}:v{}", scene.lab.fact("REPOSITORY"), scene.lab.fact("ETCD_VERSION")));
     let file = scene.lab.file(&[1, 2, 3, 4], DEAF);
-    let output = scene.sparing(&MEMBERS, || rolled_back(scene, &file, "up --timeout 4s"));
-    output.says("can't join etcd-h4").says("no progress for 4s").says("etcd's log: ");
+    let output = scene.sparing(&MEMBERS, || rolled_back(scene, &file, "up --timeout 15s"));
+    output.says("can't join etcd-h4").says("no progress for 15s").says("etcd's log: ");
 }

@@ -49,8 +49,8 @@ fn a_new_owner_and_data_folder(scene: &Scene) {
 }
 
 fn a_member_that_runs_but_never_answers(scene: &Scene) {
-    let output = rolled_back(scene, &scene.lab.file(&MEMBERS, DEAF), "up --timeout 10s");
-    output.says("no progress for 10s").says("etcd's log: ").says("was rolled back, and went no further");
+    let output = rolled_back(scene, &scene.lab.file(&MEMBERS, DEAF), "up --timeout 15s");
+    output.says("no progress for 15s").says("etcd's log: ").says("was rolled back, and went no further");
 }
 
 fn a_joiner_that_is_cut_from_its_peers(scene: &Scene) {
@@ -58,7 +58,7 @@ fn a_joiner_that_is_cut_from_its_peers(scene: &Scene) {
     lab.host("cut --peers", 4);
     lab.write_file(&file);
     scene.run("up").exits(3).says("etcd-h4 can't reach").says("Nothing was changed");
-    let output = scene.sparing(&MEMBERS, || rolled_back(scene, &file, "up --disable-port-check --timeout 5s"));
+    let output = scene.sparing(&MEMBERS, || rolled_back(scene, &file, "up --disable-port-check --timeout 15s"));
     output.says("can't join etcd-h4").says("its join failed");
     lab.host("heal", 4);
 }
