@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 use crate::faults::scene::Scene;
 use crate::support::Lab;
 
-/// Members that restart under this keep little of the log, so they feed a learner with a snapshot.
+/// Members with this drop the start of their log at once, so they feed a learner with a snapshot.
 const SETTINGS: &str = "extra_args: {snapshot-count: 20}";
 const ALL: [usize; 4] = [1, 2, 3, 4];
 
 #[test]
 fn catching_up_outlasts_the_timeout_while_it_progresses() {
-    let scene = Scene::on(Lab::up(4), SETTINGS);
+    let scene = Scene::on(Lab::up(4), "");
     let lab = &scene.lab;
     lab.shell(
         "eval \"$(\"$QUORATE\" env)\"
@@ -31,8 +31,9 @@ fn catching_up_outlasts_the_timeout_while_it_progresses() {
         scene.assert_whole(&ALL);
         lab.on(4, "docker logs etcd 2>&1").contains("received and saved database snapshot")
     };
-    lab.list(&ALL, SETTINGS);
+    lab.list(&ALL, "");
     assert!(!join("up --timeout 6s"), "the first join is fed from the log");
-    scene.run("restart").ok();
+    lab.list(&ALL, SETTINGS);
+    scene.run("up").ok();
     assert!(join("up --timeout 6s --replace etcd-h4"), "the second join is fed with a snapshot");
 }
