@@ -34,7 +34,7 @@ fn a_reinstalled_host(scene: &Scene) {
 
 fn a_new_owner_and_data_folder(scene: &Scene) {
     let lab = &scene.lab;
-    lab.list(&MEMBERS, "uid: 1500\ngid: 1600\nextra_args: {data-dir: /srv/etcd}");
+    lab.list(&MEMBERS, "uid: 1500\ngid: 1600\nextra_binds: [/srv/etcd:/srv/etcd]\nextra_args: {data-dir: /srv/etcd}");
     scene.run("up").ok().says("its folders or their owner changed");
     scene.assert_whole(&MEMBERS);
     for host in MEMBERS {
