@@ -111,7 +111,7 @@ pub struct Case {
     pub fault: Fault,
 }
 
-/// Goes round the points in a seeded order. The first round kills at each, and later ones add the other faults.
+/// Goes round the points, and shuffles the result. The first round kills at each, and later ones add the other faults.
 pub fn deal(points: &[Point], count: usize, seed: u64) -> Vec<Case> {
     use Fault::{DroppedLink, Kill, KillAndEdit, KillAndPartition, KillAndPowerCut, KillAndTear, Partition, PowerCut};
     let mut rng = Rng::with_seed(seed);
@@ -127,7 +127,9 @@ pub fn deal(points: &[Point], count: usize, seed: u64) -> Vec<Case> {
         }
         Case { point: *point, fault: faults[rng.usize(..faults.len())] }
     };
-    points.iter().cycle().take(count).enumerate().map(case).collect()
+    let mut cases: Vec<_> = points.iter().cycle().take(count).enumerate().map(case).collect();
+    rng.shuffle(&mut cases);
+    cases
 }
 
 /// A few cases that spread over the operations and the faults.
