@@ -37,7 +37,9 @@ pub fn lose_two_of_three(lab: &Lab) {
         assert_ne!(lab.start_on(host, "docker start etcd").finish().code, Some(0), "h{host} starts without its data");
     }
 
-    LOSERS.into_iter().for_each(|host| lab.host("wipe", host));
+    for host in LOSERS {
+        lab.host("wipe", host);
+    }
     nothing_founds_a_cluster(lab);
     lab.assert_cleared(&LOSERS);
     assert_ne!(lab.on(MEMBERS[0], "grep -rl precious /var/lib/etcd"), "");
