@@ -79,6 +79,7 @@ fn a_cluster_of_format_1_and_definition_1_is_left_alone() {
             hosts: [(node.access.id(), Ok(holdings))].into(),
             members: vec![member],
             answers: [(id, answer)].into(),
+            ..Observed::default()
         };
         assert_eq!(plan(&Goal::default(), &spec, &observed, &History::default()), Decision::Done, "{case}");
     }

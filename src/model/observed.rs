@@ -14,6 +14,8 @@ pub struct Observed {
     pub trust: Option<String>,
     /// An error means that nothing is known of the host, not that it is empty.
     pub hosts: BTreeMap<HostId, Result<Holdings, Trouble>>,
+    /// The hosts among those errors that this run had reached before.
+    pub lost: BTreeSet<HostId>,
     /// The member list. It is current only if some member [`serves`](Answer::serves).
     pub members: Vec<Member>,
     pub answers: BTreeMap<MemberId, Answer>,

@@ -166,7 +166,9 @@ impl View<'_> {
         }
         let is_known = |site: &Site| state.knows(&site.id);
         let (kept, dropped): (Vec<_>, Vec<_>) = self.sites.iter().partition(|site| {
-            let awaits_clearing = self.is_stale(site) && !self.history.has_failed(Some(&site.id), Action::Clear);
+            // A host that was lost only in this run isn't given up yet: the next run tries it once more.
+            let awaits_clearing = self.observed.lost.contains(&site.id)
+                || (self.is_stale(site) && !self.history.has_failed(Some(&site.id), Action::Clear));
             site.member.is_some() || if site.in_file { is_known(site) || site.life.is_some() } else { awaits_clearing }
         });
         let serving = self.observed.answers.values().find(|answer| answer.serves);

@@ -28,6 +28,8 @@ pub(super) struct Memory {
     /// Every host that was connected, so that all are cleaned up.
     opened: BTreeMap<HostId, Arc<Host>>,
     failed: BTreeMap<HostId, Trouble>,
+    /// Every host that some look has reached.
+    pub seen: BTreeSet<HostId>,
     /// The way to each member that answered at the last look.
     pub clients: BTreeMap<MemberId, Etcd>,
     /// Members that didn't answer through another member's host.

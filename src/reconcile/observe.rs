@@ -50,6 +50,11 @@ impl Fleet<'_> {
         let formers = formers.map(|known| &known.node).collect();
         heard.extend(self.visit_all(formers, &local, depth, &mut observed).await);
 
+        let failed = observed.hosts.iter().filter(|(_, host)| host.is_err()).map(|(id, _)| id.clone());
+        observed.lost = failed.filter(|id| lock(&self.memory).seen.contains(id)).collect();
+        let reached = observed.hosts.iter().filter(|(_, host)| host.is_ok()).map(|(id, _)| id.clone());
+        lock(&self.memory).seen.extend(reached);
+
         merge(&heard, &mut observed);
         if let Some(credentials) = &local.credentials {
             heard.extend(self.relay(&observed, credentials).await);

@@ -1,7 +1,7 @@
 //! Makes the cluster match the file. Each rule breaks with the next stage or lets the next rule speak.
 
 use super::{admit, found, join};
-use crate::model::{Address, Member, Record, Slot, State, Trouble};
+use crate::model::{Address, Code, Member, Record, Slot, State, Trouble};
 use crate::plan::tasks::{clear, delete_containers};
 use crate::plan::verdict::verdict;
 use crate::plan::view::{Site, View};
@@ -33,7 +33,17 @@ pub fn plan(view: &View) -> Flow {
     remove_the_living(view, &mut blocked)?;
     reload(view, state, &mut blocked)?;
     rebuild(view, state, &mut blocked)?;
+    blocked.extend(lost_before_clearing(view));
     verdict(view, view.sites.in_file(), blocked)
+}
+
+fn lost_before_clearing<'a>(view: &'a View) -> impl Iterator<Item = Trouble> + 'a {
+    let removed = view.sites.iter().filter(|site| !site.in_file && site.member.is_none());
+    removed.filter(|site| view.observed.lost.contains(&site.id)).map(|site| {
+        Trouble::new(Code::Unreachable, format!("{} has left the cluster, but isn't cleared yet", site.name()))
+            .because([view.ailment(site)])
+            .hint("run the command again; it clears the host, or gives it up if it is still unreachable")
+    })
 }
 
 /// Why a voter of the file must be taken out and joined again, if it must.
