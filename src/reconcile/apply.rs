@@ -30,7 +30,7 @@ impl Fleet<'_> {
         let mut outcomes = Vec::new();
         for step in &task.steps {
             self.operator.tell(Event::StepBegan(task, step));
-            let applying = self.apply_step(task, step, observed);
+            let applying = Box::pin(self.apply_step(task, step, observed));
             let outcome = if must_finish || step.writes() {
                 applying.await
             } else {
@@ -74,7 +74,7 @@ impl Fleet<'_> {
             Step::SaveState(state) => folder.save_state(state),
             Step::ForgetState => folder.forget(),
             Step::Host(id, step) => async { self.on_host(task, &*self.host(id)?, step, observed).await }.await,
-            Step::Member(via, step) => match self.on_members(*via, step).await {
+            Step::Member(via, step) => match Box::pin(self.on_members(*via, step)).await {
                 Ok(()) => Ok(()),
                 Err(CallError::Final(trouble)) => Err(trouble),
                 Err(CallError::Unsettled(trouble)) => return Outcome::Unsettled(trouble),
@@ -94,7 +94,7 @@ impl Fleet<'_> {
         let result = match step {
             HostStep::FetchImage(image) => return self.fetch_image(host, image).await.map(drop),
             HostStep::Await(wait) => {
-                self.wait(task, host, wait, observed).await?;
+                Box::pin(self.wait(task, host, wait, observed)).await?;
                 let moved = task.host.as_ref().filter(|_| wait.ready == Ready::Dialled);
                 return if let Some(id) = moved { self.check_move(id, observed).await } else { Ok(()) };
             }

@@ -67,7 +67,7 @@ impl Fleet<'_> {
     /// A node's host, if its member is this cluster's and answers a linearizable read.
     pub async fn serving_host(&self, node: &Node) -> Result<Arc<Host>, Trouble> {
         let host = self.connect(&node.access).await?;
-        let (holdings, heard) = self.visit(&host, &self.local()?, Depth::Containers).await?;
+        let (holdings, heard) = Box::pin(self.visit(&host, &self.local()?, Depth::Containers)).await?;
         match holdings.reply {
             _ if heard.is_some_and(|heard| heard.answer.serves) => Ok(host),
             Some(Ok(_)) => Err(Trouble::new(Code::Unhealthy, "it answers no linearizable read")),
@@ -87,8 +87,8 @@ impl Fleet<'_> {
             let host = self.connect(&node.access).await?;
             let visit = async {
                 // Containers come and go under a look, so one failure proves little.
-                match self.visit(&host, local, depth).await {
-                    Err(trouble) if trouble.code == Code::Docker => self.visit(&host, local, depth).await,
+                match Box::pin(self.visit(&host, local, depth)).await {
+                    Err(trouble) if trouble.code == Code::Docker => Box::pin(self.visit(&host, local, depth)).await,
                     result => result,
                 }
             };
@@ -124,7 +124,7 @@ impl Fleet<'_> {
         let port = running.map(|container| container.identity.client_port);
         let hearing = async {
             let (port, credentials) = port.zip(local.credentials.as_ref())?;
-            Some(hear(host.etcd(&Address::LOOPBACK, port, credentials).await).await)
+            Some(Box::pin(hear(host.etcd(&Address::LOOPBACK, port, credentials).await)).await)
         };
 
         let image = spec.image.resolve(state.and_then(|state| Some(&state.release.as_ref()?.image))).to_string();
@@ -167,7 +167,7 @@ impl Fleet<'_> {
                 lock(&self.memory).silent.insert(id);
                 return None;
             }
-            hear(via.etcd(&address, port, credentials).await).await.ok().filter(|heard| heard.id == id)
+            Box::pin(hear(via.etcd(&address, port, credentials).await)).await.ok().filter(|heard| heard.id == id)
         }));
         heard.await.into_iter().flatten().collect()
     }
