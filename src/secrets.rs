@@ -37,3 +37,18 @@ pub fn redact(line: String, env: &BTreeMap<String, Secret>) -> String {
         line.replace(&quoted[1..quoted.len() - 1], "<hidden>").replace(value.expose(), "<hidden>")
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_variables_value_is_hidden_in_plain_and_json_lines() {
+        let env = BTreeMap::from([("ETCD_TOKEN".to_owned(), Secret::new("a\"b"))]);
+        assert_eq!(redact("ETCD_TOKEN=a\"b".into(), &env), "ETCD_TOKEN=<hidden>");
+        assert_eq!(
+            redact(r#"{"name":"ETCD_TOKEN","value":"a\"b"}"#.into(), &env),
+            r#"{"name":"ETCD_TOKEN","value":"<hidden>"}"#
+        );
+    }
+}

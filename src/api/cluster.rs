@@ -184,13 +184,15 @@ impl Cluster {
         manner: Manner,
         operator: Arc<dyn Operator>,
     ) -> Result<(Plan, Status), Error> {
-        let fleet = Fleet::new(&self.target, manner, operator)?;
-        let mut observed = fleet.observe(Depth::Files).await;
-        if let Ok(observed) = &mut observed {
-            fleet.find_obstacles(observed).await;
-        }
+        let fleet = Fleet::new(&self.target, manner, Arc::clone(&operator))?;
+        let looking = async {
+            let mut observed = fleet.observe(Depth::Files).await?;
+            fleet.find_obstacles(&mut observed).await;
+            Ok::<_, Trouble>(observed)
+        };
+        let observed = reconcile::unless_interrupted(&*operator, looking).await;
         fleet.close().await;
-        let mut observed = observed?;
+        let mut observed = observed.ok_or_else(|| Trouble::new(Code::Interrupted, "interrupted"))??;
         let holders: Vec<_> = observed.hosts.values_mut().flatten().filter_map(|host| host.locked_by.take()).collect();
         let mut plan = Plan::of(road(&goal, &self.target.spec, &observed));
         plan.warnings.extend(holders.first().map(|holder| format!("{holder} is changing the cluster now")));

@@ -1,13 +1,15 @@
 //! The operator at a terminal or in a pipeline: progress, questions and Ctrl-C.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{IsTerminal, Write};
+use std::fs::File;
+use std::io::{IsTerminal, Read, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use console::{Key, Term, style};
+use console::style;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use rustix::termios::{LocalModes, OptionalActions, SpecialCodeIndex, tcgetattr, tcsetattr};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
@@ -17,6 +19,8 @@ use crate::model::{Code, Secret, Trouble};
 use crate::plan::{Action, Question, Task};
 use crate::reconcile::{Event, Operator};
 use crate::util::lock;
+
+const CTRL_C: u8 = 3;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Progress {
@@ -83,8 +87,7 @@ impl Terminal {
             tokio::spawn(async move {
                 while signals.recv().await.is_some() {
                     if terminal.interrupted.send_replace(true) || terminal.is_asking.load(Ordering::Relaxed) {
-                        let _ = writeln!(std::io::stderr(), "\nInterrupted. Run the command again to finish.");
-                        std::process::exit(1);
+                        exit_at_once();
                     }
                     terminal.line("Stopping at the next safe point. Press Ctrl-C again to exit at once.");
                 }
@@ -181,6 +184,27 @@ impl Terminal {
     }
 }
 
+fn exit_at_once() -> ! {
+    let _ = writeln!(std::io::stderr(), "\nInterrupted. Run the command again to finish.");
+    std::process::exit(1);
+}
+
+/// Reads a line from the terminal. Ctrl-C ends the line instead of the process, so that echo is always put back.
+fn read_unechoed(prompt: &str) -> Option<String> {
+    let mut tty =
+        std::io::stderr().is_terminal().then(|| File::options().read(true).write(true).open("/dev/tty").ok())??;
+    let usual = tcgetattr(&tty).ok()?;
+    let mut hidden = usual.clone();
+    hidden.local_modes.remove(LocalModes::ECHO | LocalModes::ISIG);
+    hidden.special_codes[SpecialCodeIndex::VEOL] = CTRL_C;
+    tcsetattr(&tty, OptionalActions::Now, &hidden).ok()?;
+    let mut line = [0; 4096];
+    let length = tty.write_all(prompt.as_bytes()).and_then(|()| tty.read(&mut line));
+    let _ = tcsetattr(&tty, OptionalActions::Now, &usual);
+    let _ = tty.write_all(b"\n");
+    Some(String::from_utf8_lossy(&line[..length.ok()?]).into_owned())
+}
+
 fn about(member: &str, text: &str) -> String {
     if member.is_empty() {
         printable(text)
@@ -232,22 +256,12 @@ impl Operator for Terminal {
         }
     }
 
-    /// Reads key by key, so that Ctrl-C leaves the terminal as it was.
     fn passphrase(&self, prompt: &str) -> Option<Secret> {
-        let term = Some(Term::stderr()).filter(Term::is_term)?;
-        self.while_asking(|| {
-            term.write_str(prompt).ok()?;
-            let mut text = String::new();
-            loop {
-                match term.read_key().ok()? {
-                    Key::Enter => return term.write_line("").ok().map(|()| Secret::new(text)),
-                    Key::Char(typed) => text.push(typed),
-                    Key::Tab => text.push('\t'),
-                    Key::Backspace => drop(text.pop()),
-                    _ => {}
-                }
-            }
-        })
+        let typed = self.while_asking(|| read_unechoed(prompt))?;
+        if typed.ends_with(CTRL_C as char) {
+            exit_at_once();
+        }
+        Some(Secret::new(typed.trim_end_matches(['\r', '\n'])))
     }
 
     fn interruption(&self) -> watch::Receiver<bool> {

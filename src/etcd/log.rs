@@ -1,8 +1,6 @@
-//! Reads etcd's log: the line that says why a member failed, with the user's variables kept out.
+//! Reads etcd's log: the line that says why a member failed.
 
 use std::net::{IpAddr, SocketAddr};
-
-pub use crate::secrets::redact;
 
 const FATAL: [&str; 8] = [
     "flag provided but not defined",
@@ -42,10 +40,7 @@ pub fn rejected_source(lines: &[String]) -> Option<IpAddr> {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeMap;
-
     use super::*;
-    use crate::model::Secret;
 
     fn reason_of(lines: &[&str]) -> Option<String> {
         reason(&lines.iter().map(|line| (*line).to_owned()).collect::<Vec<_>>())
@@ -83,15 +78,5 @@ mod tests {
                 assert_eq!(reason(&[redact(line, &env)]).unwrap(), "invalid value <hidden> for ETCD_TOKEN");
             }
         }
-    }
-
-    #[test]
-    fn a_variables_value_is_hidden_in_plain_and_json_lines() {
-        let env = BTreeMap::from([("ETCD_TOKEN".to_owned(), Secret::new("a\"b"))]);
-        assert_eq!(redact("ETCD_TOKEN=a\"b".into(), &env), "ETCD_TOKEN=<hidden>");
-        assert_eq!(
-            redact(r#"{"name":"ETCD_TOKEN","value":"a\"b"}"#.into(), &env),
-            r#"{"name":"ETCD_TOKEN","value":"<hidden>"}"#
-        );
     }
 }

@@ -3,6 +3,7 @@
 mod errors;
 pub mod log;
 mod metrics;
+pub mod peer;
 
 use std::time::Duration;
 

@@ -77,7 +77,9 @@ fn other_file(view: &View) -> Flow {
         .reached()
         .filter(|(_, host)| host.data == Data::Present)
         .filter_map(|(_, host)| host.record.as_ref());
-    let is_mistaken = |record: &&Record| view.goal.work == Work::Remove || record.cluster_name != view.spec.name;
+    let is_mistaken = |record: &&Record| {
+        record.cluster_name != view.spec.name || (view.goal.work == Work::Remove && record.intent.is_none())
+    };
     match records.find(is_mistaken).filter(|_| !shares_a_host) {
         Some(Record { cluster_name, .. }) => stop(
             Trouble::new(
@@ -113,6 +115,8 @@ fn mixed_up_members(view: &View) -> Flow {
         let Some(life) = site.life else { continue };
         if let Some(Ok(id)) = host.reply
             && id != life.member_id
+            // A container that never joined takes any new learner's id. That learner is simply started over.
+            && !view.observed.answers.get(&id).is_some_and(|answer| answer.is_learner)
         {
             note(format!("{} runs member {id}, but its record names {}", site.title(), life.member_id));
         }

@@ -1,5 +1,7 @@
 //! Brings back members that still have their data. None of this needs quorum, and it may restore one.
 
+use std::collections::BTreeSet;
+
 use super::gate::{self, quorum};
 use super::tasks::wait;
 use super::view::{Site, View};
@@ -55,6 +57,12 @@ pub fn require_quorum(view: &View) -> Flow {
     let trouble = Trouble::new(Code::NoQuorum, message)
         .because(expected.map(|site| view.ailment(site)))
         .hint("bring a majority of the members back, with their data, and run the command again");
+    let trouble = view.sites.iter().filter(|site| site.cant_read_keys()).fold(trouble, |trouble, site| {
+        trouble.hint(format!(
+            "{} may still be voting; if a pause will do, run `docker restart etcd` on its host",
+            site.name()
+        ))
+    });
     if view.state().is_some_and(|state| state.phase == Phase::Starting) {
         return stop(
             trouble.hint("its founding was cut short; if no client has used it, run `quorate remove` and start over"),
@@ -103,6 +111,16 @@ impl Patient<'_> {
         Task::on(self.site, Action::Repair, reason)
     }
 
+    /// A leaver's certificates need only fit the address at which joiners will dial it.
+    fn needs_other_names(&self, names: &BTreeSet<Address>) -> bool {
+        let listed = self.site.member.into_iter().flat_map(|member| &member.peer_urls);
+        if self.site.in_file {
+            *names != self.view.names(self.site)
+        } else {
+            listed.filter_map(|url| Address::of_url(url)).any(|(address, _)| !names.contains(&address))
+        }
+    }
+
     fn files(&self) -> Option<Task> {
         let Self { view, site, host, life, .. } = self;
         if self.is_spent() {
@@ -112,7 +130,7 @@ impl Patient<'_> {
         let keys = Some(view.write_keys(site, life));
         let (reason, keys) = match &host.keys {
             None => ("its keys are missing or damaged", keys),
-            Some(names) if site.in_file && view.observed.has_quorum() && *names != view.names(site) => {
+            Some(names) if view.observed.has_quorum() && self.needs_other_names(names) => {
                 ("its certificates need other names", keys)
             }
             Some(_) if record.is_some() => ("its record is missing", None),

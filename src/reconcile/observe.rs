@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use tokio::time::timeout;
 
 use super::Fleet;
-use crate::etcd::Etcd;
+use crate::etcd::{Etcd, peer};
 use crate::host::{Context, Depth, Host};
 use crate::link::TcpError;
 use crate::model::{Address, Answer, Code, Holdings, Member, MemberId, Node, Observed, Run, Slot, State, Trouble};
@@ -57,6 +57,9 @@ impl Fleet<'_> {
 
         merge(&heard, &mut observed);
         if let Some(credentials) = &local.credentials {
+            if observed.members.is_empty() {
+                observed.members = self.members_from_peer_ports(&observed, credentials).await;
+            }
             heard.extend(self.relay(&observed, credentials).await);
             merge(&heard, &mut observed);
         }
@@ -141,6 +144,22 @@ impl Fleet<'_> {
         Ok((Holdings { reply, ..holdings? }, heard.and_then(Result::ok)))
     }
 
+    async fn members_from_peer_ports(&self, observed: &Observed, credentials: &Credentials) -> Vec<Member> {
+        let running = observed.hosts.iter().filter_map(|(id, host)| {
+            let container = host.as_ref().ok().filter(|host| host.is_running())?.current()?;
+            Some((self.host(id).ok()?, Address::of_url(&container.identity.peer_url)?))
+        });
+        let running: Vec<_> = running.collect();
+        let lists = join_all(running.iter().map(|(host, (address, port))| async move {
+            // It listens either everywhere or on its own address, which behind NAT the host can't dial.
+            match peer::members(&host.link, &Address::LOOPBACK, *port, credentials).await {
+                None => peer::members(&host.link, address, *port, credentials).await,
+                list => list,
+            }
+        }));
+        lists.await.into_iter().flatten().next().unwrap_or_default()
+    }
+
     /// Asks the members that no reached host holds, through a host that was reached. One may well be the leader.
     async fn relay(&self, observed: &Observed, credentials: &Credentials) -> Vec<Heard> {
         let sites = Sites::new(&self.target.spec, observed);
@@ -184,6 +203,8 @@ async fn hear(client: Result<Etcd, Trouble>) -> Result<Heard, Trouble> {
 fn merge(heard: &[Heard], observed: &mut Observed) {
     let lists = heard.iter().filter(|heard| !heard.members.is_empty());
     let best = lists.max_by_key(|heard| (heard.answer.serves, heard.answer.applied_index));
-    observed.members = best.map(|heard| heard.members.clone()).unwrap_or_default();
+    if let Some(best) = best {
+        observed.members.clone_from(&best.members);
+    }
     observed.answers = heard.iter().map(|heard| (heard.id, heard.answer.clone())).collect();
 }

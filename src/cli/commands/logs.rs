@@ -6,7 +6,6 @@ use futures_util::future::join_all;
 use crate::api::{Error, find_node};
 use crate::cli::Session;
 use crate::cli::render::{print, printable};
-use crate::etcd::log::redact;
 use crate::model::{Code, Node, Slot, Trouble};
 use crate::reconcile::{Fleet, Manner};
 
@@ -60,7 +59,7 @@ async fn show(fleet: &Fleet<'_>, node: &Node, args: &Args) -> Result<(), Trouble
     let prefix = if args.member.is_some() { String::new() } else { format!("{} | ", node.name) };
     let mut lines = host.docker.log(args.tail, args.follow);
     while let Some(line) = lines.try_next().await? {
-        if !print(&format!("{prefix}{}\n", printable(&redact(line, &fleet.target.spec.settings.env)))) {
+        if !print(&format!("{prefix}{}\n", printable(&line))) {
             break;
         }
     }

@@ -126,6 +126,7 @@ fn news(applied: &Applied, cluster: &Cluster) -> String {
 pub async fn plan(args: PlanArgs, session: &Session) -> Result<u8, Error> {
     let (cluster, goal, manner) = args.wish.prepare(&Changing { timeout: None, break_lock: false }, session)?;
     session.terminal.tell(Event::Looking);
+    session.terminal.catch_signals();
     let (mut plan, status) = cluster.plan_with(goal, manner, session.terminal.clone()).await?;
     plan.warnings.iter().for_each(|warning| session.warn(warning));
     plan.warnings = session.terminal.warnings();

@@ -103,6 +103,11 @@ fn ask_members(world: &World, reached: &BTreeSet<usize>, observed: &mut Observed
     let is_linked = |machine: &Machine| !machine.is(Condition::Partitioned);
     let has_relay = reached.iter().any(|index| is_linked(&world.machines[*index]));
     let mut list_serves = None;
+    // One that isn't ready still gives its list on its peer port.
+    let ours = reached.iter().map(|index| &world.machines[*index]).filter(|machine| machine.cluster() == cluster);
+    if let Some(process) = ours.filter_map(|machine| machine.process.as_ref()).find(|process| process.sees_keys) {
+        observed.members.clone_from(&process.members);
+    }
     for is_direct in [true, false] {
         for (index, machine) in world.machines.iter().enumerate() {
             let Some(process) = machine.process.as_ref().filter(|it| it.is_ready && it.sees_keys) else { continue };

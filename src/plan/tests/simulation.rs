@@ -15,7 +15,7 @@ fn play_all(seeds: impl Iterator<Item = u64>) -> (Counts, Vec<(u64, String, Stri
     let (mut counts, mut failures) = (Counts::new(), Vec::new());
     for seed in seeds {
         failures.extend(trial::play(seed, &mut counts).err().map(|(why, trace)| (seed, why, trace)));
-        if failures.len() == 5 {
+        if failures.len() == 20 {
             break;
         }
     }

@@ -237,6 +237,19 @@ impl Trial<'_> {
         }
     }
 
+    /// Returns whether there were any.
+    fn restart_the_keyless(&mut self) -> bool {
+        let is_keyless = |index: &usize| {
+            let machine = &self.world.machines[*index];
+            machine.keys.is_some() && machine.process.as_ref().is_some_and(|process| !process.sees_keys)
+        };
+        let keyless: Vec<_> = (0..MACHINES).filter(is_keyless).collect();
+        for machine in &keyless {
+            Fault::Reboot.strike(&mut self.world, *machine);
+        }
+        !keyless.is_empty()
+    }
+
     fn converge(&mut self) -> Result<(), String> {
         let cluster = self.world.state.as_ref().map(|state| state.cluster);
         for machine in 0..MACHINES {
@@ -250,6 +263,12 @@ impl Trial<'_> {
             Ending::Done => checker::nothing_left_over(&self.world, &self.file),
             // A file with one node can't move that node's data: no other member could hold it meanwhile.
             Ending::Stopped(it) if self.file.machines.len() == 1 && it.message.contains("only voter") => Ok(()),
+            // Whether a member that can't read its keys may pause is for the operator to say, while a host is unseen.
+            Ending::Stopped(it)
+                if it.hints.iter().any(|hint| hint.contains("docker restart")) && self.restart_the_keyless() =>
+            {
+                self.converge()
+            }
             // Once a founder's disk or address is lost, nothing can prove that a half-founded cluster never took a write.
             Ending::Stopped(it) if it.code == Code::NoQuorum && self.world.raft().is_none() && self.has_had_loss => {
                 self.has_had_loss = false;

@@ -2,7 +2,6 @@
 
 use super::kit::{
     agent, assert_diagnosis, authorize, configure_sshd, home, list_with, make_key, put, quorate_with, quoted, read,
-    start_unechoed,
 };
 use crate::support::Lab;
 
@@ -83,7 +82,7 @@ fn an_encrypted_key(lab: &Lab) {
     list_with(lab, &[1, 2], "", "ssh_key_path: locked");
     lab.quorate(&["plan"]).exits(3).says("no terminal to ask for its passphrase").says("ssh-add");
 
-    let mut run = start_unechoed(lab, "plan -vvv");
+    let mut run = lab.start_on_terminal("plan -vvv");
     run.expect("Passphrase for locked: ");
     run.send("shut sesame\n");
     run.expect("Wrong passphrase");

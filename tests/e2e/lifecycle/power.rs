@@ -27,6 +27,16 @@ fn a_cluster_outlives_power_cuts_and_is_never_founded_over() {
     lab.host("off", 3);
     let status = lab.quorate(&["status", "--output", "json"]).exits(1).json();
     assert_eq!((&status["state"], status["members"].as_array().unwrap().len()), (&json!("no-quorum"), 3));
+    // Started with no quorum, a member gives its list on its peer port alone.
+    lab.on(4, "docker restart -t 0 etcd");
+    std::fs::rename(lab.path("cluster.quorate/state.json"), lab.path("state.json")).unwrap();
+    let mut state: serde_json::Value = serde_json::from_slice(&std::fs::read(lab.path("state.json")).unwrap()).unwrap();
+    state["hosts"] = json!([]);
+    std::fs::write(lab.path("cluster.quorate/state.json"), state.to_string()).unwrap();
+    lab.list(&[4], "");
+    eventually("it lists its peers", || lab.quorate(&["status"]).exits(1).has("3 voters, no quorum"));
+    std::fs::rename(lab.path("state.json"), lab.path("cluster.quorate/state.json")).unwrap();
+    lab.list(&[2, 3, 4], "");
     lab.host("off", 4);
     lab.quorate(&["status"]).exits(1).says("state unknown").says("etcd-h4");
     [2, 3, 4].into_iter().for_each(|host| lab.host("boot", host));
