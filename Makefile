@@ -19,7 +19,8 @@ demo: protoc
 lint: protoc
 	@tests/need shellcheck:shellcheck
 	cargo fmt --check
-	cargo clippy --locked --all-targets --test e2e -- -D warnings
+	cargo clippy --locked --all-targets -- -D warnings
+	cargo clippy --locked --test e2e -- -D warnings
 	shellcheck -x $(SCRIPTS)
 
 # Lints, unit tests, and one real case for each goal.

@@ -79,13 +79,11 @@ impl StateFolder {
 
     pub fn credentials(&self) -> Result<Credentials, Trouble> {
         let (ca_cert, admin) = (self.require(CA)?, self.pair(ADMIN, ADMIN_KEY)?);
-        match pki::fingerprint(&ca_cert).filter(|_| pki::names_if_sound(&admin, &ca_cert).is_some()) {
-            Some(trust) => Ok(Credentials { ca_cert, trust, admin }),
-            None => {
-                let message = format!("{CA}, {ADMIN} and {ADMIN_KEY} in {} don't belong together", self.0.display());
-                Err(Trouble::new(Code::State, message).hint("put them back from a backup of the state folder"))
-            }
-        }
+        let trust = pki::fingerprint(&ca_cert).filter(|_| pki::names_if_sound(&admin, &ca_cert).is_some());
+        trust.map(|trust| Credentials { ca_cert, trust, admin }).ok_or_else(|| {
+            let message = format!("{CA}, {ADMIN} and {ADMIN_KEY} in {} don't belong together", self.0.display());
+            Trouble::new(Code::State, message).hint("put them back from a backup of the state folder")
+        })
     }
 
     /// Moves the state and its keys to `retired/<cluster>/`. The pinned host keys stay.

@@ -168,7 +168,7 @@ impl Cluster {
         operator: Arc<dyn Operator>,
     ) -> Result<(Applied, Status), Error> {
         let fleet = Fleet::new(&self.target, manner, Arc::clone(&operator))?;
-        let ending = reconcile::run(&fleet, goal).await;
+        let ending = Box::pin(reconcile::run(&fleet, goal)).await;
         let changed = Some(ending.changed_cluster());
         let applied = Applied { warnings: operator.warnings(), ..Applied::of(&ending) };
         match ending.trouble {

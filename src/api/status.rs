@@ -121,7 +121,7 @@ impl Status {
                     ..MemberStatus::on(site, id, observed)
                 }),
                 None if site.in_file => {
-                    warnings.push(format!("{} isn't a member yet; `quorate up` adds it", site.title()))
+                    warnings.push(format!("{} isn't a member yet; `quorate up` adds it", site.title()));
                 }
                 None => {}
             }

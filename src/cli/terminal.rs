@@ -102,7 +102,7 @@ impl Terminal {
 
     /// Takes the spinners off the screen.
     pub fn finish(&self) {
-        std::mem::take(&mut lock(&self.shown).spinners).into_values().for_each(|spinner| spinner.finish_and_clear());
+        std::mem::take(&mut lock(&self.shown).spinners).values().for_each(ProgressBar::finish_and_clear);
     }
 
     fn spin(&self, member: &str, text: &str) {
@@ -118,7 +118,7 @@ impl Terminal {
     }
 
     fn stop_spinning(&self, member: &str) {
-        lock(&self.shown).spinners.remove(member).inspect(|spinner| spinner.finish_and_clear());
+        lock(&self.shown).spinners.remove(member).inspect(ProgressBar::finish_and_clear);
     }
 
     fn announce(&self, task: &Task, is_wait: bool, text: &str) {

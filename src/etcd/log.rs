@@ -40,7 +40,11 @@ pub fn rejected_source(lines: &[String]) -> Option<IpAddr> {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeMap;
+
     use super::*;
+    use crate::model::Secret;
+    use crate::secrets::redact;
 
     fn reason_of(lines: &[&str]) -> Option<String> {
         reason(&lines.iter().map(|line| (*line).to_owned()).collect::<Vec<_>>())

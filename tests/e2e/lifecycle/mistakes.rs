@@ -84,17 +84,17 @@ fn a_bad_flag_with_a_new_owner(lab: &Lab) {
 
 fn a_failure_while_the_question_is_open(lab: &Lab) {
     let leader = lab.leader();
-    let (leaver, other) = (leader % 3 + 1, (leader + 1) % 3 + 1);
+    let (dropped, other) = (leader % 3 + 1, (leader + 1) % 3 + 1);
     lab.list(&[leader, other], "");
     let mut asking = lab.start_on_terminal("up -v");
     asking.expect("[y/N]");
     lab.host("stop-docker", other);
     asking.send("y\n");
     asking.until(|_| false);
-    asking.finish().exits(3).says(&format!("can't remove etcd-h{leaver}")).never_says("remove the member");
+    asking.finish().exits(3).says(&format!("can't remove etcd-h{dropped}")).never_says("remove the member");
 
     // A run that fails still says what it did.
-    lab.list(&[leader, other, leaver], "");
+    lab.list(&[leader, other, dropped], "");
     lab.host("start-docker", other);
     lab.quorate(&["up"]).ok();
     lab.list(&[1, 2, 3, 4], "");

@@ -39,12 +39,16 @@ fn a_cluster_outlives_power_cuts_and_is_never_founded_over() {
     lab.list(&[2, 3, 4], "");
     lab.host("off", 4);
     lab.quorate(&["status"]).exits(1).says("state unknown").says("etcd-h4");
-    [2, 3, 4].into_iter().for_each(|host| lab.host("boot", host));
+    for host in 2..=4 {
+        lab.host("boot", host);
+    }
     writer.assert_none_lost(&lab);
     lab.assert_members(&[2, 3, 4]);
     drop(writer);
 
-    [2, 3, 4].into_iter().for_each(|host| lab.host("wipe", host));
+    for host in 2..=4 {
+        lab.host("wipe", host);
+    }
     lab.quorate(&["up", "--yes"]).exits(3).says("--new-cluster").says("Nothing was changed");
     lab.assert_cleared(&[2, 3, 4]);
     lab.quorate(&["up", "--new-cluster"]).ok().says("Back up the state folder");

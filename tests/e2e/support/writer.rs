@@ -104,7 +104,7 @@ async fn write(urls: &[String], folder: &Path, prefix: &str, shared: &Shared) {
     while !shared.stop.load(Ordering::SeqCst) {
         let number = shared.acknowledged.load(Ordering::SeqCst);
         // Moving on now and then spreads the acknowledgements over all members.
-        let kept = client.take().filter(|_| number % 25 != 0);
+        let kept = client.take().filter(|_| !number.is_multiple_of(25));
         let attempt = async {
             let mut client = match kept {
                 Some(client) => client,
