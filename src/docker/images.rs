@@ -17,6 +17,8 @@ use crate::secrets::expand_home;
 
 /// How long a host may take to receive a whole archive. A link that dies is noticed much sooner.
 const LOAD_TIME: Duration = Duration::from_secs(3600);
+/// A busy host can take this long to run any container, however short the timeout for transfers.
+const PROBE_TIME: Duration = Duration::from_secs(60);
 const OTHER_CPU: &str = "the image is for another CPU architecture; name one that suits the host";
 
 /// Where a missing image comes from.
@@ -42,7 +44,7 @@ impl Docker {
             }
         }
         let late = || Err(Trouble::new(Code::Timeout, "it printed no version in time"));
-        let said = timeout(patience, self.probe(&name)).await.unwrap_or_else(|_| late());
+        let said = timeout(patience.max(PROBE_TIME), self.probe(&name)).await.unwrap_or_else(|_| late());
         let said = match said {
             Err(trouble) if trouble.code == Code::Unreachable => return Err(trouble),
             said => said.unwrap_or_else(|trouble| trouble.message),
