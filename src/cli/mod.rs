@@ -23,27 +23,27 @@ use terminal::Terminal;
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let args = Args::parse_from(rke::respell(std::env::args_os()));
-    let session = Session { terminal: Arc::new(Terminal::new(&args.global)), global: args.global };
+    let invocation = Invocation { terminal: Arc::new(Terminal::new(&args.global)), global: args.global };
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     let result = match &runtime {
-        Ok(runtime) => runtime.block_on(commands::run(args.command, &session)),
+        Ok(runtime) => runtime.block_on(commands::run(args.command, &invocation)),
         Err(error) => Err(Trouble::new(Code::Internal, format!("can't start: {error}")).into()),
     };
     // A read of the terminal may still be blocking a thread.
     runtime.map(tokio::runtime::Runtime::shutdown_background).unwrap_or_default();
-    session.terminal.finish();
+    invocation.terminal.finish();
     ExitCode::from(result.unwrap_or_else(|error| {
-        session.fail(&error, error.applied().map_or_else(|| serde_json::json!({}), |it| serde_json::json!(it)))
+        invocation.fail(&error, error.applied().map_or_else(|| serde_json::json!({}), |it| serde_json::json!(it)))
     }))
 }
 
 /// What every command has.
-struct Session {
+struct Invocation {
     global: Global,
     terminal: Arc<Terminal>,
 }
 
-impl Session {
+impl Invocation {
     /// Loads the cluster, and tells what is odd about its file.
     fn cluster(&self, local_image: Option<Image>) -> Result<Cluster, Error> {
         let mut cluster = if self.global.local {

@@ -87,8 +87,9 @@ impl Patient<'_> {
     fn is_viable(&self) -> bool {
         let Self { view, site, host, .. } = self;
         if view.observed.has_quorum() {
-            // A leaver that is down stays down: it is about to be removed.
-            let is_wanted = site.in_file || host.is_running();
+            // A leaver that is down stays down, if it can be removed as it is.
+            let is_needed = || site.member.is_some_and(|member| gate::may_remove(view, member).is_err());
+            let is_wanted = site.in_file || host.is_running() || is_needed();
             return is_wanted && site.voter().is_some() && !view.has_lost_data(site);
         }
         // Only a founder that never ran may start without data: it has no vote to forget.

@@ -4,7 +4,7 @@ use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use crate::api::Error;
-use crate::cli::Session;
+use crate::cli::Invocation;
 use crate::cli::render::print;
 use crate::config::{Draft, template};
 use crate::model::{Code, EtcdVersion, Trouble};
@@ -34,15 +34,15 @@ pub struct Args {
     name: Option<PathBuf>,
 }
 
-pub fn run(args: Args, session: &Session) -> Result<u8, Error> {
-    let path = args.name.unwrap_or_else(|| session.global.file());
+pub fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
+    let path = args.name.unwrap_or_else(|| invocation.global.file());
     if !args.print && path.symlink_metadata().is_ok() {
         return Err(exists(&path).into());
     }
     let (name, key_path, version) = (args.cluster_name, args.ssh_key_path, args.etcd_version);
     let mut draft = Draft { name, addresses: args.addresses, user: args.user, key_path, version };
     if draft.addresses.is_empty() {
-        interview(&mut draft, session)?;
+        interview(&mut draft, invocation)?;
     }
     let text = template(&draft).map_err(|why| {
         why.lines().fold(Trouble::new(Code::Usage, "these answers make no valid file"), Trouble::cause)
@@ -52,19 +52,19 @@ pub fn run(args: Args, session: &Session) -> Result<u8, Error> {
         return Ok(0);
     }
     create(&path, &text)?;
-    let next = if path == session.global.file() {
-        session.with_flags("`quorate plan`")
+    let next = if path == invocation.global.file() {
+        invocation.with_flags("`quorate plan`")
     } else {
         "`quorate plan` with `--config`".to_owned()
     };
-    session.report(&serde_json::json!({ "file": path.to_string_lossy() }), |_| {
+    invocation.report(&serde_json::json!({ "file": path.to_string_lossy() }), |_| {
         format!("Wrote {}. Next, try {next}.\n", path.display())
     });
     Ok(0)
 }
 
-fn interview(draft: &mut Draft, session: &Session) -> Result<(), Trouble> {
-    let ask = |question: &str| session.terminal.ask(question).filter(|answer| !answer.is_empty());
+fn interview(draft: &mut Draft, invocation: &Invocation) -> Result<(), Trouble> {
+    let ask = |question: &str| invocation.terminal.ask(question).filter(|answer| !answer.is_empty());
     let hosts = ask("The hosts' SSH addresses, three for a cluster that survives a failure: ").ok_or_else(|| {
         Trouble::new(Code::Usage, "no address was given")
             .hint("give the addresses as arguments: `quorate config ADDRESS...`")

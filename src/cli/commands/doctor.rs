@@ -5,7 +5,7 @@ use futures_util::future::join_all;
 use serde::Serialize;
 
 use crate::api::Error;
-use crate::cli::Session;
+use crate::cli::Invocation;
 use crate::cli::render::{count, printable, table};
 use crate::host::{Depth, Finding};
 use crate::model::{Code, Observed, Trouble};
@@ -28,22 +28,22 @@ struct Row {
     fix: Option<String>,
 }
 
-pub async fn run(session: &Session) -> Result<u8, Error> {
-    let cluster = session.cluster(None)?;
-    let fleet = Fleet::new(&cluster.target, Manner::default(), session.terminal.clone())?;
-    session.terminal.tell(Event::Looking);
-    session.terminal.catch_signals();
-    let examining = async { Ok::<_, Error>(examine(&fleet, &fleet.observe(Depth::Files).await?, session).await) };
-    let checks = unless_interrupted(&*session.terminal, examining).await;
+pub async fn run(invocation: &Invocation) -> Result<u8, Error> {
+    let cluster = invocation.cluster(None)?;
+    let fleet = Fleet::new(&cluster.target, Manner::default(), invocation.terminal.clone())?;
+    invocation.terminal.tell(Event::Looking);
+    invocation.terminal.catch_signals();
+    let examining = async { Ok::<_, Error>(examine(&fleet, &fleet.observe(Depth::Files).await?, invocation).await) };
+    let checks = unless_interrupted(&*invocation.terminal, examining).await;
     fleet.close().await;
     let checks = checks.ok_or_else(|| Trouble::new(Code::Interrupted, "interrupted"))??;
     let report = Report { healthy: checks.iter().all(|row| row.ok), checks };
-    session.report(&report, render);
+    invocation.report(&report, render);
     let distrusts_a_host = report.checks.iter().any(|row| row.code == Some(Code::HostKey));
     Ok(if distrusts_a_host { 3 } else { u8::from(!report.healthy) })
 }
 
-async fn examine(fleet: &Fleet<'_>, observed: &Observed, session: &Session) -> Vec<Row> {
+async fn examine(fleet: &Fleet<'_>, observed: &Observed, invocation: &Invocation) -> Vec<Row> {
     let spec = &fleet.target.spec;
     let sites = Sites::new(spec, observed);
     let image = spec.image.resolve(observed.state.as_ref().and_then(|state| Some(&state.release.as_ref()?.image)));
@@ -53,7 +53,11 @@ async fn examine(fleet: &Fleet<'_>, observed: &Observed, session: &Session) -> V
         check: check.word(),
         ok: result.is_ok(),
         code: result.as_ref().err().map(|trouble| trouble.code),
-        fix: result.as_ref().err().filter(|it| !it.hints.is_empty()).map(|it| session.with_flags(&it.hints.join("; "))),
+        fix: result
+            .as_ref()
+            .err()
+            .filter(|it| !it.hints.is_empty())
+            .map(|it| invocation.with_flags(&it.hints.join("; "))),
         detail: result.unwrap_or_else(|trouble| [vec![trouble.message], trouble.causes].concat().join(": ")),
     };
     sites

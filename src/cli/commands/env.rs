@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use crate::api::Error;
-use crate::cli::Session;
+use crate::cli::Invocation;
 use crate::model::{Code, Trouble};
 use crate::state::{ADMIN, ADMIN_KEY, CA};
 use crate::util::shell_word;
 
-pub fn run(session: &Session) -> Result<u8, Error> {
-    let cluster = session.cluster(None)?;
+pub fn run(invocation: &Invocation) -> Result<u8, Error> {
+    let cluster = invocation.cluster(None)?;
     let endpoints = cluster.founded()?.endpoints;
     if endpoints.is_empty() {
         return Err(Trouble::new(Code::NoCluster, "the cluster's founding is unfinished")
@@ -26,7 +26,7 @@ pub fn run(session: &Session) -> Result<u8, Error> {
         ("ETCDCTL_CERT", path(ADMIN)),
         ("ETCDCTL_KEY", path(ADMIN_KEY)),
     ]);
-    session.report(&variables, |variables| {
+    invocation.report(&variables, |variables| {
         variables.iter().fold(String::new(), |mut text, (name, value)| {
             let _ = writeln!(text, "export {name}={}", shell_word(value));
             text

@@ -8,7 +8,7 @@ use futures_util::{StreamExt, TryStreamExt};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::api::Error;
-use crate::cli::Session;
+use crate::cli::Invocation;
 use crate::docker::{Exec, Output};
 use crate::host::Host;
 use crate::model::{Code, Trouble};
@@ -21,10 +21,10 @@ pub struct Args {
     args: Vec<String>,
 }
 
-pub async fn run(args: Args, session: &Session) -> Result<u8, Error> {
-    let cluster = session.cluster(None)?;
+pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
+    let cluster = invocation.cluster(None)?;
     cluster.founded()?;
-    let fleet = Fleet::new(&cluster.target, Manner::default(), session.terminal.clone())?;
+    let fleet = Fleet::new(&cluster.target, Manner::default(), invocation.terminal.clone())?;
     let nodes = cluster.nodes()?;
     // The first member to prove healthy is used, so a host that is down costs no time.
     let mut tries: FuturesUnordered<_> =

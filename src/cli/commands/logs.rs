@@ -4,7 +4,7 @@ use futures_util::TryStreamExt;
 use futures_util::future::join_all;
 
 use crate::api::{Error, find_node};
-use crate::cli::Session;
+use crate::cli::Invocation;
 use crate::cli::render::{print, printable};
 use crate::model::{Code, Node, Slot, Trouble};
 use crate::reconcile::{Fleet, Manner};
@@ -21,18 +21,18 @@ pub struct Args {
     tail: Option<usize>,
 }
 
-pub async fn run(args: Args, session: &Session) -> Result<u8, Error> {
-    let cluster = session.cluster(None)?;
+pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
+    let cluster = invocation.cluster(None)?;
     let nodes = cluster.nodes()?;
     let chosen = match &args.member {
         Some(name) => vec![find_node(nodes.iter(), name)?],
         None => nodes.iter().collect(),
     };
-    let fleet = Fleet::new(&cluster.target, Manner::default(), session.terminal.clone())?;
+    let fleet = Fleet::new(&cluster.target, Manner::default(), invocation.terminal.clone())?;
     let showing = async |node: &Node| show(&fleet, node, &args).await.map_err(|trouble| trouble.at(&node.name));
     let results = if args.follow {
         let warn_at_once =
-            async |node: &Node| showing(node).await.inspect_err(|trouble| session.warn(&trouble.message));
+            async |node: &Node| showing(node).await.inspect_err(|trouble| invocation.warn(&trouble.message));
         join_all(chosen.iter().map(|node| warn_at_once(node))).await
     } else {
         // Connect side by side, but keep each member's lines together.

@@ -11,26 +11,26 @@ mod status;
 pub mod up;
 mod validate;
 
-use super::Session;
+use super::Invocation;
 use super::args::Command;
 use super::render::print;
 use crate::api::Error;
 use crate::reconcile::{Fleet, Manner};
 
-pub async fn run(command: Command, session: &Session) -> Result<u8, Error> {
+pub async fn run(command: Command, invocation: &Invocation) -> Result<u8, Error> {
     match command {
-        Command::Config(args) => config::run(args, session),
-        Command::Validate { strict } => validate::run(strict, session),
-        Command::Plan(args) => up::plan(args, session).await,
-        Command::Up(args) => up::run(args, session).await,
-        Command::Restart(args) => up::restart(args, session).await,
-        Command::Status => status::run(session).await,
-        Command::Remove(args) => remove::run(args, session).await,
-        Command::Env => env::run(session),
-        Command::Etcdctl(args) => etcdctl::run(args, session).await,
-        Command::Logs(args) => logs::run(args, session).await,
-        Command::Doctor => doctor::run(session).await,
-        Command::TrustHost { host, fingerprint } => trust_host(&host, &fingerprint, session).await,
+        Command::Config(args) => config::run(args, invocation),
+        Command::Validate { strict } => validate::run(strict, invocation),
+        Command::Plan(args) => up::plan(args, invocation).await,
+        Command::Up(args) => up::run(args, invocation).await,
+        Command::Restart(args) => up::restart(args, invocation).await,
+        Command::Status => status::run(invocation).await,
+        Command::Remove(args) => remove::run(args, invocation).await,
+        Command::Env => env::run(invocation),
+        Command::Etcdctl(args) => etcdctl::run(args, invocation).await,
+        Command::Logs(args) => logs::run(args, invocation).await,
+        Command::Doctor => doctor::run(invocation).await,
+        Command::TrustHost { host, fingerprint } => trust_host(&host, &fingerprint, invocation).await,
         Command::Schema => Ok(emit(&format!("{:#}\n", crate::config::schema()))),
         Command::Completions { shell } => Ok(emit(&manual::completions(shell))),
         Command::Man => Ok(emit(&manual::man_page())),
@@ -42,10 +42,10 @@ fn emit(text: &str) -> u8 {
     0
 }
 
-async fn trust_host(host: &str, fingerprint: &str, session: &Session) -> Result<u8, Error> {
-    let cluster = session.cluster(None)?;
-    Fleet::new(&cluster.target, Manner::default(), session.terminal.clone())?.trust(host, fingerprint).await?;
+async fn trust_host(host: &str, fingerprint: &str, invocation: &Invocation) -> Result<u8, Error> {
+    let cluster = invocation.cluster(None)?;
+    Fleet::new(&cluster.target, Manner::default(), invocation.terminal.clone())?.trust(host, fingerprint).await?;
     let report = serde_json::json!({ "host": host, "fingerprint": fingerprint });
-    session.report(&report, |_| format!("Pinned the key {fingerprint} for {host}.\n"));
+    invocation.report(&report, |_| format!("Pinned the key {fingerprint} for {host}.\n"));
     Ok(0)
 }

@@ -2,7 +2,7 @@
 
 use crate::api::{Error, RemoveOptions};
 use crate::cli::args::Changing;
-use crate::cli::{Session, rke};
+use crate::cli::{Invocation, rke};
 use crate::model::{Code, Trouble};
 
 #[derive(clap::Args)]
@@ -22,12 +22,12 @@ pub struct Args {
     rke: rke::Refused,
 }
 
-pub async fn run(args: Args, session: &Session) -> Result<u8, Error> {
+pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
     args.rke.check()?;
     if let Some(member) = args.members.first() {
         let hint = format!(
             "to drop one member, delete its node from {} and run `quorate up`",
-            session.global.file().display()
+            invocation.global.file().display()
         );
         let trouble = Trouble::new(
             Code::Usage,
@@ -35,14 +35,15 @@ pub async fn run(args: Args, session: &Session) -> Result<u8, Error> {
         );
         return Err(Error::from(trouble.hint(hint)).unchanged());
     }
-    let cluster = session.cluster(None)?;
+    let cluster = invocation.cluster(None)?;
     let options =
         RemoveOptions { gone: args.gone, break_lock: args.changing.break_lock, timeout: args.changing.timeout };
-    session.terminal.expect_name(if args.force { "" } else { cluster.name() });
-    session.terminal.catch_signals();
+    invocation.terminal.expect_name(if args.force { "" } else { cluster.name() });
+    invocation.terminal.catch_signals();
     let existed = cluster.target.folder.state()?.is_some();
-    let (applied, _) = cluster.run(cluster.remove_goal(&options)?, options.manner(), session.terminal.clone()).await?;
-    session.report(&applied, |_| {
+    let (applied, _) =
+        cluster.run(cluster.remove_goal(&options)?, options.manner(), invocation.terminal.clone()).await?;
+    invocation.report(&applied, |_| {
         if existed { format!("Cluster {} is removed.\n", cluster.name()) } else { "Nothing to remove.\n".to_owned() }
     });
     Ok(0)

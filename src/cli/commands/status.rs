@@ -4,30 +4,30 @@ use console::style;
 use indicatif::HumanBytes;
 
 use crate::api::{ClusterState, Error, MemberStatus, Role, Status};
-use crate::cli::Session;
+use crate::cli::Invocation;
 use crate::cli::render::{count, printable, table};
 use crate::model::{Code, Trouble};
 use crate::reconcile::{Event, Operator};
 
-pub async fn run(session: &Session) -> Result<u8, Error> {
-    let cluster = session.cluster(None)?;
-    session.terminal.tell(Event::Looking);
-    let observed = cluster.glance(session.terminal.clone()).await?;
+pub async fn run(invocation: &Invocation) -> Result<u8, Error> {
+    let cluster = invocation.cluster(None)?;
+    invocation.terminal.tell(Event::Looking);
+    let observed = cluster.glance(invocation.terminal.clone()).await?;
     let mut status = Status::of(&cluster.target.spec, &observed);
-    status.warnings.iter().for_each(|warning| session.warn(warning));
-    status.warnings = session.terminal.warnings();
+    status.warnings.iter().for_each(|warning| invocation.warn(warning));
+    status.warnings = invocation.terminal.warnings();
 
     let in_file =
         cluster.target.spec.nodes.iter().filter_map(|node| observed.hosts.get(&node.access.id())?.as_ref().err());
     let untrusted = in_file.filter(|trouble| trouble.code == Code::HostKey).cloned();
     let refusal = Trouble::new(Code::HostKey, "a host's SSH key can't be trusted").because(untrusted);
-    if refusal.causes.is_empty() || !session.is_json() {
-        session.report(&status, render);
+    if refusal.causes.is_empty() || !invocation.is_json() {
+        invocation.report(&status, render);
     }
     Ok(if refusal.causes.is_empty() {
         u8::from(!status.healthy)
     } else {
-        session.fail(&refusal.into(), serde_json::json!(status))
+        invocation.fail(&refusal.into(), serde_json::json!(status))
     })
 }
 

@@ -7,7 +7,7 @@ use super::status::headline;
 use crate::api::{Applied, Cluster, Error, Plan, PlannedStep, Status, UpOptions};
 use crate::cli::args::Changing;
 use crate::cli::render::{count, printable, table};
-use crate::cli::{Session, rke};
+use crate::cli::{Invocation, rke};
 use crate::model::{Class, Image};
 use crate::plan::{Goal, Work};
 use crate::reconcile::{Event, Manner, Operator, PortChecks};
@@ -61,8 +61,8 @@ enum Allow {
 }
 
 impl Wish {
-    fn prepare(self, changing: &Changing, session: &Session) -> Result<(Cluster, Goal, Manner), Error> {
-        let cluster = session.cluster(self.image)?;
+    fn prepare(self, changing: &Changing, invocation: &Invocation) -> Result<(Cluster, Goal, Manner), Error> {
+        let cluster = invocation.cluster(self.image)?;
         let options = UpOptions {
             allow_drop_majority: self.allow.contains(&Allow::DropMajority),
             new_cluster: self.new_cluster,
@@ -76,32 +76,32 @@ impl Wish {
     }
 }
 
-pub async fn run(args: Args, session: &Session) -> Result<u8, Error> {
+pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
     args.rke.check()?;
     if args.dry_run {
-        return plan(PlanArgs { exit_code: false, wish: args.wish }, session).await;
+        return plan(PlanArgs { exit_code: false, wish: args.wish }, invocation).await;
     }
-    let (cluster, goal, manner) = args.wish.prepare(&args.changing, session).map_err(Error::unchanged)?;
-    apply(&cluster, goal, manner, session).await
+    let (cluster, goal, manner) = args.wish.prepare(&args.changing, invocation).map_err(Error::unchanged)?;
+    apply(&cluster, goal, manner, invocation).await
 }
 
-pub async fn restart(changing: Changing, session: &Session) -> Result<u8, Error> {
-    let cluster = session.cluster(None)?;
+pub async fn restart(changing: Changing, invocation: &Invocation) -> Result<u8, Error> {
+    let cluster = invocation.cluster(None)?;
     let options = UpOptions { break_lock: changing.break_lock, timeout: changing.timeout, ..UpOptions::default() };
-    apply(&cluster, cluster.goal(Work::Restart), options.manner(), session).await
+    apply(&cluster, cluster.goal(Work::Restart), options.manner(), invocation).await
 }
 
-async fn apply(cluster: &Cluster, goal: Goal, manner: Manner, session: &Session) -> Result<u8, Error> {
-    session.terminal.catch_signals();
-    let result = cluster.run(goal, manner, session.terminal.clone()).await;
-    if let Some(applied) = result.as_ref().err().and_then(Error::applied).filter(|_| !session.is_json()) {
+async fn apply(cluster: &Cluster, goal: Goal, manner: Manner, invocation: &Invocation) -> Result<u8, Error> {
+    invocation.terminal.catch_signals();
+    let result = cluster.run(goal, manner, invocation.terminal.clone()).await;
+    if let Some(applied) = result.as_ref().err().and_then(Error::applied).filter(|_| !invocation.is_json()) {
         let has_news = applied.endpoints_changed && !applied.endpoints.is_empty();
-        session.report(applied, |applied| if has_news { news(applied, cluster) } else { String::new() });
+        invocation.report(applied, |applied| if has_news { news(applied, cluster) } else { String::new() });
     }
     let (applied, status) = result?;
-    session.report(&applied, |applied| {
+    invocation.report(&applied, |applied| {
         let nothing = if applied.steps.is_empty() { "Nothing to change.\n" } else { "" };
-        let next = session.with_flags(if applied.founded {
+        let next = invocation.with_flags(if applied.founded {
             "`quorate etcdctl put greeting hello`"
         } else {
             "`quorate status`"
@@ -123,23 +123,23 @@ fn news(applied: &Applied, cluster: &Cluster) -> String {
     }
 }
 
-pub async fn plan(args: PlanArgs, session: &Session) -> Result<u8, Error> {
-    let (cluster, goal, manner) = args.wish.prepare(&Changing { timeout: None, break_lock: false }, session)?;
-    session.terminal.tell(Event::Looking);
-    session.terminal.catch_signals();
-    let (mut plan, status) = cluster.plan_with(goal, manner, session.terminal.clone()).await?;
-    plan.warnings.iter().for_each(|warning| session.warn(warning));
-    plan.warnings = session.terminal.warnings();
+pub async fn plan(args: PlanArgs, invocation: &Invocation) -> Result<u8, Error> {
+    let (cluster, goal, manner) = args.wish.prepare(&Changing { timeout: None, break_lock: false }, invocation)?;
+    invocation.terminal.tell(Event::Looking);
+    invocation.terminal.catch_signals();
+    let (mut plan, status) = cluster.plan_with(goal, manner, invocation.terminal.clone()).await?;
+    plan.warnings.iter().for_each(|warning| invocation.warn(warning));
+    plan.warnings = invocation.terminal.warnings();
 
     if let Some(refusal) = plan.unfinished.take_if(|error| error.trouble.code.class() != Class::Failed) {
-        if !plan.steps.is_empty() && !session.is_json() {
-            session.report(&plan, |plan| render(plan, &status));
+        if !plan.steps.is_empty() && !invocation.is_json() {
+            invocation.report(&plan, |plan| render(plan, &status));
         }
-        return Ok(session.fail(&refusal.unchanged(), serde_json::json!(plan)));
+        return Ok(invocation.fail(&refusal.unchanged(), serde_json::json!(plan)));
     }
-    session.report(&plan, |plan| render(plan, &status));
+    invocation.report(&plan, |plan| render(plan, &status));
     if let Some(error) = &plan.unfinished {
-        session.warn(&format!(
+        invocation.warn(&format!(
             "`up` would end with: {}",
             error.to_string().lines().map(str::trim).collect::<Vec<_>>().join("; ")
         ));

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::api::Error;
-use crate::cli::Session;
+use crate::cli::Invocation;
 use crate::cli::render::{count, table};
 use crate::model::{Code, Trouble};
 
@@ -23,8 +23,8 @@ struct Member<'a> {
     image: String,
 }
 
-pub fn run(is_strict: bool, session: &Session) -> Result<u8, Error> {
-    let cluster = session.cluster(None)?;
+pub fn run(is_strict: bool, invocation: &Invocation) -> Result<u8, Error> {
+    let cluster = invocation.cluster(None)?;
     let (spec, file) = (&cluster.target.spec, &cluster.target.file);
     let members = spec.nodes.iter().map(|node| Member {
         name: &node.name,
@@ -36,9 +36,9 @@ pub fn run(is_strict: bool, session: &Session) -> Result<u8, Error> {
     let report = Report { name: &spec.name, members: members.collect(), warnings: cluster.warnings() };
     if is_strict && !report.warnings.is_empty() {
         let message = format!("{file} has {}, and --strict allows none", count(report.warnings.len(), "warning"));
-        return Ok(session.fail(&Trouble::new(Code::BadFile, message).into(), serde_json::json!(report)));
+        return Ok(invocation.fail(&Trouble::new(Code::BadFile, message).into(), serde_json::json!(report)));
     }
-    session.report(&report, |report| {
+    invocation.report(&report, |report| {
         let row = |member: &Member| {
             vec![format!("  {}", member.name), member.address.to_owned(), member.peer_url.clone(), member.image.clone()]
         };

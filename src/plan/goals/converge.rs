@@ -67,7 +67,9 @@ fn why_rebuild(view: &View, state: &State, site: &Site) -> Option<&'static str> 
 
 fn is_outdated(view: &View, state: &State, site: &Site) -> bool {
     let is_settled = site.in_file && site.voter().is_some() && site.current().is_some() && !view.has_lost_data(site);
-    is_settled && (!view.is_up_to_date(state, site) || is_moving(view, site))
+    // No peer would accept it at an address that its certificates lack, so their repair must succeed first.
+    let has_keys = || site.host.is_ok_and(|host| host.keys.iter().any(|names| names.contains(&site.node.peer_address)));
+    is_settled && has_keys() && (!view.is_up_to_date(state, site) || is_moving(view, site))
 }
 
 /// A working member tries new settings on its old life even if it is to be rebuilt, since only a reload can be undone.

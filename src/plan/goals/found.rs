@@ -135,7 +135,7 @@ fn never_served(view: &View, state: &State) -> bool {
 fn abandon(view: &View, state: &State) -> Flow {
     let occupied = || view.sites.reached().filter(|(_, host)| host.is_occupied());
     if view.history.has_failed(None, Action::Save)
-        || occupied().any(|(site, _)| view.history.has_failed(Some(&site.id), Action::RollBack))
+        || view.sites.iter().any(|site| view.history.has_failed(Some(&site.id), Action::RollBack))
     {
         return view.end_if_halted();
     }
@@ -152,9 +152,12 @@ fn abandon(view: &View, state: &State) -> Flow {
     run(live.map(|(site, _)| Task::on(site, Action::RollBack, reason).doing([HostStep::Stop])))?;
     run((state.phase != Phase::Preparing).then(|| save(State { phase: Phase::Preparing, ..state.clone() })))?;
 
-    // Blank founders are the proof, so they go last.
+    // Blank founders are the proof, so they go last, and stay while a host that may have run is unseen.
     let undo = |(site, host)| Task { action: Action::RollBack, ..clear(site, host, reason) };
     run(occupied().filter(|(_, host)| host.data == Data::Present).map(undo))?;
+    if view.sites.in_file().any(|site| site.host.is_err()) {
+        view.end_if_halted()?;
+    }
     run(occupied().map(undo))
 }
 

@@ -194,6 +194,13 @@ pub fn drops_majority(world: &World, file: &File) -> bool {
     })
 }
 
+/// Whether the cluster works only over old connections, which the restarts that it needs will end: a peer URL was
+/// changed by hand, and members that can't read their keys hide that from every look.
+pub fn lives_on_old_connections(world: &World) -> bool {
+    let is_keyless = |machine: &super::machine::Machine| machine.process.as_ref().is_some_and(|it| !it.sees_keys);
+    world.raft().is_some_and(|raft| !raft.misdirected.is_empty()) && world.machines.iter().any(is_keyless)
+}
+
 /// Whether every voter works.
 pub fn is_whole(world: &World) -> bool {
     world.raft().is_some_and(|raft| raft.voters().all(|id| raft.serves(id)))

@@ -16,6 +16,8 @@ use crate::model::{
 pub struct Links {
     /// Machines that couldn't be reached once, and so stay unreachable.
     pub dropped: BTreeSet<usize>,
+    /// Hosts that a look has reached.
+    seen: BTreeSet<HostId>,
     pub fetched: BTreeSet<(usize, Image)>,
 }
 
@@ -44,6 +46,11 @@ impl Links {
             let index = self.reach(world, &host);
             reached.extend(index.as_ref().ok().copied());
             let holdings = index.map(|index| self.holdings(world, index, rng));
+            if holdings.is_ok() {
+                self.seen.insert(host.clone());
+            } else if self.seen.contains(&host) {
+                observed.lost.insert(host.clone());
+            }
             observed.hosts.insert(host, holdings);
         }
         ask_members(world, &reached, &mut observed);

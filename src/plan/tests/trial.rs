@@ -150,6 +150,7 @@ impl Trial<'_> {
         let names: String = self.file.machines.iter().map(|machine| letter(*machine)).collect();
         self.note(format!("== {:?} {names}, replace {:?}, new cluster {}", goal.work, goal.replace, goal.new_cluster));
         let is_calm = self.world.in_flight.is_none() && self.world.machines.iter().all(|it| it.conditions.is_empty());
+        let is_calm = is_calm && !checker::lives_on_old_connections(&self.world);
         let was_whole = is_calm && checker::is_whole(&self.world) && goal.work != Work::Remove;
         let drops_majority = self.world.in_flight.is_none()
             && !goal.allow_drop_majority
