@@ -3,8 +3,8 @@
 use super::gate::quorum;
 use super::{HostStep, MemberStep, Step};
 use crate::model::{
-    Address, Answer, Code, Container, Data, EtcdClusterId, EtcdVersion, Holdings, HostId, Identity, Intent, Member,
-    MemberId, Observed, Run, Slot, Trouble, digest,
+    Address, Answer, Bootstrap, Code, Container, Data, EtcdClusterId, EtcdVersion, Holdings, HostId, Identity, Intent,
+    Member, MemberId, Observed, Run, Slot, Trouble, digest,
 };
 
 /// Changes `observed` as the step would. A wait fails if its member isn't up by then.
@@ -19,7 +19,13 @@ pub fn apply(observed: &mut Observed, step: &Step) -> Result<(), Trouble> {
                 return Err(Trouble::new(Code::Timeout, "it doesn't serve, and nothing in the plan would change that"));
             }
         }
-        Step::Host(id, step) => on_host(observed, id, step),
+        Step::Host(id, step) => {
+            // A new founding owes nothing to the list of a cluster that never formed, or that has lost its data.
+            if matches!(step, HostStep::Create(_, spec) if matches!(spec.bootstrap, Bootstrap::Found { .. })) {
+                observed.members.clear();
+            }
+            on_host(observed, id, step);
+        }
         Step::Member(_, step) => on_members(observed, step),
     }
     Ok(())
