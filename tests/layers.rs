@@ -8,6 +8,8 @@ const LAYERS: &[&[&str]] = &[
     &["api"],
     &["reconcile"],
     &["host"],
+    &["node"],
+    &["snapshot"],
     &["docker", "etcd"],
     &["link", "state"],
     &["ssh", "pki", "config"],

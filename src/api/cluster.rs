@@ -57,6 +57,7 @@ impl Cluster {
             registries: Vec::new(),
             ssh: SshSettings::default(),
             settings: Settings::default(),
+            backup: crate::model::Backup::default(),
             unsupported: Vec::new(),
         };
         let target = Target {

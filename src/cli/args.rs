@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::{ArgAction, Parser, Subcommand, ValueEnum};
 
-use super::commands::{config, etcdctl, logs, remove, up};
+use super::commands::{config, etcdctl, logs, migrate, remove, scheduler, snapshot, up};
 
 /// Runs etcd on plain Linux hosts, over SSH and Docker, from one file.
 #[derive(Parser)]
@@ -124,6 +124,17 @@ pub enum Command {
     /// Check that each host is fit for a member
     #[command(after_help = "Example:\n  quorate doctor")]
     Doctor,
+    /// Save, list, check and restore snapshots
+    #[command(after_help = "Example:\n  quorate snapshot save --name before-upgrade")]
+    Snapshot(snapshot::Args),
+    /// Take a stopped data folder on this machine to another version of etcd
+    #[command(
+        after_help = "Example:\n  quorate migrate --data-dir /var/etcd --target-version 3.5.21 --target-storage etcd3"
+    )]
+    Migrate(migrate::Args),
+    /// What the scheduler's container runs.
+    #[command(hide = true)]
+    Scheduler(scheduler::Args),
     /// Accept a host's new SSH key
     #[command(after_help = "Example:\n  quorate trust-host 192.0.2.11 SHA256:<fingerprint>")]
     TrustHost {

@@ -90,6 +90,7 @@ fn read(bytes: &[u8], file_name: &str, report: &mut Report) -> Option<(Spec, Opt
         ssh: login::settings(&file, report),
         settings: settings::read(&file, etcd, nodes.len(), report),
         nodes,
+        backup: crate::model::Backup::default(),
         unsupported: report.take_unsupported(),
     };
     Some((spec, kubernetes::summary(&kubernetes_keys, other_nodes)))

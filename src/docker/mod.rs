@@ -1,11 +1,13 @@
 //! A host's Docker, through bollard.
 
 mod archive;
+mod bulk;
 mod containers;
 mod credentials;
 mod helpers;
 mod images;
 mod lock;
+mod scheduler;
 mod streams;
 mod transport;
 

@@ -5,6 +5,8 @@ mod checks;
 mod data;
 mod key_folder;
 mod look;
+pub mod scheduler;
+pub mod snapshots;
 #[cfg(test)]
 mod tests;
 

@@ -2,6 +2,7 @@
 
 mod access;
 mod address;
+mod backup;
 mod container;
 mod flags;
 mod ids;
@@ -9,6 +10,7 @@ mod image;
 mod observed;
 mod record;
 mod secret;
+mod source;
 mod spec;
 mod state;
 mod trouble;
@@ -16,6 +18,7 @@ mod version;
 
 pub use access::{Access, HostId, HostKeyChecking, SshSettings};
 pub use address::Address;
+pub use backup::{Backup, Bucket, Keep, Schedule, Scheduler, SchedulerSpec};
 pub use container::{Bootstrap, Container, ContainerSpec, Identity, Release, Run, Slot};
 pub use flags::{DEFINITION, KeyPaths};
 pub use ids::{ClusterId, EtcdClusterId, MemberId, digest};
@@ -23,6 +26,7 @@ pub use image::{DEFAULT_REPOSITORY, Image, ImageChoice, Registry};
 pub use observed::{Answer, Data, Holdings, Member, Observed};
 pub use record::{Founder, Intent, Life, Record};
 pub use secret::{Secret, SecretSource};
+pub use source::{Position, Source};
 pub use spec::{Listen, Node, Owner, Settings, Spec, Storage};
 pub use state::{KnownHost, Phase, State};
 pub use trouble::{Class, Code, Trouble};

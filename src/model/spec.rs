@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Access, Address, ImageChoice, Registry, Secret, SshSettings};
+use super::{Access, Address, Backup, ImageChoice, Registry, Secret, SshSettings};
 
 /// A checked cluster file.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,6 +20,7 @@ pub struct Spec {
     pub registries: Vec<Registry>,
     pub ssh: SshSettings,
     pub settings: Settings,
+    pub backup: Backup,
     /// Keys that ask for something Quorate can't do, each as a sentence. `up` refuses them.
     pub unsupported: Vec<String>,
 }

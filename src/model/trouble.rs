@@ -56,10 +56,13 @@ codes! {
         NoCluster = "no-cluster",
         LockLost = "lock-lost",
         Interrupted = "interrupted",
+        Snapshot = "snapshot",
+        Schedule = "schedule",
         Internal = "internal",;
     Usage:
         Usage = "usage",
         BadFile = "bad-file",
+        BadSnapshot = "bad-snapshot",
         Unsupported = "unsupported",;
     Refused:
         HostKey = "host-key",

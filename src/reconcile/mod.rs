@@ -7,6 +7,7 @@ mod observe;
 mod operator;
 mod preflight;
 mod run;
+pub mod snapshots;
 mod wait;
 
 use std::path::PathBuf;

@@ -6,7 +6,10 @@ mod env;
 pub mod etcdctl;
 pub mod logs;
 mod manual;
+pub mod migrate;
 pub mod remove;
+pub mod scheduler;
+pub mod snapshot;
 mod status;
 pub mod up;
 mod validate;
@@ -30,6 +33,9 @@ pub async fn run(command: Command, invocation: &Invocation) -> Result<u8, Error>
         Command::Etcdctl(args) => etcdctl::run(args, invocation).await,
         Command::Logs(args) => logs::run(args, invocation).await,
         Command::Doctor => doctor::run(invocation).await,
+        Command::Migrate(args) => migrate::run(args, invocation).await,
+        Command::Scheduler(args) => scheduler::run(args, invocation).await,
+        Command::Snapshot(args) => snapshot::run(args, invocation).await,
         Command::TrustHost { host, fingerprint } => trust_host(&host, &fingerprint, invocation).await,
         Command::Schema => Ok(emit(&format!("{:#}\n", crate::config::schema()))),
         Command::Completions { shell } => Ok(emit(&manual::completions(shell))),

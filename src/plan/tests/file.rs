@@ -63,6 +63,7 @@ impl File {
             registries: Vec::new(),
             ssh: SshSettings::default(),
             settings: Settings::default(),
+            backup: crate::model::Backup::default(),
             unsupported: Vec::new(),
         };
         Self { spec, entries: (0..MACHINES).map(|machine| (machine, entry(machine))).collect(), machines: Vec::new() }

@@ -1,0 +1,1 @@
+//! Moves files of any size to and from a host.

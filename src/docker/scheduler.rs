@@ -1,0 +1,1 @@
+//! The container that takes scheduled snapshots.

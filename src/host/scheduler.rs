@@ -1,0 +1,1 @@
+//! Gives a host its scheduler.

@@ -1,0 +1,1 @@
+//! The snapshots that a host keeps.

@@ -1,0 +1,1 @@
+//! Takes a stopped data folder to another version of etcd.

@@ -1,0 +1,4 @@
+//! What runs on one machine, with no SSH.
+
+pub mod migrate;
+pub mod scheduler;

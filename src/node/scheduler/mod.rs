@@ -1,0 +1,1 @@
+//! Takes snapshots on a host, on a schedule.

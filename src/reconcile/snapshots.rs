@@ -1,0 +1,1 @@
+//! Takes snapshots of a cluster, and finds them in every place.

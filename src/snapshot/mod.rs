@@ -1,0 +1,1 @@
+//! Snapshots: their formats, and the places that keep them.
