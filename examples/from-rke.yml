@@ -19,7 +19,9 @@ nodes:
 
 services:
   etcd:
-    snapshot: false
+    snapshot: true
+    creation: 6h
+    retention: 48h
     extra_args:
       election-timeout: 5000
       heartbeat-interval: 500

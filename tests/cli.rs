@@ -97,7 +97,7 @@ fn an_rke_file() {
         "kubernetes_version: v1.28.14-rancher1-1\nnetwork: {plugin: canal}\nnodes:\n\
          - {address: 192.0.2.11, user: rke, role: [etcd, controlplane], hostname_overide: one}\n\
          - {address: 192.0.2.12, user: rke, role: [worker]}\n\
-         services:\n  etcd:\n    backup_config: {interval_hours: 6}\n",
+         services:\n  etcd:\n    backup_config: {interval_hours: 6}\nrotate_certificates: {}\n",
     );
     assert_snapshot!(desk.run(&["validate", "validate --strict -q", "up -q", "plan -q"]));
     assert_eq!(desk.files(), ["cluster.yml"]);

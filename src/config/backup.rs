@@ -1,96 +1,167 @@
-//! The keys for scheduled snapshots. They are checked, and a file that asks for a schedule is marked unsupported.
+//! The keys for snapshots: their schedule, their places and their encryption.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::file::{Etcd, Key, line, line_if_true};
+use super::bucket::{self, S3};
+use super::file::{At, Etcd, Key, List, items, line, line_if_true};
 use super::problem::{Report, quoted};
-use super::schema::SecretValue;
+use super::{image, storage};
+use crate::model::{Backup, Keep, Schedule, Storage};
+
+const HOUR: u64 = 3600;
+/// RKE's defaults, once a file asks for a schedule.
+const INTERVAL: u64 = 12 * HOUR;
+const AGE: u64 = 72 * HOUR;
+const COUNT: u32 = 6;
 
 #[derive(Default, Deserialize, JsonSchema, PartialEq)]
 pub struct BackupConfig {
-    /// Whether this schedule applies. Default: true.
+    /// Whether this schedule applies. The other keys serve manual snapshots either way. Default: true.
     pub enabled: Key<bool>,
     /// Hours between snapshots. Default: 12.
     pub interval_hours: Key<u32>,
-    /// How many snapshots to keep. Default: 6.
+    /// The time between snapshots, such as 30m, in place of the hours.
+    pub interval: Key<String>,
+    /// How many scheduled snapshots to keep in each place. Default: 6.
     pub retention: Key<u32>,
-    /// Seconds to wait for a snapshot. Default: 300.
+    /// Seconds that a snapshot may go without progress. Default: 300.
     pub timeout: Key<u32>,
+    /// The folder for snapshots on each host. Default: /var/lib/quorate/snapshots, under the prefix path.
+    pub directory: Key<String>,
+    /// Public keys, each age1..., to which snapshots are encrypted.
+    pub age_recipients: List<String>,
+    /// An image of Quorate for the scheduler. Default: one made from the running executable.
+    pub image: Key<String>,
     /// No effect.
     pub safe_timestamp: Key<bool>,
     /// A bucket that gets a copy of each snapshot.
     pub s3backupconfig: Key<S3>,
 }
 
-#[derive(Default, Deserialize, JsonSchema, PartialEq)]
-pub struct S3 {
-    /// Host and optional port.
-    pub endpoint: Key<String>,
-    /// A bucket that exists already.
-    pub bucket_name: Key<String>,
-    /// The bucket's region.
-    pub region: Key<String>,
-    /// A prefix for the objects' names.
-    pub folder: Key<String>,
-    /// The access key, or where to find it.
-    pub access_key: Key<SecretValue>,
-    /// The secret key, or where to find it.
-    pub secret_key: Key<SecretValue>,
-    /// The endpoint's CA certificate, as PEM text.
-    pub custom_ca: Key<String>,
-}
-
-pub fn check(etcd: &Etcd, report: &mut Report) {
-    for (key, text) in [("creation", &etcd.creation), ("retention", &etcd.retention)] {
-        if let Some(text) = text.as_ref().filter(|text| !is_duration(text)) {
-            report
-                .error(text.line, format!("`{key}` is {}, which is not a duration", quoted(text)))
-                .hint("write it like 12h or 1h30m; hours are the largest unit");
-        }
-    }
-    let config = etcd.backup_config.as_ref().filter(|config| config.value != BackupConfig::default());
-    let s3 = config.and_then(|config| config.s3backupconfig.as_ref()).filter(|s3| s3.value != S3::default());
-    if let Some(s3) = s3 {
-        for (key, _) in
-            [("endpoint", &s3.endpoint), ("bucket_name", &s3.bucket_name)].iter().filter(|it| it.1.is_none())
-        {
-            report.error(s3.line, format!("`s3backupconfig` has no `{key}`"));
-        }
-        if s3.access_key.is_some() != s3.secret_key.is_some() {
-            report.warn(s3.line, "`s3backupconfig` has only one of `access_key` and `secret_key`").hint("set both");
-        }
-    }
-    if let Some(line) = config.and_then(|config| line_if_true(&config.safe_timestamp)) {
+pub fn read(etcd: &Etcd, storage: &Storage, report: &mut Report) -> Backup {
+    let unset = BackupConfig::default();
+    let given = etcd.backup_config.as_deref().filter(|config| **config != unset);
+    let config = given.unwrap_or(&unset);
+    if let Some(line) = line_if_true(&config.safe_timestamp) {
         report.warn(line, "`safe_timestamp` has no effect");
     }
-
-    let is_off = |switch: &Key<bool>| switch.as_ref().is_some_and(|switch| !switch.value);
-    let schedule = match config {
-        Some(config) if is_off(&config.enabled) => None,
-        Some(config) => Some(config.line),
-        None => line(&etcd.creation).or(line(&etcd.retention)),
-    };
-    match line_if_true(&etcd.snapshot).or(schedule) {
-        Some(line) if is_off(&etcd.snapshot) => {
-            report.warn(line, "this schedule has no effect while `snapshot` is false");
-        }
-        Some(line) => {
-            let fix = "set `services.etcd.snapshot: false` to run without them";
-            report.unsupported(line, "scheduled snapshots are not supported", fix);
-        }
-        None => {}
+    let image = config.image.as_ref().and_then(|text| image::reference("backup_config.image", text, report));
+    Backup {
+        schedule: schedule(etcd, given, report),
+        bucket: config.s3backupconfig.as_ref().and_then(|s3| bucket::read(s3, report)),
+        recipients: recipients(items(&config.age_recipients), report),
+        host_folder: storage::snapshot_folder(config.directory.as_ref(), storage, report),
+        image: image.map(|image| image.value),
+        timeout_seconds: config.timeout.as_ref().map_or(Backup::default().timeout_seconds, |it| it.value.into()),
     }
 }
 
-/// Go's form of a duration, such as `1h30m`.
-fn is_duration(text: &str) -> bool {
+fn schedule(etcd: &Etcd, config: Option<&BackupConfig>, report: &mut Report) -> Option<Schedule> {
+    let is_off = |switch: &Key<bool>| switch.as_ref().is_some_and(|switch| !switch.value);
+    let creation = duration("creation", etcd.creation.as_ref(), report);
+    let retention = duration("retention", etcd.retention.as_ref(), report);
+    let counted = config.map(|config| by_count(config, report));
+    let enabled = config.filter(|config| !is_off(&config.enabled));
+
+    if is_off(&etcd.snapshot) {
+        // A bucket or a folder alone is for manual snapshots.
+        let asked = match (config, enabled) {
+            (None, _) => line(&creation).or(line(&retention)),
+            (_, Some(it)) => {
+                line(&it.enabled).or(line(&it.interval_hours)).or(line(&it.interval)).or(line(&it.retention))
+            }
+            _ => None,
+        };
+        if let Some(line) = asked {
+            report.warn(line, "this schedule has no effect while `snapshot` is false");
+        }
+        return None;
+    }
+    if enabled.is_some() {
+        // RKE writes its defaults into files, so those say nothing of what the user wants.
+        for (key, value, default) in [("creation", creation, INTERVAL), ("retention", retention, AGE)] {
+            if let Some(value) = value.filter(|it| it.value != default) {
+                report.warn(value.line, format!("`{key}` has no effect: `backup_config` wins")).hint("keep one");
+            }
+        }
+        return counted;
+    }
+    let is_asked = etcd.snapshot.is_some() || config.is_none() && (creation.is_some() || retention.is_some());
+    is_asked.then(|| Schedule {
+        every_seconds: creation.map_or(INTERVAL, |it| it.value),
+        keep: Keep::YoungerThanSeconds(retention.map_or(AGE, |it| it.value)),
+    })
+}
+
+fn by_count(config: &BackupConfig, report: &mut Report) -> Schedule {
+    let interval = duration("interval", config.interval.as_ref(), report);
+    if let (Some(interval), Some(hours)) = (&interval, &config.interval_hours) {
+        report.error(interval.line.max(hours.line), "`interval` and `interval_hours` are both set").hint("keep one");
+    }
+    let hours = config.interval_hours.as_ref().map(|hours| u64::from(hours.value) * HOUR);
+    Schedule {
+        every_seconds: interval.map(|it| it.value).or(hours).unwrap_or(INTERVAL),
+        keep: Keep::Newest(config.retention.as_deref().copied().unwrap_or(COUNT)),
+    }
+}
+
+fn recipients(keys: &[At<String>], report: &mut Report) -> Vec<String> {
+    let mut recipients = Vec::new();
+    for key in keys {
+        // The entry is never shown, since a private key is the likeliest thing to be pasted here by mistake.
+        let fault = match key.parse::<age::x25519::Recipient>() {
+            Ok(recipient) => {
+                recipients.push(recipient.to_string());
+                continue;
+            }
+            Err(_) if key.to_ascii_uppercase().contains("AGE-SECRET-KEY") => "is a private key, which must stay out",
+            Err(_) => "is not an age public key",
+        };
+        report
+            .error(key.line, format!("this entry of `age_recipients` {fault}"))
+            .hint("give the line that `age-keygen -y KEYFILE` prints; it begins with age1");
+    }
+    recipients.sort();
+    recipients.dedup();
+    recipients
+}
+
+/// Whole seconds. Like any other 0, a bare one means unset.
+fn duration(key: &str, text: Option<&At<String>>, report: &mut Report) -> Key<u64> {
+    let text = text.filter(|text| text.value != "0")?;
+    let fault = match nanoseconds(text).map(|nanos| u32::try_from(nanos / 1_000_000_000)) {
+        Some(Ok(seconds @ 1..)) => return Some(At { line: text.line, value: seconds.into() }),
+        Some(Ok(0)) => "is less than a second",
+        Some(Err(_)) => "is too long",
+        None => "is not a duration",
+    };
+    report
+        .error(text.line, format!("`{key}` is {}, which {fault}", quoted(text)))
+        .hint("write it like 12h or 1h30m; hours are the largest unit");
+    None
+}
+
+/// Reads Go's form of a duration, such as `1h30m` or `1.5h`.
+fn nanoseconds(mut text: &str) -> Option<u128> {
     let is_numeric = |character: char| character.is_ascii_digit() || character == '.';
-    let mut numbers = text.split(|character| !is_numeric(character)).filter(|number| !number.is_empty());
-    let mut units = text.split(is_numeric).filter(|unit| !unit.is_empty());
-    text == "0"
-        || text.starts_with(is_numeric)
-            && !text.ends_with(is_numeric)
-            && numbers.all(|number| number.parse::<f64>().is_ok())
-            && units.all(|unit| ["ns", "us", "µs", "ms", "s", "m", "h"].contains(&unit))
+    let mut total = 0_u128;
+    while !text.is_empty() {
+        let (number, rest) = text.split_at(text.find(|character| !is_numeric(character))?);
+        let (unit, rest) = rest.split_at(rest.find(is_numeric).unwrap_or(rest.len()));
+        let unit: u128 = match unit {
+            "ns" => 1,
+            "us" | "µs" => 1_000,
+            "ms" => 1_000_000,
+            "s" => 1_000_000_000,
+            "m" => 60_000_000_000,
+            "h" => 3_600_000_000_000,
+            _ => return None,
+        };
+        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+        let digits = u128::from(format!("{whole}{fraction}").parse::<u64>().ok()?);
+        total = total.checked_add(digits * unit / 10_u128.checked_pow(fraction.len().try_into().ok()?)?)?;
+        text = rest;
+    }
+    Some(total)
 }

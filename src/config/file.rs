@@ -63,7 +63,7 @@ pub struct ClusterFile {
     pub kubernetes_version: Key<String>,
     /// Logins for image registries.
     pub private_registries: List<RegistryEntry>,
-    /// A host folder to put in front of /var/lib/etcd and /etc/quorate.
+    /// A host folder to put in front of /var/lib/etcd, /var/lib/quorate and /etc/quorate.
     pub prefix_path: Key<String>,
     /// The private key for each node and bastion that names none.
     pub ssh_key_path: Key<String>,
@@ -171,13 +171,13 @@ pub struct Etcd {
     pub uid: Key<u32>,
     /// The group that runs etcd. Used only together with uid.
     pub gid: Key<u32>,
-    /// Take snapshots on a schedule. Not supported.
+    /// Take snapshots on a schedule. False turns off any schedule.
     pub snapshot: Key<bool>,
-    /// The time between scheduled snapshots, such as 12h. Not supported.
+    /// The time between scheduled snapshots, such as 30m. Default: 12h.
     pub creation: Key<String>,
-    /// How long scheduled snapshots are kept, such as 72h. Not supported.
+    /// How long scheduled snapshots are kept, such as 168h. Default: 72h.
     pub retention: Key<String>,
-    /// A snapshot schedule. Not supported.
+    /// A snapshot schedule, and where snapshots go. It wins over creation and retention.
     pub backup_config: Key<BackupConfig>,
     /// An etcd that something else manages. Refused.
     pub external_urls: List<String>,

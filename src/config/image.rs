@@ -62,7 +62,7 @@ pub fn choose(file: &ClusterFile, etcd: &Etcd, report: &mut Report) -> ImageChoi
     choice(image.value)
 }
 
-fn reference(key: &str, text: &At<String>, report: &mut Report) -> Option<At<Image>> {
+pub fn reference(key: &str, text: &At<String>, report: &mut Report) -> Option<At<Image>> {
     let image = text.parse().map_err(|cause| report.error(text.line, format!("`{key}` is {}, {cause}", quoted(text))));
     Some(At { line: text.line, value: image.ok()? })
 }

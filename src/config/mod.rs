@@ -4,6 +4,7 @@
 //! The other modules each turn one part of those types into the model, and report what is wrong with it.
 
 mod backup;
+mod bucket;
 mod file;
 mod flags;
 mod image;
@@ -80,7 +81,7 @@ fn read(bytes: &[u8], file_name: &str, report: &mut Report) -> Option<(Spec, Opt
         return None;
     }
     let (nodes, other_nodes) = nodes::read(&file, report);
-    backup::check(etcd, report);
+    let settings = settings::read(&file, etcd, nodes.len(), report);
     inert::check(&file, etcd, report);
     let spec = Spec {
         name: cluster_name(&file, file_name, report),
@@ -88,9 +89,9 @@ fn read(bytes: &[u8], file_name: &str, report: &mut Report) -> Option<(Spec, Opt
         image_archive: login::local_path("image_archive", etcd.image_archive.as_ref(), report),
         registries: image::registries(&file, report),
         ssh: login::settings(&file, report),
-        settings: settings::read(&file, etcd, nodes.len(), report),
+        backup: backup::read(etcd, &settings.storage, report),
+        settings,
         nodes,
-        backup: crate::model::Backup::default(),
         unsupported: report.take_unsupported(),
     };
     Some((spec, kubernetes::summary(&kubernetes_keys, other_nodes)))

@@ -1,9 +1,9 @@
-//! Works out the host folders for data and keys from `prefix_path`, `extra_binds`, `data-dir` and `wal-dir`.
+//! Works out the host folders for data, keys and snapshots from `prefix_path`, `extra_binds`, `data-dir` and `wal-dir`.
 
 use super::file::{At, ClusterFile, Etcd, items};
 use super::flags::Args;
 use super::problem::{Report, quoted};
-use crate::model::Storage;
+use crate::model::{Backup, Storage};
 
 /// Paths in the container that stand for the data root: RKE's, then the host's own.
 const BUILT_IN: [&str; 2] = ["/var/lib/rancher/etcd", "/var/lib/etcd"];
@@ -64,6 +64,27 @@ pub fn read(file: &ClusterFile, etcd: &Etcd, args: &mut Args, report: &mut Repor
         report.error(wal.line, "`wal-dir` is the same host folder as the data").hint("remove it, or choose another");
     }
     Storage { keys_root, data_root: data_root.unwrap_or(defaults.data_root), wal_root }
+}
+
+/// Where a host keeps its snapshots. They must outlive the keys and the data, so they are in neither's folder.
+pub fn snapshot_folder(directory: Option<&At<String>>, storage: &Storage, report: &mut Report) -> String {
+    let prefix = storage.keys_root.strip_suffix(&Storage::default().keys_root).unwrap_or_default();
+    let default = || format!("{prefix}{}", Backup::default().host_folder);
+    let Some(directory) = directory else { return default() };
+    let Some(path) = folder("directory", directory, report) else { return default() };
+    let place = if is_system(&path) {
+        "a system folder"
+    } else if beneath(&path, &storage.keys_root).is_some() {
+        "in the folder for keys"
+    } else if storage.wal_root.iter().chain([&storage.data_root]).any(|root| beneath(&path, root).is_some()) {
+        "in the folder for etcd's data"
+    } else {
+        return path;
+    };
+    report
+        .error(directory.line, format!("`directory` is {}, which is {place}", quoted(directory)))
+        .hint("give snapshots a folder of their own, such as /srv/etcd-snapshots");
+    default()
 }
 
 /// The rest of `path` if it is `folder` or lies inside it.

@@ -85,8 +85,38 @@ impl SchedulerSpec {
     }
 
     /// Names all that needs a new scheduler to change, secrets and Quorate's version apart.
+    ///
+    /// Hosts hold these, so a setting that is added later must add nothing here while it has its default.
     pub fn digest(&self) -> String {
-        digest(format!("{self:?}").as_bytes())
+        // What people call the cluster only labels snapshots, and is no reason to replace what works.
+        let Self { cluster, cluster_name: _, member, keys_dir, trust, client_port, backup } = self;
+        let Backup { schedule, bucket, recipients, host_folder, image, timeout_seconds } = backup;
+        let mut parts = vec![
+            ("cluster", cluster.to_string()),
+            ("member", member.clone()),
+            ("keys-dir", keys_dir.clone()),
+            ("trust", trust.clone()),
+            ("client-port", client_port.to_string()),
+            ("host-folder", host_folder.clone()),
+            ("timeout", timeout_seconds.to_string()),
+        ];
+        if let Some(Schedule { every_seconds, keep }) = schedule {
+            parts.push(("every", every_seconds.to_string()));
+            parts.push(match keep {
+                Keep::Newest(count) => ("keep-newest", count.to_string()),
+                Keep::YoungerThanSeconds(age) => ("keep-younger", age.to_string()),
+            });
+        }
+        if let Some(Bucket { endpoint, name, region, folder, keys, ca }) = bucket {
+            parts.extend([("endpoint", endpoint.clone()), ("bucket", name.clone()), ("folder", folder.clone())]);
+            parts.extend(region.clone().map(|region| ("region", region)));
+            parts.extend(ca.clone().map(|ca| ("ca", ca)));
+            parts.extend(keys.as_ref().map(|_| ("has-keys", String::new())));
+        }
+        parts.extend(recipients.iter().map(|recipient| ("recipient", recipient.clone())));
+        parts.extend(image.as_ref().map(|image| ("image", image.to_string())));
+        let lines: Vec<_> = parts.iter().map(|(name, value)| format!("{name} {} {value}", value.len())).collect();
+        digest(lines.join("\n").as_bytes())
     }
 }
 
@@ -101,4 +131,85 @@ pub struct Scheduler {
     pub has_old_keys: bool,
     /// Whether a change of scheduler was cut short, so that more than one container, or a misnamed one, is here.
     pub is_unsettled: bool,
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+    use crate::model::Secret;
+
+    fn spec() -> SchedulerSpec {
+        let key = |text: &str| SecretSource::Inline(Secret::new(text));
+        let bucket = Bucket {
+            endpoint: "s3.example.test:9000".into(),
+            name: "backups".into(),
+            region: Some("eu".into()),
+            folder: "etcd/prod".into(),
+            keys: Some((key("access"), key("secret"))),
+            ca: Some("pem".into()),
+        };
+        SchedulerSpec {
+            cluster: ClusterId(1),
+            cluster_name: "prod".into(),
+            member: "etcd-a".into(),
+            keys_dir: "/etc/quorate/0000000000000001".into(),
+            trust: "abc".into(),
+            client_port: 2379,
+            backup: Backup {
+                schedule: Some(Schedule { every_seconds: 3600, keep: Keep::Newest(6) }),
+                bucket: Some(bucket),
+                recipients: vec!["age1a".into()],
+                image: "registry.example.test/quorate:1".parse().ok(),
+                ..Backup::default()
+            },
+        }
+    }
+
+    fn changed(change: fn(&mut SchedulerSpec)) -> String {
+        let mut spec = spec();
+        change(&mut spec);
+        spec.digest()
+    }
+
+    fn bucket(spec: &mut SchedulerSpec) -> &mut Bucket {
+        spec.backup.bucket.as_mut().unwrap()
+    }
+
+    #[test]
+    fn released_digests_stay_and_each_setting_gives_another() {
+        let digests = [
+            changed(|_| {}),
+            changed(|it| it.cluster.0 = 2),
+            changed(|it| it.member.push('b')),
+            changed(|it| it.keys_dir.push('b')),
+            changed(|it| it.trust.push('b')),
+            changed(|it| it.client_port = 1),
+            changed(|it| it.backup.schedule = Some(Schedule { every_seconds: 60, keep: Keep::Newest(6) })),
+            changed(|it| it.backup.schedule = Some(Schedule { every_seconds: 60, keep: Keep::YoungerThanSeconds(6) })),
+            changed(|it| it.backup.recipients.clear()),
+            changed(|it| it.backup.host_folder.push('b')),
+            changed(|it| it.backup.image = None),
+            changed(|it| it.backup.timeout_seconds = 1),
+            changed(|it| it.backup.bucket = None),
+            changed(|it| bucket(it).endpoint.push('0')),
+            changed(|it| bucket(it).name.push('b')),
+            changed(|it| bucket(it).folder.clear()),
+            changed(|it| bucket(it).region = None),
+            changed(|it| bucket(it).keys = None),
+            changed(|it| bucket(it).ca = None),
+        ];
+        assert_eq!(digests.iter().collect::<BTreeSet<_>>().len(), digests.len());
+        assert_eq!(format!("{}\n", digests.join("\n")), include_str!("../../tests/fixtures/scheduler/digests-1.txt"));
+    }
+
+    #[test]
+    fn secrets_and_the_clusters_name_are_no_part_of_the_digest() {
+        let other_keys = |it: &mut SchedulerSpec| {
+            bucket(it).keys = Some((SecretSource::Env("A".into()), SecretSource::Inline(Secret::new("other"))));
+        };
+        assert_eq!(changed(other_keys), spec().digest());
+        assert_eq!(changed(|it| it.cluster_name.clear()), spec().digest());
+    }
 }

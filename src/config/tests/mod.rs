@@ -1,5 +1,6 @@
 //! Tests of reading whole files, and the helpers that they share.
 
+mod backup;
 mod documents;
 mod images;
 mod mutations;

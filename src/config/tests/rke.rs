@@ -46,39 +46,18 @@ fn a_second_registry_list_replaces_the_first() {
 #[test]
 fn a_second_services_keeps_the_first_ones_keys() {
     let text = with_etcd("creation: 2h") + "services: {kubelet: {a: b}}";
-    assert_eq!(warned(&text, &["scheduled snapshots", "the two are merged"]).unsupported.len(), 1);
+    assert_eq!(warned(&text, &["the two are merged"]).backup.schedule.unwrap().every_seconds, 7200);
 }
 
 #[test]
 fn requests_that_cant_be_met_are_valid_but_unsupported() {
     for text in [
-        with_etcd("snapshot: true"),
-        with_etcd("retention: 1h30m"),
-        with_etcd("snapshot: true\nbackup_config: {enabled: false}"),
-        with_etcd("backup_config: {retention: 6, s3backupconfig: {endpoint: s3.example, bucket_name: b}}"),
         format!("{ONE_NODE}rotate_certificates: {{}}"),
         format!("{ONE_NODE}restore: {{restore: true}}"),
         format!("{ONE_NODE}private_registries: [{{ecr_credential_plugin: {{aws_access_key_id: a}}}}]"),
     ] {
         assert_eq!(warned(&text, &["`quorate up` will refuse this file"]).unsupported.len(), 1, "{text}");
     }
-}
-
-#[test]
-fn a_schedule_can_be_turned_off() {
-    assert!(clean(&with_etcd("snapshot: false")).unsupported.is_empty());
-    assert!(clean(&with_etcd("backup_config: {enabled: false, retention: 6}")).unsupported.is_empty());
-    for keys in ["backup_config: {retention: 6}", "creation: 6h"] {
-        let text = with_etcd(&format!("snapshot: false\n{keys}"));
-        assert!(warned(&text, &["no effect while `snapshot` is false"]).unsupported.is_empty());
-    }
-}
-
-#[test]
-fn snapshot_keys_are_checked() {
-    refused(&with_etcd("creation: 1d\nretention: 6"), &[":5: `creation`", ":6: `retention`"]);
-    refused(&with_etcd("backup_config: {interval_hours: 6h}"), &["a whole number"]);
-    refused(&with_etcd("backup_config: {s3backupconfig: {endpoint: s3.example}}"), &["has no `bucket_name`"]);
 }
 
 #[test]

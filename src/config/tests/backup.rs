@@ -1,0 +1,141 @@
+//! Schedules, buckets and the other keys for snapshots.
+
+use super::*;
+use crate::model::{Backup, Bucket, Keep, SecretSource};
+
+const HOUR: u64 = 3600;
+
+fn config(keys: &str) -> String {
+    with_etcd(&format!("backup_config: {{{keys}}}"))
+}
+
+fn s3(keys: &str) -> String {
+    config(&format!("s3backupconfig: {{{keys}}}"))
+}
+
+#[test]
+fn schedules_have_rkes_meanings_and_defaults() {
+    let age = |hours| Keep::YoungerThanSeconds(hours * HOUR);
+    for (keys, expected) in [
+        ("uid: 0", None),
+        ("snapshot: false", None),
+        ("backup_config: {}\ncreation: 0", None),
+        ("backup_config: {enabled: false, retention: 6}\ncreation: 1h", None),
+        ("snapshot: true", Some((12 * HOUR, age(72)))),
+        ("creation: 1h30m", Some((5400, age(72)))),
+        ("creation: .5h\nretention: 168h", Some((1800, age(168)))),
+        ("snapshot: true\ncreation: 2500ms\nbackup_config: {enabled: false}", Some((2, age(72)))),
+        ("backup_config: {enabled: true}", Some((12 * HOUR, Keep::Newest(6)))),
+        ("backup_config: {interval: 90s}", Some((90, Keep::Newest(6)))),
+        ("creation: 12h\nbackup_config: {interval_hours: 6, retention: 60}", Some((6 * HOUR, Keep::Newest(60)))),
+    ] {
+        let spec = clean(&with_etcd(keys));
+        assert_eq!(spec.backup.schedule.map(|it| (it.every_seconds, it.keep)), expected, "{keys}");
+        assert!(spec.unsupported.is_empty());
+    }
+    assert_eq!(clean(ONE_NODE).backup, Backup::default());
+}
+
+#[test]
+fn a_schedule_that_loses_gets_a_warning() {
+    for keys in ["backup_config: {retention: 6}", "creation: 6h"] {
+        let text = with_etcd(&format!("snapshot: false\n{keys}"));
+        assert_eq!(warned(&text, &["no effect while `snapshot` is false"]).backup.schedule, None);
+    }
+    warned(&with_etcd("creation: 1h\nbackup_config: {retention: 2}"), &[":5: `creation` has no effect"]);
+}
+
+#[test]
+fn durations_are_checked() {
+    refused(&with_etcd("creation: 1d\nretention: 6"), &[":5: `creation`", ":6: `retention`"]);
+    refused(&config("interval_hours: 6h"), &["a whole number"]);
+    refused(&config("interval: 1h, interval_hours: 1"), &["both set"]);
+    for (text, fault) in [
+        ("0s", "less than"),
+        ("999ms", "less than"),
+        ("9999999h", "too long"),
+        ("-1h", "not a"),
+        ("1..2h", "not a"),
+        ("h", "not a"),
+    ] {
+        refused(&config(&format!("interval: {text}")), &[fault]);
+    }
+}
+
+#[test]
+fn a_bucket_serves_without_a_schedule() {
+    let keys = "endpoint: 'HTTPS://S3.example:9000/', bucket_name: b, folder: /a b//c/, region: eu, \
+                access_key: {env: A}, secret_key: {file: s}";
+    let expected = Bucket {
+        endpoint: "s3.example:9000".into(),
+        name: "b".into(),
+        region: Some("eu".into()),
+        folder: "a b/c".into(),
+        keys: Some((SecretSource::Env("A".into()), SecretSource::File("s".into()))),
+        ca: None,
+    };
+    for text in [s3(keys) + "    snapshot: false", config(&format!("enabled: false, s3backupconfig: {{{keys}}}"))] {
+        let backup = clean(&text).backup;
+        assert_eq!((backup.schedule, backup.bucket.as_ref()), (None, Some(&expected)));
+    }
+}
+
+#[test]
+fn buckets_are_checked() {
+    for (endpoint, read) in
+        [("192.0.2.1", "192.0.2.1"), ("2001:db8::1", "[2001:db8::1]"), ("[::1]:9", "[::1]:9"), ("[::1]", "[::1]")]
+    {
+        assert_eq!(
+            clean(&s3(&format!("endpoint: '{endpoint}', bucket_name: b"))).backup.bucket.unwrap().endpoint,
+            read
+        );
+    }
+    for endpoint in ["a/b", "a:0", "a:b", "a b", "u:p@a", "ftp://a"] {
+        refused(&s3(&format!("endpoint: '{endpoint}', bucket_name: b")), &["not a host"]);
+    }
+    refused(&s3("endpoint: a"), &["has no `bucket_name`"]);
+    refused(&s3("endpoint: 'http://a', bucket_name: b"), &["only over HTTPS"]);
+    refused(&s3("endpoint: a, bucket_name: b/c"), &["not a name"]);
+    for (keys, fault) in [("folder: a/../b", "no `..`"), ("access_key: a", "only one"), ("custom_ca: ca.pem", "in PEM")]
+    {
+        refused(&s3(&format!("endpoint: a, bucket_name: b, {keys}")), &[fault]);
+    }
+}
+
+#[test]
+fn a_custom_ca_is_certificates_alone() {
+    let made = rcgen::generate_simple_self_signed(["s3.example".to_owned()]).unwrap();
+    let with_ca = |pem: &str| s3(&format!("endpoint: a, bucket_name: b, custom_ca: {pem:?}"));
+    assert_eq!(clean(&with_ca(&made.cert.pem())).backup.bucket.unwrap().ca, Some(made.cert.pem()));
+    refused(&with_ca(&(made.cert.pem() + &made.signing_key.serialize_pem())), &["nothing else"]);
+}
+
+#[test]
+fn recipients_are_public_keys_and_a_private_one_is_never_shown() {
+    use age::secrecy::ExposeSecret;
+
+    let identity = age::x25519::Identity::generate();
+    let public = identity.to_public().to_string();
+    assert_eq!(clean(&config(&format!("age_recipients: [{public}, {public}]"))).backup.recipients, [&*public]);
+    refused(&config(&format!("age_recipients: {}", &public[..30])), &["not an age public key"]);
+    let text = config(&format!("age_recipients: {}", identity.to_string().expose_secret()));
+    refused(&text, &["is a private key"]);
+    assert!(!format!("{:?}", parse(text.as_bytes(), "a.yml")).contains("AGE-SECRET"));
+}
+
+#[test]
+fn snapshots_have_a_folder_of_their_own() {
+    let folder = |text: &str| clean(text).backup.host_folder;
+    assert_eq!(folder(&format!("{ONE_NODE}prefix_path: /opt/x/")), "/opt/x/var/lib/quorate/snapshots");
+    assert_eq!(folder(&(config("directory: /srv//a b/") + "prefix_path: /opt")), "/srv/a b");
+    for (path, fault) in [
+        ("a", "not an absolute"),
+        ("/", "system"),
+        ("/a:b", "holds `:`"),
+        ("/etc/quorate/s", "for keys"),
+        ("/var/lib/etcd/s", "etcd's data"),
+    ] {
+        refused(&config(&format!("directory: '{path}'")), &[fault]);
+    }
+    refused(&config("image: 'A B'"), &["not an image reference"]);
+}
