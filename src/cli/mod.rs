@@ -22,6 +22,7 @@ use terminal::Terminal;
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
+    crate::node::scheduler::offer_executable();
     let args = Args::parse_from(rke::respell(std::env::args_os()));
     let invocation = Invocation { terminal: Arc::new(Terminal::new(&args.global)), global: args.global };
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();

@@ -106,13 +106,15 @@ fn by_count(config: &BackupConfig, report: &mut Report) -> Schedule {
     }
 }
 
+#[expect(deprecated, reason = "most age keys in use are classic ones")]
 fn recipients(keys: &[At<String>], report: &mut Report) -> Vec<String> {
     let mut recipients = Vec::new();
     for key in keys {
         // The entry is never shown, since a private key is the likeliest thing to be pasted here by mistake.
-        let fault = match key.parse::<age::x25519::Recipient>() {
+        let (classic, quantum) = (key.parse::<age::x25519::Recipient>(), key.parse::<age::pq::Recipient>());
+        let fault = match classic.map(|it| it.to_string()).or(quantum.map(|it| it.to_string())) {
             Ok(recipient) => {
-                recipients.push(recipient.to_string());
+                recipients.push(recipient);
                 continue;
             }
             Err(_) if key.to_ascii_uppercase().contains("AGE-SECRET-KEY") => "is a private key, which must stay out",
@@ -121,6 +123,12 @@ fn recipients(keys: &[At<String>], report: &mut Report) -> Vec<String> {
         report
             .error(key.line, format!("this entry of `age_recipients` {fault}"))
             .hint("give the line that `age-keygen -y KEYFILE` prints; it begins with age1");
+    }
+    let classic = recipients.iter().filter(|key| key.parse::<age::x25519::Recipient>().is_ok()).count();
+    if (1..recipients.len()).contains(&classic) {
+        report
+            .error(keys.first().map(|key| key.line), "`age_recipients` has both post-quantum and classic keys")
+            .hint("use one kind: age doesn't encrypt to both");
     }
     recipients.sort();
     recipients.dedup();

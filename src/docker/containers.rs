@@ -15,7 +15,7 @@ use bollard::query_parameters::{
 };
 use tokio::time::{Instant, sleep};
 
-use super::{Docker, found, helpers, lock, status, trouble};
+use super::{Docker, SchedulerContainer, found, helpers, lock, status, trouble};
 use crate::model::{Code, Container, ContainerSpec, DEFINITION, Identity, Run, Slot, Trouble};
 use crate::util::{Unreadable, from_versioned, to_versioned};
 
@@ -37,6 +37,10 @@ pub struct Listing {
     pub image_id: Option<String>,
     /// Containers that have one of our names and aren't ours.
     pub foreign: Vec<&'static str>,
+    /// The schedulers of any Quorate cluster. There is more than one only while one replaces another.
+    pub schedulers: Vec<SchedulerContainer>,
+    /// Whether a container has the scheduler's name and isn't ours.
+    pub has_foreign_scheduler: bool,
     /// Who holds the lock, if it is another run.
     pub locked_by: Option<String>,
     /// The ids of helpers and unheld locks that other runs left behind.
@@ -98,6 +102,10 @@ impl Docker {
             container.map_or(Ok(()), |container| listing.add(slot, &container))?;
         }
         for summary in &all {
+            match SchedulerContainer::of(summary) {
+                Some(scheduler) => listing.schedulers.push(scheduler),
+                None => listing.has_foreign_scheduler |= is_called(summary, SchedulerContainer::NAME),
+            }
             let label = |name: &str| summary.labels.as_ref().and_then(|labels| labels.get(name));
             if label(helpers::RUN).is_none_or(|run| *run == self.run_id) {
                 continue;

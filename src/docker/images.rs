@@ -60,7 +60,7 @@ impl Docker {
         })
     }
 
-    async fn pull(&self, image: &Image, registries: &[Registry], patience: Duration) -> Result<(), Trouble> {
+    pub(super) async fn pull(&self, image: &Image, registries: &[Registry], patience: Duration) -> Result<(), Trouble> {
         let Login { credentials, remedy } = credentials::for_image(image, registries).await?;
         let options = CreateImageOptions { from_image: Some(image.to_string()), ..Default::default() };
         drain(self.api.create_image(Some(options), None, credentials), patience).await.map_err(|cause| {
@@ -84,7 +84,7 @@ impl Docker {
         })
     }
 
-    async fn load(&self, name: &str, path: &Path) -> Result<(), Trouble> {
+    pub(super) async fn load(&self, name: &str, path: &Path) -> Result<(), Trouble> {
         let failed = |why: String| {
             Trouble::new(Code::Image, format!("can't load {}: {why}", path.display()))
                 .hint(format!("make services.etcd.image_archive with `docker save {name}`"))

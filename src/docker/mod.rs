@@ -8,6 +8,7 @@ mod helpers;
 mod images;
 mod lock;
 mod scheduler;
+mod scheduler_image;
 mod streams;
 mod transport;
 
@@ -21,6 +22,8 @@ pub use containers::read_identity;
 pub use containers::{Listing, Vitals};
 pub use images::ImageSources;
 pub use lock::Lock;
+pub use scheduler::{PROGRAM, SchedulerContainer, SchedulerLabels};
+pub use scheduler_image::{Content, Rootfs};
 pub use streams::{Exec, Output};
 
 use crate::link::Link;

@@ -1,1 +1,219 @@
-//! The container that takes scheduled snapshots.
+//! The containers that take scheduled snapshots.
+
+use std::collections::HashMap;
+
+use bollard::container::LogOutput;
+use bollard::models::{
+    ContainerCreateBody, ContainerSummary, ContainerSummaryStateEnum, HostConfig, HostConfigLogConfig, RestartPolicy,
+    RestartPolicyNameEnum,
+};
+use bollard::query_parameters::{AttachContainerOptions, LogsOptions, RenameContainerOptions, StopContainerOptions};
+use futures_util::{StreamExt, TryStreamExt};
+
+use super::{Docker, Entry, Folder, Kind, Overwrite, found, trouble};
+use crate::model::{ClusterId, Code, Owner, Run, Secret, Trouble};
+use crate::util::random;
+
+/// Where an image of Quorate has its executable.
+pub const PROGRAM: &str = "/usr/local/bin/quorate";
+
+const CLUSTER: &str = "quorate.cluster";
+const SETTINGS: &str = "quorate.scheduler";
+const KEY_MARK: &str = "quorate.scheduler.mark";
+/// Many times what a transfer needs. It is there to protect etcd.
+const MEMORY: i64 = 512 << 20;
+const STOP_SECONDS: i32 = 5;
+
+/// A scheduler's container, of any cluster.
+#[derive(Clone, Debug)]
+pub struct SchedulerContainer {
+    pub id: String,
+    pub image: String,
+    pub labels: SchedulerLabels,
+    pub run: Run,
+    /// A container is started only once it has its settings.
+    pub has_started: bool,
+    /// Whether it has [its proper name](Self::NAME), which it gets last.
+    pub is_named: bool,
+}
+
+/// What a scheduler was made from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SchedulerLabels {
+    pub cluster: ClusterId,
+    pub settings: String,
+    pub key_mark: String,
+}
+
+impl SchedulerContainer {
+    pub const NAME: &str = "quorate-snapshots";
+    /// Where it sees the folder that holds the key folder.
+    pub const KEYS: &str = "/quorate-keys";
+    /// Where it sees the host's folder for snapshots.
+    pub const SNAPSHOTS: &str = "/quorate-snapshots";
+    /// Two files in its own file system. Each has a folder to itself, so that one can be read without the other.
+    pub const SETTINGS_FILE: (&str, &str) = ("/quorate-settings", "settings.json");
+    pub const STATUS_FILE: (&str, &str) = ("/quorate-status", "status.json");
+
+    pub(super) fn of(summary: &ContainerSummary) -> Option<Self> {
+        use ContainerSummaryStateEnum::{CREATED, DEAD, REMOVING, RESTARTING, RUNNING};
+        let label = |name: &str| summary.labels.as_ref()?.get(name).cloned();
+        let name =
+            summary.names.iter().flatten().find_map(|name| name.trim_start_matches('/').strip_prefix(Self::NAME));
+        Some(Self {
+            is_named: name?.is_empty(),
+            id: summary.id.clone()?,
+            image: summary.image_id.clone().unwrap_or_default(),
+            labels: SchedulerLabels {
+                cluster: label(CLUSTER)?.parse().ok()?,
+                settings: label(SETTINGS)?,
+                key_mark: label(KEY_MARK).unwrap_or_default(),
+            },
+            run: match summary.state {
+                Some(RUNNING) => Run::Running,
+                Some(RESTARTING) => Run::Crashing,
+                _ => Run::Stopped,
+            },
+            has_started: !matches!(summary.state, Some(CREATED | DEAD | REMOVING)),
+        })
+    }
+}
+
+/// It runs as root only to read the keys of any owner.
+fn confined() -> HostConfig {
+    HostConfig {
+        network_mode: Some("host".to_owned()),
+        // SELinux would otherwise want the parent of the key folder relabelled, and etcd uses what is in it.
+        security_opt: Some(vec!["label=disable".to_owned()]),
+        cap_drop: Some(vec!["ALL".to_owned()]),
+        cap_add: Some(vec!["DAC_OVERRIDE".to_owned()]),
+        memory: Some(MEMORY),
+        ..Default::default()
+    }
+}
+
+impl Docker {
+    /// Creates a scheduler under a name of its own, with its settings, and returns its id. It isn't started.
+    pub async fn create_scheduler(
+        &self,
+        image: &str,
+        labels: &SchedulerLabels,
+        (keys_root, snapshots): (&str, &str),
+        settings: &Secret,
+    ) -> Result<String, Trouble> {
+        let pairs = |pairs: &[(&str, &str)]| -> HashMap<_, _> {
+            pairs.iter().map(|(name, value)| ((*name).to_owned(), (*value).to_owned())).collect()
+        };
+        let cluster = labels.cluster.to_string();
+        let body = ContainerCreateBody {
+            labels: Some(pairs(&[(CLUSTER, &cluster), (SETTINGS, &labels.settings), (KEY_MARK, &labels.key_mark)])),
+            stop_timeout: Some(STOP_SECONDS.into()),
+            host_config: Some(HostConfig {
+                restart_policy: Some(RestartPolicy {
+                    name: Some(RestartPolicyNameEnum::ALWAYS),
+                    maximum_retry_count: None,
+                }),
+                binds: Some(vec![
+                    format!("{keys_root}:{}:ro", SchedulerContainer::KEYS),
+                    format!("{snapshots}:{}", SchedulerContainer::SNAPSHOTS),
+                ]),
+                log_config: Some(HostConfigLogConfig {
+                    typ: Some("json-file".to_owned()),
+                    config: Some(pairs(&[("max-size", "2m"), ("max-file", "3")])),
+                }),
+                ..confined()
+            }),
+            user: Some("0:0".to_owned()),
+            ..self.helper_body(image, &[PROGRAM, "scheduler"], HostConfig::default())
+        };
+        let name = format!("{}-{:08x}", SchedulerContainer::NAME, random() >> 96);
+        let id = self.create_named(&name, body).await.map_err(trouble)?;
+        match self.configure(&id, settings).await {
+            Ok(()) => Ok(id),
+            Err(trouble) => self.delete(&id).await.and(Err(trouble)),
+        }
+    }
+
+    async fn configure(&self, id: &str, settings: &Secret) -> Result<(), Trouble> {
+        let (folder, name) = SchedulerContainer::SETTINGS_FILE;
+        let (folder, bytes) = (folder.trim_start_matches('/'), settings.expose().as_bytes());
+        let entries = [
+            Entry { path: folder.to_owned(), kind: Kind::Folder },
+            Entry { path: format!("{folder}/{name}"), kind: Kind::File(bytes.to_vec()) },
+        ];
+        Folder::new(self, id.to_owned(), "/").write(&entries, Owner::default(), Overwrite::AnyKind).await?;
+        if self.own_file(id, SchedulerContainer::SETTINGS_FILE).await?.as_deref() == Some(bytes) {
+            return Ok(());
+        }
+        Err(Trouble::new(Code::Docker, "its settings didn't arrive whole").hint("check the host's free space"))
+    }
+
+    async fn own_file(&self, id: &str, (folder, name): (&str, &str)) -> Result<Option<Vec<u8>>, Trouble> {
+        let entries = Folder::new(self, id.to_owned(), "").read(folder, 16 << 20).await?.unwrap_or_default();
+        Ok(entries.into_iter().find_map(|entry| match entry.kind {
+            Kind::File(bytes) if entry.path == name => Some(bytes),
+            _ => None,
+        }))
+    }
+
+    /// The status that a scheduler keeps, once it has written one. No container is made.
+    pub async fn scheduler_status(&self, id: &str) -> Result<Option<Vec<u8>>, Trouble> {
+        self.own_file(id, SchedulerContainer::STATUS_FILE).await
+    }
+
+    /// Runs a scheduler's check in a helper, and returns its stdout and stderr.
+    pub async fn check_scheduler(&self, image: &str, settings: &Secret) -> Result<(String, String), Trouble> {
+        let body = ContainerCreateBody {
+            host_config: Some(confined()),
+            user: Some("0:0".to_owned()),
+            ..self.helper_body(image, &[PROGRAM, "scheduler", "--check"], HostConfig::default())
+        };
+        let id = self.helper(body).await.map_err(trouble)?;
+        let running = async {
+            self.configure(&id, settings).await?;
+            let options = AttachContainerOptions { stream: true, stdout: true, stderr: true, ..Default::default() };
+            let attached = self.api.attach_container(&id, Some(options)).await.map_err(trouble)?;
+            self.api.start_container(&id, None).await.map_err(trouble)?;
+            attached.output.take(200).try_collect::<Vec<_>>().await.map_err(trouble)
+        };
+        let chunks = running.await;
+        // It holds the bucket's keys, and would keep its image from being deleted.
+        let _ = self.delete(&id).await;
+        let (errors, said): (Vec<_>, Vec<_>) =
+            chunks?.into_iter().partition(|it| matches!(it, LogOutput::StdErr { .. }));
+        let text = |chunks: Vec<LogOutput>| chunks.iter().map(ToString::to_string).collect();
+        Ok((text(said), text(errors)))
+    }
+
+    /// Leaves a scheduler running, whatever state it is in.
+    pub async fn start_scheduler(&self, id: &str) -> Result<(), Trouble> {
+        let state = self.api.inspect_container(id, None).await.map_err(trouble)?.state.unwrap_or_default();
+        if state.paused == Some(true) {
+            self.api.unpause_container(id).await.map_err(trouble)?;
+        }
+        self.api.start_container(id, None).await.map_err(trouble)
+    }
+
+    pub async fn is_up(&self, id: &str) -> Result<bool, Trouble> {
+        let state = found(self.api.inspect_container(id, None).await)?.and_then(|it| it.state).unwrap_or_default();
+        Ok(state.running == Some(true) && state.restarting != Some(true))
+    }
+
+    /// The end of a scheduler's log.
+    pub async fn last_words(&self, id: &str) -> String {
+        let options = LogsOptions { stdout: true, stderr: true, tail: "3".to_owned(), ..Default::default() };
+        let lines = self.api.logs(id, Some(options)).map_ok(|chunk| chunk.to_string());
+        lines.try_collect().await.unwrap_or_default()
+    }
+
+    pub async fn name_scheduler(&self, id: &str) -> Result<(), Trouble> {
+        let options = RenameContainerOptions { name: SchedulerContainer::NAME.to_owned() };
+        self.api.rename_container(id, options).await.map_err(trouble)
+    }
+
+    /// Deletes a scheduler, after a chance to take away what it has half written.
+    pub async fn retire_scheduler(&self, id: &str) -> Result<(), Trouble> {
+        let _ = self.api.stop_container(id, Some(StopContainerOptions { t: Some(STOP_SECONDS), signal: None })).await;
+        self.delete(id).await
+    }
+}

@@ -1,1 +1,237 @@
-//! Gives a host its scheduler.
+//! A host's scheduler: trying it, putting it in place, asking it how it does, and taking it away.
+//!
+//! A new one is started beside the old, under a name of its own, and gets the proper name last. So one that works is
+//! there at every moment, and the names say how far a change got.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{Host, split};
+use crate::docker::{ImageSources, Listing, SchedulerContainer, SchedulerLabels};
+use crate::model::{Backup, ClusterId, Code, Run, Scheduler, SchedulerSpec, Trouble};
+use crate::node::scheduler::{Progress, Settings, key_mark, read_verdict, rootfs};
+use crate::util::{Unreadable, lock};
+
+/// A busy host can take this long to run any container, and a bucket that is silent is given up well within it.
+const RUN_TIME: Duration = Duration::from_secs(90);
+const POLL: Duration = Duration::from_millis(50);
+const NAME_AN_IMAGE: &str = "build Quorate's Dockerfile for the host's CPU, and name the image in backup_config.image";
+
+impl Host {
+    /// This cluster's scheduler among a host's containers.
+    pub fn scheduler(listing: &Listing, cluster: Option<ClusterId>, backup: &Backup) -> Option<Scheduler> {
+        let container = foremost(listing, cluster?)?;
+        let SchedulerLabels { cluster, settings, key_mark: given } = &container.labels;
+        Some(Scheduler {
+            settings: settings.clone(),
+            is_running: container.run == Run::Running,
+            has_old_keys: key_mark(*cluster, backup).is_ok_and(|mark| mark != *given),
+            is_unsettled: listing.schedulers.len() > 1 || !container.is_named,
+        })
+    }
+
+    /// Whether the scheduler that the last look found is running, and what it says of itself. It makes no container.
+    pub async fn scheduler_progress(&self, cluster: ClusterId) -> Option<(Scheduler, Result<Progress, String>)> {
+        let listing = lock(&self.memory).listing.clone();
+        let id = &foremost(&listing, cluster)?.id;
+        let progress = match timeout(Duration::from_secs(10), self.docker.scheduler_status(id)).await {
+            Ok(Ok(Some(bytes))) => Progress::read(&bytes).map_err(|why| match why {
+                Unreadable::Newer(_) => "it is of a newer Quorate".to_owned(),
+                Unreadable::Damaged(_) => "it is damaged".to_owned(),
+            }),
+            Ok(Ok(None)) => Err("it has written none".to_owned()),
+            Ok(Err(trouble)) => Err(trouble.message),
+            Err(_) => Err("Docker doesn't answer".to_owned()),
+        };
+        Some((Self::scheduler(&listing, Some(cluster), &Backup::default())?, progress))
+    }
+
+    /// Proves that this scheduler could run here and write to its bucket. Only images and helpers are made.
+    pub async fn try_scheduler(
+        &self,
+        spec: &SchedulerSpec,
+        sources: ImageSources<'_>,
+        patience: Duration,
+    ) -> Result<(), Trouble> {
+        let trying = async {
+            let (settings, listing) = (Settings::of(spec)?, self.docker.list().await?);
+            if listing.has_foreign_scheduler {
+                let name = SchedulerContainer::NAME;
+                return Err(Trouble::new(
+                    Code::Schedule,
+                    format!("it has a container {name} that Quorate didn't make"),
+                )
+                .hint(format!("if nothing needs it, run `docker rm -f {name}` on the host")));
+            }
+            // One that only has to be started has its image, even if this machine could make none.
+            let image = match reusable(&listing, &labels(spec, &settings)) {
+                Some(container) => container.image.clone(),
+                None => self.scheduler_image(&spec.backup, sources, patience).await?,
+            };
+            self.docker.suggest_image(listing.image_id.as_deref().unwrap_or(&image));
+            self.check_snapshot_folder(&spec.backup.host_folder).await?;
+            self.check(&image, &settings, &spec.backup).await
+        };
+        Box::pin(trying).await.map_err(|trouble| failed("the snapshot schedule can't be installed", trouble))
+    }
+
+    /// Docker would make a missing folder, but not where a file is in the way.
+    async fn check_snapshot_folder(&self, path: &str) -> Result<(), Trouble> {
+        let looking = async {
+            match self.docker.open_folder(path).await? {
+                Some(folder) => folder.has(".").await,
+                None => Ok(true),
+            }
+        };
+        let unusable = Trouble::new(Code::Schedule, format!("{path} can't be the folder for snapshots"))
+            .hint("name another in backup_config.directory");
+        match looking.await {
+            Ok(true) => Ok(()),
+            Ok(false) => Err(unusable),
+            Err(trouble) if trouble.code == Code::Docker => Err(unusable.cause(trouble.message)),
+            Err(trouble) => Err(trouble),
+        }
+    }
+
+    async fn check(&self, image: &str, settings: &Settings, backup: &Backup) -> Result<(), Trouble> {
+        let said = match timeout(RUN_TIME, self.docker.check_scheduler(image, &settings.to_secret())).await {
+            Ok(Ok((stdout, stderr))) => match read_verdict(&stdout) {
+                Some(verdict) => return verdict,
+                None => stdout + &stderr,
+            },
+            Ok(Err(trouble)) if trouble.code == Code::Unreachable => return Err(trouble),
+            Ok(Err(trouble)) => trouble.message,
+            Err(_) => "it didn't end in time".to_owned(),
+        };
+        let trouble = match &backup.image {
+            Some(image) => Trouble::new(Code::Image, format!("Quorate in {image} doesn't run")),
+            None => Trouble::new(Code::Image, "this executable doesn't run there"),
+        };
+        Err(settings.redact(&said).lines().take(5).fold(trouble, Trouble::cause).hint(NAME_AN_IMAGE))
+    }
+
+    async fn scheduler_image(
+        &self,
+        backup: &Backup,
+        sources: ImageSources<'_>,
+        patience: Duration,
+    ) -> Result<String, Trouble> {
+        if let Some(image) = &backup.image {
+            return self.docker.obtain(image, sources, patience).await.map(|()| image.to_string());
+        }
+        let cpu = self.docker.cpu().await?;
+        let files =
+            tokio::task::spawn_blocking(move || rootfs(&cpu)).await.unwrap_or_else(|error| Err(error.to_string()));
+        let files = files.map_err(|why| {
+            Trouble::new(Code::Image, format!("no image can be made from this executable: {why}")).hint(NAME_AN_IMAGE)
+        })?;
+        self.docker.import(files, patience).await
+    }
+
+    /// Leaves exactly one scheduler on the host, made from this spec and running.
+    pub async fn run_scheduler(
+        &self,
+        spec: &SchedulerSpec,
+        sources: ImageSources<'_>,
+        patience: Duration,
+    ) -> Result<(), Trouble> {
+        let running = async {
+            let (settings, listing) = (Settings::of(spec)?, self.docker.list().await?);
+            let labels = labels(spec, &settings);
+            let mut kept = reusable(&listing, &labels);
+            if let Some(container) = kept {
+                match self.start_scheduler(&container.id, &settings).await {
+                    Err(trouble) if trouble.code == Code::Unreachable => return Err(trouble),
+                    Err(_) => kept = None,
+                    Ok(()) => {}
+                }
+            }
+            let id = if let Some(container) = kept {
+                container.id.clone()
+            } else {
+                let image = self.scheduler_image(&spec.backup, sources, patience).await?;
+                self.add_scheduler(&image, spec, &labels, &settings).await?
+            };
+            for other in listing.schedulers.iter().filter(|other| other.id != id) {
+                self.docker.retire_scheduler(&other.id).await?;
+            }
+            if !kept.is_some_and(|container| container.is_named) {
+                self.docker.name_scheduler(&id).await?;
+            }
+            self.docker.prune_scheduler_images().await
+        };
+        Box::pin(running).await.map_err(|trouble| failed("the scheduler can't be started", trouble))
+    }
+
+    async fn add_scheduler(
+        &self,
+        image: &str,
+        spec: &SchedulerSpec,
+        labels: &SchedulerLabels,
+        settings: &Settings,
+    ) -> Result<String, Trouble> {
+        let folders = (split(&spec.keys_dir).0, spec.backup.host_folder.as_str());
+        let id = self.docker.create_scheduler(image, labels, folders, &settings.to_secret()).await?;
+        match self.start_scheduler(&id, settings).await {
+            Ok(()) => Ok(id),
+            Err(trouble) => {
+                let _ = self.docker.delete(&id).await;
+                Err(trouble)
+            }
+        }
+    }
+
+    /// It writes its first status once it has read its settings, flushed them, and found that it can write its folder.
+    async fn start_scheduler(&self, id: &str, settings: &Settings) -> Result<(), Trouble> {
+        self.docker.start_scheduler(id).await?;
+        let began = Instant::now();
+        loop {
+            let has_status = self.docker.scheduler_status(id).await?.is_some();
+            let why = match self.docker.is_up(id).await? {
+                true if has_status => return Ok(()),
+                true if began.elapsed() < RUN_TIME => {
+                    sleep(POLL).await;
+                    continue;
+                }
+                true => "it didn't get ready in time",
+                false => "it ended",
+            };
+            let said = settings.redact(&self.docker.last_words(id).await);
+            return Err(said.lines().fold(Trouble::new(Code::Schedule, why), Trouble::cause));
+        }
+    }
+
+    /// Deletes the host's schedulers and the images that were made for them. Every snapshot stays.
+    pub async fn delete_scheduler(&self) -> Result<(), Trouble> {
+        for container in self.docker.list().await?.schedulers {
+            self.docker.retire_scheduler(&container.id).await?;
+        }
+        self.docker.prune_scheduler_images().await
+    }
+}
+
+fn labels(spec: &SchedulerSpec, settings: &Settings) -> SchedulerLabels {
+    SchedulerLabels { cluster: spec.cluster, settings: spec.digest(), key_mark: settings.key_mark() }
+}
+
+/// The one that speaks for a cluster while a change leaves several.
+fn foremost(listing: &Listing, cluster: ClusterId) -> Option<&SchedulerContainer> {
+    let ours = listing.schedulers.iter().filter(|container| container.labels.cluster == cluster);
+    ours.max_by_key(|container| (container.run == Run::Running, container.is_named))
+}
+
+/// One that was made from these settings and keys, and needs at most a start.
+fn reusable<'a>(listing: &'a Listing, labels: &SchedulerLabels) -> Option<&'a SchedulerContainer> {
+    let sound =
+        listing.schedulers.iter().filter(|it| it.labels == *labels && it.has_started && it.run != Run::Crashing);
+    sound.max_by_key(|container| (container.run == Run::Running, container.is_named))
+}
+
+/// A lost host keeps its own code, since the run must stop using it.
+fn failed(what: &str, trouble: Trouble) -> Trouble {
+    if trouble.code == Code::Unreachable {
+        return trouble;
+    }
+    Trouble { code: Code::Schedule, ..trouble.at(what) }
+}

@@ -111,6 +111,7 @@ fn a_custom_ca_is_certificates_alone() {
 }
 
 #[test]
+#[expect(deprecated, reason = "most age keys in use are classic ones")]
 fn recipients_are_public_keys_and_a_private_one_is_never_shown() {
     use age::secrecy::ExposeSecret;
 
@@ -118,6 +119,9 @@ fn recipients_are_public_keys_and_a_private_one_is_never_shown() {
     let public = identity.to_public().to_string();
     assert_eq!(clean(&config(&format!("age_recipients: [{public}, {public}]"))).backup.recipients, [&*public]);
     refused(&config(&format!("age_recipients: {}", &public[..30])), &["not an age public key"]);
+    let quantum = age::pq::Identity::generate().to_public().to_string();
+    assert_eq!(clean(&config(&format!("age_recipients: {quantum}"))).backup.recipients, [&*quantum]);
+    refused(&config(&format!("age_recipients: [{quantum}, {public}]")), &["both post-quantum and classic"]);
     let text = config(&format!("age_recipients: {}", identity.to_string().expose_secret()));
     refused(&text, &["is a private key"]);
     assert!(!format!("{:?}", parse(text.as_bytes(), "a.yml")).contains("AGE-SECRET"));

@@ -1,0 +1,153 @@
+//! The running executable and all that it needs, as the files of an image.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use crate::docker::{Content, PROGRAM, Rootfs};
+
+/// Where the image has its libraries, whatever their places here.
+const LIBRARIES: &str = "usr/lib/quorate";
+/// Before 2.34, glibc loads these only when it first looks up a name, so the loader doesn't list them.
+const RESOLVERS: [&str; 3] = ["libnss_files.so.2", "libnss_dns.so.2", "libresolv.so.2"];
+/// Where Linux systems keep their CA roots. The image uses the first.
+const ROOTS: [&str; 5] = [
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+];
+
+static IS_QUORATE: AtomicBool = AtomicBool::new(false);
+
+/// Says that this process is the command line. A program that only uses the library has no `scheduler` command.
+pub fn offer_executable() {
+    IS_QUORATE.store(true, Ordering::Relaxed);
+}
+
+/// The image's files for a host with this CPU, as Docker names it, or why there are none. It blocks.
+pub fn rootfs(host_cpu: &str) -> Result<&'static Rootfs, String> {
+    static ROOTFS: OnceLock<Result<Rootfs, String>> = OnceLock::new();
+    if !IS_QUORATE.load(Ordering::Relaxed) {
+        return Err("this program uses Quorate as a library".to_owned());
+    }
+    fits(std::env::consts::OS, std::env::consts::ARCH, host_cpu)?;
+    // This path leads to what is running even after an upgrade has replaced the file.
+    let gather = || gather(Path::new(&format!("/proc/{}/exe", std::process::id())));
+    ROOTFS.get_or_init(|| gather().map_err(|error| format!("it can't be read: {error}"))).as_ref().map_err(Clone::clone)
+}
+
+fn fits(system: &str, cpu: &str, host_cpu: &str) -> Result<(), String> {
+    let cpu = match cpu {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        "x86" => "386",
+        "powerpc64" => "ppc64le",
+        "loongarch64" => "loong64",
+        same => same,
+    };
+    match (system, cpu == host_cpu) {
+        ("linux", true) => Ok(()),
+        ("linux", false) => Err(format!("it is for {cpu}, and the host has {host_cpu}")),
+        _ => Err(format!("it is for {system}, not Linux")),
+    }
+}
+
+fn gather(executable: &Path) -> io::Result<Rootfs> {
+    let inside = |path: &str| path.trim_start_matches('/').to_owned();
+    let program = File::open(executable)?;
+    let loader = loader(&program)?;
+    let mut files = vec![
+        (inside(PROGRAM), Content::File(program)),
+        ("etc/nsswitch.conf".to_owned(), Content::Text("hosts: files dns\n")),
+    ];
+    if let Some(loader) = loader {
+        let listed = Command::new(&loader).arg("--list").arg(executable).env_remove("LD_PRELOAD").output()?;
+        if !listed.status.success() {
+            return Err(io::Error::other(format!("{loader} doesn't list its libraries")));
+        }
+        let mut libraries = libraries(&String::from_utf8_lossy(&listed.stdout));
+        if let Some((_, libc)) = libraries.iter().find(|(name, _)| name == "libc.so.6").cloned() {
+            let beside = RESOLVERS.map(|name| (name.to_owned(), libc.with_file_name(name)));
+            libraries.extend(beside.into_iter().filter(|(_, path)| path.exists()));
+        }
+        for (name, path) in libraries {
+            files.push((format!("{LIBRARIES}/{name}"), Content::File(File::open(path)?)));
+        }
+        files.push((inside(&loader), Content::File(File::open(&loader)?)));
+    }
+    let roots = ROOTS.iter().find_map(|path| File::open(path).ok());
+    files.extend(roots.map(|file| (inside(ROOTS[0]), Content::File(file))));
+    Rootfs::new(files.into_iter().collect(), vec![format!("LD_LIBRARY_PATH=/{LIBRARIES}")])
+}
+
+/// The path of an ELF file's loader. A static executable has none.
+fn loader(file: &File) -> io::Result<Option<String>> {
+    const INTERPRETER: u64 = 3;
+    let number = |at: u64, width: usize| {
+        let mut bytes = [0; 8];
+        let part = if cfg!(target_endian = "little") { 0..width } else { 8 - width..8 };
+        file.read_exact_at(&mut bytes[part], at).map(|()| u64::from_ne_bytes(bytes))
+    };
+    // The file is the one that runs, so it has this machine's word size and byte order.
+    let word = size_of::<usize>();
+    let words = |count: u64| count * word as u64;
+    let (table, entry_size) = (number(24 + words(1), word)?, number(30 + words(3), 2)?);
+    for index in 0..number(32 + words(3), 2)? {
+        let entry = table + index * entry_size;
+        if number(entry, 4)? == INTERPRETER {
+            let mut path = vec![0; number(entry + words(4), word)?.min(4096).try_into().unwrap_or_default()];
+            file.read_exact_at(&mut path, number(entry + words(1), word)?)?;
+            return Ok(Some(String::from_utf8_lossy(&path).trim_end_matches('\0').to_owned()));
+        }
+    }
+    Ok(None)
+}
+
+/// Reads a loader's lines of `NAME => PATH (ADDRESS)`.
+fn libraries(list: &str) -> Vec<(String, PathBuf)> {
+    let library = |line: &str| {
+        let (name, rest) = line.trim().split_once(" => ")?;
+        let path = rest.rsplit_once(" (")?.0;
+        (!name.contains('/') && path.starts_with('/')).then(|| (name.to_owned(), path.into()))
+    };
+    list.lines().filter_map(library).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_linux_executable_for_the_hosts_cpu_will_do() {
+        assert_eq!(fits("linux", "x86_64", "amd64"), Ok(()));
+        assert_eq!(fits("linux", "aarch64", "arm64"), Ok(()));
+        assert_eq!(fits("linux", "x86_64", "arm64").unwrap_err(), "it is for amd64, and the host has arm64");
+        assert_eq!(fits("macos", "aarch64", "arm64").unwrap_err(), "it is for macos, not Linux");
+    }
+
+    #[test]
+    fn a_program_that_only_uses_the_library_is_never_sent() {
+        assert_eq!(rootfs("amd64").err().unwrap(), "this program uses Quorate as a library");
+    }
+
+    #[test]
+    fn a_loaders_list_gives_names_and_paths() {
+        let list = "\tlinux-vdso.so.1 (0x7f)\n\tlibc.so.6 => /my libs (old)/libc.so.6 (0x7f)\n\
+                    \t/lib64/ld-linux-x86-64.so.2 => /usr/lib64/ld-linux-x86-64.so.2 (0x7f)\n\tlibm.so => not found\n";
+        assert_eq!(libraries(list), [("libc.so.6".to_owned(), "/my libs (old)/libc.so.6".into())]);
+    }
+
+    #[cfg(target_os = "linux")]
+    #[test]
+    fn the_same_files_give_the_same_tag() {
+        let tag = |path: &str| gather(Path::new(path)).unwrap().tag;
+        assert_eq!(tag("/bin/sh"), tag("/bin/sh"));
+        assert_ne!(tag("/bin/sh"), tag("/bin/cat"));
+    }
+}
