@@ -7,6 +7,8 @@ mod container;
 mod flags;
 mod ids;
 mod image;
+#[allow(dead_code, reason = "the rolling upgrade is yet to use all of it")]
+mod lines;
 mod observed;
 mod record;
 mod secret;
@@ -23,6 +25,8 @@ pub use container::{Bootstrap, Container, ContainerSpec, Identity, Release, Run,
 pub use flags::{DEFINITION, KeyPaths};
 pub use ids::{ClusterId, EtcdClusterId, MemberId, digest};
 pub use image::{DEFAULT_REPOSITORY, Image, ImageChoice, Registry};
+#[allow(unused_imports, reason = "the rolling upgrade is yet to use all of it")]
+pub use lines::{Fate, Hop, Successor, WayBack};
 pub use observed::{Answer, Data, Holdings, Member, Observed};
 pub use record::{Founder, Intent, Life, Record};
 pub use secret::{Secret, SecretSource};
