@@ -37,7 +37,14 @@ impl Cluster {
         let config::Loaded { mut spec, warnings, summary } = config::load(path)?;
         spec.nodes.iter_mut().for_each(resolve_alias);
         let folder = StateFolder::new(path.with_extension("quorate"));
-        let target = Target { spec, file: path.display().to_string(), folder, local_docker: None };
+        let target = Target {
+            spec,
+            file: path.display().to_string(),
+            folder,
+            local_docker: None,
+            snapshot_dir: None,
+            other_bucket: None,
+        };
         Ok(Self { target, warnings: warnings.iter().map(describe).collect(), summary })
     }
 
@@ -65,6 +72,8 @@ impl Cluster {
             file: "the command line".to_owned(),
             folder: StateFolder::new(state_dir),
             local_docker: Some(docker),
+            snapshot_dir: None,
+            other_bucket: None,
         };
         Self { target, warnings: Vec::new(), summary: None }
     }

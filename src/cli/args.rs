@@ -38,6 +38,9 @@ pub struct Global {
     /// The state folder [default: NAME.quorate beside NAME.yml]
     #[arg(long, global = true, value_name = "DIR")]
     pub state_dir: Option<PathBuf>,
+    /// The local folder for snapshots [default: snapshots in the state folder]
+    #[arg(long, global = true, value_name = "DIR")]
+    pub snapshot_dir: Option<PathBuf>,
     /// Use one member on this machine's Docker, with no SSH and no file
     #[arg(long, global = true)]
     pub local: bool,
@@ -127,6 +130,9 @@ pub enum Command {
     /// Save, list, check and restore snapshots
     #[command(after_help = "Example:\n  quorate snapshot save --name before-upgrade")]
     Snapshot(snapshot::Args),
+    /// Save and restore snapshots with RKE's commands
+    #[command(after_help = "Example:\n  quorate etcd snapshot-save --name before-upgrade")]
+    Etcd(snapshot::RkeArgs),
     /// Take a stopped data folder on this machine to another version of etcd
     #[command(
         after_help = "Example:\n  quorate migrate --data-dir /var/etcd --target-version 3.5.21 --target-storage etcd3"

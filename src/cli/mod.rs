@@ -58,6 +58,7 @@ impl Invocation {
         if let Some(path) = &self.global.state_dir {
             cluster = cluster.with_state_dir(path);
         }
+        cluster.target.snapshot_dir.clone_from(&self.global.snapshot_dir);
         cluster.target.spec.ssh.agent_only |= self.global.ssh_agent_auth;
         cluster.summary.iter().for_each(|summary| self.terminal.tell(Event::Note(summary)));
         cluster.warnings().iter().for_each(|warning| self.warn(warning));
@@ -99,7 +100,8 @@ impl Invocation {
             path.as_ref().map(|path| format!("--{name} {} ", shell_word(&path.to_string_lossy())))
         };
         let config = if self.global.local { Some("--local ".to_owned()) } else { flag("config", &self.global.config) };
-        let flags: String = config.into_iter().chain(flag("state-dir", &self.global.state_dir)).collect();
+        let folders = [flag("state-dir", &self.global.state_dir), flag("snapshot-dir", &self.global.snapshot_dir)];
+        let flags: String = config.into_iter().chain(folders.into_iter().flatten()).collect();
         text.replace("`quorate ", &format!("`quorate {flags}")).replace("$(quorate ", &format!("$(quorate {flags}"))
     }
 }

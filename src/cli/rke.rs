@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use crate::model::{Code, Trouble};
 
-const LONG_FLAGS: [&str; 19] = [
+const LONG_FLAGS: [&str; 28] = [
     "config",
     "ssh-agent-auth",
     "ignore-docker-version",
@@ -24,6 +24,15 @@ const LONG_FLAGS: [&str; 19] = [
     "version",
     "help",
     "name",
+    "s3",
+    "s3-endpoint",
+    "s3-endpoint-ca",
+    "access-key",
+    "secret-key",
+    "bucket-name",
+    "region",
+    "folder",
+    "use-local-state",
 ];
 
 /// Go's flag parser takes a long flag with one dash, and scripts for RKE use that. etcdctl's arguments stay as they are.

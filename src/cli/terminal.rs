@@ -117,6 +117,27 @@ impl Terminal {
         spinner.set_message(about(member, text));
     }
 
+    /// A bar on a terminal, and else one line at the start.
+    fn show_transfer(&self, what: &str, done: u64, total: u64) {
+        self.stop_spinning("");
+        let known = lock(&self.shown).spinners.get(what).cloned();
+        let bar = known.unwrap_or_else(|| {
+            let bar = if self.progress == Progress::Live {
+                let amount = if total == 0 { "{bytes}" } else { "{bar:24.cyan} {bytes}/{total_bytes}" };
+                let look = ProgressStyle::with_template(&format!("{amount} {{wide_msg}}"));
+                self.bars.add(ProgressBar::new(total).with_style(look.unwrap_or_else(|_| ProgressStyle::default_bar())))
+            } else {
+                self.line(&printable(what));
+                ProgressBar::hidden()
+            };
+            bar.set_message(printable(what));
+            lock(&self.shown).spinners.insert(what.to_owned(), bar.clone());
+            bar
+        });
+        bar.set_length(total);
+        bar.set_position(done);
+    }
+
     fn stop_spinning(&self, member: &str) {
         lock(&self.shown).spinners.remove(member).inspect(ProgressBar::finish_and_clear);
     }
@@ -147,6 +168,8 @@ impl Terminal {
             }
             Event::Waiting(task, why) if is_live => self.spin(&task.member, &format!("waiting: {why}")),
             Event::Waiting(task, why) => self.announce(task, true, &format!("waiting: {why}")),
+            Event::Transfer(what, done, total) => self.show_transfer(what, done, total),
+            Event::TransferEnded(what) => self.stop_spinning(what),
             Event::TaskEnded(task, trouble) => {
                 self.stop_spinning(&task.member);
                 trouble.inspect(|trouble| self.line(&about(&task.member, &format!("failed: {}", trouble.message))));

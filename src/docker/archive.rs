@@ -11,8 +11,8 @@ use crate::model::{Code, Owner, Slot, Trouble};
 
 /// A folder that a container has mounted.
 pub struct Folder<'a> {
-    docker: &'a Docker,
-    container: String,
+    pub(super) docker: &'a Docker,
+    pub(super) container: String,
     root: &'static str,
 }
 
@@ -52,7 +52,7 @@ impl<'a> Folder<'a> {
         Self { docker, container, root }
     }
 
-    fn path(&self, path: &str) -> String {
+    pub(super) fn path(&self, path: &str) -> String {
         format!("{}/{}", self.root, path.trim_start_matches('/'))
     }
 
@@ -65,7 +65,7 @@ impl<'a> Folder<'a> {
     }
 
     /// Docker answers alike for a missing path and a missing container, and only the first says that a file is gone.
-    async fn check_container(&self) -> Result<(), Trouble> {
+    pub(super) async fn check_container(&self) -> Result<(), Trouble> {
         if self.docker.is_usable(&self.container).await? {
             Ok(())
         } else {

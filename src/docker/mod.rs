@@ -17,6 +17,7 @@ use std::sync::Mutex;
 use bollard::errors::Error;
 
 pub use archive::{Entry, Folder, Kind, Overwrite};
+pub use bulk::{Item, Pace};
 #[cfg(test)]
 pub use containers::read_identity;
 pub use containers::{Listing, Vitals};

@@ -14,11 +14,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use fleet::Fleet;
-pub use operator::{Event, Operator, Unattended, unless_interrupted};
+pub use operator::{Event, Operator, Unattended, transfer, unless_interrupted};
 pub use preflight::PortChecks;
 pub use run::{Ending, run};
 
-use crate::model::Spec;
+use crate::model::{Bucket, Spec};
 use crate::state::StateFolder;
 
 /// The cluster that a command is about.
@@ -30,6 +30,10 @@ pub struct Target {
     pub folder: StateFolder,
     /// The socket of this machine's Docker, when that is the one host.
     pub local_docker: Option<PathBuf>,
+    /// The local folder for snapshots, when that isn't in the state folder.
+    pub snapshot_dir: Option<PathBuf>,
+    /// A bucket that this one command uses in place of the file's. The schedule keeps the file's.
+    pub other_bucket: Option<Bucket>,
 }
 
 /// How a run goes about its goal.

@@ -16,6 +16,9 @@ pub enum Event<'a> {
     /// Why a task takes its time.
     Waiting(&'a Task, &'a str),
     TaskEnded(&'a Task, Option<&'a Trouble>),
+    /// What is being copied or read, how many bytes are done, and of how many. 0 is an unknown total.
+    Transfer(&'a str, u64, u64),
+    TransferEnded(&'a str),
     Note(&'a str),
     Warning(&'a str),
 }
@@ -71,6 +74,21 @@ impl Operator for Unattended {
 
     fn interruption(&self) -> watch::Receiver<bool> {
         watch::channel(false).1
+    }
+}
+
+/// A function that tells a transfer's progress. The transfer begins with its first call, and ends when it is dropped.
+pub fn transfer(operator: &dyn Operator, what: String) -> impl Fn(u64, u64) + Send + Sync {
+    struct Transfer<'a>(&'a dyn Operator, String);
+    impl Drop for Transfer<'_> {
+        fn drop(&mut self) {
+            self.0.tell(Event::TransferEnded(&self.1));
+        }
+    }
+    let transfer = Transfer(operator, what);
+    move |done, total| {
+        let Transfer(operator, what) = &transfer;
+        operator.tell(Event::Transfer(what, done, total));
     }
 }
 

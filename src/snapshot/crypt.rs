@@ -81,12 +81,15 @@ impl Identities {
         Ok(Self(all))
     }
 
+    /// Spares the download of a snapshot that is known to be encrypted.
+    pub fn require_some(&self) -> Result<(), Trouble> {
+        if self.0.is_empty() { Err(no_key()) } else { Ok(()) }
+    }
+
     /// The plain bytes of a file. [`damage`] explains what fails while they are read.
     pub(super) fn decrypt<'a>(&self, file: &'a File) -> Result<impl Read + Send + use<'a>, Trouble> {
         let explain = |error| match error {
-            DecryptError::NoMatchingKeys if self.0.is_empty() => {
-                bad("it is encrypted, and no key was given").hint(KEY_HINT)
-            }
+            DecryptError::NoMatchingKeys if self.0.is_empty() => no_key(),
             DecryptError::NoMatchingKeys => bad("it is encrypted to another key than those given").hint(KEY_HINT),
             DecryptError::Io(error) => damage(&error),
             _ => bad("it is damaged: its encryption header can't be read"),
@@ -102,6 +105,10 @@ impl Identities {
 fn read_key_file(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(expand_home(path))?.take(LARGEST_KEY_FILE).read_to_end(&mut bytes).map(|_| bytes)
+}
+
+fn no_key() -> Trouble {
+    bad("it is encrypted, and no key was given").hint(KEY_HINT)
 }
 
 fn usage(message: String) -> Trouble {

@@ -37,6 +37,11 @@ impl LocalStore {
         Ok(all)
     }
 
+    /// The files that have this name.
+    pub fn find(&self, name: &Name) -> Vec<Stored> {
+        name.files().iter().filter_map(|file| self.stored(file)).collect()
+    }
+
     fn stored(&self, file: &str) -> Option<Stored> {
         let path = self.0.join(file);
         let metadata = fs::metadata(&path).ok().filter(fs::Metadata::is_file)?;
@@ -70,7 +75,7 @@ impl LocalStore {
 
     /// Fails if a snapshot here has the name.
     pub fn check_free(&self, name: &Name) -> Result<(), Trouble> {
-        if name.files().iter().filter_map(|file| self.stored(file)).any(|stored| stored.name == *name) {
+        if self.find(name).iter().any(|stored| stored.name == *name) {
             return Err(taken(name, self.0.display()));
         }
         Ok(())

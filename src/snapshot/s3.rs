@@ -39,12 +39,16 @@ pub struct S3Store {
 impl S3Store {
     /// Finds the credentials, and doesn't yet try them. A transfer may go without progress for `stall`.
     pub async fn connect(bucket: &Bucket, stall: Duration) -> Result<Self, Trouble> {
-        let url = format!("s3://{}/{}", bucket.name, bucket.folder).trim_end_matches('/').to_owned();
+        let url = Self::url_of(bucket);
         let folder = Path::parse(&bucket.folder).map_err(|_| {
             Trouble::new(Code::Usage, "a folder has no empty part, `.`, `..` or control character").at(&url)
         })?;
         let client = Box::pin(connect(bucket, stall)).await.map_err(|trouble| trouble.at(&url))?;
         Ok(Self { client, folder, endpoint: bucket.endpoint.clone(), url, unfinished: Mutex::default() })
+    }
+
+    pub fn url_of(bucket: &Bucket) -> String {
+        format!("s3://{}/{}", bucket.name, bucket.folder).trim_end_matches('/').to_owned()
     }
 
     /// Writes a small object and deletes it.

@@ -1,0 +1,93 @@
+//! Flags that several of the snapshot commands share.
+
+use std::path::PathBuf;
+
+use crate::api::Cluster;
+use crate::cli::Invocation;
+use crate::model::{Bucket, Code, Secret, SecretSource, Trouble};
+use crate::snapshot::Identities;
+
+#[derive(clap::Args)]
+pub struct Keys {
+    /// A file of age secret keys, for an encrypted snapshot
+    #[arg(short, long, value_name = "FILE", env = "QUORATE_AGE_IDENTITY", hide_env_values = true)]
+    identity: Vec<std::ffi::OsString>,
+}
+
+impl Keys {
+    pub fn read(&self) -> Result<Identities, Trouble> {
+        Identities::read(&self.identity.iter().map(PathBuf::from).collect::<Vec<_>>())
+    }
+}
+
+/// RKE's way to name a bucket. Its scripts pass empty values for what is unset.
+#[derive(clap::Args)]
+#[command(next_help_heading = "RKE's options for S3")]
+pub struct S3 {
+    /// Use the bucket that these flags name, in place of the file's
+    #[arg(long = "s3")]
+    is_used: bool,
+    /// Its host and optional port [default: s3.amazonaws.com]
+    #[arg(long = "s3-endpoint", value_name = "HOST")]
+    endpoint: Option<String>,
+    /// The endpoint's CA, as PEM
+    #[arg(long = "s3-endpoint-ca", value_name = "FILE")]
+    ca: Option<String>,
+    /// The access key [default: the usual AWS settings]
+    #[arg(long, value_name = "KEY")]
+    access_key: Option<String>,
+    /// The secret key. Other users of this machine can see a flag, so prefer the usual AWS settings
+    #[arg(long, value_name = "KEY", allow_hyphen_values = true)]
+    secret_key: Option<String>,
+    /// The bucket
+    #[arg(long, value_name = "NAME")]
+    bucket_name: Option<String>,
+    /// The bucket's region
+    #[arg(long)]
+    region: Option<String>,
+    /// A folder in the bucket
+    #[arg(long)]
+    folder: Option<String>,
+}
+
+impl S3 {
+    /// The bucket that the flags name, if they name one.
+    pub fn bucket(&self, invocation: &Invocation) -> Result<Option<Bucket>, Trouble> {
+        let usage = |message: &str| Trouble::new(Code::Usage, message);
+        let Self { endpoint, ca, access_key, secret_key, bucket_name, region, folder, .. } = self;
+        let flags = [endpoint, ca, access_key, secret_key, bucket_name, region, folder];
+        let flags = flags.map(|flag| flag.clone().filter(|text| !text.is_empty()));
+        if !self.is_used {
+            if flags.iter().any(Option::is_some) {
+                invocation.warn("without --s3, the other flags for S3 do nothing");
+            }
+            return Ok(None);
+        }
+        let [endpoint, ca, access_key, secret_key, name, region, folder] = flags;
+        if access_key.is_some() != secret_key.is_some() {
+            return Err(usage("--access-key and --secret-key go together"));
+        }
+        let endpoint = endpoint.as_deref().unwrap_or("s3.amazonaws.com");
+        if endpoint.starts_with("http://") {
+            return Err(usage("S3 is reached only over HTTPS").hint("give --s3-endpoint a host and an optional port"));
+        }
+        let read = |path: String| {
+            std::fs::read_to_string(&path).map_err(|error| usage(&format!("can't read {path}: {error}")))
+        };
+        let inline = |text| SecretSource::Inline(Secret::new(text));
+        Ok(Some(Bucket {
+            endpoint: endpoint.trim_start_matches("https://").trim_end_matches('/').to_owned(),
+            name: name.ok_or_else(|| usage("--s3 needs --bucket-name"))?,
+            region,
+            folder: folder.unwrap_or_default().trim_matches('/').to_owned(),
+            keys: access_key.map(inline).zip(secret_key.map(inline)),
+            ca: ca.map(read).transpose()?,
+        }))
+    }
+
+    /// Puts that bucket in place of the file's, for snapshots that this command saves or reads.
+    pub fn apply(&self, cluster: &mut Cluster, invocation: &Invocation) -> Result<(), Trouble> {
+        cluster.target.other_bucket = self.bucket(invocation)?;
+        Ok(())
+    }
+}

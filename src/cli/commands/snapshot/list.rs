@@ -1,0 +1,106 @@
+//! `quorate snapshot list`: a table of the snapshots in every place.
+
+use console::style;
+use indicatif::HumanBytes;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::{close, interruptible, open};
+use crate::api::Error;
+use crate::cli::Invocation;
+use crate::cli::render::{printable, table};
+use crate::model::{ClusterId, EtcdVersion};
+use crate::reconcile::snapshots::Found;
+use crate::reconcile::{Operator, Target};
+use crate::snapshot::{Kind, Name};
+
+#[derive(Serialize)]
+struct Report {
+    snapshots: Vec<Row>,
+    warnings: Vec<String>,
+}
+
+/// One copy. What only a description knows is `None` without one.
+#[derive(Serialize)]
+struct Row {
+    name: Name,
+    place: String,
+    location: String,
+    taken: Option<String>,
+    age_seconds: Option<i64>,
+    size: u64,
+    revision: Option<u64>,
+    sha256: Option<String>,
+    kind: Option<Kind>,
+    encrypted: Option<bool>,
+    cluster: Option<ClusterId>,
+    cluster_name: Option<String>,
+    member: Option<String>,
+    etcd_version: Option<EtcdVersion>,
+}
+
+pub async fn run(invocation: &Invocation) -> Result<u8, Error> {
+    let cluster = invocation.cluster(None)?;
+    let fleet = open(&cluster, invocation)?;
+    let found = interruptible(invocation, fleet.list_snapshots()).await;
+    close(&fleet).await;
+    let found = found?;
+    for copy in found.iter().filter(|copy| copy.stored.description.is_some() && copy.stored.whole().is_none()) {
+        let location = cluster.target.location(&copy.place, &copy.stored.file);
+        invocation.warn(&format!("{location} no longer has the size that it was saved with"));
+    }
+    let snapshots = found.iter().map(|copy| Row::of(copy, &cluster.target)).collect();
+    invocation.report(&Report { snapshots, warnings: invocation.terminal.warnings() }, render);
+    Ok(0)
+}
+
+impl Row {
+    fn of(Found { place, stored }: &Found, target: &Target) -> Self {
+        let description = stored.description.as_ref();
+        Self {
+            name: stored.name.clone(),
+            place: place.to_string(),
+            location: target.location(place, &stored.file),
+            taken: stored.time().map(|time| format!("{time:.0}")),
+            age_seconds: stored.time().map(|time| Timestamp::now().duration_since(time).as_secs().max(0)),
+            size: description.map_or(stored.file_size, |it| it.size),
+            revision: description.map(|it| it.revision),
+            sha256: description.map(|it| it.sha256.clone()),
+            kind: description.map(|it| it.kind),
+            encrypted: description.map(|it| it.encrypted),
+            cluster: description.map(|it| it.cluster),
+            cluster_name: description.map(|it| it.cluster_name.clone()),
+            member: description.map(|it| it.member.clone()),
+            etcd_version: description.and_then(|it| it.etcd_version),
+        }
+    }
+}
+
+/// The copies of one snapshot share a line.
+fn render(report: &Report) -> String {
+    if report.snapshots.is_empty() {
+        return "No snapshots were found.\n".to_owned();
+    }
+    let is_same = |one: &Row, other: &Row| one.name == other.name && one.sha256.is_some() && one.sha256 == other.sha256;
+    let lines = report.snapshots.chunk_by(is_same).map(|copies| {
+        let (row, places) = (&copies[0], copies.iter().map(|copy| copy.place.as_str()).collect::<Vec<_>>());
+        vec![
+            printable(row.name.as_str()),
+            row.age_seconds.map_or_else(|| "-".to_owned(), age),
+            HumanBytes(row.size).to_string(),
+            row.revision.map_or_else(|| "-".to_owned(), |revision| revision.to_string()),
+            printable(&places.join(", ")),
+        ]
+    });
+    let heading = ["NAME", "AGE", "SIZE", "REVISION", "PLACE"].map(|word| style(word).bold().to_string());
+    table(&std::iter::once(heading.to_vec()).chain(lines).collect::<Vec<_>>())
+}
+
+fn age(seconds: i64) -> String {
+    match seconds {
+        ..120 => format!("{seconds}s"),
+        120..7200 => format!("{}m", seconds / 60),
+        7200..172_800 => format!("{}h", seconds / 3600),
+        _ => format!("{}d", seconds / 86_400),
+    }
+}

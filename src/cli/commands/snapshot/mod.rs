@@ -1,0 +1,74 @@
+//! `quorate snapshot`, and RKE's `quorate etcd`.
+
+mod flags;
+mod list;
+mod save;
+mod verify;
+
+use crate::api::{Cluster, Error};
+use crate::cli::Invocation;
+use crate::model::{Code, Trouble};
+use crate::reconcile::{Event, Fleet, Manner, Operator, unless_interrupted};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Take a snapshot from a healthy member
+    #[command(after_help = "Example:\n  quorate snapshot save --name before-upgrade --to local,hosts")]
+    Save(save::Args),
+    /// Show the snapshots in every place
+    #[command(after_help = "Example:\n  quorate snapshot list --output json")]
+    List,
+    /// Check that a snapshot is whole, without restoring it
+    #[command(after_help = "Example:\n  quorate snapshot verify before-upgrade --identity key.txt")]
+    Verify(verify::Args),
+}
+
+#[derive(clap::Args)]
+pub struct RkeArgs {
+    #[command(subcommand)]
+    command: RkeCommand,
+}
+
+#[derive(clap::Subcommand)]
+enum RkeCommand {
+    /// `snapshot save` to every place, with RKE's flags
+    #[command(after_help = "Example:\n  quorate etcd snapshot-save --name before-upgrade")]
+    SnapshotSave(save::RkeArgs),
+}
+
+pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
+    match args.command {
+        Command::Save(args) => Box::pin(save::run(args, invocation)).await,
+        Command::List => Box::pin(list::run(invocation)).await,
+        Command::Verify(args) => Box::pin(verify::run(args, invocation)).await,
+    }
+}
+
+pub async fn run_as_rke(args: RkeArgs, invocation: &Invocation) -> Result<u8, Error> {
+    match args.command {
+        RkeCommand::SnapshotSave(args) => Box::pin(save::run_as_rke(args, invocation)).await,
+    }
+}
+
+/// The connections for a command that takes no lock. [`close`] ends them.
+fn open<'a>(cluster: &'a Cluster, invocation: &Invocation) -> Result<Fleet<'a>, Trouble> {
+    invocation.terminal.catch_signals();
+    invocation.terminal.tell(Event::Looking);
+    Fleet::new(&cluster.target, Manner::default(), invocation.terminal.clone())
+}
+
+async fn close(fleet: &Fleet<'_>) {
+    fleet.close().await;
+    // A copy of the state folder that can't be written still serves for reading.
+    let _ = fleet.save_pins();
+}
+
+async fn interruptible<T>(invocation: &Invocation, work: impl Future<Output = T>) -> Result<T, Trouble> {
+    unless_interrupted(&*invocation.terminal, work).await.ok_or_else(|| Trouble::new(Code::Interrupted, "interrupted"))
+}

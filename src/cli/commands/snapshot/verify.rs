@@ -1,0 +1,62 @@
+//! `quorate snapshot verify`: reads a whole snapshot, and changes nothing.
+
+use std::path::{Path, PathBuf};
+
+use indicatif::HumanBytes;
+use serde_json::json;
+
+use super::{close, flags, interruptible, open};
+use crate::api::Error;
+use crate::cli::Invocation;
+use crate::cli::render::printable;
+use crate::reconcile::Operator;
+use crate::reconcile::snapshots::open_file;
+use crate::snapshot::{Checked, LocalStore, contents};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A name that `snapshot list` shows, or a file of Quorate's, etcdctl's or RKE's
+    #[arg(value_name = "NAME|FILE")]
+    snapshot: PathBuf,
+    #[command(flatten)]
+    keys: flags::Keys,
+}
+
+pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
+    let (identities, wanted, global) = (args.keys.read()?, &args.snapshot, &invocation.global);
+    let has_no_cluster = !global.local && global.config.is_none() && !global.file().exists();
+    let Checked { source, file } = if wanted.is_file() || has_no_cluster {
+        open_file(wanted, &identities, &scratch_for(wanted, invocation), &*invocation.terminal).await.map_err(|it| {
+            if wanted.exists() { it } else { it.hint("to find a snapshot by its name, give `--config FILE`") }
+        })?
+    } else {
+        let cluster = invocation.cluster(None)?;
+        let fleet = open(&cluster, invocation)?;
+        let checked = interruptible(invocation, Box::pin(fleet.open_snapshot(wanted, &identities))).await;
+        close(&fleet).await;
+        checked??
+    };
+    let key_versions = contents(&file).await?.key_versions;
+    let report = json!({
+        "name": source.name,
+        "taken": source.taken,
+        "revision": source.revision,
+        "key_versions": key_versions,
+        "size": source.size,
+        "sha256": source.sha256,
+        "warnings": invocation.terminal.warnings(),
+    });
+    invocation.report(&report, |_| {
+        let taken = source.taken.as_ref().map(|time| format!(", taken {time}")).unwrap_or_default();
+        let (name, revision, size) = (&source.name, source.revision, HumanBytes(source.size));
+        let keys = format!("{key_versions} key version{}", if key_versions == 1 { "" } else { "s" });
+        printable(&format!("{name} is whole: revision {revision}, {keys}, {size}{taken}\n"))
+    });
+    Ok(0)
+}
+
+/// With no cluster there is no state folder. A file's own folder is likely to have room, but may be read-only.
+fn scratch_for(file: &Path, invocation: &Invocation) -> LocalStore {
+    let beside = || Some(file.canonicalize().ok()?.parent()?.to_owned()).filter(|it| tempfile::tempfile_in(it).is_ok());
+    LocalStore::new(invocation.global.snapshot_dir.clone().or_else(beside).unwrap_or_else(|| ".".into()))
+}

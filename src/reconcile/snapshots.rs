@@ -1,1 +1,0 @@
-//! Takes snapshots of a cluster, and finds them in every place.

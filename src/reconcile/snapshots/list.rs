@@ -1,0 +1,81 @@
+//! What the places hold. None of it needs the state folder.
+
+use futures_util::future::join_all;
+
+use super::{Place, at};
+use crate::model::{ClusterId, Source, Trouble};
+use crate::reconcile::{Event, Fleet};
+use crate::snapshot::{Name, Stored};
+
+/// One copy of a snapshot.
+#[derive(Clone, Debug)]
+pub struct Found {
+    pub place: Place,
+    pub stored: Stored,
+}
+
+impl Fleet<'_> {
+    /// Every copy in every place, oldest first. A place that can't be read is a warning.
+    pub async fn list_snapshots(&self) -> Vec<Found> {
+        let (mut all, troubles) = self.search(self.places(&[&self.target.spec.backup.host_folder]), None).await;
+        self.warn_of_unread(&troubles);
+        all.sort_by_key(|found| (found.stored.time(), found.stored.name.clone()));
+        all
+    }
+
+    /// The snapshot of a cluster that was taken last, going by descriptions alone.
+    pub async fn newest_snapshot(&self, cluster: ClusterId) -> Option<Source> {
+        let all = self.list_snapshots().await;
+        let ours = all.iter().filter_map(|found| found.stored.whole()).filter(|it| it.cluster == cluster);
+        ours.max_by_key(|description| description.taken).map(crate::snapshot::Description::source)
+    }
+
+    /// The copies in these places, of one name or of any, and why some places couldn't be read.
+    pub(super) async fn search(&self, places: Vec<Place>, name: Option<&Name>) -> (Vec<Found>, Vec<Trouble>) {
+        // A host may be two places, and must be connected only once.
+        let mut accesses: Vec<_> = places.iter().filter_map(Place::access).collect();
+        accesses.sort_by_key(|access| access.id());
+        accesses.dedup_by_key(|access| access.id());
+        join_all(accesses.into_iter().map(|access| self.connect(access))).await;
+
+        let results = join_all(places.iter().map(|place| Box::pin(self.look_in(place, name)))).await;
+        let (mut all, mut troubles) = (Vec::new(), Vec::new());
+        for (place, result) in places.iter().zip(results) {
+            match result.map_err(|trouble| at(place, trouble)) {
+                Ok(stored) => all.extend(stored.into_iter().map(|stored| Found { place: place.clone(), stored })),
+                Err(trouble) if troubles.contains(&trouble) => {}
+                Err(trouble) => troubles.push(trouble),
+            }
+        }
+        (all, troubles)
+    }
+
+    async fn look_in(&self, place: &Place, name: Option<&Name>) -> Result<Vec<Stored>, Trouble> {
+        match (place, name) {
+            (Place::Local, None) => self.target.snapshots().list(),
+            (Place::Local, Some(name)) => Ok(self.target.snapshots().find(name)),
+            (Place::S3, None) => self.bucket().await?.list().await,
+            (Place::S3, Some(name)) => self.bucket().await?.find(name).await,
+            (Place::Host(node, folder), None) => self.connect(&node.access).await?.snapshots(folder).await,
+            (Place::Host(node, folder), Some(name)) => {
+                self.connect(&node.access).await?.find_snapshot(folder, name).await
+            }
+        }
+    }
+
+    pub(super) fn warn_of_unread(&self, troubles: &[Trouble]) {
+        for trouble in troubles {
+            let hint = trouble.hints.first().map(|hint| format!("; {hint}")).unwrap_or_default();
+            self.operator.tell(Event::Warning(&format!("snapshots may be missing: {}{hint}", trouble.message)));
+        }
+    }
+}
+
+impl Place {
+    fn access(&self) -> Option<&crate::model::Access> {
+        match self {
+            Self::Host(node, _) => Some(&node.access),
+            _ => None,
+        }
+    }
+}
