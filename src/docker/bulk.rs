@@ -156,7 +156,7 @@ async fn pack(items: &[Item<'_>], owner: Owner, pace: Pace<'_>, sender: mpsc::Se
         let Item::File { from, range, extra, .. } = item else { continue };
         let mut offset = range.start;
         while offset < range.end && !sender.is_closed() {
-            let mut chunk = vec![0; CHUNK.min(range.end - offset) as usize];
+            let mut chunk = vec![0; usize::try_from(CHUNK.min(range.end - offset)).unwrap_or_default()];
             from.read_exact_at(&mut chunk, offset).map_err(unreadable)?;
             offset += chunk.len() as u64;
             send(chunk).await?;

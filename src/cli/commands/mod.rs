@@ -37,7 +37,7 @@ pub async fn run(command: Command, invocation: &Invocation) -> Result<u8, Error>
         Command::Scheduler(args) => scheduler::run(args, invocation).await,
         Command::Snapshot(args) => snapshot::run(args, invocation).await,
         Command::Etcd(args) => snapshot::run_as_rke(args, invocation).await,
-        Command::TrustHost { host, fingerprint } => trust_host(&host, &fingerprint, invocation).await,
+        Command::TrustHost { host, fingerprint } => Box::pin(trust_host(&host, &fingerprint, invocation)).await,
         Command::Schema => Ok(emit(&format!("{:#}\n", crate::config::schema()))),
         Command::Completions { shell } => Ok(emit(&manual::completions(shell))),
         Command::Man => Ok(emit(&manual::man_page())),

@@ -3,12 +3,14 @@
 mod checks;
 mod lab;
 mod output;
+mod s3;
 mod writer;
 
 use std::time::{Duration, Instant};
 
 pub use lab::Lab;
 pub use output::{Output, Running};
+pub use s3::S3;
 pub use writer::Writer;
 
 /// Long enough for a machine that is very busy. Nothing waits this long unless it is about to fail.
