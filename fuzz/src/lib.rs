@@ -10,6 +10,7 @@ mod addresses;
 mod config;
 #[path = "../../src/etcd/log.rs"]
 mod log;
+mod migrate;
 #[path = "../../src/model/mod.rs"]
 mod model;
 #[path = "../../src/secrets.rs"]
@@ -19,6 +20,7 @@ mod ssh;
 use std::fmt::{Debug, Display};
 use std::str::FromStr;
 
+pub use migrate::migrate;
 use model::{Address, EtcdVersion, Image, Secret};
 pub use ssh::{known_hosts, pins, ssh_config};
 

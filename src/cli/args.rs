@@ -163,7 +163,7 @@ pub enum Command {
     Man,
 }
 
-fn duration(text: &str) -> Result<Duration, &'static str> {
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
     let parsed = text
         .parse()
         .map(Duration::from_secs)

@@ -5,4 +5,5 @@
 mod access;
 mod faults;
 mod lifecycle;
+mod migrate;
 mod support;
