@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::error::describe;
-use super::{Applied, Error, Plan, RemoveOptions, Status, UpOptions};
+use super::{Applied, Error, Plan, RemoveOptions, Status, UpOptions, schedule};
 use crate::host::Depth;
 use crate::model::{
     Access, Address, Class, Code, Image, ImageChoice, Listen, Node, Observed, Phase, Settings, Spec, SshSettings,
@@ -119,7 +119,7 @@ impl Cluster {
     /// Reports the cluster's health, even with hosts down or quorum lost.
     pub async fn status(&self) -> Result<Status, Error> {
         let operator = Arc::new(Unattended::default());
-        let mut status = Status::of(&self.target.spec, &self.glance(operator.clone()).await?);
+        let (_, mut status) = self.glance(operator.clone()).await?;
         status.warnings.extend(operator.warnings());
         Ok(status)
     }
@@ -210,14 +210,19 @@ impl Cluster {
     }
 
     /// Looks at a cluster that exists, making nothing on its hosts.
-    pub(crate) async fn glance(&self, operator: Arc<dyn Operator>) -> Result<Observed, Trouble> {
+    pub(crate) async fn glance(&self, operator: Arc<dyn Operator>) -> Result<(Observed, Status), Trouble> {
         self.founded()?;
         let fleet = Fleet::new(&self.target, Manner::default(), operator)?;
-        let observed = fleet.observe(Depth::Containers).await;
+        let looking = async {
+            let (spec, observed) = (&self.target.spec, fleet.observe(Depth::Containers).await?);
+            let status = Status::of(spec, &observed).with_schedule(spec, &schedule::hear(&fleet, &observed).await);
+            Ok((observed, status))
+        };
+        let seen = Box::pin(looking).await;
         fleet.close().await;
         // A copy of the state folder that can't be written still serves for reading.
         let _ = fleet.save_pins();
-        observed
+        seen
     }
 
     /// The state, if it is of a cluster that has been started.

@@ -4,10 +4,12 @@ mod cluster;
 mod error;
 mod options;
 mod reports;
+mod schedule;
 mod status;
 
 pub use cluster::{Cluster, find_node};
 pub use error::Error;
 pub use options::{RemoveOptions, UpOptions};
 pub use reports::{Applied, Change, Plan, PlannedStep};
+pub use schedule::{ScheduleError, ScheduleStatus, ScheduledSnapshot};
 pub use status::{ClusterState, MemberStatus, Role, Status};

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
+use super::ScheduleStatus;
 use crate::model::{Answer, Code, Member, MemberId, Observed, Spec, Trouble};
 use crate::plan::{Margin, Site, Sites};
 
@@ -25,6 +26,8 @@ pub struct Status {
     pub endpoints: Vec<String>,
     /// In the file's order.
     pub members: Vec<MemberStatus>,
+    /// The scheduled snapshots. They have no bearing on `healthy`.
+    pub schedule: ScheduleStatus,
     /// What the operator should know besides.
     pub warnings: Vec<String>,
 }
@@ -162,6 +165,7 @@ impl Status {
             cluster_id: cluster_id.map(|id| id.to_string()),
             endpoints: if observed.has_quorum() { sites.endpoints(observed) } else { remembered.collect() },
             members,
+            schedule: ScheduleStatus::default(),
             warnings,
         }
     }

@@ -125,7 +125,7 @@ impl Docker {
         let options = CreateImageOptions {
             from_src: Some("-".to_owned()),
             repo: Some(name.clone()),
-            changes: vec![changes.join("\n")],
+            changes,
             ..Default::default()
         };
         let sent = Arc::new(AtomicU64::new(0));

@@ -182,7 +182,7 @@ impl Host {
         }
     }
 
-    /// It writes its first status once it has read its settings, flushed them, and found that it can write its folder.
+    /// It writes its first status once it has read its settings and found that it can write its folder.
     async fn start_scheduler(&self, id: &str, settings: &Settings) -> Result<(), Trouble> {
         self.docker.start_scheduler(id).await?;
         let began = Instant::now();

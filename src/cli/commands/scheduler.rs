@@ -1,11 +1,24 @@
-//! `quorate scheduler`.
+//! `quorate scheduler`: what the scheduler's container runs.
 
 use crate::api::Error;
 use crate::cli::Invocation;
+use crate::cli::render::print;
+use crate::node::scheduler;
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// Try the settings and the bucket, print the verdict, and take no snapshot
+    #[arg(long, hide = true)]
+    check: bool,
+}
 
-pub async fn run(_args: Args, _invocation: &Invocation) -> Result<u8, Error> {
-    Ok(2)
+pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
+    if args.check {
+        let result = scheduler::check().await;
+        let code = u8::from(result.is_err());
+        print(&scheduler::write_verdict(result));
+        return Ok(code);
+    }
+    Box::pin(scheduler::run(&|line| invocation.terminal.line(line))).await?;
+    Ok(0)
 }

@@ -3,7 +3,7 @@
 use console::style;
 use indicatif::HumanBytes;
 
-use crate::api::{ClusterState, Error, MemberStatus, Role, Status};
+use crate::api::{ClusterState, Error, MemberStatus, Role, ScheduleStatus, ScheduledSnapshot, Status};
 use crate::cli::Invocation;
 use crate::cli::render::{count, printable, table};
 use crate::model::{Code, Trouble};
@@ -12,8 +12,7 @@ use crate::reconcile::{Event, Operator};
 pub async fn run(invocation: &Invocation) -> Result<u8, Error> {
     let cluster = invocation.cluster(None)?;
     invocation.terminal.tell(Event::Looking);
-    let observed = cluster.glance(invocation.terminal.clone()).await?;
-    let mut status = Status::of(&cluster.target.spec, &observed);
+    let (observed, mut status) = cluster.glance(invocation.terminal.clone()).await?;
     status.warnings.iter().for_each(|warning| invocation.warn(warning));
     status.warnings = invocation.terminal.warnings();
 
@@ -71,5 +70,31 @@ fn render(status: &Status) -> String {
         .iter()
         .filter_map(|member| Some(printable(&format!("\n{}: {}", member.name, member.problem.as_ref()?))));
     let problems: String = problems.collect();
-    format!("{}\n\n{}{problems}{}", headline(status), table(&rows), if problems.is_empty() { "" } else { "\n" })
+    let (end, schedule) = (if problems.is_empty() { "" } else { "\n" }, printable(&schedule(&status.schedule)));
+    format!("{}\n\n{}{problems}{end}{schedule}", headline(status), table(&rows))
+}
+
+/// Nothing for a cluster that has no schedule.
+fn schedule(status: &ScheduleStatus) -> String {
+    if status.interval_seconds.is_none() && status.running_on.is_empty() {
+        return String::new();
+    }
+    let shown = |snapshot: &ScheduledSnapshot| format!("{} ago, {}", span(snapshot.age_seconds), snapshot.name);
+    let last = status.last_snapshot.as_ref().map_or_else(|| "none known".to_owned(), shown);
+    let mut lines = vec![format!("Last scheduled snapshot: {last}")];
+    lines.extend(status.last_upload.as_ref().map(|upload| format!("Last in the bucket: {}", shown(upload))));
+    lines.extend(status.errors.iter().map(|error| {
+        format!("{}: the last {} failed {} ago: {}", error.member, error.during, span(error.age_seconds), error.message)
+    }));
+    format!("\n{}\n", lines.join("\n"))
+}
+
+/// A time in its two largest units.
+fn span(seconds: u64) -> String {
+    match (seconds / 86400, seconds / 3600 % 24, seconds / 60 % 60, seconds % 60) {
+        (0, 0, 0, seconds) => format!("{seconds}s"),
+        (0, 0, minutes, seconds) => format!("{minutes}m {seconds}s"),
+        (0, hours, minutes, _) => format!("{hours}h {minutes}m"),
+        (days, hours, ..) => format!("{days}d {hours}h"),
+    }
 }

@@ -1,9 +1,14 @@
 //! The agent that takes scheduled snapshots on a host, and what passes between it and the operator's machine.
 
+mod agent;
+mod bucket;
 mod executable;
+mod folder;
 mod reports;
+mod rules;
 mod settings;
 
+pub use agent::{check, run};
 pub use executable::{offer_executable, rootfs};
-pub use reports::{Progress, read_verdict};
+pub use reports::{Failure, Made, Progress, read_verdict, write_verdict};
 pub use settings::{Settings, key_mark};

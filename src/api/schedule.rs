@@ -1,0 +1,208 @@
+//! How the scheduled snapshots are doing, from what each host's scheduler says.
+
+use futures_util::future::join_all;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::Status;
+use crate::model::{Backup, Observed, Spec};
+use crate::node::scheduler::{Failure, Made, Progress};
+use crate::reconcile::Fleet;
+
+/// How the scheduled snapshots are doing.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct ScheduleStatus {
+    /// The file's time between snapshots. `None` if it sets no schedule.
+    pub interval_seconds: Option<u64>,
+    /// The members whose hosts run a scheduler.
+    pub running_on: Vec<String>,
+    /// The newest good one on any host that was reached.
+    pub last_snapshot: Option<ScheduledSnapshot>,
+    /// The newest that is known to be in the bucket.
+    pub last_upload: Option<ScheduledSnapshot>,
+    /// The failures that no success has followed, newest first.
+    pub errors: Vec<ScheduleError>,
+    /// Whether the next snapshot, or its copy in the bucket, is late.
+    pub overdue: bool,
+}
+
+/// A snapshot that the schedule took.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ScheduledSnapshot {
+    /// What `quorate snapshot` calls it.
+    pub name: String,
+    /// When it was taken, in RFC 3339.
+    pub taken: String,
+    /// How long ago that is.
+    pub age_seconds: u64,
+}
+
+/// Why a scheduler's last snapshot or upload failed.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ScheduleError {
+    /// The member on whose host it runs.
+    pub member: String,
+    /// `snapshot` or `upload`.
+    pub during: &'static str,
+    /// What went wrong.
+    pub message: String,
+    /// How long ago.
+    pub age_seconds: u64,
+}
+
+/// What a reached host has to say.
+pub(crate) struct Heard {
+    member: String,
+    /// The host's own time, since its clock dated what it says.
+    now: i64,
+    is_running: bool,
+    /// `None` if it has no scheduler.
+    progress: Option<Result<Progress, String>>,
+}
+
+/// Asks the schedulers that a look has found. A host without one costs nothing.
+pub(crate) async fn hear(fleet: &Fleet<'_>, observed: &Observed) -> Vec<Heard> {
+    let asking = fleet.target.spec.nodes.iter().map(|node| async move {
+        let (id, cluster) = (node.access.id(), observed.state.as_ref()?.cluster);
+        let host = fleet.host(&id).ok()?;
+        let (scheduler, progress) = host.scheduler_progress(cluster).await.unzip();
+        Some(Heard {
+            member: node.name.clone(),
+            now: Timestamp::now().as_second() + host.docker.clock_ahead,
+            is_running: scheduler.is_some_and(|scheduler| scheduler.is_running),
+            progress,
+        })
+    });
+    join_all(asking).await.into_iter().flatten().collect()
+}
+
+impl Heard {
+    fn age(&self, time: i64) -> u64 {
+        self.now.saturating_sub(time).try_into().unwrap_or(0)
+    }
+
+    fn progress(&self) -> Option<&Progress> {
+        self.progress.as_ref()?.as_ref().ok()
+    }
+}
+
+impl Status {
+    pub(crate) fn with_schedule(mut self, spec: &Spec, heard: &[Heard]) -> Self {
+        let (schedule, warnings) = judge(&spec.backup, heard);
+        self.warnings.extend(warnings);
+        Self { schedule, ..self }
+    }
+}
+
+fn judge(backup: &Backup, heard: &[Heard]) -> (ScheduleStatus, Vec<String>) {
+    let said = || heard.iter().filter_map(|host| Some((host, host.progress()?)));
+    let newest = |pick: fn(&Progress) -> Option<&Made>| {
+        let all = said().filter_map(|(host, progress)| {
+            let Made { name, at } = pick(progress)?;
+            let taken = Timestamp::from_second(*at).ok()?.to_string();
+            Some(ScheduledSnapshot { name: name.clone(), taken, age_seconds: host.age(*at) })
+        });
+        all.min_by_key(|snapshot| snapshot.age_seconds)
+    };
+    let errors = said().flat_map(|(host, progress)| {
+        [("snapshot", &progress.snapshot_error), ("upload", &progress.upload_error)].map(|(during, failure)| {
+            let Failure { message, at } = failure.clone()?;
+            Some(ScheduleError { member: host.member.clone(), during, message, age_seconds: host.age(at) })
+        })
+    });
+    let names = |pick: fn(&&Heard) -> bool| heard.iter().filter(pick).map(|it| it.member.clone()).collect::<Vec<_>>();
+    let mut status = ScheduleStatus {
+        interval_seconds: backup.schedule.map(|schedule| schedule.every_seconds),
+        running_on: names(|host| host.is_running),
+        last_snapshot: newest(|progress| progress.last_snapshot.as_ref()),
+        last_upload: newest(|progress| progress.last_upload.as_ref()),
+        errors: errors.flatten().collect(),
+        overdue: false,
+    };
+    status.errors.sort_by_key(|error| error.age_seconds);
+
+    let mut warnings = Vec::new();
+    let Some(every) = status.interval_seconds else {
+        if !status.running_on.is_empty() {
+            warnings.push("the file sets no snapshot schedule, so `quorate up` deletes the one that runs".to_owned());
+        }
+        return (status, warnings);
+    };
+    let idle = names(|host| !host.is_running);
+    if !idle.is_empty() {
+        warnings.push(format!("no snapshot scheduler runs for {}; `quorate up` starts it", idle.join(", ")));
+    }
+    for host in heard.iter().filter(|host| host.is_running) {
+        if let Some(Err(why)) = &host.progress {
+            warnings.push(format!("the status of the scheduler for {} can't be read: {why}", host.member));
+        }
+    }
+    // A snapshot is dated from its start, and takes time. The bucket may also wait for another member's turn.
+    let slack = every.clamp(20, 600);
+    let waited = said().map(|(host, progress)| host.age(progress.started)).max();
+    let mut check = |what: &str, last: Option<&ScheduledSnapshot>, limit: u64| {
+        let is_late = last.map_or(waited.is_some_and(|age| age > 3 * slack), |it| it.age_seconds > limit);
+        warnings
+            .extend(is_late.then(|| format!("{what} is overdue; `docker logs quorate-snapshots` on a host says why")));
+        is_late
+    };
+    status.overdue = check("a scheduled snapshot", status.last_snapshot.as_ref(), every + slack)
+        || backup.bucket.is_some() && check("an upload to the bucket", status.last_upload.as_ref(), 2 * every + slack);
+    (status, warnings)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Bucket, Keep, Schedule};
+
+    const NOW: i64 = 1_700_000_000;
+
+    fn hourly() -> Backup {
+        Backup { schedule: Some(Schedule { every_seconds: 3600, keep: Keep::Newest(2) }), ..Backup::default() }
+    }
+
+    fn host(member: &str, started: i64, snapshot: Option<i64>, upload: Option<i64>) -> Heard {
+        let made = |age: i64| Made { name: member.to_owned(), at: NOW - age };
+        let (last_snapshot, last_upload) = (snapshot.map(made), upload.map(made));
+        let progress = Progress { started: NOW - started, last_snapshot, last_upload, ..Progress::default() };
+        Heard { member: member.to_owned(), now: NOW, is_running: true, progress: Some(Ok(progress)) }
+    }
+
+    #[test]
+    fn the_newest_snapshot_of_any_host_counts() {
+        let (status, warnings) =
+            judge(&hourly(), &[host("a", 9000, Some(8000), None), host("b", 9000, Some(60), None)]);
+        let last = status.last_snapshot.unwrap();
+        assert_eq!((&*last.name, last.age_seconds, &*last.taken), ("b", 60, "2023-11-14T22:12:20Z"));
+        assert!(warnings.is_empty() && !status.overdue);
+    }
+
+    #[test]
+    fn a_late_snapshot_or_upload_is_overdue() {
+        let backup = Backup { bucket: Some(Bucket::default()), ..hourly() };
+        for (started, snapshot, upload, late) in [
+            (5, None, None, None),
+            (9000, Some(3700), Some(7000), None),
+            (9000, None, None, Some("a scheduled snapshot")),
+            (5, Some(9000), None, Some("a scheduled snapshot")),
+            (9000, Some(5), None, Some("an upload to the bucket")),
+            (9000, Some(5), Some(9000), Some("an upload to the bucket")),
+        ] {
+            let (status, warnings) = judge(&backup, &[host("a", started, snapshot, upload)]);
+            assert_eq!(warnings.first().and_then(|it| it.split(" is overdue").next()), late);
+            assert_eq!(status.overdue, late.is_some());
+        }
+    }
+
+    #[test]
+    fn a_scheduler_that_is_missing_or_unwanted_gets_a_warning() {
+        let none = || Heard { is_running: false, progress: None, ..host("b", 0, None, None) };
+        assert!(judge(&hourly(), &[host("a", 5, Some(1), None), none()]).1[0].contains("runs for b;"));
+        assert!(judge(&Backup::default(), &[host("a", 5, Some(1), None)]).1[0].contains("deletes the one that runs"));
+        assert!(judge(&Backup::default(), &[none()]).1.is_empty());
+    }
+}
