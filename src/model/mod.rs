@@ -30,11 +30,16 @@ pub use lines::{Fate, Hop, Successor, WayBack};
 pub use observed::{Answer, Data, Holdings, Member, Observed};
 pub use record::{Founder, Intent, Life, Record};
 pub use secret::{Secret, SecretSource};
-pub use source::{Position, Source};
+pub use source::{Filling, Position, Source};
 pub use spec::{Listen, Node, Owner, Settings, Spec, Storage};
-pub use state::{KnownHost, Phase, State};
+pub use state::{Eras, KnownHost, Phase, State, Switch};
 pub use trouble::{Class, Code, Trouble};
 pub use version::EtcdVersion;
+
+/// Keeps a field that has its default out of what is stored.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
 
 /// Stores a type as the text that its `Display` writes and its `FromStr` reads.
 macro_rules! stored_as_text {

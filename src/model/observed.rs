@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    Address, Container, EtcdClusterId, EtcdVersion, HostId, Image, Life, MemberId, Record, Run, Slot, State, Trouble,
+    Address, Container, EtcdClusterId, EtcdVersion, HostId, Image, Life, MemberId, Position, Record, Run, Scheduler, Slot, Source, State, Trouble,
 };
 
 /// One look at a cluster.
@@ -25,6 +25,21 @@ impl Observed {
     /// A linearizable read is the only proof of quorum: etcd answers other calls without one.
     pub fn has_quorum(&self) -> bool {
         self.answers.values().any(|answer| answer.serves)
+    }
+
+    /// The cluster's era. A host's record is later than the state folder's if that is an old copy.
+    pub fn era(&self) -> u32 {
+        let records = self.hosts.values().flatten().filter_map(|host| host.record.as_ref());
+        let settled = records.filter(|record| record.intent.is_none()).map(|record| record.life.era);
+        settled.chain(self.state.as_ref().map(|state| state.eras.current)).max().unwrap_or_default()
+    }
+
+    /// Forgets what the members of other eras have replied, and returns their ids.
+    pub fn ignore_other_eras(&mut self) -> Vec<MemberId> {
+        let era = self.era();
+        let hosts = self.hosts.values_mut().flatten();
+        let others = hosts.filter(|host| host.current().is_some_and(|container| container.identity.life.era != era));
+        others.filter_map(|host| host.reply.take()?.ok()).collect()
     }
 
     pub fn member(&self, id: MemberId) -> Option<&Member> {
@@ -77,6 +92,11 @@ pub struct Holdings {
     pub reply: Option<Result<MemberId, Trouble>>,
     /// Another run that holds this host's lock.
     pub locked_by: Option<String>,
+    pub scheduler: Option<Scheduler>,
+    /// Where a member's log ended when this run last read it.
+    pub log_end: Option<Position>,
+    /// The snapshot that this run has made from a copy of the data here.
+    pub salvaged: Option<Source>,
 }
 
 impl Holdings {
@@ -90,7 +110,7 @@ impl Holdings {
 
     /// Whether anything of this cluster is here.
     pub fn is_occupied(&self) -> bool {
-        !self.containers.is_empty() || self.life.is_some() || self.keys_dir.is_some()
+        !self.containers.is_empty() || self.life.is_some() || self.keys_dir.is_some() || self.scheduler.is_some()
     }
 }
 
@@ -128,6 +148,7 @@ pub struct Answer {
     pub term: u64,
     pub commit_index: u64,
     pub applied_index: u64,
+    pub revision: u64,
     pub db_size: u64,
     pub alarms: Vec<String>,
 }

@@ -10,6 +10,9 @@ use super::{ClusterId, MemberId, Owner, Settings};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Life {
     pub member_id: MemberId,
+    /// See [`Eras`](super::Eras).
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub era: u32,
     pub owner: Owner,
     pub keys_dir: String,
     pub data_dir: String,
@@ -22,6 +25,7 @@ impl Life {
         let generation = |root: &String| format!("{root}/{:016x}", member_id.0);
         Self {
             member_id,
+            era: 0,
             owner: settings.owner,
             keys_dir: format!("{}/{cluster}", settings.storage.keys_root),
             data_dir: generation(&settings.storage.data_root),
@@ -59,7 +63,17 @@ pub struct Record {
     pub life: Life,
     /// Folders of earlier lives, kept until this one is healthy.
     pub former: Vec<String>,
+    /// Folders that a restore is filling for the next life.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub staged: Vec<String>,
     pub intent: Option<Intent>,
+}
+
+impl Record {
+    /// The folders of every life but this one.
+    pub fn other_folders(&self) -> impl Iterator<Item = String> {
+        self.former.iter().chain(&self.staged).cloned()
+    }
 }
 
 /// Work that spans the cluster and can't be read from containers alone.
@@ -68,6 +82,8 @@ pub struct Record {
 pub enum Intent {
     Found { token: String, founders: Vec<Founder> },
     Remove,
+    /// This life was filled from the snapshot `source`. If the restore is undone, `before` is the host's record again.
+    Restore { source: String, before: Option<Box<Record>> },
 }
 
 /// A member of a cluster that is being founded.

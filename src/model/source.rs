@@ -2,13 +2,20 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::EtcdClusterId;
+use super::{EtcdClusterId, Founder, Life, Release};
 
 /// A place in one cluster's Raft log. Of two copies of the data, the later one is the more advanced.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Position {
     pub term: u64,
     pub index: u64,
+}
+
+impl Position {
+    /// Whether a log that ends here has heard from a leader. A new log, founded or restored, is all in term 1.
+    pub fn has_had_a_leader(self) -> bool {
+        self.term > 1
+    }
 }
 
 /// A snapshot that has been checked.
@@ -24,4 +31,16 @@ pub struct Source {
     pub origin: Option<(EtcdClusterId, Position)>,
     /// When it was taken, for people.
     pub taken: Option<String>,
+}
+
+/// All that it takes to fill one founder's data folders from a snapshot.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Filling {
+    pub source: Source,
+    pub release: Release,
+    pub life: Life,
+    pub token: String,
+    pub founders: Vec<Founder>,
+    /// What to add to the snapshot's revision. With 0, nothing is marked as compacted either.
+    pub bump: u64,
 }

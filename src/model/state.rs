@@ -1,8 +1,10 @@
 //! What the state folder remembers of a cluster.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterId, EtcdClusterId, HostId, Life, Node, Release};
+use super::{ClusterId, EtcdClusterId, Founder, HostId, Life, Node, Release};
 
 /// The operator's memory of a cluster. etcd and the hosts' records win over it wherever they can be read.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,6 +19,36 @@ pub struct State {
     pub endpoints: Vec<String>,
     /// Every host that may hold something of ours, so that it can be cleared once the file drops it.
     pub hosts: Vec<KnownHost>,
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub eras: Eras,
+    /// The tokens of foundings that were proven never to have had a quorum. A host that was away may still hold one.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub abandoned: BTreeSet<String>,
+}
+
+/// Each restore begins an era: a new etcd cluster, under the same name and CA. A member of any era but the cluster's
+/// own is never asked, started or counted.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Eras {
+    /// Saving a new one is what commits a restore. Until then, the old members are the cluster.
+    pub current: u32,
+    /// The last that was begun. No number is used twice.
+    pub last: u32,
+    /// The highest revision that an era has started from.
+    pub revision: u64,
+    /// The SHA-256 of the current era's snapshot, until a run has seen the restore to its end.
+    pub source: Option<String>,
+    /// There until the current era has formed a quorum.
+    pub switch: Option<Box<Switch>>,
+}
+
+/// A restore that is committed and can still be undone.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Switch {
+    /// The snapshot's name.
+    pub source: String,
+    pub founders: Vec<Founder>,
+    pub before: State,
 }
 
 impl State {

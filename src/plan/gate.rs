@@ -149,6 +149,18 @@ pub fn may_promote(observed: &Observed) -> Result<(), Blocked> {
     if left >= quorum(voters) { Ok(()) } else { Err(Blocked::Shortfall { left, voters }) }
 }
 
+/// How many members the state folder knows in the cluster's era. One may be a learner.
+pub fn known_members(view: &View) -> usize {
+    let lives = view.state().into_iter().flat_map(|state| &state.hosts).filter_map(|known| known.life.as_ref());
+    lives.filter(|life| life.era == view.era).count()
+}
+
+/// Whether this many members might be a quorum. With none to vouch for the member list, the smaller count holds.
+pub fn might_be_quorum(view: &View, members: usize) -> bool {
+    let listed = Some(view.observed.voters().count()).filter(|voters| *voters > 0);
+    members >= quorum(known_members(view).saturating_sub(1).min(listed.unwrap_or(usize::MAX)))
+}
+
 /// Whether the file drops more than half of the voters.
 pub fn drops_majority(dropped: usize, voters: usize) -> bool {
     dropped >= quorum(voters)

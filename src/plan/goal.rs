@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Stage;
-use crate::model::{MemberId, Trouble};
+use crate::model::{MemberId, Source, Trouble};
 
 /// What the operator asked for and agreed to.
 #[derive(Clone, Debug, Default)]
@@ -20,6 +20,14 @@ pub struct Goal {
     pub replace: BTreeSet<String>,
     /// Members whose hosts can't be reached and won't come back.
     pub gone: Vec<String>,
+    /// The snapshot to restore or, for a recovery, the newest one.
+    pub source: Option<Source>,
+    /// The member or snapshot that a recovery must use.
+    pub from: Option<String>,
+    /// Destroy data without saving a snapshot of it first.
+    pub no_snapshot: bool,
+    /// The operator wants the run to end. A restore that isn't committed yet is then taken back.
+    pub is_interrupted: bool,
     /// The questions that the operator has answered with yes.
     pub agreed: Vec<Question>,
 }
@@ -32,6 +40,12 @@ pub enum Work {
     Converge,
     Restart,
     Remove,
+    /// Replace the data with a snapshot's.
+    Restore,
+    /// Found the cluster anew from the best copy of its data.
+    Recover,
+    /// Put the old data back, after a restore that didn't finish.
+    UndoRestore,
 }
 
 /// The planner's answer.
@@ -51,4 +65,6 @@ pub enum Question {
     Drop(Vec<(MemberId, String)>),
     /// Destroy the cluster. There is a line for each host.
     Destroy(Vec<String>),
+    /// Replace the cluster's data. The first line says with what.
+    Rewind(Vec<String>),
 }

@@ -25,6 +25,33 @@ pub fn not_removing(view: &View) -> Flow {
     Flow::Continue(())
 }
 
+/// Breaks with a refusal if a host is in the middle of a restore that another copy of the state folder began.
+pub fn no_unknown_restore(view: &View) -> Flow {
+    let last = view.state().map_or(0, |state| view.eras(state).last);
+    let causes = view.sites.reached().filter_map(|(site, host)| match &host.record {
+        Some(Record { life, intent: Some(Intent::Restore { source, .. }), .. }) if life.era > last => Some(
+            Trouble::new(Code::Restoring, format!("{} is being restored from {source}", site.title()))
+                .hint("finish it with the state folder that began it, or run `quorate snapshot restore` afresh"),
+        ),
+        _ => None,
+    });
+    refuse_if_any(Code::Restoring, "a restore that the state folder doesn't know is unfinished", causes)
+}
+
+/// Breaks with a refusal if `--gone` names a host that answers.
+pub fn gone_is_gone(view: &View) -> Flow {
+    // A name may stand for both a host's new address and its dead old one.
+    let mistaken =
+        view.goal.gone.iter().filter(|name| !view.sites.iter().any(|it| it.host.is_err() && it.node.is_called(name)));
+    match mistaken.flat_map(|name| view.sites.iter().filter(|site| site.node.is_called(name))).next() {
+        Some(site) => stop(
+            Trouble::new(Code::Usage, format!("{} is named with --gone, but it answers", site.title()))
+                .hint("leave it out of --gone, and it will be cleared"),
+        ),
+        None => Flow::Continue(()),
+    }
+}
+
 pub fn refuse_if_any(code: Code, message: &str, causes: impl IntoIterator<Item = Trouble>) -> Flow {
     let trouble = Trouble::new(code, message).because(causes);
     if trouble.causes.is_empty() { Flow::Continue(()) } else { stop(trouble) }
@@ -124,7 +151,7 @@ fn mixed_up_members(view: &View) -> Flow {
             note(format!("{} and {} are one machine, or one is a copy of the other", twin.title(), site.title()));
         }
     }
-    let known = view.state().and_then(|state| state.etcd_cluster_id);
+    let known = view.state().filter(|state| state.eras.current == view.era).and_then(|state| state.etcd_cluster_id);
     let mut serving = view.observed.answers.iter().filter(|(_, answer)| answer.serves).peekable();
     if let Some(expected) = known.or(serving.peek().map(|(_, answer)| answer.cluster_id)) {
         for (id, answer) in serving.filter(|(_, answer)| answer.cluster_id != expected) {

@@ -1,7 +1,7 @@
 //! What this run has done so far, and what has failed.
 
 use super::{Action, HostStep, Step, Task};
-use crate::model::{HostId, Trouble};
+use crate::model::{HostId, State, Trouble};
 
 /// A step that ran to an end.
 #[derive(Clone, Debug)]
@@ -59,6 +59,32 @@ impl History {
     /// Whether a task of this kind has failed, for this host or, with none, for no host.
     pub fn has_failed(&self, host: Option<&HostId>, action: Action) -> bool {
         self.0.iter().any(|event| event.host.as_ref() == host && event.action == action && event.outcome.is_err())
+    }
+
+    /// The state that this run last saved, or tried to, in a task of this kind.
+    pub fn saved_for(&self, action: Action) -> Option<&State> {
+        self.0.iter().rev().find_map(|event| match &event.step {
+            Step::SaveState(state) if event.action == action => Some(&**state),
+            _ => None,
+        })
+    }
+
+    /// The host's events since its container was last stopped or renamed, newest first.
+    pub fn since_stop<'a>(&'a self, host: &'a HostId) -> impl Iterator<Item = &'a Event> {
+        let is_stop = |event: &&Event| matches!(event.step, Step::Host(_, HostStep::Stop | HostStep::Rename { .. }));
+        self.on(host).rev().take_while(move |event| !is_stop(event))
+    }
+
+    /// How this run's reading of the host's log went, unless a step since then may have outdated it.
+    pub fn log_reading(&self, host: &HostId) -> Option<&Result<(), Trouble>> {
+        let last = self.0.iter().rfind(|event| match &event.step {
+            Step::Host(id, step) => {
+                id == host
+                    && matches!(step, HostStep::ReadLog(_) | HostStep::Start | HostStep::Stop | HostStep::Rename { .. })
+            }
+            step => matches!(step, Step::SaveState(_)),
+        });
+        last.filter(|event| matches!(event.step, Step::Host(_, HostStep::ReadLog(_)))).map(|event| &event.outcome)
     }
 
     pub fn has_started(&self, host: &HostId) -> bool {

@@ -19,7 +19,7 @@ pub fn mend(view: &View, state: &State) -> Flow {
         .sites
         .reached()
         .filter_map(|(site, host)| Some(Patient { view, state, site, host, life: site.life? }))
-        .filter(Patient::is_viable)
+        .filter(|patient| patient.life.era == view.era && patient.is_viable())
         .collect();
     run(patients.iter().filter_map(Patient::files))?;
     run(patients.iter().filter_map(Patient::peer_url).take(1))?;
@@ -36,7 +36,7 @@ pub fn mend(view: &View, state: &State) -> Flow {
     } else {
         run(patients.iter().filter_map(Patient::restart).take(1))?;
         let unreachable = view.sites.iter().filter(|site| site.host.is_err()).count();
-        let known = state.hosts.iter().filter(|known| known.life.is_some()).count();
+        let known = gate::known_members(view);
         // The state folder may count a learner, so one less is asked for.
         let is_hopeless = patients.len() + unreachable < quorum(known.saturating_sub(1));
         run(patients.iter().filter(|_| !is_hopeless).filter_map(Patient::wait))
@@ -56,7 +56,8 @@ pub fn require_quorum(view: &View) -> Flow {
     let message = format!("cluster {} has no quorum, so it can't be changed safely", view.spec.name);
     let trouble = Trouble::new(Code::NoQuorum, message)
         .because(expected.map(|site| view.ailment(site)))
-        .hint("bring a majority of the members back, with their data, and run the command again");
+        .hint("bring a majority of the members back, with their data, and run the command again")
+        .hint("if a majority is gone for good, run `quorate recover`");
     let trouble = view.sites.iter().filter(|site| site.cant_read_keys()).fold(trouble, |trouble, site| {
         trouble.hint(format!(
             "{} may still be voting; if a pause will do, run `docker restart etcd` on its host",
@@ -219,9 +220,7 @@ impl Patient<'_> {
         let container = self.host.current()?;
         let history = self.view.history;
         // A start that didn't last is told from a slow one by the wait that follows it.
-        let events = history.on(&self.site.id).rev();
-        let events =
-            events.take_while(|event| !matches!(event.step, Step::Host(_, HostStep::Stop | HostStep::Rename { .. })));
+        let events = history.since_stop(&self.site.id);
         let starts: Vec<_> =
             events.filter(|event| matches!(event.step, Step::Host(_, HostStep::Start | HostStep::Restart))).collect();
         // Docker keeps a started container going, so one that is stopped again has met a killed run's slow stop.

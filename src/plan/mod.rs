@@ -5,9 +5,11 @@ mod goal;
 mod goals;
 mod guards;
 mod history;
+mod keepsake;
 mod mend;
 mod predict;
 mod road;
+mod schedule;
 mod settle;
 mod step;
 mod tasks;
@@ -33,6 +35,8 @@ pub fn plan(goal: &Goal, spec: &Spec, observed: &Observed, history: &History) ->
         Work::Converge => goals::converge::plan(&view),
         Work::Restart => goals::restart::plan(&view),
         Work::Remove => goals::remove::plan(&view),
+        Work::Restore | Work::Recover => goals::restore::plan(&view),
+        Work::UndoRestore => goals::switch::undo_on_request(&view),
     };
     flow.break_value().unwrap_or(Decision::Done)
 }

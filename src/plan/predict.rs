@@ -4,7 +4,7 @@ use super::gate::quorum;
 use super::{HostStep, MemberStep, Step};
 use crate::model::{
     Address, Answer, Bootstrap, Code, Container, Data, EtcdClusterId, EtcdVersion, Holdings, HostId, Identity, Intent,
-    Member, MemberId, Observed, Run, Slot, Trouble, digest,
+    Member, MemberId, Observed, Position, Run, Scheduler, Slot, Trouble, digest,
 };
 
 /// Changes `observed` as the step would. A wait fails if its member isn't up by then.
@@ -12,6 +12,7 @@ pub fn apply(observed: &mut Observed, step: &Step) -> Result<(), Trouble> {
     match step {
         Step::MakePki => observed.trust = Some("new".to_owned()),
         Step::SaveState(state) => observed.state = Some((**state).clone()),
+        Step::SaveSnapshot(..) => {}
         Step::ForgetState => (observed.state, observed.trust) = (None, None),
         Step::Host(_, HostStep::Await(wait)) => {
             let is_up = observed.answers.get(&wait.member).is_some_and(|answer| answer.serves || answer.is_learner);
@@ -60,7 +61,9 @@ fn edit(host: &mut Holdings, step: &HostStep, usual: EtcdVersion) {
         HostStep::FetchImage(image) => drop(host.images.insert(image.clone(), image.version().unwrap_or(usual))),
         HostStep::WriteRecord(record) => {
             if host.life.as_ref() != Some(&record.life) {
-                host.data = Data::Missing;
+                let is_filled = matches!(record.intent, Some(Intent::Restore { .. }))
+                    || host.record.as_ref().is_some_and(|old| old.life.era > record.life.era);
+                host.data = if is_filled { Data::Present } else { Data::Missing };
             }
             host.life = Some(record.life.clone());
             host.keys_dir = Some(record.life.keys_dir.clone());
@@ -94,7 +97,14 @@ fn edit(host: &mut Holdings, step: &HostStep, usual: EtcdVersion) {
             }
         }
         HostStep::Delete(slot) => drop(host.containers.remove(slot)),
-        HostStep::Await(_) => {}
+        HostStep::ReadLog(_) => host.log_end = Some(Position::default()),
+        HostStep::RunScheduler(spec) => {
+            let settings = spec.digest();
+            host.scheduler = Some(Scheduler { settings, is_running: true, has_old_keys: false, is_unsettled: false });
+        }
+        HostStep::DeleteScheduler => host.scheduler = None,
+        // No plan is shown of a restore that isn't committed.
+        HostStep::Await(_) | HostStep::TryScheduler(_) | HostStep::Fill(_) | HostStep::Salvage { .. } => {}
     }
     if host.record.is_none() && host.containers.is_empty() && host.data == Data::Missing {
         host.life = None;
@@ -120,6 +130,7 @@ fn come_up(observed: &mut Observed, identity: &Identity) {
         term: 0,
         commit_index: 0,
         applied_index: 0,
+        revision: 0,
         db_size: 0,
         alarms: Vec::new(),
     };
@@ -163,7 +174,8 @@ fn presumed_members(observed: &Observed) -> Vec<Member> {
             let host = observed.hosts.get(&known.node.access.id()).and_then(|host| host.as_ref().ok());
             let url = host.and_then(Holdings::current).map(|container| container.identity.peer_url.clone());
             let url = url.unwrap_or_else(|| known.node.peer_address.url(2380));
-            Some(member(known.life.as_ref()?.member_id, &known.node.name, &url))
+            let life = known.life.as_ref().filter(|life| life.era == observed.era())?;
+            Some(member(life.member_id, &known.node.name, &url))
         })
         .collect()
 }
@@ -202,6 +214,7 @@ fn on_members(observed: &mut Observed, step: &MemberStep) {
                 come_up(observed, &identity);
             }
         }
+        MemberStep::DisarmAlarms => observed.answers.values_mut().for_each(|answer| answer.alarms.clear()),
         MemberStep::MoveLeader(id) => observed.answers.values_mut().for_each(|answer| answer.leader = Some(*id)),
     }
     elect(observed);

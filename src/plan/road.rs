@@ -1,6 +1,6 @@
 //! The whole road to a goal, found by running the planner against predictions.
 
-use super::{Action, Decision, Goal, History, HostStep, Margin, Step, plan, predict};
+use super::{Action, Decision, Goal, History, HostStep, Margin, Sites, Step, plan, predict};
 use crate::model::{Code, Observed, Spec, Trouble};
 
 /// Far more stages than the largest cluster needs to replace every member.
@@ -26,6 +26,9 @@ pub struct Leg {
 /// Follows the planner to its end, answering each question with yes.
 pub fn road(goal: &Goal, spec: &Spec, observed: &Observed) -> Road {
     let (mut goal, mut observed, mut history) = (goal.clone(), observed.clone(), History::default());
+    // A machine that was seen under two addresses would otherwise be changed under only one.
+    let ids: Vec<_> = Sites::new(spec, &observed).iter().map(|site| site.id.clone()).collect();
+    observed.hosts.retain(|id, host| host.is_err() || ids.contains(id));
     let mut legs: Vec<Leg> = Vec::new();
     for _ in 0..MOST_STAGES {
         let stage = match plan(&goal, spec, &observed, &history) {
@@ -44,7 +47,7 @@ pub fn road(goal: &Goal, spec: &Spec, observed: &Observed) -> Road {
         for (task, step) in steps {
             history.push(task, step, predict::apply(&mut observed, step));
         }
-        for task in stage.tasks.iter().filter(|task| task.action.is_listed()) {
+        for task in stage.tasks.iter().filter(|task| task.action.is_listed() && !task.member.is_empty()) {
             let mut margin = Margin::of(&observed);
             margin.healthy = margin.healthy.saturating_sub(usize::from(task.action.takes_a_member_down()));
             let is_continued = |leg: &&mut Leg| leg.action == task.action && task.action != Action::Repair;

@@ -35,7 +35,9 @@ pub fn begin(view: &View, state: &State, site: &Site, life: &Life) -> Task {
 
 /// Breaks with whatever unfinished changes need, one member at a time. Starting and waiting are left to `mend`.
 pub fn settle(view: &View, state: &State) -> Flow {
-    let sites = view.sites.reached().filter(|(site, _)| !view.is_stale(site) && !view.has_lost_data(site));
+    let sites = view.sites.reached().filter(|(site, _)| {
+        site.life.is_none_or(|life| life.era == view.era) && !view.is_stale(site) && !view.has_lost_data(site)
+    });
     let tasks =
         sites.filter_map(|(site, host)| next_task(view, state, site, host).or_else(|| restore_peer_url(view, site)));
     run(tasks.filter(|task| !view.history.has_failed(task.host.as_ref(), task.action)).take(1))
@@ -47,6 +49,11 @@ fn change_failed(view: &View, site: &Site) -> bool {
 
 fn next_task(view: &View, state: &State, site: &Site, host: &Holdings) -> Option<Task> {
     let put_back = HostStep::Rename { from: Slot::Previous, to: Slot::Current };
+    let replaced = host.containers.iter().filter(|(_, it)| it.identity.life.era < view.era).map(|(slot, _)| *slot);
+    let task = Task::on(site, Action::Tidy, "a restore has replaced its old member").doing(replaced.map(HostStep::Delete));
+    if !task.steps.is_empty() {
+        return Some(task);
+    }
     if host.containers.contains_key(&Slot::Next) {
         let task = Task::on(site, Action::Tidy, "a new container was made but never used");
         return Some(task.doing([HostStep::Delete(Slot::Next)]));

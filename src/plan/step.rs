@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use crate::model::{Address, ContainerSpec, HostId, Image, Life, MemberId, Record, Slot, State};
+use crate::model::{Address, ContainerSpec, Filling, HostId, Image, Life, MemberId, Record, SchedulerSpec, Slot, State};
 
 /// Tasks that may run side by side. The loop observes again after each stage.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,9 +42,16 @@ pub enum Action {
     Restart,
     Repair,
     Readdress,
+    Snapshot,
+    Fill,
+    Stop,
+    Restore,
+    Schedule,
     RollBack,
     // A plan doesn't list the rest: they leave the cluster as it is.
     Pull,
+    Check,
+    Read,
     Wait,
     Tidy,
     Save,
@@ -62,7 +69,14 @@ impl Action {
             Self::Restart => "restart",
             Self::Repair => "repair",
             Self::Readdress => "readdress",
+            Self::Snapshot => "snapshot",
+            Self::Fill => "fill",
+            Self::Stop => "stop",
+            Self::Restore => "restore",
+            Self::Schedule => "schedule",
             Self::RollBack => "roll-back",
+            Self::Check => "check",
+            Self::Read => "read",
             Self::Pull => "pull",
             Self::Wait => "wait",
             Self::Tidy => "tidy",
@@ -71,13 +85,14 @@ impl Action {
     }
 
     pub fn is_listed(self) -> bool {
-        !matches!(self, Self::Pull | Self::Wait | Self::Tidy | Self::Save)
+        !matches!(self, Self::Pull | Self::Check | Self::Read | Self::Wait | Self::Tidy | Self::Save)
     }
 
     /// Whether its failure ends the run, once what it began is undone. Other failures leave one member
     /// as it was, and the run does what is safe without that member.
     pub fn halts(self) -> bool {
-        !matches!(self, Self::Repair | Self::Wait | Self::Clear | Self::Tidy)
+        let is_judged_by_its_rule = matches!(self, Self::Snapshot | Self::Restore | Self::Read);
+        !is_judged_by_its_rule && !matches!(self, Self::Repair | Self::Schedule | Self::Wait | Self::Clear | Self::Tidy)
     }
 
     /// Whether it stops a working member, so that even an interrupted run must see the member back.
@@ -85,9 +100,14 @@ impl Action {
         matches!(self, Self::Reload | Self::Restart | Self::Readdress)
     }
 
+    /// Whether even its waits outlast an interruption.
+    pub fn must_finish(self) -> bool {
+        self.takes_a_member_down() || matches!(self, Self::RollBack | Self::Restore)
+    }
+
     /// Whether it only finishes or undoes what was begun, and so may follow an interruption.
     pub fn settles(self) -> bool {
-        matches!(self, Self::RollBack | Self::Tidy | Self::Save)
+        matches!(self, Self::RollBack | Self::Restore | Self::Tidy | Self::Save)
     }
 }
 
@@ -98,6 +118,8 @@ pub enum Step {
     SaveState(Box<State>),
     /// Sets the state and its keys aside, so that the folder names no cluster.
     ForgetState,
+    /// Saves a snapshot from a member on the operator's machine, under a name that starts with the label.
+    SaveSnapshot(MemberId, &'static str),
     Host(HostId, HostStep),
     /// A call to the cluster, through the given member.
     Member(MemberId, MemberStep),
@@ -128,6 +150,20 @@ pub enum HostStep {
     Restart,
     Delete(Slot),
     Await(Wait),
+    /// Makes a new life's data from a snapshot.
+    Fill(Box<Filling>),
+    /// Finds where a life's log ends.
+    ReadLog(Life),
+    /// Makes a snapshot from a copy of a stopped life's data, with its whole log applied, and saves it under the label.
+    Salvage {
+        life: Life,
+        image: Image,
+        label: &'static str,
+    },
+    /// Proves that the host could run this scheduler.
+    TryScheduler(Box<SchedulerSpec>),
+    RunScheduler(Box<SchedulerSpec>),
+    DeleteScheduler,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -140,6 +176,7 @@ pub enum MemberStep {
     SetPeerUrl(MemberId, String),
     /// Must go through the leader.
     MoveLeader(MemberId),
+    DisarmAlarms,
 }
 
 /// A wait for the member on a host.
@@ -173,7 +210,16 @@ pub enum Patience {
 impl Step {
     /// Whether it needs the lock. Pulls and waits leave nothing that another run could trip over.
     pub fn writes(&self) -> bool {
-        !matches!(self, Self::Host(_, HostStep::FetchImage(_) | HostStep::Await(_)))
+        use HostStep::{Await, FetchImage, ReadLog, Salvage, TryScheduler};
+        !matches!(
+            self,
+            Self::SaveSnapshot(..) | Self::Host(_, FetchImage(_) | Await(_) | ReadLog(_) | Salvage { .. } | TryScheduler(_))
+        )
+    }
+
+    /// Whether an interruption may end it half-way.
+    pub fn can_be_cut_short(&self) -> bool {
+        !self.writes() || matches!(self, Self::Host(_, HostStep::Fill(_)))
     }
 
     pub fn changes_cluster(&self) -> bool {
@@ -187,6 +233,8 @@ impl fmt::Display for Step {
             Self::MakePki => f.write_str("make the CA"),
             Self::SaveState(_) => f.write_str("save the state"),
             Self::ForgetState => f.write_str("set the state aside"),
+            Self::SaveSnapshot(..) => f.write_str("save a snapshot"),
+            Self::Member(_, MemberStep::DisarmAlarms) => f.write_str("disarm the alarms"),
             Self::Host(_, step) => step.fmt(f),
             Self::Member(_, MemberStep::AddLearner { peer_url }) => write!(f, "add a learner at {peer_url}"),
             Self::Member(_, MemberStep::Promote(_)) => f.write_str("promote the learner"),
@@ -212,6 +260,12 @@ impl fmt::Display for HostStep {
             Self::Restart => f.write_str("restart the container"),
             Self::Delete(slot) => write!(f, "delete the container {}", slot.name()),
             Self::Await(_) => f.write_str("wait for the member"),
+            Self::Fill(_) => f.write_str("fill the data folders"),
+            Self::ReadLog(_) => f.write_str("read the log"),
+            Self::Salvage { .. } => f.write_str("copy the data"),
+            Self::TryScheduler(_) => f.write_str("try the scheduler"),
+            Self::RunScheduler(_) => f.write_str("run the scheduler"),
+            Self::DeleteScheduler => f.write_str("delete the scheduler"),
         }
     }
 }

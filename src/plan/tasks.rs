@@ -1,10 +1,12 @@
 //! Runs of steps that several rules need.
 
+use std::collections::BTreeSet;
+
 use super::history::Event;
 use super::view::{Site, View};
 use super::{Action, Flow, HostStep, MemberStep, Patience, Ready, Step, Task, Wait, run, stop};
 use crate::model::{
-    Bootstrap, Code, EtcdVersion, Holdings, Intent, KnownHost, Life, Member, MemberId, Phase, Record, Slot, State,
+    Bootstrap, Code, Eras, EtcdVersion, Holdings, Intent, KnownHost, Life, Member, MemberId, Phase, Record, Run, Slot, State,
     Trouble,
 };
 
@@ -53,9 +55,25 @@ pub fn delete_containers(host: &Holdings) -> impl Iterator<Item = HostStep> {
 
 /// Takes all that is ours off a host. The record goes last, so that a second try still finds the rest.
 pub fn clear(site: &Site, host: &Holdings, reason: &str) -> Task {
-    let former = host.record.iter().flat_map(|record| record.former.clone());
+    let former = host.record.iter().flat_map(Record::other_folders);
     let folders = former.chain(host.life.iter().flat_map(Life::data_folders)).chain(host.keys_dir.clone());
-    Task::on(site, Action::Clear, reason).doing(delete_containers(host)).doing(folders.map(HostStep::EmptyFolder))
+    Task::on(site, Action::Clear, reason)
+        .doing(host.scheduler.as_ref().map(|_| HostStep::DeleteScheduler))
+        .doing(delete_containers(host))
+        .doing(folders.map(HostStep::EmptyFolder))
+}
+
+/// Stops each of these sites' members that runs, or would after a reboot.
+pub fn stop_for_good<'s>(sites: impl Iterator<Item = &'s Site<'s>>, action: Action, reason: &str) -> Flow {
+    let live = sites.filter(|site| site.current().is_some_and(|it| it.run != Run::Stopped || it.restarts_itself));
+    run(live.map(|site| Task::on(site, action, reason).doing([HostStep::Stop])))
+}
+
+/// The folders that stay on a host until its next life, `life`, is healthy.
+pub fn former_folders(host: &Holdings, life: &Life) -> Vec<String> {
+    let recorded = host.record.iter().flat_map(Record::other_folders);
+    let all = recorded.chain(host.life.iter().flat_map(Life::data_folders)).chain(host.keys_dir.clone());
+    all.filter(|dir| *dir != life.keys_dir && !life.data_folders().contains(dir)).collect()
 }
 
 impl View<'_> {
@@ -66,6 +84,7 @@ impl View<'_> {
             trust: self.trust().to_owned(),
             life: life.clone(),
             former: Vec::new(),
+            staged: Vec::new(),
             intent: None,
         }
     }
@@ -84,13 +103,7 @@ impl View<'_> {
         intent: Option<Intent>,
     ) -> Vec<HostStep> {
         let life = self.life(state, id);
-        let mut former = Vec::new();
-        if let Ok(host) = site.host {
-            former.extend(host.record.iter().flat_map(|record| record.former.clone()));
-            former.extend(host.life.iter().flat_map(Life::data_folders));
-            former.extend(host.keys_dir.clone());
-        }
-        former.retain(|dir| *dir != life.keys_dir);
+        let former = site.host.map(|host| former_folders(host, &life)).unwrap_or_default();
         let mut container = self.container(state, site, &life);
         container.bootstrap = bootstrap;
         vec![
@@ -159,6 +172,14 @@ impl View<'_> {
         stop(Trouble::new(Code::Version, message).hint(hint))
     }
 
+    /// The state's eras, brought up to date if it is a copy from before a restore.
+    pub fn eras(&self, state: &State) -> Eras {
+        if state.eras.current == self.era {
+            return state.eras.clone();
+        }
+        Eras { current: self.era, last: state.eras.last.max(self.era), revision: state.eras.revision, ..Eras::default() }
+    }
+
     /// Breaks with a save if the state folder is behind what a quorum shows.
     pub fn sync_state(&self, state: &State) -> Flow {
         if !self.observed.has_quorum() || self.history.has_failed(None, Action::Save) {
@@ -178,6 +199,8 @@ impl View<'_> {
             release: self.running.cloned(),
             endpoints: self.sites.endpoints(self.observed),
             hosts: known_hosts(kept.into_iter()),
+            eras: self.eras(state),
+            abandoned: BTreeSet::new(),
             ..state.clone()
         };
         let left_behind =
@@ -214,7 +237,12 @@ impl View<'_> {
         let headline = match first.action {
             Action::Found => "can't found the cluster".to_owned(),
             Action::Pull => format!("can't get the image {}", self.image),
+            Action::Check => "can't install the snapshot schedule".to_owned(),
+            _ if matches!(first.step, Step::SaveState(_)) && first.member.is_empty() => {
+                "can't write the state folder".to_owned()
+            }
             Action::Save => "can't write the state folder".to_owned(),
+            Action::Fill => format!("can't fill a new data folder for {}", first.member),
             Action::Lead => format!("can't make {} the leader", first.member),
             Action::RollBack => format!("can't roll {} back", first.member),
             action => format!("can't {} {}", action.word(), first.member),

@@ -28,7 +28,7 @@ fn complaint(view: &View, site: &Site) -> Option<Trouble> {
         let hint = format!("see `quorate logs {name}`; `quorate up --replace {name}` rebuilds it from the others");
         return Some(view.ailment(site).hint(hint));
     }
-    let tidying = [Action::Repair, Action::Tidy, Action::Clear];
+    let tidying = [Action::Repair, Action::Tidy, Action::Clear, Action::Schedule];
     let mut chores = view.history.on(&site.id).filter(|it| tidying.contains(&it.action) && !it.is_about_starting());
     let trouble = if let Some(failure) = chores.find_map(|event| event.failure()) {
         failure.clone()

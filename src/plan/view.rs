@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Goal, History};
 use crate::model::{
     Address, Code, Container, ContainerSpec, Data, EtcdVersion, Holdings, HostId, Image, Life, Member, MemberId, Node,
-    Observed, Release, Settings, Spec, State, Trouble,
+    Observed, Release, Settings, Slot, Spec, State, Trouble,
 };
 
 /// A host that is in the file, or was.
@@ -136,6 +136,7 @@ pub struct View<'a> {
     pub observed: &'a Observed,
     pub history: &'a History,
     pub sites: Sites<'a>,
+    pub era: u32,
     /// What the cluster runs now.
     pub running: Option<&'a Release>,
     /// What it should run.
@@ -146,17 +147,20 @@ pub struct View<'a> {
 
 impl<'a> View<'a> {
     pub fn new(goal: &'a Goal, spec: &'a Spec, observed: &'a Observed, history: &'a History) -> Self {
-        let sites = Sites::new(spec, observed);
+        let (sites, era) = (Sites::new(spec, observed), observed.era());
         // A container speaks for the cluster only if it has data and isn't on trial or left behind.
         let running = sites
             .reached()
             .filter(|(site, host)| host.data == Data::Present && (site.holds_member() || !observed.has_quorum()))
-            .filter_map(|(_, host)| host.containers.get(&crate::model::Slot::Previous).or(host.current()))
+            .filter_map(|(_, host)| {
+                let containers = [Slot::Previous, Slot::Current].into_iter().filter_map(|it| host.containers.get(&it));
+                containers.into_iter().find(|container| container.identity.life.era == era)
+            })
             .map(|container| &container.identity.release)
             .max_by_key(|release| (release.version, &release.image))
             .or_else(|| observed.state.as_ref()?.release.as_ref());
         let image = spec.image.resolve(running.map(|release| &release.image));
-        Self { goal, spec, observed, history, sites, running, image, up_to_date: RefCell::default() }
+        Self { goal, spec, observed, history, sites, era, running, image, up_to_date: RefCell::default() }
     }
 
     pub fn state(&self) -> Option<&'a State> {
@@ -186,6 +190,11 @@ impl<'a> View<'a> {
         self.observed.has_quorum() && !is_listed && site.host.is_ok_and(Holdings::is_occupied)
     }
 
+    /// Whether the site's life is of the cluster's era, and has its data.
+    pub fn has_data(&self, site: &Site) -> bool {
+        site.host.is_ok_and(|host| host.data == Data::Present) && site.life.is_some_and(|life| life.era == self.era)
+    }
+
     /// Whether a voter's host lacks the voter's data. Such a member must never start under its id again.
     pub fn has_lost_data(&self, site: &Site) -> bool {
         let Ok(host) = site.host else { return false };
@@ -196,7 +205,7 @@ impl<'a> View<'a> {
 
     /// The life that the file would give a member.
     pub fn life(&self, state: &State, member: MemberId) -> Life {
-        Life::new(state.cluster, member, &self.spec.settings)
+        Life { era: self.era, ..Life::new(state.cluster, member, &self.spec.settings) }
     }
 
     /// The container that the file asks for. Flags differ only between minor versions, so the cluster's
@@ -251,6 +260,9 @@ impl<'a> View<'a> {
             (Ok(host), None) => match &host.reply {
                 _ if site.member.is_none() && self.observed.has_quorum() => {
                     Trouble::new(Code::Unhealthy, "it isn't a member")
+                }
+                _ if site.life.is_some_and(|life| life.era != self.era) => {
+                    Trouble::new(Code::Unhealthy, "it holds a member that a restore has replaced")
                 }
                 _ if host.data == Data::Missing => Trouble::new(Code::Unhealthy, "its data is gone"),
                 Some(Err(trouble)) => trouble.clone(),

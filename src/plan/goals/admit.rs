@@ -40,13 +40,16 @@ pub fn learners(view: &View) -> Flow {
     }
 }
 
+/// The quota that the file sets, in bytes.
+pub fn quota_of(view: &View) -> Option<u64> {
+    view.spec.settings.args.get("quota-backend-bytes")?.last()?.parse().ok()
+}
+
 /// Breaks with a refusal if these members would restart with a quota that their data exceeds. The alarm that this
 /// raises stops all writes, and no rollback clears it.
 pub fn quota<'s>(view: &View, mut outdated: impl Iterator<Item = &'s Site<'s>>) -> Flow {
-    let quota =
-        view.spec.settings.args.get("quota-backend-bytes").and_then(|values| values.last()?.parse::<u64>().ok());
     let size = view.observed.answers.values().map(|answer| answer.db_size).max().unwrap_or_default();
-    match quota.filter(|quota| (1..=size).contains(quota) && outdated.next().is_some()) {
+    match quota_of(view).filter(|quota| (1..=size).contains(quota) && outdated.next().is_some()) {
         Some(quota) => stop(
             Trouble::new(Code::Quota, format!("quota-backend-bytes is {quota}, but the database has {size} bytes"))
                 .hint("raise the quota, or compact and defragment first"),

@@ -1,17 +1,27 @@
 //! Makes the cluster match the file. Each rule breaks with the next stage or lets the next rule speak.
 
-use super::{admit, found, join};
+use super::{admit, found, join, put_back, switch};
 use crate::model::{Address, Code, Member, Record, Slot, State, Trouble};
 use crate::plan::tasks::{clear, delete_containers};
 use crate::plan::verdict::verdict;
 use crate::plan::view::{Site, View};
-use crate::plan::{Action, Flow, HostStep, MemberStep, Task, gate, guards, mend, run, settle};
+use crate::plan::{Action, Flow, HostStep, MemberStep, Task, gate, guards, mend, run, schedule, settle};
 
 pub fn plan(view: &View) -> Flow {
     guards::check(view)?;
     guards::not_removing(view)?;
+    guards::no_unknown_restore(view)?;
+    if let Some(state) = view.state() {
+        switch::finish(view, state)?;
+        put_back::discard(view, state)?;
+        switch::end_if_undone(view, state)?;
+    }
     let state = found::plan(view)?;
+    match_the_file(view, state)
+}
 
+/// Brings a cluster that has been founded or restored in line with the file.
+pub fn match_the_file(view: &View, state: &State) -> Flow {
     view.sync_state(state)?;
     settle::settle(view, state)?;
     if let Some((tagged, running)) = view.image.version().zip(view.running).filter(|(_, it)| it.image != view.image) {
@@ -33,6 +43,8 @@ pub fn plan(view: &View) -> Flow {
     remove_the_living(view, &mut blocked)?;
     reload(view, state, &mut blocked)?;
     rebuild(view, state, &mut blocked)?;
+    schedule::install(view)?;
+    switch::close(view, state)?;
     blocked.extend(lost_before_clearing(view));
     verdict(view, view.sites.in_file(), blocked)
 }
@@ -117,7 +129,8 @@ fn check_first(view: &View, state: &State) -> Flow {
     admit::removals(view)?;
     // Even an unchanged tag may have left the host, or may now name another version.
     let outdated = view.sites.in_file().filter(|site| needs_reload(view, state, site));
-    view.fetch_image(newcomers.chain(outdated))
+    view.fetch_image(newcomers.chain(outdated))?;
+    schedule::check(view)
 }
 
 /// Once a member is a healthy voter, its host can forget the founding and the lives before this one.

@@ -3,15 +3,17 @@
 //! A founding is abandoned only with proof that no quorum of its founders ever ran, because only a quorum
 //! can acknowledge a write.
 
+use std::collections::BTreeSet;
+
 use super::admit;
 use crate::model::{
-    Bootstrap, ClusterId, Code, DEFINITION, Data, Founder, Holdings, Intent, MemberId, Phase, Run, State, Trouble,
+    Bootstrap, ClusterId, Code, DEFINITION, Data, Eras, Founder, Holdings, Intent, MemberId, Phase, Run, State, Trouble,
     digest,
 };
 use crate::plan::gate::quorum;
 use crate::plan::tasks::{clear, known_hosts, save, wait};
 use crate::plan::view::{Site, View};
-use crate::plan::{Action, Flow, HostStep, Patience, Ready, Step, Task, guards, run, stop};
+use crate::plan::{Action, Flow, HostStep, Patience, Ready, Step, Task, guards, run, schedule, stop};
 
 /// Continues with the state of a cluster that has been founded, or may have been.
 pub fn plan<'a>(view: &View<'a>) -> Flow<&'a State> {
@@ -42,18 +44,31 @@ pub fn plan<'a>(view: &View<'a>) -> Flow<&'a State> {
 fn founders(host: &Holdings) -> Option<&[Founder]> {
     match host.record.as_ref()?.intent.as_ref()? {
         Intent::Found { founders, .. } => Some(founders),
-        Intent::Remove => None,
+        Intent::Remove | Intent::Restore { .. } => None,
+    }
+}
+
+fn token(host: &Holdings) -> Option<&String> {
+    match host.record.as_ref()?.intent.as_ref()? {
+        Intent::Found { token, .. } => Some(token),
+        Intent::Remove | Intent::Restore { .. } => None,
     }
 }
 
 fn check_hosts(view: &View) -> Flow {
     view.end_if_halted()?;
     admit::hosts(view, view.sites.in_file())?;
-    view.fetch_image(view.sites.in_file())
+    view.fetch_image(view.sites.in_file())?;
+    schedule::check(view)
 }
 
 fn begin<T>(view: &View) -> Flow<T> {
     check_hosts(view)?;
+    make_state(view)
+}
+
+/// Breaks with the making of a CA, and of a state that names the file's hosts.
+pub fn make_state<T>(view: &View) -> Flow<T> {
     let state = State {
         cluster: ClusterId((view.goal.seed >> 64) as u64),
         definition: DEFINITION,
@@ -62,6 +77,8 @@ fn begin<T>(view: &View) -> Flow<T> {
         release: None,
         endpoints: Vec::new(),
         hosts: known_hosts(view.sites.in_file()),
+        eras: Eras::default(),
+        abandoned: BTreeSet::new(),
     };
     let task = Task::local(Action::Save, "make the CA").then(Step::MakePki).then(Step::SaveState(Box::new(state)));
     Flow::Break(crate::plan::Decision::Run(crate::plan::Stage { tasks: vec![task] }))
@@ -119,7 +136,8 @@ fn start(view: &View, state: &State) -> Flow {
 /// An unreachable or emptied host proves nothing, unless the state folder shows that no start was ever due.
 fn never_served(view: &View, state: &State) -> bool {
     let hosts = || view.sites.reached().map(|(_, host)| host);
-    if state.phase == Phase::Preparing && hosts().all(|host| host.data != Data::Present) {
+    let is_abandoned = |host: &Holdings| token(host).is_some_and(|token| state.abandoned.contains(token));
+    if state.phase == Phase::Preparing && hosts().all(|host| host.data != Data::Present || is_abandoned(host)) {
         return true;
     }
     let is_blank = |founder: &&Founder| {
@@ -127,7 +145,7 @@ fn never_served(view: &View, state: &State) -> bool {
             host.data == Data::Blank && host.life.as_ref().is_some_and(|life| life.member_id == founder.member_id)
         })
     };
-    let mut foundings = hosts().filter_map(founders).peekable();
+    let mut foundings = hosts().filter(|host| !is_abandoned(host)).filter_map(founders).peekable();
     foundings.peek().is_some()
         && foundings.all(|founders| founders.iter().filter(|it| !is_blank(it)).count() < quorum(founders.len()))
 }
@@ -150,7 +168,9 @@ fn abandon(view: &View, state: &State) -> Flow {
     }))?;
     let live = occupied().filter(|(_, host)| host.current().is_some_and(|container| container.run != Run::Stopped));
     run(live.map(|(site, _)| Task::on(site, Action::RollBack, reason).doing([HostStep::Stop])))?;
-    run((state.phase != Phase::Preparing).then(|| save(State { phase: Phase::Preparing, ..state.clone() })))?;
+    let mut given_up = State { phase: Phase::Preparing, ..state.clone() };
+    given_up.abandoned.extend(occupied().filter_map(|(_, host)| token(host)).cloned());
+    run((given_up != *state).then(|| save(given_up)))?;
 
     // Blank founders are the proof, so they go last, and stay while a host that may have run is unseen.
     let undo = |(site, host)| Task { action: Action::RollBack, ..clear(site, host, reason) };
@@ -187,6 +207,7 @@ fn refuse_lost_data(view: &View, state: &State) -> Flow {
             )
             .cause("founding it again would give its clients an empty cluster")
             .hint("if the data is on a disk that isn't mounted, mount it and run `quorate up` again")
+            .hint("to get the data back from a snapshot, run `quorate snapshot restore NAME`")
             .hint("to start over with no data, run `quorate up --new-cluster`"),
         );
     }

@@ -1,8 +1,13 @@
 //! One file for each goal that changes a cluster, and for the larger parts of converging.
 
+mod absent;
 mod admit;
 pub mod converge;
 mod found;
 mod join;
+mod put_back;
+mod recover;
 pub mod remove;
 pub mod restart;
+pub mod restore;
+pub mod switch;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::model::{Code, Holdings, Intent, KnownHost, Life, Phase, Record, State, Trouble};
 use crate::plan::tasks::{clear, known_hosts, save};
 use crate::plan::view::{Site, View};
-use crate::plan::{Action, Decision, Flow, HostStep, Question, Step, Task, guards, run, stop};
+use crate::plan::{Action, Decision, Flow, HostStep, Question, Step, Task, guards, keepsake, run, stop};
 
 pub fn plan(view: &View) -> Flow {
     guards::check(view)?;
@@ -15,13 +15,7 @@ pub fn plan(view: &View) -> Flow {
     }
     let Some(state) = view.state() else { return unreachable(view, view.sites.iter()) };
     view.end_if_halted()?;
-    // A name may stand for both a host's new address and its dead old one.
-    let mistaken =
-        view.goal.gone.iter().filter(|name| !view.sites.iter().any(|it| it.host.is_err() && it.node.is_called(name)));
-    if let Some(site) = mistaken.flat_map(|name| view.sites.iter().filter(|site| site.node.is_called(name))).next() {
-        let message = format!("{} is named with --gone, but it answers", site.title());
-        return stop(Trouble::new(Code::Usage, message).hint("leave it out of --gone, and it will be cleared"));
-    }
+    guards::gone_is_gone(view)?;
     let was_touched = |site: &&Site| state.knows(&site.id);
     let awaited = || view.sites.iter().filter(was_touched).filter(|site| !is_gone(view, site));
     if occupied().next().is_none() {
@@ -32,6 +26,10 @@ pub fn plan(view: &View) -> Flow {
     }
     if !view.goal.agreed.iter().any(|question| matches!(question, Question::Destroy(_))) {
         return Flow::Break(Decision::Ask(Question::Destroy(view.sites.iter().filter_map(describe).collect())));
+    }
+
+    if state.phase != Phase::Removing {
+        keepsake::save(view, "before-remove")?;
     }
 
     // With the intent recorded, no `up` can mistake a half-removed cluster for one to repair.

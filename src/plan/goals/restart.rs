@@ -1,5 +1,6 @@
 //! Restarts every voter, one at a time, the leader last.
 
+use super::put_back;
 use crate::model::{Code, Phase, Trouble};
 use crate::plan::tasks::wait;
 use crate::plan::verdict::verdict;
@@ -14,6 +15,11 @@ pub fn plan(view: &View) -> Flow {
             Trouble::new(Code::NoCluster, "there is no cluster to restart").hint("run `quorate up` to found one"),
         );
     };
+    guards::no_unknown_restore(view)?;
+    if view.eras(state).switch.is_some() {
+        return stop(Trouble::new(Code::Restoring, "a restore is unfinished").hint("run `quorate up` to finish it"));
+    }
+    put_back::discard(view, state)?;
     settle::settle(view, state)?;
     mend::mend(view, state)?;
     view.end_if_halted()?;

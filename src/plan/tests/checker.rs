@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::file::{File, letter, machine_of};
-use super::machine::{Condition, Machine};
+use super::file::{File, letter, machine_of, ssh_addresses};
+use super::machine::{Condition, Log, Machine};
 use super::raft::{Raft, majority};
 use super::world::World;
-use crate::model::{Address, ImageChoice, MemberId, Node, Phase, Slot};
-use crate::plan::{Goal, HostStep, MemberStep, Stage, Step, Work};
+use crate::model::{Address, ImageChoice, MemberId, Node, Phase, Slot, Source, State};
+use crate::plan::{Action, Goal, HostStep, MemberStep, Stage, Step, Work};
 
 type Verdict = Result<(), String>;
 
@@ -24,6 +24,20 @@ macro_rules! require {
 pub fn stage(world: &World, file: &File, goal: &Goal, unreachable: &BTreeSet<usize>, stage: &Stage) -> Verdict {
     require!(stage.tasks.iter().all(|task| !task.steps.is_empty()), "a task has no steps");
     let Some(raft) = world.raft().filter(|_| goal.work != Work::Remove) else { return Ok(()) };
+    let is_heard = |id| {
+        let machine = world.runner(id).filter(|machine| !unreachable.contains(machine));
+        raft.serves(id) && machine.is_some_and(|it| world.machines[it].process.as_ref().is_some_and(|it| it.sees_keys))
+    };
+    let is_current = world.state.as_ref().is_none_or(|state| state.eras.current == raft.era);
+    let stops = stage.steps().any(|step| matches!(step, Step::Host(_, HostStep::Stop)));
+    if stage.tasks.iter().any(|task| task.action == Action::Stop) {
+        let has_quorum = is_current && raft.voters().any(is_heard);
+        require!(goal.work == Work::Restore || (goal.work == Work::Recover && !(stops && has_quorum)), "ends a working cluster");
+        return Ok(());
+    }
+    if !is_current || goal.work == Work::UndoRestore {
+        return Ok(());
+    }
     let mut voters: BTreeSet<_> = raft.voters().collect();
     let mut stopped = BTreeSet::new();
     for step in stage.steps() {
@@ -70,14 +84,60 @@ fn calls_keep_voters(raft: &Raft, voters: &BTreeSet<MemberId>) -> bool {
 }
 
 /// Judges a step by the truth at the moment that it runs.
-pub fn step(world: &World, step: &Step) -> Verdict {
+pub fn step(world: &World, goal: &Goal, unreachable: &BTreeSet<usize>, step: &Step) -> Verdict {
+    match step {
+        Step::SaveState(state) if world.state.as_ref().is_some_and(|old| old.eras.current < state.eras.current) => {
+            return commit(world, goal, unreachable, state);
+        }
+        Step::Host(host, HostStep::Salvage { .. }) => {
+            require!(world.machines[machine_of(host)].process.is_none(), "copies the data of a member that runs");
+        }
+        _ => {}
+    }
     if let Step::Host(host, HostStep::EmptyFolder(path)) = step
         && let Some(log) = world.machines[machine_of(host)].disks.get(path).and_then(|disk| disk.log.as_ref())
     {
         let raft = &world.rafts[log.raft];
         let is_needed = raft.matters() && raft.member(log.member).is_some() && !world.unseen.contains(&log.member);
+        // A restored member that never heard from a leader has nothing but the snapshot, and has cast no vote.
+        let is_needed = is_needed && (raft.source.is_none() || log.writes > 0);
         require!(!is_needed, "destroys the data of a listed member on {host}, with {} writes", log.writes);
     }
+    Ok(())
+}
+
+/// What must hold when a restore takes effect.
+fn commit(world: &World, goal: &Goal, unreachable: &BTreeSet<usize>, state: &State) -> Verdict {
+    let restored = world.rafts.iter().rfind(|raft| raft.cluster == state.cluster && raft.era == state.eras.current);
+    let source = restored.and_then(|raft| raft.source.as_ref()).ok_or("commits a restore that filled no folder")?;
+    require!(goal.work != Work::Restore || goal.source.as_ref() == Some(source), "restores another snapshot");
+    let era = world.state.as_ref().map(|state| state.eras.current);
+    let Some(index) = world.rafts.iter().rposition(|raft| raft.matters() && Some(raft.era) == era) else { return Ok(()) };
+    let old = &world.rafts[index];
+
+    // The operator vouches for a host that is named as gone. Any other may run, now or once it is back.
+    let is_gone = |machine| ssh_addresses(machine).iter().any(|address| goal.gone.contains(address));
+    let may_run = |id: &MemberId| {
+        let Some(home) = old.member(*id).and_then(World::home).filter(|home| !is_gone(*home)) else { return false };
+        let made = world.machines[home].current().filter(|made| made.spec.identity.life.member_id == *id);
+        made.is_some_and(|made| made.is_started || (made.restarts_itself && made.was_ever_started))
+    };
+    let most = if goal.work == Work::Restore { 0 } else { majority(old.voters().count()) - 1 };
+    require!(old.voters().filter(may_run).count() <= most, "leaves old members running beside the restored ones");
+
+    // A folder that no record or container names is beyond any run's sight.
+    let is_seen = |(at, machine): &(usize, &Machine)| {
+        let is_known = state.hosts.iter().any(|known| machine_of(&known.node.access.id()) == *at);
+        is_known && !unreachable.contains(at) && !is_gone(*at) && !machine.is(Condition::LostSshAddress)
+    };
+    let logs = world.machines.iter().enumerate().filter(is_seen).filter_map(|(_, it)| it.log(&it.record.as_ref()?.life).ok());
+    let best = logs.filter(|log| log.raft == index).map(Log::end).max();
+    let is_kept = |source: &Source| source.origin.is_some_and(|end| Some(end.0) == best.map(|it| it.0) && Some(end) >= best);
+    if goal.work == Work::Recover && best.is_some() {
+        require!(is_kept(source), "recovers from less than a survivor has");
+    }
+    let is_saved = world.snapshots.iter().any(|it| it.name == "before-restore" || is_kept(it));
+    require!(is_saved || goal.no_snapshot || best.is_none(), "replaces data that it didn't save");
     Ok(())
 }
 
@@ -87,12 +147,23 @@ pub fn note_consent(world: &mut World, goal: &Goal) {
     if (goal.work == Work::Remove && phase == Some(Phase::Removing)) || (goal.new_cluster && phase.is_none()) {
         world.rafts.iter_mut().for_each(|raft| raft.is_written_off = true);
     }
+    let Some(state) = world.state.as_ref().filter(|_| goal.work == Work::UndoRestore) else { return };
+    let undone = world.rafts.iter_mut().filter(|raft| raft.cluster == state.cluster && raft.era > state.eras.current);
+    let replaced: Vec<_> = undone
+        .flat_map(|raft| {
+            raft.is_written_off = true;
+            std::mem::take(&mut raft.replaced)
+        })
+        .collect();
+    replaced.into_iter().for_each(|raft| world.rafts[raft].is_written_off = false);
 }
 
 /// What must hold after every step.
 pub fn world(world: &World) -> Verdict {
     require!(world.reborn.is_empty(), "{:?} started under an id whose data it had lost", world.reborn);
     require!(world.rafts.iter().filter(|raft| raft.matters()).count() <= 1, "founds a cluster over one with data");
+    let is_given_up = |raft: &Raft| world.state.as_ref().is_some_and(|state| raft.era > state.eras.current);
+    require!(!world.raft().is_some_and(is_given_up), "gives up a restored cluster that has taken writes");
     Ok(())
 }
 
@@ -100,6 +171,15 @@ pub fn world(world: &World) -> Verdict {
 pub fn done(world: &World, file: &File, goal: &Goal, unreachable: &BTreeSet<usize>) -> Verdict {
     match goal.work {
         Work::Converge => converged(world, file),
+        Work::Restore | Work::Recover => {
+            let restored = world.raft().and_then(|raft| raft.source.as_ref()).ok_or("is done with nothing restored")?;
+            require!(goal.work == Work::Recover || goal.source.as_ref() == Some(restored), "is done with other data");
+            let is_left_out = |machine: &usize| unreachable.contains(machine);
+            let mut reached = file.clone();
+            reached.list(file.machines.iter().copied().filter(|machine| !is_left_out(machine)).collect());
+            converged(world, &reached)
+        }
+        Work::UndoRestore => Ok(()),
         Work::Restart => {
             require!(world.raft().is_some_and(|raft| raft.leader.is_some()), "is done with no quorum");
             Ok(())
@@ -131,6 +211,9 @@ fn matches_node(raft: &Raft, machine: &Machine, file: &File, node: &Node) -> Ver
     require!(machine.containers.len() == 1 && made.restarts_itself, "its containers aren't settled");
     require!(machine.keys.is_some() && machine.record.is_some() && process.sees_keys, "it lacks keys or a record");
 
+    let schedule = machine.scheduler.as_ref().and_then(|scheduler| scheduler.backup.schedule);
+    require!(schedule == file.spec.backup.schedule, "its schedule differs");
+
     let identity = &made.spec.identity;
     let log = machine.disks.get(&identity.life.data_dir).and_then(|disk| disk.log.as_ref());
     require!(log.is_some_and(|log| log.writes == raft.acknowledged), "its disk lacks acknowledged writes");
@@ -146,7 +229,7 @@ fn matches_node(raft: &Raft, machine: &Machine, file: &File, node: &Node) -> Ver
 fn is_bare(world: &World, index: usize) -> Verdict {
     let machine = &world.machines[index];
     let has_data = machine.disks.values().any(|disk| !disk.is_untracked);
-    let is_bare = machine.containers.is_empty() && machine.keys_dir.is_none() && !has_data;
+    let is_bare = machine.containers.is_empty() && machine.keys_dir.is_none() && machine.scheduler.is_none() && !has_data;
     require!(is_bare || machine.is(Condition::GivenUp), "leaves things on {} without saying so", letter(index));
     Ok(())
 }
@@ -161,7 +244,7 @@ pub fn nothing_left_over(world: &World, file: &File) -> Verdict {
         let own = machine.current().map(|made| &made.spec.identity.life.data_dir);
         let has_more = machine.disks.iter().any(|(path, disk)| Some(path) != own && !disk.is_untracked);
         require!(!has_more || machine.is(Condition::GivenUp), "leaves old data on {}", letter(index));
-        let is_tidy = machine.record.as_ref().is_some_and(|record| record.intent.is_none() && record.former.is_empty());
+        let is_tidy = machine.record.as_ref().is_some_and(|record| record.intent.is_none() && record.other_folders().count() == 0);
         require!(is_tidy, "leaves an intent in the record on {}", letter(index));
     }
     Ok(())
@@ -197,7 +280,7 @@ pub fn drops_majority(world: &World, file: &File) -> bool {
 /// Whether the cluster works only over old connections, which the restarts that it needs will end: a peer URL was
 /// changed by hand, and members that can't read their keys hide that from every look.
 pub fn lives_on_old_connections(world: &World) -> bool {
-    let is_keyless = |machine: &super::machine::Machine| machine.process.as_ref().is_some_and(|it| !it.sees_keys);
+    let is_keyless = |machine: &Machine| machine.process.as_ref().is_some_and(|it| !it.sees_keys);
     world.raft().is_some_and(|raft| !raft.misdirected.is_empty()) && world.machines.iter().any(is_keyless)
 }
 

@@ -11,7 +11,7 @@ use super::machine::{Condition, Made};
 use super::observe::Links;
 use super::world::World;
 use crate::model::{Code, HostId, Trouble};
-use crate::plan::{Action, Decision, Goal, History, HostStep, Question, Ready, Stage, Step, Task, Wait, plan};
+use crate::plan::{Decision, Goal, History, HostStep, Question, Ready, Stage, Step, Task, Wait, plan};
 
 /// Enough to repair and then replace each of nine members.
 const MOST_STAGES: usize = 250;
@@ -88,6 +88,7 @@ impl Driver<'_> {
     fn turn(&mut self) -> Result<(), Ending> {
         self.world.unseen.clear();
         let observed = self.links.observe(self.world, self.file, self.rng);
+        self.goal.is_interrupted = self.is_interrupted;
         match plan(&self.goal, &self.file.spec, &observed, &self.history) {
             Decision::Done => {
                 checker::done(self.world, self.file, &self.goal, &self.links.dropped).map_err(Ending::Broken)?;
@@ -152,11 +153,11 @@ impl Driver<'_> {
         if mishap == Some(Mishap::KillBefore) {
             return Err(Ending::Killed);
         }
-        let must_see_it_back = task.action.takes_a_member_down() || task.action == Action::RollBack;
-        if self.is_interrupted && !must_see_it_back && matches!(step, Step::Host(_, HostStep::Await(_))) {
+        let is_pull = matches!(step, Step::Host(_, HostStep::FetchImage(_)));
+        if self.is_interrupted && !task.action.must_finish() && step.can_be_cut_short() && !is_pull {
             return Ok(false);
         }
-        checker::step(self.world, step).map_err(Ending::Broken)?;
+        checker::step(self.world, &self.goal, &self.links.dropped, step).map_err(Ending::Broken)?;
         let outcome = self.perform(step, mishap);
         checker::note_consent(self.world, &self.goal);
         checker::world(self.world).map_err(Ending::Broken)?;
@@ -228,6 +229,9 @@ impl Driver<'_> {
                 self.world.call(raft, step).map_err(|refusal| Trouble::new(Code::Timeout, refusal))?;
             }
             _ if is_halved => return failure,
+            Step::SaveSnapshot(member, label) => {
+                self.world.snapshot_of(*member, label).ok_or_else(|| Trouble::new(Code::Snapshot, "it has stopped"))?;
+            }
             Step::MakePki => self.world.trust = Some(format!("ca{}", self.world.serial())),
             Step::SaveState(state) => self.world.state = Some((**state).clone()),
             Step::ForgetState => (self.world.state, self.world.trust) = (None, None),
@@ -240,6 +244,12 @@ impl Driver<'_> {
         let outcome = self.world.machines[machine].apply(step);
         match step {
             HostStep::FetchImage(image) if outcome.is_ok() => drop(self.links.fetched.insert((machine, image.clone()))),
+            HostStep::Fill(filling) => self.world.fill(machine, filling),
+            HostStep::ReadLog(life) => drop(self.links.log_ends.insert(machine, self.world.machines[machine].log(life)?.end().1)),
+            HostStep::Salvage { life, label, .. } => {
+                let end = self.world.machines[machine].log(life)?.end();
+                self.links.salvaged.insert(machine, self.world.save_snapshot(label, Some(end)));
+            }
             HostStep::Await(wait) => return self.wait(host, wait),
             _ => self.world.tick(),
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
-use crate::model::{Access, Address, HostId, Image, ImageChoice, Listen, Node, Settings, Spec, SshSettings};
+use crate::model::{Access, Address, Backup, Bucket, HostId, Image, ImageChoice, Keep, Listen, Node, Schedule, Settings, Spec, SshSettings};
 
 /// Machines are called `a` to `i`.
 pub const MACHINES: usize = 9;
@@ -63,7 +63,7 @@ impl File {
             registries: Vec::new(),
             ssh: SshSettings::default(),
             settings: Settings::default(),
-            backup: crate::model::Backup::default(),
+            backup: Backup::default(),
             unsupported: Vec::new(),
         };
         Self { spec, entries: (0..MACHINES).map(|machine| (machine, entry(machine))).collect(), machines: Vec::new() }
@@ -97,6 +97,12 @@ impl File {
             ("bind", "none") => settings.binds.clear(),
             ("image", "bad") => self.spec.image = image(format!("{BAD_REPOSITORY}:v3.5.33")),
             ("image", _) => self.spec.image = image(format!("registry.test/etcd:{value}")),
+            ("schedule", "none") => self.spec.backup.schedule = None,
+            ("schedule", _) => {
+                let every_seconds = value.parse().unwrap_or(1);
+                self.spec.backup.schedule = Some(Schedule { every_seconds, keep: Keep::Newest(6) });
+                self.spec.backup.bucket = (value == "bad").then(Bucket::default);
+            }
             ("data-dir", _) => value.clone_into(&mut settings.storage.data_root),
             ("peer-port", _) => settings.peer_port = value.parse().unwrap(),
             _ => panic!("no setting {key}"),
@@ -107,6 +113,7 @@ impl File {
     pub fn correct(&mut self) {
         self.spec.settings.args.remove(BAD_FLAG);
         self.spec.settings.binds.clear();
+        self.spec.backup.bucket = None;
         if self.spec.image.resolve(None).repository() == BAD_REPOSITORY {
             self.set("image", "v3.5.33");
         }

@@ -14,6 +14,7 @@ pub fn is_possible(world: &World) -> bool {
             || machine.process.as_ref().is_some_and(|process| !process.sees_keys)
     };
     world.in_flight.is_none()
+        && world.state.as_ref().is_none_or(|state| state.eras.switch.is_none())
         && !world.machines.iter().any(is_obscure)
         && world.raft().is_none_or(|raft| raft.leader.is_some() && raft.misdirected.is_empty())
 }
@@ -25,7 +26,7 @@ pub fn legs(log: &[Entry]) -> Vec<(Action, String)> {
         let Entry::Task(Task { action, member, .. }) = entry else { continue };
         let goes_on =
             *action != Action::Repair && legs.iter().rfind(|leg| leg.1 == *member).is_some_and(|leg| leg.0 == *action);
-        legs.extend((action.is_listed() && !goes_on).then(|| (*action, member.clone())));
+        legs.extend((action.is_listed() && !member.is_empty() && !goes_on).then(|| (*action, member.clone())));
     }
     legs
 }

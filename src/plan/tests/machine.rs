@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::file::{BAD_BIND, BAD_FLAG, BAD_REPOSITORY};
-use crate::model::{Address, ClusterId, Code, ContainerSpec, Member, MemberId, Record, Slot, Trouble};
+use crate::model::{Address, ClusterId, Code, ContainerSpec, EtcdClusterId, Life, Member, MemberId, Position, Record, SchedulerSpec, Slot, Trouble};
 use crate::plan::HostStep;
 
 #[derive(Default)]
@@ -19,6 +19,7 @@ pub struct Machine {
     pub disks: BTreeMap<String, Disk>,
     /// The etcd of the current container. A started container that has none is crash-looping.
     pub process: Option<Process>,
+    pub scheduler: Option<SchedulerSpec>,
 }
 
 /// What can be wrong with a machine for a while.
@@ -67,6 +68,13 @@ pub struct Log {
     pub members: Rc<Vec<Member>>,
 }
 
+impl Log {
+    /// Where it ends, and in which etcd cluster.
+    pub fn end(&self) -> (EtcdClusterId, Position) {
+        (EtcdClusterId(0xc0 + self.raft as u64), Position { term: if self.writes > 0 { 2 } else { 1 }, index: self.writes })
+    }
+}
+
 pub struct Process {
     pub raft: usize,
     pub member: MemberId,
@@ -97,11 +105,16 @@ impl Machine {
     /// The Quorate cluster whose things are here.
     pub fn cluster(&self) -> Option<ClusterId> {
         let labelled = self.containers.values().next().map(|made| made.spec.identity.cluster);
+        let labelled = labelled.or(self.scheduler.as_ref().map(|scheduler| scheduler.cluster));
         labelled.or_else(|| self.keys_dir.as_ref()?.rsplit('/').next()?.parse().ok())
     }
 
     pub fn has_guards(&self, made: &Made) -> bool {
         self.disks.get(&made.spec.identity.life.data_dir).is_some_and(|disk| disk.has_guards)
+    }
+
+    pub fn log(&self, life: &Life) -> Result<&Log, Trouble> {
+        self.disks.get(&life.data_dir).and_then(|disk| disk.log.as_ref()).ok_or_else(|| docker("no such folder"))
     }
 
     pub fn halt(&mut self) {
@@ -129,7 +142,14 @@ impl Machine {
             HostStep::FetchImage(image) if image.repository() == BAD_REPOSITORY => {
                 return Err(Trouble::new(Code::Image, "the registry has no such image"));
             }
-            HostStep::FetchImage(_) | HostStep::Await(_) => {}
+            HostStep::TryScheduler(spec) if spec.backup.bucket.is_some() => {
+                return Err(Trouble::new(Code::Schedule, "the bucket refuses these keys"));
+            }
+            HostStep::FetchImage(_) | HostStep::Await(_) | HostStep::TryScheduler(_) => {}
+            HostStep::ReadLog(life) | HostStep::Salvage { life, .. } => drop(self.log(life)?),
+            HostStep::Fill(filling) => self.make_folder(&filling.life.data_dir).has_guards = true,
+            HostStep::RunScheduler(spec) => self.scheduler = Some((**spec).clone()),
+            HostStep::DeleteScheduler => self.scheduler = None,
             HostStep::WriteRecord(record) => {
                 (self.keys_dir, self.record) = (Some(record.life.keys_dir.clone()), Some((**record).clone()));
             }
@@ -179,6 +199,7 @@ impl Machine {
                     made.restarts_itself = *step == HostStep::Start;
                 }
             }
+            HostStep::Fill(filling) => self.make_folder(&filling.life.data_dir).has_guards = false,
             HostStep::Restart => self.halt(),
             _ => {}
         }

@@ -1,6 +1,6 @@
 //! What one run can see of the model, which is less than the truth.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 
@@ -8,7 +8,7 @@ use super::file::{File, machine_of};
 use super::machine::{Condition, Machine};
 use super::world::World;
 use crate::model::{
-    Address, Answer, Code, Container, Data, EtcdClusterId, Holdings, HostId, Image, Observed, Run, Trouble,
+    Address, Answer, Code, Container, Data, EtcdClusterId, Holdings, HostId, Image, Observed, Position, Run, Scheduler, Source, Trouble,
 };
 
 /// One run's connections.
@@ -19,6 +19,8 @@ pub struct Links {
     /// Hosts that a look has reached.
     seen: BTreeSet<HostId>,
     pub fetched: BTreeSet<(usize, Image)>,
+    pub log_ends: BTreeMap<usize, Position>,
+    pub salvaged: BTreeMap<usize, Source>,
 }
 
 impl Links {
@@ -53,6 +55,7 @@ impl Links {
             }
             observed.hosts.insert(host, holdings);
         }
+        observed.ignore_other_eras();
         ask_members(world, &reached, &mut observed);
         observed
     }
@@ -83,6 +86,13 @@ impl Links {
         }
         (host.record, host.keys) = (machine.record.clone(), machine.keys.clone());
         host.keys_dir.clone_from(&machine.keys_dir);
+        (host.log_end, host.salvaged) = (self.log_ends.get(&index).copied(), self.salvaged.get(&index).cloned());
+        host.scheduler = machine.scheduler.as_ref().map(|spec| Scheduler {
+            settings: spec.digest(),
+            is_running: true,
+            has_old_keys: false,
+            is_unsettled: false,
+        });
         // A folder is named after its member's id, so it is recognised whichever address the host had.
         let mut remembered = world.state.iter().flat_map(|state| &state.hosts).filter_map(|known| known.life.as_ref());
         host.life = (machine.record.as_ref().map(|record| &record.life))
@@ -107,11 +117,15 @@ impl Links {
 /// Asks the members on the hosts that were reached, then those that they list, through any host.
 fn ask_members(world: &World, reached: &BTreeSet<usize>, observed: &mut Observed) {
     let cluster = world.state.as_ref().map(|state| state.cluster);
+    let era = observed.era();
+    let is_ours = |machine: &Machine| {
+        machine.cluster() == cluster && machine.current().is_some_and(|made| made.spec.identity.life.era == era)
+    };
     let is_linked = |machine: &Machine| !machine.is(Condition::Partitioned);
     let has_relay = reached.iter().any(|index| is_linked(&world.machines[*index]));
     let mut list_serves = None;
     // One that isn't ready still gives its list on its peer port.
-    let ours = reached.iter().map(|index| &world.machines[*index]).filter(|machine| machine.cluster() == cluster);
+    let ours = reached.iter().map(|index| &world.machines[*index]).filter(|machine| is_ours(machine));
     if let Some(process) = ours.filter_map(|machine| machine.process.as_ref()).find(|process| process.sees_keys) {
         observed.members.clone_from(&process.members);
     }
@@ -124,7 +138,7 @@ fn ask_members(world: &World, reached: &BTreeSet<usize>, observed: &mut Observed
                 has_relay && is_linked(machine) && address.is_some_and(|(address, _)| world.owns(index, &address))
             };
             let is_asked = if is_direct { reached.contains(&index) } else { !reached.contains(&index) && is_relayed() };
-            if !is_asked || machine.cluster() != cluster {
+            if !is_asked || !is_ours(machine) {
                 continue;
             }
             let raft = &world.rafts[process.raft];
@@ -143,6 +157,7 @@ fn ask_members(world: &World, reached: &BTreeSet<usize>, observed: &mut Observed
                 term: 1,
                 commit_index: raft.acknowledged,
                 applied_index: raft.acknowledged,
+                revision: raft.acknowledged,
                 db_size: 0,
                 alarms: world.alarms.clone(),
             };

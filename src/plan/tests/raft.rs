@@ -3,12 +3,17 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use crate::model::{ClusterId, EtcdVersion, Member, MemberId};
+use crate::model::{ClusterId, EtcdVersion, Member, MemberId, Source};
 use crate::plan::MemberStep;
 
 pub struct Raft {
     pub cluster: ClusterId,
     pub token: String,
+    pub era: u32,
+    /// What it was restored from.
+    pub source: Option<Source>,
+    /// The clusters that it took the place of, with its first write.
+    pub replaced: Vec<usize>,
     pub members: Rc<Vec<Member>>,
     pub leader: Option<MemberId>,
     /// The members that run and can talk to their peers.
@@ -19,7 +24,7 @@ pub struct Raft {
     pub misdirected: BTreeSet<MemberId>,
     /// How many writes clients were told had succeeded.
     pub acknowledged: u64,
-    /// The operator has given its data up, with `remove` or `--new-cluster`.
+    /// The operator has given its data up, with `remove`, `--new-cluster` or a restore.
     pub is_written_off: bool,
 }
 
@@ -32,6 +37,24 @@ pub fn unstarted(id: MemberId, peer_url: &str, is_learner: bool) -> Member {
 }
 
 impl Raft {
+    pub fn new(cluster: ClusterId, token: &str, urls: impl Iterator<Item = String>) -> Self {
+        let founder = |url: String| unstarted(MemberId::of_founder(&url, token), &url, false);
+        Self {
+            cluster,
+            token: token.to_owned(),
+            era: 0,
+            source: None,
+            replaced: Vec::new(),
+            members: Rc::new(urls.map(founder).collect()),
+            leader: None,
+            connected: BTreeSet::new(),
+            have_logged: BTreeSet::new(),
+            misdirected: BTreeSet::new(),
+            acknowledged: 0,
+            is_written_off: false,
+        }
+    }
+
     pub fn member(&self, id: MemberId) -> Option<&Member> {
         self.members.iter().find(|member| member.id == id)
     }
@@ -102,6 +125,7 @@ impl Raft {
                 self.edit(*id, |member| member.peer_urls = vec![url.clone()]);
             }
             MemberStep::MoveLeader(id) => self.leader = Some(*id),
+            MemberStep::DisarmAlarms => {}
         }
     }
 }

@@ -50,6 +50,13 @@ impl Scenario {
             ["up", ref flags @ ..] => return self.run(Work::Converge, flags),
             ["restart", ref flags @ ..] => return self.run(Work::Restart, flags),
             ["remove", ref flags @ ..] => return self.run(Work::Remove, flags),
+            ["restore", "--undo", ref flags @ ..] => return self.run(Work::UndoRestore, flags),
+            ["restore", ref flags @ ..] => return self.run(Work::Restore, flags),
+            ["recover", ref flags @ ..] => return self.run(Work::Recover, flags),
+            ["snapshot", name] => {
+                let leader = self.world.raft().and_then(|raft| raft.leader);
+                leader.and_then(|id| self.world.snapshot_of(id, name)).unwrap_or_else(|| self.world.save_snapshot(name, None));
+            }
             ["at", ..] => self.traps.push(trap(line)),
             ["alarm", name] => self.world.alarms.push(name.to_owned()),
             ["retire-ca"] => self.world.trust = Some("retired".to_owned()),
@@ -73,11 +80,15 @@ impl Scenario {
 
     fn goal(&mut self, work: Work, flags: &[&str]) -> Goal {
         let mut goal = Goal { work, seed: self.rng.u128(..), file: "cluster.yml".to_owned(), ..Goal::default() };
+        goal.source = self.world.snapshots.last().cloned();
         for flag in flags {
             match flag.split_once('=') {
                 Some(("--allow", "drop-majority")) => goal.allow_drop_majority = true,
                 Some(("--replace", name)) => drop(goal.replace.insert(name.to_owned())),
                 Some(("--gone", name)) => goal.gone.push(name.to_owned()),
+                Some(("--from", name)) => goal.from = Some(name.to_owned()),
+                None if *flag == "--no-snapshot" => goal.no_snapshot = true,
+                None if !flag.starts_with('-') => goal.source = self.world.snapshots.iter().find(|it| it.name == *flag).cloned(),
                 None if *flag == "--new-cluster" => goal.new_cluster = true,
                 _ => panic!("no flag {flag}"),
             }
@@ -129,11 +140,12 @@ fn describe(entry: &Entry) -> Vec<String> {
     match entry {
         Entry::Task(task) => {
             let leg =
-                task.action.is_listed().then(|| format!("{} {}: {}", task.action.word(), task.member, task.reason));
+                (task.action.is_listed() && !task.member.is_empty()).then(|| format!("{} {}: {}", task.action.word(), task.member, task.reason));
             leg.into_iter().chain(task.warning.iter().map(|warning| format!("warning: {warning}"))).collect()
         }
         Entry::Question(Question::Drop(members)) => members.iter().map(|(_, line)| format!("drop? {line}")).collect(),
         Entry::Question(Question::Destroy(lines)) => lines.iter().map(|line| format!("destroy? {line}")).collect(),
+        Entry::Question(Question::Rewind(lines)) => lines.iter().map(|line| format!("? {line}")).collect(),
         Entry::Note(_) => Vec::new(),
     }
 }

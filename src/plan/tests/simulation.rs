@@ -8,7 +8,8 @@ use super::faults::{Fault, Mishap};
 use super::trial::{self, Counts};
 
 const HISTORIES: u64 = 10_000;
-const ACTIONS: &str = "found join lead remove clear reload restart repair readdress roll-back pull wait tidy save";
+const ACTIONS: &str = "found join lead remove clear reload restart repair readdress snapshot fill stop restore schedule \
+                       roll-back pull check read wait tidy save";
 
 /// Plays histories until there are no more or a few have failed.
 fn play_all(seeds: impl Iterator<Item = u64>) -> (Counts, Vec<(u64, String, String)>) {

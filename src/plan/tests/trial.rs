@@ -25,12 +25,14 @@ struct Trial<'a> {
     log: Vec<Entry>,
     counts: &'a mut Counts,
     has_had_loss: bool,
+    /// Whether the history has snapshots, schedules, restores and recoveries.
+    has_backups: bool,
 }
 
 /// Plays the history of a seed and adds to the counts. An error holds what was broken, and a trace.
 pub fn play(seed: u64, counts: &mut Counts) -> Result<(), (String, String)> {
     let (rng, world, file) = (Rng::with_seed(seed), World::new(), File::new());
-    let mut trial = Trial { rng, world, file, log: Vec::new(), counts, has_had_loss: false };
+    let mut trial = Trial { rng, world, file, log: Vec::new(), counts, has_had_loss: false, has_backups: seed % 5 == 4 };
     trial.count("totals", "histories");
     trial.play().map_err(|why| (why, trace(&trial.log)))
 }
@@ -62,6 +64,9 @@ impl Trial<'_> {
             self.run(Goal::default(), 0)?;
         }
         for _ in 0..self.rng.u8(1..=3) {
+            if self.has_backups {
+                self.back_up();
+            }
             for _ in 0..self.rng.u8(..=2) {
                 self.edit();
             }
@@ -72,6 +77,34 @@ impl Trial<'_> {
             self.run(goal, odds)?;
         }
         self.finish()
+    }
+
+    fn back_up(&mut self) {
+        let leader = self.world.raft().and_then(|raft| raft.leader);
+        match (self.rng.u8(..6), leader) {
+            (0, _) => {
+                let value = self.pick(&["1", "2", "none", "bad"]);
+                self.file.set("schedule", value);
+                self.note(format!("set schedule {value}"));
+            }
+            (1 | 2, Some(leader)) => drop(self.world.snapshot_of(leader, "saved")),
+            (3, _) => (0..3).for_each(|_| self.strike()),
+            _ => {}
+        }
+    }
+
+    /// A goal of this work, with the newest snapshot. With `is_sure`, each host that is away is named as gone.
+    fn rewind(&mut self, work: Work, is_sure: bool) -> Goal {
+        if work == Work::Restore && self.world.snapshots.is_empty() {
+            self.world.save_snapshot("foreign", None);
+        }
+        let mut gone = Vec::new();
+        for (index, machine) in self.world.machines.iter().enumerate().filter(|_| is_sure) {
+            let is_away = machine.is(Condition::Off) || machine.is(Condition::NoSsh);
+            let addresses = if is_away { 2 } else { usize::from(machine.is(Condition::LostSshAddress)) };
+            gone.extend(ssh_addresses(index).into_iter().take(addresses));
+        }
+        Goal { work, gone, source: self.world.snapshots.last().cloned(), allow_drop_majority: true, ..Goal::default() }
     }
 
     fn list_any(&mut self) {
@@ -133,7 +166,16 @@ impl Trial<'_> {
     }
 
     fn any_goal(&mut self) -> Goal {
-        let mut goal = Goal { allow_drop_majority: self.rng.u8(..4) > 0, ..Goal::default() };
+        if self.has_backups && self.rng.u8(..3) > 0 {
+            let has_quorum = self.world.raft().is_none_or(|raft| raft.leader.is_some());
+            let is_unfinished = self.world.state.as_ref().is_some_and(|state| state.eras.switch.is_some());
+            let likely = if has_quorum { Work::Restore } else { Work::Recover };
+            let other = if is_unfinished { Work::UndoRestore } else { likely };
+            let (work, is_sure) = (self.pick(&[Work::Restore, Work::Recover, likely, likely, other, other]), self.rng.u8(..4) > 0);
+            return self.rewind(work, is_sure);
+        }
+        let no_snapshot = !self.has_backups;
+        let mut goal = Goal { allow_drop_majority: self.rng.u8(..4) > 0, no_snapshot, ..Goal::default() };
         match self.rng.u8(..16) {
             0 => goal.work = Work::Remove,
             1 | 2 => goal.work = Work::Restart,
@@ -151,11 +193,14 @@ impl Trial<'_> {
         self.note(format!("== {:?} {names}, replace {:?}, new cluster {}", goal.work, goal.replace, goal.new_cluster));
         let is_calm = self.world.in_flight.is_none() && self.world.machines.iter().all(|it| it.conditions.is_empty());
         let is_calm = is_calm && !checker::lives_on_old_connections(&self.world);
-        let was_whole = is_calm && checker::is_whole(&self.world) && goal.work != Work::Remove;
+        let era = self.world.state.as_ref().map(|state| state.eras.current);
+        let is_calm = is_calm && self.world.raft().is_none_or(|raft| Some(raft.era) == era);
+        let was_whole = is_calm && checker::is_whole(&self.world) && ![Work::Remove, Work::UndoRestore].contains(&goal.work);
         let drops_majority = self.world.in_flight.is_none()
             && !goal.allow_drop_majority
             && checker::drops_majority(&self.world, &self.file);
-        let forecast = (odds == 0 && forecast::is_possible(&self.world) && self.rng.u8(..3) == 0)
+        let has_plan = matches!(goal.work, Work::Converge | Work::Restart | Work::Remove);
+        let forecast = (has_plan && odds == 0 && forecast::is_possible(&self.world) && self.rng.u8(..3) == 0)
             .then(|| road(&goal, &self.file.spec, &Links::default().observe(&self.world, &self.file, &mut self.rng)));
 
         let (mut dice, mut upsets, mut steps) = (self.rng.fork(), Vec::new(), 0);
@@ -226,13 +271,35 @@ impl Trial<'_> {
         if self.world.state.as_ref().is_some_and(|state| state.phase == Phase::Removing) {
             self.remove()?;
         }
-        self.converge()
+        self.converge()?;
+        if self.has_backups { self.bring_back() } else { Ok(()) }
+    }
+
+    /// However the cluster stands, one recovery or restore must leave it as the file asks.
+    fn bring_back(&mut self) -> Result<(), String> {
+        if checker::is_whole(&self.world) {
+            return Ok(());
+        }
+        let goal = self.rewind(Work::Recover, true);
+        let ending = match self.run(goal, 0)? {
+            Ending::Stopped(it) if [Code::DataLost, Code::NoCluster, Code::HasQuorum].contains(&it.code) => {
+                let goal = self.rewind(Work::Restore, true);
+                self.run(goal, 0)?
+            }
+            ending => ending,
+        };
+        match ending {
+            Ending::Done => checker::nothing_left_over(&self.world, &self.file),
+            // Only the operator can stop a member that answers from a host which can't be reached.
+            Ending::Stopped(it) if it.code == Code::NotGone => Ok(()),
+            ending => Err(format!("doesn't bring the cluster back: {}", ending.to_string().lines().next().unwrap())),
+        }
     }
 
     fn remove(&mut self) -> Result<(), String> {
         let moved = (0..MACHINES).filter(|machine| self.world.machines[*machine].is(Condition::LostSshAddress));
         let gone = moved.map(|machine| ssh_addresses(machine)[0].clone()).collect();
-        match self.run(Goal { work: Work::Remove, gone, ..Goal::default() }, 0)? {
+        match self.run(Goal { work: Work::Remove, gone, no_snapshot: !self.has_backups, ..Goal::default() }, 0)? {
             Ending::Done => Ok(()),
             _ => Err("doesn't finish the removal".to_owned()),
         }
@@ -259,6 +326,10 @@ impl Trial<'_> {
             }
         }
         let is_intact = self.world.raft().is_none_or(|raft| checker::is_quorum_intact(&self.world, &self.file, raft));
+        let eras = self.world.state.as_ref().map(|state| state.eras.clone()).unwrap_or_default();
+        // A restore that hasn't formed may end in its undoing, or in a refusal.
+        let is_unformed = eras.switch.is_some() || self.world.raft().map_or(0, |raft| raft.era) != eras.current;
+        let is_intact = is_intact && !is_unformed;
         let goal = Goal { allow_drop_majority: true, new_cluster: self.world.raft().is_none(), ..Goal::default() };
         match self.run(goal, 0)? {
             Ending::Done => checker::nothing_left_over(&self.world, &self.file),
@@ -270,6 +341,7 @@ impl Trial<'_> {
             {
                 self.converge()
             }
+            Ending::Stopped(it) if it.message.contains("never formed") => self.converge(),
             // Once a founder's disk or address is lost, nothing can prove that a half-founded cluster never took a write.
             Ending::Stopped(it) if it.code == Code::NoQuorum && self.world.raft().is_none() && self.has_had_loss => {
                 self.has_had_loss = false;

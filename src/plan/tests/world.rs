@@ -5,8 +5,8 @@ use std::rc::Rc;
 
 use super::file::{MACHINES, peer_addresses};
 use super::machine::{Condition, Log, Machine, Process};
-use super::raft::{Raft, unstarted};
-use crate::model::{Address, Bootstrap, ContainerSpec, EtcdVersion, Member, MemberId, State};
+use super::raft::Raft;
+use crate::model::{Address, Bootstrap, ContainerSpec, EtcdClusterId, EtcdVersion, Filling, Member, MemberId, Position, Source, State};
 use crate::plan::MemberStep;
 
 pub struct World {
@@ -15,6 +15,8 @@ pub struct World {
     pub state: Option<State>,
     pub trust: Option<String>,
     pub alarms: Vec<String>,
+    /// Every snapshot that has been saved, the newest last.
+    pub snapshots: Vec<Source>,
     /// A call whose caller gave up on it, and that may still commit.
     pub in_flight: Option<(usize, MemberStep)>,
     /// Members that began a second log under one id.
@@ -32,6 +34,7 @@ impl World {
             state: None,
             trust: None,
             alarms: Vec::new(),
+            snapshots: Vec::new(),
             in_flight: None,
             reborn: Vec::new(),
             unseen: Vec::new(),
@@ -74,6 +77,9 @@ impl World {
         if let Some(refusal) = self.rafts[raft].refusal(step, version) {
             return Err(refusal);
         }
+        if *step == MemberStep::DisarmAlarms {
+            self.alarms.clear();
+        }
         let fresh = MemberId(0x1000 + self.serial());
         self.unseen.push(fresh);
         self.rafts[raft].commit(step, fresh);
@@ -81,6 +87,35 @@ impl World {
         self.share(raft);
         self.tick();
         Ok(())
+    }
+
+    /// Saves a snapshot of data that ends here.
+    pub fn save_snapshot(&mut self, name: &str, origin: Option<(EtcdClusterId, Position)>) -> Source {
+        let revision = origin.map_or(1, |(_, position)| position.index);
+        let source = Source { name: name.to_owned(), sha256: self.serial().to_string(), size: 1, revision, origin, taken: None };
+        self.snapshots.push(source.clone());
+        source
+    }
+
+    /// Saves a snapshot from a member that runs.
+    pub fn snapshot_of(&mut self, member: MemberId, name: &str) -> Option<Source> {
+        let machine = &self.machines[self.runner(member)?];
+        let end = machine.log(&machine.current()?.spec.identity.life).ok().map(Log::end);
+        Some(self.save_snapshot(name, end))
+    }
+
+    /// Gives a folder the log that etcd's restore tool writes.
+    pub fn fill(&mut self, machine: usize, filling: &Filling) {
+        let Filling { life, token, .. } = filling;
+        let known = self.rafts.iter().position(|raft| raft.token == *token);
+        if let (None, Some(state)) = (known, &self.state) {
+            let founded = Raft::new(state.cluster, token, filling.founders.iter().map(|it| it.peer_url.clone()));
+            self.rafts.push(Raft { era: life.era, source: Some(filling.source.clone()), ..founded });
+        }
+        let raft = known.unwrap_or(self.rafts.len() - 1);
+        self.rafts[raft].have_logged.insert(life.member_id);
+        let log = Log { raft, member: life.member_id, writes: 0, members: Rc::clone(&self.rafts[raft].members) };
+        self.machines[machine].disks.get_mut(&life.data_dir).unwrap().log = Some(log);
     }
 
     /// Lets the call in flight commit or fail.
@@ -147,24 +182,13 @@ impl World {
             Bootstrap::Found { token, members } => {
                 let known = self.rafts.iter().position(|raft| raft.token == *token);
                 if known.is_none() {
-                    let founder = |url: String| unstarted(MemberId::of_founder(&url, token), &url, false);
-                    self.rafts.push(Raft {
-                        cluster: spec.identity.cluster,
-                        token: token.clone(),
-                        members: Rc::new(members.iter().filter_map(url).map(founder).collect()),
-                        leader: None,
-                        connected: BTreeSet::new(),
-                        have_logged: BTreeSet::new(),
-                        misdirected: BTreeSet::new(),
-                        acknowledged: 0,
-                        is_written_off: false,
-                    });
+                    self.rafts.push(Raft::new(spec.identity.cluster, token, members.iter().filter_map(url)));
                 }
                 Some((known.unwrap_or(self.rafts.len() - 1), MemberId::of_founder(own_url, token)))
             }
             Bootstrap::Join { members } if !self.machines[index].is(Condition::Partitioned) => {
                 let given: BTreeSet<_> = members.iter().filter_map(url).collect();
-                let raft = self.rafts.iter().position(|raft| {
+                let raft = self.rafts.iter().rposition(|raft| {
                     let listed: BTreeSet<_> = raft.members.iter().map(|member| member.peer_urls[0].clone()).collect();
                     raft.cluster == spec.identity.cluster && !raft.connected.is_empty() && listed == given
                 })?;
@@ -220,6 +244,11 @@ impl World {
             }
         }
         self.share(index);
+        if self.rafts[index].acknowledged == 1 && self.rafts[index].source.is_some() {
+            let replaced: Vec<_> = (0..index).filter(|raft| !self.rafts[*raft].is_written_off).collect();
+            replaced.iter().for_each(|raft| self.rafts[*raft].is_written_off = true);
+            self.rafts[index].replaced = replaced;
+        }
     }
 
     /// Gives each connected member all that is committed.

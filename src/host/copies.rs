@@ -1,0 +1,174 @@
+//! Makes a member's data from a snapshot, and a database from a copy of a member's data.
+
+use std::fs::File;
+use std::time::Duration;
+
+use super::{Host, split};
+use crate::docker::{Entry, Item, Job, Kind, Outcome, Overwrite, Pace};
+use crate::etcd::log;
+use crate::model::{Code, Filling, Image, Life, Owner, Trouble};
+use crate::snapshot::wal::{self, Log};
+
+const SNAPSHOT: &str = "/quorate-snapshot.db";
+const COPY: &str = "quorate-copy";
+/// etcd keeps two log segments of 64 MiB ready, and a member that runs on this disk needs room too.
+const HEADROOM: u64 = 256 << 20;
+/// etcd's tools say nothing while they work, so they get a second for each of these bytes.
+const SLOWEST_RATE: u64 = 2 << 20;
+
+/// Where large files wait on the operator's machine.
+pub type Scratch<'a> = &'a (dyn Fn() -> Result<File, Trouble> + Sync);
+
+fn time_for(size: u64, pace: Pace) -> Duration {
+    pace.stall.max(Duration::from_secs(60)) + Duration::from_secs(size / SLOWEST_RATE)
+}
+
+fn failed(code: Code, message: &str, lines: &[String]) -> Trouble {
+    if lines.iter().any(|line| line.contains("no space left on device")) {
+        return Trouble::new(Code::Snapshot, "the host's disk is full").hint("free some space on the host");
+    }
+    let reason = lines.iter().rfind(|line| line.starts_with("Error:")).cloned().or_else(|| log::reason(lines));
+    reason.or(lines.last().cloned()).into_iter().fold(Trouble::new(code, message), Trouble::cause)
+}
+
+impl Host {
+    /// Runs etcd's restore tool into a life's folders, which must not have been used.
+    pub async fn fill(&self, filling: &Filling, snapshot: &File, pace: Pace<'_>) -> Result<(), Trouble> {
+        let Filling { life, release, source, .. } = filling;
+        for dir in life.data_folders() {
+            let (root, name) = split(&dir);
+            self.has_written(root);
+            let entries = [Entry { path: name.to_owned(), kind: Kind::Folder }];
+            self.docker.make_folder(root).await?.write(&entries, life.owner, Overwrite::SameKind).await?;
+        }
+        self.check_room(&[(Some(split(&life.data_dir).0), source.size), (None, source.size)]).await?;
+
+        let command = restore_command(filling);
+        let job = Job { image: &release.image, command, owner: life.owner, folders: life.data_folders(), has_network: true };
+        let work = self.docker.work(job).await?;
+        let length = snapshot.metadata().map_err(|error| Trouble::new(Code::Snapshot, error.to_string()))?.len();
+        let item = Item::File { path: SNAPSHOT.to_owned(), from: snapshot, range: 0..length, extra: Vec::new() };
+        work.files().upload(&[item], life.owner, pace).await?;
+        if let Outcome::Failed(lines) = work.run(None, time_for(length, pace)).await? {
+            return Err(failed(Code::Snapshot, "etcd's restore tool failed", &lines));
+        }
+        self.docker.end_work().await
+    }
+
+    pub async fn read_log(&self, life: &Life, scratch: Scratch<'_>, pace: Pace<'_>) -> Result<(Log, File), Trouble> {
+        let archive = self.download(&life.wal_path(), scratch, pace).await?;
+        let log = wal::read(&archive)?;
+        crate::util::lock(&self.memory).log_end = Some(log.end);
+        Ok((log, archive))
+    }
+
+    /// The database of a stopped member, with its whole log applied. Its own folders are only read.
+    pub async fn salvage(&self, life: &Life, image: &Image, scratch: Scratch<'_>, pace: Pace<'_>) -> Result<File, Trouble> {
+        let (log, log_archive) = self.read_log(life, scratch, pace).await?;
+        let snap_archive = self.download(&life.snap_path(), scratch, pace).await?;
+        let files = wal::parts(&snap_archive).map_err(|error| Trouble::new(Code::Snapshot, error.to_string()))?;
+
+        let mut items: Vec<_> = ["", "/member", "/member/snap", "/member/wal"].map(|dir| Item::Folder(format!("{COPY}{dir}"))).into();
+        let mut size = 0;
+        for (folder, from, parts) in [("snap", &snap_archive, &files), ("wal", &log_archive, &log.segments)] {
+            for part in parts {
+                let extra = if Some(part) == log.segments.last() { log.commit_record.clone() } else { Vec::new() };
+                size += part.range.end - part.range.start;
+                items.push(Item::File { path: format!("{COPY}/member/{folder}/{}", part.name), from, range: part.range.clone(), extra });
+            }
+        }
+        self.check_room(&[(None, size)]).await?;
+
+        let command = [
+            "/usr/local/bin/etcd",
+            "--force-new-cluster",
+            &format!("--data-dir=/{COPY}"),
+            // A full quota would turn away writes that were acknowledged under a larger one.
+            &format!("--quota-backend-bytes={}", size.saturating_mul(2).max(2 << 30)),
+        ];
+        let command = command.map(str::to_owned).into();
+        let job = Job { image, command, owner: Owner::default(), folders: Vec::new(), has_network: false };
+        let work = self.docker.work(job).await?;
+        work.files().upload(&items, Owner::default(), pace).await?;
+        drop(items);
+        drop((snap_archive, log_archive));
+        if let Outcome::Failed(lines) = work.run(Some(log::READY), time_for(size, pace)).await? {
+            return Err(failed(Code::BadSnapshot, "etcd can't open a copy of its data", &lines));
+        }
+        let database = scratch()?;
+        let length = work.files().download_file(&format!("{COPY}/member/snap/db"), &database, pace).await?;
+        self.docker.end_work().await?;
+        length.map(|_| database).ok_or_else(|| Trouble::new(Code::BadSnapshot, "its data has no database"))
+    }
+
+    async fn download(&self, path: &str, scratch: Scratch<'_>, pace: Pace<'_>) -> Result<File, Trouble> {
+        let gone = || Trouble::new(Code::BadSnapshot, format!("{path} is gone"));
+        let (parent, name) = split(path);
+        let (folder, archive) = (self.docker.open_folder(parent).await?.ok_or_else(gone)?, scratch()?);
+        folder.download_tar(name, &archive, pace).await?.map(|_| archive).ok_or_else(gone)
+    }
+
+    /// Fails unless these folders' disks can take so many bytes each. `None` is Docker's own folder.
+    ///
+    /// A member on a disk that fills up exits. Where the account has no shell, nothing is known and this passes.
+    async fn check_room(&self, needs: &[(Option<&str>, u64)]) -> Result<(), Trouble> {
+        let docker = self.docker.root_folder().await?;
+        let mut needed = std::collections::BTreeMap::new();
+        for (folder, bytes) in needs.iter().filter_map(|(folder, bytes)| Some((folder.or(docker.as_deref())?, bytes))) {
+            let command = format!("df -Pk {}", crate::util::shell_word(folder));
+            let table = tokio::time::timeout(Duration::from_secs(10), self.link.run(&command)).await.ok().flatten();
+            let Some((disk, free)) = table.as_deref().and_then(free_space) else { continue };
+            let total = needed.entry(disk).or_insert(HEADROOM);
+            *total += bytes;
+            if free < *total {
+                let message = format!("the disk of {folder} is too full: it has {} MiB free, and needs {}", free >> 20, *total >> 20);
+                return Err(Trouble::new(Code::Snapshot, message).hint("free some space on the host"));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The disk's name and its free bytes, from what `df -Pk` prints.
+fn free_space(table: &str) -> Option<(String, u64)> {
+    let words: Vec<_> = table.lines().nth(1)?.split_whitespace().collect();
+    let share = words.iter().position(|word| word.ends_with('%'))?;
+    let free = words.get(share.checked_sub(1)?)?.parse::<u64>().ok()?;
+    Some((words.get(..share.checked_sub(2)?)?.join(" "), free.saturating_mul(1024)))
+}
+
+fn restore_command(Filling { life, release, token, founders, bump, .. }: &Filling) -> Vec<String> {
+    let members: Vec<_> = founders.iter().map(|founder| format!("{}={}", founder.name, founder.peer_url)).collect();
+    let mut command: Vec<_> = release.version.restore_command().iter().map(|word| (*word).to_owned()).collect();
+    command.extend([
+        SNAPSHOT.to_owned(),
+        // Before 3.5 the tool wants a folder that isn't there, and only root could make ours. This path is not there,
+        // and becomes ours once the tool has tidied it.
+        format!("--data-dir={}/absent/..", life.data_dir),
+        format!("--initial-cluster={}", members.join(",")),
+        format!("--initial-cluster-token={token}"),
+    ]);
+    for founder in founders.iter().filter(|founder| founder.member_id == life.member_id) {
+        command.extend([format!("--name={}", founder.name), format!("--initial-advertise-peer-urls={}", founder.peer_url)]);
+    }
+    command.extend(life.wal_dir.is_some().then(|| format!("--wal-dir={}", life.wal_path())));
+    if *bump > 0 {
+        command.extend([format!("--bump-revision={bump}"), "--mark-compacted".to_owned()]);
+    }
+    command
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn free_space_is_read_whatever_the_names() {
+        let table = |row: &str| format!("Filesystem 1024-blocks Used Available Capacity Mounted on\n{row}\n");
+        assert_eq!(free_space(&table("/dev/vda 100 60 40 60% /")), Some(("/dev/vda 100".to_owned(), 40 << 10)));
+        assert_eq!(free_space(&table("my disk 100 100 0 100% /a b")), Some(("my disk 100".to_owned(), 0)));
+        for text in ["", "This account is currently not available.", &table("1% /"), &table("a b c d% /")] {
+            assert_eq!(free_space(text), None, "{text}");
+        }
+    }
+}

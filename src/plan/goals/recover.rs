@@ -1,0 +1,186 @@
+//! Finds the most advanced copy of a cluster's data, among the members that survive and the newest snapshot.
+
+use crate::model::{Code, Life, Phase, Position, Source, Trouble};
+use crate::plan::gate::quorum;
+use crate::plan::view::{Site, View};
+use crate::plan::{Action, Flow, HostStep, Step, Task, gate, guards, keepsake, run, stop};
+
+/// A host that has a member's data.
+struct Survivor<'v> {
+    site: &'v Site<'v>,
+    life: &'v Life,
+    log: Result<Position, &'v Trouble>,
+}
+
+enum Choice<'v> {
+    Survivor(Survivor<'v>),
+    Snapshot(&'v Source),
+}
+
+/// Breaks with a refusal unless there is a cluster, and it has no quorum.
+pub fn is_due(view: &View) -> Flow {
+    if view.state().is_none_or(|state| state.phase == Phase::Preparing) {
+        return stop(
+            Trouble::new(Code::NoCluster, "the state folder names no cluster to recover")
+                .hint("name its state folder with `--state-dir`, or run `quorate snapshot restore NAME` on empty hosts"),
+        );
+    }
+    if !view.observed.has_quorum() {
+        return Flow::Continue(());
+    }
+    let message = format!("cluster {} has a quorum, so there is nothing to recover", view.spec.name);
+    let hint = format!("`quorate up` mends its members, and removes those that {} has dropped", view.goal.file);
+    stop(Trouble::new(Code::HasQuorum, message).hint(hint))
+}
+
+/// Breaks until each survivor's log has been read. The most advanced comes first.
+fn survivors<'v>(view: &'v View) -> Flow<Vec<Survivor<'v>>> {
+    let (mut survivors, mut readings) = (Vec::new(), Vec::new());
+    for (site, host) in view.sites.reached().filter(|(site, _)| view.has_data(site)) {
+        let Some(life) = site.life else { continue };
+        match view.history.log_reading(&site.id) {
+            Some(outcome) => {
+                survivors.push(Survivor { site, life, log: outcome.as_ref().map(|()| host.log_end.unwrap_or_default()) });
+            }
+            None => readings.push(Task::on(site, Action::Read, "how far its log goes").doing([HostStep::ReadLog(life.clone())])),
+        }
+    }
+    run(readings)?;
+    survivors.sort_by_key(|survivor| std::cmp::Reverse(survivor.log.ok()));
+    Flow::Continue(survivors)
+}
+
+/// A snapshot's place in the log of this very etcd cluster. One from before a restore has none.
+fn position(view: &View, source: &Source) -> Option<Position> {
+    let state = view.state().filter(|state| state.eras.current == view.era)?;
+    source.origin.filter(|(id, _)| Some(*id) == state.etcd_cluster_id).map(|(_, position)| position)
+}
+
+fn choose<'v>(view: &'v View) -> Flow<Choice<'v>> {
+    let (survivors, snapshot) = (survivors(view)?, view.goal.source.as_ref());
+    let names: Vec<_> = survivors.iter().filter(|it| it.log.is_ok()).map(|it| it.site.name()).collect();
+    let names = names.into_iter().chain(snapshot.map(|source| source.name.as_str())).collect::<Vec<_>>().join(", ");
+    if let Some(from) = &view.goal.from {
+        let survivor = survivors.into_iter().find(|it| it.site.node.is_called(from) && it.log.is_ok());
+        return match survivor.map(Choice::Survivor).or(snapshot.filter(|it| it.name == *from).map(Choice::Snapshot)) {
+            Some(choice) => Flow::Continue(choice),
+            None => stop(
+                Trouble::new(Code::Usage, format!("--from names {from:?}, which has no data to recover from"))
+                    .hint(format!("the copies are: {names}")),
+            ),
+        };
+    }
+    // A log that can't be read may be the longest, so only the operator may pass it over.
+    let hint = if names.is_empty() {
+        "run `quorate snapshot restore FILE`".to_owned()
+    } else {
+        format!("mend the cause, or choose one of the other copies with `--from`: {names}")
+    };
+    let unread = survivors.iter().filter_map(|it| Some(it.log.err()?.clone().at(it.site.title()).hint(&hint)));
+    guards::refuse_if_any(Code::DataLost, "not every survivor's log can be read", unread)?;
+    match (survivors.into_iter().next(), snapshot) {
+        (Some(best), Some(source)) if position(view, source) > best.log.ok() => Flow::Continue(Choice::Snapshot(source)),
+        (Some(best), _) => Flow::Continue(Choice::Survivor(best)),
+        (None, Some(source)) => Flow::Continue(Choice::Snapshot(source)),
+        (None, None) => stop(
+            Trouble::new(Code::DataLost, "no host that answers has the cluster's data, and no snapshot of it is known")
+                .because(view.sites.iter().map(|site| view.ailment(site)))
+                .hint("bring back one host with its data, or run `quorate snapshot restore FILE`"),
+        ),
+    }
+}
+
+pub fn describe(source: &Source) -> String {
+    let taken = source.taken.as_ref().map(|time| format!(", taken {time}")).unwrap_or_default();
+    format!("the snapshot {} (revision {}{taken})", source.name, source.revision)
+}
+
+/// What each copy holds, which one is used, and what that may lose.
+pub fn proposal(view: &View) -> Flow<Vec<String>> {
+    let (choice, survivors) = (choose(view)?, survivors(view)?);
+    let chosen = match &choice {
+        Choice::Survivor(survivor) => format!("a copy of {}'s data", survivor.site.name()),
+        Choice::Snapshot(source) => describe(source),
+    };
+    let mut lines = vec![format!("Cluster {} has no quorum. This founds it anew from {chosen}:", view.spec.name)];
+    let place = |Position { term, index }| format!("up to entry {index}, of term {term}");
+    for site in view.sites.iter().filter(|site| site.life.is_some() || site.member.is_some()) {
+        let holds = match (survivors.iter().find(|it| it.site.id == site.id).map(|it| it.log), site.host) {
+            (Some(Ok(position)), _) => format!("has the log {}", place(position)),
+            (Some(Err(trouble)), _) => format!("has a log that can't be read: {}", trouble.message),
+            (None, Ok(host)) if !host.remains.is_empty() => {
+                format!("has only part of its data, in {}, which will be deleted", host.remains.join(" and "))
+            }
+            (None, Ok(_)) => "has none of the data".to_owned(),
+            (None, Err(_)) => "can't be reached".to_owned(),
+        };
+        lines.push(format!("{} {holds}", site.title()));
+    }
+    lines.push(match &view.goal.source {
+        Some(source) => {
+            let holds = position(view, source).map_or("has no known place in this log".to_owned(), |it| format!("goes {}", place(it)));
+            format!("{} is the newest, and {holds}", describe(source))
+        }
+        None => "no snapshot is known".to_owned(),
+    });
+
+    // Each acknowledged write is on a quorum, so a set of members that every quorum meets has them all.
+    let members = view.observed.members.len().max(gate::known_members(view));
+    let read = survivors.iter().filter(|it| it.log.is_ok()).count();
+    lines.push(match choice {
+        Choice::Survivor(chosen) if read >= quorum(members) && chosen.log.ok() == survivors[0].log.ok() => {
+            "no acknowledged write is lost. A majority has its data, so `quorate up` may be all that is needed".to_owned()
+        }
+        Choice::Survivor(chosen) => format!("may be lost: writes that never reached {}", chosen.site.name()),
+        Choice::Snapshot(_) => "will be lost: every write since that snapshot".to_owned(),
+    });
+    Flow::Continue(lines)
+}
+
+/// How this run's copy of a survivor's data went, once it has been tried.
+fn salvage<'v>(view: &'v View, survivor: &Survivor<'v>, label: &'static str) -> Flow<Result<&'v Source, Trouble>> {
+    let Survivor { site, life, .. } = survivor;
+    let tried = view.history.on(&site.id).rfind(|event| matches!(event.step, Step::Host(_, HostStep::Salvage { .. })));
+    let source = site.host.ok().and_then(|host| host.salvaged.as_ref());
+    if let Some(event) = tried {
+        let failure = || event.failure().cloned().unwrap_or_else(|| Trouble::new(Code::Internal, "the copy is gone"));
+        return Flow::Continue(source.filter(|_| event.outcome.is_ok()).ok_or_else(|| failure().at(site.title())));
+    }
+    // The etcd that wrote the data is sure to read it.
+    let image = site.current().map_or(&view.image, |container| &container.identity.release.image).clone();
+    let step = HostStep::Salvage { life: (*life).clone(), image, label };
+    run([Task::on(site, Action::Snapshot, "from a copy of its data").doing([step])])?;
+    stop(Trouble::new(Code::Internal, "no copy was planned"))
+}
+
+/// Breaks until there is a snapshot to found the cluster from. Every survivor must have stopped.
+pub fn source(view: &View) -> Flow<Source> {
+    match choose(view)? {
+        Choice::Snapshot(source) => {
+            keep_what_is_left(view)?;
+            Flow::Continue(source.clone())
+        }
+        Choice::Survivor(survivor) => match salvage(view, &survivor, "recovered")? {
+            Ok(source) => Flow::Continue(source.clone()),
+            Err(cause) => stop(
+                Trouble::new(cause.code, format!("can't make a snapshot from {}'s data", survivor.site.name()))
+                    .because([cause])
+                    .hint("mend the cause, or choose another copy with `quorate recover --from`"),
+            ),
+        },
+    }
+}
+
+/// Breaks until the best data that the stopped members have is saved. Data that etcd itself can't open is passed over.
+pub fn keep_what_is_left(view: &View) -> Flow {
+    if keepsake::is_saved(view) {
+        return Flow::Continue(());
+    }
+    for survivor in survivors(view)? {
+        match salvage(view, &survivor, "before-restore")? {
+            Err(cause) if cause.code != Code::BadSnapshot => return stop(keepsake::explain(cause)),
+            _ => {}
+        }
+    }
+    Flow::Continue(())
+}

@@ -1,0 +1,252 @@
+//! Replaces the cluster's data with a snapshot's: one that the operator names, or the best that a recovery finds.
+//!
+//! New folders are filled beside the old ones, the old members are stopped, and one save of the state commits the
+//! restore. Before that save, all that was made can be thrown away, so a run that was cut short starts over. From it
+//! on, `switch` takes over, in this run or in any later one.
+
+use super::{absent, admit, converge, found, put_back, recover, switch};
+use crate::model::{
+    Code, Eras, EtcdVersion, Filling, Founder, Holdings, Intent, KnownHost, Life, MemberId, Phase, Record, Slot, Source,
+    Spec, State, Switch, Trouble, digest,
+};
+use crate::plan::tasks::{known_hosts, stop_for_good};
+use crate::plan::view::{Site, View};
+use crate::plan::{Action, Decision, Flow, HostStep, Question, Step, Task, Work, guards, keepsake, run, stop};
+
+/// More than clients can have written since any snapshot, so that no revision is used twice.
+const BUMP: u64 = 1_000_000_000;
+const DEFAULT_QUOTA: u64 = 2 << 30;
+
+pub fn plan(view: &View) -> Flow {
+    guards::check(view)?;
+    guards::not_removing(view)?;
+    let Some(state) = view.state() else { return begin(view) };
+    if view.goal.work == Work::Recover {
+        guards::no_unknown_restore(view)?;
+    }
+    switch::finish(view, state)?;
+    let own_era = view.history.saved_for(Action::Fill).map(|begun| begun.eras.last);
+    if own_era == Some(view.era) || (own_era.is_none() && was_cut_short_at_the_end(view, state)) {
+        return match_the_file(view, state);
+    }
+    let Some(era) = own_era else {
+        put_back::discard(view, state)?;
+        if switch::was_undone(view) {
+            put_back::old_members(view)?;
+        }
+        return begin(view);
+    };
+
+    let trouble = if switch::was_committed(view) && !view.history.is_halted() {
+        switch::never_formed(view)
+    } else {
+        match prepare(view, state, era) {
+            Flow::Break(Decision::Stop(trouble)) => trouble,
+            flow => return flow,
+        }
+    };
+    put_back::discard(view, state)?;
+    put_back::old_members(view)?;
+    stop(put_back::report(view, trouble))
+}
+
+/// Whether an earlier run has restored this very snapshot, and left only the tidying. Restoring it again would drop
+/// what has been written since.
+fn was_cut_short_at_the_end(view: &View, state: &State) -> bool {
+    let wanted = view.goal.source.as_ref().map(|source| &source.sha256);
+    let is_same = view.eras(state).source.is_some_and(|it| view.goal.work == Work::Recover || Some(&it) == wanted);
+    (is_same && view.observed.has_quorum()) || switch::was_closed(view)
+}
+
+/// A host that was left out stays out: `up` adds it once it is back.
+fn match_the_file(view: &View, state: &State) -> Flow {
+    let is_left_out = |site: &Site| site.host.is_err() && site.member.is_none();
+    let nodes: Vec<_> = view.sites.in_file().filter(|site| !is_left_out(site)).map(|site| site.node.clone()).collect();
+    if nodes.is_empty() || !view.observed.has_quorum() {
+        return converge::match_the_file(view, state);
+    }
+    let spec = Spec { nodes, ..view.spec.clone() };
+    converge::match_the_file(&View::new(view.goal, &spec, view.observed, view.history), state)
+}
+
+fn founders<'v, 'a>(view: &'v View<'a>) -> impl Iterator<Item = (&'v Site<'a>, &'a Holdings)> + Clone {
+    view.sites.reached().filter(|(site, _)| site.in_file)
+}
+
+/// Checks, asks, and takes the next era's number.
+fn begin(view: &View) -> Flow {
+    view.end_if_halted()?;
+    let is_recovery = view.goal.work == Work::Recover;
+    if is_recovery {
+        recover::is_due(view)?;
+    }
+    let sites = || founders(view).map(|(site, _)| site);
+    if sites().next().is_none() {
+        admit::hosts(view, view.sites.in_file())?;
+    }
+    absent::check(view)?;
+    admit::hosts(view, sites())?;
+    let mut lines = if is_recovery { recover::proposal(view)? } else { proposal(view) };
+    view.fetch_image(sites())?;
+    if !view.goal.agreed.iter().any(|question| matches!(question, Question::Rewind(_))) {
+        lines.push(format!("the members will be {}", sites().map(Site::name).collect::<Vec<_>>().join(", ")));
+        let dropped = view.sites.reached().filter(|(site, host)| !site.in_file && host.is_occupied());
+        lines.extend(dropped.map(|(site, _)| format!("{} isn't in the file, and will be cleared", site.title())));
+        lines.extend(absent::lines(view));
+        return Flow::Break(Decision::Ask(Question::Rewind(lines)));
+    }
+
+    let Some(state) = view.state() else { return found::make_state(view) };
+    let eras = view.eras(state);
+    let last = view.sites.iter().filter_map(|site| Some(site.life?.era)).fold(eras.last, u32::max).saturating_add(1);
+    let mut begun = State { eras: Eras { last, source: None, switch: None, ..eras }, ..state.clone() };
+    // With no member list, only the state knows where peers look for each member.
+    let keep_url = |host: KnownHost| {
+        let known = state.hosts.iter().find(|known| known.life.is_some() && known.life == host.life);
+        KnownHost { peer_url: host.peer_url.or_else(|| known?.peer_url.clone()), ..host }
+    };
+    let touched = view.sites.iter().filter(|site| site.host.is_ok() || state.knows(&site.id));
+    begun.hosts = known_hosts(touched).into_iter().map(keep_url).collect();
+    begun.etcd_cluster_id = state.etcd_cluster_id.filter(|_| state.eras.current == view.era);
+    run([Task::local(Action::Fill, "begin the restore").then(Step::SaveState(Box::new(begun)))])
+}
+
+fn proposal(view: &View) -> Vec<String> {
+    let source = view.goal.source.as_ref().map(recover::describe).unwrap_or_default();
+    let mut lines = vec![format!("This replaces all data of cluster {} with {source}:", view.spec.name)];
+    let revision = view.observed.answers.values().map(|answer| answer.revision).max();
+    lines.extend(revision.map(|revision| format!("the cluster is at revision {revision} now")));
+    if revision.is_some() || view.sites.iter().any(|site| view.has_data(site)) {
+        let fate = if view.goal.no_snapshot { "won't be saved" } else { "is saved as a snapshot first" };
+        lines.push(format!("the present data {fate}"));
+    }
+    lines
+}
+
+/// Everything up to the commit. A stop from here means that the restore must be taken back.
+fn prepare(view: &View, state: &State, era: u32) -> Flow {
+    view.end_if_halted()?;
+    if view.goal.is_interrupted {
+        return stop(Trouble::new(Code::Interrupted, "interrupted before the restore took effect"));
+    }
+    let lost = view.sites.iter().filter(|site| view.observed.lost.contains(&site.id)).map(|site| view.ailment(site));
+    guards::refuse_if_any(Code::Unreachable, "a host was lost before the restore took effect", lost)?;
+    let stop_the_old = || stop_for_good(view.sites.iter(), Action::Stop, "the old cluster ends");
+
+    let filling = if view.goal.work == Work::Recover {
+        // A survivor that ran on could win a quorum back, and take writes that the copy lacks.
+        recover::is_due(view)?;
+        stop_the_old()?;
+        fill(view, state, era, &recover::source(view)?)?
+    } else {
+        let Some(source) = &view.goal.source else { return stop(Trouble::new(Code::Internal, "no snapshot is named")) };
+        let filling = fill(view, state, era, source)?;
+        if view.observed.has_quorum() {
+            keepsake::save(view, "before-restore")?;
+        }
+        stop_the_old()?;
+        recover::keep_what_is_left(view)?;
+        filling
+    };
+    commit(view, state, filling)
+}
+
+/// Breaks until each founder has its data and a container that is ready to start.
+fn fill<'a>(view: &View<'a>, state: &State, era: u32, source: &Source) -> Flow<&'a Filling> {
+    let done = view.history.events().iter().find_map(|event| match &event.step {
+        Step::Host(_, HostStep::Fill(filling)) => Some(&**filling),
+        _ => None,
+    });
+    if let Some(filling) = done {
+        let is_ready = |host: &Holdings| host.containers.get(&Slot::Next).is_some_and(|it| it.identity.life.era == era);
+        let unready = founders(view).filter(|(_, host)| !is_ready(host));
+        let causes = unready.map(|(site, _)| Trouble::new(Code::Docker, "its new container is gone").at(site.title()));
+        guards::refuse_if_any(Code::Docker, "something else is changing the hosts", causes)?;
+        return Flow::Continue(filling);
+    }
+
+    // With an old token, the old members' ids would come back, and one that survived would pass for a peer.
+    let token = digest(format!("{}/era {era}", view.goal.seed).as_bytes());
+    let founder = |site: &Site| {
+        let peer_url = view.peer_url(site);
+        Founder { name: site.name().to_owned(), member_id: MemberId::of_founder(&peer_url, &token), peer_url }
+    };
+    let all: Vec<_> = founders(view).map(|(site, _)| founder(site)).collect();
+    let versions = founders(view).filter_map(|(_, host)| host.images.get(&view.image).copied());
+    let version = versions.min().unwrap_or(EtcdVersion::DEFAULT);
+    let highest = view.observed.answers.values().map(|answer| answer.revision).fold(state.eras.revision, u64::max);
+    let bump = if version.can_bump_revision() { highest.saturating_sub(source.revision) + BUMP } else { 0 };
+    let tasks = founders(view).map(|(site, host)| {
+        let life = Life { era, ..view.life(state, founder(site).member_id) };
+        let container = view.container(state, site, &life);
+        let (source, release) = (source.clone(), container.identity.release.clone());
+        let filling = Filling { source, release, life, token: token.clone(), founders: all.clone(), bump };
+        let task = Task::on(site, Action::Fill, format!("a new data folder, from {}", filling.source.name));
+        Task { warning: caveats(view, &filling), ..task }
+            .doing(make_room(view, state, site, host, &filling))
+            .doing([HostStep::Fill(Box::new(filling)), HostStep::Create(Slot::Next, Box::new(container))])
+    });
+    run(tasks)?;
+    stop(Trouble::new(Code::Internal, "there is no host to fill"))
+}
+
+/// Records the new folders before they are made, and leaves the host's present member working.
+fn make_room(view: &View, state: &State, site: &Site, host: &Holdings, filling: &Filling) -> Vec<HostStep> {
+    let life = &filling.life;
+    let mut steps: Vec<_> = host.containers.get(&Slot::Next).map(|_| HostStep::Delete(Slot::Next)).into_iter().collect();
+    let record = match site.life {
+        Some(old) => {
+            let record = host.record.clone().unwrap_or_else(|| view.record(state, old));
+            let keys_dir = (life.keys_dir != old.keys_dir).then(|| life.keys_dir.clone());
+            let staged = record.staged.iter().cloned().chain(life.data_folders()).chain(keys_dir).collect();
+            Record { staged, ..record }
+        }
+        None => Record {
+            intent: Some(Intent::Restore { source: filling.source.name.clone(), before: None }),
+            ..view.record(state, life)
+        },
+    };
+    steps.push(HostStep::WriteRecord(Box::new(record)));
+    steps.extend(site.life.is_none_or(|old| switch::shares_keys(old, life)).then(|| view.write_keys(site, life)));
+    steps
+}
+
+fn caveats(view: &View, filling: &Filling) -> Option<String> {
+    let Filling { source, release, bump, .. } = filling;
+    let revision = (*bump == 0).then(|| {
+        format!(
+            "etcd {} can't raise the revision, so it goes back to {}: restart every client that watches or caches keys",
+            release.version, source.revision
+        )
+    });
+    let quota = admit::quota_of(view).filter(|quota| *quota > 0).unwrap_or(DEFAULT_QUOTA);
+    let size = (source.size >= quota).then(|| {
+        format!("the snapshot has {} bytes, so etcd will take no writes until quota-backend-bytes is raised", source.size)
+    });
+    revision.into_iter().chain(size).reduce(|all, line| format!("{all}\n{line}"))
+}
+
+fn commit(view: &View, state: &State, filling: &Filling) -> Flow {
+    let era = filling.life.era;
+    let hosts = state.hosts.iter().map(|known| {
+        let next = view.sites.reached().find(|(site, _)| site.id == known.node.access.id());
+        let next = next.and_then(|(_, host)| host.containers.get(&Slot::Next)).map(|container| &container.identity);
+        match next.filter(|next| next.life.era == era) {
+            Some(next) => KnownHost { life: Some(next.life.clone()), peer_url: Some(next.peer_url.clone()), ..known.clone() },
+            None => known.clone(),
+        }
+    });
+    let switch = Switch { source: filling.source.name.clone(), founders: filling.founders.clone(), before: state.clone() };
+    let eras = Eras {
+        current: era,
+        last: era,
+        revision: state.eras.revision.max(filling.source.revision.saturating_add(filling.bump)),
+        source: Some(filling.source.sha256.clone()),
+        switch: Some(Box::new(switch)),
+    };
+    let release = Some(filling.release.clone());
+    let committed =
+        State { phase: Phase::Running, etcd_cluster_id: None, release, hosts: hosts.collect(), eras, ..state.clone() };
+    let warning = absent::lines(view).into_iter().reduce(|all, line| format!("{all}\n{line}"));
+    run([Task { warning, ..Task::local(Action::Stop, "commit the restore").then(Step::SaveState(Box::new(committed))) }])
+}

@@ -1,0 +1,226 @@
+//! Finishes a restore that is committed, or undoes it.
+//!
+//! It is undone unasked only with proof that its founders never had a quorum, because only a quorum serves a client.
+
+use super::{absent, put_back};
+use crate::model::{Code, Eras, Founder, Holdings, Intent, Life, Record, Run, Slot, State, Switch, Trouble};
+use crate::plan::gate::quorum;
+use crate::plan::history::Event;
+use crate::plan::tasks::{former_folders, save, stop_for_good, wait};
+use crate::plan::view::{Site, View};
+use crate::plan::{
+    Action, Decision, Flow, HostStep, MemberStep, Patience, Question, Ready, Step, Task, Work, guards, keepsake, run, stop,
+};
+
+pub fn was_committed(view: &View) -> bool {
+    view.history.saved_for(Action::Stop).is_some()
+}
+
+pub fn was_undone(view: &View) -> bool {
+    view.history.saved_for(Action::RollBack).is_some()
+}
+
+pub fn was_closed(view: &View) -> bool {
+    view.history.saved_for(Action::Restore).is_some()
+}
+
+/// Whether keys that are written for one life suit another.
+pub fn shares_keys(one: &Life, other: &Life) -> bool {
+    (one.owner, &one.keys_dir) == (other.owner, &other.keys_dir)
+}
+
+/// What this run has done about the latest restore. It may have tried to finish an earlier one first.
+fn recent<'a>(view: &'a View) -> impl Iterator<Item = &'a Event> {
+    view.history.events().iter().rev().take_while(|event| event.action != Action::Stop)
+}
+
+fn has_failed(view: &View, site: &Site) -> bool {
+    recent(view).any(|event| event.host.as_ref() == Some(&site.id) && event.action == Action::Restore && event.outcome.is_err())
+}
+
+fn pending<'a>(view: &View, state: &'a State) -> Option<&'a Switch> {
+    state.eras.switch.as_deref().filter(|_| state.eras.current == view.era)
+}
+
+/// The sites whose current container is a restored member's.
+fn switched<'v, 'a>(view: &'v View<'a>) -> impl Iterator<Item = &'v Site<'a>> + Clone {
+    view.sites.iter().filter(|site| site.current().is_some_and(|it| it.identity.life.era == view.era))
+}
+
+/// A host forgets its intent only once its member is a healthy voter.
+fn has_been_healthy(view: &View) -> bool {
+    let mut records = view.sites.reached().filter_map(|(_, host)| host.record.as_ref());
+    records.any(|record| record.life.era == view.era && record.intent.is_none())
+}
+
+/// Breaks until no restore is unfinished. It goes on past one that has no quorum only for a run that may replace it.
+pub fn finish(view: &View, state: &State) -> Flow {
+    let Some(switch) = pending(view, state) else { return Flow::Continue(()) };
+    // A save whose reply was lost has committed the restore all the same, and then the members must be seen back.
+    if recent(view).any(|event| event.outcome.is_err() && event.action.halts()) {
+        view.end_if_halted()?;
+    }
+    if !has_been_healthy(view) {
+        start(view, state, switch)?;
+    }
+    if view.observed.has_quorum() || has_been_healthy(view) {
+        return run([save(State { eras: Eras { switch: None, ..state.eras.clone() }, ..state.clone() })]);
+    }
+
+    if never_served(view, switch)? {
+        // A founder that runs may be about to form a quorum, so the proof counts only once all have stopped.
+        stop_for_good(switched(view), Action::RollBack, "the restored cluster never formed")?;
+        return undo(state, switch);
+    }
+    let stopped = switched(view).filter(|site| {
+        !view.history.since_stop(&site.id).any(Event::is_about_starting) && !has_failed(view, site) && view.has_data(site)
+    });
+    run(stopped.map(|site| Task::on(site, Action::Restore, "it may have served").doing([HostStep::Start])))?;
+    if view.goal.work != Work::Converge && !was_committed(view) {
+        return Flow::Continue(());
+    }
+    let founders = view.sites.iter().filter(|site| site.in_file || site.life.is_some_and(|life| life.era == view.era));
+    stop(
+        Trouble::new(Code::NoQuorum, format!("the cluster restored from {} has no quorum", switch.source))
+            .because(founders.map(|site| view.ailment(site)))
+            .cause("it may have served a client, so the old data wasn't put back")
+            .hint("bring a majority of the restored members up, and run `quorate up`")
+            .hint("to go back to the old data, run `quorate snapshot restore --undo`"),
+    )
+}
+
+/// Breaks until every founder that can be has been switched, started and waited for.
+fn start(view: &View, state: &State, switch: &Switch) -> Flow {
+    let is_old = |site: &&Site| site.current().is_some_and(|it| it.identity.life.era != view.era);
+    let untried = view.sites.iter().filter(is_old).filter(|site| !has_failed(view, site));
+    stop_for_good(untried, Action::Restore, "the old cluster ends")?;
+    let is_undoing = recent(view).any(|event| event.action == Action::RollBack);
+    if is_undoing || view.sites.iter().filter(is_old).filter_map(Site::current).any(|it| it.run != Run::Stopped) {
+        return Flow::Continue(());
+    }
+
+    let untried = view.sites.reached().filter(|(site, _)| !has_failed(view, site));
+    run(untried.filter_map(|(site, host)| switch_over(view, state, switch, site, host)))?;
+    let unstarted = switched(view).filter(|site| {
+        view.has_data(site) && !has_failed(view, site) && !view.history.since_stop(&site.id).any(Event::is_about_starting)
+    });
+    run(unstarted.filter_map(|site| {
+        let keys = site.host.is_ok_and(|host| host.keys.is_none()).then_some(view.write_keys(site, site.life?));
+        let steps = [HostStep::Start, wait(site.life?.member_id, Ready::Serving, Patience::Full)];
+        Some(Task::on(site, Action::Restore, format!("on the data of {}", switch.source)).doing(keys).doing(steps))
+    }))?;
+
+    // Alarms come along in a snapshot. One whose cause remains is raised again.
+    let led = view.observed.answers.iter().find(|(_, answer)| answer.leader.is_some() && !answer.alarms.is_empty());
+    let is_tried = recent(view).any(|event| matches!(event.step, Step::Member(_, MemberStep::DisarmAlarms)));
+    run(led.filter(|_| !is_tried).map(|(id, _)| {
+        Task::local(Action::Restore, "disarm the snapshot's alarms").then(Step::Member(*id, MemberStep::DisarmAlarms))
+    }))
+}
+
+/// A container for the new life is made only once its folders are full, so it is the sign that a host is ready.
+fn switch_over(view: &View, state: &State, switch: &Switch, site: &Site, host: &Holdings) -> Option<Task> {
+    let life = &host.containers.get(&Slot::Next).filter(|next| next.identity.life.era == view.era)?.identity.life;
+    let before = match &host.record {
+        Some(Record { life: recorded, intent: Some(Intent::Restore { before, .. }), .. }) if recorded == life => before.clone(),
+        Some(record) => Some(Box::new(record.clone())),
+        None => {
+            let mut lives = host.containers.values().map(|container| &container.identity.life);
+            lives.find(|old| old.era != view.era).map(|old| Box::new(view.record(state, old)))
+        }
+    };
+    let old = before.as_ref().map(|before| &before.life);
+    let keys = old.is_some_and(|old| !shares_keys(old, life)).then(|| view.write_keys(site, life));
+    // Of an unfinished reload's two containers, the earlier is the one that is known to work.
+    let is_old = |slot: &Slot| host.containers.get(slot).is_some_and(|it| Some(&it.identity.life) == old);
+    let kept = [Slot::Previous, Slot::Current].into_iter().find(is_old);
+    let surplus = host.containers.keys().filter(|slot| **slot != Slot::Next && Some(**slot) != kept);
+
+    let intent = Some(Intent::Restore { source: switch.source.clone(), before: before.clone() });
+    let record = Record { former: former_folders(host, life), intent, ..view.record(state, life) };
+    Some(
+        Task::on(site, Action::Restore, format!("on the data of {}", switch.source))
+            .doing([HostStep::WriteRecord(Box::new(record))])
+            .doing(keys)
+            .doing(surplus.map(|slot| HostStep::Delete(*slot)))
+            .doing((kept == Some(Slot::Current)).then_some(HostStep::Rename { from: Slot::Current, to: Slot::Previous }))
+            .doing([HostStep::Rename { from: Slot::Next, to: Slot::Current }]),
+    )
+}
+
+/// Breaks until the founders' logs have been read. One that can't be, like a host that can't be reached, proves nothing.
+fn never_served(view: &View, switch: &Switch) -> Flow<bool> {
+    let unread = switched(view).filter(|site| view.has_data(site) && view.history.log_reading(&site.id).is_none());
+    run(unread.filter_map(|site| {
+        let step = HostStep::ReadLog(site.life?.clone());
+        Some(Task::on(site, Action::Restore, "find out whether it ever had a leader").doing([step]))
+    }))?;
+    let is_untouched = |founder: &&Founder| {
+        view.sites.reached().any(|(site, host)| {
+            let is_it = |slot| host.containers.get(&slot).is_some_and(|it| it.identity.life.member_id == founder.member_id);
+            let is_read = view.history.log_reading(&site.id).is_some_and(Result::is_ok);
+            is_it(Slot::Next) || (is_it(Slot::Current) && is_read && host.log_end.is_some_and(|end| !end.has_had_a_leader()))
+        })
+    };
+    let founders = &switch.founders;
+    Flow::Continue(founders.iter().filter(|founder| !is_untouched(founder)).count() < quorum(founders.len()))
+}
+
+/// With this save the old members are the cluster again, and `put_back` sees to the hosts.
+fn undo(state: &State, switch: &Switch) -> Flow {
+    let eras = Eras { last: state.eras.last, revision: state.eras.revision, ..switch.before.eras.clone() };
+    let step = Step::SaveState(Box::new(State { eras, ..switch.before.clone() }));
+    run([Task::local(Action::RollBack, "undo the restore").then(step)])
+}
+
+pub fn never_formed(view: &View) -> Trouble {
+    let mut failures: Vec<_> = recent(view).skip_while(|event| !matches!(event.step, Step::SaveState(_))).collect();
+    failures.reverse();
+    let causes = failures.iter().filter_map(|event| Some(event.failure()?.clone().at(&event.member)));
+    let lost = view.sites.iter().filter(|site| view.observed.lost.contains(&site.id)).map(|site| view.ailment(site));
+    Trouble::new(Code::Unhealthy, "the restored cluster never formed a quorum").because(causes.chain(lost))
+}
+
+/// Breaks if this run has undone a restore: whoever began it must hear of that.
+pub fn end_if_undone(view: &View, state: &State) -> Flow {
+    if !was_undone(view) || pending(view, state).is_some() {
+        return Flow::Continue(());
+    }
+    put_back::old_members(view)?;
+    stop(put_back::report(view, never_formed(view)))
+}
+
+/// Breaks with a save once nothing of a restore is left to do. From then on, the same snapshot can be restored anew.
+pub fn close(view: &View, state: &State) -> Flow {
+    let closed = || State { eras: Eras { source: None, ..state.eras.clone() }, ..state.clone() };
+    run((state.eras.source.is_some() && !was_closed(view))
+        .then(|| Task::local(Action::Restore, "the restore is done").then(Step::SaveState(Box::new(closed())))))
+}
+
+/// Undoes an unfinished restore, whatever it may have served.
+pub fn undo_on_request(view: &View) -> Flow {
+    guards::check(view)?;
+    guards::not_removing(view)?;
+    guards::no_unknown_restore(view)?;
+    let nothing = || {
+        Trouble::new(Code::Usage, "no restore is unfinished, so there is none to undo")
+            .hint("to go back on a finished one, restore the `before-restore` snapshot that `quorate snapshot list` shows")
+    };
+    let Some(state) = view.state() else { return stop(nothing()) };
+    if let Some(switch) = pending(view, state).filter(|_| !has_been_healthy(view)) {
+        view.end_if_halted()?;
+        absent::check(view)?;
+        if !view.goal.agreed.iter().any(|question| matches!(question, Question::Rewind(_))) {
+            let first = format!("This puts back the data that cluster {} had before {}:", view.spec.name, switch.source);
+            let lines = [first, "will be lost: whatever clients have written to the restored cluster".to_owned()];
+            return Flow::Break(Decision::Ask(Question::Rewind(lines.into_iter().chain(absent::lines(view)).collect())));
+        }
+        keepsake::save(view, "before-undo")?;
+        stop_for_good(switched(view), Action::RollBack, "the restore is undone")?;
+        return undo(state, switch);
+    }
+    put_back::discard(view, state)?;
+    put_back::old_members(view)?;
+    view.end_if_halted()?;
+    if view.history.events().is_empty() { stop(nothing()) } else { Flow::Continue(()) }
+}
