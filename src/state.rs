@@ -163,7 +163,7 @@ fn failed(verb: &str, path: &Path, error: &io::Error) -> Trouble {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{ClusterId, Phase};
+    use crate::model::{ClusterId, Eras, Phase};
 
     fn founded() -> (tempfile::TempDir, StateFolder, State) {
         let parent = tempfile::tempdir().unwrap();
@@ -176,6 +176,8 @@ mod tests {
             release: None,
             endpoints: Vec::new(),
             hosts: Vec::new(),
+            eras: Eras::default(),
+            abandoned: BTreeSet::new(),
         };
         folder.make_pki("a").unwrap();
         folder.save_state(&state).unwrap();

@@ -124,7 +124,7 @@ impl Cluster {
         Ok(status)
     }
 
-    /// Destroys the cluster and all of its data, without asking.
+    /// Destroys the cluster and all of its data, without asking. A last snapshot is saved in the state folder first.
     pub async fn remove(&self, options: &RemoveOptions) -> Result<Applied, Error> {
         self.run_unattended(self.remove_goal(options)?, options.manner()).await
     }
@@ -138,13 +138,17 @@ impl Cluster {
         Goal { work, seed: random(), file: self.target.file.clone(), ..Goal::default() }
     }
 
+    /// Fails if the file has a key that bears on etcd and that Quorate can't honour.
+    pub(crate) fn supported(&self) -> Result<(), Trouble> {
+        let unsupported = &self.target.spec.unsupported;
+        let trouble =
+            Trouble::new(Code::Unsupported, format!("{} asks for what Quorate can't do yet", self.target.file));
+        if unsupported.is_empty() { Ok(()) } else { Err(unsupported.iter().fold(trouble, Trouble::cause)) }
+    }
+
     pub(crate) fn up_goal(&self, options: &UpOptions) -> Result<Goal, Error> {
-        let Spec { nodes, unsupported, .. } = &self.target.spec;
-        if !unsupported.is_empty() {
-            let trouble =
-                Trouble::new(Code::Unsupported, format!("{} asks for what Quorate can't do yet", self.target.file));
-            return Err(unsupported.iter().fold(trouble, Trouble::cause).into());
-        }
+        self.supported()?;
+        let nodes = &self.target.spec.nodes;
         let replace = options.replace.iter().map(|name| Ok(find_node(nodes.iter(), name)?.name.clone()));
         Ok(Goal {
             allow_drop_majority: options.allow_drop_majority,
@@ -157,7 +161,7 @@ impl Cluster {
     pub(crate) fn remove_goal(&self, options: &RemoveOptions) -> Result<Goal, Error> {
         let nodes = self.nodes()?;
         options.gone.iter().try_for_each(|name| find_node(nodes.iter(), name).map(drop))?;
-        Ok(Goal { gone: options.gone.clone(), ..self.goal(Work::Remove) })
+        Ok(Goal { gone: options.gone.clone(), no_snapshot: options.no_snapshot, ..self.goal(Work::Remove) })
     }
 
     /// The file's nodes, then those that it has dropped and that may still hold a member.
@@ -177,8 +181,16 @@ impl Cluster {
         manner: Manner,
         operator: Arc<dyn Operator>,
     ) -> Result<(Applied, Status), Error> {
-        let fleet = Fleet::new(&self.target, manner, Arc::clone(&operator))?;
-        let ending = Box::pin(reconcile::run(&fleet, goal)).await;
+        self.run_with(&Fleet::new(&self.target, manner, Arc::clone(&operator))?, goal, &*operator).await
+    }
+
+    pub(crate) async fn run_with(
+        &self,
+        fleet: &Fleet<'_>,
+        goal: Goal,
+        operator: &dyn Operator,
+    ) -> Result<(Applied, Status), Error> {
+        let ending = Box::pin(reconcile::run(fleet, goal)).await;
         let changed = Some(ending.changed_cluster());
         let applied = Applied { warnings: operator.warnings(), ..Applied::of(&ending) };
         match ending.trouble {

@@ -24,6 +24,8 @@ pub struct UpOptions {
 pub struct RemoveOptions {
     /// Members whose hosts can't be reached and won't come back.
     pub gone: Vec<String>,
+    /// Saves no last snapshot.
+    pub no_snapshot: bool,
     /// Takes the lock from a run that has gone silent.
     pub break_lock: bool,
     /// How long a wait may go without progress. The default is a minute.

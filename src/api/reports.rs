@@ -78,7 +78,7 @@ pub struct Change {
 impl Applied {
     pub(crate) fn of(ending: &Ending) -> Self {
         let mut steps: Vec<Change> = Vec::new();
-        for event in ending.history.events().iter().filter(|event| event.action.is_listed()) {
+        for event in ending.history.events().iter().filter(|it| it.action.is_listed() && !it.member.is_empty()) {
             let change = Change { action: event.action.word(), member: event.member.clone() };
             if steps.iter().rfind(|earlier| earlier.member == change.member) != Some(&change) {
                 steps.push(change);

@@ -133,7 +133,11 @@ impl Status {
         members.extend(strays.map(|member| MemberStatus::stray(member, sites.name_of(member), observed)));
 
         let margin = Margin::of(observed);
-        let known_id = observed.state.as_ref().and_then(|state| state.etcd_cluster_id);
+        let known_id = observed
+            .state
+            .as_ref()
+            .filter(|state| state.eras.current == observed.era())
+            .and_then(|state| state.etcd_cluster_id);
         let mut ids = observed.answers.values().map(|answer| answer.cluster_id);
         let cluster_id = known_id.or(ids.clone().next());
         let is_split = ids.any(|id| Some(id) != cluster_id);

@@ -130,6 +130,9 @@ pub enum Command {
     /// Save, list, check and restore snapshots
     #[command(after_help = "Example:\n  quorate snapshot save --name before-upgrade")]
     Snapshot(snapshot::Args),
+    /// Rebuild a cluster that has lost its quorum for good, from the best copy of its data
+    #[command(after_help = "Example:\n  quorate recover --gone etcd-b,etcd-c")]
+    Recover(snapshot::restore::RecoverArgs),
     /// Save and restore snapshots with RKE's commands
     #[command(after_help = "Example:\n  quorate etcd snapshot-save --name before-upgrade")]
     Etcd(snapshot::RkeArgs),

@@ -261,6 +261,22 @@ impl Operator for Terminal {
                 let answer = self.ask("Remove them? [y/N] ").unwrap_or_default().to_lowercase();
                 if answer == "y" || answer == "yes" { Ok(()) } else { declined("removal") }
             }
+            Question::Rewind(lines) => {
+                if let Some((heading, rest)) =
+                    lines.split_first().filter(|_| !self.says_yes || self.progress != Progress::Quiet)
+                {
+                    self.list(&printable(heading), rest.iter());
+                }
+                let answer = || self.ask("Go on? [y/N] ").unwrap_or_default().to_lowercase();
+                match (self.says_yes, can_ask) {
+                    (true, _) => Ok(()),
+                    (false, true) if ["y", "yes"].contains(&answer().as_str()) => Ok(()),
+                    (false, true) => declined("change"),
+                    (false, false) => {
+                        declined("change").map_err(|it| it.hint("with no terminal to ask on, pass `--yes`"))
+                    }
+                }
+            }
             Question::Destroy(hosts) => {
                 let name = lock(&self.shown).cluster_name.clone();
                 let is_agreed = self.says_yes || name.is_empty();

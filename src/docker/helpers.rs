@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use bollard::errors::Error;
 use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountType};
-use bollard::query_parameters::{CreateImageOptions, RemoveImageOptions};
+use bollard::query_parameters::{CreateImageOptions, RemoveContainerOptions, RemoveImageOptions};
 use futures_util::TryStreamExt;
 use futures_util::future::join_all;
 
@@ -103,7 +103,10 @@ impl Docker {
 
     /// Creates a container that [`Self::clean_up`] deletes, even if this call is cancelled half-way.
     pub(super) async fn helper(&self, body: ContainerCreateBody) -> Result<String, Error> {
-        let name = format!("quorate-helper-{:016x}", random() >> 64);
+        self.helper_named(format!("quorate-helper-{:016x}", random() >> 64), body).await
+    }
+
+    pub(super) async fn helper_named(&self, name: String, body: ContainerCreateBody) -> Result<String, Error> {
         lock(&self.helpers).made.push(name.clone());
         let result = self.create_named(&name, body).await;
         if result.as_ref().is_err_and(|error| status(error).is_some()) {
@@ -126,10 +129,23 @@ impl Docker {
         self.api.create_image(Some(options), Some(empty_tar), None).try_collect::<Vec<_>>().await.map(drop)
     }
 
+    /// A lock that was unheld when it was listed may have been started since, and without `force` it then stays.
+    async fn sweep(&self, id: &str) {
+        let name = self.api.inspect_container(id, None).await.ok().and_then(|container| container.name);
+        if name.is_some_and(|name| name.trim_start_matches('/') != super::lock::NAME) {
+            let _ = self.delete(id).await;
+        } else {
+            let _ = self.api.remove_container(id, None::<RemoveContainerOptions>).await;
+        }
+    }
+
     /// Deletes this run's helpers, and `litter` from other runs. A failure leaves them to the next run.
     pub async fn clean_up(&self, litter: &[String]) {
         let helpers = std::mem::take(&mut *lock(&self.helpers));
-        join_all(helpers.made.iter().chain(litter).map(|name| self.delete(name))).await;
+        tokio::join!(
+            join_all(helpers.made.iter().map(|name| self.delete(name))),
+            join_all(litter.iter().map(|id| self.sweep(id)))
+        );
         if helpers.made_empty_image || !helpers.made.is_empty() || !litter.is_empty() {
             let _ = self.api.remove_image(EMPTY_IMAGE, None::<RemoveImageOptions>, None).await;
         }

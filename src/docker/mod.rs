@@ -11,6 +11,7 @@ mod scheduler;
 mod scheduler_image;
 mod streams;
 mod transport;
+mod work;
 
 use std::sync::Mutex;
 
@@ -26,6 +27,7 @@ pub use lock::Lock;
 pub use scheduler::{PROGRAM, SchedulerContainer, SchedulerLabels};
 pub use scheduler_image::{Content, Rootfs};
 pub use streams::{Exec, Output};
+pub use work::{Job, Outcome};
 
 use crate::link::Link;
 use crate::model::{Code, Trouble};

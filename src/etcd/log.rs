@@ -2,6 +2,9 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+/// What etcd logs once it has applied its whole log and has a leader.
+pub const READY: &str = "ready to serve client requests";
+
 const FATAL: [&str; 8] = [
     "flag provided but not defined",
     "invalid value",

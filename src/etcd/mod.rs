@@ -8,7 +8,7 @@ mod snapshot;
 
 use std::time::Duration;
 
-use etcd_client::{Client, ConnectOptions, GetOptions, MemberAddOptions};
+use etcd_client::{AlarmAction, AlarmOptions, AlarmType, Client, ConnectOptions, GetOptions, MemberAddOptions};
 use hyper_util::rt::TokioIo;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 
@@ -73,6 +73,7 @@ impl Etcd {
             term: status.raft_term(),
             commit_index: status.raft_index(),
             applied_index: status.raft_applied_index(),
+            revision: status.header().and_then(|header| header.revision().try_into().ok()).unwrap_or_default(),
             db_size: status.db_size().try_into().unwrap_or_default(),
             alarms: status.errors().iter().filter_map(|error| errors::alarm(error)).collect(),
         };
@@ -106,6 +107,19 @@ impl Etcd {
 
     pub async fn set_peer_url(&self, id: MemberId, url: &str) -> Result<(), CallError> {
         call(self.led.clone().member_update(id.0, [url.to_owned()])).await.map_err(CallError::final_if_url_is_taken)
+    }
+
+    /// An alarm is disarmed only under the id of the member that raised it, which may be one of an earlier cluster.
+    pub async fn disarm_alarms(&self) -> Result<(), CallError> {
+        let mut client = self.led.clone();
+        let list =
+            within(CALL_TIME, client.alarm(AlarmAction::Get, AlarmType::None, None)).await.map_err(CallError::of)?;
+        for alarm in list.alarms() {
+            let mut options = AlarmOptions::new();
+            options.with_member(alarm.member_id());
+            call(client.alarm(AlarmAction::Deactivate, alarm.alarm(), Some(options))).await?;
+        }
+        Ok(())
     }
 
     pub async fn move_leader(&self, to: MemberId) -> Result<(), CallError> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{Host, split};
 use crate::docker::{Entry, Item, Job, Kind, Outcome, Overwrite, Pace};
 use crate::etcd::log;
-use crate::model::{Code, Filling, Image, Life, Owner, Trouble};
+use crate::model::{Code, Filling, Image, Life, Owner, Position, Trouble};
 use crate::snapshot::wal::{self, Log};
 
 const SNAPSHOT: &str = "/quorate-snapshot.db";
@@ -44,7 +44,8 @@ impl Host {
         self.check_room(&[(Some(split(&life.data_dir).0), source.size), (None, source.size)]).await?;
 
         let command = restore_command(filling);
-        let job = Job { image: &release.image, command, owner: life.owner, folders: life.data_folders(), has_network: true };
+        let job =
+            Job { image: &release.image, command, owner: life.owner, folders: life.data_folders(), has_network: true };
         let work = self.docker.work(job).await?;
         let length = snapshot.metadata().map_err(|error| Trouble::new(Code::Snapshot, error.to_string()))?.len();
         let item = Item::File { path: SNAPSHOT.to_owned(), from: snapshot, range: 0..length, extra: Vec::new() };
@@ -62,19 +63,31 @@ impl Host {
         Ok((log, archive))
     }
 
-    /// The database of a stopped member, with its whole log applied. Its own folders are only read.
-    pub async fn salvage(&self, life: &Life, image: &Image, scratch: Scratch<'_>, pace: Pace<'_>) -> Result<File, Trouble> {
+    /// The database of a stopped member with its whole log applied, and where that log ends. Its own folders are only read.
+    pub async fn salvage(
+        &self,
+        life: &Life,
+        image: &Image,
+        scratch: Scratch<'_>,
+        pace: Pace<'_>,
+    ) -> Result<(File, Position), Trouble> {
         let (log, log_archive) = self.read_log(life, scratch, pace).await?;
         let snap_archive = self.download(&life.snap_path(), scratch, pace).await?;
         let files = wal::parts(&snap_archive).map_err(|error| Trouble::new(Code::Snapshot, error.to_string()))?;
 
-        let mut items: Vec<_> = ["", "/member", "/member/snap", "/member/wal"].map(|dir| Item::Folder(format!("{COPY}{dir}"))).into();
+        let mut items: Vec<_> =
+            ["", "/member", "/member/snap", "/member/wal"].map(|dir| Item::Folder(format!("{COPY}{dir}"))).into();
         let mut size = 0;
         for (folder, from, parts) in [("snap", &snap_archive, &files), ("wal", &log_archive, &log.segments)] {
             for part in parts {
                 let extra = if Some(part) == log.segments.last() { log.commit_record.clone() } else { Vec::new() };
                 size += part.range.end - part.range.start;
-                items.push(Item::File { path: format!("{COPY}/member/{folder}/{}", part.name), from, range: part.range.clone(), extra });
+                items.push(Item::File {
+                    path: format!("{COPY}/member/{folder}/{}", part.name),
+                    from,
+                    range: part.range.clone(),
+                    extra,
+                });
             }
         }
         self.check_room(&[(None, size)]).await?;
@@ -98,7 +111,7 @@ impl Host {
         let database = scratch()?;
         let length = work.files().download_file(&format!("{COPY}/member/snap/db"), &database, pace).await?;
         self.docker.end_work().await?;
-        length.map(|_| database).ok_or_else(|| Trouble::new(Code::BadSnapshot, "its data has no database"))
+        length.map(|_| (database, log.end)).ok_or_else(|| Trouble::new(Code::BadSnapshot, "its data has no database"))
     }
 
     async fn download(&self, path: &str, scratch: Scratch<'_>, pace: Pace<'_>) -> Result<File, Trouble> {
@@ -121,7 +134,11 @@ impl Host {
             let total = needed.entry(disk).or_insert(HEADROOM);
             *total += bytes;
             if free < *total {
-                let message = format!("the disk of {folder} is too full: it has {} MiB free, and needs {}", free >> 20, *total >> 20);
+                let message = format!(
+                    "the disk of {folder} is too full: it has {} MiB free, and needs {}",
+                    free >> 20,
+                    *total >> 20
+                );
                 return Err(Trouble::new(Code::Snapshot, message).hint("free some space on the host"));
             }
         }
@@ -149,7 +166,10 @@ fn restore_command(Filling { life, release, token, founders, bump, .. }: &Fillin
         format!("--initial-cluster-token={token}"),
     ]);
     for founder in founders.iter().filter(|founder| founder.member_id == life.member_id) {
-        command.extend([format!("--name={}", founder.name), format!("--initial-advertise-peer-urls={}", founder.peer_url)]);
+        command.extend([
+            format!("--name={}", founder.name),
+            format!("--initial-advertise-peer-urls={}", founder.peer_url),
+        ]);
     }
     command.extend(life.wal_dir.is_some().then(|| format!("--wal-dir={}", life.wal_path())));
     if *bump > 0 {

@@ -74,6 +74,7 @@ impl Host {
         if !folder.has(name).await? {
             return Ok(());
         }
+        self.docker.end_work().await?;
         let entries = [Kind::File(Vec::new()), Kind::Folder].map(|kind| Entry { path: name.to_owned(), kind });
         self.has_written(root);
         folder.write(&entries, Owner::default(), Overwrite::AnyKind).await

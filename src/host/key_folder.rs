@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Host, split};
 use crate::docker::{Entry, Folder, Kind, Overwrite};
-use crate::model::{Address, Code, KeyPaths, Life, Record, Secret, Trouble};
+use crate::model::{Address, Code, KeyPaths, Life, Record, Run, Secret, Trouble};
 use crate::pki::{self, Pair};
 use crate::util::{Unreadable, from_versioned, to_versioned};
 
@@ -128,10 +128,11 @@ impl Host {
                 file(format!("{set}/{leaf}-key.pem"), key.expose()),
             ]);
         }
-        // A sound bundle may be in use. With no container, a new owner may need it written again.
+        // A sound bundle may be in use. With no member running, a new owner may need it written again.
         let is_in_use = before.names_if_sound(&trust).is_some();
+        let has_member = crate::util::lock(&self.memory).listing.members.values().any(|it| it.run != Run::Stopped);
         let has_container = !crate::util::lock(&self.memory).listing.members.is_empty();
-        if before.bundle(&trust).is_none() || !has_container {
+        if before.bundle(&trust).is_none() || (!has_member && !self.is_owned_by(life)) {
             entries.push(file(KeyPaths::trust_name(&trust), &ca.cert));
         }
         let link = Entry { path: KeyPaths::LINK.to_owned(), kind: Kind::Link(set.to_owned()) };
@@ -142,6 +143,12 @@ impl Host {
         }
         entries.push(link);
         self.put(life, entries).await
+    }
+
+    /// Whether the host has a container, and each runs as this life's owner.
+    fn is_owned_by(&self, life: &Life) -> bool {
+        let members = &crate::util::lock(&self.memory).listing.members;
+        !members.is_empty() && members.values().all(|container| container.identity.life.owner == life.owner)
     }
 
     /// Uploads into the key folder, over whatever has these names, and reads it all back.
@@ -177,6 +184,7 @@ mod tests {
             trust: "t".into(),
             life,
             former: vec![],
+            staged: vec![],
             intent: None,
         };
         to_versioned(FORMAT, &StoredRecord { serial, changed_by: "someone".into(), record })

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::key_folder::{KeyFolder, SIZE_LIMIT};
 use super::{Host, split};
 use crate::docker::{Entry, Kind, Listing};
-use crate::model::{Address, ClusterId, Data, Holdings, KnownHost, Life, Record, Run, Slot, Storage, Trouble};
+use crate::model::{Address, Backup, ClusterId, Data, Holdings, KnownHost, Life, Record, Run, Slot, Storage, Trouble};
 use crate::util::lock;
 
 /// How much a look reads.
@@ -24,6 +24,7 @@ pub struct Context<'a> {
     pub cluster: Option<ClusterId>,
     pub trust: &'a str,
     pub storage: &'a Storage,
+    pub backup: &'a Backup,
     /// What the state folder remembers. A life's folders have its id as their name, so they are known on any host.
     pub known: &'a [KnownHost],
     /// The image that the file asks for.
@@ -85,6 +86,9 @@ impl Host {
             images: memory.images.clone(),
             reply: None,
             locked_by: listing.locked_by.clone(),
+            scheduler: Self::scheduler(&listing, context.cluster, context.backup),
+            log_end: memory.log_end,
+            salvaged: memory.salvaged.clone(),
         };
         memory.listing = listing;
         Ok(holdings)

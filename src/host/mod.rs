@@ -2,6 +2,7 @@
 
 mod addresses;
 mod checks;
+mod copies;
 mod data;
 mod key_folder;
 mod look;
@@ -20,7 +21,7 @@ pub use look::{Context, Depth};
 use crate::docker::{Docker, Listing, Lock};
 use crate::etcd::Etcd;
 use crate::link::Link;
-use crate::model::{Address, Code, EtcdVersion, Image, Trouble};
+use crate::model::{Address, Code, EtcdVersion, Image, Position, Source, Trouble};
 use crate::state::Credentials;
 use crate::util::{lock, shell_word};
 
@@ -42,6 +43,8 @@ struct Memory {
     images: BTreeMap<Image, EtcdVersion>,
     clients: BTreeMap<(String, Address, u16), Etcd>,
     lock: Option<Arc<Lock>>,
+    log_end: Option<Position>,
+    salvaged: Option<Source>,
     /// Folders with uploads that may not be on the disk yet.
     unsynced: BTreeSet<String>,
 }
@@ -80,6 +83,10 @@ impl Host {
 
     pub fn has_fetched(&self, image: &Image, version: EtcdVersion) {
         lock(&self.memory).images.insert(image.clone(), version);
+    }
+
+    pub fn has_salvaged(&self, source: Source) {
+        lock(&self.memory).salvaged = Some(source);
     }
 
     /// An etcd image that is known to be on the host. The lock needs one.

@@ -60,6 +60,7 @@ fn a_cluster_of_format_1_and_definition_1_is_left_alone() {
             term: 2,
             commit_index: 4,
             applied_index: 4,
+            revision: 1,
             db_size: 0,
             alarms: Vec::new(),
         };

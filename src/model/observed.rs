@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    Address, Container, EtcdClusterId, EtcdVersion, HostId, Image, Life, MemberId, Position, Record, Run, Scheduler, Slot, Source, State, Trouble,
+    Address, Container, EtcdClusterId, EtcdVersion, HostId, Image, Life, MemberId, Position, Record, Run, Scheduler,
+    Slot, Source, State, Trouble,
 };
 
 /// One look at a cluster.
@@ -30,7 +31,12 @@ impl Observed {
     /// The cluster's era. A host's record is later than the state folder's if that is an old copy.
     pub fn era(&self) -> u32 {
         let records = self.hosts.values().flatten().filter_map(|host| host.record.as_ref());
-        let settled = records.filter(|record| record.intent.is_none()).map(|record| record.life.era);
+        let last = self.state.as_ref().map_or(0, |state| state.eras.last);
+        // A look that reads no files has only the labels.
+        let has_records = records.clone().next().is_some();
+        let running = self.hosts.values().flatten().filter(|host| !has_records && host.is_running());
+        let labelled = running.filter_map(|host| Some(host.current()?.identity.life.era)).filter(|era| *era > last);
+        let settled = records.filter(|record| record.intent.is_none()).map(|record| record.life.era).chain(labelled);
         settled.chain(self.state.as_ref().map(|state| state.eras.current)).max().unwrap_or_default()
     }
 

@@ -80,10 +80,16 @@ impl Record {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "goal", rename_all = "snake_case")]
 pub enum Intent {
-    Found { token: String, founders: Vec<Founder> },
+    Found {
+        token: String,
+        founders: Vec<Founder>,
+    },
     Remove,
     /// This life was filled from the snapshot `source`. If the restore is undone, `before` is the host's record again.
-    Restore { source: String, before: Option<Box<Record>> },
+    Restore {
+        source: String,
+        before: Option<Box<Record>>,
+    },
 }
 
 /// A member of a cluster that is being founded.

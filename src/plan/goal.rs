@@ -7,6 +7,7 @@ use crate::model::{MemberId, Source, Trouble};
 
 /// What the operator asked for and agreed to.
 #[derive(Clone, Debug, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a wish of its own")]
 pub struct Goal {
     pub work: Work,
     /// The source of a new cluster's id and token.

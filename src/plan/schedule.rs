@@ -23,16 +23,18 @@ pub fn check(view: &View) -> Flow {
         .reached()
         .filter(|(site, _)| site.in_file && !view.history.on(&site.id).any(|event| event.action == Action::Check));
     run(untried.filter_map(|(site, host)| {
-        let spec = wanted(view, site).filter(|spec| !host.scheduler.as_ref().is_some_and(|it| is_made_from(it, spec)))?;
+        let spec =
+            wanted(view, site).filter(|spec| !host.scheduler.as_ref().is_some_and(|it| is_made_from(it, spec)))?;
         Some(Task::on(site, Action::Check, "the snapshot schedule").doing([HostStep::TryScheduler(spec)]))
     }))
 }
 
 /// Breaks with the schedulers to start, replace or delete. A host waits for its own until its member is a voter.
 pub fn install(view: &View) -> Flow {
-    let untried = view.sites.reached().filter(|(site, _)| {
-        site.in_file && !view.history.on(&site.id).any(|event| event.action == Action::Schedule)
-    });
+    let untried = view
+        .sites
+        .reached()
+        .filter(|(site, _)| site.in_file && !view.history.on(&site.id).any(|event| event.action == Action::Schedule));
     run(untried.filter_map(|(site, host)| {
         let Some(spec) = wanted(view, site) else {
             let task = || Task::on(site, Action::Schedule, "the file sets none").doing([HostStep::DeleteScheduler]);

@@ -50,7 +50,8 @@ fn change_failed(view: &View, site: &Site) -> bool {
 fn next_task(view: &View, state: &State, site: &Site, host: &Holdings) -> Option<Task> {
     let put_back = HostStep::Rename { from: Slot::Previous, to: Slot::Current };
     let replaced = host.containers.iter().filter(|(_, it)| it.identity.life.era < view.era).map(|(slot, _)| *slot);
-    let task = Task::on(site, Action::Tidy, "a restore has replaced its old member").doing(replaced.map(HostStep::Delete));
+    let task =
+        Task::on(site, Action::Tidy, "a restore has replaced its old member").doing(replaced.map(HostStep::Delete));
     if !task.steps.is_empty() {
         return Some(task);
     }

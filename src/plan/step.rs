@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use crate::model::{Address, ContainerSpec, Filling, HostId, Image, Life, MemberId, Record, SchedulerSpec, Slot, State};
+use crate::model::{
+    Address, ContainerSpec, Filling, HostId, Image, Life, MemberId, Record, SchedulerSpec, Slot, State,
+};
 
 /// Tasks that may run side by side. The loop observes again after each stage.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,6 +55,8 @@ pub enum Action {
     Check,
     Read,
     Wait,
+    /// A wait or a reading that even an interrupted run sees to its end.
+    Attend,
     Tidy,
     Save,
 }
@@ -78,20 +82,20 @@ impl Action {
             Self::Check => "check",
             Self::Read => "read",
             Self::Pull => "pull",
-            Self::Wait => "wait",
+            Self::Wait | Self::Attend => "wait",
             Self::Tidy => "tidy",
             Self::Save => "save",
         }
     }
 
     pub fn is_listed(self) -> bool {
-        !matches!(self, Self::Pull | Self::Check | Self::Read | Self::Wait | Self::Tidy | Self::Save)
+        !matches!(self, Self::Pull | Self::Check | Self::Read | Self::Wait | Self::Attend | Self::Tidy | Self::Save)
     }
 
     /// Whether its failure ends the run, once what it began is undone. Other failures leave one member
     /// as it was, and the run does what is safe without that member.
     pub fn halts(self) -> bool {
-        let is_judged_by_its_rule = matches!(self, Self::Snapshot | Self::Restore | Self::Read);
+        let is_judged_by_its_rule = matches!(self, Self::Snapshot | Self::Restore | Self::Read | Self::Attend);
         !is_judged_by_its_rule && !matches!(self, Self::Repair | Self::Schedule | Self::Wait | Self::Clear | Self::Tidy)
     }
 
@@ -102,12 +106,12 @@ impl Action {
 
     /// Whether even its waits outlast an interruption.
     pub fn must_finish(self) -> bool {
-        self.takes_a_member_down() || matches!(self, Self::RollBack | Self::Restore)
+        self.takes_a_member_down() || matches!(self, Self::RollBack | Self::Restore | Self::Attend)
     }
 
     /// Whether it only finishes or undoes what was begun, and so may follow an interruption.
     pub fn settles(self) -> bool {
-        matches!(self, Self::RollBack | Self::Restore | Self::Tidy | Self::Save)
+        matches!(self, Self::RollBack | Self::Restore | Self::Attend | Self::Tidy | Self::Save)
     }
 }
 
@@ -213,7 +217,8 @@ impl Step {
         use HostStep::{Await, FetchImage, ReadLog, Salvage, TryScheduler};
         !matches!(
             self,
-            Self::SaveSnapshot(..) | Self::Host(_, FetchImage(_) | Await(_) | ReadLog(_) | Salvage { .. } | TryScheduler(_))
+            Self::SaveSnapshot(..)
+                | Self::Host(_, FetchImage(_) | Await(_) | ReadLog(_) | Salvage { .. } | TryScheduler(_))
         )
     }
 

@@ -6,8 +6,8 @@ use super::history::Event;
 use super::view::{Site, View};
 use super::{Action, Flow, HostStep, MemberStep, Patience, Ready, Step, Task, Wait, run, stop};
 use crate::model::{
-    Bootstrap, Code, Eras, EtcdVersion, Holdings, Intent, KnownHost, Life, Member, MemberId, Phase, Record, Run, Slot, State,
-    Trouble,
+    Bootstrap, Code, Eras, EtcdVersion, Holdings, Intent, KnownHost, Life, Member, MemberId, Phase, Record, Run, Slot,
+    State, Trouble,
 };
 
 impl Task {
@@ -177,7 +177,12 @@ impl View<'_> {
         if state.eras.current == self.era {
             return state.eras.clone();
         }
-        Eras { current: self.era, last: state.eras.last.max(self.era), revision: state.eras.revision, ..Eras::default() }
+        Eras {
+            current: self.era,
+            last: state.eras.last.max(self.era),
+            revision: state.eras.revision,
+            ..Eras::default()
+        }
     }
 
     /// Breaks with a save if the state folder is behind what a quorum shows.
@@ -253,7 +258,7 @@ impl View<'_> {
         let undone = |event: &&Event| event.action == Action::RollBack && event.host == first.host;
         let since = self.history.events().iter().skip_while(|event| !std::ptr::eq(*event, first));
         let mut undoing = since.filter(undone).peekable();
-        if undoing.peek().is_some() && undoing.all(|event| event.outcome.is_ok()) {
+        if first.action != Action::Fill && undoing.peek().is_some() && undoing.all(|event| event.outcome.is_ok()) {
             let was_removed =
                 self.history.events().iter().any(|event| event.action == Action::Remove && event.host == first.host);
             whole = whole.cause(match first.action {

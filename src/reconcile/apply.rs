@@ -1,5 +1,6 @@
 //! Runs a stage's steps. It decides nothing: what a failure means is for the planner to say.
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 
 use super::locks::signature;
@@ -8,7 +9,7 @@ use super::{Event, Fleet};
 use crate::etcd::CallError;
 use crate::host::Host;
 use crate::model::{Code, MemberId, Observed, Trouble};
-use crate::plan::{Action, HostStep, MemberStep, Ready, Stage, Step, Task};
+use crate::plan::{HostStep, MemberStep, Ready, Stage, Step, Task};
 
 /// How a step ended.
 pub enum Outcome {
@@ -26,12 +27,11 @@ impl Fleet<'_> {
 
     async fn apply_task(&self, task: &Task, observed: &Observed) -> Vec<Outcome> {
         self.operator.tell(Event::TaskBegan(task));
-        let must_finish = task.action.takes_a_member_down() || task.action == Action::RollBack;
         let mut outcomes = Vec::new();
         for step in &task.steps {
             self.operator.tell(Event::StepBegan(task, step));
             let applying = Box::pin(self.apply_step(task, step, observed));
-            let outcome = if must_finish || step.writes() {
+            let outcome = if task.action.must_finish() || !step.can_be_cut_short() {
                 applying.await
             } else {
                 unless_interrupted(&*self.operator, applying).await.unwrap_or(Outcome::Cancelled)
@@ -73,6 +73,7 @@ impl Fleet<'_> {
             Step::MakePki => folder.make_pki(&self.target.spec.name),
             Step::SaveState(state) => folder.save_state(state),
             Step::ForgetState => folder.forget(),
+            Step::SaveSnapshot(member, label) => self.save_keepsake(*member, label).boxed().await,
             Step::Host(id, step) => async { self.on_host(task, &*self.host(id)?, step, observed).await }.await,
             Step::Member(via, step) => match Box::pin(self.on_members(*via, step)).await {
                 Ok(()) => Ok(()),
@@ -82,9 +83,10 @@ impl Fleet<'_> {
         })
     }
 
+    /// The large steps are boxed as trait objects, or a caller's compiler would overflow in proving a run to be `Send`.
     async fn on_host(&self, task: &Task, host: &Host, step: &HostStep, observed: &Observed) -> Result<(), Trouble> {
         let docker = &host.docker;
-        if !matches!(step, HostStep::FetchImage(_)) {
+        if !matches!(step, HostStep::FetchImage(_) | HostStep::TryScheduler(_) | HostStep::ReadLog(_)) {
             host.forget_files();
         }
         // A container must never outlast, through a power cut, the files that it needs.
@@ -97,6 +99,18 @@ impl Fleet<'_> {
                 Box::pin(self.wait(task, host, wait, observed)).await?;
                 let moved = task.host.as_ref().filter(|_| wait.ready == Ready::Dialled);
                 return if let Some(id) = moved { self.check_move(id, observed).await } else { Ok(()) };
+            }
+            HostStep::TryScheduler(spec) => {
+                return host.try_scheduler(spec, self.image_sources(), self.manner.timeout).boxed().await;
+            }
+            HostStep::RunScheduler(spec) => {
+                return host.run_scheduler(spec, self.image_sources(), self.manner.timeout).boxed().await;
+            }
+            HostStep::DeleteScheduler => host.delete_scheduler().await,
+            HostStep::Fill(filling) => return self.fill(task, host, filling).boxed().await,
+            HostStep::ReadLog(life) => return self.read_log(task, host, life).boxed().await,
+            HostStep::Salvage { life, image, label } => {
+                return self.salvage(task, host, (life, image, label), observed).boxed().await;
             }
             HostStep::WriteRecord(record) => host.write_record(record, &signature()).await,
             HostStep::WriteKeys { member, life, names } => {
@@ -123,6 +137,7 @@ impl Fleet<'_> {
             MemberStep::Remove(id) => client.remove(*id).await,
             MemberStep::SetPeerUrl(id, url) => client.set_peer_url(*id, url).await,
             MemberStep::MoveLeader(id) => client.move_leader(*id).await,
+            MemberStep::DisarmAlarms => client.disarm_alarms().await,
         }
     }
 }

@@ -21,6 +21,7 @@ pub struct Fleet<'a> {
     dialer: Dialer,
     run_id: String,
     pub(super) memory: Mutex<Memory>,
+    pub(super) opened: tokio::sync::Mutex<super::copies::Opened>,
 }
 
 #[derive(Default)]
@@ -46,7 +47,15 @@ impl<'a> Fleet<'a> {
             &target.folder.pins()?,
             Arc::new(move |prompt| asker.passphrase(prompt)),
         );
-        Ok(Self { target, manner, operator, dialer, run_id: format!("{:032x}", random()), memory: Mutex::default() })
+        Ok(Self {
+            target,
+            manner,
+            operator,
+            dialer,
+            run_id: format!("{:032x}", random()),
+            memory: Mutex::default(),
+            opened: tokio::sync::Mutex::default(),
+        })
     }
 
     /// Connects to a host, or returns what the first try gave.

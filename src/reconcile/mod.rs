@@ -1,6 +1,7 @@
 //! The loop: observe, plan, lock, apply one stage, and observe again.
 
 mod apply;
+mod copies;
 mod fleet;
 mod locks;
 mod observe;

@@ -55,6 +55,8 @@ impl Fleet<'_> {
         let reached = observed.hosts.iter().filter(|(_, host)| host.is_ok()).map(|(id, _)| id.clone());
         lock(&self.memory).seen.extend(reached);
 
+        let others = observed.ignore_other_eras();
+        heard.retain(|heard| !others.contains(&heard.id));
         merge(&heard, &mut observed);
         if let Some(credentials) = &local.credentials {
             if observed.members.is_empty() {
@@ -70,8 +72,13 @@ impl Fleet<'_> {
     /// A node's host, if its member is this cluster's and answers a linearizable read.
     pub async fn serving_host(&self, node: &Node) -> Result<Arc<Host>, Trouble> {
         let host = self.connect(&node.access).await?;
-        let (holdings, heard) = Box::pin(self.visit(&host, &self.local()?, Depth::Containers)).await?;
+        let local = self.local()?;
+        let (holdings, heard) = Box::pin(self.visit(&host, &local, Depth::Containers)).await?;
+        let eras = holdings.current().zip(local.state).map(|(it, state)| (it.identity.life.era, state.eras));
         match holdings.reply {
+            _ if eras.is_some_and(|(era, eras)| era != eras.current && era <= eras.last) => {
+                Err(Trouble::new(Code::Unhealthy, "it holds a member that a restore has replaced"))
+            }
             _ if heard.is_some_and(|heard| heard.answer.serves) => Ok(host),
             Some(Ok(_)) => Err(Trouble::new(Code::Unhealthy, "it answers no linearizable read")),
             Some(Err(trouble)) => Err(trouble),
@@ -136,6 +143,7 @@ impl Fleet<'_> {
             cluster,
             trust: local.credentials.as_ref().map_or("", |credentials| &credentials.trust),
             storage: &spec.settings.storage,
+            backup: &spec.backup,
             known: state.map_or(&[], |state| &state.hosts),
             image: &image,
         };
@@ -147,6 +155,7 @@ impl Fleet<'_> {
     async fn members_from_peer_ports(&self, observed: &Observed, credentials: &Credentials) -> Vec<Member> {
         let running = observed.hosts.iter().filter_map(|(id, host)| {
             let container = host.as_ref().ok().filter(|host| host.is_running())?.current()?;
+            let container = Some(container).filter(|container| container.identity.life.era == observed.era())?;
             Some((self.host(id).ok()?, Address::of_url(&container.identity.peer_url)?))
         });
         let running: Vec<_> = running.collect();

@@ -89,10 +89,13 @@ impl Fleet<'_> {
         findings
     }
 
-    pub(super) async fn fetch_image(&self, host: &Host, image: &Image) -> Result<EtcdVersion, Trouble> {
+    pub(super) fn image_sources(&self) -> ImageSources<'_> {
         let spec = &self.target.spec;
-        let sources = ImageSources { archive: spec.image_archive.as_deref(), registries: &spec.registries };
-        let version = host.docker.fetch_image(image, sources, self.manner.timeout).await?;
+        ImageSources { archive: spec.image_archive.as_deref(), registries: &spec.registries }
+    }
+
+    pub(super) async fn fetch_image(&self, host: &Host, image: &Image) -> Result<EtcdVersion, Trouble> {
+        let version = host.docker.fetch_image(image, self.image_sources(), self.manner.timeout).await?;
         host.has_fetched(image, version);
         Ok(version)
     }

@@ -49,7 +49,12 @@ pub async fn run(fleet: &Fleet<'_>, goal: Goal) -> Ending {
         locks_to_break: Vec::new(),
     };
     run.ending.trouble = run.until_done().await.err();
-    fleet.sweep_and_close().await;
+    // What looked like litter before this run met another's lock is that run's.
+    if run.ending.trouble.as_ref().is_some_and(|trouble| matches!(trouble.code, Code::Locked | Code::LockLost)) {
+        fleet.close().await;
+    } else {
+        fleet.sweep_and_close().await;
+    }
     run.ending
 }
 
@@ -70,18 +75,19 @@ impl Run<'_> {
         let (fleet, operator) = (self.fleet, &*self.fleet.operator);
         operator.tell(Event::Looking);
         let first_look = unless_interrupted(operator, self.look()).await;
-        if self.goal.work == Work::Converge || fleet.target.folder.path().exists() {
+        if matches!(self.goal.work, Work::Converge | Work::Restore) || fleet.target.folder.path().exists() {
             fleet.save_pins()?;
         }
         first_look.ok_or_else(|| Trouble::new(Code::Interrupted, "interrupted"))??;
         self.ending.before = self.ending.after.clone();
 
         loop {
+            self.goal.is_interrupted = *operator.interruption().borrow();
             let stage = match plan(&self.goal, &fleet.target.spec, &self.ending.after, &self.ending.history) {
                 Decision::Done => return self.break_locks().await.map(drop),
                 Decision::Stop(trouble) => return Err(trouble),
-                Decision::Run(stage) if !*operator.interruption().borrow() || self.settles(&stage) => stage,
-                Decision::Ask(question) if !*operator.interruption().borrow() => {
+                Decision::Run(stage) if !self.goal.is_interrupted || self.settles(&stage) => stage,
+                Decision::Ask(question) if !self.goal.is_interrupted => {
                     operator.confirm(&question)?;
                     self.goal.agreed.push(question);
                     // The answer may have taken hours.
@@ -115,7 +121,7 @@ impl Run<'_> {
 
     async fn look(&mut self) -> Result<(), Trouble> {
         let mut observed = self.fleet.observe(Depth::Files).await?;
-        if self.goal.work == Work::Converge {
+        if matches!(self.goal.work, Work::Converge | Work::Restore | Work::Recover) {
             self.fleet.find_obstacles(&mut observed).await;
         }
         if self.may_break_locks {
@@ -192,9 +198,10 @@ impl Run<'_> {
         if voters > 0 {
             trouble = trouble.cause(format!("{healthy} of {voters} voters are healthy"));
         }
-        let rest = road(&self.goal, &self.fleet.target.spec, observed).legs;
+        let has_road = matches!(self.goal.work, Work::Converge | Work::Remove);
+        let rest = if has_road { road(&self.goal, &self.fleet.target.spec, observed).legs } else { Vec::new() };
         let rest: Vec<_> = rest.iter().map(|leg| format!("{} {}", leg.action.word(), leg.member)).collect();
-        if !rest.is_empty() && self.goal.work != Work::Restart {
+        if !rest.is_empty() {
             trouble = trouble.cause(format!("still to do: {}", rest.join(", ")));
         }
         trouble.hint("run the command again to finish")

@@ -14,6 +14,7 @@ mod s3_client;
 mod s3_errors;
 mod take;
 mod trailer;
+pub mod wal;
 
 use std::io::{self, ErrorKind};
 use std::path::Path;

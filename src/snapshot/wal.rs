@@ -101,7 +101,9 @@ pub fn read(mut archive: &File) -> Result<Log, Trouble> {
         archive.seek(SeekFrom::Start(segment.range.start)).map_err(unreadable)?;
         let bytes = BufReader::with_capacity(super::CHUNK, archive.take(segment.range.end - segment.range.start));
         match reader.segment(bytes).map_err(unreadable)? {
-            (length, Tail::Clean | Tail::Torn) if index + 1 == count => segment.range.end = segment.range.start + length,
+            (length, Tail::Clean | Tail::Torn) if index + 1 == count => {
+                segment.range.end = segment.range.start + length;
+            }
             (_, Tail::Clean) => {}
             (length, _) => return Err(bad(format!("its log is damaged at byte {length} of {}", segment.name))),
         }
@@ -140,7 +142,8 @@ impl Reader {
             let Ok(header) = <[u8; 8]>::try_from(frame.as_slice()).map(u64::from_le_bytes) else {
                 return Ok((offset, if frame.is_empty() { Tail::Clean } else { Tail::Torn }));
             };
-            let (length, padding) = (header & (u64::MAX >> 8), (header >> 56) & 7);
+            let (length, spare) = (header & (u64::MAX >> 8), header.to_be_bytes()[0] & 7);
+            let padding = u64::from(spare);
             if header == 0 || length > LONGEST_RECORD {
                 return Ok((offset, if header == 0 { Tail::Clean } else { Tail::Damaged }));
             }
@@ -148,9 +151,11 @@ impl Reader {
             if (&mut bytes).take(length + padding).read_to_end(&mut frame)? as u64 != length + padding {
                 return Ok((offset, Tail::Torn));
             }
-            if self.record(&frame[..frame.len() - padding as usize]).is_none() {
-                let (first, rest) = frame.split_at((SECTOR - ((offset + 8) % SECTOR as u64) as usize).min(frame.len()));
-                let is_torn = std::iter::once(first).chain(rest.chunks(SECTOR)).any(|it| it.iter().all(|byte| *byte == 0));
+            if self.record(&frame[..frame.len() - usize::from(spare)]).is_none() {
+                let within = usize::try_from((offset + 8) % SECTOR as u64).unwrap_or_default();
+                let (first, rest) = frame.split_at((SECTOR - within).min(frame.len()));
+                let is_torn =
+                    std::iter::once(first).chain(rest.chunks(SECTOR)).any(|it| it.iter().all(|byte| *byte == 0));
                 return Ok((offset, if is_torn { Tail::Torn } else { Tail::Damaged }));
             }
             offset += 8 + length + padding;
@@ -168,7 +173,9 @@ impl Reader {
             return None;
         }
         match kind {
-            ENTRY => self.last_entry = Entry::decode(&*data).ok().map(|Entry { term, index }| Position { term, index })?,
+            ENTRY => {
+                self.last_entry = Entry::decode(&*data).ok().map(|Entry { term, index }| Position { term, index })?;
+            }
             STATE => self.state = HardState::decode(&*data).ok()?,
             SNAPSHOT => {
                 let SnapshotMark { index, term } = SnapshotMark::decode(&*data).ok()?;
@@ -191,7 +198,8 @@ impl Reader {
         if end.index <= self.state.commit {
             return Vec::new();
         }
-        let data = HardState { term: self.state.term.max(end.term), vote: self.state.vote, commit: end.index }.encode_to_vec();
+        let data =
+            HardState { term: self.state.term.max(end.term), vote: self.state.vote, commit: end.index }.encode_to_vec();
         frame(&Record { kind: STATE, crc: crc32c::crc32c_append(self.crc.unwrap_or_default(), &data), data })
     }
 }
@@ -261,7 +269,15 @@ mod tests {
     #[test]
     fn a_torn_write_ends_the_log_and_a_flipped_bit_never_passes_for_a_longer_one() {
         let whole = Writer::new().entries(2, 1..5).commit(2, 2);
-        let (length, log) = (whole.0.len(), whole.add(ENTRY, [Entry { term: 2, index: 5 }.encode_to_vec(), vec![0x22, 0x80, 0x10], vec![1; 2048]].concat()).0);
+        let (length, log) = (
+            whole.0.len(),
+            whole
+                .add(
+                    ENTRY,
+                    [Entry { term: 2, index: 5 }.encode_to_vec(), vec![0x22, 0x80, 0x10], vec![1; 2048]].concat(),
+                )
+                .0,
+        );
         assert_eq!(read_one(&log).0.end().index, 5);
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..500 {

@@ -6,4 +6,5 @@ mod access;
 mod faults;
 mod lifecycle;
 mod migrate;
+mod restore;
 mod support;

@@ -32,6 +32,7 @@ pub async fn run(command: Command, invocation: &Invocation) -> Result<u8, Error>
         Command::Env => env::run(invocation),
         Command::Etcdctl(args) => etcdctl::run(args, invocation).await,
         Command::Logs(args) => logs::run(args, invocation).await,
+        Command::Recover(args) => Box::pin(snapshot::restore::recover(args, invocation)).await,
         Command::Doctor => doctor::run(invocation).await,
         Command::Migrate(args) => migrate::run(args, invocation).await,
         Command::Scheduler(args) => scheduler::run(args, invocation).await,

@@ -10,6 +10,9 @@ pub struct Args {
     /// Give up on a member whose host can't be reached and won't come back
     #[arg(long, value_name = "MEMBER", value_delimiter = ',')]
     gone: Vec<String>,
+    /// Don't save a last snapshot first
+    #[arg(long)]
+    no_snapshot: bool,
     /// The same as --yes
     #[arg(long)]
     force: bool,
@@ -36,8 +39,12 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
         return Err(Error::from(trouble.hint(hint)).unchanged());
     }
     let cluster = invocation.cluster(None)?;
-    let options =
-        RemoveOptions { gone: args.gone, break_lock: args.changing.break_lock, timeout: args.changing.timeout };
+    let options = RemoveOptions {
+        gone: args.gone,
+        no_snapshot: args.no_snapshot,
+        break_lock: args.changing.break_lock,
+        timeout: args.changing.timeout,
+    };
     invocation.terminal.expect_name(if args.force { "" } else { cluster.name() });
     invocation.terminal.catch_signals();
     let existed = cluster.target.folder.state()?.is_some();

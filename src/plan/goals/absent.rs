@@ -45,7 +45,8 @@ fn all(view: &View) -> Vec<Absentee> {
 pub fn check(view: &View) -> Flow {
     guards::gone_is_gone(view)?;
     let all = all(view);
-    let alive = all.iter().filter(|it| it.is_named_gone && it.id.is_some_and(|id| view.observed.answers.contains_key(&id)));
+    let alive =
+        all.iter().filter(|it| it.is_named_gone && it.id.is_some_and(|id| view.observed.answers.contains_key(&id)));
     let alive = alive.map(|it| {
         Trouble::new(Code::NotGone, format!("{} still answers at {}", it.name, it.endpoint))
             .hint("mend SSH to its host, or stop its container or its host by hand")
@@ -61,7 +62,8 @@ pub fn check(view: &View) -> Flow {
     };
     let mut names: Vec<_> = all.iter().filter(matters).map(|it| it.name.as_str()).collect();
     names.dedup();
-    let hint = format!("bring them back; or make sure that they are off and stay off, and add `--gone {}`", names.join(","));
+    let hint =
+        format!("bring them back; or make sure that they are off and stay off, and add `--gone {}`", names.join(","));
     let unnamed = all.iter().filter(matters).filter(|it| !it.is_named_gone);
     guards::refuse_if_any(Code::NotGone, message, unnamed.map(|it| it.why.clone().hint(&hint)))
 }

@@ -7,8 +7,8 @@ use std::collections::BTreeSet;
 
 use super::admit;
 use crate::model::{
-    Bootstrap, ClusterId, Code, DEFINITION, Data, Eras, Founder, Holdings, Intent, MemberId, Phase, Run, State, Trouble,
-    digest,
+    Bootstrap, ClusterId, Code, DEFINITION, Data, Eras, Founder, Holdings, Intent, MemberId, Phase, Run, State,
+    Trouble, digest,
 };
 use crate::plan::gate::quorum;
 use crate::plan::tasks::{clear, known_hosts, save, wait};

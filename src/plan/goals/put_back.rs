@@ -24,8 +24,10 @@ pub fn discard(view: &View, state: &State) -> Flow {
 
 fn discard_on(view: &View, site: &Site, host: &Holdings) -> Task {
     let is_given_up = |life: &Life| life.era > view.era;
-    let (containers, kept): (Vec<_>, Vec<_>) = host.containers.iter().partition(|(_, it)| is_given_up(&it.identity.life));
-    let task = Task::on(site, Action::RollBack, REASON).doing(containers.iter().map(|(slot, _)| HostStep::Delete(**slot)));
+    let (containers, kept): (Vec<_>, Vec<_>) =
+        host.containers.iter().partition(|(_, it)| is_given_up(&it.identity.life));
+    let task =
+        Task::on(site, Action::RollBack, REASON).doing(containers.iter().map(|(slot, _)| HostStep::Delete(**slot)));
     let is_set_aside = !kept.is_empty() && kept.iter().all(|(slot, _)| **slot == Slot::Previous);
     let rename = is_set_aside.then_some(HostStep::Rename { from: Slot::Previous, to: Slot::Current });
     let (life, record) = match (site.life, &host.record) {
@@ -58,7 +60,8 @@ fn with_staged(before: &Record, record: Option<&Record>, life: &Life) -> Record 
 
 /// Breaks until the members that have their data run again, and have been waited for if they can form a quorum.
 pub fn old_members(view: &View) -> Flow {
-    let is_whole = |site: &&Site| view.has_data(site) && site.current().is_some_and(|it| Some(&it.identity.life) == site.life);
+    let is_whole =
+        |site: &&Site| view.has_data(site) && site.current().is_some_and(|it| Some(&it.identity.life) == site.life);
     let members: Vec<_> = view.sites.iter().filter(is_whole).collect();
     let since_stop = |site: &Site| view.history.since_stop(&site.id).filter(|it| it.is_about_starting()).count();
     let stopped = members.iter().filter(|site| {
@@ -67,10 +70,12 @@ pub fn old_members(view: &View) -> Flow {
     run(stopped.map(|site| Task::on(site, Action::RollBack, "start it on its old data").doing([HostStep::Start])))?;
 
     let can_form = view.observed.has_quorum() || gate::might_be_quorum(view, members.len());
-    let started = members.iter().filter(|site| can_form && since_stop(site) == 1 && !view.serves(site) && !has_failed(view, site));
+    let started = members
+        .iter()
+        .filter(|site| can_form && since_stop(site) == 1 && !view.serves(site) && !has_failed(view, site));
     let patience = if view.goal.work == crate::plan::Work::Recover { Patience::Short } else { Patience::Full };
     run(started.filter_map(|site| {
-        let task = Task::on(site, Action::Restore, "on its old data");
+        let task = Task::on(site, Action::Attend, "it isn't serving yet");
         Some(task.doing([wait(site.life?.member_id, Ready::CaughtUp, patience)]))
     }))
 }

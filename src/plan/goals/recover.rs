@@ -2,8 +2,11 @@
 
 use crate::model::{Code, Life, Phase, Position, Source, Trouble};
 use crate::plan::gate::quorum;
+use crate::plan::history::Event;
 use crate::plan::view::{Site, View};
-use crate::plan::{Action, Flow, HostStep, Step, Task, gate, guards, keepsake, run, stop};
+use crate::plan::{Action, Decision, Flow, HostStep, Stage, Step, Task, gate, guards, keepsake, run, stop};
+
+const RECOVERED: &str = "recovered";
 
 /// A host that has a member's data.
 struct Survivor<'v> {
@@ -21,8 +24,9 @@ enum Choice<'v> {
 pub fn is_due(view: &View) -> Flow {
     if view.state().is_none_or(|state| state.phase == Phase::Preparing) {
         return stop(
-            Trouble::new(Code::NoCluster, "the state folder names no cluster to recover")
-                .hint("name its state folder with `--state-dir`, or run `quorate snapshot restore NAME` on empty hosts"),
+            Trouble::new(Code::NoCluster, "the state folder names no cluster to recover").hint(
+                "name its state folder with `--state-dir`, or run `quorate snapshot restore NAME` on empty hosts",
+            ),
         );
     }
     if !view.observed.has_quorum() {
@@ -40,13 +44,20 @@ fn survivors<'v>(view: &'v View) -> Flow<Vec<Survivor<'v>>> {
         let Some(life) = site.life else { continue };
         match view.history.log_reading(&site.id) {
             Some(outcome) => {
-                survivors.push(Survivor { site, life, log: outcome.as_ref().map(|()| host.log_end.unwrap_or_default()) });
+                survivors.push(Survivor {
+                    site,
+                    life,
+                    log: outcome.as_ref().map(|()| host.log_end.unwrap_or_default()),
+                });
             }
-            None => readings.push(Task::on(site, Action::Read, "how far its log goes").doing([HostStep::ReadLog(life.clone())])),
+            None => readings
+                .push(Task::on(site, Action::Read, "how far its log goes").doing([HostStep::ReadLog(life.clone())])),
         }
     }
     run(readings)?;
-    survivors.sort_by_key(|survivor| std::cmp::Reverse(survivor.log.ok()));
+    // etcd can't found a cluster from a learner's data, so of equal logs a voter's is taken.
+    survivors
+        .sort_by_key(|it| (std::cmp::Reverse(it.log.ok()), it.site.member.is_some_and(|member| member.is_learner)));
     Flow::Continue(survivors)
 }
 
@@ -79,7 +90,9 @@ fn choose<'v>(view: &'v View) -> Flow<Choice<'v>> {
     let unread = survivors.iter().filter_map(|it| Some(it.log.err()?.clone().at(it.site.title()).hint(&hint)));
     guards::refuse_if_any(Code::DataLost, "not every survivor's log can be read", unread)?;
     match (survivors.into_iter().next(), snapshot) {
-        (Some(best), Some(source)) if position(view, source) > best.log.ok() => Flow::Continue(Choice::Snapshot(source)),
+        (Some(best), Some(source)) if position(view, source) > best.log.ok() => {
+            Flow::Continue(Choice::Snapshot(source))
+        }
         (Some(best), _) => Flow::Continue(Choice::Survivor(best)),
         (None, Some(source)) => Flow::Continue(Choice::Snapshot(source)),
         (None, None) => stop(
@@ -118,7 +131,8 @@ pub fn proposal(view: &View) -> Flow<Vec<String>> {
     }
     lines.push(match &view.goal.source {
         Some(source) => {
-            let holds = position(view, source).map_or("has no known place in this log".to_owned(), |it| format!("goes {}", place(it)));
+            let holds = position(view, source)
+                .map_or("has no known place in this log".to_owned(), |it| format!("goes {}", place(it)));
             format!("{} is the newest, and {holds}", describe(source))
         }
         None => "no snapshot is known".to_owned(),
@@ -129,7 +143,8 @@ pub fn proposal(view: &View) -> Flow<Vec<String>> {
     let read = survivors.iter().filter(|it| it.log.is_ok()).count();
     lines.push(match choice {
         Choice::Survivor(chosen) if read >= quorum(members) && chosen.log.ok() == survivors[0].log.ok() => {
-            "no acknowledged write is lost. A majority has its data, so `quorate up` may be all that is needed".to_owned()
+            "no acknowledged write is lost. A majority has its data, so `quorate up` may be all that is needed"
+                .to_owned()
         }
         Choice::Survivor(chosen) => format!("may be lost: writes that never reached {}", chosen.site.name()),
         Choice::Snapshot(_) => "will be lost: every write since that snapshot".to_owned(),
@@ -137,20 +152,30 @@ pub fn proposal(view: &View) -> Flow<Vec<String>> {
     Flow::Continue(lines)
 }
 
-/// How this run's copy of a survivor's data went, once it has been tried.
-fn salvage<'v>(view: &'v View, survivor: &Survivor<'v>, label: &'static str) -> Flow<Result<&'v Source, Trouble>> {
+/// What it means that a reading or a copy of a member's data has failed.
+pub fn explain(event: &Event) -> Option<Trouble> {
+    let cause = event.failure()?.clone().at(&event.member);
+    let message = match event.step {
+        Step::Host(_, HostStep::Salvage { label: RECOVERED, .. }) => "can't make a snapshot from the survivor's data",
+        Step::Host(_, HostStep::ReadLog(_)) => "not every survivor's log can be read",
+        _ => return Some(keepsake::explain(cause)),
+    };
+    let hint = "mend the cause, or choose another copy with `quorate recover --from`";
+    Some(Trouble::new(cause.code, message).because([cause]).hint(hint))
+}
+
+/// Breaks until this run has tried to copy a survivor's data.
+fn salvage<'v>(view: &'v View, survivor: &Survivor<'v>, label: &'static str) -> Flow<&'v Event> {
     let Survivor { site, life, .. } = survivor;
     let tried = view.history.on(&site.id).rfind(|event| matches!(event.step, Step::Host(_, HostStep::Salvage { .. })));
-    let source = site.host.ok().and_then(|host| host.salvaged.as_ref());
     if let Some(event) = tried {
-        let failure = || event.failure().cloned().unwrap_or_else(|| Trouble::new(Code::Internal, "the copy is gone"));
-        return Flow::Continue(source.filter(|_| event.outcome.is_ok()).ok_or_else(|| failure().at(site.title())));
+        return Flow::Continue(event);
     }
     // The etcd that wrote the data is sure to read it.
     let image = site.current().map_or(&view.image, |container| &container.identity.release.image).clone();
     let step = HostStep::Salvage { life: (*life).clone(), image, label };
-    run([Task::on(site, Action::Snapshot, "from a copy of its data").doing([step])])?;
-    stop(Trouble::new(Code::Internal, "no copy was planned"))
+    let tasks = vec![Task::on(site, Action::Snapshot, "from a copy of its data").doing([step])];
+    Flow::Break(Decision::Run(Stage { tasks }))
 }
 
 /// Breaks until there is a snapshot to found the cluster from. Every survivor must have stopped.
@@ -160,14 +185,11 @@ pub fn source(view: &View) -> Flow<Source> {
             keep_what_is_left(view)?;
             Flow::Continue(source.clone())
         }
-        Choice::Survivor(survivor) => match salvage(view, &survivor, "recovered")? {
-            Ok(source) => Flow::Continue(source.clone()),
-            Err(cause) => stop(
-                Trouble::new(cause.code, format!("can't make a snapshot from {}'s data", survivor.site.name()))
-                    .because([cause])
-                    .hint("mend the cause, or choose another copy with `quorate recover --from`"),
-            ),
-        },
+        Choice::Survivor(survivor) => {
+            explain(salvage(view, &survivor, RECOVERED)?).map_or(Flow::Continue(()), stop)?;
+            let source = survivor.site.host.ok().and_then(|host| host.salvaged.clone());
+            source.map_or_else(|| stop(Trouble::new(Code::Internal, "the copy is gone")), Flow::Continue)
+        }
     }
 }
 
@@ -177,10 +199,8 @@ pub fn keep_what_is_left(view: &View) -> Flow {
         return Flow::Continue(());
     }
     for survivor in survivors(view)? {
-        match salvage(view, &survivor, "before-restore")? {
-            Err(cause) if cause.code != Code::BadSnapshot => return stop(keepsake::explain(cause)),
-            _ => {}
-        }
+        let failure = explain(salvage(view, &survivor, "before-restore")?);
+        failure.filter(|trouble| trouble.code != Code::BadSnapshot).map_or(Flow::Continue(()), stop)?;
     }
     Flow::Continue(())
 }

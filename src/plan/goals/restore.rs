@@ -6,8 +6,8 @@
 
 use super::{absent, admit, converge, found, put_back, recover, switch};
 use crate::model::{
-    Code, Eras, EtcdVersion, Filling, Founder, Holdings, Intent, KnownHost, Life, MemberId, Phase, Record, Slot, Source,
-    Spec, State, Switch, Trouble, digest,
+    Code, Eras, EtcdVersion, Filling, Founder, Holdings, Intent, KnownHost, Life, MemberId, Phase, Record, Slot,
+    Source, Spec, State, Switch, Trouble, digest,
 };
 use crate::plan::tasks::{known_hosts, stop_for_good};
 use crate::plan::view::{Site, View};
@@ -55,7 +55,13 @@ pub fn plan(view: &View) -> Flow {
 fn was_cut_short_at_the_end(view: &View, state: &State) -> bool {
     let wanted = view.goal.source.as_ref().map(|source| &source.sha256);
     let is_same = view.eras(state).source.is_some_and(|it| view.goal.work == Work::Recover || Some(&it) == wanted);
-    (is_same && view.observed.has_quorum()) || switch::was_closed(view)
+    // A run that has gone on to match the file stays with that, even while one of its changes pauses the cluster.
+    let is_matching = |action| {
+        use Action::{Check, Clear, Join, Lead, Readdress, Reload, Remove, Repair, Schedule, Tidy, Wait};
+        matches!(action, Join | Lead | Remove | Clear | Reload | Repair | Readdress | Schedule | Check | Wait | Tidy)
+    };
+    let has_gone_on = view.history.events().iter().any(|event| is_matching(event.action));
+    (is_same && view.observed.has_quorum()) || has_gone_on || switch::was_closed(view)
 }
 
 /// A host that was left out stays out: `up` adds it once it is back.
@@ -100,13 +106,18 @@ fn begin(view: &View) -> Flow {
     let eras = view.eras(state);
     let last = view.sites.iter().filter_map(|site| Some(site.life?.era)).fold(eras.last, u32::max).saturating_add(1);
     let mut begun = State { eras: Eras { last, source: None, switch: None, ..eras }, ..state.clone() };
-    // With no member list, only the state knows where peers look for each member.
-    let keep_url = |host: KnownHost| {
-        let known = state.hosts.iter().find(|known| known.life.is_some() && known.life == host.life);
-        KnownHost { peer_url: host.peer_url.or_else(|| known?.peer_url.clone()), ..host }
+    // A member that has lost its data still counts, and with no member list only the state knows its peer URL.
+    let keep_known = |host: KnownHost| {
+        let mut known = state.hosts.iter().filter(|known| known.life.is_some());
+        match known.find(|known| known.life == host.life || (host.life.is_none() && known.node == host.node)) {
+            Some(known) => {
+                KnownHost { node: host.node, peer_url: host.peer_url.or(known.peer_url.clone()), ..known.clone() }
+            }
+            None => host,
+        }
     };
     let touched = view.sites.iter().filter(|site| site.host.is_ok() || state.knows(&site.id));
-    begun.hosts = known_hosts(touched).into_iter().map(keep_url).collect();
+    begun.hosts = known_hosts(touched).into_iter().map(keep_known).collect();
     begun.etcd_cluster_id = state.etcd_cluster_id.filter(|_| state.eras.current == view.era);
     run([Task::local(Action::Fill, "begin the restore").then(Step::SaveState(Box::new(begun)))])
 }
@@ -131,6 +142,17 @@ fn prepare(view: &View, state: &State, era: u32) -> Flow {
     }
     let lost = view.sites.iter().filter(|site| view.observed.lost.contains(&site.id)).map(|site| view.ailment(site));
     guards::refuse_if_any(Code::Unreachable, "a host was lost before the restore took effect", lost)?;
+    // Once the old members are being brought back, there is no going forward again.
+    let since_begin =
+        view.history.events().iter().rev().take_while(|it| it.action != Action::Fill || it.host.is_some());
+    if since_begin.clone().any(|event| event.action == Action::RollBack) {
+        let mut copying = since_begin.filter(|event| matches!(event.action, Action::Snapshot | Action::Read));
+        copying.find_map(recover::explain).map_or(Flow::Continue(()), stop)?;
+        if view.goal.work == Work::Recover {
+            recover::is_due(view)?;
+        }
+        return stop(Trouble::new(Code::Docker, "the hosts changed while the restore was being prepared"));
+    }
     let stop_the_old = || stop_for_good(view.sites.iter(), Action::Stop, "the old cluster ends");
 
     let filling = if view.goal.work == Work::Recover {
@@ -193,7 +215,8 @@ fn fill<'a>(view: &View<'a>, state: &State, era: u32, source: &Source) -> Flow<&
 /// Records the new folders before they are made, and leaves the host's present member working.
 fn make_room(view: &View, state: &State, site: &Site, host: &Holdings, filling: &Filling) -> Vec<HostStep> {
     let life = &filling.life;
-    let mut steps: Vec<_> = host.containers.get(&Slot::Next).map(|_| HostStep::Delete(Slot::Next)).into_iter().collect();
+    let mut steps: Vec<_> =
+        host.containers.get(&Slot::Next).map(|_| HostStep::Delete(Slot::Next)).into_iter().collect();
     let record = match site.life {
         Some(old) => {
             let record = host.record.clone().unwrap_or_else(|| view.record(state, old));
@@ -221,7 +244,10 @@ fn caveats(view: &View, filling: &Filling) -> Option<String> {
     });
     let quota = admit::quota_of(view).filter(|quota| *quota > 0).unwrap_or(DEFAULT_QUOTA);
     let size = (source.size >= quota).then(|| {
-        format!("the snapshot has {} bytes, so etcd will take no writes until quota-backend-bytes is raised", source.size)
+        format!(
+            "the snapshot has {} bytes, so etcd will take no writes until quota-backend-bytes is raised",
+            source.size
+        )
     });
     revision.into_iter().chain(size).reduce(|all, line| format!("{all}\n{line}"))
 }
@@ -232,11 +258,14 @@ fn commit(view: &View, state: &State, filling: &Filling) -> Flow {
         let next = view.sites.reached().find(|(site, _)| site.id == known.node.access.id());
         let next = next.and_then(|(_, host)| host.containers.get(&Slot::Next)).map(|container| &container.identity);
         match next.filter(|next| next.life.era == era) {
-            Some(next) => KnownHost { life: Some(next.life.clone()), peer_url: Some(next.peer_url.clone()), ..known.clone() },
+            Some(next) => {
+                KnownHost { life: Some(next.life.clone()), peer_url: Some(next.peer_url.clone()), ..known.clone() }
+            }
             None => known.clone(),
         }
     });
-    let switch = Switch { source: filling.source.name.clone(), founders: filling.founders.clone(), before: state.clone() };
+    let switch =
+        Switch { source: filling.source.name.clone(), founders: filling.founders.clone(), before: state.clone() };
     let eras = Eras {
         current: era,
         last: era,
@@ -248,5 +277,8 @@ fn commit(view: &View, state: &State, filling: &Filling) -> Flow {
     let committed =
         State { phase: Phase::Running, etcd_cluster_id: None, release, hosts: hosts.collect(), eras, ..state.clone() };
     let warning = absent::lines(view).into_iter().reduce(|all, line| format!("{all}\n{line}"));
-    run([Task { warning, ..Task::local(Action::Stop, "commit the restore").then(Step::SaveState(Box::new(committed))) }])
+    run([Task {
+        warning,
+        ..Task::local(Action::Stop, "commit the restore").then(Step::SaveState(Box::new(committed)))
+    }])
 }

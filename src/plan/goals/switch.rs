@@ -9,7 +9,8 @@ use crate::plan::history::Event;
 use crate::plan::tasks::{former_folders, save, stop_for_good, wait};
 use crate::plan::view::{Site, View};
 use crate::plan::{
-    Action, Decision, Flow, HostStep, MemberStep, Patience, Question, Ready, Step, Task, Work, guards, keepsake, run, stop,
+    Action, Decision, Flow, HostStep, MemberStep, Patience, Question, Ready, Step, Task, Work, guards, keepsake, run,
+    stop,
 };
 
 pub fn was_committed(view: &View) -> bool {
@@ -35,7 +36,8 @@ fn recent<'a>(view: &'a View) -> impl Iterator<Item = &'a Event> {
 }
 
 fn has_failed(view: &View, site: &Site) -> bool {
-    recent(view).any(|event| event.host.as_ref() == Some(&site.id) && event.action == Action::Restore && event.outcome.is_err())
+    recent(view)
+        .any(|event| event.host.as_ref() == Some(&site.id) && event.action == Action::Restore && event.outcome.is_err())
 }
 
 fn pending<'a>(view: &View, state: &'a State) -> Option<&'a Switch> {
@@ -73,7 +75,9 @@ pub fn finish(view: &View, state: &State) -> Flow {
         return undo(state, switch);
     }
     let stopped = switched(view).filter(|site| {
-        !view.history.since_stop(&site.id).any(Event::is_about_starting) && !has_failed(view, site) && view.has_data(site)
+        !view.history.since_stop(&site.id).any(Event::is_about_starting)
+            && !has_failed(view, site)
+            && view.has_data(site)
     });
     run(stopped.map(|site| Task::on(site, Action::Restore, "it may have served").doing([HostStep::Start])))?;
     if view.goal.work != Work::Converge && !was_committed(view) {
@@ -102,12 +106,14 @@ fn start(view: &View, state: &State, switch: &Switch) -> Flow {
     let untried = view.sites.reached().filter(|(site, _)| !has_failed(view, site));
     run(untried.filter_map(|(site, host)| switch_over(view, state, switch, site, host)))?;
     let unstarted = switched(view).filter(|site| {
-        view.has_data(site) && !has_failed(view, site) && !view.history.since_stop(&site.id).any(Event::is_about_starting)
+        view.has_data(site)
+            && !has_failed(view, site)
+            && !view.history.since_stop(&site.id).any(Event::is_about_starting)
     });
     run(unstarted.filter_map(|site| {
         let keys = site.host.is_ok_and(|host| host.keys.is_none()).then_some(view.write_keys(site, site.life?));
         let steps = [HostStep::Start, wait(site.life?.member_id, Ready::Serving, Patience::Full)];
-        Some(Task::on(site, Action::Restore, format!("on the data of {}", switch.source)).doing(keys).doing(steps))
+        Some(Task::on(site, Action::Restore, "start it with the others").doing(keys).doing(steps))
     }))?;
 
     // Alarms come along in a snapshot. One whose cause remains is raised again.
@@ -122,7 +128,9 @@ fn start(view: &View, state: &State, switch: &Switch) -> Flow {
 fn switch_over(view: &View, state: &State, switch: &Switch, site: &Site, host: &Holdings) -> Option<Task> {
     let life = &host.containers.get(&Slot::Next).filter(|next| next.identity.life.era == view.era)?.identity.life;
     let before = match &host.record {
-        Some(Record { life: recorded, intent: Some(Intent::Restore { before, .. }), .. }) if recorded == life => before.clone(),
+        Some(Record { life: recorded, intent: Some(Intent::Restore { before, .. }), .. }) if recorded == life => {
+            before.clone()
+        }
         Some(record) => Some(Box::new(record.clone())),
         None => {
             let mut lives = host.containers.values().map(|container| &container.identity.life);
@@ -139,11 +147,13 @@ fn switch_over(view: &View, state: &State, switch: &Switch, site: &Site, host: &
     let intent = Some(Intent::Restore { source: switch.source.clone(), before: before.clone() });
     let record = Record { former: former_folders(host, life), intent, ..view.record(state, life) };
     Some(
-        Task::on(site, Action::Restore, format!("on the data of {}", switch.source))
+        Task::on(site, Action::Restore, format!("switch it to the data of {}", switch.source))
             .doing([HostStep::WriteRecord(Box::new(record))])
             .doing(keys)
             .doing(surplus.map(|slot| HostStep::Delete(*slot)))
-            .doing((kept == Some(Slot::Current)).then_some(HostStep::Rename { from: Slot::Current, to: Slot::Previous }))
+            .doing(
+                (kept == Some(Slot::Current)).then_some(HostStep::Rename { from: Slot::Current, to: Slot::Previous }),
+            )
             .doing([HostStep::Rename { from: Slot::Next, to: Slot::Current }]),
     )
 }
@@ -153,13 +163,15 @@ fn never_served(view: &View, switch: &Switch) -> Flow<bool> {
     let unread = switched(view).filter(|site| view.has_data(site) && view.history.log_reading(&site.id).is_none());
     run(unread.filter_map(|site| {
         let step = HostStep::ReadLog(site.life?.clone());
-        Some(Task::on(site, Action::Restore, "find out whether it ever had a leader").doing([step]))
+        Some(Task::on(site, Action::Attend, "find out whether it ever had a leader").doing([step]))
     }))?;
     let is_untouched = |founder: &&Founder| {
         view.sites.reached().any(|(site, host)| {
-            let is_it = |slot| host.containers.get(&slot).is_some_and(|it| it.identity.life.member_id == founder.member_id);
+            let is_it =
+                |slot| host.containers.get(&slot).is_some_and(|it| it.identity.life.member_id == founder.member_id);
             let is_read = view.history.log_reading(&site.id).is_some_and(Result::is_ok);
-            is_it(Slot::Next) || (is_it(Slot::Current) && is_read && host.log_end.is_some_and(|end| !end.has_had_a_leader()))
+            is_it(Slot::Next)
+                || (is_it(Slot::Current) && is_read && host.log_end.is_some_and(|end| !end.has_had_a_leader()))
         })
     };
     let founders = &switch.founders;
@@ -203,17 +215,21 @@ pub fn undo_on_request(view: &View) -> Flow {
     guards::not_removing(view)?;
     guards::no_unknown_restore(view)?;
     let nothing = || {
-        Trouble::new(Code::Usage, "no restore is unfinished, so there is none to undo")
-            .hint("to go back on a finished one, restore the `before-restore` snapshot that `quorate snapshot list` shows")
+        Trouble::new(Code::Usage, "no restore is unfinished, so there is none to undo").hint(
+            "to go back on a finished one, restore the `before-restore` snapshot that `quorate snapshot list` shows",
+        )
     };
     let Some(state) = view.state() else { return stop(nothing()) };
     if let Some(switch) = pending(view, state).filter(|_| !has_been_healthy(view)) {
         view.end_if_halted()?;
         absent::check(view)?;
         if !view.goal.agreed.iter().any(|question| matches!(question, Question::Rewind(_))) {
-            let first = format!("This puts back the data that cluster {} had before {}:", view.spec.name, switch.source);
+            let first =
+                format!("This puts back the data that cluster {} had before {}:", view.spec.name, switch.source);
             let lines = [first, "will be lost: whatever clients have written to the restored cluster".to_owned()];
-            return Flow::Break(Decision::Ask(Question::Rewind(lines.into_iter().chain(absent::lines(view)).collect())));
+            return Flow::Break(Decision::Ask(Question::Rewind(
+                lines.into_iter().chain(absent::lines(view)).collect(),
+            )));
         }
         keepsake::save(view, "before-undo")?;
         stop_for_good(switched(view), Action::RollBack, "the restore is undone")?;

@@ -32,7 +32,10 @@ pub fn stage(world: &World, file: &File, goal: &Goal, unreachable: &BTreeSet<usi
     let stops = stage.steps().any(|step| matches!(step, Step::Host(_, HostStep::Stop)));
     if stage.tasks.iter().any(|task| task.action == Action::Stop) {
         let has_quorum = is_current && raft.voters().any(is_heard);
-        require!(goal.work == Work::Restore || (goal.work == Work::Recover && !(stops && has_quorum)), "ends a working cluster");
+        require!(
+            goal.work == Work::Restore || (goal.work == Work::Recover && !(stops && has_quorum)),
+            "ends a working cluster"
+        );
         return Ok(());
     }
     if !is_current || goal.work == Work::UndoRestore {
@@ -112,7 +115,9 @@ fn commit(world: &World, goal: &Goal, unreachable: &BTreeSet<usize>, state: &Sta
     let source = restored.and_then(|raft| raft.source.as_ref()).ok_or("commits a restore that filled no folder")?;
     require!(goal.work != Work::Restore || goal.source.as_ref() == Some(source), "restores another snapshot");
     let era = world.state.as_ref().map(|state| state.eras.current);
-    let Some(index) = world.rafts.iter().rposition(|raft| raft.matters() && Some(raft.era) == era) else { return Ok(()) };
+    let Some(index) = world.rafts.iter().rposition(|raft| raft.matters() && Some(raft.era) == era) else {
+        return Ok(());
+    };
     let old = &world.rafts[index];
 
     // The operator vouches for a host that is named as gone. Any other may run, now or once it is back.
@@ -130,9 +135,11 @@ fn commit(world: &World, goal: &Goal, unreachable: &BTreeSet<usize>, state: &Sta
         let is_known = state.hosts.iter().any(|known| machine_of(&known.node.access.id()) == *at);
         is_known && !unreachable.contains(at) && !is_gone(*at) && !machine.is(Condition::LostSshAddress)
     };
-    let logs = world.machines.iter().enumerate().filter(is_seen).filter_map(|(_, it)| it.log(&it.record.as_ref()?.life).ok());
+    let logs =
+        world.machines.iter().enumerate().filter(is_seen).filter_map(|(_, it)| it.log(&it.record.as_ref()?.life).ok());
     let best = logs.filter(|log| log.raft == index).map(Log::end).max();
-    let is_kept = |source: &Source| source.origin.is_some_and(|end| Some(end.0) == best.map(|it| it.0) && Some(end) >= best);
+    let is_kept =
+        |source: &Source| source.origin.is_some_and(|end| Some(end.0) == best.map(|it| it.0) && Some(end) >= best);
     if goal.work == Work::Recover && best.is_some() {
         require!(is_kept(source), "recovers from less than a survivor has");
     }
@@ -155,7 +162,9 @@ pub fn note_consent(world: &mut World, goal: &Goal) {
             std::mem::take(&mut raft.replaced)
         })
         .collect();
-    replaced.into_iter().for_each(|raft| world.rafts[raft].is_written_off = false);
+    for raft in replaced {
+        world.rafts[raft].is_written_off = false;
+    }
 }
 
 /// What must hold after every step.
@@ -229,7 +238,8 @@ fn matches_node(raft: &Raft, machine: &Machine, file: &File, node: &Node) -> Ver
 fn is_bare(world: &World, index: usize) -> Verdict {
     let machine = &world.machines[index];
     let has_data = machine.disks.values().any(|disk| !disk.is_untracked);
-    let is_bare = machine.containers.is_empty() && machine.keys_dir.is_none() && machine.scheduler.is_none() && !has_data;
+    let is_bare =
+        machine.containers.is_empty() && machine.keys_dir.is_none() && machine.scheduler.is_none() && !has_data;
     require!(is_bare || machine.is(Condition::GivenUp), "leaves things on {} without saying so", letter(index));
     Ok(())
 }
@@ -244,7 +254,10 @@ pub fn nothing_left_over(world: &World, file: &File) -> Verdict {
         let own = machine.current().map(|made| &made.spec.identity.life.data_dir);
         let has_more = machine.disks.iter().any(|(path, disk)| Some(path) != own && !disk.is_untracked);
         require!(!has_more || machine.is(Condition::GivenUp), "leaves old data on {}", letter(index));
-        let is_tidy = machine.record.as_ref().is_some_and(|record| record.intent.is_none() && record.other_folders().count() == 0);
+        let is_tidy = machine
+            .record
+            .as_ref()
+            .is_some_and(|record| record.intent.is_none() && record.other_folders().count() == 0);
         require!(is_tidy, "leaves an intent in the record on {}", letter(index));
     }
     Ok(())

@@ -245,7 +245,9 @@ impl Driver<'_> {
         match step {
             HostStep::FetchImage(image) if outcome.is_ok() => drop(self.links.fetched.insert((machine, image.clone()))),
             HostStep::Fill(filling) => self.world.fill(machine, filling),
-            HostStep::ReadLog(life) => drop(self.links.log_ends.insert(machine, self.world.machines[machine].log(life)?.end().1)),
+            HostStep::ReadLog(life) => {
+                self.links.log_ends.insert(machine, self.world.machines[machine].log(life)?.end().1);
+            }
             HostStep::Salvage { life, label, .. } => {
                 let end = self.world.machines[machine].log(life)?.end();
                 self.links.salvaged.insert(machine, self.world.save_snapshot(label, Some(end)));

@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
-use crate::model::{Access, Address, Backup, Bucket, HostId, Image, ImageChoice, Keep, Listen, Node, Schedule, Settings, Spec, SshSettings};
+use crate::model::{
+    Access, Address, Backup, Bucket, HostId, Image, ImageChoice, Keep, Listen, Node, Schedule, Settings, Spec,
+    SshSettings,
+};
 
 /// Machines are called `a` to `i`.
 pub const MACHINES: usize = 9;

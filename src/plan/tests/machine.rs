@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::file::{BAD_BIND, BAD_FLAG, BAD_REPOSITORY};
-use crate::model::{Address, ClusterId, Code, ContainerSpec, EtcdClusterId, Life, Member, MemberId, Position, Record, SchedulerSpec, Slot, Trouble};
+use crate::model::{
+    Address, ClusterId, Code, ContainerSpec, EtcdClusterId, Life, Member, MemberId, Position, Record, SchedulerSpec,
+    Slot, Trouble,
+};
 use crate::plan::HostStep;
 
 #[derive(Default)]
@@ -71,7 +74,10 @@ pub struct Log {
 impl Log {
     /// Where it ends, and in which etcd cluster.
     pub fn end(&self) -> (EtcdClusterId, Position) {
-        (EtcdClusterId(0xc0 + self.raft as u64), Position { term: if self.writes > 0 { 2 } else { 1 }, index: self.writes })
+        (
+            EtcdClusterId(0xc0 + self.raft as u64),
+            Position { term: if self.writes > 0 { 2 } else { 1 }, index: self.writes },
+        )
     }
 }
 

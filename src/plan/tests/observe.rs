@@ -8,7 +8,8 @@ use super::file::{File, machine_of};
 use super::machine::{Condition, Machine};
 use super::world::World;
 use crate::model::{
-    Address, Answer, Code, Container, Data, EtcdClusterId, Holdings, HostId, Image, Observed, Position, Run, Scheduler, Source, Trouble,
+    Address, Answer, Code, Container, Data, EtcdClusterId, Holdings, HostId, Image, Observed, Position, Run, Scheduler,
+    Source, Trouble,
 };
 
 /// One run's connections.

@@ -55,7 +55,9 @@ impl Scenario {
             ["recover", ref flags @ ..] => return self.run(Work::Recover, flags),
             ["snapshot", name] => {
                 let leader = self.world.raft().and_then(|raft| raft.leader);
-                leader.and_then(|id| self.world.snapshot_of(id, name)).unwrap_or_else(|| self.world.save_snapshot(name, None));
+                leader
+                    .and_then(|id| self.world.snapshot_of(id, name))
+                    .unwrap_or_else(|| self.world.save_snapshot(name, None));
             }
             ["at", ..] => self.traps.push(trap(line)),
             ["alarm", name] => self.world.alarms.push(name.to_owned()),
@@ -88,7 +90,9 @@ impl Scenario {
                 Some(("--gone", name)) => goal.gone.push(name.to_owned()),
                 Some(("--from", name)) => goal.from = Some(name.to_owned()),
                 None if *flag == "--no-snapshot" => goal.no_snapshot = true,
-                None if !flag.starts_with('-') => goal.source = self.world.snapshots.iter().find(|it| it.name == *flag).cloned(),
+                None if !flag.starts_with('-') => {
+                    goal.source = self.world.snapshots.iter().find(|it| it.name == *flag).cloned();
+                }
                 None if *flag == "--new-cluster" => goal.new_cluster = true,
                 _ => panic!("no flag {flag}"),
             }
@@ -139,8 +143,8 @@ fn trap(line: &str) -> Trap {
 fn describe(entry: &Entry) -> Vec<String> {
     match entry {
         Entry::Task(task) => {
-            let leg =
-                (task.action.is_listed() && !task.member.is_empty()).then(|| format!("{} {}: {}", task.action.word(), task.member, task.reason));
+            let leg = (task.action.is_listed() && !task.member.is_empty())
+                .then(|| format!("{} {}: {}", task.action.word(), task.member, task.reason));
             leg.into_iter().chain(task.warning.iter().map(|warning| format!("warning: {warning}"))).collect()
         }
         Entry::Question(Question::Drop(members)) => members.iter().map(|(_, line)| format!("drop? {line}")).collect(),

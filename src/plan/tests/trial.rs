@@ -32,7 +32,8 @@ struct Trial<'a> {
 /// Plays the history of a seed and adds to the counts. An error holds what was broken, and a trace.
 pub fn play(seed: u64, counts: &mut Counts) -> Result<(), (String, String)> {
     let (rng, world, file) = (Rng::with_seed(seed), World::new(), File::new());
-    let mut trial = Trial { rng, world, file, log: Vec::new(), counts, has_had_loss: false, has_backups: seed % 5 == 4 };
+    let mut trial =
+        Trial { rng, world, file, log: Vec::new(), counts, has_had_loss: false, has_backups: seed % 5 == 4 };
     trial.count("totals", "histories");
     trial.play().map_err(|why| (why, trace(&trial.log)))
 }
@@ -89,6 +90,12 @@ impl Trial<'_> {
             }
             (1 | 2, Some(leader)) => drop(self.world.snapshot_of(leader, "saved")),
             (3, _) => (0..3).for_each(|_| self.strike()),
+            (4, _) => {
+                for machine in self.file.machines.clone() {
+                    let fault = self.pick(&[Fault::Heal, Fault::Reboot, Fault::Wipe, Fault::PowerOff]);
+                    self.inflict(fault, machine);
+                }
+            }
             _ => {}
         }
     }
@@ -155,6 +162,10 @@ impl Trial<'_> {
         likely.extend(self.world.raft().iter().flat_map(|raft| raft.members.iter().filter_map(World::home)));
         likely.push(self.rng.usize(..MACHINES));
         let (fault, machine) = (self.pick(Fault::ALL), self.pick(&likely));
+        self.inflict(fault, machine);
+    }
+
+    fn inflict(&mut self, fault: Fault, machine: usize) {
         self.note(format!("{} {}", fault.word(), letter(machine)));
         self.count_fault(fault);
         fault.strike(&mut self.world, machine);
@@ -171,7 +182,8 @@ impl Trial<'_> {
             let is_unfinished = self.world.state.as_ref().is_some_and(|state| state.eras.switch.is_some());
             let likely = if has_quorum { Work::Restore } else { Work::Recover };
             let other = if is_unfinished { Work::UndoRestore } else { likely };
-            let (work, is_sure) = (self.pick(&[Work::Restore, Work::Recover, likely, likely, other, other]), self.rng.u8(..4) > 0);
+            let (work, is_sure) =
+                (self.pick(&[Work::Restore, Work::Recover, likely, likely, other, other]), self.rng.u8(..4) > 0);
             return self.rewind(work, is_sure);
         }
         let no_snapshot = !self.has_backups;
@@ -195,7 +207,8 @@ impl Trial<'_> {
         let is_calm = is_calm && !checker::lives_on_old_connections(&self.world);
         let era = self.world.state.as_ref().map(|state| state.eras.current);
         let is_calm = is_calm && self.world.raft().is_none_or(|raft| Some(raft.era) == era);
-        let was_whole = is_calm && checker::is_whole(&self.world) && ![Work::Remove, Work::UndoRestore].contains(&goal.work);
+        let was_whole =
+            is_calm && checker::is_whole(&self.world) && ![Work::Remove, Work::UndoRestore].contains(&goal.work);
         let drops_majority = self.world.in_flight.is_none()
             && !goal.allow_drop_majority
             && checker::drops_majority(&self.world, &self.file);

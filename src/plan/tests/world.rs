@@ -6,7 +6,9 @@ use std::rc::Rc;
 use super::file::{MACHINES, peer_addresses};
 use super::machine::{Condition, Log, Machine, Process};
 use super::raft::Raft;
-use crate::model::{Address, Bootstrap, ContainerSpec, EtcdClusterId, EtcdVersion, Filling, Member, MemberId, Position, Source, State};
+use crate::model::{
+    Address, Bootstrap, ContainerSpec, EtcdClusterId, EtcdVersion, Filling, Member, MemberId, Position, Source, State,
+};
 use crate::plan::MemberStep;
 
 pub struct World {
@@ -92,7 +94,8 @@ impl World {
     /// Saves a snapshot of data that ends here.
     pub fn save_snapshot(&mut self, name: &str, origin: Option<(EtcdClusterId, Position)>) -> Source {
         let revision = origin.map_or(1, |(_, position)| position.index);
-        let source = Source { name: name.to_owned(), sha256: self.serial().to_string(), size: 1, revision, origin, taken: None };
+        let source =
+            Source { name: name.to_owned(), sha256: self.serial().to_string(), size: 1, revision, origin, taken: None };
         self.snapshots.push(source.clone());
         source
     }
@@ -246,7 +249,9 @@ impl World {
         self.share(index);
         if self.rafts[index].acknowledged == 1 && self.rafts[index].source.is_some() {
             let replaced: Vec<_> = (0..index).filter(|raft| !self.rafts[*raft].is_written_off).collect();
-            replaced.iter().for_each(|raft| self.rafts[*raft].is_written_off = true);
+            for raft in &replaced {
+                self.rafts[*raft].is_written_off = true;
+            }
             self.rafts[index].replaced = replaced;
         }
     }

@@ -1,6 +1,7 @@
 //! The whole kill matrix, on several labs side by side.
 //!
 //! `QUORATE_CASES`, `QUORATE_SEED` and `QUORATE_LABS` set the number of cases, their seed and the number of labs.
+//! `QUORATE_ONLY` picks operations, such as `Restore,Recover`.
 
 use super::matrix::{self, Tally};
 
@@ -10,9 +11,11 @@ fn setting<T: std::str::FromStr>(name: &str, default: T) -> T {
 
 #[test]
 fn runs_that_are_cut_short_anywhere_are_finished_by_the_next() {
-    let (count, seed) = (setting("QUORATE_CASES", 200), setting("QUORATE_SEED", 1_u64));
+    let (count, seed) = (setting("QUORATE_CASES", 250), setting("QUORATE_SEED", 1_u64));
     let labs = setting("QUORATE_LABS", 3_usize);
-    let (began, points) = (std::time::Instant::now(), matrix::points());
+    let (began, mut points) = (std::time::Instant::now(), matrix::points());
+    let only = setting("QUORATE_ONLY", String::new());
+    points.retain(|point| only.split(',').any(|part| format!("{:?}", point.operation).contains(part)));
     let cases = matrix::deal(&points, count, seed);
 
     let tallies: Vec<_> = std::thread::scope(|scope| {

@@ -32,6 +32,9 @@ pub struct Writer {
 #[derive(Default)]
 struct Shared {
     stop: AtomicBool,
+    is_paused: AtomicBool,
+    /// Whether it has seen the pause, and so has no write under way.
+    is_idle: AtomicBool,
     /// Each key is retried until it is acknowledged, so the keys below this number all were.
     acknowledged: AtomicUsize,
     failed: AtomicUsize,
@@ -60,6 +63,17 @@ impl Writer {
 
     pub fn acknowledged(&self) -> usize {
         self.shared.acknowledged.load(Ordering::SeqCst)
+    }
+
+    /// Returns once no write is under way.
+    pub fn pause(&self) {
+        self.shared.is_paused.store(true, Ordering::SeqCst);
+        eventually("the writer pauses", || self.shared.is_idle.load(Ordering::SeqCst));
+    }
+
+    pub fn resume(&self) {
+        self.shared.is_paused.store(false, Ordering::SeqCst);
+        eventually("the writer goes on", || !self.shared.is_idle.load(Ordering::SeqCst));
     }
 
     /// The number of writes that went unacknowledged for too long, retries and all.
@@ -102,6 +116,13 @@ async fn connect(url: &str, folder: &Path) -> Option<Client> {
 async fn write(urls: &[String], folder: &Path, prefix: &str, shared: &Shared) {
     let (mut urls, mut client, mut since) = (urls.iter().cycle(), None, Instant::now());
     while !shared.stop.load(Ordering::SeqCst) {
+        let is_paused = shared.is_paused.load(Ordering::SeqCst);
+        shared.is_idle.store(is_paused, Ordering::SeqCst);
+        if is_paused {
+            (client, since) = (None, Instant::now());
+            tokio::time::sleep(PACE).await;
+            continue;
+        }
         let number = shared.acknowledged.load(Ordering::SeqCst);
         // Moving on now and then spreads the acknowledgements over all members.
         let kept = client.take().filter(|_| !number.is_multiple_of(25));

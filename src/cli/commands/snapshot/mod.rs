@@ -2,6 +2,7 @@
 
 mod flags;
 mod list;
+pub mod restore;
 mod save;
 mod verify;
 
@@ -27,6 +28,9 @@ enum Command {
     /// Check that a snapshot is whole, without restoring it
     #[command(after_help = "Example:\n  quorate snapshot verify before-upgrade --identity key.txt")]
     Verify(verify::Args),
+    /// Replace the cluster's data with a snapshot's, on the hosts that the file lists
+    #[command(after_help = "Example:\n  quorate snapshot restore before-upgrade")]
+    Restore(restore::Args),
 }
 
 #[derive(clap::Args)]
@@ -40,11 +44,15 @@ enum RkeCommand {
     /// `snapshot save` to every place, with RKE's flags
     #[command(after_help = "Example:\n  quorate etcd snapshot-save --name before-upgrade")]
     SnapshotSave(save::RkeArgs),
+    /// `snapshot restore`, with RKE's flags
+    #[command(after_help = "Example:\n  quorate etcd snapshot-restore --name before-upgrade")]
+    SnapshotRestore(restore::RkeArgs),
 }
 
 pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
     match args.command {
         Command::Save(args) => Box::pin(save::run(args, invocation)).await,
+        Command::Restore(args) => Box::pin(restore::run(args, invocation)).await,
         Command::List => Box::pin(list::run(invocation)).await,
         Command::Verify(args) => Box::pin(verify::run(args, invocation)).await,
     }
@@ -52,6 +60,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
 
 pub async fn run_as_rke(args: RkeArgs, invocation: &Invocation) -> Result<u8, Error> {
     match args.command {
+        RkeCommand::SnapshotRestore(args) => Box::pin(restore::run_as_rke(args, invocation)).await,
         RkeCommand::SnapshotSave(args) => Box::pin(save::run_as_rke(args, invocation)).await,
     }
 }

@@ -13,6 +13,8 @@ pub enum Operation {
     Readdress,
     Restart,
     Remove,
+    Restore,
+    Recover,
 }
 
 // Each kind of step, by how its line in `quorate -v` begins.
@@ -38,7 +40,12 @@ const REMOVE: &str = "remove the member";
 const SET_URL: &str = "set the peer URL";
 pub const LEAD: &str = "move the leadership";
 
-const STEPS: [(Operation, &[&str]); 9] = [
+const SNAPSHOT: &str = "save a snapshot";
+const FILL: &str = "fill the data folders";
+const READ: &str = "read the log";
+const COPY: &str = "copy the data";
+
+const STEPS: [(Operation, &[&str]); 11] = [
     (Operation::Found, &[FETCH, MAKE_CA, SAVE, RECORD, KEYS, FOLDERS, CREATE, START, WAIT]),
     (Operation::Grow, &[FETCH, SAVE, ADD, RECORD, KEYS, FOLDERS, CREATE, START, WAIT, PROMOTE]),
     (Operation::Shrink, &[LEAD, REMOVE, DELETE, EMPTY, SAVE]),
@@ -47,7 +54,12 @@ const STEPS: [(Operation, &[&str]); 9] = [
     (Operation::Replace, &[LEAD, REMOVE, DELETE, ADD, RECORD, KEYS, FOLDERS, CREATE, START, WAIT, PROMOTE, EMPTY]),
     (Operation::Readdress, &[KEYS, CREATE, SET_URL, STOP, SET_ASIDE, PUT_IN_PLACE, START, WAIT, DELETE]),
     (Operation::Restart, &[RESTART, WAIT]),
-    (Operation::Remove, &[SAVE, RECORD, DELETE, EMPTY, FORGET]),
+    (Operation::Remove, &[SNAPSHOT, SAVE, RECORD, DELETE, EMPTY, FORGET]),
+    (
+        Operation::Restore,
+        &[SAVE, RECORD, KEYS, FILL, CREATE, SNAPSHOT, STOP, SET_ASIDE, PUT_IN_PLACE, START, WAIT, DELETE, EMPTY],
+    ),
+    (Operation::Recover, &[READ, SAVE, STOP, COPY, RECORD, FILL, CREATE, SET_ASIDE, PUT_IN_PLACE, START, WAIT, EMPTY]),
 ];
 
 /// Whether a line of `quorate -v` begins a step that the matrix doesn't know.
@@ -69,8 +81,10 @@ impl Point {
     /// How often the step is sure to come, in a cluster of this size.
     pub fn times(self, members: usize) -> usize {
         match (self.operation, self.step) {
-            (Operation::Found, SAVE) => 3,
-            (_, MAKE_CA | SAVE | FORGET | LEAD) => 1,
+            (Operation::Found | Operation::Restore | Operation::Recover, SAVE) => 3,
+            (_, MAKE_CA | SAVE | FORGET | LEAD | SNAPSHOT) => 1,
+            (Operation::Restore, RECORD) => 2 * members,
+            (Operation::Restore, _) | (Operation::Recover, FILL | CREATE | PUT_IN_PLACE | START | WAIT) => members,
             (Operation::Found | Operation::Reload | Operation::Restart | Operation::Remove, _) => members,
             _ => 1,
         }
@@ -143,6 +157,7 @@ pub fn sample(seed: u64) -> Vec<Case> {
         (Operation::Reload, Fault::KillAndPowerCut),
         (Operation::Replace, Fault::Kill),
         (Operation::Readdress, Fault::KillAndEdit),
+        (Operation::Restore, Fault::Kill),
         (Operation::Remove, Fault::Kill),
     ];
     let case = |(operation, fault)| {

@@ -43,7 +43,7 @@ impl Rig {
             (Operation::Found, size) => size.map(|_| Operation::Remove),
             (_, None) => Some(Operation::Found),
             (Operation::Grow | Operation::Swap, Some(HOSTS)) => Some(Operation::Shrink),
-            (Operation::Shrink | Operation::Readdress, Some(..3)) => Some(Operation::Grow),
+            (Operation::Shrink | Operation::Readdress | Operation::Recover, Some(..3)) => Some(Operation::Grow),
             _ => None,
         }
     }
@@ -131,9 +131,32 @@ impl Rig {
             }
             Operation::Restart => "restart".clone_into(&mut command),
             Operation::Remove => "remove".clone_into(&mut command),
+            Operation::Restore => {
+                self.pause_the_writer();
+                self.lab.shell("rm -f case.db").ok();
+                self.lab.shell("eval \"$(\"$QUORATE\" env)\"; ETCDCTL_ENDPOINTS=${ETCDCTL_ENDPOINTS%%,*} etcdctl snapshot save case.db").ok();
+                self.lab.etcdctl("put /too-late 1").ok();
+                "snapshot restore case.db".clone_into(&mut command);
+            }
+            Operation::Recover => {
+                self.pause_the_writer();
+                let survivor = self.any_member();
+                self.layout
+                    .members
+                    .iter()
+                    .filter(|host| **host != survivor)
+                    .for_each(|host| self.lab.host("wipe", *host));
+                "recover".clone_into(&mut command);
+            }
         }
         self.write_file();
         command
+    }
+
+    /// Leaves every member with every acknowledged write. What is written later may rightly be lost.
+    fn pause_the_writer(&mut self) {
+        self.writer.as_ref().unwrap().pause();
+        self.lab.etcdctl("endpoint health").ok();
     }
 
     fn inflict(&mut self, fault: Fault, host: usize, step: &str) {
@@ -162,7 +185,12 @@ impl Rig {
             Operation::Found | Operation::Remove if self.rng.bool() => self.layout.members = self.three_hosts(),
             // `restart` applies no change of the file.
             Operation::Restart => self.layout.members.reverse(),
-            Operation::Found | Operation::Remove | Operation::Replace => self.layout.revision += 1,
+            Operation::Restore | Operation::Recover if self.rng.bool() => {
+                self.layout.members = self.with_another_host()
+            }
+            Operation::Found | Operation::Remove | Operation::Replace | Operation::Restore | Operation::Recover => {
+                self.layout.revision += 1
+            }
             _ if self.rng.u8(..3) > 0 => self.layout = before,
             _ => self.layout.revision += 1,
         }
@@ -173,7 +201,17 @@ impl Rig {
     fn finish(&mut self, operation: Operation, command: &str) {
         let output = self.lab.quorate(&words(command, ""));
         self.note("the last run", &output);
+        let is_rewind = matches!(operation, Operation::Restore | Operation::Recover);
+        // A recovery that got to its end leaves a second one nothing to do.
+        if operation == Operation::Recover && output.has("nothing to recover") {
+            return self.finish(Operation::Restore, "up");
+        }
         assert_eq!(output.code, Some(0), "the last run failed");
+        if is_rewind {
+            assert_eq!(self.lab.etcdctl("get /too-late").ok().stdout, "", "the old data is still there");
+            assert_ne!(self.cluster_id.take(), Some(self.lab.cluster_id()), "it is still the old cluster");
+            self.writer.as_ref().unwrap().resume();
+        }
         if operation == Operation::Remove {
             (self.writer, self.cluster_id) = (None, None);
             self.lab.assert_cleared(&self.lab.hosts().collect::<Vec<_>>());
@@ -204,6 +242,11 @@ impl Rig {
 
     fn spare(&self) -> usize {
         self.lab.hosts().find(|host| !self.layout.members.contains(host)).unwrap()
+    }
+
+    fn with_another_host(&self) -> Vec<usize> {
+        let spare = self.lab.hosts().find(|host| !self.layout.members.contains(host));
+        self.layout.members.iter().copied().chain(spare).collect()
     }
 
     fn three_hosts(&mut self) -> Vec<usize> {

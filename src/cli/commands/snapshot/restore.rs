@@ -1,0 +1,145 @@
+//! `quorate snapshot restore`, RKE's `etcd snapshot-restore`, and `quorate recover`.
+
+use std::path::PathBuf;
+
+use super::{close, flags, interruptible};
+use crate::api::{Cluster, Error};
+use crate::cli::args::Changing;
+use crate::cli::commands::status::headline;
+use crate::cli::render::printable;
+use crate::cli::{Invocation, rke};
+use crate::model::{Code, Trouble};
+use crate::plan::{Goal, Work};
+use crate::reconcile::{Event, Fleet, Manner, Operator};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A name that `snapshot list` shows, or a file of Quorate's, etcdctl's or RKE's
+    #[arg(value_name = "NAME|FILE", required_unless_present = "undo")]
+    snapshot: Option<PathBuf>,
+    /// Put the old data back, after a restore that didn't finish
+    #[arg(long, conflicts_with = "snapshot")]
+    undo: bool,
+    #[command(flatten)]
+    shared: Shared,
+}
+
+#[derive(clap::Args)]
+pub struct RkeArgs {
+    /// The snapshot's name
+    #[arg(long)]
+    name: PathBuf,
+    /// Changes nothing: the state in RKE's archive is never used
+    #[arg(long)]
+    use_local_state: bool,
+    #[command(flatten)]
+    shared: Shared,
+    #[command(flatten)]
+    rke: rke::Refused,
+    #[command(flatten)]
+    s3: flags::S3,
+}
+
+#[derive(clap::Args)]
+pub struct RecoverArgs {
+    /// Use this member's data, or the newest snapshot by its name, though another copy may be more advanced
+    #[arg(long, value_name = "MEMBER|SNAPSHOT")]
+    from: Option<String>,
+    #[command(flatten)]
+    shared: Shared,
+}
+
+#[derive(clap::Args)]
+struct Shared {
+    /// A member whose host can't be reached, and which you have made sure is off
+    #[arg(long, value_name = "MEMBER", value_delimiter = ',')]
+    gone: Vec<String>,
+    /// Don't save a snapshot of the present data first
+    #[arg(long)]
+    no_snapshot: bool,
+    #[command(flatten)]
+    keys: flags::Keys,
+    #[command(flatten)]
+    changing: Changing,
+}
+
+/// Where the data comes from.
+enum From {
+    Snapshot(PathBuf),
+    BestCopy(Option<String>),
+    BeforeTheRestore,
+}
+
+pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
+    let from = args.snapshot.map_or(From::BeforeTheRestore, From::Snapshot);
+    rewind(&invocation.cluster(None)?, from, args.shared, invocation).await
+}
+
+pub async fn run_as_rke(args: RkeArgs, invocation: &Invocation) -> Result<u8, Error> {
+    args.rke.check()?;
+    let mut cluster = invocation.cluster(None)?;
+    args.s3.apply(&mut cluster, invocation)?;
+    rewind(&cluster, From::Snapshot(args.name), args.shared, invocation).await
+}
+
+pub async fn recover(args: RecoverArgs, invocation: &Invocation) -> Result<u8, Error> {
+    rewind(&invocation.cluster(None)?, From::BestCopy(args.from), args.shared, invocation).await
+}
+
+async fn rewind(cluster: &Cluster, from: From, shared: Shared, invocation: &Invocation) -> Result<u8, Error> {
+    let Changing { timeout, break_lock } = shared.changing;
+    let manner = Manner { timeout: timeout.unwrap_or(Manner::DEFAULT_TIMEOUT), break_lock, ..Manner::default() };
+    invocation.terminal.catch_signals();
+    invocation.terminal.tell(Event::Looking);
+    let fleet = Fleet::new(&cluster.target, manner, invocation.terminal.clone())?;
+    let goal =
+        match interruptible(invocation, Box::pin(goal(cluster, &fleet, from, &shared))).await.and_then(|goal| goal) {
+            Ok(goal) => goal,
+            Err(trouble) => {
+                close(&fleet).await;
+                return Err(Error::from(trouble).unchanged());
+            }
+        };
+    let work = goal.work;
+    let (applied, status) = cluster.run_with(&fleet, goal, &*invocation.terminal).await?;
+    invocation.report(&applied, |applied| {
+        let done = match work {
+            Work::Restore => "The snapshot is restored.",
+            Work::Recover => "The cluster is recovered.",
+            _ => "The old data is back.",
+        };
+        let (endpoints, folder) = (printable(&applied.endpoints.join(",")), cluster.state_dir().display());
+        let news = match (applied.founded, applied.endpoints_changed) {
+            (true, _) => {
+                format!("Endpoints: {endpoints}\nThe CA is new: give clients new certificates, and back up {folder}.")
+            }
+            (false, true) => format!("The endpoints changed. Give clients only these: {endpoints}"),
+            (false, false) => format!("Endpoints: {endpoints}"),
+        };
+        format!("{}\n{done}\n{news}\n", headline(&status))
+    });
+    Ok(u8::from(work == Work::UndoRestore && !status.healthy))
+}
+
+/// Reads and checks all of a named snapshot before any host is changed.
+async fn goal(cluster: &Cluster, fleet: &Fleet<'_>, from: From, shared: &Shared) -> Result<Goal, Trouble> {
+    cluster.supported()?;
+    let identities = shared.keys.read()?;
+    let goal = |work| Goal { gone: shared.gone.clone(), no_snapshot: shared.no_snapshot, ..cluster.goal(work) };
+    Ok(match from {
+        From::Snapshot(wanted) => {
+            let source = fleet.keep_open(fleet.open_snapshot(&wanted, &identities).await?).await;
+            Goal { source: Some(source), ..goal(Work::Restore) }
+        }
+        From::BestCopy(from) => {
+            let state = cluster.founded().map_err(|trouble| {
+                Trouble::new(Code::NoCluster, trouble.message).hint(
+                    "name its state folder with `--state-dir`, or run `quorate snapshot restore NAME` on empty hosts",
+                )
+            })?;
+            fleet.keep_identities(identities).await;
+            Goal { source: fleet.newest_snapshot(state.cluster).await, from, ..goal(Work::Recover) }
+        }
+        From::BeforeTheRestore => goal(Work::UndoRestore),
+    })
+}

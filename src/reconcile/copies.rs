@@ -1,0 +1,93 @@
+//! The steps that move a cluster's data between its hosts and the operator's machine.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::snapshots::To;
+use super::{Event, Fleet, transfer};
+use crate::docker::Pace;
+use crate::host::Host;
+use crate::model::{Code, Filling, Image, Life, MemberId, Observed, Source, Trouble};
+use crate::plan::Task;
+use crate::snapshot::{Checked, Identities, Kind, unwritable};
+
+/// The snapshots that a run has checked, by their SHA-256, and the keys for any that it has yet to open.
+#[derive(Default)]
+pub(super) struct Opened {
+    files: BTreeMap<String, Arc<File>>,
+    identities: Identities,
+}
+
+impl Fleet<'_> {
+    /// Gives the run a snapshot to restore.
+    pub async fn keep_open(&self, Checked { source, file }: Checked) -> Source {
+        self.opened.lock().await.files.insert(source.sha256.clone(), Arc::new(file));
+        source
+    }
+
+    pub async fn keep_identities(&self, identities: Identities) {
+        self.opened.lock().await.identities = identities;
+    }
+
+    /// The lock makes hosts that are filled side by side share one download.
+    async fn file_of(&self, source: &Source) -> Result<Arc<File>, Trouble> {
+        let mut opened = self.opened.lock().await;
+        if !opened.files.contains_key(&source.sha256) {
+            let checked = Box::pin(self.open_snapshot(Path::new(&source.name), &opened.identities)).await?;
+            opened.files.insert(checked.source.sha256, Arc::new(checked.file));
+        }
+        let changed = || Trouble::new(Code::BadSnapshot, format!("{} isn't what its description says", source.name));
+        opened.files.get(&source.sha256).cloned().ok_or_else(changed)
+    }
+
+    fn tell_saved(&self, source: &Source) {
+        let folder = self.target.snapshots();
+        self.operator.tell(Event::Note(&format!("saved the snapshot {} in {}", source.name, folder.path().display())));
+    }
+
+    pub(super) async fn save_keepsake(&self, member: MemberId, label: &str) -> Result<(), Trouble> {
+        let name = self.fresh_snapshot_name(label);
+        self.tell_saved(&self.save_snapshot(member, &name, Kind::Automatic, &[To::Local]).await?);
+        Ok(())
+    }
+
+    pub(super) async fn fill(&self, task: &Task, host: &Host, filling: &Filling) -> Result<(), Trouble> {
+        let file = self.file_of(&filling.source).await?;
+        let progress = transfer(&*self.operator, format!("sending {} to {}", filling.source.name, task.member));
+        host.fill(filling, &file, Pace { stall: self.manner.timeout, progress: &progress }).await
+    }
+
+    pub(super) async fn read_log(&self, task: &Task, host: &Host, life: &Life) -> Result<(), Trouble> {
+        let (store, progress) =
+            (self.target.snapshots(), transfer(&*self.operator, format!("reading {}'s log", task.member)));
+        host.read_log(life, &|| store.scratch(), Pace { stall: self.manner.timeout, progress: &progress })
+            .await
+            .map(drop)
+    }
+
+    pub(super) async fn salvage(
+        &self,
+        task: &Task,
+        host: &Host,
+        (life, image, label): (&Life, &Image, &str),
+        observed: &Observed,
+    ) -> Result<(), Trouble> {
+        let (store, progress) =
+            (self.target.snapshots(), transfer(&*self.operator, format!("copying {}'s data", task.member)));
+        let pace = Pace { stall: self.manner.timeout, progress: &progress };
+        let (database, end) = host.salvage(life, image, &|| store.scratch(), pace).await?;
+        let origin = observed.state.as_ref().and_then(|state| state.etcd_cluster_id).map(|id| (id, end.term));
+        let name = self.fresh_snapshot_name(label);
+        let source = self.save_database(&database, &task.member, origin, &name, Kind::Automatic).await?;
+        self.tell_saved(&source);
+
+        // What is stored may be encrypted to keys that aren't here, so the run goes on with this copy.
+        let trailer = hex::decode(&source.sha256).unwrap_or_default();
+        database.write_all_at(&trailer, source.size).map_err(|error| unwritable(store.path(), &error))?;
+        host.has_salvaged(self.keep_open(Checked { source, file: database }).await);
+        Ok(())
+    }
+}
