@@ -63,8 +63,8 @@ pub struct Args {
     #[arg(long, value_name = "PREFIX")]
     ttl_keys_directory: Option<String>,
     /// More flags for the servers, such as those for peer TLS [env: ETCD_CREDS]
-    #[arg(long, value_name = "FLAGS", allow_hyphen_values = true)]
-    etcd_server_extra_args: Option<String>,
+    #[arg(long = "etcd-server-extra-args", value_name = "FLAGS", allow_hyphen_values = true)]
+    extra_flags: Option<String>,
     /// How long a server may take to start or to stop
     #[arg(long, value_name = "TIME", default_value = "2m", value_parser = crate::cli::args::duration)]
     timeout: Duration,
@@ -193,7 +193,7 @@ impl Args {
             advertise_peer_urls: or_env(self.initial_advertise_peer_urls, "INITIAL_ADVERTISE_PEER_URLS"),
             initial_cluster: or_env(self.initial_cluster, "INITIAL_CLUSTER"),
             ttl_directory: ttl_directory.unwrap_or_else(|| format!("{}/events", prefix.trim_end_matches('/'))),
-            extra_args: ExtraArgs::parse(&or_env(self.etcd_server_extra_args, "ETCD_CREDS").unwrap_or_default())?,
+            extra_args: ExtraArgs::parse(&or_env(self.extra_flags, "ETCD_CREDS").unwrap_or_default())?,
             timeout: self.timeout,
         })
     }

@@ -24,7 +24,8 @@ const PAGE: i64 = 1000;
 pub struct Client {
     pub url: String,
     version: EtcdVersion,
-    v3: etcd_client::Client,
+    /// Boxed, or every future that holds a server would be kilobytes larger.
+    v3: Box<etcd_client::Client>,
     http: legacy::Client<HttpConnector, Full<Bytes>>,
 }
 
@@ -66,7 +67,7 @@ impl Client {
         let channel = tonic::transport::Endpoint::from_shared(url.clone()).map_err(failed)?.connect_lazy();
         let v3 =
             etcd_client::Client::from_channel(etcd_client::Channel::Tonic(channel), None).await.map_err(refused)?;
-        Ok(Self { url, version, v3, http: legacy::Client::builder(TokioExecutor::new()).build_http() })
+        Ok(Self { url, version, v3: Box::new(v3), http: legacy::Client::builder(TokioExecutor::new()).build_http() })
     }
 
     fn kv(&self) -> KvClient {

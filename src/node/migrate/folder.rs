@@ -37,6 +37,7 @@ pub struct Folder {
     pub path: PathBuf,
 }
 
+type Exchange = fn(&Path, &Path) -> Result<(), Errno>;
 type Move<'a> = Box<dyn Fn() -> Result<(), Trouble> + 'a>;
 
 impl Folder {
@@ -175,7 +176,7 @@ impl Folder {
         self.replacing(from, to, exchange).iter().try_for_each(|next| next())
     }
 
-    fn replacing(&self, from: Stamp, to: Stamp, exchange: fn(&Path, &Path) -> Result<(), Errno>) -> Vec<Move<'_>> {
+    fn replacing(&self, from: Stamp, to: Stamp, exchange: Exchange) -> Vec<Move<'_>> {
         let new = || self.copy().join(MEMBER);
         vec![
             Box::new(move || {
@@ -261,7 +262,7 @@ mod tests {
     #[test]
     fn a_kill_between_any_two_moves_leaves_the_old_data_or_the_new_with_its_backup() {
         let (from, to) = stamps();
-        let ways: [fn(&Path, &Path) -> Result<(), Errno>; 2] = [exchange, |_, _| Err(Errno::INVAL)];
+        let ways: [Exchange; 2] = [exchange, |_, _| Err(Errno::INVAL)];
         for (way, new_from) in ways.into_iter().zip([3, 4]) {
             for (made, recovered) in (0..=4).flat_map(|made| (0..=7).map(move |recovered| (made, recovered))) {
                 let root = tempfile::tempdir().unwrap();

@@ -118,7 +118,7 @@ impl Migration {
             let (settings, programs, changed) = (&self.settings, &self.programs, &self.changed);
             let has_peers = Cell::new(settings.listed_members() > 1 || folder.may_have_peers()?);
             let run = Run { settings, programs, folder, lock, tell, interruption, has_peers, changed };
-            let result = run.unless_interrupted(run.all(from, &self.steps)).await;
+            let result = run.unless_interrupted(Box::pin(run.all(from, &self.steps))).await;
             // Every process has ended by now.
             let tidied = run.return_to_owner().and(folder.recover());
             result.map_err(|trouble| run.explain(trouble)).and(tidied)?;
@@ -255,7 +255,7 @@ impl Run<'_> {
         let mut interruption = self.interruption.clone();
         tokio::select! {
             true = async { interruption.wait_for(|stop| *stop).await.is_ok() } => self.check_interruption(),
-            result = Box::pin(work) => result,
+            result = work => result,
         }
     }
 

@@ -27,9 +27,9 @@ impl Run<'_> {
     pub async fn step(&self, step: Step, data: &Path) -> Result<(), Trouble> {
         match step {
             Step::Pass(version) => self.leave(self.upgraded(self.launch(version, data)).await?).await,
-            Step::Convert(version) => self.convert(version, data).await,
-            Step::Restore { from, to } => self.restore(from, to, data).await,
-            Step::Rebuild { from, to } => self.rebuild(from, to, data).await,
+            Step::Convert(version) => Box::pin(self.convert(version, data)).await,
+            Step::Restore { from, to } => Box::pin(self.restore(from, to, data)).await,
+            Step::Rebuild { from, to } => Box::pin(self.rebuild(from, to, data)).await,
         }
     }
 

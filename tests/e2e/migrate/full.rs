@@ -8,7 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use rustix::process::Signal;
 use serde_json::Value;
 
-use super::rig::{Etcd, Member, checksums, names};
+use super::rig::{Etcd, Member, checksums, free_address, names};
 use crate::support::{Running, eventually};
 
 fn member() -> Member {
@@ -275,4 +275,18 @@ fn three_members_go_up_and_back_together_and_none_goes_alone() {
             servers.into_iter().for_each(Etcd::stop);
         }
     }
+}
+
+#[test]
+fn a_member_whose_peers_have_left_counts_as_alone() {
+    let member = member();
+    let keys = seeded_v2(&member, "3.4");
+    let etcd = member.start("3.4");
+    let added =
+        etcd.ctl(&["member", "add", "two", "--learner", "--peer-urls", &format!("http://{}", free_address())], "");
+    let id = added.ok().json()["member"]["ID"].as_u64().unwrap();
+    etcd.ctl(&["member", "remove", &format!("{id:x}")], "").ok();
+    etcd.stop();
+    member.migrate("3.4", "etcd3", &["--listen-peer-urls", &member.peer_url]).ok();
+    assert_eq!(plain(&member.start("3.4").contents_then_stop()), keys);
 }
