@@ -15,6 +15,7 @@ mod migrate;
 mod model;
 #[path = "../../src/secrets.rs"]
 mod secrets;
+mod snapshot;
 mod ssh;
 
 use std::fmt::{Debug, Display};
@@ -22,6 +23,7 @@ use std::str::FromStr;
 
 pub use migrate::migrate;
 use model::{Address, EtcdVersion, Image, Secret};
+pub use snapshot::{aws_profile, database, snapshot_name};
 pub use ssh::{known_hosts, pins, ssh_config};
 
 /// A file is refused with a reason, or gives members with distinct names. No message can steer a terminal.

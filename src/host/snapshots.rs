@@ -46,7 +46,8 @@ impl Host {
 
     /// Fails if a snapshot in the folder has the name.
     pub async fn check_snapshot_free(&self, path: &str, name: &Name) -> Result<(), Trouble> {
-        if self.find_snapshot(path, name).await?.is_empty() { Ok(()) } else { Err(taken(name, path)) }
+        let is_taken = self.find_snapshot(path, name).await?.iter().any(|stored| stored.name == *name);
+        if is_taken { Err(taken(name, path)) } else { Ok(()) }
     }
 
     /// Writes a file as it is stored.

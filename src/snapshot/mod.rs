@@ -13,13 +13,14 @@ mod s3;
 mod s3_client;
 mod s3_errors;
 mod take;
+#[cfg(test)]
+mod tests;
 mod trailer;
 pub mod wal;
 
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
-pub use aws::{Keys, Login, variable as aws_variable};
 pub use bolt::Contents;
 pub use crypt::{Identities, Recipients};
 pub use description::{Description, INDEX, Kind, Stored};

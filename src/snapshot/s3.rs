@@ -22,7 +22,7 @@ use crate::util::{lock, random};
 
 /// An upload holds this much in memory for each part that is on its way.
 const PART: u64 = 8 << 20;
-const PARTS_AT_ONCE: usize = 3;
+const PARTS_AT_ONCE: usize = 2;
 /// S3's limit for one object.
 const MOST_PARTS: u64 = 10_000;
 

@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -32,7 +31,6 @@ pub struct Request<'a> {
 #[derive(Debug)]
 pub struct Saved {
     pub description: Description,
-    pub path: PathBuf,
     /// As it is stored, for copying to other places.
     pub file: File,
 }
@@ -144,6 +142,6 @@ impl<'a> Draft<'a> {
             file_size: length(partial.as_file())?,
         };
         let file = store.keep(partial, &description).await?;
-        Ok(Saved { path: store.path().join(description.file()), description, file })
+        Ok(Saved { description, file })
     }
 }

@@ -7,4 +7,5 @@ mod faults;
 mod lifecycle;
 mod migrate;
 mod restore;
+mod snapshots;
 mod support;

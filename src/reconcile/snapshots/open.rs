@@ -37,8 +37,9 @@ impl Fleet<'_> {
             return open_file(wanted, identities, &self.target.snapshots(), &*self.operator).await;
         };
         let (mut copies, unread) = self.search(places.clone(), Some(&name)).await;
+        copies.retain(|copy| copy.stored.name == name);
         // People also give the name of a file, with its ending. Its description is under the name without.
-        if let Some(shorter) = Name::of_file(name.as_str()).filter(|_| copies.iter().all(|it| it.stored.name != name)) {
+        if let Some(shorter) = Name::of_file(name.as_str()).filter(|_| copies.is_empty()) {
             copies = self.search(places, Some(&shorter)).await.0;
             copies.retain(|copy| copy.stored.file.starts_with(name.as_str()));
         }

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::fs::File;
+use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use jiff::{SignedDuration, Timestamp};
@@ -12,6 +13,9 @@ use crate::host::Depth;
 use crate::model::{ClusterId, Code, EtcdClusterId, MemberId, Observed, Source, Trouble};
 use crate::reconcile::{Event, Fleet, transfer, unless_interrupted};
 use crate::snapshot::{Description, Kind, Name, Request, Saved, taken};
+
+/// Twice RKE's election timeout, which is five times etcd's.
+const ELECTION_TIME: Duration = Duration::from_secs(10);
 
 /// A kind of place to save to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,10 +76,7 @@ impl Fleet<'_> {
 
     /// Saves from the healthy member that can best spare the time, or from the next if that one fails.
     pub async fn save_from_any(&self, name: &Name, to: &[To]) -> Result<Outcome, Trouble> {
-        if to.contains(&To::S3) && self.target.bucket().is_none() {
-            return Err(self.no_bucket());
-        }
-        let observed = self.or_interrupted(self.observe(Depth::Containers)).await?;
+        let observed = self.or_interrupted(self.observe_past_election()).await?;
         let mut members = senders(&observed).into_iter();
         let mut member = members.next().ok_or_else(|| no_sender(&observed))?;
         if observed.alarms().contains("CORRUPT") {
@@ -95,8 +96,22 @@ impl Fleet<'_> {
         }
     }
 
+    /// One look can't tell an election from a lost quorum.
+    async fn observe_past_election(&self) -> Result<Observed, Trouble> {
+        let mut observed = self.observe(Depth::Containers).await?;
+        let began = Instant::now();
+        while !observed.has_quorum() && !observed.answers.is_empty() && began.elapsed() < ELECTION_TIME {
+            tokio::time::sleep(Duration::from_millis(250)).await;
+            observed = self.observe(Depth::Containers).await?;
+        }
+        Ok(observed)
+    }
+
     /// Fails if one of them has the name, since two snapshots would then share it. Other faults show at the upload.
     async fn destinations(&self, name: &Name, to: &[To]) -> Result<Vec<Place>, Trouble> {
+        if to.contains(&To::S3) && self.target.bucket().is_none() {
+            return Err(self.no_bucket());
+        }
         let mut places = self.places(&[&self.target.spec.backup.host_folder]);
         places.retain(|place| match place {
             Place::Local => to.contains(&To::Local),
@@ -142,12 +157,12 @@ impl Fleet<'_> {
         Outcome { description: saved.description, copies }
     }
 
-    async fn copy_to(&self, place: &Place, Saved { description, file, .. }: &Saved) -> Result<(), Trouble> {
+    async fn copy_to(&self, place: &Place, Saved { description, file }: &Saved) -> Result<(), Trouble> {
         let progress = transfer(&*self.operator, format!("copying {} to {place}", description.name));
         if let Place::Host(node, folder) = place {
             let host = self.or_interrupted(self.connect(&node.access)).await.map_err(|it| at(place, it))?;
-            let pace = Pace { stall: self.stall(), progress: &progress };
-            let result = self.or_interrupted(host.put_snapshot(folder, description, file, pace)).await;
+            let limits = Pace { stall: self.stall(), progress: &progress };
+            let result = self.or_interrupted(host.put_snapshot(folder, description, file, limits)).await;
             host.clear_incoming(folder).await;
             result.map_err(|trouble| at(place, trouble))
         } else {

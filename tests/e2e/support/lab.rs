@@ -44,6 +44,11 @@ impl Lab {
         for variable in ["QUORATE_CONFIG", "RKE_CONFIG", "DOCKER_CONFIG", "DOCKER_HOST", "NO_COLOR", "CLICOLOR_FORCE"] {
             command.env_remove(variable);
         }
+        // No test may find the caller's AWS account, or ask for an instance's role.
+        for (variable, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"AWS_")) {
+            command.env_remove(variable);
+        }
+        command.env("AWS_EC2_METADATA_DISABLED", "true");
         command
     }
 

@@ -47,7 +47,8 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
         "warnings": invocation.terminal.warnings(),
     });
     invocation.report(&report, |_| {
-        let taken = source.taken.as_ref().map(|time| format!(", taken {time}")).unwrap_or_default();
+        let taken =
+            source.taken.as_ref().map_or_else(|| ", no description".to_owned(), |time| format!(", taken {time}"));
         let (name, revision, size) = (&source.name, source.revision, HumanBytes(source.size));
         let keys = format!("{key_versions} key version{}", if key_versions == 1 { "" } else { "s" });
         printable(&format!("{name} is whole: revision {revision}, {keys}, {size}{taken}\n"))
