@@ -10,6 +10,7 @@ use bollard::models::{
 use bollard::query_parameters::{AttachContainerOptions, LogsOptions, RenameContainerOptions, StopContainerOptions};
 use futures_util::{StreamExt, TryStreamExt};
 
+use super::helpers::strict_mount;
 use super::{Docker, Entry, Folder, Kind, Overwrite, found, trouble};
 use crate::model::{ClusterId, Code, Owner, Run, Secret, Trouble};
 use crate::util::random;
@@ -161,10 +162,16 @@ impl Docker {
         self.own_file(id, SchedulerContainer::STATUS_FILE).await
     }
 
-    /// Runs a scheduler's check in a helper, and returns its stdout and stderr.
-    pub async fn check_scheduler(&self, image: &str, settings: &Secret) -> Result<(String, String), Trouble> {
+    /// Runs a scheduler's check in a helper, and returns its stdout and stderr. `snapshots` must exist if it is given.
+    pub async fn check_scheduler(
+        &self,
+        image: &str,
+        snapshots: Option<&str>,
+        settings: &Secret,
+    ) -> Result<(String, String), Trouble> {
+        let mounts = snapshots.map(|folder| vec![strict_mount(folder, SchedulerContainer::SNAPSHOTS, false)]);
         let body = ContainerCreateBody {
-            host_config: Some(confined()),
+            host_config: Some(HostConfig { mounts, ..confined() }),
             user: Some("0:0".to_owned()),
             ..self.helper_body(image, &[PROGRAM, "scheduler", "--check"], HostConfig::default())
         };

@@ -70,32 +70,25 @@ impl Host {
                 None => self.scheduler_image(&spec.backup, sources, patience).await?,
             };
             self.docker.suggest_image(listing.image_id.as_deref().unwrap_or(&image));
-            self.check_snapshot_folder(&spec.backup.host_folder).await?;
             self.check(&image, &settings, &spec.backup).await
         };
         Box::pin(trying).await.map_err(|trouble| failed("the snapshot schedule can't be installed", trouble))
     }
 
-    /// Docker would make a missing folder, but not where a file is in the way.
-    async fn check_snapshot_folder(&self, path: &str) -> Result<(), Trouble> {
-        let looking = async {
-            match self.docker.open_folder(path).await? {
-                Some(folder) => folder.has(".").await,
-                None => Ok(true),
-            }
-        };
+    /// The folder, if it exists. Docker would make a missing one, but not where a file is in the way.
+    async fn snapshot_folder<'a>(&self, path: &'a str) -> Result<Option<&'a str>, Trouble> {
         let unusable = Trouble::new(Code::Schedule, format!("{path} can't be the folder for snapshots"))
             .hint("name another in backup_config.directory");
-        match looking.await {
-            Ok(true) => Ok(()),
-            Ok(false) => Err(unusable),
+        match self.docker.open_folder(path).await {
+            Ok(folder) => Ok(folder.map(|_| path)),
             Err(trouble) if trouble.code == Code::Docker => Err(unusable.cause(trouble.message)),
             Err(trouble) => Err(trouble),
         }
     }
 
     async fn check(&self, image: &str, settings: &Settings, backup: &Backup) -> Result<(), Trouble> {
-        let said = match timeout(RUN_TIME, self.docker.check_scheduler(image, &settings.to_secret())).await {
+        let folder = self.snapshot_folder(&backup.host_folder).await?;
+        let said = match timeout(RUN_TIME, self.docker.check_scheduler(image, folder, &settings.to_secret())).await {
             Ok(Ok((stdout, stderr))) => match read_verdict(&stdout) {
                 Some(verdict) => return verdict,
                 None => stdout + &stderr,

@@ -7,5 +7,6 @@ mod faults;
 mod lifecycle;
 mod migrate;
 mod restore;
+mod schedule;
 mod snapshots;
 mod support;

@@ -80,10 +80,13 @@ pub async fn run(log: &(dyn Fn(&str) + Sync)) -> Result<(), Trouble> {
     result
 }
 
-/// Tries all that needs no member: the settings, the recipients and the bucket.
+/// Tries all that needs no member: the settings, the recipients, the folder if the host has it, and the bucket.
 pub async fn check() -> Result<(), Trouble> {
     let settings = read_settings()?;
     Recipients::parse(&settings.recipients)?;
+    if Path::new(Container::SNAPSHOTS).exists() {
+        check_folder(&settings)?;
+    }
     let Some(bucket) = settings.bucket() else { return Ok(()) };
     let trying = Box::pin(async {
         let store = S3Store::connect(&bucket, CHECK_TIME).await?;
@@ -99,6 +102,14 @@ pub async fn check() -> Result<(), Trouble> {
                 "check access_key and secret_key in s3backupconfig; without them, each host needs an IAM role".into();
         }
         trouble
+    })
+}
+
+/// The file has no name, so nothing is left behind.
+fn check_folder(settings: &Settings) -> Result<(), Trouble> {
+    tempfile::tempfile_in(Container::SNAPSHOTS).map(drop).map_err(|error| {
+        failed(format!("{} can't be the folder for snapshots: {}", settings.host_folder, error.kind()))
+            .hint("name another in backup_config.directory")
     })
 }
 
@@ -140,8 +151,7 @@ impl<'a> Agent<'a> {
             // Docker flushes neither the image nor the settings, and both must survive a power cut.
             #[cfg(target_os = "linux")]
             std::thread::spawn(|| File::open("/").map(rustix::fs::syncfs));
-            tempfile::tempfile_in(Container::SNAPSHOTS)
-                .map_err(|error| failed(format!("can't write in {}: {error}", settings.host_folder)))?;
+            check_folder(&settings)?;
         }
         let before = before.filter(|progress| progress.started <= now());
         let progress = before.unwrap_or_else(|| Progress { started: now(), ..Progress::default() });

@@ -72,7 +72,9 @@ impl Agent<'_> {
         let (_, answer) = etcd.ask().await?;
         // A member that is cut off would date old data as new, and retention would then delete better snapshots.
         if !answer.serves {
-            return Err(failed("the member answers no linearizable read"));
+            let trouble = failed("the member answers no linearizable read");
+            let advice = format!("if etcd's authentication is on, the user {} needs the root role", settings.member);
+            return Err(if answer.leader.is_some() && !answer.is_learner { trouble.cause(advice) } else { trouble });
         }
         self.check_space(answer.db_size)?;
         let backup = Backup {

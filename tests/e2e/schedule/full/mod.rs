@@ -1,0 +1,5 @@
+//! The cases that need an S3 server, or more time than `make test` has.
+
+mod bucket;
+mod faults;
+mod images;
