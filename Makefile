@@ -3,7 +3,7 @@
 SHELL := bash
 SCRIPTS = $(shell grep -rlE '^\#!/usr/bin/env bash|^\# shellcheck shell=bash' .ci tests fuzz --exclude-dir=target --exclude-dir=corpus)
 
-.PHONY: build install demo lint test test-full soak protoc
+.PHONY: build install demo lint test test-full soak bench protoc
 
 build: protoc
 	cargo build --locked --release
@@ -39,6 +39,10 @@ soak: protoc
 	QUORATE_HISTORIES=1000000 cargo test --locked --config profile.dev.package.quorate.opt-level=3 \
 		--config profile.dev.package.quorate.debug-assertions=false --lib simulation -- --nocapture
 	tests/end-to-end soak:: --nocapture
+
+# Peak memory with a database of 1 GiB.
+bench: build
+	tests/bench-memory target/release/quorate
 
 protoc:
 	@tests/need cc:build-essential protoc:protobuf-compiler
