@@ -247,7 +247,8 @@ impl<'a> View<'a> {
             .filter_map(|text| text.parse().ok())
             .chain([site.node.peer_address.clone()])
             .chain(listed.chain(in_use).filter_map(|url| Some(Address::of_url(url)?.0)))
-            .chain(known.map(|known| known.node.peer_address.clone()))
+            .chain(known.clone().map(|known| known.node.peer_address.clone()))
+            .chain(known.filter_map(|known| Some(Address::of_url(known.peer_url.as_ref()?)?.0)))
             .chain(self.spec.settings.extra_names.iter().cloned())
             .collect()
     }

@@ -22,6 +22,7 @@ pub fn plan(view: &View) -> Flow {
 
 /// Brings a cluster that has been founded or restored in line with the file.
 pub fn match_the_file(view: &View, state: &State) -> Flow {
+    switch::latecomers(view, state)?;
     view.sync_state(state)?;
     settle::settle(view, state)?;
     if let Some((tagged, running)) = view.image.version().zip(view.running).filter(|(_, it)| it.image != view.image) {

@@ -117,6 +117,7 @@ fn is_intact(view: &View, state: &State) -> bool {
                 && site.life.is_some_and(|life| *life == view.life(state, life.member_id))
                 && view.is_up_to_date(state, site)
                 && host.keys.is_some()
+                && (host.data == Data::Blank || view.observed.members.is_empty() || site.holds_member())
                 && host.data != Data::Missing
                 && !view.history.has_started(&site.id)
         })

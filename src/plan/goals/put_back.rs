@@ -65,9 +65,17 @@ pub fn old_members(view: &View) -> Flow {
     let members: Vec<_> = view.sites.iter().filter(is_whole).collect();
     let since_stop = |site: &Site| view.history.since_stop(&site.id).filter(|it| it.is_about_starting()).count();
     let stopped = members.iter().filter(|site| {
-        since_stop(site) == 0 && site.current().is_some_and(|it| it.run == Run::Stopped || !it.restarts_itself)
+        since_stop(site) == 0
+            && !has_failed_to_write(view, site)
+            && site.current().is_some_and(|it| it.run == Run::Stopped || !it.restarts_itself)
     });
-    run(stopped.map(|site| Task::on(site, Action::RollBack, "start it on its old data").doing([HostStep::Start])))?;
+    run(stopped.map(|site| {
+        let keys = site
+            .life
+            .filter(|_| site.host.is_ok_and(|host| host.keys.is_none()))
+            .map(|life| view.write_keys(site, life));
+        Task::on(site, Action::RollBack, "start it on its old data").doing(keys).doing([HostStep::Start])
+    }))?;
 
     let can_form = view.observed.has_quorum() || gate::might_be_quorum(view, members.len());
     let started = members
@@ -78,6 +86,11 @@ pub fn old_members(view: &View) -> Flow {
         let task = Task::on(site, Action::Attend, "it isn't serving yet");
         Some(task.doing([wait(site.life?.member_id, Ready::CaughtUp, patience)]))
     }))
+}
+
+fn has_failed_to_write(view: &View, site: &Site) -> bool {
+    let mut events = view.history.on(&site.id).filter(|event| event.action == Action::RollBack);
+    events.any(|event| matches!(event.step, Step::Host(_, HostStep::WriteKeys { .. })) && event.outcome.is_err())
 }
 
 /// Adds where things stand to the reason why a restore was taken back.

@@ -104,7 +104,7 @@ fn start(view: &View, state: &State, switch: &Switch) -> Flow {
     }
 
     let untried = view.sites.reached().filter(|(site, _)| !has_failed(view, site));
-    run(untried.filter_map(|(site, host)| switch_over(view, state, switch, site, host)))?;
+    run(untried.filter_map(|(site, host)| switch_over(view, state, &switch.source, site, host)))?;
     let unstarted = switched(view).filter(|site| {
         view.has_data(site)
             && !has_failed(view, site)
@@ -124,8 +124,17 @@ fn start(view: &View, state: &State, switch: &Switch) -> Flow {
     }))
 }
 
+/// Breaks with the switch of founders that were away when the others formed the cluster.
+pub fn latecomers(view: &View, state: &State) -> Flow {
+    let late = view.sites.reached().filter(|(site, host)| {
+        let is_wanted = site.member.is_some() || !view.observed.has_quorum();
+        is_wanted && site.life.is_some_and(|life| life.era < view.era) && !host.is_running() && !has_failed(view, site)
+    });
+    run(late.filter_map(|(site, host)| switch_over(view, state, "the last restore", site, host)))
+}
+
 /// A container for the new life is made only once its folders are full, so it is the sign that a host is ready.
-fn switch_over(view: &View, state: &State, switch: &Switch, site: &Site, host: &Holdings) -> Option<Task> {
+fn switch_over(view: &View, state: &State, source: &str, site: &Site, host: &Holdings) -> Option<Task> {
     let life = &host.containers.get(&Slot::Next).filter(|next| next.identity.life.era == view.era)?.identity.life;
     let before = match &host.record {
         Some(Record { life: recorded, intent: Some(Intent::Restore { before, .. }), .. }) if recorded == life => {
@@ -144,10 +153,10 @@ fn switch_over(view: &View, state: &State, switch: &Switch, site: &Site, host: &
     let kept = [Slot::Previous, Slot::Current].into_iter().find(is_old);
     let surplus = host.containers.keys().filter(|slot| **slot != Slot::Next && Some(**slot) != kept);
 
-    let intent = Some(Intent::Restore { source: switch.source.clone(), before: before.clone() });
+    let intent = Some(Intent::Restore { source: source.to_owned(), before: before.clone() });
     let record = Record { former: former_folders(host, life), intent, ..view.record(state, life) };
     Some(
-        Task::on(site, Action::Restore, format!("switch it to the data of {}", switch.source))
+        Task::on(site, Action::Restore, format!("switch it to the data of {source}"))
             .doing([HostStep::WriteRecord(Box::new(record))])
             .doing(keys)
             .doing(surplus.map(|slot| HostStep::Delete(*slot)))

@@ -297,6 +297,12 @@ pub fn lives_on_old_connections(world: &World) -> bool {
     world.raft().is_some_and(|raft| !raft.misdirected.is_empty()) && world.machines.iter().any(is_keyless)
 }
 
+/// Whether a member runs on though its data is gone, so that once it is stopped it stays down.
+pub fn runs_without_data(world: &World) -> bool {
+    let mut running = world.machines.iter().filter(|machine| machine.process.is_some());
+    running.any(|machine| machine.current().is_some_and(|made| machine.log(&made.spec.identity.life).is_err()))
+}
+
 /// Whether every voter works.
 pub fn is_whole(world: &World) -> bool {
     world.raft().is_some_and(|raft| raft.voters().all(|id| raft.serves(id)))

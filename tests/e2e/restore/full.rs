@@ -73,7 +73,7 @@ fn the_bucket_alone_brings_a_cluster_back_on_new_hosts() {
 #[test]
 fn rkes_archives_are_restored_on_an_etcd_that_cant_raise_the_revision() {
     let lab = Lab::up(1);
-    let settings = "uid: 1500\ngid: 1500\nextra_args: {wal-dir: /srv/wal}";
+    let settings = "uid: 1500\ngid: 1500\nextra_args: {wal-dir: /srv/wal}\nextra_binds: [/srv/wal:/srv/wal]";
     lab.write_file(&lab.file(&[1], settings).replace(lab.fact("ETCD_VERSION"), lab.fact("ETCD_OLDER_MINOR")));
     lab.quorate(&["up"]).ok();
     lab.put_samples();
