@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterId, EtcdClusterId, Founder, HostId, Life, Node, Release};
+use super::{ClusterId, EtcdClusterId, Founder, HostId, Life, MemberId, Node, Release};
 
 /// The operator's memory of a cluster. etcd and the hosts' records win over it wherever they can be read.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,6 +38,9 @@ pub struct Eras {
     pub revision: u64,
     /// The SHA-256 of the current era's snapshot, until a run has seen the restore to its end.
     pub source: Option<String>,
+    /// The founders of restores that were undone. Only these are discarded once they have been switched to: another
+    /// copy of the state folder may have committed the same era's number.
+    pub undone: BTreeSet<MemberId>,
     /// There until the current era has formed a quorum.
     pub switch: Option<Box<Switch>>,
 }

@@ -27,11 +27,10 @@ pub fn not_removing(view: &View) -> Flow {
 
 /// Breaks with a refusal if a host is in the middle of a restore that another copy of the state folder began.
 pub fn no_unknown_restore(view: &View) -> Flow {
-    let last = view.state().map_or(0, |state| view.eras(state).last);
-    let causes = view.sites.reached().filter_map(|(site, host)| match &host.record {
-        Some(Record { life, intent: Some(Intent::Restore { source, .. }), .. }) if life.era > last => Some(
+    let causes = view.sites.reached().filter_map(|(site, host)| match host.record.as_ref()?.intent.as_ref()? {
+        Intent::Restore { source, .. } if view.is_of_unknown_restore(site) => Some(
             Trouble::new(Code::Restoring, format!("{} is being restored from {source}", site.title()))
-                .hint("finish it with the state folder that began it, or run `quorate snapshot restore` afresh"),
+                .hint("run `quorate up` with the state folder that began it, or `quorate snapshot restore` afresh"),
         ),
         _ => None,
     });

@@ -12,7 +12,7 @@ pub fn apply(observed: &mut Observed, step: &Step) -> Result<(), Trouble> {
     match step {
         Step::MakePki => observed.trust = Some("new".to_owned()),
         Step::SaveState(state) => observed.state = Some((**state).clone()),
-        Step::SaveSnapshot(..) => {}
+        Step::SaveSnapshot(..) | Step::OpenSnapshot(_) => {}
         Step::ForgetState => (observed.state, observed.trust) = (None, None),
         Step::Host(_, HostStep::Await(wait)) => {
             let is_up = observed.answers.get(&wait.member).is_some_and(|answer| answer.serves || answer.is_learner);

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use crate::model::{
-    Address, ContainerSpec, Filling, HostId, Image, Life, MemberId, Record, SchedulerSpec, Slot, State,
+    Address, ContainerSpec, Filling, HostId, Image, Life, MemberId, Record, SchedulerSpec, Slot, Source, State,
 };
 
 /// Tasks that may run side by side. The loop observes again after each stage.
@@ -124,6 +124,8 @@ pub enum Step {
     ForgetState,
     /// Saves a snapshot from a member on the operator's machine, under a name that starts with the label.
     SaveSnapshot(MemberId, &'static str),
+    /// Fetches a snapshot and checks all of it.
+    OpenSnapshot(Box<Source>),
     Host(HostId, HostStep),
     /// A call to the cluster, through the given member.
     Member(MemberId, MemberStep),
@@ -218,6 +220,7 @@ impl Step {
         !matches!(
             self,
             Self::SaveSnapshot(..)
+                | Self::OpenSnapshot(_)
                 | Self::Host(_, FetchImage(_) | Await(_) | ReadLog(_) | Salvage { .. } | TryScheduler(_))
         )
     }
@@ -238,6 +241,7 @@ impl fmt::Display for Step {
             Self::MakePki => f.write_str("make the CA"),
             Self::SaveState(_) => f.write_str("save the state"),
             Self::ForgetState => f.write_str("set the state aside"),
+            Self::OpenSnapshot(_) => f.write_str("check the snapshot"),
             Self::SaveSnapshot(..) => f.write_str("save a snapshot"),
             Self::Member(_, MemberStep::DisarmAlarms) => f.write_str("disarm the alarms"),
             Self::Host(_, step) => step.fmt(f),

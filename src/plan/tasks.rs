@@ -242,6 +242,7 @@ impl View<'_> {
         let headline = match first.action {
             Action::Found => "can't found the cluster".to_owned(),
             Action::Pull => format!("can't get the image {}", self.image),
+            Action::Check if first.member.is_empty() => "can't use the snapshot".to_owned(),
             Action::Check => "can't install the snapshot schedule".to_owned(),
             _ if matches!(first.step, Step::SaveState(_)) && first.member.is_empty() => {
                 "can't write the state folder".to_owned()

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Goal, History};
 use crate::model::{
-    Address, Code, Container, ContainerSpec, Data, EtcdVersion, Holdings, HostId, Image, Life, Member, MemberId, Node,
-    Observed, Release, Settings, Slot, Spec, State, Trouble,
+    Address, Code, Container, ContainerSpec, Data, EtcdVersion, Holdings, HostId, Image, Intent, Life, Member,
+    MemberId, Node, Observed, Release, Settings, Slot, Spec, State, Trouble,
 };
 
 /// A host that is in the file, or was.
@@ -193,6 +193,17 @@ impl<'a> View<'a> {
     /// Whether the site's life is of the cluster's era, and has its data.
     pub fn has_data(&self, site: &Site) -> bool {
         site.host.is_ok_and(|host| host.data == Data::Present) && site.life.is_some_and(|life| life.era == self.era)
+    }
+
+    /// Whether the site's life is of a later era, which this state folder has neither left uncommitted nor undone.
+    pub fn is_of_unknown_restore(&self, site: &Site) -> bool {
+        let (Some(life), Ok(host)) = (site.life.filter(|life| life.era > self.era), site.host) else { return false };
+        let intent = host.record.as_ref().and_then(|record| record.intent.as_ref());
+        let is_switched = matches!(intent, Some(Intent::Restore { before: Some(_), .. }))
+            || host.current().is_some_and(|container| container.identity.life == *life);
+        self.state().is_none_or(|state| {
+            life.era > state.eras.last || (is_switched && !state.eras.undone.contains(&life.member_id))
+        })
     }
 
     /// Whether a voter's host lacks the voter's data. Such a member must never start under its id again.

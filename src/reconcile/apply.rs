@@ -73,6 +73,7 @@ impl Fleet<'_> {
             Step::MakePki => folder.make_pki(&self.target.spec.name),
             Step::SaveState(state) => folder.save_state(state),
             Step::ForgetState => folder.forget(),
+            Step::OpenSnapshot(source) => self.file_of(source).boxed().await.map(drop),
             Step::SaveSnapshot(member, label) => self.save_keepsake(*member, label).boxed().await,
             Step::Host(id, step) => async { self.on_host(task, &*self.host(id)?, step, observed).await }.await,
             Step::Member(via, step) => match Box::pin(self.on_members(*via, step)).await {

@@ -33,7 +33,7 @@ impl Fleet<'_> {
     }
 
     /// The lock makes hosts that are filled side by side share one download.
-    async fn file_of(&self, source: &Source) -> Result<Arc<File>, Trouble> {
+    pub(super) async fn file_of(&self, source: &Source) -> Result<Arc<File>, Trouble> {
         let mut opened = self.opened.lock().await;
         if !opened.files.contains_key(&source.sha256) {
             let checked = Box::pin(self.open_snapshot(Path::new(&source.name), &opened.identities)).await?;

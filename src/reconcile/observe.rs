@@ -183,7 +183,13 @@ impl Fleet<'_> {
         let silent = lock(&self.memory).silent.clone();
         let unheard = observed.members.iter().filter(|member| !is_held(member.id) && !silent.contains(&member.id));
         let asking = unheard.filter_map(|member| Some((member.id, Address::of_url(member.client_urls.first()?)?)));
-        let asking: Vec<_> = asking.collect();
+        // With no list, the state folder says who may be running on a host that refuses SSH.
+        let unseen = sites.iter().filter(|site| observed.members.is_empty() && site.host.is_err());
+        let presumed = unseen.filter_map(|site| {
+            let life = site.life.filter(|life| life.era == observed.era() && !silent.contains(&life.member_id))?;
+            Some((life.member_id, (site.node.peer_address.clone(), self.target.spec.settings.client_port)))
+        });
+        let asking: Vec<_> = asking.chain(presumed).collect();
         let via = &via;
         let heard = join_all(asking.into_iter().map(|(id, (address, port))| async move {
             // Only a host that doesn't even take a connection is given up, and spares later looks the wait.

@@ -18,7 +18,8 @@ struct Absentee {
 fn all(view: &View) -> Vec<Absentee> {
     let is_named = |is_called: &dyn Fn(&str) -> bool| view.goal.gone.iter().any(|name| is_called(name));
     let hosts = view.sites.iter().filter(|site| site.host.is_err()).map(|site| {
-        let is_known = view.state().is_some_and(|state| state.knows(&site.id));
+        // With no member list, an old copy of the state folder is no proof that a host never joined.
+        let is_known = view.observed.members.is_empty() || view.state().is_some_and(|state| state.knows(&site.id));
         let listed = site.member.and_then(|member| member.client_urls.first().cloned());
         Absentee {
             name: site.name().to_owned(),

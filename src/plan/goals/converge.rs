@@ -5,7 +5,7 @@ use crate::model::{Address, Code, Member, Record, Slot, State, Trouble};
 use crate::plan::tasks::{clear, delete_containers};
 use crate::plan::verdict::verdict;
 use crate::plan::view::{Site, View};
-use crate::plan::{Action, Flow, HostStep, MemberStep, Task, gate, guards, mend, run, schedule, settle};
+use crate::plan::{Action, Flow, HostStep, MemberStep, Task, Work, gate, guards, mend, run, schedule, settle};
 
 pub fn plan(view: &View) -> Flow {
     guards::check(view)?;
@@ -45,9 +45,13 @@ pub fn match_the_file(view: &View, state: &State) -> Flow {
     reload(view, state, &mut blocked)?;
     rebuild(view, state, &mut blocked)?;
     schedule::install(view)?;
-    switch::close(view, state)?;
+    // A restore that ends in an error is run again, and must not then start afresh.
+    if view.goal.work == Work::Converge {
+        switch::close(view, state)?;
+    }
     blocked.extend(lost_before_clearing(view));
-    verdict(view, view.sites.in_file(), blocked)
+    verdict(view, view.sites.in_file(), blocked)?;
+    switch::close(view, state)
 }
 
 fn lost_before_clearing<'a>(view: &'a View) -> impl Iterator<Item = Trouble> + 'a {

@@ -16,9 +16,10 @@ fn has_failed(view: &View, site: &Site) -> bool {
 /// Breaks until no host that answers has anything of an era that was given up.
 pub fn discard(view: &View, state: &State) -> Flow {
     let eras = view.eras(state);
-    let hosts = view.sites.reached().filter(|(site, _)| {
-        eras.switch.is_none() && !has_failed(view, site) && site.life.is_none_or(|life| life.era <= eras.last)
-    });
+    let hosts = view
+        .sites
+        .reached()
+        .filter(|(site, _)| eras.switch.is_none() && !has_failed(view, site) && !view.is_of_unknown_restore(site));
     run(hosts.map(|(site, host)| discard_on(view, site, host)).filter(|task| !task.steps.is_empty()))
 }
 

@@ -96,9 +96,14 @@ fn choose<'v>(view: &'v View) -> Flow<Choice<'v>> {
         (Some(best), _) => Flow::Continue(Choice::Survivor(best)),
         (None, Some(source)) => Flow::Continue(Choice::Snapshot(source)),
         (None, None) => stop(
-            Trouble::new(Code::DataLost, "no host that answers has the cluster's data, and no snapshot of it is known")
-                .because(view.sites.iter().map(|site| view.ailment(site)))
-                .hint("bring back one host with its data, or run `quorate snapshot restore FILE`"),
+            Trouble::new(
+                Code::DataLost,
+                "no host that answers has the cluster's data, and no snapshot of this etcd cluster is known",
+            )
+            .because(view.sites.iter().map(|site| view.ailment(site)))
+            .hint(
+                "bring back one host with its data, or see `quorate snapshot list` and run `quorate snapshot restore`",
+            ),
         ),
     }
 }
@@ -111,6 +116,11 @@ pub fn describe(source: &Source) -> String {
 /// What each copy holds, which one is used, and what that may lose.
 pub fn proposal(view: &View) -> Flow<Vec<String>> {
     let (choice, survivors) = (choose(view)?, survivors(view)?);
+    if let Choice::Snapshot(source) = choice {
+        let is_open = view.history.events().iter().any(|event| matches!(event.step, Step::OpenSnapshot(_)));
+        let task = Task::local(Action::Check, format!("the snapshot {}", source.name));
+        run((!is_open).then(|| task.then(Step::OpenSnapshot(Box::new(source.clone())))))?;
+    }
     let chosen = match &choice {
         Choice::Survivor(survivor) => format!("a copy of {}'s data", survivor.site.name()),
         Choice::Snapshot(source) => describe(source),
@@ -133,9 +143,9 @@ pub fn proposal(view: &View) -> Flow<Vec<String>> {
         Some(source) => {
             let holds = position(view, source)
                 .map_or("has no known place in this log".to_owned(), |it| format!("goes {}", place(it)));
-            format!("{} is the newest, and {holds}", describe(source))
+            format!("{} {holds}", describe(source))
         }
-        None => "no snapshot is known".to_owned(),
+        None => "no snapshot of this etcd cluster is known".to_owned(),
     });
 
     // Each acknowledged write is on a quorum, so a set of members that every quorum meets has them all.
@@ -182,10 +192,13 @@ fn salvage<'v>(view: &'v View, survivor: &Survivor<'v>, label: &'static str) -> 
 pub fn source(view: &View) -> Flow<Source> {
     match choose(view)? {
         Choice::Snapshot(source) => {
-            keep_what_is_left(view)?;
+            keep_what_is_left(view, "before-restore")?;
             Flow::Continue(source.clone())
         }
         Choice::Survivor(survivor) => {
+            if survivors(view)?.first().is_some_and(|best| best.log.ok() > survivor.log.ok()) {
+                keep_what_is_left(view, "before-restore")?;
+            }
             explain(salvage(view, &survivor, RECOVERED)?).map_or(Flow::Continue(()), stop)?;
             let source = survivor.site.host.ok().and_then(|host| host.salvaged.clone());
             source.map_or_else(|| stop(Trouble::new(Code::Internal, "the copy is gone")), Flow::Continue)
@@ -193,14 +206,17 @@ pub fn source(view: &View) -> Flow<Source> {
     }
 }
 
-/// Breaks until the best data that the stopped members have is saved. Data that etcd itself can't open is passed over.
-pub fn keep_what_is_left(view: &View) -> Flow {
+/// Breaks until the best data that the stopped members have is saved. A copy that etcd can't open gives way to the next.
+pub fn keep_what_is_left(view: &View, label: &'static str) -> Flow {
     if keepsake::is_saved(view) {
         return Flow::Continue(());
     }
+    let mut failure = None;
     for survivor in survivors(view)? {
-        let failure = explain(salvage(view, &survivor, "before-restore")?);
-        failure.filter(|trouble| trouble.code != Code::BadSnapshot).map_or(Flow::Continue(()), stop)?;
+        failure = explain(salvage(view, &survivor, label)?);
+        if failure.as_ref().is_some_and(|trouble| trouble.code != Code::BadSnapshot) {
+            break;
+        }
     }
-    Flow::Continue(())
+    failure.map_or(Flow::Continue(()), stop)
 }

@@ -4,6 +4,8 @@
 //! restore. Before that save, all that was made can be thrown away, so a run that was cut short starts over. From it
 //! on, `switch` takes over, in this run or in any later one.
 
+use std::collections::BTreeSet;
+
 use super::{absent, admit, converge, found, put_back, recover, switch};
 use crate::model::{
     Code, Eras, EtcdVersion, Filling, Founder, Holdings, Intent, KnownHost, Life, MemberId, Phase, Record, Slot,
@@ -27,7 +29,13 @@ pub fn plan(view: &View) -> Flow {
     switch::finish(view, state)?;
     let own_era = view.history.saved_for(Action::Fill).map(|begun| begun.eras.last);
     if own_era == Some(view.era) || (own_era.is_none() && was_cut_short_at_the_end(view, state)) {
-        return match_the_file(view, state);
+        return match_the_file(view, state).map_break(|decision| match decision {
+            Decision::Stop(trouble) => Decision::Stop(
+                Trouble::new(trouble.code, "the data is restored, but the work that follows is unfinished")
+                    .because([trouble]),
+            ),
+            other => other,
+        });
     }
     let Some(era) = own_era else {
         put_back::discard(view, state)?;
@@ -60,7 +68,7 @@ fn was_cut_short_at_the_end(view: &View, state: &State) -> bool {
         use Action::{Check, Clear, Join, Lead, Readdress, Reload, Remove, Repair, Schedule, Tidy, Wait};
         matches!(action, Join | Lead | Remove | Clear | Reload | Repair | Readdress | Schedule | Check | Wait | Tidy)
     };
-    let has_gone_on = view.history.events().iter().any(|event| is_matching(event.action));
+    let has_gone_on = view.history.events().iter().any(|event| is_matching(event.action) && !event.member.is_empty());
     (is_same && view.observed.has_quorum()) || has_gone_on || switch::was_closed(view)
 }
 
@@ -92,12 +100,15 @@ fn begin(view: &View) -> Flow {
     }
     absent::check(view)?;
     admit::hosts(view, sites())?;
+    all_can_be_saved(view)?;
     let mut lines = if is_recovery { recover::proposal(view)? } else { proposal(view) };
     view.fetch_image(sites())?;
     if !view.goal.agreed.iter().any(|question| matches!(question, Question::Rewind(_))) {
         lines.push(format!("the members will be {}", sites().map(Site::name).collect::<Vec<_>>().join(", ")));
         let dropped = view.sites.reached().filter(|(site, host)| !site.in_file && host.is_occupied());
         lines.extend(dropped.map(|(site, _)| format!("{} isn't in the file, and will be cleared", site.title())));
+        let unfinished = view.state().and_then(|state| view.eras(state).switch);
+        lines.extend(unfinished.map(|it| format!("the unfinished restore from {} can no longer be undone", it.source)));
         lines.extend(absent::lines(view));
         return Flow::Break(Decision::Ask(Question::Rewind(lines)));
     }
@@ -120,6 +131,25 @@ fn begin(view: &View) -> Flow {
     begun.hosts = known_hosts(touched).into_iter().map(keep_known).collect();
     begun.etcd_cluster_id = state.etcd_cluster_id.filter(|_| state.eras.current == view.era);
     run([Task::local(Action::Fill, "begin the restore").then(Step::SaveState(Box::new(begun)))])
+}
+
+/// Breaks with a refusal if what may be the last of the data would be deleted with no snapshot of it.
+fn all_can_be_saved(view: &View) -> Flow {
+    let has_other_copy = view.observed.has_quorum() || view.sites.iter().any(|site| view.has_data(site));
+    let causes = view.sites.reached().filter(|_| !view.goal.no_snapshot).filter_map(|(site, host)| {
+        let what = match host.remains.as_slice() {
+            _ if view.is_of_unknown_restore(site) => {
+                "the data of a restore that the state folder doesn't know".to_owned()
+            }
+            [_, ..] if !has_other_copy && site.life.is_some_and(|life| life.era == view.era) => {
+                format!("only part of its data, in {}", host.remains.join(" and "))
+            }
+            _ => return None,
+        };
+        let trouble = Trouble::new(Code::DataLost, format!("{} has {what}", site.title()));
+        Some(trouble.hint("copy it away if you may need it, and add `--no-snapshot`"))
+    });
+    guards::refuse_if_any(Code::DataLost, "data would be deleted that can't be saved as a snapshot", causes)
 }
 
 fn proposal(view: &View) -> Vec<String> {
@@ -167,7 +197,7 @@ fn prepare(view: &View, state: &State, era: u32) -> Flow {
             keepsake::save(view, "before-restore")?;
         }
         stop_the_old()?;
-        recover::keep_what_is_left(view)?;
+        recover::keep_what_is_left(view, "before-restore")?;
         filling
     };
     commit(view, state, filling)
@@ -271,6 +301,7 @@ fn commit(view: &View, state: &State, filling: &Filling) -> Flow {
         last: era,
         revision: state.eras.revision.max(filling.source.revision.saturating_add(filling.bump)),
         source: Some(filling.source.sha256.clone()),
+        undone: BTreeSet::new(),
         switch: Some(Box::new(switch)),
     };
     let release = Some(filling.release.clone());

@@ -2,7 +2,7 @@
 //!
 //! It is undone unasked only with proof that its founders never had a quorum, because only a quorum serves a client.
 
-use super::{absent, put_back};
+use super::{absent, put_back, recover};
 use crate::model::{Code, Eras, Founder, Holdings, Intent, Life, Record, Run, Slot, State, Switch, Trouble};
 use crate::plan::gate::quorum;
 use crate::plan::history::Event;
@@ -62,6 +62,24 @@ pub fn finish(view: &View, state: &State) -> Flow {
     if recent(view).any(|event| event.outcome.is_err() && event.action.halts()) {
         view.end_if_halted()?;
     }
+    // Each founder's old member was stopped for good before the commit, so somebody has chosen to start it again.
+    let is_founder = |site: &Site| {
+        let mut known = state.hosts.iter().filter(|known| known.node.access.id() == site.id);
+        known.any(|known| known.life.as_ref().is_some_and(|life| life.era == view.era))
+    };
+    let revived = view.sites.reached().filter(|(site, host)| {
+        is_founder(site) && host.is_running() && host.current().is_some_and(|it| it.identity.life.era < view.era)
+    });
+    if revived.clone().next().is_some() && !view.observed.has_quorum() && !was_committed(view) {
+        let causes = revived.map(|(site, _)| {
+            Trouble::new(Code::Restoring, format!("{} runs its old member", site.title()))
+                .hint("if the restore was undone, run `quorate snapshot restore --undo` with this state folder too")
+                .hint("to finish it, run `docker stop etcd` on those hosts, and then `quorate up`")
+        });
+        let message = format!("the restore from {} is unfinished, but the old cluster runs again", switch.source);
+        let is_replaced = view.goal.work == Work::Restore;
+        return if is_replaced { Flow::Continue(()) } else { guards::refuse_if_any(Code::Restoring, &message, causes) };
+    }
     if !has_been_healthy(view) {
         start(view, state, switch)?;
     }
@@ -89,8 +107,18 @@ pub fn finish(view: &View, state: &State) -> Flow {
             .because(founders.map(|site| view.ailment(site)))
             .cause("it may have served a client, so the old data wasn't put back")
             .hint("bring a majority of the restored members up, and run `quorate up`")
-            .hint("to go back to the old data, run `quorate snapshot restore --undo`"),
+            .hint(format!("to {}, run `quorate snapshot restore --undo`", undoing(view))),
     )
+}
+
+/// What undoing the restore comes to.
+fn undoing(view: &View) -> &'static str {
+    let had_life = |record: &Record| matches!(record.intent, Some(Intent::Restore { before: Some(_), .. }));
+    let has_old = view.sites.iter().any(|site| match site.host {
+        Ok(host) => host.record.as_ref().is_some_and(had_life) || site.life.is_some_and(|life| life.era < view.era),
+        Err(_) => true,
+    });
+    if has_old { "go back to the old data" } else { "empty the hosts, which had no data before" }
 }
 
 /// Breaks until every founder that can be has been switched, started and waited for.
@@ -189,7 +217,8 @@ fn never_served(view: &View, switch: &Switch) -> Flow<bool> {
 
 /// With this save the old members are the cluster again, and `put_back` sees to the hosts.
 fn undo(state: &State, switch: &Switch) -> Flow {
-    let eras = Eras { last: state.eras.last, revision: state.eras.revision, ..switch.before.eras.clone() };
+    let mut eras = Eras { last: state.eras.last, revision: state.eras.revision, ..switch.before.eras.clone() };
+    eras.undone.extend(switch.founders.iter().map(|founder| founder.member_id));
     let step = Step::SaveState(Box::new(State { eras, ..switch.before.clone() }));
     run([Task::local(Action::RollBack, "undo the restore").then(step)])
 }
@@ -233,15 +262,17 @@ pub fn undo_on_request(view: &View) -> Flow {
         view.end_if_halted()?;
         absent::check(view)?;
         if !view.goal.agreed.iter().any(|question| matches!(question, Question::Rewind(_))) {
-            let first =
-                format!("This puts back the data that cluster {} had before {}:", view.spec.name, switch.source);
-            let lines = [first, "will be lost: whatever clients have written to the restored cluster".to_owned()];
+            let first = format!("This gives up the restore from {}, to {}:", switch.source, undoing(view));
+            let lines = [first, "whatever clients have written to the restored cluster leaves it".to_owned()];
             return Flow::Break(Decision::Ask(Question::Rewind(
                 lines.into_iter().chain(absent::lines(view)).collect(),
             )));
         }
-        keepsake::save(view, "before-undo")?;
+        if view.observed.has_quorum() {
+            keepsake::save(view, "before-undo")?;
+        }
         stop_for_good(switched(view), Action::RollBack, "the restore is undone")?;
+        recover::keep_what_is_left(view, "before-undo")?;
         return undo(state, switch);
     }
     put_back::discard(view, state)?;

@@ -273,7 +273,13 @@ pub fn is_quorum_intact(world: &World, file: &File, raft: &Raft) -> bool {
         if world.machines[home].is(Condition::LostSshAddress) && !file.machines.contains(&home) {
             return false;
         }
-        let mut disks = world.machines[home].disks.values();
+        // With its record gone, a host that has only the container of its life before a restore shows just that one.
+        let machine = &world.machines[home];
+        let mut lives = machine.containers.values().map(|made| &made.spec.identity.life).peekable();
+        if machine.record.is_none() && lives.peek().is_some() && lives.all(|life| life.era < raft.era) {
+            return false;
+        }
+        let mut disks = machine.disks.values();
         // A lone voter works at any address, but only the file can say what its right one is.
         let can_move = raft.voters().count() == 1 && file.machines.contains(&home);
         let is_found = can_move || (world.owns(home, &address) && !raft.misdirected.contains(id));

@@ -232,6 +232,7 @@ impl Driver<'_> {
             Step::SaveSnapshot(member, label) => {
                 self.world.snapshot_of(*member, label).ok_or_else(|| Trouble::new(Code::Snapshot, "it has stopped"))?;
             }
+            Step::OpenSnapshot(_) => {}
             Step::MakePki => self.world.trust = Some(format!("ca{}", self.world.serial())),
             Step::SaveState(state) => self.world.state = Some((**state).clone()),
             Step::ForgetState => (self.world.state, self.world.trust) = (None, None),

@@ -3,7 +3,7 @@
 use futures_util::future::join_all;
 
 use super::{Place, at};
-use crate::model::{ClusterId, Source, Trouble};
+use crate::model::{Source, State, Trouble};
 use crate::reconcile::{Event, Fleet};
 use crate::snapshot::{Name, Stored};
 
@@ -23,11 +23,22 @@ impl Fleet<'_> {
         all
     }
 
-    /// The snapshot of a cluster that was taken last, going by descriptions alone.
-    pub async fn newest_snapshot(&self, cluster: ClusterId) -> Option<Source> {
+    /// The snapshot to recover from, going by descriptions alone: the one with this name, else the newest of the etcd
+    /// cluster that the state names. One from before a restore has the data that was rejected.
+    pub async fn snapshot_to_recover(&self, state: &State, name: Option<&str>) -> Option<Source> {
         let all = self.list_snapshots().await;
-        let ours = all.iter().filter_map(|found| found.stored.whole()).filter(|it| it.cluster == cluster);
-        ours.max_by_key(|description| description.taken).map(crate::snapshot::Description::source)
+        let ours = all.iter().filter_map(|found| found.stored.whole()).filter(|it| it.cluster == state.cluster);
+        let mut ours: Vec<_> = ours.map(|it| (it.taken, it.source(), it.etcd_cluster_id)).collect();
+        ours.sort_by_key(|(taken, ..)| std::cmp::Reverse(*taken));
+        if let Some((_, named, _)) = ours.iter().find(|(_, source, _)| Some(source.name.as_str()) == name) {
+            return Some(named.clone());
+        }
+        if let Some((_, other, _)) = ours.first().filter(|(.., id)| *id != state.etcd_cluster_id) {
+            let text =
+                format!("the snapshot {} is the newest, but of another etcd cluster; `--from` picks it", other.name);
+            self.operator.tell(Event::Warning(&text));
+        }
+        ours.into_iter().find(|(.., id)| *id == state.etcd_cluster_id).map(|(_, source, _)| source)
     }
 
     /// The copies in these places, of one name or of any, and why some places couldn't be read.

@@ -8,7 +8,7 @@ use crate::support::{Lab, S3, eventually};
 
 /// Writes an identity file, and returns its recipient.
 fn identity(lab: &Lab, file: &str) -> String {
-    let identity = age::x25519::Identity::generate();
+    let identity = age::pq::Identity::generate();
     std::fs::write(lab.path(file), identity.to_string().expose_secret()).unwrap();
     identity.to_public().to_string()
 }

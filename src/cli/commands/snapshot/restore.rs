@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::{close, flags, interruptible};
-use crate::api::{Cluster, Error};
+use crate::api::{Applied, Cluster, Error};
 use crate::cli::args::Changing;
 use crate::cli::commands::status::headline;
 use crate::cli::render::printable;
@@ -42,7 +42,7 @@ pub struct RkeArgs {
 
 #[derive(clap::Args)]
 pub struct RecoverArgs {
-    /// Use this member's data, or the newest snapshot by its name, though another copy may be more advanced
+    /// Use this member's data, or this snapshot, though another copy may be more advanced
     #[arg(long, value_name = "MEMBER|SNAPSHOT")]
     from: Option<String>,
     #[command(flatten)]
@@ -101,24 +101,37 @@ async fn rewind(cluster: &Cluster, from: From, shared: Shared, invocation: &Invo
             }
         };
     let work = goal.work;
-    let (applied, status) = cluster.run_with(&fleet, goal, &*invocation.terminal).await?;
+    let result = cluster.run_with(&fleet, goal, &*invocation.terminal).await;
+    if let Some(applied) = result.as_ref().err().and_then(Error::applied).filter(|_| !invocation.is_json()) {
+        let has_news = applied.endpoints_changed && !applied.endpoints.is_empty();
+        invocation.report(applied, |applied| if has_news { news(applied, cluster) } else { String::new() });
+    }
+    let (applied, status) = result?;
     invocation.report(&applied, |applied| {
         let done = match work {
-            Work::Restore => "The snapshot is restored.",
-            Work::Recover => "The cluster is recovered.",
-            _ => "The old data is back.",
-        };
-        let (endpoints, folder) = (printable(&applied.endpoints.join(",")), cluster.state_dir().display());
-        let news = match (applied.founded, applied.endpoints_changed) {
-            (true, _) => {
-                format!("Endpoints: {endpoints}\nThe CA is new: give clients new certificates, and back up {folder}.")
+            Work::UndoRestore => "The restore is undone.",
+            _ if !applied.steps.iter().any(|step| step.action == "fill") => {
+                "An earlier run had restored the data, and its work is finished now. No write since then was dropped."
             }
-            (false, true) => format!("The endpoints changed. Give clients only these: {endpoints}"),
-            (false, false) => format!("Endpoints: {endpoints}"),
+            Work::Restore => "The snapshot is restored.",
+            _ => "The cluster is recovered.",
         };
-        format!("{}\n{done}\n{news}\n", headline(&status))
+        format!("{}\n{done}\n{}", headline(&status), news(applied, cluster))
     });
-    Ok(u8::from(work == Work::UndoRestore && !status.healthy))
+    Ok(0)
+}
+
+/// What the operator must hear even from a run that then failed, since no later run says it.
+fn news(applied: &Applied, cluster: &Cluster) -> String {
+    let (endpoints, folder) = (printable(&applied.endpoints.join(",")), cluster.state_dir().display());
+    match (applied.founded, applied.endpoints_changed) {
+        _ if endpoints.is_empty() => String::new(),
+        (true, _) => {
+            format!("Endpoints: {endpoints}\nThe CA is new: give clients new certificates, and back up {folder}.\n")
+        }
+        (false, true) => format!("The endpoints changed. Give clients only these: {endpoints}\n"),
+        (false, false) => format!("Endpoints: {endpoints}\n"),
+    }
 }
 
 /// Reads and checks all of a named snapshot before any host is changed.
@@ -138,7 +151,8 @@ async fn goal(cluster: &Cluster, fleet: &Fleet<'_>, from: From, shared: &Shared)
                 )
             })?;
             fleet.keep_identities(identities).await;
-            Goal { source: fleet.newest_snapshot(state.cluster).await, from, ..goal(Work::Recover) }
+            let source = fleet.snapshot_to_recover(&state, from.as_deref()).await;
+            Goal { source, from, ..goal(Work::Recover) }
         }
         From::BeforeTheRestore => goal(Work::UndoRestore),
     })
