@@ -48,16 +48,14 @@ impl<'a> S3<'a> {
 
     /// Starts the server, and waits until it stores an object.
     pub fn resume(&mut self) {
-        let mut command = self.lab.command(program().to_str().unwrap());
+        // Its parts talk through sockets with fixed names in /tmp, so two labs' servers would share their objects.
+        // Each of the operator's commands has its own mounts.
+        let mut command = self.lab.command("sh");
+        command.args(["-c", "mount --bind s3 /tmp && cd /tmp && exec \"$@\"", "sh"]).arg(program());
         command.args(["server", "-ip=127.0.0.1", "-volume.max=40", "-master.volumeSizeLimitMB=1024"]);
         command.args(["-volume.minFreeSpace=0", "-master.telemetry=false", "-s3", "-s3.port.iceberg=0"]);
         command.args([format!("-s3.ip.bind={}", self.lab.fact("OPERATOR_ADDRESS")), format!("-s3.port={PORT}")]);
-        let folder = self.lab.path("s3");
-        command.arg(format!("-dir={}", folder.display()));
-        let files = [("s3.cert.file", "cert"), ("s3.key.file", "key"), ("s3.config", "keys")];
-        // Its sockets would be in /tmp, which labs share.
-        let sockets = [("s3.localSocket", "s3.sock"), ("filer.localSocket", "filer.sock")];
-        command.args(files.iter().chain(&sockets).map(|(flag, name)| format!("-{flag}={}/{name}", folder.display())));
+        command.args(["-dir=/tmp", "-s3.cert.file=/tmp/cert", "-s3.key.file=/tmp/key", "-s3.config=/tmp/keys"]);
         self.server = Some(Running::start(&mut command));
         eventually("the S3 server stores an object", || {
             self.curl("", &["-X", "PUT"]);
