@@ -30,11 +30,16 @@ impl Agent<'_> {
         let stall = Duration::from_secs(self.settings.timeout_seconds);
         let store = self.bucket.get_or_try_init(|| S3Store::connect(bucket, stall)).await?;
         let turn = Box::pin(self.turn()).await.unwrap_or(LAST_TURN);
+        let on_host = self.ours(self.store.list()?);
+        let local = self.newest(&on_host);
+        // Members that a restore has replaced may be back, with their schedulers. Neither cluster may stand in for the
+        // other, or prune its snapshots.
         let mut uploaded = self.ours(store.list().await?);
+        uploaded.retain(|it| local.is_none_or(|local| it.description.etcd_cluster_id == local.description.etcd_cluster_id));
         self.report(|progress| progress.last_upload = self.newest(&uploaded).or(uploaded.last()).map(Ours::made));
 
         let mut pause = None;
-        if let Some(local) = self.newest(&self.ours(self.store.list()?))
+        if let Some(local) = local
             && let Some(due) =
                 self.rules.upload_due(local.at(), self.newest(&uploaded).map(Ours::at), turn, self.started)
         {
@@ -48,7 +53,7 @@ impl Agent<'_> {
             }
         }
         // Only after an upload, and whichever member made them, so that those of members that have left go too.
-        if *must_prune {
+        if *must_prune && local.is_some() {
             for old in self.rules.expired(&uploaded, Ours::at, now()) {
                 store.delete(&old.stored).await?;
             }
