@@ -18,7 +18,7 @@ use super::{Lab, Running, eventually};
 const ATTEMPT: Duration = Duration::from_secs(1);
 /// A write that no member acknowledges within this time has failed.
 const PATIENCE: Duration = Duration::from_secs(15);
-const PACE: Duration = Duration::from_millis(20);
+const PACE: Duration = Duration::from_millis(50);
 
 static WRITERS: AtomicUsize = AtomicUsize::new(0);
 
@@ -125,7 +125,7 @@ async fn write(urls: &[String], folder: &Path, prefix: &str, shared: &Shared) {
         }
         let number = shared.acknowledged.load(Ordering::SeqCst);
         // Moving on now and then spreads the acknowledgements over all members.
-        let kept = client.take().filter(|_| !number.is_multiple_of(25));
+        let kept = client.take().filter(|_| !number.is_multiple_of(20));
         let attempt = async {
             let mut client = match kept {
                 Some(client) => client,
