@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::key_folder::KeyFolder;
 use crate::docker::{Entry, Kind, read_identity};
-use crate::model::{Answer, Container, ContainerSpec, Data, Holdings, Member, Observed, Run, Slot};
+use crate::model::{Answer, Container, ContainerSpec, Data, Holdings, Intent, Member, Observed, Run, Slot};
 use crate::plan::{Decision, Goal, History, plan};
 use crate::state::StateFolder;
 
@@ -84,4 +84,19 @@ fn a_cluster_of_format_1_and_definition_1_is_left_alone() {
         };
         assert_eq!(plan(&Goal::default(), &spec, &observed, &History::default()), Decision::Done, "{case}");
     }
+}
+
+#[test]
+fn a_restore_of_format_1_can_still_be_undone() {
+    let state = StateFolder::new(fixture("format-1/restoring")).state().unwrap().unwrap();
+    let bytes = std::fs::read(fixture("format-1/restoring/record.json")).unwrap();
+    let record =
+        KeyFolder(vec![Entry { path: "record-a.json".into(), kind: Kind::File(bytes) }]).record().unwrap().unwrap();
+    let (switch, Some(Intent::Restore { before: Some(before), .. })) = (state.eras.switch.unwrap(), record.intent)
+    else {
+        panic!("the record has lost its intent");
+    };
+    assert_eq!((state.eras.current, record.life.era, switch.before.eras.current, before.life.era), (2, 2, 0, 0));
+    assert_eq!((switch.founders[0].member_id, switch.before.eras.undone.len()), (record.life.member_id, 1));
+    assert_eq!((before.staged, switch.before.hosts[0].life.clone()), (record.life.data_folders(), Some(before.life)));
 }

@@ -79,7 +79,7 @@ impl Fleet<'_> {
             (self.target.snapshots(), transfer(&*self.operator, format!("copying {}'s data", task.member)));
         let pace = Pace { stall: self.manner.timeout, progress: &progress };
         let (database, end) = host.salvage(life, image, &|| store.scratch(), pace).await?;
-        let origin = observed.state.as_ref().and_then(|state| state.etcd_cluster_id).map(|id| (id, end.term));
+        let origin = observed.state.as_ref().and_then(|state| state.etcd_cluster_id).map(|id| (id, end));
         let name = self.fresh_snapshot_name(label);
         let source = self.save_database(&database, &task.member, origin, &name, Kind::Automatic).await?;
         self.tell_saved(&source);

@@ -41,6 +41,8 @@ struct Origin {
     version: Option<EtcdVersion>,
     cluster_id: Option<EtcdClusterId>,
     term: Option<u64>,
+    /// Without it, the database says.
+    index: Option<u64>,
 }
 
 /// A snapshot that is being written. Dropping it leaves nothing.
@@ -63,16 +65,23 @@ impl LocalStore {
             draft.write(bytes)?;
             progress(draft.sum.length, draft.sum.length.saturating_add(left));
         }
-        let origin = Origin { taken, version: sender.version, cluster_id: Some(sender.cluster_id), term: sender.term };
+        let origin = Origin {
+            taken,
+            version: sender.version,
+            cluster_id: Some(sender.cluster_id),
+            term: sender.term,
+            index: None,
+        };
         draft.finish(request, origin, progress).await
     }
 
-    /// Stores a copy of a member's `snap/db`, which has no trailer. `origin` is its cluster and its last entry's term.
+    /// Stores a copy of a member's `snap/db`, which has no trailer. `origin` is its cluster and where its log ended:
+    /// the etcd that opened the copy has added entries of its own.
     pub async fn put_database(
         &self,
         database: &File,
         request: Request<'_>,
-        origin: Option<(EtcdClusterId, u64)>,
+        origin: Option<(EtcdClusterId, Position)>,
         progress: Progress<'_>,
     ) -> Result<Saved, Trouble> {
         let size = length(database)?;
@@ -82,8 +91,9 @@ impl LocalStore {
         let mut draft = Draft::new(self, request)?;
         pump(FromStart::new(database), unreadable, |bytes| draft.write(bytes), (size, progress)).await?;
         draft.write(&draft.sum.trailer())?;
-        let (cluster_id, term) = origin.unzip();
-        draft.finish(request, Origin { taken: now(), version: None, cluster_id, term }, progress).await
+        let (cluster_id, end) = origin.unzip();
+        let (term, index) = end.map(|end| (end.term, end.index)).unzip();
+        draft.finish(request, Origin { taken: now(), version: None, cluster_id, term, index }, progress).await
     }
 }
 
@@ -134,7 +144,9 @@ impl<'a> Draft<'a> {
             member: request.member.to_owned(),
             etcd_version: origin.version,
             etcd_cluster_id: origin.cluster_id,
-            position: origin.term.map(|term| Position { term, index: contents.consistent_index }),
+            position: origin
+                .term
+                .map(|term| Position { term, index: origin.index.unwrap_or(contents.consistent_index) }),
             revision: contents.revision,
             size,
             sha256,

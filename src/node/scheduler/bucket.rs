@@ -35,7 +35,8 @@ impl Agent<'_> {
         // Members that a restore has replaced may be back, with their schedulers. Neither cluster may stand in for the
         // other, or prune its snapshots.
         let mut uploaded = self.ours(store.list().await?);
-        uploaded.retain(|it| local.is_none_or(|local| it.description.etcd_cluster_id == local.description.etcd_cluster_id));
+        uploaded
+            .retain(|it| local.is_none_or(|local| it.description.etcd_cluster_id == local.description.etcd_cluster_id));
         self.report(|progress| progress.last_upload = self.newest(&uploaded).or(uploaded.last()).map(Ours::made));
 
         let mut pause = None;

@@ -3,14 +3,17 @@
 use super::driver::Entry;
 use super::machine::{Condition, Machine};
 use super::world::World;
+use crate::model::Slot;
 use crate::plan::{Action, Road, Task};
 
 /// Whether one look shows all that a forecast needs. It doesn't show the membership while there is no quorum, why a
-/// member is cut off or crashing, or whether one that can't read its keys votes.
+/// member is cut off or crashing, whether one that can't read its keys votes, or what a folder holds that
+/// a restore has filled.
 pub fn is_possible(world: &World) -> bool {
     let is_obscure = |machine: &Machine| {
         machine.is(Condition::Partitioned)
             || machine.is_crashing()
+            || machine.containers.get(&Slot::Next).is_some_and(|made| made.spec.identity.life.era > 0)
             || machine.process.as_ref().is_some_and(|process| !process.sees_keys)
     };
     world.in_flight.is_none()

@@ -11,6 +11,7 @@ use super::file::{File, machine_called, machine_of};
 use super::machine::Condition;
 use super::observe::Links;
 use super::world::World;
+use crate::model::State;
 use crate::plan::{Goal, Question, Step, Task, Work, road};
 
 /// Set this variable to rewrite the expected output.
@@ -28,6 +29,8 @@ struct Scenario {
     file: File,
     rng: Rng,
     traps: Vec<Trap>,
+    /// Another copy of the state folder.
+    copy: Option<State>,
 }
 
 impl Scenario {
@@ -61,6 +64,8 @@ impl Scenario {
             }
             ["at", ..] => self.traps.push(trap(line)),
             ["alarm", name] => self.world.alarms.push(name.to_owned()),
+            ["copy-state"] => self.copy.clone_from(&self.world.state),
+            ["swap-state"] => std::mem::swap(&mut self.copy, &mut self.world.state),
             ["retire-ca"] => self.world.trust = Some("retired".to_owned()),
             ["lose-state"] => (self.world.state, self.world.trust) = (None, None),
             [word, ..] => machines().for_each(|machine| self.strike(word, machine)),
@@ -156,7 +161,8 @@ fn describe(entry: &Entry) -> Vec<String> {
 
 /// The file as it should be: its own lines, each followed by what it prints.
 fn play(text: &str) -> String {
-    let fresh = || Scenario { world: World::new(), file: File::new(), rng: Rng::with_seed(1), traps: Vec::new() };
+    let fresh =
+        || Scenario { world: World::new(), file: File::new(), rng: Rng::with_seed(1), traps: Vec::new(), copy: None };
     let (mut scenario, mut played) = (fresh(), String::new());
     for line in text.lines().filter(|line| !line.starts_with('|')) {
         writeln!(played, "{line}").unwrap();

@@ -10,7 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::{Place, at};
 use crate::docker::Pace;
 use crate::host::Depth;
-use crate::model::{ClusterId, Code, EtcdClusterId, MemberId, Observed, Source, Trouble};
+use crate::model::{ClusterId, Code, EtcdClusterId, MemberId, Observed, Position, Source, Trouble};
 use crate::reconcile::{Event, Fleet, transfer, unless_interrupted};
 use crate::snapshot::{Description, Kind, Name, Request, Saved, taken};
 
@@ -59,12 +59,12 @@ impl Fleet<'_> {
         outcome.trouble().map_or_else(|| Ok(outcome.description.source()), Err)
     }
 
-    /// Saves a copy of a member's `snap/db` in the local folder. `origin` is its cluster and its last entry's term.
+    /// Saves a copy of a member's `snap/db` in the local folder. `origin` is its cluster and where its log ended.
     pub async fn save_database(
         &self,
         database: &File,
         member: &str,
-        origin: Option<(EtcdClusterId, u64)>,
+        origin: Option<(EtcdClusterId, Position)>,
         name: &Name,
         kind: Kind,
     ) -> Result<Source, Trouble> {

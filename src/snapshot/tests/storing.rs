@@ -22,7 +22,14 @@ fn recipient() -> String {
 async fn put(store: &LocalStore, name: &str, database: &[u8], recipients: Vec<String>) -> Result<Saved, Trouble> {
     let (name, backup) = (&name.parse().unwrap(), &Backup { recipients, ..Backup::default() });
     let request = Request { name, kind: Kind::Manual, cluster: ClusterId(1), cluster_name: "c", member: "m", backup };
-    store.put_database(&file_with(database), request, Some((EtcdClusterId(7), 2)), &|_, _| {}).await
+    store
+        .put_database(
+            &file_with(database),
+            request,
+            Some((EtcdClusterId(7), crate::model::Position { term: 2, index: 9 })),
+            &|_, _| {},
+        )
+        .await
 }
 
 fn database() -> Vec<u8> {

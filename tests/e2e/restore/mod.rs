@@ -90,7 +90,11 @@ fn a_snapshot_replaces_the_data_and_a_bad_one_touches_nothing() {
     assert!(lab.revision() > revision + 100_000_000);
     lab.etcdctl(&format!("watch --rev {revision} /plain")).says("compacted");
 
+    lab.shell("cp cluster.quorate/state.json old-state.json").ok();
     lab.quorate(&["snapshot", "restore", &lab.snapshot_named("before-restore"), "--yes"]).ok();
+    lab.shell("cp old-state.json cluster.quorate/state.json").ok();
+    lab.quorate(&["status"]).ok();
+    lab.quorate(&["up"]).ok().says("Nothing to change");
     assert_eq!(lab.contents(), later);
     lab.quorate(&["remove", "--yes"]).ok().says("saved the snapshot before-remove");
     lab.quorate(&["snapshot", "verify", &lab.snapshot_named("before-remove")]).ok();
