@@ -26,7 +26,7 @@ async fn put(store: &LocalStore, name: &str, database: &[u8], recipients: Vec<St
         .put_database(
             &file_with(database),
             request,
-            Some((EtcdClusterId(7), crate::model::Position { term: 2, index: 9 })),
+            Some((EtcdClusterId(7), Position { term: 2, index: 64 })),
             &|_, _| {},
         )
         .await
@@ -50,7 +50,7 @@ async fn a_database_is_stored_as_etcdctl_would_save_it() {
     assert_eq!(store.list().unwrap(), []);
     let description = put(&store, "a:1", &database(), Vec::new()).await.unwrap().description;
     assert!(fs::read(store.path().join("a:1.db")).unwrap() == bytes_of("etcdctl.db"));
-    assert_eq!((description.revision, description.position), (63, Some(Position { term: 2, index: 66 })));
+    assert_eq!((description.revision, description.position), (63, Some(Position { term: 2, index: 64 })));
     assert_eq!(files(store.path()), [".gitignore", "a:1.db", "index"]);
     let mode = |path: &str| fs::metadata(store.path().join(path)).unwrap().permissions().mode() & 0o777;
     assert_eq!(["..", ".", "index", "a:1.db", "index/a:1.json"].map(mode), [0o700, 0o700, 0o700, 0o600, 0o600]);
