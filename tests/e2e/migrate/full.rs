@@ -150,7 +150,9 @@ fn an_upgrade_and_a_rollback_survive_a_kill_at_each_step() {
 fn a_change_of_storage_survives_a_kill_at_each_step() {
     let member = member();
     let mut keys = plain(&member.seeded("3.3"));
-    keys.values_mut().for_each(|(_, ttl)| *ttl = ttl.map(|_| 3600));
+    for (_, ttl) in keys.values_mut() {
+        *ttl = ttl.map(|_| 3600);
+    }
     kill_at_each_step(&member, "3.3", "etcd2");
     let etcd = member.start("3.3");
     assert!(hourly(etcd.v2_contents()) == keys);
@@ -240,7 +242,9 @@ fn three_members_go_up_and_back_together_and_none_goes_alone() {
     let mut members = [member(), member(), member()];
     members.iter_mut().zip(["a", "b", "c"]).for_each(|(member, name)| member.name = name.into());
     let cluster = members.each_ref().map(|member| format!("{}={}", member.name, member.peer_url)).join(",");
-    members.iter_mut().for_each(|member| member.cluster.clone_from(&cluster));
+    for member in &mut members {
+        member.cluster.clone_from(&cluster);
+    }
     let start = |line| members.each_ref().map(|member| member.launch(line, &member.data())).map(Etcd::ready);
     let run = |member: &Member, line, args: &[&str]| {
         let mut command = member.command(line, "etcd3");

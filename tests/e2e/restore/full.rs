@@ -48,7 +48,9 @@ fn the_bucket_alone_brings_a_cluster_back_on_new_hosts() {
     eventually("a scheduled snapshot is in the bucket", || {
         s3.keys().iter().any(|key| key.starts_with("scheduled/index/"))
     });
-    [2, 3, 4].into_iter().for_each(|host| lab.host("wipe", host));
+    for host in [2, 3, 4] {
+        lab.host("wipe", host);
+    }
     std::fs::remove_dir_all(lab.path("cluster.quorate")).unwrap();
 
     lab.list(&[1], &schedule);

@@ -127,7 +127,9 @@ fn recover_keeps_what_the_survivor_had_when_two_of_three_are_lost() {
     writer.pause();
 
     // The two come back as their old cluster, and are turned into members of the new one.
-    [first, leader].into_iter().for_each(|host| lab.host("boot", host));
+    for host in [first, leader] {
+        lab.host("boot", host);
+    }
     eventually("the old cluster has a quorum", || {
         lab.start_on(first, "docker exec etcd etcdctl put /old-cluster 1").finish().code == Some(0)
     });

@@ -9,7 +9,7 @@ use super::{Lab, Output, Running, eventually};
 
 const PORT: u16 = 8333;
 
-/// SeaweedFS with one empty bucket, on the operator's address, where the hosts reach it too. Dropping it kills it.
+/// `SeaweedFS` with one empty bucket, on the operator's address, where the hosts reach it too. Dropping it kills it.
 ///
 /// Its CA is `s3-ca.pem` in the operator's folder.
 pub struct S3<'a> {
@@ -108,7 +108,7 @@ fn certificates(address: &str) -> (String, String, String) {
     (ca.pem(), cert.unwrap().pem(), key.serialize_pem())
 }
 
-/// Installs SeaweedFS from conda-forge in the lab's cache, once.
+/// Installs `SeaweedFS` from conda-forge in the lab's cache, once.
 fn program() -> PathBuf {
     let cache = PathBuf::from(std::env::var_os("LAB_CACHE").unwrap_or_else(|| "/var/cache/quorate-lab".into()));
     let lock = std::fs::File::create(cache.join("seaweedfs.lock")).unwrap();

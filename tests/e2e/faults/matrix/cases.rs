@@ -84,8 +84,10 @@ impl Point {
             (Operation::Found | Operation::Restore | Operation::Recover, SAVE) => 3,
             (_, MAKE_CA | SAVE | FORGET | LEAD | SNAPSHOT) => 1,
             (Operation::Restore, RECORD) => 2 * members,
-            (Operation::Restore, _) | (Operation::Recover, FILL | CREATE | PUT_IN_PLACE | START | WAIT) => members,
-            (Operation::Found | Operation::Reload | Operation::Restart | Operation::Remove, _) => members,
+            (Operation::Recover, FILL | CREATE | PUT_IN_PLACE | START | WAIT)
+            | (Operation::Found | Operation::Reload | Operation::Restart | Operation::Remove | Operation::Restore, _) => {
+                members
+            }
             _ => 1,
         }
     }

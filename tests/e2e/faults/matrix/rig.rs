@@ -186,10 +186,10 @@ impl Rig {
             // `restart` applies no change of the file.
             Operation::Restart => self.layout.members.reverse(),
             Operation::Restore | Operation::Recover if self.rng.bool() => {
-                self.layout.members = self.with_another_host()
+                self.layout.members = self.with_another_host();
             }
             Operation::Found | Operation::Remove | Operation::Replace | Operation::Restore | Operation::Recover => {
-                self.layout.revision += 1
+                self.layout.revision += 1;
             }
             _ if self.rng.u8(..3) > 0 => self.layout = before,
             _ => self.layout.revision += 1,
