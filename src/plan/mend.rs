@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::gate::{self, quorum};
+use super::goals::found::is_abandoned;
 use super::tasks::wait;
 use super::view::{Site, View};
 use super::{Action, Flow, HostStep, MemberStep, Patience, Ready, Step, Task, run, stop};
@@ -92,6 +93,9 @@ impl Patient<'_> {
             let is_needed = || site.member.is_some_and(|member| gate::may_remove(view, member).is_err());
             let is_wanted = site.in_file || host.is_running() || is_needed();
             return is_wanted && site.voter().is_some() && !view.has_lost_data(site);
+        }
+        if is_abandoned(self.state, host) {
+            return false;
         }
         // Only a founder that never ran may start without data: it has no vote to forget.
         let is_founder = matches!(host.record, Some(Record { intent: Some(Intent::Found { .. }), .. }));

@@ -48,6 +48,11 @@ fn founders(host: &Holdings) -> Option<&[Founder]> {
     }
 }
 
+/// Whether the host's founding was given up. It must never start again, since the state folder says that it never served.
+pub fn is_abandoned(state: &State, host: &Holdings) -> bool {
+    token(host).is_some_and(|token| state.abandoned.contains(token))
+}
+
 fn token(host: &Holdings) -> Option<&String> {
     match host.record.as_ref()?.intent.as_ref()? {
         Intent::Found { token, .. } => Some(token),
@@ -117,6 +122,7 @@ fn is_intact(view: &View, state: &State) -> bool {
                 && site.life.is_some_and(|life| *life == view.life(state, life.member_id))
                 && view.is_up_to_date(state, site)
                 && host.keys.is_some()
+                && !is_abandoned(state, host)
                 && (host.data == Data::Blank || view.observed.members.is_empty() || site.holds_member())
                 && host.data != Data::Missing
                 && !view.history.has_started(&site.id)
@@ -137,8 +143,7 @@ fn start(view: &View, state: &State) -> Flow {
 /// An unreachable or emptied host proves nothing, unless the state folder shows that no start was ever due.
 fn never_served(view: &View, state: &State) -> bool {
     let hosts = || view.sites.reached().map(|(_, host)| host);
-    let is_abandoned = |host: &Holdings| token(host).is_some_and(|token| state.abandoned.contains(token));
-    if state.phase == Phase::Preparing && hosts().all(|host| host.data != Data::Present || is_abandoned(host)) {
+    if state.phase == Phase::Preparing && hosts().all(|host| host.data != Data::Present || is_abandoned(state, host)) {
         return true;
     }
     let is_blank = |founder: &&Founder| {
@@ -146,7 +151,7 @@ fn never_served(view: &View, state: &State) -> bool {
             host.data == Data::Blank && host.life.as_ref().is_some_and(|life| life.member_id == founder.member_id)
         })
     };
-    let mut foundings = hosts().filter(|host| !is_abandoned(host)).filter_map(founders).peekable();
+    let mut foundings = hosts().filter(|host| !is_abandoned(state, host)).filter_map(founders).peekable();
     foundings.peek().is_some()
         && foundings.all(|founders| founders.iter().filter(|it| !is_blank(it)).count() < quorum(founders.len()))
 }

@@ -3,7 +3,7 @@
 mod absent;
 mod admit;
 pub mod converge;
-mod found;
+pub mod found;
 mod join;
 mod put_back;
 mod recover;

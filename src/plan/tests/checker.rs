@@ -273,10 +273,11 @@ pub fn is_quorum_intact(world: &World, file: &File, raft: &Raft) -> bool {
         if world.machines[home].is(Condition::LostSshAddress) && !file.machines.contains(&home) {
             return false;
         }
-        // With its record gone, a host that has only the container of its life before a restore shows just that one.
+        // A host whose record and containers are all from before a restore shows only that life.
         let machine = &world.machines[home];
-        let mut lives = machine.containers.values().map(|made| &made.spec.identity.life).peekable();
-        if machine.record.is_none() && lives.peek().is_some() && lives.all(|life| life.era < raft.era) {
+        let labelled = machine.containers.values().map(|made| &made.spec.identity.life);
+        let mut lives = labelled.chain(machine.record.as_ref().map(|record| &record.life)).peekable();
+        if lives.peek().is_some() && lives.all(|life| life.era < raft.era) {
             return false;
         }
         let mut disks = machine.disks.values();
