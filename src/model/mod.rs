@@ -7,7 +7,7 @@ mod container;
 mod flags;
 mod ids;
 mod image;
-#[allow(dead_code, reason = "the rolling upgrade is yet to use all of it")]
+#[allow(dead_code, reason = "the table is whole, and not every entry has a reader")]
 mod lines;
 mod observed;
 mod record;
@@ -25,7 +25,7 @@ pub use container::{Bootstrap, Container, ContainerSpec, Identity, Release, Run,
 pub use flags::{DEFINITION, KeyPaths};
 pub use ids::{ClusterId, EtcdClusterId, MemberId, digest};
 pub use image::{DEFAULT_REPOSITORY, Image, ImageChoice, Registry};
-#[allow(unused_imports, reason = "the rolling upgrade is yet to use all of it")]
+#[allow(unused_imports, reason = "the table is whole, and not every entry has a reader")]
 pub use lines::{Fate, Hop, Successor, WayBack};
 pub use observed::{Answer, Data, Holdings, Member, Observed};
 pub use record::{Founder, Intent, Life, Record};

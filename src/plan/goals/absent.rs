@@ -56,7 +56,10 @@ pub fn check(view: &View) -> Flow {
 
     let (message, matters): (_, fn(&&Absentee) -> bool) = match view.goal.work {
         Work::Restore => ("not every host can be reached, to be stopped or filled", |_| true),
-        _ if gate::might_be_quorum(view, all.iter().filter(|it| it.is_member).count()) => {
+        // With no list, one member may be all that is left of the cluster.
+        _ if view.observed.members.is_empty()
+            || gate::might_be_quorum(view, all.iter().filter(|it| it.is_member).count()) =>
+        {
             ("the members that can't be reached could form a quorum of their own", |it| it.is_member)
         }
         _ => return Flow::Continue(()),
