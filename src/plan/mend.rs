@@ -89,9 +89,10 @@ impl Patient<'_> {
     fn is_viable(&self) -> bool {
         let Self { view, site, host, .. } = self;
         if view.observed.has_quorum() {
-            // A leaver that is down stays down, if it can be removed as it is.
+            // A leaver that is down stays down, if it can be removed as it is and this run didn't stop it.
             let is_needed = || site.member.is_some_and(|member| gate::may_remove(view, member).is_err());
-            let is_wanted = site.in_file || host.is_running() || is_needed();
+            let was_stopped = || view.history.on(&site.id).any(|it| matches!(it.step, Step::Host(_, HostStep::Stop)));
+            let is_wanted = site.in_file || host.is_running() || was_stopped() || is_needed();
             return is_wanted && site.voter().is_some() && !view.has_lost_data(site);
         }
         if is_abandoned(self.state, host) {

@@ -3,7 +3,7 @@
 use super::driver::Entry;
 use super::machine::{Condition, Machine};
 use super::world::World;
-use crate::model::Slot;
+use crate::model::{Intent, Record, Slot};
 use crate::plan::{Action, Road, Task};
 
 /// Whether one look shows all that a forecast needs. It doesn't show the membership while there is no quorum, why a
@@ -13,6 +13,7 @@ pub fn is_possible(world: &World) -> bool {
     let is_obscure = |machine: &Machine| {
         machine.is(Condition::Partitioned)
             || machine.is_crashing()
+            || matches!(machine.record, Some(Record { intent: Some(Intent::Restore { .. }), .. }))
             || machine.containers.get(&Slot::Next).is_some_and(|made| made.spec.identity.life.era > 0)
             || machine.process.as_ref().is_some_and(|process| !process.sees_keys)
     };

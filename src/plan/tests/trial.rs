@@ -207,7 +207,8 @@ impl Trial<'_> {
         let is_calm = is_calm && !checker::lives_on_old_connections(&self.world);
         let era = self.world.state.as_ref().map(|state| state.eras.current);
         let is_calm = is_calm && self.world.raft().is_none_or(|raft| Some(raft.era) == era);
-        let is_calm = is_calm && !(goal.work == Work::Restore && checker::runs_without_data(&self.world));
+        let is_calm = is_calm
+            && !([Work::Restore, Work::Recover].contains(&goal.work) && checker::runs_without_data(&self.world));
         let was_whole =
             is_calm && checker::is_whole(&self.world) && ![Work::Remove, Work::UndoRestore].contains(&goal.work);
         let drops_majority = self.world.in_flight.is_none()

@@ -7,15 +7,22 @@ use crate::support::Running;
 
 #[test]
 fn operators_keep_out_of_each_others_way() {
-    play(cases![
-        the_lock_refuses_others_and_dies_with_its_holder,
-        a_run_whose_lock_was_broken_starts_no_step,
-        a_lock_broken_on_one_host_stops_the_run_on_all,
-        two_runs_at_once,
-        helpers_deleted_under_a_run,
-        the_wrong_cluster,
-        a_retired_ca,
-    ]);
+    play(cases![the_lock_refuses_others_and_dies_with_its_holder, a_run_whose_lock_was_broken_starts_no_step]);
+}
+
+mod full {
+    use super::*;
+
+    #[test]
+    fn races_and_mix_ups_change_nothing() {
+        play(cases![
+            a_lock_broken_on_one_host_stops_the_run_on_all,
+            two_runs_at_once,
+            helpers_deleted_under_a_run,
+            the_wrong_cluster,
+            a_retired_ca,
+        ]);
+    }
 }
 
 /// A run that holds the lock until it is ended.

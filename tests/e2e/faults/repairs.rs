@@ -3,32 +3,36 @@
 use super::scene::{MEMBERS, Scene, cases, play};
 
 #[test]
-fn containers_and_files_are_mended() {
-    play(cases![
-        a_stopped_container,
-        a_paused_container,
-        a_deleted_container,
-        all_containers_deleted,
-        deleted_certificates,
-        a_truncated_key,
-        a_deleted_key_folder,
-        all_key_folders_deleted,
-        data_deleted_under_a_running_member,
-        a_wiped_host,
-    ]);
+fn the_common_faults_are_mended() {
+    play(cases![a_stopped_container, a_deleted_container, deleted_certificates, a_wiped_host, a_renamed_node]);
 }
 
-#[test]
-fn members_and_addresses_are_mended() {
-    play(cases![
-        a_member_removed_by_hand,
-        a_voter_added_by_hand,
-        a_peer_url_changed_by_hand,
-        an_abandoned_learner,
-        new_peer_and_ssh_addresses,
-        a_renamed_node,
-        a_member_replaced_on_request,
-    ]);
+mod full {
+    use super::*;
+
+    #[test]
+    fn containers_and_files_are_mended() {
+        play(cases![
+            a_paused_container,
+            all_containers_deleted,
+            a_truncated_key,
+            a_deleted_key_folder,
+            all_key_folders_deleted,
+            data_deleted_under_a_running_member,
+        ]);
+    }
+
+    #[test]
+    fn members_and_addresses_are_mended() {
+        play(cases![
+            a_member_removed_by_hand,
+            a_voter_added_by_hand,
+            a_peer_url_changed_by_hand,
+            an_abandoned_learner,
+            new_peer_and_ssh_addresses,
+            a_member_replaced_on_request,
+        ]);
+    }
 }
 
 fn a_stopped_container(scene: &Scene) {
