@@ -33,13 +33,6 @@ fn private_registries_serves_founders_and_newcomers() {
     lab.assert_members(&[1, 2]);
 }
 
-#[test]
-fn the_operators_docker_config_or_an_archive_brings_the_image() {
-    let lab = Lab::up(2);
-    docker_config(&lab);
-    archive(&lab);
-}
-
 fn docker_config(lab: &Lab) {
     let (registry, user) = (lab.fact("PRIVATE_REGISTRY"), lab.fact("PRIVATE_REGISTRY_USER"));
     let password = lab.fact("PRIVATE_REGISTRY_PASSWORD");
@@ -86,4 +79,15 @@ fn archive(lab: &Lab) {
     list("image_archive: etcd.tar");
     lab.quorate(&["up"]).ok();
     lab.assert_members(&[1, 2]);
+}
+
+mod full {
+    use super::*;
+
+    #[test]
+    fn the_operators_docker_config_or_an_archive_brings_the_image() {
+        let lab = Lab::up(2);
+        docker_config(&lab);
+        archive(&lab);
+    }
 }

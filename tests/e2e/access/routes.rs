@@ -41,48 +41,6 @@ fn one_bastion_connection_serves_all_hosts() {
 }
 
 #[test]
-fn ssh_config_leads_the_way() {
-    let lab = Lab::up(3);
-    let public = make_key(&lab, "~/.ssh/special", "");
-    for host in [1, 2] {
-        authorize(&lab, host, &public);
-    }
-    hide_behind_host_3(&lab, "Port 2200\n");
-    let (one, two) = (lab.address(1), lab.fact("H2_DNS"));
-    write(home(&lab, ".ssh/config"), "Include parts/*\nHost *\n  User lab\n");
-    let configure = |route: &str| {
-        let names = format!("Host one\n HostName {one}\nHost two\n HostName {two}\nHost gate\n HostName h3\n");
-        let login = format!("Host one two\n Port 2200\n IdentityFile ~/.ssh/special\n {route}\n");
-        write(home(&lab, ".ssh/parts/etcd"), &(names + &login));
-    };
-    let nodes = ["address: one, hostname_override: h1", "address: two, hostname_override: h2"].map(str::to_owned);
-    list_nodes(&lab, &nodes, "");
-
-    configure("ProxyJump nobody@gate");
-    lab.quorate(&["plan"]).exits(3).says("can't log in to jump host gate (h3) as nobody");
-    configure("ProxyCommand sh -c 'echo the token has expired >&2'");
-    lab.quorate(&["plan"]).exits(3).says("through its ProxyCommand: the token has expired");
-
-    // The other hosts don't know the aliases, so the members' URLs have the names behind them.
-    configure("ProxyJump gate");
-    lab.quorate(&["up"]).ok().says(&format!("https://{one}:2379,https://{two}:2379"));
-    lab.assert_members(&[1, 2]);
-
-    configure("ProxyCommand ssh -o StrictHostKeyChecking=accept-new -W %h:%p gate");
-    lab.quorate(&["status"]).ok();
-
-    // This `ssh` has to ask about the jump host's key.
-    write(home(&lab, ".ssh/known_hosts"), "");
-    configure("ProxyJump gate");
-    write(home(&lab, ".ssh/parts/asking"), "Host one\n ProxyCommand ssh -W %h:%p gate\n");
-    let mut run = lab.start_on_terminal("status -q");
-    run.expect("continue connecting");
-    run.send("yes\n");
-    run.expect("Cluster cluster");
-    run.finish().ok();
-}
-
-#[test]
 fn ctrl_c_spares_a_proxy_command() {
     let lab = Lab::up(1);
     // socat ends at SIGINT even if it inherits the signal as ignored.
@@ -104,5 +62,51 @@ fn ctrl_c_spares_a_proxy_command() {
         run.finish().exits(1);
         lab.assert_cleared(&[1]);
         lab.on(1, "docker images -q | xargs -r docker rmi");
+    }
+}
+
+mod full {
+    use super::*;
+
+    #[test]
+    fn ssh_config_leads_the_way() {
+        let lab = Lab::up(3);
+        let public = make_key(&lab, "~/.ssh/special", "");
+        for host in [1, 2] {
+            authorize(&lab, host, &public);
+        }
+        hide_behind_host_3(&lab, "Port 2200\n");
+        let (one, two) = (lab.address(1), lab.fact("H2_DNS"));
+        write(home(&lab, ".ssh/config"), "Include parts/*\nHost *\n  User lab\n");
+        let configure = |route: &str| {
+            let names = format!("Host one\n HostName {one}\nHost two\n HostName {two}\nHost gate\n HostName h3\n");
+            let login = format!("Host one two\n Port 2200\n IdentityFile ~/.ssh/special\n {route}\n");
+            write(home(&lab, ".ssh/parts/etcd"), &(names + &login));
+        };
+        let nodes = ["address: one, hostname_override: h1", "address: two, hostname_override: h2"].map(str::to_owned);
+        list_nodes(&lab, &nodes, "");
+
+        configure("ProxyJump nobody@gate");
+        lab.quorate(&["plan"]).exits(3).says("can't log in to jump host gate (h3) as nobody");
+        configure("ProxyCommand sh -c 'echo the token has expired >&2'");
+        lab.quorate(&["plan"]).exits(3).says("through its ProxyCommand: the token has expired");
+
+        // The other hosts don't know the aliases, so the members' URLs have the names behind them.
+        configure("ProxyJump gate");
+        lab.quorate(&["up"]).ok().says(&format!("https://{one}:2379,https://{two}:2379"));
+        lab.assert_members(&[1, 2]);
+
+        configure("ProxyCommand ssh -o StrictHostKeyChecking=accept-new -W %h:%p gate");
+        lab.quorate(&["status"]).ok();
+
+        // This `ssh` has to ask about the jump host's key.
+        write(home(&lab, ".ssh/known_hosts"), "");
+        configure("ProxyJump gate");
+        write(home(&lab, ".ssh/parts/asking"), "Host one\n ProxyCommand ssh -W %h:%p gate\n");
+        let mut run = lab.start_on_terminal("status -q");
+        run.expect("continue connecting");
+        run.send("yes\n");
+        run.expect("Cluster cluster");
+        run.finish().ok();
     }
 }

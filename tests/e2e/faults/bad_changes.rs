@@ -11,18 +11,6 @@ fn bad_changes_are_rolled_back() {
     play(cases![a_bad_flag, a_bad_bind, a_bad_image, a_failed_join, a_join_that_makes_no_progress]);
 }
 
-#[test]
-fn a_failed_founding_is_retried_with_a_mended_file() {
-    let lab = Lab::up(3);
-    lab.list(&MEMBERS, BAD_FLAG);
-    lab.quorate(&["up"]).exits(1).says("can't found the cluster").says(BAD_FLAGS_LOG).says("rolled back");
-    lab.assert_cleared(&MEMBERS);
-    lab.list(&[1, 2], "");
-    lab.quorate(&["up"]).ok();
-    lab.assert_members(&[1, 2]);
-    lab.assert_cleared(&[3]);
-}
-
 /// Runs `up` on a bad file. Each host must end with the container that it had, and at most one was restarted.
 #[track_caller]
 pub fn rolled_back(scene: &Scene, file: &str, command: &str) -> Output {
@@ -76,4 +64,20 @@ fn a_join_that_makes_no_progress(scene: &Scene) {
     let file = scene.lab.file(&[1, 2, 3, 4], DEAF);
     let output = scene.sparing(&MEMBERS, || rolled_back(scene, &file, "up --timeout 15s"));
     output.says("can't join etcd-h4").says("no progress for 15s").says("etcd's log: ");
+}
+
+mod full {
+    use super::*;
+
+    #[test]
+    fn a_failed_founding_is_retried_with_a_mended_file() {
+        let lab = Lab::up(3);
+        lab.list(&MEMBERS, BAD_FLAG);
+        lab.quorate(&["up"]).exits(1).says("can't found the cluster").says(BAD_FLAGS_LOG).says("rolled back");
+        lab.assert_cleared(&MEMBERS);
+        lab.list(&[1, 2], "");
+        lab.quorate(&["up"]).ok();
+        lab.assert_members(&[1, 2]);
+        lab.assert_cleared(&[3]);
+    }
 }

@@ -44,18 +44,22 @@ fn a_dead_host_stays_a_member_until_the_file_drops_it() {
     scene.assert_whole(&[1, 2, 3, 4]);
 }
 
-#[test]
-fn remove_waits_for_a_host_that_is_down_unless_it_is_gone() {
-    let lab = Lab::up(3);
-    lab.quorate(&["up"]).ok();
-    lab.host("stop-docker", 2);
-    lab.host("stop-docker", 3);
-    lab.quorate(&["remove", "--yes"]).exits(1).says("--gone etcd-h2").says("--gone etcd-h3");
-    lab.assert_cleared(&[1]);
-    lab.quorate(&["up"]).exits(3).says("the removal of cluster cluster is unfinished");
+mod full {
+    use super::*;
 
-    lab.host("start-docker", 2);
-    lab.quorate(&["remove", "--yes", "--gone", "etcd-h2"]).exits(2).says("but it answers");
-    lab.quorate(&["remove", "--yes", "--gone", "etcd-h3"]).ok().says("etcd-h3").says("wasn't cleared");
-    lab.assert_cleared(&[1, 2]);
+    #[test]
+    fn remove_waits_for_a_host_that_is_down_unless_it_is_gone() {
+        let lab = Lab::up(3);
+        lab.quorate(&["up"]).ok();
+        lab.host("stop-docker", 2);
+        lab.host("stop-docker", 3);
+        lab.quorate(&["remove", "--yes"]).exits(1).says("--gone etcd-h2").says("--gone etcd-h3");
+        lab.assert_cleared(&[1]);
+        lab.quorate(&["up"]).exits(3).says("the removal of cluster cluster is unfinished");
+
+        lab.host("start-docker", 2);
+        lab.quorate(&["remove", "--yes", "--gone", "etcd-h2"]).exits(2).says("but it answers");
+        lab.quorate(&["remove", "--yes", "--gone", "etcd-h3"]).ok().says("etcd-h3").says("wasn't cleared");
+        lab.assert_cleared(&[1, 2]);
+    }
 }

@@ -139,40 +139,47 @@ fn a_leaf_is_replaced_with_no_restart(lab: &Lab) {
     lab.assert_members(&HOSTS);
 }
 
-#[test]
-fn a_changed_setting_or_image_reloads_one_member_at_a_time() {
-    let lab = Lab::up(3);
-    let [newest, older_patch, older_minor] =
-        ["ETCD_VERSION", "ETCD_OLDER_PATCH", "ETCD_OLDER_MINOR"].map(|key| lab.fact(key));
-    let write = |version: &str, settings: &str| lab.write_file(&lab.file(&HOSTS, settings).replace(newest, version));
-    let reloads = |steps: Vec<String>| steps.iter().filter(|step| step.starts_with("reload ")).count();
-    write(older_patch, "");
-    lab.quorate(&["up"]).ok().says(older_patch);
-    let writer = Writer::start(&lab);
+mod full {
+    use super::*;
 
-    write(older_patch, "extra_args: {quota-backend-bytes: 1000000000}");
-    assert_eq!(reloads(lab.up_as_planned(&[])), 3);
-    assert!(HOSTS.iter().all(|host| has(&inspect(&lab, *host)["Config"]["Cmd"], "--quota-backend-bytes=1000000000")));
-    writer.assert_none_lost(&lab);
+    #[test]
+    fn a_changed_setting_or_image_reloads_one_member_at_a_time() {
+        let lab = Lab::up(3);
+        let [newest, older_patch, older_minor] =
+            ["ETCD_VERSION", "ETCD_OLDER_PATCH", "ETCD_OLDER_MINOR"].map(|key| lab.fact(key));
+        let write =
+            |version: &str, settings: &str| lab.write_file(&lab.file(&HOSTS, settings).replace(newest, version));
+        let reloads = |steps: Vec<String>| steps.iter().filter(|step| step.starts_with("reload ")).count();
+        write(older_patch, "");
+        lab.quorate(&["up"]).ok().says(older_patch);
+        let writer = Writer::start(&lab);
 
-    write(newest, "");
-    assert_eq!(reloads(lab.up_as_planned(&[])), 3);
-    assert!(lab.statuses().iter().all(|status| status["version"] == newest));
-    writer.assert_none_lost(&lab);
-    lab.assert_members(&HOSTS);
+        write(older_patch, "extra_args: {quota-backend-bytes: 1000000000}");
+        assert_eq!(reloads(lab.up_as_planned(&[])), 3);
+        assert!(
+            HOSTS.iter().all(|host| has(&inspect(&lab, *host)["Config"]["Cmd"], "--quota-backend-bytes=1000000000"))
+        );
+        writer.assert_none_lost(&lab);
 
-    let before = lab.incarnations(&HOSTS);
-    write(older_minor, "");
-    lab.quorate(&["up"]).exits(3).says("minor version").says("Nothing was changed");
-    // The binary's word counts, whatever the tag says.
-    let repository = lab.fact("REPOSITORY");
-    for host in HOSTS {
-        lab.on(host, &format!("docker pull -q {repository}:v{older_minor}; docker tag {repository}:v{older_minor} {repository}:v3.5.99"));
+        write(newest, "");
+        assert_eq!(reloads(lab.up_as_planned(&[])), 3);
+        assert!(lab.statuses().iter().all(|status| status["version"] == newest));
+        writer.assert_none_lost(&lab);
+        lab.assert_members(&HOSTS);
+
+        let before = lab.incarnations(&HOSTS);
+        write(older_minor, "");
+        lab.quorate(&["up"]).exits(3).says("minor version").says("Nothing was changed");
+        // The binary's word counts, whatever the tag says.
+        let repository = lab.fact("REPOSITORY");
+        for host in HOSTS {
+            lab.on(host, &format!("docker pull -q {repository}:v{older_minor}; docker tag {repository}:v{older_minor} {repository}:v3.5.99"));
+        }
+        write("3.5.99", "");
+        lab.quorate(&["up"]).exits(3).says(&format!("is etcd {older_minor}"));
+        // With no image in the file, a running cluster keeps its own.
+        lab.write_file(lab.file(&HOSTS, "").split("services:").next().unwrap());
+        assert_eq!(lab.up_as_planned(&[]), [""; 0]);
+        assert_eq!(lab.incarnations(&HOSTS), before);
     }
-    write("3.5.99", "");
-    lab.quorate(&["up"]).exits(3).says(&format!("is etcd {older_minor}"));
-    // With no image in the file, a running cluster keeps its own.
-    lab.write_file(lab.file(&HOSTS, "").split("services:").next().unwrap());
-    assert_eq!(lab.up_as_planned(&[]), [""; 0]);
-    assert_eq!(lab.incarnations(&HOSTS), before);
 }
