@@ -30,7 +30,7 @@ test: lint
 
 # Adds the wide matrices, and shows that the simulation catches planted bugs.
 test-full: test
-	@tests/need age:age curl:curl zip:zip /usr/bin/time:time
+	@tests/need age:age zip:zip /usr/bin/time:time
 	tests/end-to-end full::
 	tests/planted-bugs
 

@@ -60,6 +60,7 @@ impl Cluster {
                 listen: Listen::PeerAddress,
             }],
             image: image.map_or(ImageChoice::Default(Image::official()), ImageChoice::Named),
+            upgrade_images: Vec::new(),
             image_archive: None,
             registries: Vec::new(),
             ssh: SshSettings::default(),
@@ -152,6 +153,8 @@ impl Cluster {
         let replace = options.replace.iter().map(|name| Ok(find_node(nodes.iter(), name)?.name.clone()));
         Ok(Goal {
             allow_drop_majority: options.allow_drop_majority,
+            allow_downgrade: options.allow_downgrade,
+            no_snapshot: options.no_snapshot,
             new_cluster: options.new_cluster,
             replace: replace.collect::<Result<_, Trouble>>()?,
             ..self.goal(Work::Converge)

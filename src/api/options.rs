@@ -8,6 +8,10 @@ use std::time::Duration;
 pub struct UpOptions {
     /// Lets the file drop more than half of the voters.
     pub allow_drop_majority: bool,
+    /// Lets the file take the cluster back one minor version.
+    pub allow_downgrade: bool,
+    /// Saves no snapshot before a change of minor version that can do without.
+    pub no_snapshot: bool,
     /// Founds an empty cluster where one existed and all of its data is gone.
     pub new_cluster: bool,
     /// Members to rebuild from the others.

@@ -80,7 +80,8 @@ impl Applied {
         let mut steps: Vec<Change> = Vec::new();
         for event in ending.history.events().iter().filter(|it| it.action.is_listed() && !it.member.is_empty()) {
             let change = Change { action: event.action.word(), member: event.member.clone() };
-            if steps.iter().rfind(|earlier| earlier.member == change.member) != Some(&change) {
+            let is_another = event.action == Action::Reload && event.step.begins_a_reload();
+            if is_another || steps.iter().rfind(|earlier| earlier.member == change.member) != Some(&change) {
                 steps.push(change);
             }
         }

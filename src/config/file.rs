@@ -145,6 +145,8 @@ pub struct Etcd {
     pub image_repository: Key<String>,
     /// The whole image reference. It wins over the version and the repository.
     pub image: Key<String>,
+    /// The images, or just versions, to pass through on the way to a later minor version.
+    pub upgrade_images: List<String>,
     /// A local file from `docker save`, sent to hosts that lack the image.
     pub image_archive: Key<String>,
     /// The port for clients. Default: 2379.

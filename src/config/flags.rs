@@ -54,11 +54,6 @@ const FIXED: &[(&str, bool, &str)] = &[
     ("strict-reconfig-check", true, "etcd would accept changes that lose quorum"),
 ];
 
-/// The variable that etcd reads in place of a flag.
-pub fn variable(flag: &str) -> String {
-    format!("ETCD_{}", flag.to_ascii_uppercase().replace('-', "_"))
-}
-
 /// `extra_args`, followed by `extra_args_array`.
 pub fn args(etcd: &Etcd, report: &mut Report) -> Args {
     let mut args = Args::new();

@@ -62,6 +62,24 @@ pub fn choose(file: &ClusterFile, etcd: &Etcd, report: &mut Report) -> ImageChoi
     choice(image.value)
 }
 
+/// `upgrade_images`. A bare version is a release in the repository of the cluster's own image.
+pub fn steps(etcd: &Etcd, choice: &ImageChoice, report: &mut Report) -> Vec<Image> {
+    let step = |entry: &At<String>| {
+        let is_bare = entry.trim_start_matches('v').bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
+        let bare = EtcdVersion::parse(entry).filter(|_| is_bare).map(|it| choice.resolve(None).of_version(it));
+        let Some(image) = bare.or_else(|| entry.parse().ok()).filter(|image| image.version().is_some()) else {
+            report
+                .error(entry.line, format!("{} in `upgrade_images` names no full etcd version", quoted(entry)))
+                .hint("write it like 3.4.45 or registry.example/etcd:v3.4.45");
+            return None;
+        };
+        let image = At { line: entry.line, value: image };
+        check_release(&image, report);
+        Some(image.value)
+    };
+    items(&etcd.upgrade_images).iter().filter_map(step).collect()
+}
+
 pub fn reference(key: &str, text: &At<String>, report: &mut Report) -> Option<At<Image>> {
     let image = text.parse().map_err(|cause| report.error(text.line, format!("`{key}` is {}, {cause}", quoted(text))));
     Some(At { line: text.line, value: image.ok()? })
@@ -109,10 +127,14 @@ fn check_release(image: &At<Image>, report: &mut Report) {
         None if !name.contains('@') => report
             .warn(image.line, format!("the tag of {} names no etcd version, so hosts may differ", quoted(&name)))
             .hint(format!("use a tag such as v{}", EtcdVersion::DEFAULT)),
-        Some(version) if version.line() == (3, 5) && version.patch <= 2 => report
-            .warn(image.line, format!("this chooses etcd {version}, which can lose committed writes in a crash"))
-            .hint(format!("use a later release, such as {}", EtcdVersion::DEFAULT)),
-        _ => {}
+        Some(version) => {
+            if let Some((defect, recommended)) = version.known_defect().zip(version.recommended()) {
+                report
+                    .warn(image.line, format!("this chooses etcd {version}: {defect}"))
+                    .hint(format!("use a later release, such as {recommended}"));
+            }
+        }
+        None => {}
     }
 }
 

@@ -83,9 +83,11 @@ fn read(bytes: &[u8], file_name: &str, report: &mut Report) -> Option<(Spec, Opt
     let (nodes, other_nodes) = nodes::read(&file, report);
     let settings = settings::read(&file, etcd, nodes.len(), report);
     inert::check(&file, etcd, report);
+    let image = image::choose(&file, etcd, report);
     let spec = Spec {
         name: cluster_name(&file, file_name, report),
-        image: image::choose(&file, etcd, report),
+        upgrade_images: image::steps(etcd, &image, report),
+        image,
         image_archive: login::local_path("image_archive", etcd.image_archive.as_ref(), report),
         registries: image::registries(&file, report),
         ssh: login::settings(&file, report),

@@ -3,7 +3,7 @@
 use super::file::{At, ClusterFile, Etcd, items, line};
 use super::problem::{Report, quoted};
 use super::{flags, login, storage};
-use crate::model::{Address, Owner, Settings};
+use crate::model::{Address, Owner, Settings, variable};
 
 const METRICS_FLAG: &str = "listen-metrics-urls";
 
@@ -21,7 +21,7 @@ pub fn read(file: &ClusterFile, etcd: &Etcd, members: usize, report: &mut Report
     }
     let metrics_urls = metrics_urls(etcd, [client_port, peer_port], members, report);
     let as_flag = args.get(METRICS_FLAG).map(|flag| flag.line);
-    let as_variable = env.get(&flags::variable(METRICS_FLAG)).map(|variable| variable.line);
+    let as_variable = env.get(&variable(METRICS_FLAG)).map(|variable| variable.line);
     if let Some(line) = as_flag.or(as_variable).filter(|_| metrics_urls.is_some()) {
         report.error(line, format!("`{METRICS_FLAG}` is already set by `metrics_urls`")).hint("keep one");
     }

@@ -14,8 +14,8 @@ pub enum CallError {
 
 impl CallError {
     pub(super) fn of(trouble: Trouble) -> Self {
-        let is_final =
-            ["permission denied", "user name", "URLs are invalid"].iter().any(|text| trouble.message.contains(text));
+        let refusals = ["permission denied", "user name", "URLs are invalid", "downgrade target version"];
+        let is_final = refusals.iter().any(|text| trouble.message.contains(text));
         if is_final { Self::Final(trouble) } else { Self::Unsettled(trouble) }
     }
 
@@ -54,6 +54,11 @@ pub fn explain(error: etcd_client::Error) -> Trouble {
 pub fn forwarding_prohibited() -> Trouble {
     Trouble::new(Code::Unreachable, TcpError::Prohibited.to_string())
         .hint("set `AllowTcpForwarding local` for this user in sshd_config, and reload sshd")
+}
+
+/// Whether etcd has looked for the user, as it does only while its authentication is on.
+pub fn is_failed_login(trouble: &Trouble) -> bool {
+    trouble.message.contains("authentication failed")
 }
 
 /// The alarm in one of a status's errors, such as `memberID:1 alarm:NOSPACE`.

@@ -32,6 +32,11 @@ pub fn reason(lines: &[String]) -> Option<String> {
     Some(text.chars().take(500).collect())
 }
 
+/// Whether etcd has refused to start because the cluster's version is above its own.
+pub fn is_outgrown(lines: &[String]) -> bool {
+    lines.iter().any(|line| line.contains("lower than determined cluster version"))
+}
+
 /// The address of the last peer that was turned away because its certificate doesn't list that address.
 pub fn rejected_source(lines: &[String]) -> Option<IpAddr> {
     lines.iter().rev().filter(|line| line.contains("rejected connection")).find_map(|line| {

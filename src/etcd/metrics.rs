@@ -1,9 +1,6 @@
 //! Reads from a leader's metrics whether a member is catching up. The member itself is silent until it has.
 
-use http_body_util::BodyExt;
-use tower::ServiceExt;
-
-use super::{Etcd, READ_TIME};
+use super::Etcd;
 use crate::model::MemberId;
 
 /// What a leader has sent to one member.
@@ -40,12 +37,7 @@ impl Feed {
 
 impl Etcd {
     pub async fn feed(&self, to: MemberId) -> Option<Feed> {
-        let fetch = async {
-            let request = http::Request::get("/metrics").body(tonic::body::Body::empty()).ok()?;
-            let body = self.channel.clone().oneshot(request).await.ok()?.into_body().collect().await.ok()?;
-            Some(Feed::parse(&String::from_utf8_lossy(&body.to_bytes()), to))
-        };
-        tokio::time::timeout(READ_TIME, fetch).await.ok()?
+        Some(Feed::parse(&String::from_utf8_lossy(&self.get("/metrics").await?), to))
     }
 }
 

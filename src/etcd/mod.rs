@@ -5,18 +5,21 @@ pub mod log;
 mod metrics;
 pub mod peer;
 mod snapshot;
+mod standing;
 
 use std::time::Duration;
 
 use etcd_client::{AlarmAction, AlarmOptions, AlarmType, Client, ConnectOptions, GetOptions, MemberAddOptions};
+use http_body_util::BodyExt;
 use hyper_util::rt::TokioIo;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
+use tower::ServiceExt;
 
 pub use errors::{CallError, forwarding_prohibited};
 pub use metrics::Feed;
 
 use crate::link::Link;
-use crate::model::{Address, Answer, Code, EtcdClusterId, EtcdVersion, Member, MemberId, Trouble};
+use crate::model::{Address, Answer, Code, EtcdClusterId, EtcdVersion, Member, MemberId, Standing, Trouble};
 use crate::state::Credentials;
 
 /// A member that has a leader answers in milliseconds. One that started without a quorum never does.
@@ -64,20 +67,39 @@ impl Etcd {
         let (status, read) = tokio::join!(within(READ_TIME, client.status()), within(READ_TIME, read));
         let status = status?;
         let (id, cluster_id) = status.header().map_or((0, 0), |header| (header.member_id(), header.cluster_id()));
+        let version = EtcdVersion::parse(status.version());
+        let downgrade = status.downgrade_info().filter(|downgrade| downgrade.enabled());
+        let standing = Standing {
+            storage: standing::line(status.storage_version()).filter(|_| version.is_some_and(|it| it.line() >= (3, 6))),
+            downgrade: downgrade.and_then(|downgrade| standing::line(downgrade.target_version())),
+            ..Standing::default()
+        };
+        // Where there is no applied index, the other is that.
+        let has_applied_index = version.is_none_or(EtcdVersion::reports_applied_index);
         let answer = Answer {
             cluster_id: EtcdClusterId(cluster_id),
-            version: EtcdVersion::parse(status.version()),
+            version,
+            standing,
             serves: read.is_ok(),
             is_learner: status.is_learner(),
             leader: Some(MemberId(status.leader())).filter(|leader| leader.0 != 0),
             term: status.raft_term(),
             commit_index: status.raft_index(),
-            applied_index: status.raft_applied_index(),
+            applied_index: if has_applied_index { status.raft_applied_index() } else { status.raft_index() },
             revision: status.header().and_then(|header| header.revision().try_into().ok()).unwrap_or_default(),
             db_size: status.db_size().try_into().unwrap_or_default(),
             alarms: status.errors().iter().filter_map(|error| errors::alarm(error)).collect(),
         };
         Ok((MemberId(id), answer))
+    }
+
+    /// The reply to a plain request on the client port.
+    async fn get(&self, path: &str) -> Option<bytes::Bytes> {
+        let fetch = async {
+            let request = http::Request::get(path).body(tonic::body::Body::empty()).ok()?;
+            Some(self.channel.clone().oneshot(request).await.ok()?.into_body().collect().await.ok()?.to_bytes())
+        };
+        tokio::time::timeout(READ_TIME, fetch).await.ok()?
     }
 
     /// The member's own list. It is current if a linearizable read came first.

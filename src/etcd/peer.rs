@@ -1,4 +1,4 @@
-//! Reads a member's list from its peer port. One that started without a quorum answers nowhere else.
+//! Asks a member on its peer port. One that started without a quorum answers nowhere else.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use super::READ_TIME;
 use crate::link::Link;
-use crate::model::{Address, Member, MemberId};
+use crate::model::{Address, Member, MemberId, Minor};
 use crate::state::Credentials;
 
 #[derive(Deserialize)]
@@ -26,23 +26,9 @@ struct Row {
     is_learner: bool,
 }
 
-/// The list as the member last heard it, which may be out of date.
-pub async fn members(link: &Link, address: &Address, port: u16, credentials: &Credentials) -> Option<Vec<Member>> {
-    let fetch = async {
-        let name = ServerName::try_from(address.to_string()).ok()?;
-        let stream = link.open_tcp(&address.to_string(), port).await.ok()?;
-        let stream = tokio_rustls::TlsConnector::from(Arc::new(tls(credentials)?)).connect(name, stream).await.ok()?;
-        // The peer port hands HTTP/2 to gRPC, so the client port's channel is of no use here.
-        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.ok()?;
-        let request =
-            http::Request::get("/members").header("host", "localhost").body(Empty::<bytes::Bytes>::new()).ok()?;
-        let reading = async move {
-            let body = sender.send_request(request).await.ok()?.into_body();
-            Limited::new(body, 1 << 20).collect().await.ok()
-        };
-        serde_json::from_slice::<Vec<Row>>(&tokio::join!(reading, connection).0?.to_bytes()).ok()
-    };
-    let rows = tokio::time::timeout(READ_TIME, fetch).await.ok()??;
+/// The list as the member at this peer URL last heard it, which may be out of date. `link` leads to its own host.
+pub async fn members(link: &Link, peer_url: &str, credentials: &Credentials) -> Option<Vec<Member>> {
+    let rows = serde_json::from_slice::<Vec<Row>>(&get(link, peer_url, "/members", credentials).await?).ok()?;
     let member = |Row { id, name, peer_urls, client_urls, is_learner }| Member {
         id: MemberId(id),
         name,
@@ -51,6 +37,34 @@ pub async fn members(link: &Link, address: &Address, port: u16, credentials: &Cr
         is_learner,
     };
     Some(rows.into_iter().map(member).collect())
+}
+
+pub async fn cluster_line(link: &Link, peer_url: &str, credentials: &Credentials) -> Option<Minor> {
+    super::standing::cluster_line(&get(link, peer_url, "/version", credentials).await?)
+}
+
+async fn get(link: &Link, peer_url: &str, path: &str, credentials: &Credentials) -> Option<bytes::Bytes> {
+    let (own, port) = Address::of_url(peer_url)?;
+    let fetch = |address: Address| async move {
+        let name = ServerName::try_from(address.to_string()).ok()?;
+        let stream = link.open_tcp(&address.to_string(), port).await.ok()?;
+        let stream = tokio_rustls::TlsConnector::from(Arc::new(tls(credentials)?)).connect(name, stream).await.ok()?;
+        // The peer port hands HTTP/2 to gRPC, so the client port's channel is of no use here.
+        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.ok()?;
+        let request = http::Request::get(path).header("host", "localhost").body(Empty::<bytes::Bytes>::new()).ok()?;
+        let reading = async move {
+            let body = sender.send_request(request).await.ok()?.into_body();
+            Limited::new(body, 1 << 20).collect().await.ok()
+        };
+        Some(tokio::join!(reading, connection).0?.to_bytes())
+    };
+    // It listens either everywhere or on its own address, which behind NAT the host can't dial.
+    for address in [Address::LOOPBACK, own] {
+        if let Ok(Some(reply)) = tokio::time::timeout(READ_TIME, fetch(address)).await {
+            return Some(reply);
+        }
+    }
+    None
 }
 
 fn tls(Credentials { ca_cert, admin, .. }: &Credentials) -> Option<rustls::ClientConfig> {

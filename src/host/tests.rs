@@ -63,6 +63,7 @@ fn a_cluster_of_format_1_and_definition_1_is_left_alone() {
             revision: 1,
             db_size: 0,
             alarms: Vec::new(),
+            standing: crate::model::Standing::default(),
         };
         let holdings = Holdings {
             containers: [(Slot::Current, Container { identity, run: Run::Running, restarts_itself: true })].into(),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::flags::{environment, flags};
-use super::{ClusterId, EtcdVersion, Image, Life, Node, Secret, Settings, digest};
+use super::{ClusterId, EtcdVersion, Image, Life, Node, Secret, Settings, WayBack, digest};
 
 /// The names that a member's containers have while one takes over from another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,6 +32,15 @@ impl Slot {
 pub struct Release {
     pub image: Image,
     pub version: EtcdVersion,
+    /// Whether it runs on data that the line above has written. Its log may say so for ever after.
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub follows_newer: bool,
+}
+
+impl Release {
+    pub fn new(image: Image, version: EtcdVersion) -> Self {
+        Self { image, version, follows_newer: false }
+    }
 }
 
 /// What a container's label says of it.
@@ -108,9 +117,12 @@ impl ContainerSpec {
         let mut binds = vec![format!("{0}:{0}:ro,z", life.keys_dir)];
         binds.extend(life.data_folders().iter().map(|dir| format!("{dir}:{dir}:z")));
         binds.extend(settings.binds.iter().cloned());
+        let mut flags = flags(settings, node, &life, trust, release.version);
+        let needs_flag = release.follows_newer && !settings.is_set(WayBack::FLAG);
+        flags.extend(needs_flag.then(|| format!("--{}=true", WayBack::FLAG)));
         let mut spec = Self {
             bootstrap: Bootstrap::Resume,
-            flags: flags(settings, node, &life, trust, release.version),
+            flags,
             env: environment(settings, &life, trust),
             binds,
             guards: [(life.snap_path(), "/quorate-guard/snap"), (life.wal_path(), "/quorate-guard/wal")],

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use super::{Address, EtcdVersion, Life, Listen, Node, Secret, Settings};
+use super::{Address, EtcdVersion, Fate, Life, Listen, Node, Secret, Settings, Successor};
 
 /// Names the defaults in this file. A cluster keeps its definition, so a newer Quorate restarts nothing.
 pub const DEFINITION: u32 = 1;
@@ -56,7 +56,7 @@ pub fn flags(settings: &Settings, node: &Node, life: &Life, trust: &str, version
     ours.extend(life.wal_dir.is_some().then(|| ("wal-dir", life.wal_path())));
     ours.extend(settings.metrics_urls.clone().map(|urls| ("listen-metrics-urls", urls)));
     // Our retention would mean something else under the user's mode, so the two go together.
-    if !is_set(settings, "auto-compaction-mode") && !is_set(settings, "auto-compaction-retention") {
+    if !settings.is_set("auto-compaction-mode") && !settings.is_set("auto-compaction-retention") {
         if version.line() >= (3, 3) {
             ours.push(("auto-compaction-mode", "periodic".to_owned()));
             ours.push(("auto-compaction-retention", "1h".to_owned()));
@@ -70,7 +70,7 @@ pub fn flags(settings: &Settings, node: &Node, life: &Life, trust: &str, version
     }
 
     let mut all = settings.args.clone();
-    let unset = ours.into_iter().filter(|(name, _)| !is_set(settings, name));
+    let unset = ours.into_iter().filter(|(name, _)| !settings.is_set(name));
     all.extend(unset.map(|(name, value)| (name.to_owned(), vec![value])));
     all.iter().flat_map(|(name, values)| values.iter().map(move |value| ["--", name, "=", value].concat())).collect()
 }
@@ -88,10 +88,39 @@ pub fn environment(settings: &Settings, life: &Life, trust: &str) -> BTreeMap<St
     ours.into_iter().map(|(name, value)| (name.to_owned(), Secret::new(value))).chain(settings.env.clone()).collect()
 }
 
-/// etcd refuses an option that is given both as a flag and as a variable.
-fn is_set(settings: &Settings, flag: &str) -> bool {
-    let mut options = settings.env.keys().filter_map(|variable| variable.strip_prefix("ETCD_"));
-    settings.args.contains_key(flag) || options.any(|option| option == flag.to_uppercase().replace('-', "_"))
+/// The variable that etcd reads in place of a flag.
+pub fn variable(flag: &str) -> String {
+    format!("ETCD_{}", flag.to_ascii_uppercase().replace('-', "_"))
+}
+
+impl Settings {
+    /// The names of the user's flags, and of the variables that stand for flags.
+    pub fn options(&self) -> impl Iterator<Item = &str> {
+        self.args.keys().chain(self.env.keys().filter(|name| name.starts_with("ETCD_"))).map(String::as_str)
+    }
+
+    /// etcd refuses an option that is given both as a flag and as a variable.
+    pub fn is_set(&self, flag: &str) -> bool {
+        self.args.contains_key(flag) || (!self.env.is_empty() && self.env.contains_key(&variable(flag)))
+    }
+
+    /// These settings for a release other than the one that they were written for. An option that it lacks is left out,
+    /// or given under the name that it knows.
+    pub fn fitted_to(&self, version: EtcdVersion) -> Self {
+        let rename = |option: &str, spell: fn(&str) -> String| match version.flag_fate(option) {
+            Fate::Accepted => Some(option.to_owned()),
+            Fate::NotYet { earlier: Some(name), .. }
+            | Fate::Dropped { successor: Some(Successor::Renamed(name)), .. } => {
+                (!self.is_set(name)).then(|| spell(name))
+            }
+            Fate::NotYet { .. } | Fate::Dropped { .. } => None,
+        };
+        let args = self.args.iter().filter_map(|(name, values)| Some((rename(name, str::to_owned)?, values.clone())));
+        let env = self.env.iter().filter_map(|(name, value)| {
+            Some((if name.starts_with("ETCD_") { rename(name, variable)? } else { name.clone() }, value.clone()))
+        });
+        Self { args: args.collect(), env: env.collect(), ..self.clone() }
+    }
 }
 
 fn listen_address(node: &Node) -> Address {
@@ -131,6 +160,23 @@ mod tests {
                 [urls]
             );
         }
+    }
+
+    #[test]
+    fn a_release_on_the_way_gets_the_options_that_it_knows() {
+        let mut settings = Settings::default();
+        for name in ["log-outputs", "log-level", "snapshot-count"] {
+            settings.args.insert(name.into(), vec!["1".into()]);
+        }
+        for name in ["ETCD_EXPERIMENTAL_BACKEND_BBOLT_FREELIST_TYPE", "DEBUG"] {
+            settings.env.insert(name.into(), Secret::new("map"));
+        }
+        let names = |version: &str| {
+            let fitted = settings.fitted_to(version.parse().unwrap());
+            fitted.args.into_keys().chain(fitted.env.into_keys()).collect::<Vec<_>>().join(" ")
+        };
+        assert_eq!(names("3.3.27"), "log-output snapshot-count DEBUG");
+        assert_eq!(names("3.5.33"), "log-level log-outputs snapshot-count DEBUG ETCD_BACKEND_BBOLT_FREELIST_TYPE");
     }
 
     #[test]

@@ -34,6 +34,15 @@ impl Image {
     pub fn version(&self) -> Option<EtcdVersion> {
         EtcdVersion::parse(self.tag.as_deref()?)
     }
+
+    /// Another release in the same repository, with a tag of the same form: `v3.5.33`, `3.5.33` or `3.5.33-0`.
+    pub fn of_version(&self, version: EtcdVersion) -> Self {
+        let tag = self.tag.as_deref().filter(|_| self.version().is_some()).unwrap_or("v");
+        let prefix = if tag.starts_with('v') { "v" } else { "" };
+        let is_numbered = tag.split_once('-').is_some_and(|(_, build)| build.parse::<u32>().is_ok());
+        let tag = format!("{prefix}{version}{}", if is_numbered { "-0" } else { "" });
+        Self { repository: self.repository.clone(), tag: Some(tag), digest: None }
+    }
 }
 
 impl FromStr for Image {
@@ -130,6 +139,18 @@ mod tests {
         assert_eq!(image("registry.test:5000/etcd").to_string(), "registry.test:5000/etcd:latest");
         for text in ["", "a b", "../etcd", "https://registry.test/etcd", "a/Etcd", "etcd:", "etcd:$(id)"] {
             assert!(text.parse::<Image>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn another_release_gets_a_tag_of_the_same_form() {
+        for (given, other) in [
+            ("a/etcd:v3.5.33", "a/etcd:v3.4.45"),
+            ("a/etcd:3.5.21-1", "a/etcd:3.4.45-0"),
+            ("a/etcd:v3.5.4-rancher1@sha256:ab12", "a/etcd:v3.4.45"),
+            ("a/etcd:stable-1", "a/etcd:v3.4.45"),
+        ] {
+            assert_eq!(image(given).of_version(EtcdVersion::new(3, 4, 45)), image(other));
         }
     }
 

@@ -7,7 +7,6 @@ mod container;
 mod flags;
 mod ids;
 mod image;
-#[allow(dead_code, reason = "the table is whole, and not every entry has a reader")]
 mod lines;
 mod observed;
 mod record;
@@ -22,19 +21,18 @@ pub use access::{Access, HostId, HostKeyChecking, SshSettings};
 pub use address::Address;
 pub use backup::{Backup, Bucket, Keep, Schedule, Scheduler, SchedulerSpec};
 pub use container::{Bootstrap, Container, ContainerSpec, Identity, Release, Run, Slot};
-pub use flags::{DEFINITION, KeyPaths};
+pub use flags::{DEFINITION, KeyPaths, variable};
 pub use ids::{ClusterId, EtcdClusterId, MemberId, digest};
 pub use image::{DEFAULT_REPOSITORY, Image, ImageChoice, Registry};
-#[allow(unused_imports, reason = "the table is whole, and not every entry has a reader")]
-pub use lines::{Fate, Hop, Successor, WayBack};
-pub use observed::{Answer, Data, Holdings, Member, Observed};
+pub use lines::{Fate, Successor, WayBack};
+pub use observed::{Answer, Data, Holdings, Member, Observed, Standing};
 pub use record::{Founder, Intent, Life, Record};
 pub use secret::{Secret, SecretSource};
 pub use source::{Filling, Position, Source};
 pub use spec::{Listen, Node, Owner, Settings, Spec, Storage};
 pub use state::{Eras, KnownHost, Phase, State, Switch};
 pub use trouble::{Class, Code, Trouble};
-pub use version::EtcdVersion;
+pub use version::{EtcdVersion, Minor};
 
 /// Keeps a field that has its default out of what is stored.
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    Address, Container, EtcdClusterId, EtcdVersion, HostId, Image, Life, MemberId, Position, Record, Run, Scheduler,
-    Slot, Source, State, Trouble,
+    Address, Container, EtcdClusterId, EtcdVersion, HostId, Image, Life, MemberId, Minor, Position, Record, Run,
+    Scheduler, Slot, Source, State, Trouble,
 };
 
 /// One look at a cluster.
@@ -63,6 +63,11 @@ impl Observed {
     pub fn leader(&self) -> Option<MemberId> {
         let leaders = self.answers.iter().filter(|(id, answer)| answer.serves && answer.leader == Some(**id));
         leaders.max_by_key(|(_, answer)| answer.term).map(|(id, _)| *id)
+    }
+
+    /// The version that the members have agreed on. A member's own may be one line later.
+    pub fn cluster_line(&self) -> Option<Minor> {
+        self.answers.values().filter(|answer| answer.serves).filter_map(|answer| answer.standing.cluster).max()
     }
 
     pub fn alarms(&self) -> BTreeSet<String> {
@@ -157,4 +162,25 @@ pub struct Answer {
     pub revision: u64,
     pub db_size: u64,
     pub alarms: Vec<String>,
+    pub standing: Standing,
+}
+
+impl Answer {
+    /// Whether the cluster's version and the member's storage have both come to this line.
+    pub fn is_on(&self, line: Minor) -> bool {
+        self.standing.cluster == Some(line) && self.standing.storage.is_none_or(|storage| storage == line)
+    }
+}
+
+/// What a member says that bears on a change of version.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Standing {
+    pub cluster: Option<Minor>,
+    /// The format of its database, from 3.6.
+    pub storage: Option<Minor>,
+    /// Where etcd's Downgrade call holds the cluster's version.
+    pub downgrade: Option<Minor>,
+    /// These two are asked for only while the member isn't on the file's image.
+    pub has_auth: bool,
+    pub has_v2_keys: bool,
 }

@@ -19,7 +19,7 @@ impl Position {
 }
 
 /// A snapshot that has been checked.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Source {
     pub name: String,
     /// etcd's SHA-256 of the database, in hex.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Access, Address, Backup, ImageChoice, Registry, Secret, SshSettings};
+use super::{Access, Address, Backup, Image, ImageChoice, Registry, Secret, SshSettings};
 
 /// A checked cluster file.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,6 +15,8 @@ pub struct Spec {
     /// The nodes with the etcd role, in the file's order. Never empty.
     pub nodes: Vec<Node>,
     pub image: ImageChoice,
+    /// What to pass through on the way to a later minor version. Each tag names a version.
+    pub upgrade_images: Vec<Image>,
     /// A `docker save` file on the operator's machine, for hosts that lack the image.
     pub image_archive: Option<PathBuf>,
     pub registries: Vec<Registry>,

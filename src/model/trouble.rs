@@ -47,6 +47,8 @@ codes! {
         Etcd = "etcd",
         /// The member's container ended, or keeps ending.
         Exited = "exited",
+        /// It exits because the cluster's version is above its own.
+        Outgrown = "outgrown",
         /// A running member can't open its certificate or key.
         KeysUnreadable = "keys-unreadable",
         Timeout = "timeout",
@@ -80,6 +82,7 @@ codes! {
         Restoring = "restoring",
         DropMajority = "drop-majority",
         Version = "version",
+        Downgrade = "downgrade",
         Quota = "quota",
         Unconfirmed = "unconfirmed",;
 }
@@ -102,6 +105,11 @@ impl Trouble {
     pub fn locked(holder: &str) -> Self {
         Self::new(Code::Locked, format!("the cluster is locked by {holder}"))
             .hint("wait for that run to end; if it hangs or its machine is gone, add `--break-lock`")
+    }
+
+    /// Whether a member's container ended, for whatever reason.
+    pub fn is_exit(&self) -> bool {
+        matches!(self.code, Code::Exited | Code::Outgrown)
     }
 
     pub fn cause(mut self, cause: impl Into<String>) -> Self {

@@ -2,6 +2,9 @@
 
 use std::fmt;
 
+/// A line of releases: a major and a minor version.
+pub type Minor = (u32, u32);
+
 /// A release of etcd.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct EtcdVersion {
@@ -26,8 +29,7 @@ impl EtcdVersion {
         numbers.next().is_none().then_some(version)
     }
 
-    /// The major and minor version.
-    pub fn line(self) -> (u32, u32) {
+    pub fn line(self) -> Minor {
         (self.major, self.minor)
     }
 

@@ -94,7 +94,7 @@ pub fn may_stop(view: &View, site: &Site) -> Result<(), Blocked> {
     let left = working_without(view, member.id);
     // One or two voters have no margin to keep: they pause, or they could never be changed.
     let pauses_anyway = margin.voters <= 2 && left + 1 == margin.voters;
-    let is_dead = gave_up.is_some_and(|trouble| trouble.code == Code::Exited) && !observed.serves(member.id);
+    let is_dead = gave_up.is_some_and(Trouble::is_exit) && !observed.serves(member.id);
     if left >= quorum(margin.voters) || pauses_anyway || is_dead {
         Ok(())
     } else {

@@ -15,6 +15,7 @@ pub struct Goal {
     /// The cluster file's name, for messages.
     pub file: String,
     pub allow_drop_majority: bool,
+    pub allow_downgrade: bool,
     /// Found a cluster although one existed and its data is gone.
     pub new_cluster: bool,
     /// Names of members to rebuild from the others.
@@ -45,6 +46,8 @@ pub enum Work {
     Restore,
     /// Found the cluster anew from the best copy of its data.
     Recover,
+    /// Found the cluster anew on an older version, from all of its data. Only `Converge` turns into this.
+    Downgrade,
     /// Put the old data back, after a restore that didn't finish.
     UndoRestore,
 }

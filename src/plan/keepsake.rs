@@ -5,18 +5,22 @@ use super::view::View;
 use super::{Action, Flow, Step, Task, run, stop};
 use crate::model::Trouble;
 
-fn attempts<'a>(view: &'a View) -> impl DoubleEndedIterator<Item = &'a Event> {
-    view.history.events().iter().filter(|event| event.action == Action::Snapshot)
+fn attempts(events: &[Event]) -> impl DoubleEndedIterator<Item = &Event> {
+    events.iter().filter(|event| event.action == Action::Snapshot)
 }
 
 /// Whether this run has saved one, or needn't.
 pub fn is_saved(view: &View) -> bool {
-    view.goal.no_snapshot || attempts(view).any(|event| event.outcome.is_ok())
+    is_saved_in(view, view.history.events())
+}
+
+fn is_saved_in(view: &View, events: &[Event]) -> bool {
+    view.goal.no_snapshot || attempts(events).any(|event| event.outcome.is_ok())
 }
 
 /// Why no snapshot is saved, after a try through a member that answers.
-fn failure(view: &View) -> Option<Trouble> {
-    let attempt = attempts(view).rfind(|event| matches!(event.step, Step::SaveSnapshot(..)))?;
+fn failure(events: &[Event]) -> Option<Trouble> {
+    let attempt = attempts(events).rfind(|event| matches!(event.step, Step::SaveSnapshot(..)))?;
     attempt.failure().map(|trouble| explain(trouble.clone().at(&attempt.member)))
 }
 
@@ -26,14 +30,24 @@ pub fn explain(cause: Trouble) -> Trouble {
         .hint("mend the cause, or go on without a snapshot by adding `--no-snapshot`")
 }
 
-/// Breaks until a snapshot is saved from the most advanced member that answers, if one does.
+/// Breaks until a snapshot is saved from a member that serves, else from the most advanced that answers, if one does.
 pub fn save(view: &View, label: &'static str) -> Flow {
-    if is_saved(view) {
+    save_unless_in(view, label, view.history.events())
+}
+
+/// The same, but one from before this run's last reload doesn't count.
+pub fn save_afresh(view: &View, label: &'static str) -> Flow {
+    let mut stretches = view.history.events().rsplit(|event| event.action == Action::Reload);
+    save_unless_in(view, label, stretches.next().unwrap_or_default())
+}
+
+fn save_unless_in(view: &View, label: &'static str, events: &[Event]) -> Flow {
+    if is_saved_in(view, events) {
         return Flow::Continue(());
     }
-    failure(view).map_or(Flow::Continue(()), stop)?;
+    failure(events).map_or(Flow::Continue(()), stop)?;
     let voters = view.observed.voters().filter_map(|member| Some((member, view.observed.answers.get(&member.id)?)));
-    let best = voters.max_by_key(|(_, answer)| (answer.serves, answer.applied_index));
+    let best = voters.max_by_key(|(_, answer)| (answer.serves, (!answer.serves).then_some(answer.applied_index)));
     run(best.map(|(member, _)| {
         let task = Task::local(Action::Snapshot, "keep the present data");
         Task { member: view.sites.name_of(member), ..task }.then(Step::SaveSnapshot(member.id, label))

@@ -143,7 +143,11 @@ impl Patient<'_> {
             Some(_) if record.is_some() => ("its record is missing", None),
             Some(_) => return None,
         };
-        Some(self.repair(reason).doing(record).doing(keys))
+        let version = site.current().map(|it| it.identity.release.version).filter(|it| !it.rereads_leaves());
+        let warning = version.filter(|_| keys.is_some() && host.is_running()).map(|version| {
+            format!("etcd {version} on {} uses its new certificates only after `quorate restart`", site.name())
+        });
+        Some(Task { warning, ..self.repair(reason) }.doing(record).doing(keys))
     }
 
     /// A member whose address has changed can't come back until its peers know the new one. Its port stays the one
@@ -184,12 +188,16 @@ impl Patient<'_> {
         let is_outdated = view.history.gave_up(&site.id).zip(host.current()).is_some_and(|(trouble, container)| {
             let is_deaf = !view.observed.has_quorum()
                 && self.listed_port().is_some_and(|port| Some(port) != port_of(&container.identity.peer_url));
-            (trouble.code == Code::Exited || is_deaf)
+            (trouble.is_exit() || is_deaf)
                 && !view.serves(site)
                 && container.identity.settings != self.container().identity.settings
         });
         let is_settled = host.containers.keys().all(|slot| *slot == Slot::Current);
-        let may_try = host.data == Data::Present && is_settled && !self.is_spent() && !view.history.is_halted();
+        // One that was put back too late is seen forward again, even by a run that has failed.
+        let is_outgrown = view.history.gave_up(&site.id).is_some_and(|trouble| trouble.code == Code::Outgrown);
+        let is_halted =
+            view.history.is_halted() && !(is_outgrown && !view.history.has_failed(Some(&site.id), Action::Pull));
+        let may_try = host.data == Data::Present && is_settled && !self.is_spent() && !is_halted;
         let is_new = !self.has_repaired(|step| matches!(step, HostStep::Create(..)));
         may_try && is_new && (host.current().is_none() || is_outdated)
     }

@@ -1,5 +1,6 @@
 //! Decides what to do next. Pure: no I/O, no clock, no randomness but the goal's seed.
 
+mod course;
 mod gate;
 mod goal;
 mod goals;
@@ -35,7 +36,7 @@ pub fn plan(goal: &Goal, spec: &Spec, observed: &Observed, history: &History) ->
         Work::Converge => goals::converge::plan(&view),
         Work::Restart => goals::restart::plan(&view),
         Work::Remove => goals::remove::plan(&view),
-        Work::Restore | Work::Recover => goals::restore::plan(&view),
+        Work::Restore | Work::Recover | Work::Downgrade => goals::restore::plan(&view),
         Work::UndoRestore => goals::switch::undo_on_request(&view),
     };
     flow.break_value().unwrap_or(Decision::Done)

@@ -4,20 +4,30 @@ use super::gate::quorum;
 use super::{HostStep, MemberStep, Step};
 use crate::model::{
     Address, Answer, Bootstrap, Code, Container, Data, EtcdClusterId, EtcdVersion, Holdings, HostId, Identity, Intent,
-    Member, MemberId, Observed, Position, Run, Scheduler, Slot, Trouble, digest,
+    Member, MemberId, Observed, Position, Run, Scheduler, Slot, Source, Standing, Trouble, digest,
 };
 
 /// Changes `observed` as the step would. A wait fails if its member isn't up by then.
 pub fn apply(observed: &mut Observed, step: &Step) -> Result<(), Trouble> {
     match step {
         Step::MakePki => observed.trust = Some("new".to_owned()),
-        Step::SaveState(state) => observed.state = Some((**state).clone()),
+        Step::SaveState(state) => {
+            if state.eras.current > observed.era() {
+                observed.members.clear();
+            }
+            observed.state = Some((**state).clone());
+        }
         Step::SaveSnapshot(..) | Step::OpenSnapshot(_) => {}
         Step::ForgetState => (observed.state, observed.trust) = (None, None),
         Step::Host(_, HostStep::Await(wait)) => {
             let is_up = observed.answers.get(&wait.member).is_some_and(|answer| answer.serves || answer.is_learner);
             if !is_up {
                 return Err(Trouble::new(Code::Timeout, "it doesn't serve, and nothing in the plan would change that"));
+            }
+        }
+        Step::Host(_, HostStep::AwaitLine(line)) => {
+            for Answer { standing, .. } in observed.answers.values_mut() {
+                (standing.cluster, standing.storage) = (Some(*line), None);
             }
         }
         Step::Host(id, step) => {
@@ -103,8 +113,10 @@ fn edit(host: &mut Holdings, step: &HostStep, usual: EtcdVersion) {
             host.scheduler = Some(Scheduler { settings, is_running: true, has_old_keys: false, is_unsettled: false });
         }
         HostStep::DeleteScheduler => host.scheduler = None,
-        // No plan is shown of a restore that isn't committed.
-        HostStep::Await(_) | HostStep::TryScheduler(_) | HostStep::Fill(_) | HostStep::Salvage { .. } => {}
+        HostStep::Salvage { label, .. } => {
+            host.salvaged = Some(Source { name: (*label).to_owned(), ..Source::default() })
+        }
+        HostStep::Await(_) | HostStep::AwaitLine(_) | HostStep::TryScheduler(_) | HostStep::Fill(_) => {}
     }
     if host.record.is_none() && host.containers.is_empty() && host.data == Data::Missing {
         host.life = None;
@@ -133,6 +145,7 @@ fn come_up(observed: &mut Observed, identity: &Identity) {
         revision: 0,
         db_size: 0,
         alarms: Vec::new(),
+        standing: Standing::default(),
     };
     let had_quorum = observed.has_quorum();
     if !had_quorum {
@@ -145,8 +158,8 @@ fn come_up(observed: &mut Observed, identity: &Identity) {
         }
     }
     let peer = observed.answers.values().find(|answer| answer.serves);
-    let answer =
-        Answer { cluster_id: peer.map_or(answer.cluster_id, |peer| peer.cluster_id), serves: had_quorum, ..answer };
+    let (cluster_id, standing) = peer.map_or((answer.cluster_id, answer.standing), |it| (it.cluster_id, it.standing));
+    let answer = Answer { cluster_id, standing, serves: had_quorum, ..answer };
     observed.answers.insert(id, answer);
     elect(observed);
 }
@@ -215,6 +228,8 @@ fn on_members(observed: &mut Observed, step: &MemberStep) {
             }
         }
         MemberStep::DisarmAlarms => observed.answers.values_mut().for_each(|answer| answer.alarms.clear()),
+        MemberStep::Downgrade(line) => observed.answers.values_mut().for_each(|it| it.standing.downgrade = Some(*line)),
+        MemberStep::CancelDowngrade => observed.answers.values_mut().for_each(|it| it.standing.downgrade = None),
         MemberStep::MoveLeader(id) => observed.answers.values_mut().for_each(|answer| answer.leader = Some(*id)),
     }
     elect(observed);

@@ -50,8 +50,7 @@ pub fn road(goal: &Goal, spec: &Spec, observed: &Observed) -> Road {
         for task in stage.tasks.iter().filter(|task| task.action.is_listed() && !task.member.is_empty()) {
             let mut margin = Margin::of(&observed);
             margin.healthy = margin.healthy.saturating_sub(usize::from(task.action.takes_a_member_down()));
-            let is_continued = |leg: &&mut Leg| leg.action == task.action && task.action != Action::Repair;
-            match legs.iter_mut().rfind(|leg| leg.member == task.member).filter(is_continued) {
+            match legs.iter_mut().rfind(|leg| leg.member == task.member).filter(|leg| task.continues(leg.action)) {
                 Some(leg) => leg.margin = margin,
                 None => legs.push(Leg {
                     action: task.action,

@@ -59,7 +59,11 @@ fn next_task(view: &View, state: &State, site: &Site, host: &Holdings) -> Option
         let task = Task::on(site, Action::Tidy, "a new container was made but never used");
         return Some(task.doing([HostStep::Delete(Slot::Next)]));
     }
-    host.containers.get(&Slot::Previous)?;
+    let previous = &host.containers.get(&Slot::Previous)?.identity.release;
+    if !previous.follows_newer && view.observed.cluster_line() > Some(previous.version.line()) {
+        let task = Task::on(site, Action::Tidy, "the cluster's version has left its old container behind");
+        return Some(task.doing([HostStep::Delete(Slot::Previous)]));
+    }
     if host.current().is_none() {
         let task = Task::on(site, Action::RollBack, "a change of container was cut short");
         return Some(task.doing([put_back]));

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use crate::model::{
-    Address, ContainerSpec, Filling, HostId, Image, Life, MemberId, Record, SchedulerSpec, Slot, Source, State,
+    Address, ContainerSpec, Filling, HostId, Image, Life, MemberId, Minor, Record, SchedulerSpec, Slot, Source, State,
 };
 
 /// Tasks that may run side by side. The loop observes again after each stage.
@@ -32,6 +32,13 @@ pub struct Task {
     pub steps: Vec<Step>,
 }
 
+impl Task {
+    /// Whether it only carries on with what the member's last task, of this action, began.
+    pub fn continues(&self, last: Action) -> bool {
+        self.action == last && last != Action::Repair && !self.steps.first().is_some_and(Step::begins_a_reload)
+    }
+}
+
 /// What a task is for, in the operator's words.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
@@ -49,6 +56,7 @@ pub enum Action {
     Stop,
     Restore,
     Schedule,
+    Downgrade,
     RollBack,
     // A plan doesn't list the rest: they leave the cluster as it is.
     Pull,
@@ -78,6 +86,7 @@ impl Action {
             Self::Stop => "stop",
             Self::Restore => "restore",
             Self::Schedule => "schedule",
+            Self::Downgrade => "downgrade",
             Self::RollBack => "roll-back",
             Self::Check => "check",
             Self::Read => "read",
@@ -156,6 +165,8 @@ pub enum HostStep {
     Restart,
     Delete(Slot),
     Await(Wait),
+    /// Waits until the cluster's version, as the member sees it, and the member's storage are of this line.
+    AwaitLine(Minor),
     /// Makes a new life's data from a snapshot.
     Fill(Box<Filling>),
     /// Finds where a life's log ends.
@@ -183,6 +194,9 @@ pub enum MemberStep {
     /// Must go through the leader.
     MoveLeader(MemberId),
     DisarmAlarms,
+    /// Has etcd lower the cluster's version. Never for 3.5, whose members don't start again after it.
+    Downgrade(Minor),
+    CancelDowngrade,
 }
 
 /// A wait for the member on a host.
@@ -216,18 +230,25 @@ pub enum Patience {
 impl Step {
     /// Whether it needs the lock. Pulls and waits leave nothing that another run could trip over.
     pub fn writes(&self) -> bool {
-        use HostStep::{Await, FetchImage, ReadLog, Salvage, TryScheduler};
+        use HostStep::{Await, AwaitLine, FetchImage, ReadLog, Salvage, TryScheduler};
         !matches!(
             self,
             Self::SaveSnapshot(..)
                 | Self::OpenSnapshot(_)
-                | Self::Host(_, FetchImage(_) | Await(_) | ReadLog(_) | Salvage { .. } | TryScheduler(_))
+                | Self::Host(
+                    _,
+                    FetchImage(_) | Await(_) | AwaitLine(_) | ReadLog(_) | Salvage { .. } | TryScheduler(_)
+                )
         )
     }
 
     /// Whether an interruption may end it half-way.
     pub fn can_be_cut_short(&self) -> bool {
         !self.writes() || matches!(self, Self::Host(_, HostStep::Fill(_)))
+    }
+
+    pub fn begins_a_reload(&self) -> bool {
+        matches!(self, Self::Host(_, HostStep::Create(Slot::Next, _)))
     }
 
     pub fn changes_cluster(&self) -> bool {
@@ -244,6 +265,8 @@ impl fmt::Display for Step {
             Self::OpenSnapshot(_) => f.write_str("check the snapshot"),
             Self::SaveSnapshot(..) => f.write_str("save a snapshot"),
             Self::Member(_, MemberStep::DisarmAlarms) => f.write_str("disarm the alarms"),
+            Self::Member(_, MemberStep::Downgrade(_)) => f.write_str("lower the cluster's version"),
+            Self::Member(_, MemberStep::CancelDowngrade) => f.write_str("call the downgrade off"),
             Self::Host(_, step) => step.fmt(f),
             Self::Member(_, MemberStep::AddLearner { peer_url }) => write!(f, "add a learner at {peer_url}"),
             Self::Member(_, MemberStep::Promote(_)) => f.write_str("promote the learner"),
@@ -269,6 +292,7 @@ impl fmt::Display for HostStep {
             Self::Restart => f.write_str("restart the container"),
             Self::Delete(slot) => write!(f, "delete the container {}", slot.name()),
             Self::Await(_) => f.write_str("wait for the member"),
+            Self::AwaitLine(_) => f.write_str("wait for the cluster's version"),
             Self::Fill(_) => f.write_str("fill the data folders"),
             Self::ReadLog(_) => f.write_str("read the log"),
             Self::Salvage { .. } => f.write_str("copy the data"),

@@ -6,8 +6,8 @@ use super::history::Event;
 use super::view::{Site, View};
 use super::{Action, Flow, HostStep, MemberStep, Patience, Ready, Step, Task, Wait, run, stop};
 use crate::model::{
-    Bootstrap, Code, Eras, EtcdVersion, Holdings, Intent, KnownHost, Life, Member, MemberId, Phase, Record, Run, Slot,
-    State, Trouble,
+    Bootstrap, Code, Eras, EtcdVersion, Founder, Holdings, Image, Intent, KnownHost, Life, Member, MemberId, Phase,
+    Record, Run, Slot, State, Trouble,
 };
 
 impl Task {
@@ -89,6 +89,12 @@ impl View<'_> {
         }
     }
 
+    /// The site's member in a cluster that is founded under this token.
+    pub fn founder(&self, site: &Site, token: &str) -> Founder {
+        let peer_url = self.peer_url(site);
+        Founder { name: site.name().to_owned(), member_id: MemberId::of_founder(&peer_url, token), peer_url }
+    }
+
     pub fn write_keys(&self, site: &Site, life: &Life) -> HostStep {
         HostStep::WriteKeys { member: site.name().to_owned(), life: life.clone(), names: self.names(site) }
     }
@@ -132,7 +138,9 @@ impl View<'_> {
 
     /// Breaks with a hand-over if this member leads. Of the voters that serve, the lowest rank takes over.
     pub fn hand_over<R: Ord>(&self, member: &Member, rank: impl Fn(&Site) -> R) -> Flow {
-        if self.observed.leader() != Some(member.id) {
+        // A leader that can't be asked to hand over does so by itself when it is stopped.
+        let version = self.observed.answers.get(&member.id).and_then(|answer| answer.version);
+        if self.observed.leader() != Some(member.id) || !version.is_none_or(EtcdVersion::can_move_leader) {
             return Flow::Continue(());
         }
         let heirs = self.sites.iter().filter(|site| self.serves(site)).filter_map(|site| Some((site, site.voter()?)));
@@ -143,7 +151,7 @@ impl View<'_> {
         }))
     }
 
-    /// Breaks until each of these hosts has the image, and with a refusal if it isn't the cluster's minor version.
+    /// Breaks until each of these hosts has the image, and with a refusal if it isn't of the expected minor version.
     pub fn fetch_image<'s>(&self, sites: impl Iterator<Item = &'s Site<'s>>) -> Flow {
         let (mut versions, mut fetches) = (Vec::new(), Vec::new());
         for site in sites {
@@ -157,18 +165,14 @@ impl View<'_> {
             }
         }
         run(fetches)?;
-        let expected = |first: &EtcdVersion| self.running.map_or(*first, |release| release.version);
-        versions.iter().try_for_each(|version| self.same_minor(*version, expected(&versions[0])))
-    }
-
-    pub fn same_minor(&self, version: EtcdVersion, expected: EtcdVersion) -> Flow {
-        if version.line() == expected.line() {
+        let Some((found, expected)) = self
+            .version
+            .and_then(|expected| Some((versions.into_iter().find(|found| found.line() != expected.line())?, expected)))
+        else {
             return Flow::Continue(());
-        }
-        let (major, minor) = expected.line();
-        let message = format!("{} is etcd {version}, but the cluster's version is {expected}", self.image);
-        let hint =
-            format!("Quorate can't change the minor version yet; name a {major}.{minor} image in {}", self.goal.file);
+        };
+        let message = format!("{} is etcd {found} on some host, where {expected} was expected", self.image);
+        let hint = format!("name an image in {} whose tag stays with one release", self.goal.file);
         stop(Trouble::new(Code::Version, message).hint(hint))
     }
 
@@ -201,7 +205,7 @@ impl View<'_> {
         let wanted = State {
             phase: Phase::Running,
             etcd_cluster_id: serving.map(|answer| answer.cluster_id),
-            release: self.running.cloned(),
+            release: self.course.running.cloned(),
             endpoints: self.sites.endpoints(self.observed),
             hosts: known_hosts(kept.into_iter()),
             eras: self.eras(state),
@@ -239,14 +243,19 @@ impl View<'_> {
             Action::RollBack => trouble.clone().at(format!("rolling {} back", event.member)),
             _ => trouble.clone().at(&event.member),
         };
+        let image = if let Step::Host(_, HostStep::FetchImage(image)) = &first.step { image } else { &self.image };
         let headline = match first.action {
-            Action::Found => "can't found the cluster".to_owned(),
-            Action::Pull => format!("can't get the image {}", self.image),
-            Action::Check if first.member.is_empty() => "can't use the snapshot".to_owned(),
-            Action::Check => "can't install the snapshot schedule".to_owned(),
             _ if matches!(first.step, Step::SaveState(_)) && first.member.is_empty() => {
                 "can't write the state folder".to_owned()
             }
+            Action::Found => "can't found the cluster".to_owned(),
+            Action::Pull => format!("can't get the image {image}"),
+            Action::Downgrade => format!("can't {}", first.step),
+            Action::Check if matches!(first.step, Step::Host(_, HostStep::AwaitLine(_))) => {
+                "the cluster's version doesn't follow its members'".to_owned()
+            }
+            Action::Check if first.member.is_empty() => "can't use the snapshot".to_owned(),
+            Action::Check => "can't install the snapshot schedule".to_owned(),
             Action::Save => "can't write the state folder".to_owned(),
             Action::Fill => format!("can't fill a new data folder for {}", first.member),
             Action::Lead => format!("can't make {} the leader", first.member),
@@ -256,6 +265,11 @@ impl View<'_> {
         let mut whole = Trouble::new(trouble.code, headline)
             .because([describe(first, trouble)])
             .because(failures.map(|(event, trouble)| describe(event, trouble)));
+        let is_own = |it: &Image| *it == self.course.wanted || self.course.running.is_some_and(|own| own.image == *it);
+        if first.action == Action::Pull && !is_own(image) {
+            let file = &self.goal.file;
+            whole = whole.hint(format!("it is a step on the way; `upgrade_images` in {file} can name another"));
+        }
         let undone = |event: &&Event| event.action == Action::RollBack && event.host == first.host;
         let since = self.history.events().iter().skip_while(|event| !std::ptr::eq(*event, first));
         let mut undoing = since.filter(undone).peekable();

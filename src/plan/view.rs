@@ -3,10 +3,11 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::course::Course;
 use super::{Goal, History};
 use crate::model::{
     Address, Code, Container, ContainerSpec, Data, EtcdVersion, Holdings, HostId, Image, Intent, Life, Member,
-    MemberId, Node, Observed, Release, Settings, Slot, Spec, State, Trouble,
+    MemberId, Node, Observed, Release, Settings, Spec, State, Trouble,
 };
 
 /// A host that is in the file, or was.
@@ -137,10 +138,10 @@ pub struct View<'a> {
     pub history: &'a History,
     pub sites: Sites<'a>,
     pub era: u32,
-    /// What the cluster runs now.
-    pub running: Option<&'a Release>,
-    /// What it should run.
+    pub course: Course<'a>,
+    /// What members must run for now, which during a change of version isn't yet the file's image.
     pub image: Image,
+    pub version: Option<EtcdVersion>,
     /// Many rules ask, and each answer costs a digest.
     up_to_date: RefCell<BTreeMap<HostId, bool>>,
 }
@@ -148,19 +149,26 @@ pub struct View<'a> {
 impl<'a> View<'a> {
     pub fn new(goal: &'a Goal, spec: &'a Spec, observed: &'a Observed, history: &'a History) -> Self {
         let (sites, era) = (Sites::new(spec, observed), observed.era());
-        // A container speaks for the cluster only if it has data and isn't on trial or left behind.
-        let running = sites
-            .reached()
-            .filter(|(site, host)| host.data == Data::Present && (site.holds_member() || !observed.has_quorum()))
-            .filter_map(|(_, host)| {
-                let containers = [Slot::Previous, Slot::Current].into_iter().filter_map(|it| host.containers.get(&it));
-                containers.into_iter().find(|container| container.identity.life.era == era)
-            })
-            .map(|container| &container.identity.release)
-            .max_by_key(|release| (release.version, &release.image))
-            .or_else(|| observed.state.as_ref()?.release.as_ref());
-        let image = spec.image.resolve(running.map(|release| &release.image));
-        Self { goal, spec, observed, history, sites, era, running, image, up_to_date: RefCell::default() }
+        let course = Course::new(spec, observed, &sites, era);
+        let (image, version) = course.present(&sites, history);
+        Self { goal, spec, observed, history, sites, era, course, image, version, up_to_date: RefCell::default() }
+    }
+
+    fn with_image(&self, image: Image, version: Option<EtcdVersion>) -> Self {
+        let (sites, course) = (self.sites.clone(), self.course.clone());
+        Self { sites, course, image, version, up_to_date: RefCell::default(), ..*self }
+    }
+
+    /// The same look, with members due to run this release.
+    pub fn on(&self, release: &Release) -> Self {
+        let mut view = self.with_image(release.image.clone(), Some(release.version));
+        view.course.follows_newer |= release.follows_newer;
+        view
+    }
+
+    /// The same look, with members due to run the file's image at once.
+    pub fn on_target(&self) -> Self {
+        self.with_image(self.course.wanted.clone(), self.course.target)
     }
 
     pub fn state(&self) -> Option<&'a State> {
@@ -219,7 +227,7 @@ impl<'a> View<'a> {
         Life { era: self.era, ..Life::new(state.cluster, member, &self.spec.settings) }
     }
 
-    /// The container that the file asks for. Flags differ only between minor versions, so the cluster's
+    /// The container that the file asks for. Flags differ only between minor versions, so the expected
     /// version stands in until the host has the image.
     pub fn container(&self, state: &State, site: &Site, life: &Life) -> ContainerSpec {
         self.container_with(&self.spec.settings, state, site, life)
@@ -227,8 +235,11 @@ impl<'a> View<'a> {
 
     pub fn container_with(&self, settings: &Settings, state: &State, site: &Site, life: &Life) -> ContainerSpec {
         let on_host = site.host.ok().and_then(|host| host.images.get(&self.image).copied());
-        let version = on_host.or(self.running.map(|release| release.version)).unwrap_or(EtcdVersion::DEFAULT);
-        let release = Release { image: self.image.clone(), version };
+        let version = on_host.or(self.version).unwrap_or(EtcdVersion::DEFAULT);
+        let follows_newer = self.course.follows_newer && version.can_follow_newer();
+        let release = Release { image: self.image.clone(), version, follows_newer };
+        let fitted = (self.image != self.course.wanted).then(|| settings.fitted_to(version));
+        let settings = fitted.as_ref().unwrap_or(settings);
         ContainerSpec::new(state.cluster, self.trust(), settings, site.node, life.clone(), release)
     }
 

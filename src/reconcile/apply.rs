@@ -87,7 +87,10 @@ impl Fleet<'_> {
     /// The large steps are boxed as trait objects, or a caller's compiler would overflow in proving a run to be `Send`.
     async fn on_host(&self, task: &Task, host: &Host, step: &HostStep, observed: &Observed) -> Result<(), Trouble> {
         let docker = &host.docker;
-        if !matches!(step, HostStep::FetchImage(_) | HostStep::TryScheduler(_) | HostStep::ReadLog(_)) {
+        if !matches!(
+            step,
+            HostStep::FetchImage(_) | HostStep::TryScheduler(_) | HostStep::ReadLog(_) | HostStep::AwaitLine(_)
+        ) {
             host.forget_files();
         }
         // A container must never outlast, through a power cut, the files that it needs.
@@ -101,6 +104,7 @@ impl Fleet<'_> {
                 let moved = task.host.as_ref().filter(|_| wait.ready == Ready::Dialled);
                 return if let Some(id) = moved { self.check_move(id, observed).await } else { Ok(()) };
             }
+            HostStep::AwaitLine(line) => return self.await_line(host, *line).boxed().await,
             HostStep::TryScheduler(spec) => {
                 return host.try_scheduler(spec, self.image_sources(), self.manner.timeout).boxed().await;
             }
@@ -139,6 +143,8 @@ impl Fleet<'_> {
             MemberStep::SetPeerUrl(id, url) => client.set_peer_url(*id, url).await,
             MemberStep::MoveLeader(id) => client.move_leader(*id).await,
             MemberStep::DisarmAlarms => client.disarm_alarms().await,
+            MemberStep::Downgrade(line) => client.downgrade(*line).await,
+            MemberStep::CancelDowngrade => client.cancel_downgrade().await,
         }
     }
 }

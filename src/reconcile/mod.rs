@@ -9,6 +9,7 @@ mod operator;
 mod preflight;
 mod run;
 pub mod snapshots;
+mod standing;
 mod wait;
 
 use std::path::PathBuf;

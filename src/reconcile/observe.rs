@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use tokio::time::timeout;
 
-use super::Fleet;
+use super::{Fleet, standing};
 use crate::etcd::{Etcd, peer};
 use crate::host::{Context, Depth, Host};
 use crate::link::TcpError;
@@ -131,13 +132,23 @@ impl Fleet<'_> {
             .members
             .get(&Slot::Current)
             .filter(|it| it.run == Run::Running && Some(it.identity.cluster) == cluster);
-        let port = running.map(|container| container.identity.client_port);
+        let identity = running.map(|container| container.identity.clone());
+        let wanted = spec.image.resolve(state.and_then(|state| Some(&state.release.as_ref()?.image)));
         let hearing = async {
-            let (port, credentials) = port.zip(local.credentials.as_ref())?;
-            Some(Box::pin(hear(host.etcd(&Address::LOOPBACK, port, credentials).await)).await)
+            let (identity, credentials) = identity.as_ref().zip(local.credentials.as_ref())?;
+            let mut heard = hear(host.etcd(&Address::LOOPBACK, identity.client_port, credentials).await).boxed().await;
+            if let (Ok(Heard { answer, client, .. }), Depth::Files) = (&mut heard, depth)
+                && answer.serves
+            {
+                standing::complete(answer, host, identity, credentials).boxed().await;
+                if identity.release.image != wanted {
+                    standing::ask_for_features(answer, client).boxed().await;
+                }
+            }
+            Some(heard)
         };
 
-        let image = spec.image.resolve(state.and_then(|state| Some(&state.release.as_ref()?.image))).to_string();
+        let image = wanted.to_string();
         let context = Context {
             depth,
             cluster,
@@ -156,16 +167,10 @@ impl Fleet<'_> {
         let running = observed.hosts.iter().filter_map(|(id, host)| {
             let container = host.as_ref().ok().filter(|host| host.is_running())?.current()?;
             let container = Some(container).filter(|container| container.identity.life.era == observed.era())?;
-            Some((self.host(id).ok()?, Address::of_url(&container.identity.peer_url)?))
+            Some((self.host(id).ok()?, &container.identity.peer_url))
         });
         let running: Vec<_> = running.collect();
-        let lists = join_all(running.iter().map(|(host, (address, port))| async move {
-            // It listens either everywhere or on its own address, which behind NAT the host can't dial.
-            match peer::members(&host.link, &Address::LOOPBACK, *port, credentials).await {
-                None => peer::members(&host.link, address, *port, credentials).await,
-                list => list,
-            }
-        }));
+        let lists = join_all(running.iter().map(|(host, url)| peer::members(&host.link, url, credentials)));
         lists.await.into_iter().flatten().next().unwrap_or_default()
     }
 
@@ -210,8 +215,12 @@ impl Fleet<'_> {
 /// The list is asked for after the read, so that it is current if the member serves.
 async fn hear(client: Result<Etcd, Trouble>) -> Result<Heard, Trouble> {
     let client = client?;
-    let (id, answer) = client.ask().await?;
-    let members = if answer.is_learner && !answer.serves { Vec::new() } else { client.members().await? };
+    let (id, mut answer) = client.ask().await?;
+    let mut members = Vec::new();
+    if !answer.is_learner || answer.serves {
+        let (list, line) = tokio::join!(client.members(), client.cluster_line());
+        (members, answer.standing.cluster) = (list?, line);
+    }
     Ok(Heard { id, answer, members, client })
 }
 

@@ -10,3 +10,4 @@ mod restore;
 mod schedule;
 mod snapshots;
 mod support;
+mod versions;

@@ -46,6 +46,9 @@ struct Wish {
     /// Found an empty cluster where one existed and all of its data is gone
     #[arg(long)]
     new_cluster: bool,
+    /// Save no snapshot before each minor version
+    #[arg(long)]
+    no_snapshot: bool,
     /// Don't check that ports are free and that hosts reach one another
     #[arg(long)]
     disable_port_check: bool,
@@ -58,6 +61,8 @@ struct Wish {
 enum Allow {
     /// Remove more than half of the voters
     DropMajority,
+    /// Go back one minor version of etcd
+    Downgrade,
 }
 
 impl Wish {
@@ -65,6 +70,8 @@ impl Wish {
         let cluster = invocation.cluster(self.image)?;
         let options = UpOptions {
             allow_drop_majority: self.allow.contains(&Allow::DropMajority),
+            allow_downgrade: self.allow.contains(&Allow::Downgrade),
+            no_snapshot: self.no_snapshot,
             new_cluster: self.new_cluster,
             replace: self.replace,
             break_lock: changing.break_lock,
@@ -169,7 +176,7 @@ fn render(plan: &Plan, status: &Status) -> String {
             ("reload" | "restart" | "readdress", 1 | 2) => {
                 format!("{}, so clients pause meanwhile", count(step.voters, "voter"))
             }
-            (_, 0) => String::new(),
+            ("stop" | "fill" | "restore", _) | (_, 0) => String::new(),
             (_, voters) => format!("{}, can lose {}", count(voters, "voter"), step.can_lose),
         };
         vec![format!("{:>3}", index + 1), action.to_string(), printable(&step.member), printable(&step.reason), margin]

@@ -14,6 +14,17 @@ fn kubernetes(version: &str) -> String {
 }
 
 #[test]
+fn steps_of_an_upgrade_are_versions_or_images() {
+    let spec =
+        clean(&with_etcd("image: a.test/etcd:3.5.21-0\nupgrade_images: [v3.3.15, 'b.test/etcd:v3.4.16-rancher1']"));
+    let steps: Vec<_> = spec.upgrade_images.iter().map(ToString::to_string).collect();
+    assert_eq!(steps, ["a.test/etcd:3.3.15-0", "b.test/etcd:v3.4.16-rancher1"]);
+    for entry in ["3.4", "a.test/etcd:latest", "'a b'"] {
+        refused(&with_etcd(&format!("upgrade_images: [{entry}]")), &["names no full etcd version"]);
+    }
+}
+
+#[test]
 fn the_file_fixes_as_much_as_it_names() {
     for (text, choice) in [
         (ONE_NODE.to_owned(), ImageChoice::Default(Image::official())),
@@ -57,7 +68,8 @@ fn keys_that_lose_get_a_warning() {
 #[test]
 fn risky_releases_get_a_warning() {
     warned(&with_etcd("image: quay.io/coreos/etcd"), &["`quay.io/coreos/etcd:latest` names no etcd version"]);
-    warned(&with_etcd("version: 3.5.2"), &["can lose committed writes"]);
+    warned(&with_etcd("version: 3.5.2"), &["silently lose commits"]);
+    warned(&with_etcd("upgrade_images: [3.4.11]"), &["mode 0700"]);
     warned(&kubernetes("v1.22.5-rancher1-1"), &[":3: this chooses etcd 3.5.0"]);
 }
 

@@ -110,7 +110,7 @@ impl EtcdVersion {
         self.previous_line().filter(|previous| previous.line() == older.line())?;
         match self.line() {
             // 3.5 has the Downgrade call too, but a member that has taken it never starts again.
-            (3, 5) if older >= v3(4, 32) => Some(WayBack::CompatibleFlag),
+            (3, 5) if older.can_follow_newer() => Some(WayBack::CompatibleFlag),
             line if line >= (3, 6) => Some(WayBack::DowngradeCall),
             _ => self.row()?.restores_below.then_some(WayBack::Restore),
         }
@@ -132,6 +132,11 @@ impl EtcdVersion {
 
     pub fn has_etcdutl(self) -> bool {
         self.line() >= (3, 5)
+    }
+
+    /// Whether it has [`WayBack::FLAG`].
+    pub fn can_follow_newer(self) -> bool {
+        self.line() == (3, 4) && self.patch >= 32
     }
 
     /// Whether its restore takes `--bump-revision` and `--mark-compacted`.

@@ -27,14 +27,23 @@ pub fn hosts<'s>(view: &View, sites: impl Iterator<Item = &'s Site<'s>>) -> Flow
 }
 
 /// Breaks with a refusal if a member must join a version on which that could cost the quorum.
-pub fn learners(view: &View) -> Flow {
-    match view.running.filter(|release| !release.version.has_learners()) {
-        Some(release) => stop(
-            Trouble::new(
-                Code::Version,
-                format!("etcd {} has no learners, so no member can join it safely", release.version),
-            )
-            .hint(format!("keep the cluster's present members in {}", view.goal.file)),
+pub fn learners<'s>(view: &View, newcomers: impl Iterator<Item = &'s Site<'s>>) -> Flow {
+    let answered = view.observed.answers.values().filter_map(|answer| answer.version);
+    let Some(version) = answered.chain(view.course.oldest.map(|it| it.version)).find(|it| !it.has_learners()) else {
+        return Flow::Continue(());
+    };
+    let (names, file) = (newcomers.map(Site::name).collect::<Vec<_>>().join(", "), &view.goal.file);
+    stop(Trouble::new(Code::Version, format!("etcd {version} has no learners, so {names} can't join it safely")).hint(
+        format!("list only the members that can stay as they are in {file}, upgrade to 3.4, and then add the rest"),
+    ))
+}
+
+/// Breaks with a refusal if this version's restore tool can't lay the data out as the file asks.
+pub fn restore_tool(view: &View) -> Flow {
+    match view.version.filter(|it| !it.restore_takes_wal_dir() && view.spec.settings.storage.wal_root.is_some()) {
+        Some(version) => stop(
+            Trouble::new(Code::Version, format!("etcd {version} can't restore into a `wal-dir` of its own"))
+                .hint(format!("name 3.3 or later in {}, or leave `wal-dir` out", view.goal.file)),
         ),
         None => Flow::Continue(()),
     }

@@ -1,6 +1,6 @@
 //! Makes the cluster match the file. Each rule breaks with the next stage or lets the next rule speak.
 
-use super::{admit, found, join, put_back, switch};
+use super::{admit, conditions, found, hop, join, put_back, restore, switch};
 use crate::model::{Address, Code, Member, Record, Slot, State, Trouble};
 use crate::plan::tasks::{clear, delete_containers};
 use crate::plan::verdict::verdict;
@@ -8,6 +8,9 @@ use crate::plan::view::{Site, View};
 use crate::plan::{Action, Flow, HostStep, MemberStep, Task, Work, gate, guards, mend, run, schedule, settle};
 
 pub fn plan(view: &View) -> Flow {
+    if view.history.saved_for(Action::Fill).is_some() {
+        return hop::by_restore(view, restore::plan);
+    }
     guards::check(view)?;
     guards::not_removing(view)?;
     guards::no_unknown_restore(view)?;
@@ -25,9 +28,6 @@ pub fn match_the_file(view: &View, state: &State) -> Flow {
     switch::latecomers(view, state)?;
     view.sync_state(state)?;
     settle::settle(view, state)?;
-    if let Some((tagged, running)) = view.image.version().zip(view.running).filter(|(_, it)| it.image != view.image) {
-        view.same_minor(tagged, running.version)?;
-    }
     join::undo(view)?;
     mend::mend(view, state)?;
     tidy(view)?;
@@ -50,6 +50,7 @@ pub fn match_the_file(view: &View, state: &State) -> Flow {
         switch::close(view, state)?;
     }
     blocked.extend(lost_before_clearing(view));
+    hop::advance(view, state, &mut blocked)?;
     verdict(view, view.sites.in_file(), blocked)?;
     switch::close(view, state)
 }
@@ -129,8 +130,9 @@ fn check_first(view: &View, state: &State) -> Flow {
     admit::hosts(view, newcomers.clone().chain(movers))?;
     admit::quota(view, view.sites.in_file().filter(|site| is_outdated(view, state, site)))?;
     if newcomers.clone().next().is_some() {
-        admit::learners(view)?;
+        admit::learners(view, newcomers.clone())?;
     }
+    conditions::check(view)?;
     admit::removals(view)?;
     // Even an unchanged tag may have left the host, or may now name another version.
     let outdated = view.sites.in_file().filter(|site| needs_reload(view, state, site));
@@ -204,7 +206,7 @@ fn remove_the_living(view: &View, blocked: &mut Vec<Trouble>) -> Flow {
 }
 
 /// Followers go first, so that the leadership moves once. A member that is down goes when no other can.
-fn reload(view: &View, state: &State, blocked: &mut Vec<Trouble>) -> Flow {
+pub fn reload(view: &View, state: &State, blocked: &mut Vec<Trouble>) -> Flow {
     let mut outdated: Vec<_> = view
         .sites
         .reached()

@@ -7,8 +7,7 @@ use std::collections::BTreeSet;
 
 use super::admit;
 use crate::model::{
-    Bootstrap, ClusterId, Code, DEFINITION, Data, Eras, Founder, Holdings, Intent, MemberId, Phase, Run, State,
-    Trouble, digest,
+    Bootstrap, ClusterId, Code, DEFINITION, Data, Eras, Founder, Holdings, Intent, Phase, Run, State, Trouble, digest,
 };
 use crate::plan::gate::quorum;
 use crate::plan::tasks::{clear, known_hosts, save, wait};
@@ -97,10 +96,7 @@ fn prepare(view: &View, state: &State) -> Flow {
     run((hosts != state.hosts).then(|| save(State { hosts, ..state.clone() })))?;
 
     let token = digest(format!("{}/{}", view.goal.seed, view.history.events().len()).as_bytes());
-    let founder = |site: &Site| {
-        let peer_url = view.peer_url(site);
-        Founder { name: site.name().to_owned(), member_id: MemberId::of_founder(&peer_url, &token), peer_url }
-    };
+    let founder = |site: &Site| view.founder(site, &token);
     let founders: Vec<_> = view.sites.in_file().map(founder).collect();
     let members = founders.iter().map(|founder| format!("{}={}", founder.name, founder.peer_url)).collect();
     let bootstrap = Bootstrap::Found { token: token.clone(), members };
@@ -217,7 +213,7 @@ fn refuse_lost_data(view: &View, state: &State) -> Flow {
             .hint("to start over with no data, run `quorate up --new-cluster`"),
         );
     }
-    check_hosts(view)?;
+    check_hosts(&view.on_target())?;
     let leftovers = view.sites.reached().filter(|(_, host)| host.is_occupied());
     run(leftovers
         .map(|(site, host)| Task { action: Action::Found, ..clear(site, host, "the old cluster's data is gone") }))?;

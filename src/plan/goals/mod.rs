@@ -2,8 +2,10 @@
 
 mod absent;
 mod admit;
+mod conditions;
 pub mod converge;
 pub mod found;
+mod hop;
 mod join;
 mod put_back;
 mod recover;

@@ -7,6 +7,7 @@ use crate::plan::view::{Site, View};
 use crate::plan::{Action, Decision, Flow, HostStep, Stage, Step, Task, gate, guards, keepsake, run, stop};
 
 const RECOVERED: &str = "recovered";
+const DOWNGRADED: &str = "before-downgrade";
 
 /// A host that has a member's data.
 struct Survivor<'v> {
@@ -167,6 +168,9 @@ pub fn explain(event: &Event) -> Option<Trouble> {
     let cause = event.failure()?.clone().at(&event.member);
     let message = match event.step {
         Step::Host(_, HostStep::Salvage { label: RECOVERED, .. }) => "can't make a snapshot from the survivor's data",
+        Step::Host(_, HostStep::Salvage { label: DOWNGRADED, .. }) => {
+            return Some(Trouble::new(cause.code, "can't make a snapshot for the older version").because([cause]));
+        }
         Step::Host(_, HostStep::ReadLog(_)) => "not every survivor's log can be read",
         _ => return Some(keepsake::explain(cause)),
     };
@@ -182,7 +186,8 @@ fn salvage<'v>(view: &'v View, survivor: &Survivor<'v>, label: &'static str) -> 
         return Flow::Continue(event);
     }
     // The etcd that wrote the data is sure to read it.
-    let image = site.current().map_or(&view.image, |container| &container.identity.release.image).clone();
+    let release = site.current().map(|container| &container.identity.release).or(view.course.running);
+    let image = release.map_or(&view.image, |release| &release.image).clone();
     let step = HostStep::Salvage { life: (*life).clone(), image, label };
     let tasks = vec![Task::on(site, Action::Snapshot, "from a copy of its data").doing([step])];
     Flow::Break(Decision::Run(Stage { tasks }))
@@ -199,11 +204,27 @@ pub fn source(view: &View) -> Flow<Source> {
             if survivors(view)?.first().is_some_and(|best| best.log.ok() > survivor.log.ok()) {
                 keep_what_is_left(view, "before-restore")?;
             }
-            explain(salvage(view, &survivor, RECOVERED)?).map_or(Flow::Continue(()), stop)?;
-            let source = survivor.site.host.ok().and_then(|host| host.salvaged.clone());
-            source.map_or_else(|| stop(Trouble::new(Code::Internal, "the copy is gone")), Flow::Continue)
+            copy(view, &survivor, RECOVERED)
         }
     }
+}
+
+fn copy(view: &View, survivor: &Survivor, label: &'static str) -> Flow<Source> {
+    explain(salvage(view, survivor, label)?).map_or(Flow::Continue(()), stop)?;
+    let source = survivor.site.host.ok().and_then(|host| host.salvaged.clone());
+    source.map_or_else(|| stop(Trouble::new(Code::Internal, "the copy is gone")), Flow::Continue)
+}
+
+/// Breaks until there is a snapshot of the longest of all members' logs. Every member must have stopped.
+pub fn all_that_was_written(view: &View) -> Flow<Source> {
+    let survivors = survivors(view)?;
+    let unread = view.sites.in_file().filter_map(|site| match survivors.iter().find(|it| it.site.id == site.id) {
+        Some(survivor) => Some(survivor.log.err()?.clone().at(site.title())),
+        None => Some(view.ailment(site)),
+    });
+    guards::refuse_if_any(Code::DataLost, "not every member's log can be read", unread)?;
+    let best = survivors.first();
+    best.map_or_else(|| stop(Trouble::new(Code::Internal, "no member has data")), |best| copy(view, best, DOWNGRADED))
 }
 
 /// Breaks until the best data that the stopped members have is saved. A copy that etcd can't open gives way to the next.

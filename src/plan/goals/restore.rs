@@ -1,4 +1,5 @@
-//! Replaces the cluster's data with a snapshot's: one that the operator names, or the best that a recovery finds.
+//! Replaces the cluster's data with a snapshot's: one that the operator names, the best that a recovery finds, or one of
+//! all the data for a downgrade.
 //!
 //! New folders are filled beside the old ones, the old members are stopped, and one save of the state commits the
 //! restore. Before that save, all that was made can be thrown away, so a run that was cut short starts over. From it
@@ -8,8 +9,8 @@ use std::collections::BTreeSet;
 
 use super::{absent, admit, converge, found, put_back, recover, switch};
 use crate::model::{
-    Code, Eras, EtcdVersion, Filling, Founder, Holdings, Intent, KnownHost, Life, MemberId, Phase, Record, Slot,
-    Source, Spec, State, Switch, Trouble, digest,
+    Code, Eras, EtcdVersion, Filling, Holdings, Intent, KnownHost, Life, Phase, Record, Slot, Source, Spec, State,
+    Switch, Trouble, digest,
 };
 use crate::plan::tasks::{known_hosts, stop_for_good};
 use crate::plan::view::{Site, View};
@@ -48,7 +49,7 @@ pub fn plan(view: &View) -> Flow {
     let trouble = if switch::was_committed(view) && !view.history.is_halted() {
         switch::never_formed(view)
     } else {
-        match prepare(view, state, era) {
+        match prepare(&founding(view), state, era) {
             Flow::Break(Decision::Stop(trouble)) => trouble,
             flow => return flow,
         }
@@ -87,9 +88,20 @@ fn founders<'v, 'a>(view: &'v View<'a>) -> impl Iterator<Item = (&'v Site<'a>, &
     view.sites.reached().filter(|(site, _)| site.in_file)
 }
 
+/// A new era runs the file's image at once, except that a survivor's data stays with the version that wrote it.
+fn founding<'a>(view: &View<'a>) -> View<'a> {
+    match view.course.running.filter(|_| {
+        view.goal.work == Work::Recover && view.course.target.is_some_and(|it| Some(it.line()) != view.course.line())
+    }) {
+        Some(running) => view.on(running),
+        None => view.on_target(),
+    }
+}
+
 /// Checks, asks, and takes the next era's number.
-fn begin(view: &View) -> Flow {
+pub fn begin(view: &View) -> Flow {
     view.end_if_halted()?;
+    let view = &founding(view);
     let is_recovery = view.goal.work == Work::Recover;
     if is_recovery {
         recover::is_due(view)?;
@@ -103,8 +115,12 @@ fn begin(view: &View) -> Flow {
     all_can_be_saved(view)?;
     let mut lines = if is_recovery { recover::proposal(view)? } else { proposal(view) };
     view.fetch_image(sites())?;
-    if !view.goal.agreed.iter().any(|question| matches!(question, Question::Rewind(_))) {
+    admit::restore_tool(view)?;
+    let is_agreed = view.goal.agreed.iter().any(|question| matches!(question, Question::Rewind(_)));
+    if !is_agreed && view.goal.work != Work::Downgrade {
         lines.push(format!("the members will be {}", sites().map(Site::name).collect::<Vec<_>>().join(", ")));
+        let versions = view.version.zip(view.course.running).filter(|(new, old)| new.line() != old.version.line());
+        lines.extend(versions.map(|(new, old)| format!("they will run etcd {new}, not {}", old.version)));
         let dropped = view.sites.reached().filter(|(site, host)| !site.in_file && host.is_occupied());
         lines.extend(dropped.map(|(site, _)| format!("{} isn't in the file, and will be cleared", site.title())));
         let unfinished = view.state().and_then(|state| view.eras(state).switch);
@@ -190,6 +206,10 @@ fn prepare(view: &View, state: &State, era: u32) -> Flow {
         recover::is_due(view)?;
         stop_the_old()?;
         fill(view, state, era, &recover::source(view)?)?
+    } else if view.goal.work == Work::Downgrade {
+        // With every member stopped, no client can write what the snapshot would lack.
+        stop_the_old()?;
+        fill(view, state, era, &recover::all_that_was_written(view)?)?
     } else {
         let Some(source) = &view.goal.source else { return stop(Trouble::new(Code::Internal, "no snapshot is named")) };
         let filling = fill(view, state, era, source)?;
@@ -201,6 +221,11 @@ fn prepare(view: &View, state: &State, era: u32) -> Flow {
         filling
     };
     commit(view, state, filling)
+}
+
+/// Whether clients may have seen writes that the snapshot lacks.
+fn goes_back(view: &View) -> bool {
+    view.goal.work != Work::Downgrade
 }
 
 /// Breaks until each founder has its data and a container that is ready to start.
@@ -219,21 +244,20 @@ fn fill<'a>(view: &View<'a>, state: &State, era: u32, source: &Source) -> Flow<&
 
     // With an old token, the old members' ids would come back, and one that survived would pass for a peer.
     let token = digest(format!("{}/era {era}", view.goal.seed).as_bytes());
-    let founder = |site: &Site| {
-        let peer_url = view.peer_url(site);
-        Founder { name: site.name().to_owned(), member_id: MemberId::of_founder(&peer_url, &token), peer_url }
-    };
+    let founder = |site: &Site| view.founder(site, &token);
     let all: Vec<_> = founders(view).map(|(site, _)| founder(site)).collect();
     let versions = founders(view).filter_map(|(_, host)| host.images.get(&view.image).copied());
     let version = versions.min().unwrap_or(EtcdVersion::DEFAULT);
     let highest = view.observed.answers.values().map(|answer| answer.revision).fold(state.eras.revision, u64::max);
-    let bump = if version.can_bump_revision() { highest.saturating_sub(source.revision) + BUMP } else { 0 };
+    let bump =
+        if goes_back(view) && version.can_bump_revision() { highest.saturating_sub(source.revision) + BUMP } else { 0 };
     let tasks = founders(view).map(|(site, host)| {
         let life = Life { era, ..view.life(state, founder(site).member_id) };
         let container = view.container(state, site, &life);
         let (source, release) = (source.clone(), container.identity.release.clone());
         let filling = Filling { source, release, life, token: token.clone(), founders: all.clone(), bump };
-        let task = Task::on(site, Action::Fill, format!("a new data folder, from {}", filling.source.name));
+        let on = if goes_back(view) { String::new() } else { format!(", for etcd {version}") };
+        let task = Task::on(site, Action::Fill, format!("a new data folder, from {}{on}", filling.source.name));
         Task { warning: caveats(view, &filling), ..task }
             .doing(make_room(view, state, site, host, &filling))
             .doing([HostStep::Fill(Box::new(filling)), HostStep::Create(Slot::Next, Box::new(container))])
@@ -266,7 +290,7 @@ fn make_room(view: &View, state: &State, site: &Site, host: &Holdings, filling: 
 
 fn caveats(view: &View, filling: &Filling) -> Option<String> {
     let Filling { source, release, bump, .. } = filling;
-    let revision = (*bump == 0).then(|| {
+    let revision = (*bump == 0 && goes_back(view)).then(|| {
         format!(
             "etcd {} can't raise the revision, so it goes back to {}: restart every client that watches or caches keys",
             release.version, source.revision

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::file::{File, letter, machine_of, ssh_addresses};
-use super::machine::{Condition, Log, Machine};
+use super::machine::{Condition, Log, Machine, Made};
 use super::raft::{Raft, majority};
 use super::world::World;
 use crate::model::{Address, ImageChoice, MemberId, Node, Phase, Slot, Source, State};
@@ -33,7 +33,9 @@ pub fn stage(world: &World, file: &File, goal: &Goal, unreachable: &BTreeSet<usi
     if stage.tasks.iter().any(|task| task.action == Action::Stop) {
         let has_quorum = is_current && raft.voters().any(is_heard);
         require!(
-            goal.work == Work::Restore || (goal.work == Work::Recover && !(stops && has_quorum)),
+            goal.work == Work::Restore
+                || goal.allow_downgrade
+                || (goal.work == Work::Recover && !(stops && has_quorum)),
             "ends a working cluster"
         );
         return Ok(());
@@ -41,6 +43,7 @@ pub fn stage(world: &World, file: &File, goal: &Goal, unreachable: &BTreeSet<usi
     if !is_current || goal.work == Work::UndoRestore {
         return Ok(());
     }
+    stage.steps().try_for_each(|step| suits_the_version(world, raft, goal, step))?;
     let mut voters: BTreeSet<_> = raft.voters().collect();
     let mut stopped = BTreeSet::new();
     for step in stage.steps() {
@@ -71,6 +74,26 @@ pub fn stage(world: &World, file: &File, goal: &Goal, unreachable: &BTreeSet<usi
     let left = working.clone().filter(|id| !stopped.contains(id)).count();
     let only_pauses = calls_keep_voters(raft, &voters) && voters.len() <= 2 && left + 1 == voters.len();
     require!(left >= majority(voters.len()) || only_pauses, "leaves {left} of {} voters working", voters.len());
+    Ok(())
+}
+
+fn suits_the_version(world: &World, raft: &Raft, goal: &Goal, step: &Step) -> Verdict {
+    let mut lines = raft.connected.iter().filter_map(|id| Some(world.machines[world.runner(*id)?].current()?.line()));
+    match step {
+        Step::Host(_, HostStep::Create(_, spec)) if spec.identity.life.era == raft.era => {
+            let (line, (major, minor)) = (spec.identity.release.version.line(), raft.highest);
+            require!(line <= (major, minor + 1), "skips from {major}.{minor} to {line:?}");
+            let is_saved = raft.saved_at == raft.highest || goal.no_snapshot;
+            require!(line <= raft.highest || is_saved, "goes on to {line:?} with no snapshot");
+        }
+        Step::Member(_, MemberStep::AddLearner { .. }) => {
+            require!(lines.all(|line| line >= (3, 4)), "adds a learner, which this version makes a voter");
+        }
+        Step::Member(_, MemberStep::Downgrade(line)) => {
+            require!(goal.allow_downgrade && *line >= (3, 5), "makes a Downgrade call that it mustn't");
+        }
+        _ => {}
+    }
     Ok(())
 }
 
@@ -127,7 +150,9 @@ fn commit(world: &World, goal: &Goal, unreachable: &BTreeSet<usize>, state: &Sta
         let made = world.machines[home].current().filter(|made| made.spec.identity.life.member_id == *id);
         made.is_some_and(|made| made.is_started || (made.restarts_itself && made.was_ever_started))
     };
-    let most = if goal.work == Work::Restore { 0 } else { majority(old.voters().count()) - 1 };
+    let kept = source.origin.map(|(_, end)| end.index);
+    require!(goal.work != Work::Converge || kept == Some(old.acknowledged), "loses writes in a downgrade");
+    let most = if goal.work == Work::Recover { majority(old.voters().count()) - 1 } else { 0 };
     require!(old.voters().filter(may_run).count() <= most, "leaves old members running beside the restored ones");
 
     // A folder that no record or container names is beyond any run's sight.
@@ -188,7 +213,7 @@ pub fn done(world: &World, file: &File, goal: &Goal, unreachable: &BTreeSet<usiz
             reached.list(file.machines.iter().copied().filter(|machine| !is_left_out(machine)).collect());
             converged(world, &reached)
         }
-        Work::UndoRestore => Ok(()),
+        Work::UndoRestore | Work::Downgrade => Ok(()),
         Work::Restart => {
             require!(world.raft().is_some_and(|raft| raft.leader.is_some()), "is done with no quorum");
             Ok(())
@@ -227,7 +252,9 @@ fn matches_node(raft: &Raft, machine: &Machine, file: &File, node: &Node) -> Ver
     let log = machine.disks.get(&identity.life.data_dir).and_then(|disk| disk.log.as_ref());
     require!(log.is_some_and(|log| log.writes == raft.acknowledged), "its disk lacks acknowledged writes");
     require!(identity.life.data_dir.starts_with(&settings.storage.data_root), "its data is elsewhere");
-    let flags = made.spec.command().into_iter().filter(|flag| flag.starts_with("--snapshot-count"));
+    let is_users =
+        |flag: &String| ["--snapshot-count", "--log-output", "--enable-v2"].iter().any(|it| flag.starts_with(it));
+    let flags = made.spec.command().into_iter().filter(is_users);
     require!(flags.eq(settings.args.iter().map(|(name, value)| format!("--{name}={}", value[0]))), "its flags differ");
     if let ImageChoice::Named(image) = &file.spec.image {
         require!(identity.release.image == *image, "it runs {}", identity.release.image);
@@ -308,6 +335,14 @@ pub fn lives_on_old_connections(world: &World) -> bool {
 pub fn runs_without_data(world: &World) -> bool {
     let mut running = world.machines.iter().filter(|machine| machine.process.is_some());
     running.any(|machine| machine.current().is_some_and(|made| machine.log(&made.spec.identity.life).is_err()))
+}
+
+/// Whether some member is too old for learners, or more than one line above the file's version.
+pub fn versions_forbid(world: &World, file: &File) -> bool {
+    let lines = world.machines.iter().flat_map(|machine| machine.containers.values()).map(Made::line);
+    let mut lines = lines.chain(world.state.as_ref().and_then(|state| Some(state.release.as_ref()?.version.line())));
+    let wanted = file.spec.image.resolve(None).version();
+    lines.any(|(_, minor)| minor < 4 || wanted.is_some_and(|wanted| minor > wanted.minor + 1))
 }
 
 /// Whether every voter works.

@@ -254,6 +254,13 @@ impl Driver<'_> {
                 self.links.salvaged.insert(machine, self.world.save_snapshot(label, Some(end)));
             }
             HostStep::Await(wait) => return self.wait(host, wait),
+            HostStep::AwaitLine(line) => {
+                (0..3).for_each(|_| self.world.tick());
+                let raft = self.world.machines[machine].process.as_ref().map(|it| &self.world.rafts[it.raft]);
+                if raft.is_none_or(|raft| raft.line != *line) {
+                    return Err(Trouble::new(Code::Timeout, "the cluster's version is another"));
+                }
+            }
             _ => self.world.tick(),
         }
         outcome
@@ -267,6 +274,8 @@ impl Driver<'_> {
             let has_bad_flag = machine.current().is_some_and(Made::has_bad_flag);
             return Err(if has_bad_flag {
                 exited.cause("flag provided but not defined: -no-such-flag")
+            } else if machine.is_outgrown() {
+                Trouble { code: Code::Outgrown, ..exited }.cause("its version is lower than the cluster's")
             } else {
                 exited
             });

@@ -15,6 +15,8 @@ pub const MACHINES: usize = 9;
 pub const BAD_FLAG: &str = "no-such-flag";
 /// Docker makes no container with this bind.
 pub const BAD_BIND: &str = "/bad:/bad:no-such-option";
+/// A release with this patch number exits as soon as it is started.
+pub const BAD_PATCH: u32 = 99;
 /// No registry has this repository.
 pub const BAD_REPOSITORY: &str = "missing.test/etcd";
 
@@ -62,6 +64,7 @@ impl File {
             name: "prod".to_owned(),
             nodes: Vec::new(),
             image: ImageChoice::Default("registry.test/etcd:v3.5.33".parse().unwrap()),
+            upgrade_images: Vec::new(),
             image_archive: None,
             registries: Vec::new(),
             ssh: SshSettings::default(),
@@ -96,6 +99,9 @@ impl File {
         match (key, value) {
             ("flag", "bad") => settings.args = [(BAD_FLAG.to_owned(), vec!["1".to_owned()])].into(),
             ("flag", _) => settings.args = [("snapshot-count".to_owned(), vec![value.to_owned()])].into(),
+            ("option", "none") => settings.args.clear(),
+            ("option", _) => settings.args = [(value.to_owned(), vec!["true".to_owned()])].into(),
+            ("via", _) => self.spec.upgrade_images.push(format!("registry.test/etcd:{value}").parse().unwrap()),
             ("bind", "bad") => settings.binds = vec![BAD_BIND.to_owned()],
             ("bind", "none") => settings.binds.clear(),
             ("image", "bad") => self.spec.image = image(format!("{BAD_REPOSITORY}:v3.5.33")),
@@ -119,6 +125,9 @@ impl File {
         self.spec.backup.bucket = None;
         if self.spec.image.resolve(None).repository() == BAD_REPOSITORY {
             self.set("image", "v3.5.33");
+        }
+        if let Some(bad) = self.spec.image.resolve(None).version().filter(|version| version.patch == BAD_PATCH) {
+            self.set("image", &format!("v{}.{}.40", bad.major, bad.minor));
         }
     }
 }

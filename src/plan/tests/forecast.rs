@@ -27,9 +27,8 @@ pub fn is_possible(world: &World) -> bool {
 pub fn legs(log: &[Entry]) -> Vec<(Action, String)> {
     let mut legs: Vec<(Action, String)> = Vec::new();
     for entry in log {
-        let Entry::Task(Task { action, member, .. }) = entry else { continue };
-        let goes_on =
-            *action != Action::Repair && legs.iter().rfind(|leg| leg.1 == *member).is_some_and(|leg| leg.0 == *action);
+        let Entry::Task(task @ Task { action, member, .. }) = entry else { continue };
+        let goes_on = legs.iter().rfind(|leg| leg.1 == *member).is_some_and(|leg| task.continues(leg.0));
         legs.extend((action.is_listed() && !member.is_empty() && !goes_on).then(|| (*action, member.clone())));
     }
     legs

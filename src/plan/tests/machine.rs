@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use super::file::{BAD_BIND, BAD_FLAG, BAD_REPOSITORY};
+use super::file::{BAD_BIND, BAD_FLAG, BAD_PATCH, BAD_REPOSITORY};
 use crate::model::{
-    Address, ClusterId, Code, ContainerSpec, EtcdClusterId, Life, Member, MemberId, Position, Record, SchedulerSpec,
-    Slot, Trouble,
+    Address, ClusterId, Code, ContainerSpec, EtcdClusterId, Life, Member, MemberId, Minor, Position, Record,
+    SchedulerSpec, Slot, Trouble,
 };
 use crate::plan::HostStep;
 
@@ -50,7 +50,22 @@ pub struct Made {
 
 impl Made {
     pub fn has_bad_flag(&self) -> bool {
-        self.spec.command().iter().any(|flag| flag.contains(BAD_FLAG))
+        let is_unknown = |flag: &String| {
+            flag.contains(BAD_FLAG)
+                || (flag.starts_with("--log-outputs=") && self.line() < (3, 4))
+                || (flag.starts_with("--log-output=") && self.line() > (3, 4))
+        };
+        self.spec.identity.release.version.patch == BAD_PATCH || self.spec.command().iter().any(is_unknown)
+    }
+
+    pub fn line(&self) -> Minor {
+        self.spec.identity.release.version.line()
+    }
+
+    /// Whether it runs in a cluster of this version.
+    pub fn suits(&self, cluster: Minor) -> bool {
+        let is_compatible = || self.spec.command().iter().any(|flag| flag == "--next-cluster-version-compatible=true");
+        cluster <= self.line() || (cluster == (3, 5) && self.line() == (3, 4) && is_compatible())
     }
 }
 
@@ -68,6 +83,8 @@ pub struct Log {
     pub member: MemberId,
     /// How many of the acknowledged writes it holds.
     pub writes: u64,
+    /// The cluster version that a binary must know to run on it.
+    pub line: Minor,
     pub members: Rc<Vec<Member>>,
 }
 
@@ -102,6 +119,11 @@ impl Machine {
 
     pub fn current(&self) -> Option<&Made> {
         self.containers.get(&Slot::Current)
+    }
+
+    /// Whether the current container's binary refuses its data.
+    pub fn is_outgrown(&self) -> bool {
+        self.current().is_some_and(|made| self.log(&made.spec.identity.life).is_ok_and(|log| !made.suits(log.line)))
     }
 
     pub fn is_crashing(&self) -> bool {
@@ -151,7 +173,7 @@ impl Machine {
             HostStep::TryScheduler(spec) if spec.backup.bucket.is_some() => {
                 return Err(Trouble::new(Code::Schedule, "the bucket refuses these keys"));
             }
-            HostStep::FetchImage(_) | HostStep::Await(_) | HostStep::TryScheduler(_) => {}
+            HostStep::FetchImage(_) | HostStep::Await(_) | HostStep::AwaitLine(_) | HostStep::TryScheduler(_) => {}
             HostStep::ReadLog(life) | HostStep::Salvage { life, .. } => drop(self.log(life)?),
             HostStep::Fill(filling) => self.make_folder(&filling.life.data_dir).has_guards = true,
             HostStep::RunScheduler(spec) => self.scheduler = Some((**spec).clone()),

@@ -9,7 +9,7 @@ use super::machine::{Condition, Machine};
 use super::world::World;
 use crate::model::{
     Address, Answer, Code, Container, Data, EtcdClusterId, Holdings, HostId, Image, Observed, Position, Run, Scheduler,
-    Source, Trouble,
+    Source, Standing, Trouble,
 };
 
 /// One run's connections.
@@ -161,6 +161,13 @@ fn ask_members(world: &World, reached: &BTreeSet<usize>, observed: &mut Observed
                 revision: raft.acknowledged,
                 db_size: 0,
                 alarms: world.alarms.clone(),
+                standing: Standing {
+                    cluster: Some(raft.line),
+                    storage: machine.current().filter(|made| made.line() >= (3, 6)).map(|_| raft.line),
+                    downgrade: raft.is_lowered.then_some(raft.line),
+                    has_auth: raft.has_auth,
+                    has_v2_keys: raft.has_v2_keys,
+                },
             };
             observed.answers.insert(process.member, answer);
         }

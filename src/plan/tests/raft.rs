@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use crate::model::{ClusterId, EtcdVersion, Member, MemberId, Source};
+use crate::model::{ClusterId, EtcdVersion, Member, MemberId, Minor, Source};
 use crate::plan::MemberStep;
 
 pub struct Raft {
@@ -26,6 +26,16 @@ pub struct Raft {
     pub acknowledged: u64,
     /// The operator has given its data up, with `remove`, `--new-cluster` or a restore.
     pub is_written_off: bool,
+    /// The cluster's version, and the highest that it has had. They are 0.0 until it has a leader.
+    pub line: Minor,
+    pub highest: Minor,
+    /// Whether the Downgrade call holds the version down.
+    pub is_lowered: bool,
+    /// The cluster's version when its last snapshot was saved.
+    pub saved_at: Minor,
+    /// Whether etcd's authentication is on, and whether its v2 store has keys.
+    pub has_auth: bool,
+    pub has_v2_keys: bool,
 }
 
 pub fn majority(voters: usize) -> usize {
@@ -52,6 +62,12 @@ impl Raft {
             misdirected: BTreeSet::new(),
             acknowledged: 0,
             is_written_off: false,
+            line: (0, 0),
+            highest: (0, 0),
+            is_lowered: false,
+            saved_at: (0, 0),
+            has_auth: false,
+            has_v2_keys: false,
         }
     }
 
@@ -83,6 +99,17 @@ impl Raft {
         self.leader = leader.filter(|_| has_quorum);
     }
 
+    /// What a leader does now and then with the versions of the members that it reaches.
+    pub fn agree_on_version(&mut self, lines: &[Minor]) {
+        let Some(lowest) = lines.iter().copied().min() else { return };
+        let is_due = lines.len() == self.members.len() && self.acknowledged.is_multiple_of(3);
+        if is_due && self.is_lowered {
+            self.is_lowered = lines.iter().any(|line| *line != self.line);
+        } else if is_due || self.line == (0, 0) {
+            (self.line, self.highest) = (lowest, self.highest.max(lowest));
+        }
+    }
+
     pub fn edit(&mut self, id: MemberId, change: impl FnOnce(&mut Member)) {
         if let Some(member) = Rc::make_mut(&mut self.members).iter_mut().find(|member| member.id == id) {
             change(member);
@@ -107,6 +134,12 @@ impl Raft {
             MemberStep::Remove(id) | MemberStep::SetPeerUrl(id, _) if self.member(*id).is_none() => "member not found",
             MemberStep::Remove(id) if self.serves(*id) && voting - 1 < majority(voters - 1) => "unhealthy cluster",
             MemberStep::SetPeerUrl(_, url) if is_taken(url) => "Peer URLs already exists",
+            MemberStep::MoveLeader(_) if version.line() < (3, 3) => "unknown method MoveLeader",
+            MemberStep::Downgrade(_) if self.is_lowered => "cluster has a downgrade job in progress",
+            MemberStep::Downgrade((major, minor)) if (*major, minor + 1) != self.line => {
+                "invalid downgrade target version"
+            }
+            MemberStep::CancelDowngrade if !self.is_lowered => "no inflight downgrade job",
             MemberStep::MoveLeader(id) if !self.serves(*id) => "bad leader transferee",
             _ => return None,
         })
@@ -125,6 +158,8 @@ impl Raft {
                 self.edit(*id, |member| member.peer_urls = vec![url.clone()]);
             }
             MemberStep::MoveLeader(id) => self.leader = Some(*id),
+            MemberStep::Downgrade(line) => (self.line, self.is_lowered) = (*line, true),
+            MemberStep::CancelDowngrade => self.is_lowered = false,
             MemberStep::DisarmAlarms => {}
         }
     }

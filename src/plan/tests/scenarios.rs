@@ -64,6 +64,11 @@ impl Scenario {
             }
             ["at", ..] => self.traps.push(trap(line)),
             ["alarm", name] => self.world.alarms.push(name.to_owned()),
+            [feature @ ("auth" | "v2-keys"), switch] => {
+                let raft = self.world.rafts.last_mut().unwrap();
+                *(if feature == "auth" { &mut raft.has_auth } else { &mut raft.has_v2_keys }) = switch == "on";
+            }
+            ["wait"] => (0..3).for_each(|_| self.world.tick()),
             ["copy-state"] => self.copy.clone_from(&self.world.state),
             ["swap-state"] => std::mem::swap(&mut self.copy, &mut self.world.state),
             ["retire-ca"] => self.world.trust = Some("retired".to_owned()),
@@ -91,6 +96,7 @@ impl Scenario {
         for flag in flags {
             match flag.split_once('=') {
                 Some(("--allow", "drop-majority")) => goal.allow_drop_majority = true,
+                Some(("--allow", "downgrade")) => goal.allow_downgrade = true,
                 Some(("--replace", name)) => drop(goal.replace.insert(name.to_owned())),
                 Some(("--gone", name)) => goal.gone.push(name.to_owned()),
                 Some(("--from", name)) => goal.from = Some(name.to_owned()),

@@ -7,7 +7,7 @@ use fastrand::Rng;
 
 use super::driver::{self, Ending, Entry, Upset};
 use super::faults::{Fault, Mishap};
-use super::file::{File, MACHINES, letter, machine_of, ssh_addresses};
+use super::file::{BAD_PATCH, File, MACHINES, letter, machine_of, ssh_addresses};
 use super::machine::Condition;
 use super::observe::Links;
 use super::world::World;
@@ -27,13 +27,20 @@ struct Trial<'a> {
     has_had_loss: bool,
     /// Whether the history has snapshots, schedules, restores and recoveries.
     has_backups: bool,
+    /// Whether its file moves between minor versions.
+    has_versions: bool,
 }
 
+const RELEASES: [&str; 11] = [
+    "v3.2.32", "v3.3.27", "v3.4.23", "v3.4.45", "v3.4.45", "v3.5.21", "v3.5.33", "v3.5.33", "v3.6.14", "v3.6.14",
+    "v3.7.1",
+];
+
 /// Plays the history of a seed and adds to the counts. An error holds what was broken, and a trace.
-pub fn play(seed: u64, counts: &mut Counts) -> Result<(), (String, String)> {
+pub fn play(seed: u64, has_versions: bool, counts: &mut Counts) -> Result<(), (String, String)> {
     let (rng, world, file) = (Rng::with_seed(seed), World::new(), File::new());
-    let mut trial =
-        Trial { rng, world, file, log: Vec::new(), counts, has_had_loss: false, has_backups: seed % 5 == 4 };
+    let (log, has_backups) = (Vec::new(), seed % 5 == 4);
+    let mut trial = Trial { rng, world, file, log, counts, has_had_loss: false, has_backups, has_versions };
     trial.count("totals", "histories");
     trial.play().map_err(|why| (why, trace(&trial.log)))
 }
@@ -58,7 +65,7 @@ impl Trial<'_> {
     }
 
     fn play(&mut self) -> Result<(), String> {
-        let image = self.pick(&["v3.5.33", "v3.5.33", "v3.5.21"]);
+        let image = self.pick(if self.has_versions { &RELEASES } else { &["v3.5.33", "v3.5.33", "v3.5.21"] });
         self.file.set("image", image);
         self.list_any();
         if self.rng.u8(..4) > 0 {
@@ -69,7 +76,7 @@ impl Trial<'_> {
                 self.back_up();
             }
             for _ in 0..self.rng.u8(..=2) {
-                self.edit();
+                if self.has_versions && self.rng.u8(..3) > 0 { self.change_version() } else { self.edit() }
             }
             for _ in 0..self.pick(&[0, 0, 1, 1, 2, 3]) {
                 self.strike();
@@ -78,6 +85,17 @@ impl Trial<'_> {
             self.run(goal, odds)?;
         }
         self.finish()
+    }
+
+    /// Most often to a neighbouring line, and now and then to a release that doesn't start.
+    fn change_version(&mut self) {
+        let minor = self.file.spec.image.resolve(None).version().map_or(5, |version| version.minor);
+        let wanted = minor.saturating_add_signed(self.pick(&[-2, -1, -1, -1, 1, 1, 1, 2, 3])).clamp(2, 7);
+        let mut tags: Vec<_> = RELEASES.iter().filter(|tag| tag.starts_with(&format!("v3.{wanted}."))).collect();
+        self.rng.shuffle(&mut tags);
+        let tag = if self.rng.u8(..8) == 0 { format!("v3.{wanted}.{BAD_PATCH}") } else { (*tags[0]).to_owned() };
+        self.file.set("image", &tag);
+        self.note(format!("set image {tag}"));
     }
 
     fn back_up(&mut self) {
@@ -186,8 +204,9 @@ impl Trial<'_> {
                 (self.pick(&[Work::Restore, Work::Recover, likely, likely, other, other]), self.rng.u8(..4) > 0);
             return self.rewind(work, is_sure);
         }
-        let no_snapshot = !self.has_backups;
+        let no_snapshot = !self.has_backups && !self.has_versions;
         let mut goal = Goal { allow_drop_majority: self.rng.u8(..4) > 0, no_snapshot, ..Goal::default() };
+        goal.allow_downgrade = self.has_versions && self.rng.u8(..8) > 0;
         match self.rng.u8(..16) {
             0 => goal.work = Work::Remove,
             1 | 2 => goal.work = Work::Restart,
@@ -307,6 +326,12 @@ impl Trial<'_> {
             Ending::Done => checker::nothing_left_over(&self.world, &self.file),
             // Only the operator can stop a member that answers from a host which can't be reached.
             Ending::Stopped(it) if it.code == Code::NotGone => Ok(()),
+            // A recovery keeps the survivor's version, and going on from there may need the operator.
+            Ending::Stopped(it)
+                if [Code::Version, Code::Downgrade].contains(&it.code) && checker::is_whole(&self.world) =>
+            {
+                Ok(())
+            }
             ending => Err(format!("doesn't bring the cluster back: {}", ending.to_string().lines().next().unwrap())),
         }
     }
@@ -345,9 +370,13 @@ impl Trial<'_> {
         // A restore that hasn't formed may end in its undoing, or in a refusal.
         let is_unformed = eras.switch.is_some() || self.world.raft().map_or(0, |raft| raft.era) != eras.current;
         let is_intact = is_intact && !is_unformed;
-        let goal = Goal { allow_drop_majority: true, new_cluster: self.world.raft().is_none(), ..Goal::default() };
+        let (new_cluster, allow_downgrade) = (self.world.raft().is_none(), self.has_versions);
+        let goal = Goal { allow_drop_majority: true, allow_downgrade, new_cluster, ..Goal::default() };
         match self.run(goal, 0)? {
             Ending::Done => checker::nothing_left_over(&self.world, &self.file),
+            Ending::Stopped(it) if it.code == Code::Version && checker::versions_forbid(&self.world, &self.file) => {
+                Ok(())
+            }
             // A file with one node can't move that node's data: no other member could hold it meanwhile.
             Ending::Stopped(it) if self.file.machines.len() == 1 && it.message.contains("only voter") => Ok(()),
             // Whether a member that can't read its keys may pause is for the operator to say, while a host is unseen.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::file::{MACHINES, peer_addresses};
-use super::machine::{Condition, Log, Machine, Process};
+use super::machine::{Condition, Log, Machine, Made, Process};
 use super::raft::Raft;
 use crate::model::{
     Address, Bootstrap, ContainerSpec, EtcdClusterId, EtcdVersion, Filling, Member, MemberId, Position, Source, State,
@@ -104,6 +104,8 @@ impl World {
     pub fn snapshot_of(&mut self, member: MemberId, name: &str) -> Option<Source> {
         let machine = &self.machines[self.runner(member)?];
         let end = machine.log(&machine.current()?.spec.identity.life).ok().map(Log::end);
+        let raft = &mut self.rafts[machine.process.as_ref()?.raft];
+        raft.saved_at = raft.line;
         Some(self.save_snapshot(name, end))
     }
 
@@ -117,7 +119,13 @@ impl World {
         }
         let raft = known.unwrap_or(self.rafts.len() - 1);
         self.rafts[raft].have_logged.insert(life.member_id);
-        let log = Log { raft, member: life.member_id, writes: 0, members: Rc::clone(&self.rafts[raft].members) };
+        let log = Log {
+            raft,
+            member: life.member_id,
+            writes: 0,
+            line: (0, 0),
+            members: Rc::clone(&self.rafts[raft].members),
+        };
         self.machines[machine].disks.get_mut(&life.data_dir).unwrap().log = Some(log);
     }
 
@@ -150,7 +158,7 @@ impl World {
         if !machine.has_guards(made) {
             return self.machines[index].halt();
         }
-        if !made.has_bad_flag() && machine.keys.is_some() {
+        if !made.has_bad_flag() && machine.keys.is_some() && !machine.is_outgrown() {
             let spec = Rc::clone(&made.spec);
             self.machines[index].process = self.launch(index, &spec);
         }
@@ -169,7 +177,8 @@ impl World {
                 self.reborn.push(member);
             }
             let members = Rc::clone(&self.rafts[raft].members);
-            self.machines[index].disks.get_mut(path)?.log = Some(Log { raft, member, writes: 0, members });
+            self.machines[index].disks.get_mut(path)?.log =
+                Some(Log { raft, member, writes: 0, line: (0, 0), members });
         }
         let Log { raft, member, members, .. } = self.machines[index].disks[path].log.as_ref()?;
         let process =
@@ -193,7 +202,8 @@ impl World {
                 let given: BTreeSet<_> = members.iter().filter_map(url).collect();
                 let raft = self.rafts.iter().rposition(|raft| {
                     let listed: BTreeSet<_> = raft.members.iter().map(|member| member.peer_urls[0].clone()).collect();
-                    raft.cluster == spec.identity.cluster && !raft.connected.is_empty() && listed == given
+                    let suits = self.machines[index].current().is_some_and(|made| made.suits(raft.line));
+                    raft.cluster == spec.identity.cluster && !raft.connected.is_empty() && listed == given && suits
                 })?;
                 Some((raft, self.rafts[raft].members.iter().find(|member| member.peer_urls[0] == *own_url)?.id))
             }
@@ -235,6 +245,8 @@ impl World {
             return;
         }
         raft.acknowledged += 1;
+        let lines = connected.iter().filter_map(|(_, machine, _)| self.machines[*machine].current().map(Made::line));
+        raft.agree_on_version(&lines.collect::<Vec<_>>());
         for (id, machine, _) in &connected {
             let machine = &mut self.machines[*machine];
             let Some(spec) = machine.current().map(|made| Rc::clone(&made.spec)) else { continue };
@@ -267,6 +279,8 @@ impl World {
             let id = process.member;
             for log in machine.disks.values_mut().filter_map(|disk| disk.log.as_mut()).filter(|log| log.member == id) {
                 (log.writes, log.members) = (raft.acknowledged, Rc::clone(&raft.members));
+                // 3.4 replays the entry that made the cluster 3.5, whatever came after it.
+                log.line = if raft.line == (3, 4) { log.line.max(raft.line) } else { raft.line };
             }
         }
     }

@@ -6,7 +6,7 @@ use crate::support::{Lab, Writer, eventually};
 
 impl Lab {
     /// Docker ends the lock of a dead run by itself, once the host has seen the connection close.
-    pub(super) fn await_unlocked(&self) {
+    pub fn await_unlocked(&self) {
         for host in self.hosts() {
             eventually("the lock has gone", || !self.is_locked(host));
         }
@@ -24,19 +24,19 @@ impl Lab {
 
     /// No acknowledged write is lost, just these hosts are members, and the others hold nothing.
     #[track_caller]
-    pub(super) fn assert_whole(&self, writer: &Writer, members: &[usize]) {
+    pub fn assert_whole(&self, writer: &Writer, members: &[usize]) {
         writer.assert_none_lost(self);
         self.assert_members(members);
         self.assert_cleared(&self.hosts().filter(|host| !members.contains(host)).collect::<Vec<_>>());
     }
 
-    pub(super) fn cluster_id(&self) -> u64 {
+    pub fn cluster_id(&self) -> u64 {
         self.etcdctl("member list -w json").ok().json()["header"]["cluster_id"].as_u64().unwrap()
     }
 
     /// Runs etcdctl inside a host's member.
     #[track_caller]
-    pub(super) fn etcdctl_on(&self, host: usize, args: &str) -> String {
+    pub fn etcdctl_on(&self, host: usize, args: &str) -> String {
         self.on(host, &format!("docker exec etcd etcdctl --dial-timeout=20s --command-timeout=30s {args}"))
     }
 

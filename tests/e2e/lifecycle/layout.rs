@@ -169,14 +169,14 @@ mod full {
 
         let before = lab.incarnations(&HOSTS);
         write(older_minor, "");
-        lab.quorate(&["up"]).exits(3).says("minor version").says("Nothing was changed");
+        lab.quorate(&["up"]).exits(3).says("--allow downgrade").says("Nothing was changed");
         // The binary's word counts, whatever the tag says.
         let repository = lab.fact("REPOSITORY");
         for host in HOSTS {
             lab.on(host, &format!("docker pull -q {repository}:v{older_minor}; docker tag {repository}:v{older_minor} {repository}:v3.5.99"));
         }
         write("3.5.99", "");
-        lab.quorate(&["up"]).exits(3).says(&format!("is etcd {older_minor}"));
+        lab.quorate(&["up"]).exits(3).says(&format!("asks for etcd {older_minor}"));
         // With no image in the file, a running cluster keeps its own.
         lab.write_file(lab.file(&HOSTS, "").split("services:").next().unwrap());
         assert_eq!(lab.up_as_planned(&[]), [""; 0]);

@@ -15,6 +15,10 @@ pub struct Lab {
     facts: BTreeMap<String, String>,
 }
 
+fn facts(text: &str) -> impl Iterator<Item = (String, String)> {
+    text.lines().filter_map(|line| line.split_once('=')).map(|(key, value)| (key.into(), value.into()))
+}
+
 impl Lab {
     pub const QUORATE: &str = env!("CARGO_BIN_EXE_quorate");
 
@@ -29,12 +33,7 @@ impl Lab {
         let mut lab =
             Self { dir: tempfile::Builder::new().prefix("quorate-e2e-").tempdir().unwrap(), facts: BTreeMap::new() };
         Running::start(lab.script("up").arg(hosts.to_string()).envs(variables.iter().copied())).finish().ok();
-        let facts = std::fs::read_to_string(lab.path("lab.env")).unwrap();
-        lab.facts = facts
-            .lines()
-            .filter_map(|line| line.split_once('='))
-            .map(|(key, value)| (key.into(), value.into()))
-            .collect();
+        lab.facts = facts(&std::fs::read_to_string(lab.path("lab.env")).unwrap()).collect();
         lab
     }
 
@@ -50,6 +49,13 @@ impl Lab {
         }
         command.env("AWS_EC2_METADATA_DISABLED", "true");
         command
+    }
+
+    /// Adds etcd 3.1, 3.2 and 3.3 to the registries, as the facts `ETCD_3_1` and so on. Only `full` tests may use it.
+    pub fn with_old_releases(mut self) -> Self {
+        let printed = Running::start(&mut self.script("push-old")).finish().ok().stdout;
+        self.facts.extend(facts(&printed));
+        self
     }
 
     /// A path in the operator's working folder.

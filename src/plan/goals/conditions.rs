@@ -1,0 +1,85 @@
+//! What must hold along the whole route of a change of version, checked before the first member restarts.
+
+use super::hop;
+use crate::model::{Code, EtcdVersion, Release, Standing, Trouble, WayBack};
+use crate::plan::view::View;
+use crate::plan::{Flow, guards, stop};
+
+/// Breaks until every host has every image of the route, or with a refusal.
+pub fn check(view: &View) -> Flow {
+    let course = &view.course;
+    let Some(target) = course.target else { return Flow::Continue(()) };
+    if course.running.into_iter().chain(course.oldest).all(|release| release.version.line() == target.line()) {
+        return Flow::Continue(());
+    }
+    // So far the target may be only what a tag claims.
+    view.on_target().fetch_image(view.sites.in_file())?;
+    let route = course.route(&view.goal.file)?;
+    flags(view, target)?;
+    for release in &route {
+        match hop::way_back(view, release) {
+            Some(way) => going_back(view, release, way)?,
+            None if Some(release.version.line()) == course.line() => {}
+            None => going_up(view, release.version)?,
+        }
+    }
+    route.iter().try_for_each(|release| view.on(release).fetch_image(view.sites.in_file()))
+}
+
+/// The file's options are for the target. Releases on the way get them under the names that they know.
+fn flags(view: &View, target: EtcdVersion) -> Flow {
+    let causes = view.spec.settings.options().filter_map(|option| {
+        let (why, fix) = target.flag_fate(option).explain()?;
+        Some(Trouble::new(Code::Version, format!("`{option}` {why}")).hint(format!("`{option}`: {fix}")))
+    });
+    let message = format!("{} sets options that etcd {target} doesn't have", view.goal.file);
+    guards::refuse_if_any(Code::Version, &message, causes)
+}
+
+fn uses(view: &View, feature: impl Fn(&Standing) -> bool) -> bool {
+    view.observed.answers.values().any(|answer| feature(&answer.standing))
+}
+
+const MOVE_V2_KEYS: &str = "copy them to the v3 store, and delete them through the v2 API";
+
+fn going_up(view: &View, version: EtcdVersion) -> Flow {
+    let Some(hop) = version.hop() else { return Flow::Continue(()) };
+    let has_v2_keys = uses(view, |it| it.has_v2_keys);
+    let ends_with_v2 = view.course.target.is_some_and(EtcdVersion::has_v2_api);
+    let (why, hint) = if hop.needs_auth_off && uses(view, |it| it.has_auth) {
+        (
+            "members can't roll to it while etcd's authentication is on",
+            "run `quorate etcdctl auth disable`, then `quorate up`, and enable it again".to_owned(),
+        )
+    } else if hop.needs_no_v2_data && has_v2_keys {
+        ("it won't start while the v2 store holds keys", MOVE_V2_KEYS.to_owned())
+    } else if hop.turns_v2_off && has_v2_keys && ends_with_v2 && !view.spec.settings.is_set("enable-v2") {
+        (
+            "the v2 store holds keys, and it turns the v2 API off",
+            format!("set `enable-v2` in `extra_args` in {}: true to keep serving them, or false", view.goal.file),
+        )
+    } else {
+        return Flow::Continue(());
+    };
+    let message = format!("can't upgrade to etcd {}.{}: {why}", version.major, version.minor);
+    stop(Trouble::new(Code::Version, message).hint(hint))
+}
+
+fn going_back(view: &View, older: &Release, way: WayBack) -> Flow {
+    let version = older.version;
+    if way == WayBack::Restore && uses(view, |it| it.has_v2_keys) {
+        let message = format!("can't go back to etcd {version}: the v2 store holds keys, and a snapshot has none");
+        return stop(Trouble::new(Code::Version, message).hint(MOVE_V2_KEYS));
+    }
+    let Some(running) = view.course.running.filter(|_| !view.goal.allow_downgrade) else { return Flow::Continue(()) };
+    let how = match way {
+        WayBack::Restore => "every member would stop, and start again from a snapshot that has every write",
+        WayBack::CompatibleFlag | WayBack::DowngradeCall => "the members would restart one at a time",
+    };
+    let message = format!("{} asks for etcd {version}, and the cluster runs {}", view.goal.file, running.version);
+    stop(
+        Trouble::new(Code::Downgrade, message)
+            .cause(how)
+            .hint("if the file is right, run `quorate up --allow downgrade`"),
+    )
+}

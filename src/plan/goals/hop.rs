@@ -1,0 +1,102 @@
+//! Takes a settled cluster to the next release on its route. Once one member runs that, the others follow by reloads.
+
+use super::{converge, restore};
+use crate::model::{Code, Minor, Release, Slot, State, Trouble, WayBack};
+use crate::plan::view::{Site, View};
+use crate::plan::{Action, Flow, Goal, HostStep, MemberStep, Step, Task, Work, keepsake, run};
+
+/// How the cluster would go back to this release, if it is of the line below.
+pub fn way_back(view: &View, older: &Release) -> Option<WayBack> {
+    let way = view.course.running?.version.way_back_to(older.version)?;
+    let has_auth = view.observed.answers.values().any(|answer| answer.standing.has_auth);
+    Some(if way == WayBack::CompatibleFlag && has_auth { WayBack::Restore } else { way })
+}
+
+/// Breaks with the next stage of a change of version. It comes after every other change.
+pub fn advance(view: &View, state: &State, blocked: &mut Vec<Trouble>) -> Flow {
+    let Some(running) = view.course.running else { return Flow::Continue(()) };
+    let (line, next) = (running.version.line(), view.course.route(&view.goal.file)?.into_iter().next());
+    let is_lowered = call_off_downgrade(view, line)?;
+    if !blocked.is_empty() || !is_settled(view, state) {
+        blocked.extend(next.map(|next| unsettled(view, &next)));
+        return Flow::Continue(());
+    }
+    let has_reloaded = view.history.events().iter().any(|event| event.action == Action::Reload);
+    let is_rising = has_reloaded && view.observed.cluster_line().is_some_and(|cluster| cluster < line);
+    if !is_lowered && (next.is_some() || is_rising) {
+        await_line(view, line)?;
+    }
+    let Some(mut next) = next else { return Flow::Continue(()) };
+
+    match way_back(view, &next) {
+        None if next.version.line() == line => {}
+        None => keepsake::save_afresh(view, "before-upgrade")?,
+        Some(WayBack::Restore) => return by_restore(view, restore::begin),
+        Some(WayBack::CompatibleFlag) => {
+            keepsake::save_afresh(view, "before-downgrade")?;
+            next.follows_newer = true;
+        }
+        Some(WayBack::DowngradeCall) => {
+            if !is_lowered {
+                keepsake::save_afresh(view, "before-downgrade")?;
+                let (major, minor) = next.version.line();
+                let reason = format!("the cluster's version goes back to {major}.{minor}");
+                run(tell_etcd(view, MemberStep::Downgrade((major, minor)), &reason))?;
+            }
+            await_line(view, next.version.line())?;
+        }
+    }
+    converge::reload(&view.on(&next), state, blocked)
+}
+
+/// Lets a rule of the restore speak, for a downgrade that etcd can't make online.
+pub fn by_restore(view: &View, rule: impl Fn(&View) -> Flow) -> Flow {
+    let goal = Goal { work: Work::Downgrade, ..view.goal.clone() };
+    rule(&View::new(&goal, view.spec, view.observed, view.history))
+}
+
+/// Whether the members are just the file's, all healthy and alike.
+fn is_settled(view: &View, state: &State) -> bool {
+    let is_ready = |site: &Site| {
+        site.holds_member()
+            && view.serves(site)
+            && site.host.is_ok_and(|host| host.containers.keys().eq([&Slot::Current]))
+            && view.is_up_to_date(state, site)
+    };
+    view.leavers().next().is_none() && view.sites.in_file().all(is_ready) && view.observed.alarms().is_empty()
+}
+
+fn unsettled(view: &View, next: &Release) -> Trouble {
+    let unwell = view.sites.in_file().filter(|site| site.host.is_err() || !view.serves(site));
+    let message = format!("can't go on to etcd {}: that needs every member to be healthy", next.version);
+    view.with_alarms(Trouble::new(Code::Quorum, message).because(unwell.map(|site| view.ailment(site)))).hint(format!(
+        "bring the members that are down back, or drop them from {} and run `quorate up`",
+        view.goal.file
+    ))
+}
+
+/// Breaks until every member is on this line.
+fn await_line(view: &View, line: Minor) -> Flow {
+    let is_behind =
+        |site: &&Site| site.member.and_then(|it| view.observed.answers.get(&it.id)).is_none_or(|it| !it.is_on(line));
+    let reason = format!("the cluster's version becomes {}.{}", line.0, line.1);
+    let behind = view.sites.in_file().filter(is_behind);
+    run(behind.map(|site| Task::on(site, Action::Check, &reason).doing([HostStep::AwaitLine(line)])))
+}
+
+/// Breaks if etcd holds the cluster's version down, though the file no longer asks for that. Says whether it does so.
+fn call_off_downgrade(view: &View, line: Minor) -> Flow<bool> {
+    let mut serving = view.observed.answers.values().filter(|answer| answer.serves);
+    let lowered = serving.find_map(|answer| answer.standing.downgrade).filter(|lowered| *lowered < line);
+    if lowered.is_some() && lowered != view.course.target.map(crate::model::EtcdVersion::line) {
+        let reason = format!("{} no longer asks for the downgrade that was begun", view.goal.file);
+        run(tell_etcd(view, MemberStep::CancelDowngrade, &reason))?;
+    }
+    Flow::Continue(lowered.is_some())
+}
+
+fn tell_etcd(view: &View, step: MemberStep, reason: &str) -> Option<Task> {
+    let call @ Step::Member(via, _) = view.call(None, step)? else { return None };
+    let member = view.sites.name_of(view.observed.member(via)?);
+    Some(Task { member, ..Task::local(Action::Downgrade, reason) }.then(call))
+}
