@@ -5,6 +5,7 @@ use std::time::Duration;
 /// Options for [`Cluster::up`](super::Cluster::up) and [`Cluster::plan`](super::Cluster::plan).
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
+#[expect(clippy::struct_excessive_bools, reason = "each is a wish of its own")]
 pub struct UpOptions {
     /// Lets the file drop more than half of the voters.
     pub allow_drop_majority: bool,

@@ -56,9 +56,10 @@ pub fn forwarding_prohibited() -> Trouble {
         .hint("set `AllowTcpForwarding local` for this user in sshd_config, and reload sshd")
 }
 
-/// Whether etcd has looked for the user, as it does only while its authentication is on.
-pub fn is_failed_login(trouble: &Trouble) -> bool {
-    trouble.message.contains("authentication failed")
+/// What a failed login says of etcd's authentication. It looks for the user only while that is on.
+pub fn says_auth_is_on(trouble: &Trouble) -> Option<bool> {
+    let words = [("authentication failed", true), ("authentication is not enabled", false)];
+    words.into_iter().find(|(text, _)| trouble.message.contains(text)).map(|(_, is_on)| is_on)
 }
 
 /// The alarm in one of a status's errors, such as `memberID:1 alarm:NOSPACE`.

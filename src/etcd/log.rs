@@ -37,6 +37,11 @@ pub fn is_outgrown(lines: &[String]) -> bool {
     lines.iter().any(|line| line.contains("lower than determined cluster version"))
 }
 
+/// Whether 3.6 has refused to start on what is left of the v2 store, in the last Raft snapshot or in the log since.
+pub fn has_v2_remains(lines: &[String]) -> bool {
+    lines.iter().any(|line| line.contains("detected disallowed"))
+}
+
 /// The address of the last peer that was turned away because its certificate doesn't list that address.
 pub fn rejected_source(lines: &[String]) -> Option<IpAddr> {
     lines.iter().rev().filter(|line| line.contains("rejected connection")).find_map(|line| {

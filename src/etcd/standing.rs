@@ -32,15 +32,15 @@ impl Etcd {
     }
 
     /// Only 3.5 and later can be asked outright. Every version turns a login away in other words while it is off.
-    pub async fn has_auth(&self) -> bool {
+    pub async fn has_auth(&self) -> Option<bool> {
         let mut client = self.client.auth_client();
         let login = within(READ_TIME, client.authenticate("quorate-probe".to_owned(), "none".to_owned())).await;
-        login.is_err_and(|trouble| errors::is_failed_login(&trouble))
+        login.err().map_or(Some(true), |trouble| errors::says_auth_is_on(&trouble))
     }
 
     /// Keys can't be seen while the v2 API is off.
-    pub async fn has_v2_keys(&self) -> bool {
-        self.get("/v2/keys/").await.is_some_and(|reply| lists_keys(&reply))
+    pub async fn has_v2_keys(&self) -> Option<bool> {
+        self.get("/v2/keys/").await.map(|reply| lists_keys(&reply))
     }
 
     /// Has etcd check that it can go back to this line, and lower the cluster's version and each member's storage.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{Host, split};
 use crate::docker::{Entry, Item, Job, Kind, Outcome, Overwrite, Pace};
 use crate::etcd::log;
-use crate::model::{Code, Filling, Image, Life, Owner, Position, Trouble};
+use crate::model::{Code, Filling, Life, Owner, Position, Release, Trouble};
 use crate::snapshot::wal::{self, Log};
 
 const SNAPSHOT: &str = "/quorate-snapshot.db";
@@ -67,7 +67,7 @@ impl Host {
     pub async fn salvage(
         &self,
         life: &Life,
-        image: &Image,
+        release: &Release,
         scratch: Scratch<'_>,
         pace: Pace<'_>,
     ) -> Result<(File, Position), Trouble> {
@@ -99,8 +99,9 @@ impl Host {
             // A full quota would turn away writes that were acknowledged under a larger one.
             &format!("--quota-backend-bytes={}", size.saturating_mul(2).max(2 << 30)),
         ];
-        let command = command.map(str::to_owned).into();
-        let job = Job { image, command, owner: Owner::default(), folders: Vec::new(), has_network: false };
+        let command = command.map(str::to_owned).into_iter().chain(release.flag()).collect();
+        let job =
+            Job { image: &release.image, command, owner: Owner::default(), folders: Vec::new(), has_network: false };
         let work = self.docker.work(job).await?;
         work.files().upload(&items, Owner::default(), pace).await?;
         drop(items);

@@ -41,6 +41,11 @@ impl Release {
     pub fn new(image: Image, version: EtcdVersion) -> Self {
         Self { image, version, follows_newer: false }
     }
+
+    /// What its binary needs to be told, to open the data at all.
+    pub fn flag(&self) -> Option<String> {
+        self.follows_newer.then(|| format!("--{}=true", WayBack::FLAG))
+    }
 }
 
 /// What a container's label says of it.
@@ -118,8 +123,7 @@ impl ContainerSpec {
         binds.extend(life.data_folders().iter().map(|dir| format!("{dir}:{dir}:z")));
         binds.extend(settings.binds.iter().cloned());
         let mut flags = flags(settings, node, &life, trust, release.version);
-        let needs_flag = release.follows_newer && !settings.is_set(WayBack::FLAG);
-        flags.extend(needs_flag.then(|| format!("--{}=true", WayBack::FLAG)));
+        flags.extend(release.flag().filter(|_| !settings.is_set(WayBack::FLAG)));
         let mut spec = Self {
             bootstrap: Bootstrap::Resume,
             flags,

@@ -183,4 +183,6 @@ pub struct Standing {
     /// These two are asked for only while the member isn't on the file's image.
     pub has_auth: bool,
     pub has_v2_keys: bool,
+    /// Whether one of those questions went unanswered.
+    pub is_unsure: bool,
 }

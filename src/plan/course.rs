@@ -19,7 +19,7 @@ pub struct Course<'a> {
     pub wanted: Image,
     pub target: Option<EtcdVersion>,
     /// Whether a member still, or already, works on the target's line, below the others.
-    is_going_back: bool,
+    pub is_going_back: bool,
     /// Whether some member has data that a later line has written.
     pub follows_newer: bool,
 }
@@ -75,7 +75,11 @@ impl<'a> Course<'a> {
 
     /// The target, while it takes a hop that no member has made yet.
     pub fn pending(&self) -> Option<EtcdVersion> {
-        self.target.filter(|target| self.line().is_some_and(|line| line != target.line()) && !self.is_going_back)
+        let is_other = |target: &EtcdVersion| self.line().is_some_and(|line| line != target.line());
+        // Data that 3.5 has written is as far from an early 3.4 as it ever was.
+        let is_unfit =
+            |target: &EtcdVersion| self.follows_newer && target.line() == (3, 4) && !target.can_follow_newer();
+        self.target.filter(|target| (is_other(target) && !self.is_going_back) || is_unfit(target))
     }
 
     /// The image that members must run for now, and its version.
@@ -85,7 +89,10 @@ impl<'a> Course<'a> {
             history.gave_up(&site.id).is_some_and(|trouble| trouble.code == Code::Outgrown)
                 && site.current().map(|it| it.identity.release.version.line()) >= self.line()
         };
-        let next = self.running.filter(|_| sites.iter().any(is_outgrown)).and_then(|it| self.after(it.version));
+        let next = self
+            .running
+            .filter(|_| !self.observed.has_quorum() && sites.iter().any(is_outgrown))
+            .and_then(|it| self.after(it.version));
         match next.as_ref().or(self.running.filter(|_| self.pending().is_some())) {
             Some(release) => (release.image.clone(), Some(release.version)),
             None => (self.wanted.clone(), self.target.or(self.running.map(|release| release.version))),

@@ -35,9 +35,9 @@ pub fn save(view: &View, label: &'static str) -> Flow {
     save_unless_in(view, label, view.history.events())
 }
 
-/// The same, but one from before this run's last reload doesn't count.
+/// The same, but one from before this run's last reload or restore doesn't count.
 pub fn save_afresh(view: &View, label: &'static str) -> Flow {
-    let mut stretches = view.history.events().rsplit(|event| event.action == Action::Reload);
+    let mut stretches = view.history.events().rsplit(|event| matches!(event.action, Action::Reload | Action::Restore));
     save_unless_in(view, label, stretches.next().unwrap_or_default())
 }
 

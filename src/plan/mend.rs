@@ -196,7 +196,7 @@ impl Patient<'_> {
         // One that was put back too late is seen forward again, even by a run that has failed.
         let is_outgrown = view.history.gave_up(&site.id).is_some_and(|trouble| trouble.code == Code::Outgrown);
         let is_halted =
-            view.history.is_halted() && !(is_outgrown && !view.history.has_failed(Some(&site.id), Action::Pull));
+            view.history.is_halted() && (!is_outgrown || view.history.has_failed(Some(&site.id), Action::Pull));
         let may_try = host.data == Data::Present && is_settled && !self.is_spent() && !is_halted;
         let is_new = !self.has_repaired(|step| matches!(step, HostStep::Create(..)));
         may_try && is_new && (host.current().is_none() || is_outdated)

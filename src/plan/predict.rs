@@ -114,7 +114,7 @@ fn edit(host: &mut Holdings, step: &HostStep, usual: EtcdVersion) {
         }
         HostStep::DeleteScheduler => host.scheduler = None,
         HostStep::Salvage { label, .. } => {
-            host.salvaged = Some(Source { name: (*label).to_owned(), ..Source::default() })
+            host.salvaged = Some(Source { name: (*label).to_owned(), ..Source::default() });
         }
         HostStep::Await(_) | HostStep::AwaitLine(_) | HostStep::TryScheduler(_) | HostStep::Fill(_) => {}
     }

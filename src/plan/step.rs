@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use crate::model::{
-    Address, ContainerSpec, Filling, HostId, Image, Life, MemberId, Minor, Record, SchedulerSpec, Slot, Source, State,
+    Address, ContainerSpec, Filling, HostId, Image, Life, MemberId, Minor, Record, Release, SchedulerSpec, Slot,
+    Source, State,
 };
 
 /// Tasks that may run side by side. The loop observes again after each stage.
@@ -174,7 +175,7 @@ pub enum HostStep {
     /// Makes a snapshot from a copy of a stopped life's data, with its whole log applied, and saves it under the label.
     Salvage {
         life: Life,
-        image: Image,
+        release: Release,
         label: &'static str,
     },
     /// Proves that the host could run this scheduler.

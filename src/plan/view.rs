@@ -233,12 +233,21 @@ impl<'a> View<'a> {
         self.container_with(&self.spec.settings, state, site, life)
     }
 
-    pub fn container_with(&self, settings: &Settings, state: &State, site: &Site, life: &Life) -> ContainerSpec {
+    pub fn release(&self, site: &Site) -> Release {
         let on_host = site.host.ok().and_then(|host| host.images.get(&self.image).copied());
         let version = on_host.or(self.version).unwrap_or(EtcdVersion::DEFAULT);
         let follows_newer = self.course.follows_newer && version.can_follow_newer();
-        let release = Release { image: self.image.clone(), version, follows_newer };
-        let fitted = (self.image != self.course.wanted).then(|| settings.fitted_to(version));
+        Release { image: self.image.clone(), version, follows_newer }
+    }
+
+    /// Whether the file's settings were written for another image.
+    fn is_on_the_way(&self) -> bool {
+        self.image != self.course.wanted
+    }
+
+    pub fn container_with(&self, settings: &Settings, state: &State, site: &Site, life: &Life) -> ContainerSpec {
+        let release = self.release(site);
+        let fitted = self.is_on_the_way().then(|| settings.fitted_to(release.version));
         let settings = fitted.as_ref().unwrap_or(settings);
         ContainerSpec::new(state.cluster, self.trust(), settings, site.node, life.clone(), release)
     }
@@ -246,7 +255,14 @@ impl<'a> View<'a> {
     /// Whether the host's current container is the one that the file asks for.
     pub fn is_up_to_date(&self, state: &State, site: &Site) -> bool {
         site.current().zip(site.life).is_some_and(|(container, life)| {
-            let compare = || container.identity.settings == self.container(state, site, life).identity.settings;
+            let digest = || self.container(state, site, life).identity.settings;
+            #[cfg(test)]
+            let digest = || {
+                let (settings, release) = (&self.spec.settings, &self.release(site));
+                let key = (state.cluster, self.trust(), settings, site.node, life, release, self.is_on_the_way());
+                super::tests::memo::digest(key, digest)
+            };
+            let compare = || container.identity.settings == digest();
             *self.up_to_date.borrow_mut().entry(site.id.clone()).or_insert_with(compare)
         })
     }

@@ -114,8 +114,8 @@ impl Fleet<'_> {
             HostStep::DeleteScheduler => host.delete_scheduler().await,
             HostStep::Fill(filling) => return self.fill(task, host, filling).boxed().await,
             HostStep::ReadLog(life) => return self.read_log(task, host, life).boxed().await,
-            HostStep::Salvage { life, image, label } => {
-                return self.salvage(task, host, (life, image, label), observed).boxed().await;
+            HostStep::Salvage { life, release, label } => {
+                return self.salvage(task, host, (life, release, label), observed).boxed().await;
             }
             HostStep::WriteRecord(record) => host.write_record(record, &signature()).await,
             HostStep::WriteKeys { member, life, names } => {

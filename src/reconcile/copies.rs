@@ -10,7 +10,7 @@ use super::snapshots::To;
 use super::{Event, Fleet, transfer};
 use crate::docker::Pace;
 use crate::host::Host;
-use crate::model::{Code, Filling, Image, Life, MemberId, Observed, Source, Trouble};
+use crate::model::{Code, Filling, Life, MemberId, Observed, Release, Source, Trouble};
 use crate::plan::Task;
 use crate::snapshot::{Checked, Identities, Kind, unwritable};
 
@@ -72,13 +72,13 @@ impl Fleet<'_> {
         &self,
         task: &Task,
         host: &Host,
-        (life, image, label): (&Life, &Image, &str),
+        (life, release, label): (&Life, &Release, &str),
         observed: &Observed,
     ) -> Result<(), Trouble> {
         let (store, progress) =
             (self.target.snapshots(), transfer(&*self.operator, format!("copying {}'s data", task.member)));
         let pace = Pace { stall: self.manner.timeout, progress: &progress };
-        let (database, end) = host.salvage(life, image, &|| store.scratch(), pace).await?;
+        let (database, end) = host.salvage(life, release, &|| store.scratch(), pace).await?;
         let origin = observed.state.as_ref().and_then(|state| state.etcd_cluster_id).map(|id| (id, end));
         let name = self.fresh_snapshot_name(label);
         let source = self.save_database(&database, &task.member, origin, &name, Kind::Automatic).await?;

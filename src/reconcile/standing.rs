@@ -23,7 +23,10 @@ pub(super) async fn complete(answer: &mut Answer, host: &Host, identity: &Identi
 
 /// These questions leave lines in etcd's log, so they are put only when the image is about to change.
 pub(super) async fn ask_for_features(answer: &mut Answer, client: &Etcd) {
-    (answer.standing.has_auth, answer.standing.has_v2_keys) = tokio::join!(client.has_auth(), client.has_v2_keys());
+    let (auth, v2_keys) = tokio::join!(client.has_auth(), client.has_v2_keys());
+    let standing = &mut answer.standing;
+    (standing.has_auth, standing.has_v2_keys) = (auth == Some(true), v2_keys == Some(true));
+    standing.is_unsure = auth.is_none() || v2_keys.is_none();
 }
 
 impl Fleet<'_> {

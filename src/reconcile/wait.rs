@@ -55,7 +55,10 @@ impl Fleet<'_> {
         let hosts = self.working();
         let (own, all) = tokio::join!(last_lines(host), join_all(hosts.iter().map(|(_, host)| last_lines(host))));
         let code = if trouble.is_exit() && log::is_outgrown(&own) { Code::Outgrown } else { trouble.code };
-        let trouble = Trouble { code, ..trouble };
+        let mut trouble = Trouble { code, ..trouble };
+        if log::has_v2_remains(&own) {
+            trouble = trouble.hint("delete any v2 keys, and add `snapshot-count: 1` to `extra_args` for one run");
+        }
         let trouble = log::reason(&own).into_iter().fold(trouble, |it, line| it.cause(format!("etcd's log: {line}")));
         // Only the member that turns a peer away knows why.
         let rejection = hosts.iter().zip(all).find_map(|((id, _), lines)| Some((id, log::rejected_source(&lines)?)));

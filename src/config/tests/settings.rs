@@ -1,8 +1,7 @@
 //! Flags, variables, storage and the other settings that members share.
 
 use super::*;
-use crate::config::flags::variable;
-use crate::model::Owner;
+use crate::model::{Owner, variable};
 
 #[test]
 fn flags_keep_their_text_and_lose_their_dashes() {

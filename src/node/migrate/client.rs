@@ -107,6 +107,12 @@ impl Client {
         Ok(Versions { server, cluster, storage })
     }
 
+    /// The version that a downgrade which is under way goes to.
+    pub async fn downgrade(&self) -> Result<Option<EtcdVersion>, Trouble> {
+        let status = self.v3.clone().status().await.map_err(refused)?;
+        Ok(status.downgrade_info().filter(|it| it.enabled()).and_then(|it| EtcdVersion::parse(it.target_version())))
+    }
+
     pub async fn write_version_key(&self) -> Result<(), Trouble> {
         let value = self.version.to_string();
         if self.version.major < 3 {

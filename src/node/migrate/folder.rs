@@ -157,6 +157,16 @@ impl Folder {
         files::copy_tree(&self.member(), &self.copy().join(MEMBER), check)
     }
 
+    /// Keeps the backup of an unfinished run from being replaced by that of the next.
+    pub fn keep_first_backup(&self) -> Result<(), Trouble> {
+        let first = self.path.join("migrate.first-backup");
+        match self.note()? {
+            Some(_) if exists(&first)? => Ok(()),
+            Some(_) => move_if_there(&self.backup(), &first),
+            None => move_if_there(&first, &self.work().join("first-backup")),
+        }
+    }
+
     /// Makes the copy, which is `stamp`, the backup. The last backup goes only now.
     pub fn keep_copy(&self, stamp: Stamp) -> Result<(), Trouble> {
         self.keeping(stamp).iter().try_for_each(|next| next())

@@ -168,6 +168,7 @@ impl Run<'_> {
         if self.has_peers.get() && steps.iter().any(|step| step.needs_a_lone_member()) {
             // Its files may only remember members that have left.
             let version = road::pick(from.version, &self.programs.bundled).unwrap_or(from.version);
+            self.changed.set(true);
             if self.count_members(version, &self.folder.path).await? > 1 {
                 return Err(not_alone());
             }
@@ -178,6 +179,7 @@ impl Run<'_> {
             (false, _) => self.on_a_copy(from, steps).await,
             (true, [restore @ Step::Restore { .. }]) => {
                 (self.tell)(Progress::Step(*restore));
+                self.changed.set(true);
                 self.step(*restore, &self.folder.path).await?;
                 self.return_to_owner()?;
                 self.replace(from)
@@ -214,12 +216,12 @@ impl Run<'_> {
     /// Every step here is a pass, and `version.txt` follows each.
     async fn in_place(&self, from: Stamp, steps: &[Step]) -> Result<(), Trouble> {
         let (folder, member) = (self.folder, self.folder.member());
-        if folder.note()?.is_none() {
-            self.begin("back up the data")?;
-            folder.make_copy(|| self.check_interruption())?;
-            files::settle_tree(&folder.copy().join(folder::MEMBER), &files::metadata(&member)?)?;
-            folder.keep_copy(from)?;
-        }
+        // Even after an unfinished run, since etcd may have served for weeks on what that left.
+        self.begin("back up the data")?;
+        folder.make_copy(|| self.check_interruption())?;
+        files::settle_tree(&folder.copy().join(folder::MEMBER), &files::metadata(&member)?)?;
+        folder.keep_first_backup()?;
+        folder.keep_copy(from)?;
         for step in steps {
             (self.tell)(Progress::Step(*step));
             let to = Stamp { version: step.version(), ..from };

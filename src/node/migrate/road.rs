@@ -135,6 +135,13 @@ pub fn warnings(from: Stamp, steps: &[Step], to: Stamp) -> Vec<String> {
             warnings.push(format!("etcd {after} wants data that {} or later has run on, not {before}", hop.from));
         }
     }
+    if from.version.has_v2_api() && !to.version.has_v2_api() && !steps.iter().any(|step| step.word() == "restore") {
+        warnings.push(
+            "etcd 3.6 refuses data with v2 keys, or with v2 requests since its last Raft snapshot. If it does, write the \
+             3.5 version to version.txt, delete any v2 keys, and run 3.5 once with --snapshot-count=1"
+                .to_owned(),
+        );
+    }
     if to.storage == Storage::Etcd2 && to.version.line() >= (3, 4) && from != to {
         warnings.push(format!("etcd {} serves the v2 API only with --enable-v2", to.version));
     }
@@ -248,6 +255,7 @@ mod tests {
         let warned = |from: &str, to: &str| warnings(from.parse().unwrap(), &[], to.parse().unwrap()).join("\n");
         assert!(warned("3.5.21/etcd3", "3.6.14/etcd3").contains("3.5.32 or later"));
         assert!(warned("3.4.23/etcd3", "3.5.1/etcd3").contains("lose commits"));
-        assert_eq!(warned("3.5.33/etcd3", "3.6.14/etcd3"), "");
+        assert!(warned("3.5.33/etcd3", "3.6.14/etcd3").starts_with("etcd 3.6 refuses data with v2 keys"));
+        assert_eq!(warned("3.6.14/etcd3", "3.7.1/etcd3"), "");
     }
 }

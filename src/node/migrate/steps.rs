@@ -22,11 +22,20 @@ const LINGER: Duration = Duration::from_secs(5);
 /// Ends a member's name while it waits to take its snapshot, which tells the others that no client can reach it.
 const WAITING: &str = "-migrating";
 
+async fn revision_of(snapshot: &Path) -> Result<u64, Trouble> {
+    let file = std::fs::File::open(snapshot).map_err(files::cant("read", snapshot))?;
+    Ok(crate::snapshot::contents(&file).await?.revision)
+}
+
 impl Run<'_> {
     /// A restore or a rebuild leaves its result as the folder's copy. The other steps change `data`.
     pub async fn step(&self, step: Step, data: &Path) -> Result<(), Trouble> {
         match step {
-            Step::Pass(version) => self.leave(self.upgraded(self.launch(version, data)).await?).await,
+            Step::Pass(version) => {
+                let mut server = self.upgraded(self.launch(version, data)).await?;
+                self.linger(&mut server).await?;
+                server.stop(self).await
+            }
             Step::Convert(version) => Box::pin(self.convert(version, data)).await,
             Step::Restore { from, to } => Box::pin(self.restore(from, to, data)).await,
             Step::Rebuild { from, to } => Box::pin(self.rebuild(from, to, data)).await,
@@ -65,11 +74,11 @@ impl Run<'_> {
         Ok(server)
     }
 
-    async fn leave(&self, mut server: Server) -> Result<(), Trouble> {
+    async fn linger(&self, server: &mut Server) -> Result<(), Trouble> {
         if self.has_peers.get() && server.until("list its members", Client::members).await?.len() > 1 {
             tokio::time::sleep(LINGER).await;
         }
-        server.stop(self).await
+        Ok(())
     }
 
     async fn tool(&self, program: &Path, args: &[&dyn AsRef<OsStr>]) -> Result<(), Trouble> {
@@ -129,12 +138,12 @@ impl Run<'_> {
         let mut server = self.readable(launch).await?;
         let members = server.until("list its members", Client::members).await?;
         let identity = self.identity_among(&members)?;
+        let all_wait = async |client: &Client| {
+            let serving = client.members().await?.into_iter().find(|member| !member.name.ends_with(WAITING));
+            serving.map_or(Ok(()), |member| Err(not_yet(format!("{} isn't being migrated", member.name))))
+        };
         if members.len() > 1 {
             self.begin("wait for the other members")?;
-            let all_wait = async |client: &Client| {
-                let serving = client.members().await?.into_iter().find(|member| !member.name.ends_with(WAITING));
-                serving.map_or(Ok(()), |member| Err(not_yet(format!("{} isn't being migrated", member.name))))
-            };
             server.until("find the other members", all_wait).await?;
         }
         let (etcdctl, url) = (self.programs.path("etcdctl", from)?, server.client.url.clone());
@@ -145,17 +154,22 @@ impl Run<'_> {
         self.begin("take a snapshot")?;
         let snapshot = self.folder.work().join("snapshot.db");
         let save = async |client: &Client| {
-            // An expiring lease can still move the revision.
+            // An expiring lease can still move the revision. The file tells, for faster members may have left by then.
             loop {
                 let before = client.position().await?;
                 self.tool(&etcdctl, &[&"--endpoints", &url, &"snapshot", &"save", &snapshot]).await?;
-                if members.len() == 1 || client.position().await? == before {
+                if members.len() == 1 || revision_of(&snapshot).await? <= before.1.unsigned_abs() {
                     return Ok(before);
                 }
             }
         };
         let (cluster, revision) = server.watch(save).await?;
-        self.leave(server).await?;
+        self.linger(&mut server).await?;
+        if members.len() > 1 {
+            // A name that a killed run left behind says nothing of what has been started there since.
+            server.watch(all_wait).await?;
+        }
+        server.stop(self).await?;
 
         self.begin(&format!("restore the snapshot with {to}"))?;
         // Members whose snapshots differ get different cluster ids, and so never mistake their data for the same.
@@ -177,17 +191,24 @@ impl Run<'_> {
     /// From 3.6 on, a snapshot names its storage version, and an older release refuses a newer one.
     async fn lower_storage_version(&self, server: &mut Server, etcdctl: &Path, to: EtcdVersion) -> Result<(), Trouble> {
         self.begin("lower the storage version")?;
-        self.changed.update(|changed| changed || self.has_peers.get());
         let (url, line) = (server.client.url.clone(), format!("{}.{}", to.major, to.minor));
-        // Another member, or a run that was killed, may have asked already.
-        let asked = self.tool(etcdctl, &[&"--endpoints", &url, &"downgrade", &"enable", &line]).await;
+        // Another member, or a run that was killed, may have asked already. etcd refuses until the cluster's version has
+        // risen to its own, and until an earlier downgrade has ended.
+        let ask = async |client: &Client| {
+            if client.downgrade().await?.is_some_and(|target| target.line() == to.line()) {
+                return Ok(());
+            }
+            let asked = self.tool(etcdctl, &[&"--endpoints", &url, &"downgrade", &"enable", &line]).await;
+            asked.map_err(|trouble| not_yet(trouble.to_string()))
+        };
+        server.until("accept the downgrade", ask).await?;
         let is_lowered = async |client: &Client| {
             let versions = client.versions().await?;
             let is_old = |version: EtcdVersion| version.line() <= to.line();
             let is_done = versions.cluster.is_some_and(is_old) && versions.storage.is_none_or(is_old);
             if is_done { Ok(()) } else { Err(not_yet("it is as it was")) }
         };
-        server.until("lower its storage version", is_lowered).await.map_err(|trouble| trouble.because(asked.err()))
+        server.until("lower its storage version", is_lowered).await
     }
 
     /// Who the member is to be in a fresh folder.

@@ -9,7 +9,8 @@ use crate::plan::{Flow, guards, stop};
 pub fn check(view: &View) -> Flow {
     let course = &view.course;
     let Some(target) = course.target else { return Flow::Continue(()) };
-    if course.running.into_iter().chain(course.oldest).all(|release| release.version.line() == target.line()) {
+    let mut releases = course.running.into_iter().chain(course.oldest);
+    if course.pending().is_none() && releases.all(|release| release.version.line() == target.line()) {
         return Flow::Continue(());
     }
     // So far the target may be only what a tag claims.
@@ -73,7 +74,9 @@ fn going_back(view: &View, older: &Release, way: WayBack) -> Flow {
     }
     let Some(running) = view.course.running.filter(|_| !view.goal.allow_downgrade) else { return Flow::Continue(()) };
     let how = match way {
-        WayBack::Restore => "every member would stop, and start again from a snapshot that has every write",
+        WayBack::Restore => {
+            "every member would stop, and start again from a snapshot that has every write but those to the v2 store"
+        }
         WayBack::CompatibleFlag | WayBack::DowngradeCall => "the members would restart one at a time",
     };
     let message = format!("{} asks for etcd {version}, and the cluster runs {}", view.goal.file, running.version);

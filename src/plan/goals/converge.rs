@@ -37,6 +37,10 @@ pub fn match_the_file(view: &View, state: &State) -> Flow {
     check_first(view, state)?;
     clear_the_unlisted(view)?;
     move_the_only_voter(view, state)?;
+    // If the last old member left first, the cluster's version would rise under the others.
+    if view.course.is_going_back {
+        reload(view, state, &mut Vec::new())?;
+    }
     let mut blocked = Vec::new();
     join::advance(view, state, &mut blocked)?;
     remove_the_dead(view, state, &mut blocked)?;

@@ -3,7 +3,7 @@
 use super::{converge, restore};
 use crate::model::{Code, Minor, Release, Slot, State, Trouble, WayBack};
 use crate::plan::view::{Site, View};
-use crate::plan::{Action, Flow, Goal, HostStep, MemberStep, Step, Task, Work, keepsake, run};
+use crate::plan::{Action, Flow, Goal, HostStep, MemberStep, Step, Task, Work, keepsake, run, stop};
 
 /// How the cluster would go back to this release, if it is of the line below.
 pub fn way_back(view: &View, older: &Release) -> Option<WayBack> {
@@ -27,6 +27,11 @@ pub fn advance(view: &View, state: &State, blocked: &mut Vec<Trouble>) -> Flow {
         await_line(view, line)?;
     }
     let Some(mut next) = next else { return Flow::Continue(()) };
+
+    if view.observed.answers.values().all(|answer| answer.standing.is_unsure) {
+        let message = "no member said in time whether it has authentication on, or v2 keys";
+        return stop(Trouble::new(Code::Timeout, message).hint("run the command again"));
+    }
 
     match way_back(view, &next) {
         None if next.version.line() == line => {}

@@ -187,8 +187,8 @@ fn salvage<'v>(view: &'v View, survivor: &Survivor<'v>, label: &'static str) -> 
     }
     // The etcd that wrote the data is sure to read it.
     let release = site.current().map(|container| &container.identity.release).or(view.course.running);
-    let image = release.map_or(&view.image, |release| &release.image).clone();
-    let step = HostStep::Salvage { life: (*life).clone(), image, label };
+    let release = release.cloned().unwrap_or_else(|| view.release(site));
+    let step = HostStep::Salvage { life: (*life).clone(), release, label };
     let tasks = vec![Task::on(site, Action::Snapshot, "from a copy of its data").doing([step])];
     Flow::Break(Decision::Run(Stage { tasks }))
 }

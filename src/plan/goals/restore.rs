@@ -9,8 +9,8 @@ use std::collections::BTreeSet;
 
 use super::{absent, admit, converge, found, put_back, recover, switch};
 use crate::model::{
-    Code, Eras, EtcdVersion, Filling, Holdings, Intent, KnownHost, Life, Phase, Record, Slot, Source, Spec, State,
-    Switch, Trouble, digest,
+    Code, Eras, EtcdVersion, Filling, Holdings, ImageChoice, Intent, KnownHost, Life, Phase, Record, Release, Slot,
+    Source, State, Switch, Trouble, digest,
 };
 use crate::plan::tasks::{known_hosts, stop_for_good};
 use crate::plan::view::{Site, View};
@@ -77,10 +77,13 @@ fn was_cut_short_at_the_end(view: &View, state: &State) -> bool {
 fn match_the_file(view: &View, state: &State) -> Flow {
     let is_left_out = |site: &Site| site.host.is_err() && site.member.is_none();
     let nodes: Vec<_> = view.sites.in_file().filter(|site| !is_left_out(site)).map(|site| site.node.clone()).collect();
-    if nodes.is_empty() || !view.observed.has_quorum() {
-        return converge::match_the_file(view, state);
+    let mut spec = view.spec.clone();
+    if !nodes.is_empty() && view.observed.has_quorum() {
+        spec.nodes = nodes;
     }
-    let spec = Spec { nodes, ..view.spec.clone() };
+    if let Some(Release { image, version, .. }) = kept(view) {
+        (spec.image, spec.settings) = (ImageChoice::Named(image.clone()), spec.settings.fitted_to(*version));
+    }
     converge::match_the_file(&View::new(view.goal, &spec, view.observed, view.history), state)
 }
 
@@ -88,14 +91,15 @@ fn founders<'v, 'a>(view: &'v View<'a>) -> impl Iterator<Item = (&'v Site<'a>, &
     view.sites.reached().filter(|(site, _)| site.in_file)
 }
 
-/// A new era runs the file's image at once, except that a survivor's data stays with the version that wrote it.
+/// The release that a recovery stays with, if the file asks for another minor version. Changing that is left to `up`.
+fn kept<'a>(view: &View<'a>) -> Option<&'a Release> {
+    let is_other = view.course.target.is_some_and(|target| Some(target.line()) != view.course.line());
+    view.course.running.filter(|_| view.goal.work == Work::Recover && (is_other || view.course.pending().is_some()))
+}
+
+/// Any other new era runs the file's image at once.
 fn founding<'a>(view: &View<'a>) -> View<'a> {
-    match view.course.running.filter(|_| {
-        view.goal.work == Work::Recover && view.course.target.is_some_and(|it| Some(it.line()) != view.course.line())
-    }) {
-        Some(running) => view.on(running),
-        None => view.on_target(),
-    }
+    kept(view).map_or_else(|| view.on_target(), |running| view.on(running))
 }
 
 /// Checks, asks, and takes the next era's number.
@@ -121,6 +125,10 @@ pub fn begin(view: &View) -> Flow {
         lines.push(format!("the members will be {}", sites().map(Site::name).collect::<Vec<_>>().join(", ")));
         let versions = view.version.zip(view.course.running).filter(|(new, old)| new.line() != old.version.line());
         lines.extend(versions.map(|(new, old)| format!("they will run etcd {new}, not {}", old.version)));
+        let later = kept(view).zip(view.course.target);
+        lines.extend(
+            later.map(|(now, file)| format!("they stay on etcd {}; `quorate up` takes them to {file}", now.version)),
+        );
         let dropped = view.sites.reached().filter(|(site, host)| !site.in_file && host.is_occupied());
         lines.extend(dropped.map(|(site, _)| format!("{} isn't in the file, and will be cleared", site.title())));
         let unfinished = view.state().and_then(|state| view.eras(state).switch);

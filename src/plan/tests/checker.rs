@@ -6,7 +6,7 @@ use super::file::{File, letter, machine_of, ssh_addresses};
 use super::machine::{Condition, Log, Machine, Made};
 use super::raft::{Raft, majority};
 use super::world::World;
-use crate::model::{Address, ImageChoice, MemberId, Node, Phase, Slot, Source, State};
+use crate::model::{Address, ImageChoice, MemberId, Minor, Node, Phase, Slot, Source, State};
 use crate::plan::{Action, Goal, HostStep, MemberStep, Stage, Step, Work};
 
 type Verdict = Result<(), String>;
@@ -211,6 +211,10 @@ pub fn done(world: &World, file: &File, goal: &Goal, unreachable: &BTreeSet<usiz
             let is_left_out = |machine: &usize| unreachable.contains(machine);
             let mut reached = file.clone();
             reached.list(file.machines.iter().copied().filter(|machine| !is_left_out(machine)).collect());
+            let is_other = lines(world).any(|line| Some(line) != wanted(file)) || lacks_the_flag(world, file);
+            if goal.work == Work::Recover && is_other {
+                reached.spec.image = ImageChoice::Default(file.spec.image.resolve(None));
+            }
             converged(world, &reached)
         }
         Work::UndoRestore | Work::Downgrade => Ok(()),
@@ -337,12 +341,27 @@ pub fn runs_without_data(world: &World) -> bool {
     running.any(|machine| machine.current().is_some_and(|made| machine.log(&made.spec.identity.life).is_err()))
 }
 
-/// Whether some member is too old for learners, or more than one line above the file's version.
+/// The lines of all containers, and the one that the state folder remembers.
+fn lines(world: &World) -> impl Iterator<Item = Minor> {
+    let made = world.machines.iter().flat_map(|machine| machine.containers.values()).map(Made::line);
+    made.chain(world.state.as_ref().and_then(|state| Some(state.release.as_ref()?.version.line())))
+}
+
+fn wanted(file: &File) -> Option<Minor> {
+    Some(file.spec.image.resolve(None).version()?.line())
+}
+
+/// Whether the file asks for a 3.4 that lacks the flag which the members need.
+fn lacks_the_flag(world: &World, file: &File) -> bool {
+    let mut made = world.machines.iter().flat_map(|machine| machine.containers.values());
+    let is_early = file.spec.image.resolve(None).version().is_some_and(|it| it.line() == (3, 4) && it.patch < 32);
+    is_early && made.any(|made| made.line() == (3, 4) && made.suits((3, 5)))
+}
+
+/// Whether some member is too old for learners, or too far above the file's version.
 pub fn versions_forbid(world: &World, file: &File) -> bool {
-    let lines = world.machines.iter().flat_map(|machine| machine.containers.values()).map(Made::line);
-    let mut lines = lines.chain(world.state.as_ref().and_then(|state| Some(state.release.as_ref()?.version.line())));
-    let wanted = file.spec.image.resolve(None).version();
-    lines.any(|(_, minor)| minor < 4 || wanted.is_some_and(|wanted| minor > wanted.minor + 1))
+    lacks_the_flag(world, file)
+        || lines(world).any(|(_, minor)| minor < 4 || wanted(file).is_some_and(|(_, wanted)| minor > wanted + 1))
 }
 
 /// Whether every voter works.

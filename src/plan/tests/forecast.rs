@@ -37,7 +37,11 @@ pub fn legs(log: &[Entry]) -> Vec<(Action, String)> {
 /// Compares a road with the legs of a run that ended well.
 pub fn compare(road: Road, taken: &[(Action, String)]) -> Result<(), String> {
     let told: Vec<_> = road.legs.into_iter().map(|leg| (leg.action, leg.member)).collect();
-    if road.end.is_ok() && told == taken {
+    // Only the logs say which member's is the longest.
+    let is_alike = |(told, taken): (&(Action, String), &(Action, String))| {
+        told == taken || (told.0, taken.0) == (Action::Snapshot, Action::Snapshot)
+    };
+    if road.end.is_ok() && told.len() == taken.len() && told.iter().zip(taken).all(is_alike) {
         Ok(())
     } else {
         Err(format!("differs from its plan: {told:?}, {:?}", road.end))

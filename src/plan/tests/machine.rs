@@ -174,7 +174,12 @@ impl Machine {
                 return Err(Trouble::new(Code::Schedule, "the bucket refuses these keys"));
             }
             HostStep::FetchImage(_) | HostStep::Await(_) | HostStep::AwaitLine(_) | HostStep::TryScheduler(_) => {}
-            HostStep::ReadLog(life) | HostStep::Salvage { life, .. } => drop(self.log(life)?),
+            HostStep::ReadLog(life) => drop(self.log(life)?),
+            HostStep::Salvage { life, release, .. } => {
+                if self.log(life)?.line > release.version.line() && release.flag().is_none() {
+                    return Err(Trouble::new(Code::BadSnapshot, "etcd can't open a copy of its data"));
+                }
+            }
             HostStep::Fill(filling) => self.make_folder(&filling.life.data_dir).has_guards = true,
             HostStep::RunScheduler(spec) => self.scheduler = Some((**spec).clone()),
             HostStep::DeleteScheduler => self.scheduler = None,

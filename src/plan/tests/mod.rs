@@ -6,6 +6,7 @@ mod faults;
 mod file;
 mod forecast;
 mod machine;
+pub mod memo;
 mod observe;
 mod raft;
 mod scenarios;

@@ -167,6 +167,7 @@ fn ask_members(world: &World, reached: &BTreeSet<usize>, observed: &mut Observed
                     downgrade: raft.is_lowered.then_some(raft.line),
                     has_auth: raft.has_auth,
                     has_v2_keys: raft.has_v2_keys,
+                    is_unsure: false,
                 },
             };
             observed.answers.insert(process.member, answer);

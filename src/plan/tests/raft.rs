@@ -6,6 +6,7 @@ use std::rc::Rc;
 use crate::model::{ClusterId, EtcdVersion, Member, MemberId, Minor, Source};
 use crate::plan::MemberStep;
 
+#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub struct Raft {
     pub cluster: ClusterId,
     pub token: String,

@@ -326,10 +326,7 @@ impl Trial<'_> {
             Ending::Done => checker::nothing_left_over(&self.world, &self.file),
             // Only the operator can stop a member that answers from a host which can't be reached.
             Ending::Stopped(it) if it.code == Code::NotGone => Ok(()),
-            // A recovery keeps the survivor's version, and going on from there may need the operator.
-            Ending::Stopped(it)
-                if [Code::Version, Code::Downgrade].contains(&it.code) && checker::is_whole(&self.world) =>
-            {
+            Ending::Stopped(it) if it.code == Code::Version && checker::versions_forbid(&self.world, &self.file) => {
                 Ok(())
             }
             ending => Err(format!("doesn't bring the cluster back: {}", ending.to_string().lines().next().unwrap())),

@@ -266,7 +266,7 @@ fn three_members_go_up_and_back_together_and_none_goes_alone() {
     run(first, "3.2", &["--target-storage", "etcd2"]).finish().exits(2).says("only a cluster of one member");
     for line in ["3.5", "3.4"] {
         migrate(line);
-        assert!(line == "3.4" || checksums(&first.data().join("migrate.backup/member")) == original);
+        assert!(line == "3.4" || checksums(&first.data().join("migrate.first-backup/member")) == original);
         let servers = start(line);
         assert!(servers.iter().all(|etcd| etcd.contents() == contents), "{line}");
         if line == "3.4" {

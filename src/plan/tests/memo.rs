@@ -1,0 +1,35 @@
+//! Remembers the digests of containers, which would otherwise take a third of the simulation's time.
+
+use std::cell::RefCell;
+
+use crate::model::{ClusterId, Life, Node, Release, Settings};
+
+/// All that a digest depends on.
+type Key<'a> = (ClusterId, &'a str, &'a Settings, &'a Node, &'a Life, &'a Release, bool);
+type Entry = (ClusterId, String, Settings, Node, Life, Release, bool, String);
+
+thread_local! {
+    /// The last for each node.
+    static DIGESTS: RefCell<Vec<Entry>> = RefCell::default();
+}
+
+pub fn digest(key: Key, compute: impl FnOnce() -> String) -> String {
+    DIGESTS.with_borrow_mut(|all| {
+        if let Some(known) = all.iter().find(|it| (it.0, &*it.1, &it.2, &it.3, &it.4, &it.5, it.6) == key) {
+            return known.7.clone();
+        }
+        let ((cluster, trust, settings, node, life, release, is_fitted), digest) = (key, compute());
+        all.retain(|it| it.0 == cluster && it.3.name != node.name);
+        all.push((
+            cluster,
+            trust.into(),
+            settings.clone(),
+            node.clone(),
+            life.clone(),
+            release.clone(),
+            is_fitted,
+            digest.clone(),
+        ));
+        digest
+    })
+}
