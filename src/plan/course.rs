@@ -15,6 +15,8 @@ pub struct Course<'a> {
     /// The newest release that a member runs.
     pub running: Option<&'a Release>,
     pub oldest: Option<&'a Release>,
+    /// What members stay on until the next hop. A repair may have given one a release that doesn't work.
+    held: Option<&'a Release>,
     /// The image that the file asks for, and its version as far as that is known.
     pub wanted: Image,
     pub target: Option<EtcdVersion>,
@@ -37,10 +39,15 @@ impl<'a> Course<'a> {
         let releases = members.clone().map(|(_, release)| release);
         let remembered = observed.state.as_ref().and_then(|state| state.release.as_ref());
         let running = releases.clone().max_by_key(|release| (release.version, &release.image)).or(remembered);
+        let working = members.clone().filter(|(site, release)| {
+            site.member.is_some_and(|member| observed.serves(member.id))
+                && running.is_some_and(|running| running.version.line() == release.version.line())
+        });
         let mut course = Self {
             spec,
             observed,
             running,
+            held: working.map(|(_, release)| release).max_by_key(|it| (it.version, &it.image)).or(running),
             oldest: releases.clone().min_by_key(|release| release.version).or(running),
             wanted: spec.image.resolve(running.map(|release| &release.image)),
             target: None,
@@ -93,7 +100,7 @@ impl<'a> Course<'a> {
             .running
             .filter(|_| !self.observed.has_quorum() && sites.iter().any(is_outgrown))
             .and_then(|it| self.after(it.version));
-        match next.as_ref().or(self.running.filter(|_| self.pending().is_some())) {
+        match next.as_ref().or(self.held.filter(|_| self.pending().is_some())) {
             Some(release) => (release.image.clone(), Some(release.version)),
             None => (self.wanted.clone(), self.target.or(self.running.map(|release| release.version))),
         }
