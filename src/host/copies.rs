@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{Host, split};
 use crate::docker::{Entry, Item, Job, Kind, Outcome, Overwrite, Pace};
 use crate::etcd::log;
-use crate::model::{Code, Filling, Life, Owner, Position, Release, Trouble};
+use crate::model::{Code, Filling, Founder, Life, Owner, Position, Release, Trouble};
 use crate::snapshot::wal::{self, Log};
 
 const SNAPSHOT: &str = "/quorate-snapshot.db";
@@ -156,7 +156,7 @@ fn free_space(table: &str) -> Option<(String, u64)> {
 }
 
 fn restore_command(Filling { life, release, token, founders, bump, .. }: &Filling) -> Vec<String> {
-    let members: Vec<_> = founders.iter().map(|founder| format!("{}={}", founder.name, founder.peer_url)).collect();
+    let members: Vec<_> = founders.iter().map(Founder::entry).collect();
     let mut command: Vec<_> = release.version.restore_command().iter().map(|word| (*word).to_owned()).collect();
     command.extend([
         SNAPSHOT.to_owned(),

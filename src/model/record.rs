@@ -99,3 +99,10 @@ pub struct Founder {
     pub peer_url: String,
     pub member_id: MemberId,
 }
+
+impl Founder {
+    /// Its part of `--initial-cluster`.
+    pub fn entry(&self) -> String {
+        format!("{}={}", self.name, self.peer_url)
+    }
+}

@@ -98,7 +98,7 @@ fn prepare(view: &View, state: &State) -> Flow {
     let token = digest(format!("{}/{}", view.goal.seed, view.history.events().len()).as_bytes());
     let founder = |site: &Site| view.founder(site, &token);
     let founders: Vec<_> = view.sites.in_file().map(founder).collect();
-    let members = founders.iter().map(|founder| format!("{}={}", founder.name, founder.peer_url)).collect();
+    let members = founders.iter().map(Founder::entry).collect();
     let bootstrap = Bootstrap::Found { token: token.clone(), members };
     let intent = Intent::Found { token: token.clone(), founders };
     run(view.sites.in_file().map(|site| {

@@ -49,6 +49,15 @@ fn switched<'v, 'a>(view: &'v View<'a>) -> impl Iterator<Item = &'v Site<'a>> + 
     view.sites.iter().filter(|site| site.current().is_some_and(|it| it.identity.life.era == view.era))
 }
 
+/// Those of them that could run, and that this run hasn't tried to start since they stopped.
+fn unstarted<'v, 'a>(view: &'v View<'a>) -> impl Iterator<Item = &'v Site<'a>> {
+    switched(view).filter(|site| {
+        view.has_data(site)
+            && !has_failed(view, site)
+            && !view.history.since_stop(&site.id).any(Event::is_about_starting)
+    })
+}
+
 /// A host forgets its intent only once its member is a healthy voter.
 fn has_been_healthy(view: &View) -> bool {
     let mut records = view.sites.reached().filter_map(|(_, host)| host.record.as_ref());
@@ -92,12 +101,7 @@ pub fn finish(view: &View, state: &State) -> Flow {
         stop_for_good(switched(view), Action::RollBack, "the restored cluster never formed")?;
         return undo(state, switch);
     }
-    let stopped = switched(view).filter(|site| {
-        !view.history.since_stop(&site.id).any(Event::is_about_starting)
-            && !has_failed(view, site)
-            && view.has_data(site)
-    });
-    run(stopped.map(|site| Task::on(site, Action::Restore, "it may have served").doing([HostStep::Start])))?;
+    run(unstarted(view).map(|site| Task::on(site, Action::Restore, "it may have served").doing([HostStep::Start])))?;
     if view.goal.work != Work::Converge && !was_committed(view) {
         return Flow::Continue(());
     }
@@ -133,12 +137,7 @@ fn start(view: &View, state: &State, switch: &Switch) -> Flow {
 
     let untried = view.sites.reached().filter(|(site, _)| !has_failed(view, site));
     run(untried.filter_map(|(site, host)| switch_over(view, state, &switch.source, site, host)))?;
-    let unstarted = switched(view).filter(|site| {
-        view.has_data(site)
-            && !has_failed(view, site)
-            && !view.history.since_stop(&site.id).any(Event::is_about_starting)
-    });
-    run(unstarted.filter_map(|site| {
+    run(unstarted(view).filter_map(|site| {
         let keys = site.host.is_ok_and(|host| host.keys.is_none()).then_some(view.write_keys(site, site.life?));
         let steps = [HostStep::Start, wait(site.life?.member_id, Ready::Serving, Patience::Full)];
         Some(Task::on(site, Action::Restore, "start it with the others").doing(keys).doing(steps))
