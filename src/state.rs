@@ -6,12 +6,14 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use crate::model::{Code, DEFINITION, Secret, State, Trouble};
+use crate::model::{Access, Code, DEFINITION, Secret, State, Trouble};
 use crate::pki::{self, Pair};
 use crate::util::{Unreadable, from_versioned, to_versioned};
 
 const FORMAT: u32 = 1;
+const VISITS_FORMAT: u32 = 1;
 const STATE: &str = "state.json";
+const VISITS: &str = "visits.json";
 const PINS: &str = "known_hosts";
 pub const CA: &str = "ca.pem";
 const CA_KEY: &str = "ca-key.pem";
@@ -30,6 +32,11 @@ pub struct Credentials {
     /// The CA's digest.
     pub trust: String,
     pub admin: Pair,
+}
+
+#[derive(serde::Serialize, serde::Deserialize)]
+struct Visits {
+    hosts: Vec<Access>,
 }
 
 impl StateFolder {
@@ -111,6 +118,20 @@ impl StateFolder {
         self.write(PINS, text)
     }
 
+    /// The hosts on which an unfinished run may have left helpers.
+    pub fn visits(&self) -> Vec<Access> {
+        let text = self.read(VISITS).ok().flatten().unwrap_or_default();
+        from_versioned::<Visits>(VISITS_FORMAT, text.as_bytes()).map(|visits| visits.hosts).unwrap_or_default()
+    }
+
+    pub fn save_visits(&self, hosts: &[Access]) -> Result<(), Trouble> {
+        let path = self.0.join(VISITS);
+        if hosts.is_empty() {
+            return fs::remove_file(&path).map_err(|error| failed("delete", &path, &error));
+        }
+        self.write(VISITS, &to_versioned(VISITS_FORMAT, &Visits { hosts: hosts.to_vec() }))
+    }
+
     fn pair(&self, cert: &str, key: &str) -> Result<Pair, Trouble> {
         Ok(Pair { cert: self.require(cert)?, key: Secret::new(self.require(key)?) })
     }
@@ -182,6 +203,17 @@ mod tests {
         folder.make_pki("a").unwrap();
         folder.save_state(&state).unwrap();
         (parent, folder, state)
+    }
+
+    #[test]
+    fn visits_keep_their_format_and_leave_no_file() {
+        let (_parent, folder, _) = founded();
+        let hosts = [Access { address: "192.0.2.14".into(), user: Some("ubuntu".into()), ..Access::default() }];
+        folder.save_visits(&hosts).unwrap();
+        assert_eq!(folder.require(VISITS).unwrap(), include_str!("../tests/fixtures/format-1/visits.json"));
+        assert_eq!(folder.visits(), hosts);
+        folder.save_visits(&[]).unwrap();
+        assert_eq!((folder.read(VISITS), folder.visits()), (Ok(None), Vec::new()));
     }
 
     #[test]

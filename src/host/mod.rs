@@ -117,6 +117,13 @@ impl Host {
         }
     }
 
+    /// Learns what `close` could sweep, on a host that no look has been at.
+    pub async fn find_litter(&self) {
+        if let Ok(Ok(listing)) = tokio::time::timeout(Duration::from_secs(15), self.docker.list_settled()).await {
+            lock(&self.memory).listing = listing;
+        }
+    }
+
     /// Deletes this run's helpers and lock. With `sweep`, also what dead runs left, unless another is at work.
     pub async fn close(&self, sweep: bool) {
         let (held, litter) = {

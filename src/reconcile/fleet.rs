@@ -88,6 +88,10 @@ impl<'a> Fleet<'a> {
         }
     }
 
+    pub(super) fn has_opened(&self, id: &HostId) -> bool {
+        lock(&self.memory).opened.contains_key(id)
+    }
+
     /// A host that the last look reached.
     pub fn host(&self, id: &HostId) -> Result<Arc<Host>, Trouble> {
         self.known(id).unwrap_or_else(|| Err(Trouble::new(Code::Internal, format!("{id} was never connected"))))

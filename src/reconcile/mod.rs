@@ -10,6 +10,7 @@ mod preflight;
 mod run;
 pub mod snapshots;
 mod standing;
+mod visits;
 mod wait;
 
 use std::path::PathBuf;

@@ -39,6 +39,7 @@ impl Ending {
 
 /// Runs the loop, and leaves no lock or helper behind.
 pub async fn run(fleet: &Fleet<'_>, goal: Goal) -> Ending {
+    let visits = if may_write(fleet, &goal) { fleet.note_visits() } else { Vec::new() };
     let mut run = Run {
         fleet,
         goal,
@@ -53,9 +54,19 @@ pub async fn run(fleet: &Fleet<'_>, goal: Goal) -> Ending {
     if run.ending.trouble.as_ref().is_some_and(|trouble| matches!(trouble.code, Code::Locked | Code::LockLost)) {
         fleet.close().await;
     } else {
+        let revisiting = Box::pin(fleet.revisit(visits.clone()));
+        let unswept = unless_interrupted(&*fleet.operator, revisiting).await;
         fleet.sweep_and_close().await;
+        if let Some(unswept) = unswept.filter(|unswept| *unswept != visits) {
+            let _ = fleet.target.folder.save_visits(&unswept);
+        }
     }
     run.ending
+}
+
+/// Only a run that may found a cluster makes the state folder.
+fn may_write(fleet: &Fleet, goal: &Goal) -> bool {
+    matches!(goal.work, Work::Converge | Work::Restore) || fleet.target.folder.path().exists()
 }
 
 struct Run<'a> {
@@ -75,7 +86,7 @@ impl Run<'_> {
         let (fleet, operator) = (self.fleet, &*self.fleet.operator);
         operator.tell(Event::Looking);
         let first_look = unless_interrupted(operator, self.look()).await;
-        if matches!(self.goal.work, Work::Converge | Work::Restore) || fleet.target.folder.path().exists() {
+        if may_write(fleet, &self.goal) {
             fleet.save_pins()?;
         }
         first_look.ok_or_else(|| Trouble::new(Code::Interrupted, "interrupted"))??;

@@ -2,6 +2,8 @@
 
 mod catch_up;
 
+use rustix::process::Signal;
+
 use super::bad_changes::rolled_back;
 use super::lost_data::lose_two_of_three;
 use super::scene::{DEAF, MEMBERS, Scene, cases, play};
@@ -20,11 +22,25 @@ fn lost_data_stays_lost_on_docker_28() {
 #[test]
 fn slow_repairs_and_rollbacks_end_well() {
     play(cases![
+        a_new_host_that_is_dropped_after_a_kill,
         a_reinstalled_host,
         a_new_owner_and_data_folder,
         a_member_that_runs_but_never_answers,
         a_joiner_that_is_cut_from_its_peers,
     ]);
+}
+
+/// The state has never heard of the host.
+fn a_new_host_that_is_dropped_after_a_kill(scene: &Scene) {
+    scene.lab.list(&[1, 2, 3, 4], "");
+    let run = scene.start("up");
+    run.expect("begin: fetch the image");
+    run.signal(Signal::KILL);
+    run.finish();
+    assert!(scene.lab.on(4, "docker ps -a --format '{{.Names}}'").contains("quorate-helper"));
+    scene.lab.list(&MEMBERS, "");
+    scene.up_sparing(&MEMBERS);
+    assert!(!scene.lab.path("cluster.quorate/visits.json").exists());
 }
 
 fn a_reinstalled_host(scene: &Scene) {
