@@ -125,7 +125,7 @@ fn edit(host: &mut Holdings, step: &HostStep, usual: EtcdVersion) {
 
 fn come_up(observed: &mut Observed, identity: &Identity) {
     if observed.members.is_empty() {
-        observed.members = presumed_members(observed);
+        observed.members = presumed_members(observed, identity.life.member_id);
     }
     let id = identity.life.member_id;
     let Some(member) = observed.members.iter_mut().find(|member| member.id == id) else { return };
@@ -165,7 +165,7 @@ fn come_up(observed: &mut Observed, identity: &Identity) {
 }
 
 /// With no member to ask, the founders' records or else the state folder say who the members are.
-fn presumed_members(observed: &Observed) -> Vec<Member> {
+fn presumed_members(observed: &Observed, first: MemberId) -> Vec<Member> {
     let member = |id, name: &str, url: &str| Member {
         id,
         name: name.to_owned(),
@@ -174,7 +174,9 @@ fn presumed_members(observed: &Observed) -> Vec<Member> {
         is_learner: false,
     };
     for record in observed.hosts.values().flatten().filter_map(|host| host.record.as_ref()) {
-        if let Some(Intent::Found { founders, .. }) = &record.intent {
+        if let Some(Intent::Found { founders, .. }) = &record.intent
+            && founders.iter().any(|founder| founder.member_id == first)
+        {
             return founders
                 .iter()
                 .map(|founder| member(founder.member_id, &founder.name, &founder.peer_url))
