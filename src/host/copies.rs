@@ -7,7 +7,8 @@ use super::{Host, split};
 use crate::docker::{Entry, Item, Job, Kind, Outcome, Overwrite, Pace};
 use crate::etcd::log;
 use crate::model::{Code, Filling, Founder, Life, Owner, Position, Release, Trouble};
-use crate::snapshot::wal::{self, Log};
+use crate::snapshot::wal;
+use crate::util::lock;
 
 const SNAPSHOT: &str = "/quorate-snapshot.db";
 const COPY: &str = "quorate-copy";
@@ -56,14 +57,18 @@ impl Host {
         self.docker.end_work().await
     }
 
-    pub async fn read_log(&self, life: &Life, scratch: Scratch<'_>, pace: Pace<'_>) -> Result<(Log, File), Trouble> {
+    pub async fn read_log(&self, life: &Life, scratch: Scratch<'_>, pace: Pace<'_>) -> Result<(), Trouble> {
+        lock(&self.memory).log = None;
         let archive = self.download(&life.wal_path(), scratch, pace).await?;
         let log = wal::read(&archive)?;
-        crate::util::lock(&self.memory).log_end = Some(log.end);
-        Ok((log, archive))
+        let mut memory = lock(&self.memory);
+        (memory.log_end, memory.log) = (Some(log.end), Some((log, archive)));
+        Ok(())
     }
 
     /// The database of a stopped member with its whole log applied, and where that log ends. Its own folders are only read.
+    ///
+    /// The log is the one from `read_log`, which must have come after the stop.
     pub async fn salvage(
         &self,
         life: &Life,
@@ -71,7 +76,8 @@ impl Host {
         scratch: Scratch<'_>,
         pace: Pace<'_>,
     ) -> Result<(File, Position), Trouble> {
-        let (log, log_archive) = self.read_log(life, scratch, pace).await?;
+        let read = lock(&self.memory).log.take();
+        let (log, log_archive) = read.ok_or_else(|| Trouble::new(Code::Internal, "its log hasn't been read"))?;
         let snap_archive = self.download(&life.snap_path(), scratch, pace).await?;
         let files = wal::parts(&snap_archive).map_err(|error| Trouble::new(Code::Snapshot, error.to_string()))?;
 

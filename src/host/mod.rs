@@ -12,6 +12,7 @@ pub mod snapshots;
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -22,6 +23,7 @@ use crate::docker::{Docker, Listing, Lock};
 use crate::etcd::Etcd;
 use crate::link::Link;
 use crate::model::{Address, Code, EtcdVersion, Image, Position, Source, Trouble};
+use crate::snapshot::wal::Log;
 use crate::state::Credentials;
 use crate::util::{lock, shell_word};
 
@@ -44,6 +46,8 @@ struct Memory {
     clients: BTreeMap<(String, Address, u16), Etcd>,
     lock: Option<Arc<Lock>>,
     log_end: Option<Position>,
+    /// That log, and the archive that it is in.
+    log: Option<(Log, File)>,
     salvaged: Option<Source>,
     /// Folders with uploads that may not be on the disk yet.
     unsynced: BTreeSet<String>,

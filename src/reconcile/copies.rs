@@ -63,9 +63,7 @@ impl Fleet<'_> {
     pub(super) async fn read_log(&self, task: &Task, host: &Host, life: &Life) -> Result<(), Trouble> {
         let (store, progress) =
             (self.target.snapshots(), transfer(&*self.operator, format!("reading {}'s log", task.member)));
-        host.read_log(life, &|| store.scratch(), Pace { stall: self.manner.timeout, progress: &progress })
-            .await
-            .map(drop)
+        host.read_log(life, &|| store.scratch(), Pace { stall: self.manner.timeout, progress: &progress }).await
     }
 
     pub(super) async fn salvage(
