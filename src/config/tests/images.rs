@@ -31,7 +31,7 @@ fn the_file_fixes_as_much_as_it_names() {
         (with_etcd("version: 3.6.14"), ImageChoice::Named(image("gcr.io/etcd-development/etcd:v3.6.14"))),
         (with_etcd("version: v3.5.9-x1\nimage_repository: a/b"), ImageChoice::Named(image("a/b:v3.5.9-x1"))),
         (with_etcd("image_repository: r:5000/b"), ImageChoice::Repository(image("r:5000/b:v3.5.33"))),
-        (with_etcd("image_repository: b") + "kubernetes_version: v1.24.1", ImageChoice::Repository(image("b:v3.5.4"))),
+        (with_etcd("image_repository: b") + "kubernetes_version: v1.25.1", ImageChoice::Repository(image("b:v3.5.6"))),
         (with_etcd("image: b:3.5.21-0\nversion: 3.5.21") + MIRROR, ImageChoice::Named(image("b:3.5.21-0"))),
         (with_etcd("image: b@sha256:ab") + "kubernetes_version: v9", ImageChoice::Named(image("b@sha256:ab"))),
     ] {

@@ -25,7 +25,8 @@ pub fn stage(world: &World, file: &File, goal: &Goal, unreachable: &BTreeSet<usi
     require!(stage.tasks.iter().all(|task| !task.steps.is_empty()), "a task has no steps");
     let Some(raft) = world.raft().filter(|_| goal.work != Work::Remove) else { return Ok(()) };
     let is_heard = |id| {
-        let machine = world.runner(id).filter(|machine| !unreachable.contains(machine));
+        let is_lost = |at: &usize| world.machines[*at].is(Condition::LostSshAddress) && !file.machines.contains(at);
+        let machine = world.runner(id).filter(|machine| !unreachable.contains(machine) && !is_lost(machine));
         raft.serves(id) && machine.is_some_and(|it| world.machines[it].process.as_ref().is_some_and(|it| it.sees_keys))
     };
     let is_current = world.state.as_ref().is_none_or(|state| state.eras.current == raft.era);
