@@ -3,7 +3,7 @@
 SHELL := bash
 SCRIPTS = $(shell grep -rlE '^\#!/usr/bin/env bash|^\# shellcheck shell=bash' .ci tests fuzz --exclude-dir=target --exclude-dir=corpus)
 
-.PHONY: build install demo lint test test-full soak bench protoc
+.PHONY: build install demo lint test in-the-lab in-its-pauses test-full soak bench protoc
 
 build: protoc
 	cargo build --locked --release
@@ -24,9 +24,20 @@ lint: protoc
 	shellcheck -x $(SCRIPTS)
 
 # Lints, unit tests, and one real case for each goal.
-test: lint
-	cargo test --locked
+test: protoc
+	@tests/need shellcheck:shellcheck
+	cargo fmt --check
+	cargo test --locked -- --skip simulation
+	cargo test --locked --test e2e --no-run
+	$(MAKE) --jobs 2 --output-sync in-the-lab in-its-pauses
+
+in-the-lab:
 	tests/end-to-end --skip full:: --skip soak::
+
+# The lab spends half of its time waiting for etcd. These only compute, so they take that time and no other.
+in-its-pauses:
+	chrt --idle 0 cargo test --locked --lib simulation
+	chrt --idle 0 $(MAKE) lint
 
 # Adds the wide matrices, and shows that the simulation catches planted bugs.
 test-full: test
