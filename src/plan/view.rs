@@ -83,6 +83,11 @@ impl<'a> Sites<'a> {
         sites.claim(observed, |site, member| member.peer_urls.contains(&spec.settings.peer_url(site.node)));
         // Being unreachable must never make a member look dropped from the file.
         sites.claim(observed, |site, member| site.host.is_err() && member.name == site.node.name);
+        // A member that never started has no name, but the state folder knows whose it is.
+        sites.claim(observed, |site, member| {
+            let mut namesakes = known.clone().filter(|known| known.node.name == site.node.name);
+            site.host.is_err() && namesakes.any(|it| it.life.as_ref().is_some_and(|life| life.member_id == member.id))
+        });
         sites
     }
 
