@@ -299,7 +299,7 @@ pub fn nothing_left_over(world: &World, file: &File) -> Verdict {
 pub fn is_quorum_intact(world: &World, file: &File, raft: &Raft) -> bool {
     let is_intact = |id: &MemberId| {
         let Some(member) = raft.member(*id) else { return false };
-        let Some((home, (address, _))) = World::home(member).zip(Address::of_url(&member.peer_urls[0])) else {
+        let Some((home, (address, port))) = World::home(member).zip(Address::of_url(&member.peer_urls[0])) else {
             return false;
         };
         if world.machines[home].is(Condition::LostSshAddress) && !file.machines.contains(&home) {
@@ -315,7 +315,10 @@ pub fn is_quorum_intact(world: &World, file: &File, raft: &Raft) -> bool {
         let mut disks = machine.disks.values();
         // A lone voter works at any address, but only the file can say what its right one is.
         let can_move = raft.voters().count() == 1 && file.machines.contains(&home);
-        let is_found = can_move || (world.owns(home, &address) && !raft.misdirected.contains(id));
+        // A limit of the promise: a change of port that is under way when a peer's URL is changed by hand.
+        let is_half_moved = !raft.misdirected.is_empty()
+            && machine.current().is_some_and(|made| !made.spec.identity.peer_url.ends_with(&format!(":{port}")));
+        let is_found = can_move || (world.owns(home, &address) && !raft.misdirected.contains(id) && !is_half_moved);
         is_found && disks.any(|disk| disk.log.as_ref().is_some_and(|log| log.member == *id))
     };
     raft.voters().filter(is_intact).count() >= majority(raft.voters().count())
