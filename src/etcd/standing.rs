@@ -31,7 +31,7 @@ impl Etcd {
         cluster_line(&self.get("/version").await?)
     }
 
-    /// Only 3.5 and later can be asked outright. Every version turns a login away in other words while it is off.
+    /// Only 3.5 and later can be asked outright. From 3.2 on, etcd turns a login away in other words while it is off.
     pub async fn has_auth(&self) -> Option<bool> {
         let mut client = self.client.auth_client();
         let login = within(READ_TIME, client.authenticate("quorate-probe".to_owned(), "none".to_owned())).await;

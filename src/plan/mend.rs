@@ -182,6 +182,10 @@ impl Patient<'_> {
         view.container_with(&settings, state, site, life)
     }
 
+    fn is_outgrown(&self) -> bool {
+        self.view.history.gave_up(&self.site.id).is_some_and(|trouble| trouble.code == Code::Outgrown)
+    }
+
     /// It has none, or one that can't work and that would now be made differently.
     fn needs_container(&self) -> bool {
         let Self { view, site, host, .. } = self;
@@ -194,9 +198,8 @@ impl Patient<'_> {
         });
         let is_settled = host.containers.keys().all(|slot| *slot == Slot::Current);
         // One that was put back too late is seen forward again, even by a run that has failed.
-        let is_outgrown = view.history.gave_up(&site.id).is_some_and(|trouble| trouble.code == Code::Outgrown);
         let is_halted =
-            view.history.is_halted() && (!is_outgrown || view.history.has_failed(Some(&site.id), Action::Pull));
+            view.history.is_halted() && (!self.is_outgrown() || view.history.has_failed(Some(&site.id), Action::Pull));
         let may_try = host.data == Data::Present && is_settled && !self.is_spent() && !is_halted;
         let is_new = !self.has_repaired(|step| matches!(step, HostStep::Create(..)));
         may_try && is_new && (host.current().is_none() || is_outdated)
@@ -209,7 +212,12 @@ impl Patient<'_> {
                 .repair("its container is gone")
                 .doing([HostStep::Create(Slot::Current, container), HostStep::Start]);
         }
-        self.repair("its container doesn't work, and its settings changed").doing([
+        let reason = if self.is_outgrown() {
+            "the cluster's version has risen, so it goes forward again"
+        } else {
+            "its container doesn't work, and its settings changed"
+        };
+        self.repair(reason).doing([
             HostStep::Create(Slot::Next, container),
             HostStep::Delete(Slot::Current),
             HostStep::Rename { from: Slot::Next, to: Slot::Current },

@@ -24,8 +24,10 @@ pub(super) async fn complete(answer: &mut Answer, host: &Host, identity: &Identi
 /// These questions leave lines in etcd's log, so they are put only when the image is about to change.
 pub(super) async fn ask_for_features(answer: &mut Answer, client: &Etcd) {
     let (auth, v2_keys) = tokio::join!(client.has_auth(), client.has_v2_keys());
+    // 3.1 turns every login away in the same words, so its cluster is asked again after the next hop.
+    let can_tell = answer.version.is_none_or(|version| version.line() > (3, 1));
     let standing = &mut answer.standing;
-    (standing.has_auth, standing.has_v2_keys) = (auth == Some(true), v2_keys == Some(true));
+    (standing.has_auth, standing.has_v2_keys) = (auth == Some(true) && can_tell, v2_keys == Some(true));
     standing.is_unsure = auth.is_none() || v2_keys.is_none();
 }
 

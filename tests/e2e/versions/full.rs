@@ -91,7 +91,7 @@ fn a_downgrade_that_is_killed_loses_no_write() {
     lab.ask_for("ETCD_3_3", &HOSTS, "");
     kill_at(&lab, &allow, "the old cluster ends", "begin: fill the data folders", 1);
     // The old members come back, and take writes that the first snapshot lacks.
-    lab.quorate(&["up"]).exits(3).says("--allow downgrade");
+    lab.quorate(&["up"]).exits(1).says("its container is stopped").says("--allow downgrade");
     writer.assert_none_lost(&lab);
     kill_at(&lab, &allow, "switch it to the data of", "done: rename etcd to", 1);
     lab.quorate(&["up"]).ok();
@@ -140,7 +140,7 @@ fn a_lone_member_that_is_put_back_too_late_goes_forward_again() {
     lab.assert_runs("ETCD_VERSION", &[1]);
     lab.on(1, "docker inspect etcd-previous; docker stop etcd");
 
-    lab.quorate(&["up"]).ok().says("lower than determined cluster version");
+    lab.quorate(&["up"]).ok().says("so it goes forward again");
     lab.assert_runs("ETCD_VERSION", &[1]);
     lab.assert_whole(&writer, &[1]);
 }
