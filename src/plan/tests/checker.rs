@@ -305,11 +305,11 @@ pub fn is_quorum_intact(world: &World, file: &File, raft: &Raft) -> bool {
         if world.machines[home].is(Condition::LostSshAddress) && !file.machines.contains(&home) {
             return false;
         }
-        // A host whose record and containers are all from before a restore shows only that life.
+        // A host whose record and containers are all of other eras shows only those lives.
         let machine = &world.machines[home];
         let labelled = machine.containers.values().map(|made| &made.spec.identity.life);
         let mut lives = labelled.chain(machine.record.as_ref().map(|record| &record.life)).peekable();
-        if lives.peek().is_some() && lives.all(|life| life.era < raft.era) {
+        if lives.peek().is_some() && lives.all(|life| life.era != raft.era) {
             return false;
         }
         let mut disks = machine.disks.values();
