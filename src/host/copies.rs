@@ -68,7 +68,7 @@ impl Host {
 
     /// The database of a stopped member with its whole log applied, and where that log ends. Its own folders are only read.
     ///
-    /// The log is the one from `read_log`, which must have come after the stop.
+    /// It uses the log from the last `read_log`, which must have come after the stop, unless that failed.
     pub async fn salvage(
         &self,
         life: &Life,
@@ -76,6 +76,9 @@ impl Host {
         scratch: Scratch<'_>,
         pace: Pace<'_>,
     ) -> Result<(File, Position), Trouble> {
+        if lock(&self.memory).log.is_none() {
+            self.read_log(life, scratch, pace).await?;
+        }
         let read = lock(&self.memory).log.take();
         let (log, log_archive) = read.ok_or_else(|| Trouble::new(Code::Internal, "its log hasn't been read"))?;
         let snap_archive = self.download(&life.snap_path(), scratch, pace).await?;

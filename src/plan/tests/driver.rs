@@ -251,7 +251,9 @@ impl Driver<'_> {
             }
             HostStep::Salvage { life, label, .. } => {
                 let end = self.world.machines[machine].log(life)?.end();
-                assert_eq!(self.links.log_ends.get(&machine), Some(&end.1), "the copy has an outdated log");
+                let is_read = self.history.log_reading(host).map(Result::is_ok);
+                let is_current = is_read == Some(true) && self.links.log_ends.get(&machine) == Some(&end.1);
+                assert!(is_current || is_read == Some(false), "the copy has an outdated log");
                 self.links.salvaged.insert(machine, self.world.save_snapshot(label, Some(end)));
             }
             HostStep::Await(wait) => return self.wait(host, wait),
