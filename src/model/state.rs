@@ -17,7 +17,7 @@ pub struct State {
     /// What the cluster runs, for when no container is left to say so.
     pub release: Option<Release>,
     pub endpoints: Vec<String>,
-    /// Every host that may hold something of ours, so that it can be cleared once the file drops it.
+    /// Every host that may hold something of ours, so that it can be cleared once the file drops it. The file's come first.
     pub hosts: Vec<KnownHost>,
     #[serde(default, skip_serializing_if = "super::is_default")]
     pub eras: Eras,

@@ -147,8 +147,12 @@ fn never_served(view: &View, state: &State) -> bool {
             host.data == Data::Blank && host.life.as_ref().is_some_and(|life| life.member_id == founder.member_id)
         })
     };
-    let mut foundings = hosts().filter(|host| !is_abandoned(state, host)).filter_map(founders).peekable();
-    foundings.peek().is_some()
+    let mut foundings = hosts().filter(|host| !is_abandoned(state, host)).filter_map(founders);
+    // A host that was away may hold an earlier founding, which proves nothing of the one that was started.
+    let started = state.hosts.first().and_then(|it| it.life.as_ref()).filter(|_| state.phase == Phase::Starting);
+    foundings
+        .clone()
+        .any(|founders| started.is_none_or(|life| founders.iter().any(|it| it.member_id == life.member_id)))
         && foundings.all(|founders| founders.iter().filter(|it| !is_blank(it)).count() < quorum(founders.len()))
 }
 

@@ -235,7 +235,9 @@ impl Trial<'_> {
             && checker::drops_majority(&self.world, &self.file);
         let has_plan = matches!(goal.work, Work::Converge | Work::Restart | Work::Remove);
         let forecast = (has_plan && odds == 0 && forecast::is_possible(&self.world) && self.rng.u8(..3) == 0)
-            .then(|| road(&goal, &self.file.spec, &Links::default().observe(&self.world, &self.file, &mut self.rng)));
+            .then(|| Links::default().observe(&self.world, &self.file, &mut self.rng))
+            .filter(|observed| observed.has_quorum() || self.world.raft().is_none())
+            .map(|observed| road(&goal, &self.file.spec, &observed));
 
         let (mut dice, mut upsets, mut steps) = (self.rng.fork(), Vec::new(), 0);
         let machines = &self.file.machines;
