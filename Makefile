@@ -42,6 +42,7 @@ in-its-pauses:
 # Adds the wide matrices, and shows that the simulation catches planted bugs.
 test-full: test
 	@tests/need age:age zip:zip /usr/bin/time:time
+	@tests/need patroni:python3-etcd patroni:patroni pg_ctlcluster:postgresql
 	tests/end-to-end full::
 	tests/planted-bugs
 

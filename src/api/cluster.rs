@@ -3,8 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use futures_util::FutureExt;
+
 use super::error::describe;
-use super::{Applied, Error, Plan, RemoveOptions, Status, UpOptions, schedule};
+use super::{Applied, Error, Plan, RemoveOptions, Status, UpOptions, certificates, schedule};
 use crate::host::Depth;
 use crate::model::{
     Access, Address, Class, Code, Image, ImageChoice, Listen, Node, Observed, Phase, Settings, Spec, SshSettings,
@@ -66,6 +68,7 @@ impl Cluster {
             ssh: SshSettings::default(),
             settings: Settings::default(),
             backup: crate::model::Backup::default(),
+            certificates: crate::model::Certificates::default(),
             unsupported: Vec::new(),
         };
         let target = Target {
@@ -230,7 +233,10 @@ impl Cluster {
         let fleet = Fleet::new(&self.target, Manner::default(), operator)?;
         let looking = async {
             let (spec, observed) = (&self.target.spec, fleet.observe(Depth::Containers).await?);
-            let status = Status::of(spec, &observed).with_schedule(spec, &schedule::hear(&fleet, &observed).await);
+            let (heard, expiring) =
+                tokio::join!(schedule::hear(&fleet, &observed), certificates::warnings(&fleet, &observed).boxed());
+            let mut status = Status::of(spec, &observed).with_schedule(spec, &heard);
+            status.warnings.extend(expiring?);
             Ok((observed, status))
         };
         let seen = Box::pin(looking).await;

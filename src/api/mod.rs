@@ -1,5 +1,6 @@
 //! The public API. It shows none of the crate's inner types, and none of a dependency's.
 
+mod certificates;
 mod cluster;
 mod error;
 mod options;
@@ -7,6 +8,7 @@ mod reports;
 mod schedule;
 mod status;
 
+pub use certificates::{Row, Survey};
 pub use cluster::{Cluster, find_node};
 pub use error::Error;
 pub use options::{RemoveOptions, UpOptions};

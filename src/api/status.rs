@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Serialize;
 
 use super::ScheduleStatus;
-use crate::model::{Answer, Code, Member, MemberId, Observed, Spec, Trouble};
+use crate::model::{Answer, CaPhase, Code, Member, MemberId, Observed, Spec, Trouble};
 use crate::plan::{Margin, Site, Sites};
 
 /// How a cluster is doing.
@@ -28,6 +28,8 @@ pub struct Status {
     pub members: Vec<MemberStatus>,
     /// The scheduled snapshots. They have no bearing on `healthy`.
     pub schedule: ScheduleStatus,
+    /// The phase of the CA's rotation, such as `trusted`, while there is one. Later releases may add more.
+    pub ca_rotation: Option<&'static str>,
     /// What the operator should know besides.
     pub warnings: Vec<String>,
 }
@@ -170,6 +172,7 @@ impl Status {
             endpoints: if observed.has_quorum() { sites.endpoints(observed) } else { remembered.collect() },
             members,
             schedule: ScheduleStatus::default(),
+            ca_rotation: observed.pki.phase.map(CaPhase::word),
             warnings,
         }
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::{ArgAction, Parser, Subcommand, ValueEnum};
 
-use super::commands::{config, etcdctl, logs, migrate, remove, scheduler, snapshot, up};
+use super::commands::{cert, config, etcdctl, logs, migrate, remove, scheduler, snapshot, up};
 
 /// Runs etcd on plain Linux hosts, over SSH and Docker, from one file.
 #[derive(Parser)]
@@ -127,6 +127,9 @@ pub enum Command {
     /// Check that each host is fit for a member
     #[command(after_help = "Example:\n  quorate doctor")]
     Doctor,
+    /// Check, issue and replace certificates
+    #[command(after_help = "Example:\n  quorate cert check")]
+    Cert(cert::Args),
     /// Save, list, check and restore snapshots
     #[command(after_help = "Example:\n  quorate snapshot save --name before-upgrade")]
     Snapshot(snapshot::Args),

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use crate::model::{Code, Trouble};
 
-const LONG_FLAGS: [&str; 28] = [
+const LONG_FLAGS: [&str; 30] = [
     "config",
     "ssh-agent-auth",
     "ignore-docker-version",
@@ -33,6 +33,8 @@ const LONG_FLAGS: [&str; 28] = [
     "region",
     "folder",
     "use-local-state",
+    "rotate-ca",
+    "service",
 ];
 
 /// Go's flag parser takes a long flag with one dash, and scripts for RKE use that. etcdctl's arguments stay as they are.

@@ -261,7 +261,7 @@ impl Operator for Terminal {
                 let answer = self.ask("Remove them? [y/N] ").unwrap_or_default().to_lowercase();
                 if answer == "y" || answer == "yes" { Ok(()) } else { declined("removal") }
             }
-            Question::Rewind(lines) => {
+            Question::Rewind(lines) | Question::ReplaceCa(lines) => {
                 if let Some((heading, rest)) =
                     lines.split_first().filter(|_| !self.says_yes || self.progress != Progress::Quiet)
                 {

@@ -11,6 +11,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::backup::BackupConfig;
+use super::certificates::CertificatesEntry;
 use super::kubernetes::{self, Ignored};
 use super::schema::{SecretText, SecretValue};
 
@@ -57,6 +58,8 @@ pub struct ClusterFile {
     pub cluster_name: Key<String>,
     /// Settings of etcd.
     pub services: Key<Services>,
+    /// The cluster's certificates.
+    pub certificates: Key<CertificatesEntry>,
     /// RKE's place for naming images.
     pub system_images: Key<SystemImages>,
     /// Picks the image of a new cluster as RKE would, when no other key does.

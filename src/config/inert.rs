@@ -43,6 +43,10 @@ pub fn check(file: &ClusterFile, etcd: &Etcd, report: &mut Report) {
         report.unsupported(line, "restoring through `restore.restore` is not supported", "set it to false");
     }
     if let Some(line) = line(&file.rotate_certificates) {
-        report.unsupported(line, "`rotate_certificates` is not supported", "remove the block");
+        report.unsupported(
+            line,
+            "`rotate_certificates` is not supported",
+            "remove the block, and use `quorate cert rotate`",
+        );
     }
 }

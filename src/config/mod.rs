@@ -5,6 +5,7 @@
 
 mod backup;
 mod bucket;
+mod certificates;
 mod file;
 mod flags;
 mod image;
@@ -92,6 +93,7 @@ fn read(bytes: &[u8], file_name: &str, report: &mut Report) -> Option<(Spec, Opt
         registries: image::registries(&file, report),
         ssh: login::settings(&file, report),
         backup: backup::read(etcd, &settings.storage, report),
+        certificates: certificates::read(file.certificates.as_deref(), report),
         settings,
         nodes,
         unsupported: report.take_unsupported(),

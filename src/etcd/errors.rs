@@ -44,7 +44,8 @@ pub fn explain(error: etcd_client::Error) -> Trouble {
     if cause.contains("InternalError") {
         Trouble::new(Code::KeysUnreadable, "etcd can't read its certificate or key")
     } else if cause.contains("not valid yet") || cause.contains("xpired") {
-        Trouble::new(Code::Etcd, format!("TLS failed: {cause}")).hint("check the clocks here and on the host")
+        Trouble::new(Code::Etcd, format!("TLS failed: {cause}"))
+            .hint("see `quorate cert check`, and check the clocks here and on the host")
     } else {
         Trouble::new(Code::Etcd, format!("etcd says: {}", cause.trim_start_matches("etcdserver: ")))
     }

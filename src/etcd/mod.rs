@@ -4,6 +4,7 @@ mod errors;
 pub mod log;
 mod metrics;
 pub mod peer;
+pub mod served;
 mod snapshot;
 mod standing;
 

@@ -67,10 +67,10 @@ async fn get(link: &Link, peer_url: &str, path: &str, credentials: &Credentials)
     None
 }
 
-fn tls(Credentials { ca_cert, admin, .. }: &Credentials) -> Option<rustls::ClientConfig> {
+pub(super) fn tls(Credentials { ca_cert, admin, .. }: &Credentials) -> Option<rustls::ClientConfig> {
     let mut roots = rustls::RootCertStore::empty();
-    roots.add(CertificateDer::from_pem_slice(ca_cert.as_bytes()).ok()?).ok()?;
-    let cert = CertificateDer::from_pem_slice(admin.cert.as_bytes()).ok()?;
+    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(ca_cert.as_bytes()).flatten());
+    let chain = CertificateDer::pem_slice_iter(admin.cert.as_bytes()).flatten().collect();
     let key = PrivateKeyDer::from_pem_slice(admin.key.expose().as_bytes()).ok()?;
     // A program that uses the library may have other providers too, and then rustls picks none.
     let builder = rustls::ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
@@ -78,6 +78,6 @@ fn tls(Credentials { ca_cert, admin, .. }: &Credentials) -> Option<rustls::Clien
         .with_safe_default_protocol_versions()
         .ok()?
         .with_root_certificates(roots)
-        .with_client_auth_cert(vec![cert], key)
+        .with_client_auth_cert(chain, key)
         .ok()
 }

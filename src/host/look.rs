@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::key_folder::{KeyFolder, SIZE_LIMIT};
 use super::{Host, split};
 use crate::docker::{Entry, Kind, Listing};
-use crate::model::{Address, Backup, ClusterId, Data, Holdings, KnownHost, Life, Record, Run, Slot, Storage, Trouble};
+use crate::model::{
+    Address, Backup, ClusterId, Data, Holdings, KnownHost, Leaves, Life, Lifetime, Record, Run, Slot, Storage, Trouble,
+};
+use crate::state::Keys;
 use crate::util::lock;
 
 /// How much a look reads.
@@ -22,7 +25,8 @@ pub enum Depth {
 pub struct Context<'a> {
     pub depth: Depth,
     pub cluster: Option<ClusterId>,
-    pub trust: &'a str,
+    pub keys: Option<&'a Keys>,
+    pub leaf_lifetime: Lifetime,
     pub storage: &'a Storage,
     pub backup: &'a Backup,
     /// What the state folder remembers. A life's folders have its id as their name, so they are known on any host.
@@ -38,6 +42,7 @@ pub struct Files {
     data: Data,
     remains: Vec<String>,
     keys: Option<BTreeSet<Address>>,
+    leaves: Leaves,
     keys_dir: Option<String>,
     other_cluster: Option<String>,
     pub foreign_data: Vec<String>,
@@ -55,6 +60,8 @@ impl Host {
         let labelled = containers.values().next().map(|container| &container.identity.life);
         let is_running = containers.get(&Slot::Current).is_some_and(|container| container.run == Run::Running);
 
+        let named: &Vec<_> = &containers.values().map(|container| container.identity.trust.clone()).collect();
+
         // Under a container that has kept running, files change only through this run.
         let known = lock(&self.memory).files.clone().filter(|(incarnation, files)| {
             *incarnation == listing.incarnation
@@ -63,9 +70,9 @@ impl Host {
         let files = match known {
             Some((_, files)) => files,
             None if context.depth == Depth::Containers => Files { life: labelled.cloned(), ..Files::default() },
-            None => match self.files_through_member(labelled.filter(|_| is_running), context).await {
+            None => match self.files_through_member(labelled.filter(|_| is_running), named, context).await {
                 Some(files) => files,
-                None => self.files_through_helpers(labelled, context).await?,
+                None => self.files_through_helpers(labelled, named, context).await?,
             },
         };
 
@@ -79,6 +86,7 @@ impl Host {
             data: files.data,
             remains: files.remains,
             keys: files.keys,
+            leaves: files.leaves,
             keys_dir: files.keys_dir,
             other_cluster: files.other_cluster.or(other_container),
             has_foreign_etcd: !listing.foreign.is_empty() || !files.foreign_data.is_empty(),
@@ -95,16 +103,21 @@ impl Host {
     }
 
     /// The quick way, which needs no helper. It gives up on anything but a member with its data in place.
-    async fn files_through_member(&self, life: Option<&Life>, context: Context<'_>) -> Option<Files> {
+    async fn files_through_member(&self, life: Option<&Life>, named: &[String], context: Context<'_>) -> Option<Files> {
         let (life, view) = (life?, self.docker.member_folder());
         let database = format!("{}/db", life.snap_path());
         let (keys, has_database) = tokio::join!(view.read(&life.keys_dir, SIZE_LIMIT), view.has(&database));
-        let mut files = Files::of(&life.keys_dir, &KeyFolder(keys.ok()??), context).ok()?;
+        let mut files = Files::of(&life.keys_dir, &KeyFolder(keys.ok()??), named, context).ok()?;
         (files.life, files.data) = (files.life.or(Some(life.clone())), Data::Present);
         (has_database.ok()? && files.life.as_ref() == Some(life)).then_some(files)
     }
 
-    async fn files_through_helpers(&self, labelled: Option<&Life>, context: Context<'_>) -> Result<Files, Trouble> {
+    async fn files_through_helpers(
+        &self,
+        labelled: Option<&Life>,
+        named: &[String],
+        context: Context<'_>,
+    ) -> Result<Files, Trouble> {
         let remembered = || context.known.iter().filter_map(|known| known.life.as_ref());
         let root_of = |life: &Life| split(&life.keys_dir).0.to_owned();
         let mut roots: Vec<_> = labelled.map(root_of).into_iter().collect();
@@ -121,7 +134,7 @@ impl Host {
                     other_cluster =
                         other_cluster.or(record.map(|record| format!("{} ({})", record.cluster_name, record.cluster)));
                 } else if files.record.is_none() {
-                    files = Files::of(&format!("{root}/{name}"), &keys, context)?;
+                    files = Files::of(&format!("{root}/{name}"), &keys, named, context)?;
                 }
             }
         }
@@ -160,12 +173,15 @@ impl Host {
 }
 
 impl Files {
-    fn of(keys_dir: &str, folder: &KeyFolder, context: Context<'_>) -> Result<Self, Trouble> {
+    /// `named` has the digests of the bundles that the host's containers name.
+    fn of(keys_dir: &str, folder: &KeyFolder, named: &[String], context: Context<'_>) -> Result<Self, Trouble> {
         let record = folder.record()?;
+        let sound = context.keys.and_then(|keys| folder.leaves_if_sound(keys, named, context.leaf_lifetime));
         Ok(Self {
             life: record.as_ref().map(|record| record.life.clone()),
             record,
-            keys: folder.names_if_sound(context.trust),
+            leaves: sound.as_ref().map(|(_, leaves)| *leaves).unwrap_or_default(),
+            keys: sound.map(|(names, _)| names),
             keys_dir: (!folder.0.is_empty()).then(|| keys_dir.to_owned()),
             ..Self::default()
         })

@@ -5,6 +5,7 @@ mod checks;
 mod copies;
 mod data;
 mod key_folder;
+mod leaves;
 mod look;
 pub mod scheduler;
 pub mod snapshots;
@@ -65,7 +66,7 @@ impl Host {
 
     /// A client of the etcd at an address, as this host sees it.
     pub async fn etcd(&self, address: &Address, port: u16, credentials: &Credentials) -> Result<Etcd, Trouble> {
-        let key = (credentials.trust.clone(), address.clone(), port);
+        let key = ([credentials.trust.as_str(), &credentials.admin.cert].concat(), address.clone(), port);
         if let Some(client) = lock(&self.memory).clients.get(&key) {
             return Ok(client.clone());
         }

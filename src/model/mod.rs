@@ -3,6 +3,7 @@
 mod access;
 mod address;
 mod backup;
+mod certificates;
 mod container;
 mod flags;
 mod ids;
@@ -20,6 +21,7 @@ mod version;
 pub use access::{Access, HostId, HostKeyChecking, SshSettings};
 pub use address::Address;
 pub use backup::{Backup, Bucket, Keep, Schedule, Scheduler, SchedulerSpec};
+pub use certificates::{Age, CaPhase, Certificates, Leaves, Lifetime, Pki};
 pub use container::{Bootstrap, Container, ContainerSpec, Identity, Release, Run, Slot};
 pub use flags::{DEFINITION, KeyPaths, variable};
 pub use ids::{ClusterId, EtcdClusterId, MemberId, digest};

@@ -3,16 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    Address, Container, EtcdClusterId, EtcdVersion, HostId, Image, Life, MemberId, Minor, Position, Record, Run,
-    Scheduler, Slot, Source, State, Trouble,
+    Address, Container, EtcdClusterId, EtcdVersion, HostId, Image, Leaves, Life, MemberId, Minor, Pki, Position,
+    Record, Run, Scheduler, Slot, Source, State, Trouble,
 };
 
 /// One look at a cluster.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Observed {
     pub state: Option<State>,
-    /// The digest of the state folder's CA.
+    /// The digest of the CAs that the state folder wants members to trust.
     pub trust: Option<String>,
+    pub pki: Pki,
     /// An error means that nothing is known of the host, not that it is empty.
     pub hosts: BTreeMap<HostId, Result<Holdings, Trouble>>,
     /// The hosts among those errors that this run had reached before.
@@ -89,6 +90,7 @@ pub struct Holdings {
     pub remains: Vec<String>,
     /// The names in the server certificate, if the whole set of keys is sound.
     pub keys: Option<BTreeSet<Address>>,
+    pub leaves: Leaves,
     /// The key folder, if anything is in it.
     pub keys_dir: Option<String>,
     /// The name or id of another Quorate cluster that lives here.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Access, Address, Backup, Image, ImageChoice, Registry, Secret, SshSettings};
+use super::{Access, Address, Backup, Certificates, Image, ImageChoice, Registry, Secret, SshSettings};
 
 /// A checked cluster file.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,6 +23,7 @@ pub struct Spec {
     pub ssh: SshSettings,
     pub settings: Settings,
     pub backup: Backup,
+    pub certificates: Certificates,
     /// Keys that ask for something Quorate can't do, each as a sentence. `up` refuses them.
     pub unsupported: Vec<String>,
 }

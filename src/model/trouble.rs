@@ -72,6 +72,8 @@ codes! {
         HostsNotReady = "hosts-not-ready",
         OtherCluster = "other-cluster",
         RetiredCa = "retired-ca",
+        CaExpired = "ca-expired",
+        Unsettled = "unsettled",
         NewerFormat = "newer-format",
         Removing = "removing",
         DataLost = "data-lost",
@@ -110,6 +112,11 @@ impl Trouble {
     /// Whether a member's container ended, for whatever reason.
     pub fn is_exit(&self) -> bool {
         matches!(self.code, Code::Exited | Code::Outgrown)
+    }
+
+    pub fn ca_expired() -> Self {
+        Self::new(Code::CaExpired, "the cluster's CA has expired, so no member takes a new connection")
+            .hint("if this machine's clock is right, run `quorate cert rotate`")
     }
 
     pub fn cause(mut self, cause: impl Into<String>) -> Self {

@@ -50,6 +50,19 @@ pub enum Work {
     Downgrade,
     /// Put the old data back, after a restore that didn't finish.
     UndoRestore,
+    Rotate(Rotation),
+}
+
+/// Which certificates to replace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rotation {
+    Leaves,
+    /// The CA, until members trust both.
+    Begin,
+    /// The CA whose rotation is under way, until members have leaves from the new one.
+    Reissue,
+    /// The same, to the end.
+    Drop,
 }
 
 /// The planner's answer.
@@ -71,4 +84,6 @@ pub enum Question {
     Destroy(Vec<String>),
     /// Replace the cluster's data. The first line says with what.
     Rewind(Vec<String>),
+    /// Restart every member at once, under a new CA. The first line says why.
+    ReplaceCa(Vec<String>),
 }

@@ -125,7 +125,9 @@ fn retired_ca(view: &View) -> Flow {
     let causes = view.sites.reached().filter_map(|(site, host)| {
         let recorded = host.record.as_ref().map(|record| &record.trust);
         let trust = recorded.or(host.current().map(|container| &container.identity.trust))?;
-        (trust != view.trust()).then(|| {
+        // A host that is behind proves nothing. One that is ahead has met a later copy of the state folder.
+        let is_past = view.observed.pki.earlier.contains(trust) || view.observed.pki.retired.contains(trust);
+        (trust != view.trust() && !is_past).then(|| {
             Trouble::new(Code::RetiredCa, format!("{} trusts another CA", site.title()))
                 .hint("use the current copy of the state folder")
         })

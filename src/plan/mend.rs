@@ -143,10 +143,7 @@ impl Patient<'_> {
             Some(_) if record.is_some() => ("its record is missing", None),
             Some(_) => return None,
         };
-        let version = site.current().map(|it| it.identity.release.version).filter(|it| !it.rereads_leaves());
-        let warning = version.filter(|_| keys.is_some() && host.is_running()).map(|version| {
-            format!("etcd {version} on {} uses its new certificates only after `quorate restart`", site.name())
-        });
+        let warning = keys.as_ref().and_then(|_| super::certs::restart_warning(site));
         Some(Task { warning, ..self.repair(reason) }.doing(record).doing(keys))
     }
 
@@ -202,7 +199,12 @@ impl Patient<'_> {
             view.history.is_halted() && (!self.is_outgrown() || view.history.has_failed(Some(&site.id), Action::Pull));
         let may_try = host.data == Data::Present && is_settled && !self.is_spent() && !is_halted;
         let is_new = !self.has_repaired(|step| matches!(step, HostStep::Create(..)));
-        may_try && is_new && (host.current().is_none() || is_outdated)
+        may_try && is_new && (host.current().is_none() || is_outdated || self.trusts_retired_ca())
+    }
+
+    /// It refuses every certificate that the cluster now has, so no quorum that Quorate could see includes it.
+    fn trusts_retired_ca(&self) -> bool {
+        self.host.current().is_some_and(|it| self.view.observed.pki.retired.contains(&it.identity.trust))
     }
 
     fn new_container(&self) -> Task {
@@ -212,13 +214,14 @@ impl Patient<'_> {
                 .repair("its container is gone")
                 .doing([HostStep::Create(Slot::Current, container), HostStep::Start]);
         }
-        let reason = if self.is_outgrown() {
-            "the cluster's version has risen, so it goes forward again"
+        let (reason, stop) = if self.trusts_retired_ca() {
+            ("it trusts only a CA that was replaced", Some(HostStep::Stop))
+        } else if self.is_outgrown() {
+            ("the cluster's version has risen, so it goes forward again", None)
         } else {
-            "its container doesn't work, and its settings changed"
+            ("its container doesn't work, and its settings changed", None)
         };
-        self.repair(reason).doing([
-            HostStep::Create(Slot::Next, container),
+        self.repair(reason).doing([HostStep::Create(Slot::Next, container)]).doing(stop).doing([
             HostStep::Delete(Slot::Current),
             HostStep::Rename { from: Slot::Next, to: Slot::Current },
             HostStep::Start,

@@ -1,5 +1,6 @@
 //! Decides what to do next. Pure: no I/O, no clock, no randomness but the goal's seed.
 
+mod certs;
 mod course;
 mod gate;
 mod goal;
@@ -21,10 +22,10 @@ mod view;
 mod tests;
 
 pub use gate::Margin;
-pub use goal::{Decision, Goal, Question, Work};
+pub use goal::{Decision, Goal, Question, Rotation, Work};
 pub use history::History;
 pub use road::{Road, road};
-pub use step::{Action, HostStep, MemberStep, Patience, Ready, Stage, Step, Task, Wait};
+pub use step::{Action, HostStep, MemberStep, Patience, PkiStep, Ready, Stage, Step, Task, Wait};
 pub use view::{Site, Sites};
 
 use crate::model::{Observed, Spec};
@@ -35,6 +36,7 @@ pub fn plan(goal: &Goal, spec: &Spec, observed: &Observed, history: &History) ->
     let flow = match goal.work {
         Work::Converge => goals::converge::plan(&view),
         Work::Restart => goals::restart::plan(&view),
+        Work::Rotate(wish) => goals::rotate::plan(&view, wish),
         Work::Remove => goals::remove::plan(&view),
         Work::Restore | Work::Recover | Work::Downgrade => goals::restore::plan(&view),
         Work::UndoRestore => goals::switch::undo_on_request(&view),

@@ -1,16 +1,18 @@
 //! What each step does to a cluster when nothing goes wrong. `plan` uses it to look ahead.
 
 use super::gate::quorum;
-use super::{HostStep, MemberStep, Step};
+use super::{HostStep, MemberStep, PkiStep, Step};
 use crate::model::{
-    Address, Answer, Bootstrap, Code, Container, Data, EtcdClusterId, EtcdVersion, Holdings, HostId, Identity, Intent,
-    Member, MemberId, Observed, Position, Run, Scheduler, Slot, Source, Standing, Trouble, digest,
+    Address, Age, Answer, Bootstrap, CaPhase, Code, Container, Data, EtcdClusterId, EtcdVersion, Holdings, HostId,
+    Identity, Intent, Leaves, Member, MemberId, Observed, Pki, Position, Run, Scheduler, Slot, Source, Standing,
+    Trouble, digest,
 };
 
 /// Changes `observed` as the step would. A wait fails if its member isn't up by then.
 pub fn apply(observed: &mut Observed, step: &Step) -> Result<(), Trouble> {
     match step {
         Step::MakePki => observed.trust = Some("new".to_owned()),
+        Step::Pki(step) => on_pki(observed, *step),
         Step::SaveState(state) => {
             if state.eras.current > observed.era() {
                 observed.members.clear();
@@ -18,7 +20,7 @@ pub fn apply(observed: &mut Observed, step: &Step) -> Result<(), Trouble> {
             observed.state = Some((**state).clone());
         }
         Step::SaveSnapshot(..) | Step::OpenSnapshot(_) => {}
-        Step::ForgetState => (observed.state, observed.trust) = (None, None),
+        Step::ForgetState => (observed.state, observed.trust, observed.pki) = (None, None, Pki::default()),
         Step::Host(_, HostStep::Await(wait)) => {
             let is_up = observed.answers.get(&wait.member).is_some_and(|answer| answer.serves || answer.is_learner);
             if !is_up {
@@ -42,16 +44,32 @@ pub fn apply(observed: &mut Observed, step: &Step) -> Result<(), Trouble> {
     Ok(())
 }
 
+/// No plan is shown of a step that begins a phase's work.
+fn on_pki(observed: &mut Observed, step: PkiStep) {
+    match step {
+        PkiStep::RenewAdmin => observed.pki.admin = Age::Fresh,
+        PkiStep::Enter(phase) => observed.pki.phase = Some(phase),
+        PkiStep::Finish => observed.pki.phase = None,
+        PkiStep::ReplaceExpired => (observed.pki.has_expired, observed.pki.phase) = (false, Some(CaPhase::Dropping)),
+    }
+}
+
 fn on_host(observed: &mut Observed, id: &HostId, step: &HostStep) {
     let usual = observed.answers.values().find_map(|answer| answer.version).unwrap_or(EtcdVersion::DEFAULT);
     let Some(Ok(host)) = observed.hosts.get_mut(id) else { return };
     let was_running = host.current().filter(|_| host.is_running()).map(|container| container.identity.life.member_id);
+    let was_hidden =
+        was_running.is_some() && host.leaves.age == Age::Expired && matches!(step, HostStep::WriteKeys { .. });
     edit(host, step, usual);
     match (step, host.current().map(|container| container.identity.clone())) {
         (HostStep::Start | HostStep::Restart, Some(identity))
             if was_running.is_none() || *step == HostStep::Restart =>
         {
             host.data = Data::Present;
+            host.reply = Some(Ok(identity.life.member_id));
+            come_up(observed, &identity);
+        }
+        (_, Some(identity)) if was_hidden => {
             host.reply = Some(Ok(identity.life.member_id));
             come_up(observed, &identity);
         }
@@ -81,7 +99,9 @@ fn edit(host: &mut Holdings, step: &HostStep, usual: EtcdVersion) {
         }
         HostStep::WriteKeys { life, names, .. } => {
             (host.keys, host.keys_dir) = (Some(names.clone()), Some(life.keys_dir.clone()));
+            host.leaves = Leaves::default();
         }
+        HostStep::WriteTrust(_) => host.leaves.lack_bundle = false,
         HostStep::MakeFolders(_) => host.data = Data::Blank,
         HostStep::EmptyFolder(path) => {
             if host.life.as_ref().is_some_and(|life| life.data_folders().contains(path)) {

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use crate::model::{
-    Address, ContainerSpec, Filling, HostId, Image, Life, MemberId, Minor, Record, Release, SchedulerSpec, Slot,
-    Source, State,
+    Address, CaPhase, ContainerSpec, Filling, HostId, Image, Life, MemberId, Minor, Record, Release, SchedulerSpec,
+    Slot, Source, State,
 };
 
 /// Tasks that may run side by side. The loop observes again after each stage.
@@ -51,6 +51,8 @@ pub enum Action {
     Reload,
     Restart,
     Repair,
+    Renew,
+    Trust,
     Readdress,
     Snapshot,
     Fill,
@@ -81,6 +83,8 @@ impl Action {
             Self::Reload => "reload",
             Self::Restart => "restart",
             Self::Repair => "repair",
+            Self::Renew => "renew",
+            Self::Trust => "trust",
             Self::Readdress => "readdress",
             Self::Snapshot => "snapshot",
             Self::Fill => "fill",
@@ -129,6 +133,7 @@ impl Action {
 pub enum Step {
     /// Makes a CA and an admin certificate in the state folder.
     MakePki,
+    Pki(PkiStep),
     SaveState(Box<State>),
     /// Sets the state and its keys aside, so that the folder names no cluster.
     ForgetState,
@@ -141,6 +146,17 @@ pub enum Step {
     Member(MemberId, MemberStep),
 }
 
+/// A change to the state folder's certificates. Each is atomic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PkiStep {
+    RenewAdmin,
+    /// The next phase of the CA's rotation. The first makes the new CA.
+    Enter(CaPhase),
+    Finish,
+    /// Goes straight to the last phase, with the old CA retired.
+    ReplaceExpired,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum HostStep {
     /// Gets the image if the host lacks it, and asks its binary for its version.
@@ -151,6 +167,8 @@ pub enum HostStep {
         life: Life,
         names: BTreeSet<Address>,
     },
+    /// Puts the bundle that a new container names beside those in use.
+    WriteTrust(Life),
     /// Makes a life's guarded folders. This happens once, before its first start.
     MakeFolders(Life),
     EmptyFolder(String),
@@ -253,7 +271,7 @@ impl Step {
     }
 
     pub fn changes_cluster(&self) -> bool {
-        self.writes() && matches!(self, Self::Host(..) | Self::Member(..))
+        self.writes() && matches!(self, Self::Host(..) | Self::Member(..) | Self::Pki(_))
     }
 }
 
@@ -261,6 +279,10 @@ impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::MakePki => f.write_str("make the CA"),
+            Self::Pki(PkiStep::RenewAdmin) => f.write_str("renew the admin certificate"),
+            Self::Pki(PkiStep::Enter(phase)) => write!(f, "save the phase {}", phase.word()),
+            Self::Pki(PkiStep::Finish) => f.write_str("retire the old CA"),
+            Self::Pki(PkiStep::ReplaceExpired) => f.write_str("replace the CA"),
             Self::SaveState(_) => f.write_str("save the state"),
             Self::ForgetState => f.write_str("set the state aside"),
             Self::OpenSnapshot(_) => f.write_str("check the snapshot"),
@@ -284,6 +306,7 @@ impl fmt::Display for HostStep {
             Self::FetchImage(image) => write!(f, "fetch the image {image}"),
             Self::WriteRecord(_) => f.write_str("write the record"),
             Self::WriteKeys { .. } => f.write_str("write the keys"),
+            Self::WriteTrust(_) => f.write_str("write the CAs"),
             Self::MakeFolders(_) => f.write_str("make the data folders"),
             Self::EmptyFolder(path) => write!(f, "empty the folder {path}"),
             Self::Create(slot, _) => write!(f, "create the container {}", slot.name()),

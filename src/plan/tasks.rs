@@ -258,6 +258,7 @@ impl View<'_> {
             Action::Check => "can't install the snapshot schedule".to_owned(),
             Action::Save => "can't write the state folder".to_owned(),
             Action::Fill => format!("can't fill a new data folder for {}", first.member),
+            Action::Trust => "can't change the CAs that the members trust".to_owned(),
             Action::Lead => format!("can't make {} the leader", first.member),
             Action::RollBack => format!("can't roll {} back", first.member),
             action => format!("can't {} {}", action.word(), first.member),

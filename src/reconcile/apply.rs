@@ -68,9 +68,14 @@ impl Fleet<'_> {
         {
             return Outcome::Settled(Err(trouble));
         }
-        let folder = &self.target.folder;
+        let (folder, spec) = (&self.target.folder, &self.target.spec);
         Outcome::Settled(match step {
-            Step::MakePki => folder.make_pki(&self.target.spec.name),
+            Step::MakePki => folder.make_pki(&spec.name, &spec.certificates),
+            Step::Pki(step) => {
+                // What a host's files amount to depends on the CAs.
+                self.forget_files();
+                folder.change_pki(*step, &spec.name, &spec.certificates)
+            }
             Step::SaveState(state) => folder.save_state(state),
             Step::ForgetState => folder.forget(),
             Step::OpenSnapshot(source) => self.file_of(source).boxed().await.map(drop),
@@ -119,8 +124,10 @@ impl Fleet<'_> {
             }
             HostStep::WriteRecord(record) => host.write_record(record, &signature()).await,
             HostStep::WriteKeys { member, life, names } => {
-                host.write_keys(&self.target.folder.ca()?, member, life, names).await
+                let issuing = (&self.target.folder.keys()?, self.target.spec.certificates.leaf_lifetime);
+                host.write_keys(issuing, member, life, names).await
             }
+            HostStep::WriteTrust(life) => host.write_trust(&self.target.folder.credentials()?, life).await,
             HostStep::MakeFolders(life) => host.make_folders(life).await,
             HostStep::EmptyFolder(path) => host.empty_folder(path).await,
             HostStep::Create(slot, spec) => docker.create(*slot, spec).await,

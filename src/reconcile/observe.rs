@@ -13,7 +13,7 @@ use crate::host::{Context, Depth, Host};
 use crate::link::TcpError;
 use crate::model::{Address, Answer, Code, Holdings, Member, MemberId, Node, Observed, Run, Slot, State, Trouble};
 use crate::plan::Sites;
-use crate::state::Credentials;
+use crate::state::{Credentials, Keys};
 use crate::util::lock;
 
 /// For a host whose Docker is stuck. A dead link is noticed sooner.
@@ -32,15 +32,22 @@ struct Heard {
 /// What the state folder holds.
 struct Local {
     state: Option<State>,
-    credentials: Option<Credentials>,
+    keys: Option<Keys>,
+}
+
+impl Local {
+    fn credentials(&self) -> Option<&Credentials> {
+        self.keys.as_ref().map(|keys| &keys.credentials)
+    }
 }
 
 impl Fleet<'_> {
     /// Fails only if the state folder can't be read. What fails on hosts is part of the result.
     pub async fn observe(&self, depth: Depth) -> Result<Observed, Trouble> {
         let local = self.local()?;
-        let trust = local.credentials.as_ref().map(|credentials| credentials.trust.clone());
-        let mut observed = Observed { state: local.state.clone(), trust, ..Observed::default() };
+        let trust = local.credentials().map(|credentials| credentials.trust.clone());
+        let pki = local.keys.as_ref().map(|keys| keys.standing(&self.target.spec.certificates)).unwrap_or_default();
+        let mut observed = Observed { state: local.state.clone(), trust, pki, ..Observed::default() };
 
         let mut heard = self.visit_all(self.target.spec.nodes.iter().collect(), &local, depth, &mut observed).await;
         // A host that has only changed its SSH address isn't dialled at the old one.
@@ -59,7 +66,7 @@ impl Fleet<'_> {
         let others = observed.ignore_other_eras();
         heard.retain(|heard| !others.contains(&heard.id));
         merge(&heard, &mut observed);
-        if let Some(credentials) = &local.credentials {
+        if let Some(credentials) = local.credentials() {
             if observed.members.is_empty() {
                 observed.members = self.members_from_peer_ports(&observed, credentials).await;
             }
@@ -89,8 +96,8 @@ impl Fleet<'_> {
 
     fn local(&self) -> Result<Local, Trouble> {
         let state = self.target.folder.state()?;
-        let credentials = state.as_ref().map(|_| self.target.folder.credentials()).transpose()?;
-        Ok(Local { state, credentials })
+        let keys = state.as_ref().map(|_| self.target.folder.keys()).transpose()?;
+        Ok(Local { state, keys })
     }
 
     async fn visit_all(&self, nodes: Vec<&Node>, local: &Local, depth: Depth, observed: &mut Observed) -> Vec<Heard> {
@@ -135,7 +142,7 @@ impl Fleet<'_> {
         let identity = running.map(|container| container.identity.clone());
         let wanted = spec.image.resolve(state.and_then(|state| Some(&state.release.as_ref()?.image)));
         let hearing = async {
-            let (identity, credentials) = identity.as_ref().zip(local.credentials.as_ref())?;
+            let (identity, credentials) = identity.as_ref().zip(local.credentials())?;
             let mut heard = hear(host.etcd(&Address::LOOPBACK, identity.client_port, credentials).await).boxed().await;
             if let (Ok(Heard { answer, client, .. }), Depth::Files) = (&mut heard, depth)
                 && answer.serves
@@ -152,7 +159,8 @@ impl Fleet<'_> {
         let context = Context {
             depth,
             cluster,
-            trust: local.credentials.as_ref().map_or("", |credentials| &credentials.trust),
+            keys: local.keys.as_ref(),
+            leaf_lifetime: spec.certificates.leaf_lifetime,
             storage: &spec.settings.storage,
             backup: &spec.backup,
             known: state.map_or(&[], |state| &state.hosts),

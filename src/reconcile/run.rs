@@ -132,7 +132,7 @@ impl Run<'_> {
 
     async fn look(&mut self) -> Result<(), Trouble> {
         let mut observed = self.fleet.observe(Depth::Files).await?;
-        if matches!(self.goal.work, Work::Converge | Work::Restore | Work::Recover) {
+        if matches!(self.goal.work, Work::Converge | Work::Restore | Work::Recover | Work::Rotate(_)) {
             self.fleet.find_obstacles(&mut observed).await;
         }
         if self.may_break_locks {

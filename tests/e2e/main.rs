@@ -3,6 +3,7 @@
 //! `make test` runs all but the modules named `full` and `soak`.
 
 mod access;
+mod certs;
 mod faults;
 mod lifecycle;
 mod migrate;

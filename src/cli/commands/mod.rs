@@ -1,5 +1,6 @@
 //! One file for each command. Each returns its exit code.
 
+pub mod cert;
 pub mod config;
 mod doctor;
 mod env;
@@ -33,6 +34,7 @@ pub async fn run(command: Command, invocation: &Invocation) -> Result<u8, Error>
         Command::Etcdctl(args) => etcdctl::run(args, invocation).await,
         Command::Logs(args) => logs::run(args, invocation).await,
         Command::Recover(args) => Box::pin(snapshot::restore::recover(args, invocation)).await,
+        Command::Cert(args) => Box::pin(cert::run(args, invocation)).await,
         Command::Doctor => doctor::run(invocation).await,
         Command::Migrate(args) => migrate::run(args, invocation).await,
         Command::Scheduler(args) => scheduler::run(args, invocation).await,

@@ -3,6 +3,7 @@
 use console::style;
 use indicatif::HumanBytes;
 
+use super::cert::rotate::phase_line;
 use crate::api::{ClusterState, Error, MemberStatus, Role, ScheduleStatus, ScheduledSnapshot, Status};
 use crate::cli::Invocation;
 use crate::cli::render::{count, printable, table};
@@ -21,7 +22,7 @@ pub async fn run(invocation: &Invocation) -> Result<u8, Error> {
     let untrusted = in_file.filter(|trouble| trouble.code == Code::HostKey).cloned();
     let refusal = Trouble::new(Code::HostKey, "a host's SSH key can't be trusted").because(untrusted);
     if refusal.causes.is_empty() || !invocation.is_json() {
-        invocation.report(&status, render);
+        invocation.report(&status, |status| render(status) + &invocation.with_flags(&phase_line(status.ca_rotation)));
     }
     Ok(if refusal.causes.is_empty() {
         u8::from(!status.healthy)

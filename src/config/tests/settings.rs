@@ -141,3 +141,13 @@ fn limits_take_units() {
         refused(&with_etcd(keys), &[":5:"]);
     }
 }
+
+#[test]
+fn lifetimes_are_read_and_a_slip_is_caught() {
+    let read = clean(&format!("{ONE_NODE}certificates: {{ca_lifetime: 20y, leaf_lifetime: 90d}}")).certificates;
+    assert_eq!((read.ca_lifetime.0, read.leaf_lifetime.0), (7305 * 86_400, 90 * 86_400));
+    warned(&format!("{ONE_NODE}certificates: {{leaf_lifetime: 2h}}"), &["less than a day"]);
+    for value in ["6m", "90", "soon"] {
+        refused(&format!("{ONE_NODE}certificates: {{leaf_lifetime: {value}}}"), &["is not a lifetime"]);
+    }
+}

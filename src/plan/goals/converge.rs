@@ -5,7 +5,7 @@ use crate::model::{Address, Code, Member, Record, Slot, State, Trouble};
 use crate::plan::tasks::{clear, delete_containers};
 use crate::plan::verdict::verdict;
 use crate::plan::view::{Site, View};
-use crate::plan::{Action, Flow, HostStep, MemberStep, Task, Work, gate, guards, mend, run, schedule, settle};
+use crate::plan::{Action, Flow, HostStep, MemberStep, Task, Work, certs, gate, guards, mend, run, schedule, settle};
 
 pub fn plan(view: &View) -> Flow {
     if view.history.saved_for(Action::Fill).is_some() {
@@ -14,13 +14,15 @@ pub fn plan(view: &View) -> Flow {
     guards::check(view)?;
     guards::not_removing(view)?;
     guards::no_unknown_restore(view)?;
+    certs::prepare(view)?;
     if let Some(state) = view.state() {
         switch::finish(view, state)?;
         put_back::discard(view, state)?;
         switch::end_if_undone(view, state)?;
     }
     let state = found::plan(view)?;
-    match_the_file(view, state)
+    match_the_file(view, state)?;
+    certs::end_phase(view)
 }
 
 /// Brings a cluster that has been founded or restored in line with the file.
@@ -35,6 +37,7 @@ pub fn match_the_file(view: &View, state: &State) -> Flow {
     mend::require_quorum(view)?;
 
     check_first(view, state)?;
+    certs::renew(view)?;
     clear_the_unlisted(view)?;
     move_the_only_voter(view, state)?;
     // If the last old member left first, the cluster's version would rise under the others.

@@ -12,4 +12,5 @@ mod recover;
 pub mod remove;
 pub mod restart;
 pub mod restore;
+pub mod rotate;
 pub mod switch;

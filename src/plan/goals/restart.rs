@@ -5,7 +5,7 @@ use crate::model::{Code, Phase, Trouble};
 use crate::plan::tasks::wait;
 use crate::plan::verdict::verdict;
 use crate::plan::view::{Site, View};
-use crate::plan::{Action, Flow, HostStep, Patience, Ready, Task, gate, guards, mend, run, settle, stop};
+use crate::plan::{Action, Flow, HostStep, Patience, Ready, Task, certs, gate, guards, mend, run, settle, stop};
 
 pub fn plan(view: &View) -> Flow {
     guards::check(view)?;
@@ -19,6 +19,7 @@ pub fn plan(view: &View) -> Flow {
     if view.eras(state).switch.is_some() {
         return stop(Trouble::new(Code::Restoring, "a restore is unfinished").hint("run `quorate up` to finish it"));
     }
+    certs::prepare(view)?;
     put_back::discard(view, state)?;
     settle::settle(view, state)?;
     mend::mend(view, state)?;

@@ -27,6 +27,7 @@ pub fn plan(view: &View) -> Flow {
     if view.goal.work == Work::Recover {
         guards::no_unknown_restore(view)?;
     }
+    crate::plan::certs::prepare(view)?;
     switch::finish(view, state)?;
     let own_era = view.history.saved_for(Action::Fill).map(|begun| begun.eras.last);
     if own_era == Some(view.era) || (own_era.is_none() && was_cut_short_at_the_end(view, state)) {

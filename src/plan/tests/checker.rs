@@ -219,7 +219,7 @@ pub fn done(world: &World, file: &File, goal: &Goal, unreachable: &BTreeSet<usiz
             converged(world, &reached)
         }
         Work::UndoRestore | Work::Downgrade => Ok(()),
-        Work::Restart => {
+        Work::Restart | Work::Rotate(_) => {
             require!(world.raft().is_some_and(|raft| raft.leader.is_some()), "is done with no quorum");
             Ok(())
         }

@@ -4,12 +4,12 @@ use std::fmt;
 
 use fastrand::Rng;
 
-use super::checker;
 use super::faults::{Fault, Mishap};
 use super::file::{File, letter, machine_of, ssh_addresses};
 use super::machine::{Condition, Made};
 use super::observe::Links;
 use super::world::World;
+use super::{checker, tls};
 use crate::model::{Code, HostId, Trouble};
 use crate::plan::{Decision, Goal, History, HostStep, Question, Ready, Stage, Step, Task, Wait, plan};
 
@@ -158,7 +158,9 @@ impl Driver<'_> {
             return Ok(false);
         }
         checker::step(self.world, &self.goal, &self.links.dropped, step).map_err(Ending::Broken)?;
+        tls::check_step(self.world, &self.goal, step).map_err(Ending::Broken)?;
         let outcome = self.perform(step, mishap);
+        tls::check_world(self.world).map_err(Ending::Broken)?;
         checker::note_consent(self.world, &self.goal);
         checker::world(self.world).map_err(Ending::Broken)?;
         if matches!(mishap, Some(Mishap::KillDuring | Mishap::KillAfter)) {
@@ -233,7 +235,11 @@ impl Driver<'_> {
                 self.world.snapshot_of(*member, label).ok_or_else(|| Trouble::new(Code::Snapshot, "it has stopped"))?;
             }
             Step::OpenSnapshot(_) => {}
-            Step::MakePki => self.world.trust = Some(format!("ca{}", self.world.serial())),
+            Step::MakePki => {
+                self.world.trust = Some(format!("ca{}", self.world.serial()));
+                self.world.authority = tls::Authority::default();
+            }
+            Step::Pki(step) => self.world.change_pki(*step),
             Step::SaveState(state) => self.world.state = Some((**state).clone()),
             Step::ForgetState => (self.world.state, self.world.trust) = (None, None),
         }
@@ -243,6 +249,7 @@ impl Driver<'_> {
     fn on_host(&mut self, host: &HostId, step: &HostStep) -> Result<(), Trouble> {
         let machine = self.links.reach(self.world, host)?;
         let outcome = self.world.machines[machine].apply(step);
+        self.world.write_certs(machine, step);
         match step {
             HostStep::FetchImage(image) if outcome.is_ok() => drop(self.links.fetched.insert((machine, image.clone()))),
             HostStep::Fill(filling) => self.world.fill(machine, filling),
@@ -286,7 +293,7 @@ impl Driver<'_> {
         let raft = &self.world.rafts[process.raft];
         let has_caught_up = raft.leader.is_some() && raft.connected.contains(&wait.member);
         let is_ready = raft.serves(wait.member) || (wait.ready == Ready::CaughtUp && has_caught_up);
-        if is_ready && process.sees_keys && process.member == wait.member {
+        if is_ready && process.sees_keys && process.member == wait.member && self.world.admits_admin(machine) {
             Ok(())
         } else {
             Err(Trouble::new(Code::Timeout, "it answered no linearizable read in time"))

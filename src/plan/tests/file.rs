@@ -70,6 +70,7 @@ impl File {
             ssh: SshSettings::default(),
             settings: Settings::default(),
             backup: Backup::default(),
+            certificates: crate::model::Certificates::default(),
             unsupported: Vec::new(),
         };
         Self { spec, entries: (0..MACHINES).map(|machine| (machine, entry(machine))).collect(), machines: Vec::new() }

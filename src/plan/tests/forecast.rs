@@ -14,6 +14,7 @@ pub fn is_possible(world: &World) -> bool {
         machine.is(Condition::Partitioned)
             || machine.is_crashing()
             || (machine.is(Condition::LostPeerAddress) && machine.current().is_some() && world.raft().is_none())
+            || !world.admits_admin(machine)
             || matches!(machine.record, Some(Record { intent: Some(Intent::Restore { .. }), .. }))
             || machine.containers.get(&Slot::Next).is_some_and(|made| made.spec.identity.life.era > 0)
             || machine.process.as_ref().is_some_and(|process| !process.sees_keys)

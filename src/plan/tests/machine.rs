@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::file::{BAD_BIND, BAD_FLAG, BAD_PATCH, BAD_REPOSITORY};
+use super::tls::HostCerts;
 use crate::model::{
     Address, ClusterId, Code, ContainerSpec, EtcdClusterId, Life, Member, MemberId, Minor, Position, Record,
     SchedulerSpec, Slot, Trouble,
@@ -17,6 +18,7 @@ pub struct Machine {
     /// The key folder's path, while anything is in it.
     pub keys_dir: Option<String>,
     pub keys: Option<BTreeSet<Address>>,
+    pub certs: HostCerts,
     pub record: Option<Record>,
     /// Data folders, by path.
     pub disks: BTreeMap<String, Disk>,
@@ -158,6 +160,7 @@ impl Machine {
 
     pub fn lose_keys(&mut self) {
         (self.keys, self.keys_dir, self.record) = (None, None, None);
+        self.certs = HostCerts::default();
         self.process.iter_mut().for_each(|process| process.sees_keys = false);
     }
 
@@ -189,6 +192,7 @@ impl Machine {
             HostStep::WriteKeys { life, names, .. } => {
                 (self.keys_dir, self.keys) = (Some(life.keys_dir.clone()), Some(names.clone()));
             }
+            HostStep::WriteTrust(life) => self.keys_dir = Some(life.keys_dir.clone()),
             HostStep::MakeFolders(life) => self.make_folder(&life.data_dir).has_guards = true,
             HostStep::EmptyFolder(path) if self.keys_dir.as_ref() == Some(path) => self.lose_keys(),
             HostStep::EmptyFolder(path) => drop(self.disks.remove(path)),

@@ -11,5 +11,6 @@ mod observe;
 mod raft;
 mod scenarios;
 mod simulation;
+mod tls;
 mod trial;
 mod world;

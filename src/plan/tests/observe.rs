@@ -42,7 +42,12 @@ impl Links {
     }
 
     pub fn observe(&mut self, world: &World, file: &File, rng: &mut Rng) -> Observed {
-        let mut observed = Observed { state: world.state.clone(), trust: world.trust.clone(), ..Observed::default() };
+        let mut observed = Observed {
+            state: world.state.clone(),
+            trust: world.trust.clone(),
+            pki: world.pki(),
+            ..Observed::default()
+        };
         let known = world.state.iter().flat_map(|state| &state.hosts).map(|known| &known.node);
         let mut reached = BTreeSet::new();
         for host in file.spec.nodes.iter().chain(known).map(|node| node.access.id()).collect::<BTreeSet<_>>() {
@@ -86,6 +91,7 @@ impl Links {
             host.containers.insert(*slot, Container { identity, run, restarts_itself: made.restarts_itself });
         }
         (host.record, host.keys) = (machine.record.clone(), machine.keys.clone());
+        world.show_certs(machine, &mut host);
         host.keys_dir.clone_from(&machine.keys_dir);
         (host.log_end, host.salvaged) = (self.log_ends.get(&index).copied(), self.salvaged.get(&index).cloned());
         host.scheduler = machine.scheduler.as_ref().map(|spec| Scheduler {
@@ -107,6 +113,7 @@ impl Links {
         };
         host.reply = host.is_running().then(|| match &machine.process {
             Some(process) if !process.sees_keys => Err(Trouble::new(Code::KeysUnreadable, "it can't read its keys")),
+            Some(_) if !world.admits_admin(machine) => Err(Trouble::new(Code::Etcd, "TLS failed")),
             Some(process) if process.is_ready => Ok(process.member),
             Some(_) => Err(Trouble::new(Code::Timeout, "it doesn't answer")),
             None => Err(Trouble::new(Code::Etcd, "connection refused")),
@@ -120,7 +127,9 @@ fn ask_members(world: &World, reached: &BTreeSet<usize>, observed: &mut Observed
     let cluster = world.state.as_ref().map(|state| state.cluster);
     let era = observed.era();
     let is_ours = |machine: &Machine| {
-        machine.cluster() == cluster && machine.current().is_some_and(|made| made.spec.identity.life.era == era)
+        machine.cluster() == cluster
+            && machine.current().is_some_and(|made| made.spec.identity.life.era == era)
+            && world.admits_admin(machine)
     };
     let is_linked = |machine: &Machine| !machine.is(Condition::Partitioned);
     let has_relay = reached.iter().any(|index| is_linked(&world.machines[*index]));

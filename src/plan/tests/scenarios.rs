@@ -10,9 +10,10 @@ use super::faults::{Fault, Mishap};
 use super::file::{File, machine_called, machine_of};
 use super::machine::Condition;
 use super::observe::Links;
+use super::tls::Authority;
 use super::world::World;
-use crate::model::State;
-use crate::plan::{Goal, Question, Step, Task, Work, road};
+use crate::model::{Age, State};
+use crate::plan::{Goal, Question, Rotation, Step, Task, Work, road};
 
 /// Set this variable to rewrite the expected output.
 const REWRITE: &str = "QUORATE_REWRITE";
@@ -30,7 +31,7 @@ struct Scenario {
     rng: Rng,
     traps: Vec<Trap>,
     /// Another copy of the state folder.
-    copy: Option<State>,
+    copy: (Option<State>, Option<String>, Authority),
 }
 
 impl Scenario {
@@ -69,14 +70,28 @@ impl Scenario {
                 *(if feature == "auth" { &mut raft.has_auth } else { &mut raft.has_v2_keys }) = switch == "on";
             }
             ["wait"] => (0..3).for_each(|_| self.world.tick()),
-            ["copy-state"] => self.copy.clone_from(&self.world.state),
-            ["swap-state"] => std::mem::swap(&mut self.copy, &mut self.world.state),
+            ["copy-state"] => self.copy = self.folder(),
+            ["swap-state"] => {
+                let folder = self.folder();
+                (self.world.state, self.world.trust, self.world.authority) = std::mem::replace(&mut self.copy, folder);
+            }
+            ["rotate"] => return self.run(Work::Rotate(Rotation::Leaves), &[]),
+            ["rotate", "--rotate-ca"] => return self.run(Work::Rotate(Rotation::Begin), &[]),
+            ["rotate", "--continue=reissue"] => return self.run(Work::Rotate(Rotation::Reissue), &[]),
+            ["rotate", "--continue=drop"] => return self.run(Work::Rotate(Rotation::Drop), &[]),
+            ["leaves", "due"] => self.world.age_leaves(Age::Due),
+            ["leaves", "expired"] => self.world.age_leaves(Age::Expired),
+            ["expire-ca"] => self.world.expire_ca(),
             ["retire-ca"] => self.world.trust = Some("retired".to_owned()),
             ["lose-state"] => (self.world.state, self.world.trust) = (None, None),
             [word, ..] => machines().for_each(|machine| self.strike(word, machine)),
             [] => {}
         }
         String::new()
+    }
+
+    fn folder(&self) -> (Option<State>, Option<String>, Authority) {
+        (self.world.state.clone(), self.world.trust.clone(), self.world.authority.clone())
     }
 
     fn strike(&mut self, word: &str, index: usize) {
@@ -156,19 +171,27 @@ fn describe(entry: &Entry) -> Vec<String> {
         Entry::Task(task) => {
             let leg = (task.action.is_listed() && !task.member.is_empty())
                 .then(|| format!("{} {}: {}", task.action.word(), task.member, task.reason));
+            let leg = leg.or_else(|| matches!(task.steps[..], [Step::Pki(_)]).then(|| task.steps[0].to_string()));
             leg.into_iter().chain(task.warning.iter().map(|warning| format!("warning: {warning}"))).collect()
         }
         Entry::Question(Question::Drop(members)) => members.iter().map(|(_, line)| format!("drop? {line}")).collect(),
         Entry::Question(Question::Destroy(lines)) => lines.iter().map(|line| format!("destroy? {line}")).collect(),
-        Entry::Question(Question::Rewind(lines)) => lines.iter().map(|line| format!("? {line}")).collect(),
+        Entry::Question(Question::Rewind(lines) | Question::ReplaceCa(lines)) => {
+            lines.iter().map(|line| format!("? {line}")).collect()
+        }
         Entry::Note(_) => Vec::new(),
     }
 }
 
 /// The file as it should be: its own lines, each followed by what it prints.
 fn play(text: &str) -> String {
-    let fresh =
-        || Scenario { world: World::new(), file: File::new(), rng: Rng::with_seed(1), traps: Vec::new(), copy: None };
+    let fresh = || Scenario {
+        world: World::new(),
+        file: File::new(),
+        rng: Rng::with_seed(1),
+        traps: Vec::new(),
+        copy: Default::default(),
+    };
     let (mut scenario, mut played) = (fresh(), String::new());
     for line in text.lines().filter(|line| !line.starts_with('|')) {
         writeln!(played, "{line}").unwrap();

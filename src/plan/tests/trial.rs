@@ -1,5 +1,7 @@
 //! One random history of edits, faults and runs. It ends with the faults healed and a run that must converge.
 
+mod rotations;
+
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
@@ -38,14 +40,19 @@ const RELEASES: [&str; 11] = [
 
 /// Plays the history of a seed and adds to the counts. An error holds what was broken, and a trace.
 pub fn play(seed: u64, has_versions: bool, counts: &mut Counts) -> Result<(), (String, String)> {
-    let (rng, world, file) = (Rng::with_seed(seed), World::new(), File::new());
-    let (log, has_backups) = (Vec::new(), seed % 5 == 4);
-    let mut trial = Trial { rng, world, file, log, counts, has_had_loss: false, has_backups, has_versions };
-    trial.count("totals", "histories");
+    let mut trial = Trial { has_versions, ..Trial::new(seed, seed % 5 == 4, counts) };
     trial.play().map_err(|why| (why, trace(&trial.log)))
 }
 
-impl Trial<'_> {
+impl<'a> Trial<'a> {
+    fn new(seed: u64, has_backups: bool, counts: &'a mut Counts) -> Self {
+        let (rng, world, file) = (Rng::with_seed(seed), World::new(), File::new());
+        let mut trial =
+            Self { rng, world, file, log: Vec::new(), counts, has_had_loss: false, has_backups, has_versions: false };
+        trial.count("totals", "histories");
+        trial
+    }
+
     fn note(&mut self, note: String) {
         self.log.push(Entry::Note(note));
     }

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use super::file::{MACHINES, peer_addresses};
 use super::machine::{Condition, Log, Machine, Made, Process};
 use super::raft::Raft;
+use super::tls::Authority;
 use crate::model::{
     Address, Bootstrap, ContainerSpec, EtcdClusterId, EtcdVersion, Filling, Member, MemberId, Position, Source, State,
 };
@@ -16,6 +17,9 @@ pub struct World {
     pub rafts: Vec<Raft>,
     pub state: Option<State>,
     pub trust: Option<String>,
+    pub authority: Authority,
+    /// None until a certificate ages or is rotated, which spares the other histories every check on them.
+    pub expired_cas: Option<BTreeSet<String>>,
     pub alarms: Vec<String>,
     /// Every snapshot that has been saved, the newest last.
     pub snapshots: Vec<Source>,
@@ -35,6 +39,8 @@ impl World {
             rafts: Vec::new(),
             state: None,
             trust: None,
+            authority: Authority::default(),
+            expired_cas: None,
             alarms: Vec::new(),
             snapshots: Vec::new(),
             in_flight: None,
@@ -218,7 +224,8 @@ impl World {
             return false;
         };
         let listens = Address::of_url(&made.spec.identity.peer_url).is_some_and(|(_, own)| own == port);
-        let is_certified = machine.keys.as_ref().is_none_or(|names| names.contains(&address));
+        let is_certified =
+            machine.keys.as_ref().is_none_or(|names| names.contains(&address)) && self.shakes_hands(machine);
         listens && is_certified && self.owns(index, &address) && !machine.is(Condition::Partitioned)
     }
 

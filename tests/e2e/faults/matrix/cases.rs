@@ -15,6 +15,11 @@ pub enum Operation {
     Remove,
     Restore,
     Recover,
+    RotateLeaves,
+    /// The CA's rotation, up to its first pause.
+    TrustCa,
+    /// The rest of it.
+    DropCa,
 }
 
 // Each kind of step, by how its line in `quorate -v` begins.
@@ -45,7 +50,12 @@ const FILL: &str = "fill the data folders";
 const READ: &str = "read the log";
 const COPY: &str = "copy the data";
 
-const STEPS: [(Operation, &[&str]); 11] = [
+const ADMIN: &str = "renew the admin certificate";
+const PHASE: &str = "save the phase";
+const CAS: &str = "write the CAs";
+const RETIRE: &str = "retire the old CA";
+
+const STEPS: [(Operation, &[&str]); 14] = [
     (Operation::Found, &[FETCH, MAKE_CA, SAVE, RECORD, KEYS, FOLDERS, CREATE, START, WAIT]),
     (Operation::Grow, &[FETCH, SAVE, ADD, RECORD, KEYS, FOLDERS, CREATE, START, WAIT, PROMOTE]),
     (Operation::Shrink, &[LEAD, REMOVE, DELETE, EMPTY, SAVE]),
@@ -60,6 +70,12 @@ const STEPS: [(Operation, &[&str]); 11] = [
         &[SAVE, RECORD, KEYS, FILL, CREATE, SNAPSHOT, STOP, SET_ASIDE, PUT_IN_PLACE, START, WAIT, DELETE, EMPTY],
     ),
     (Operation::Recover, &[READ, SAVE, STOP, COPY, RECORD, FILL, CREATE, SET_ASIDE, PUT_IN_PLACE, START, WAIT, EMPTY]),
+    (Operation::RotateLeaves, &[KEYS, ADMIN]),
+    (Operation::TrustCa, &[PHASE, CAS, RECORD, CREATE, STOP, SET_ASIDE, PUT_IN_PLACE, START, WAIT, DELETE]),
+    (
+        Operation::DropCa,
+        &[PHASE, KEYS, CAS, RECORD, CREATE, STOP, SET_ASIDE, PUT_IN_PLACE, START, WAIT, DELETE, RETIRE],
+    ),
 ];
 
 /// Whether a line of `quorate -v` begins a step that the matrix doesn't know.
@@ -81,13 +97,13 @@ impl Point {
     /// How often the step is sure to come, in a cluster of this size.
     pub fn times(self, members: usize) -> usize {
         match (self.operation, self.step) {
-            (Operation::Found | Operation::Restore | Operation::Recover, SAVE) => 3,
-            (_, MAKE_CA | SAVE | FORGET | LEAD | SNAPSHOT) => 1,
+            (Operation::Found | Operation::Restore | Operation::Recover, SAVE) | (Operation::DropCa, PHASE) => 3,
+            (Operation::TrustCa, PHASE) => 2,
+            (_, MAKE_CA | SAVE | FORGET | LEAD | SNAPSHOT | ADMIN | RETIRE) => 1,
             (Operation::Restore, RECORD) => 2 * members,
             (Operation::Recover, FILL | CREATE | PUT_IN_PLACE | START | WAIT)
-            | (Operation::Found | Operation::Reload | Operation::Restart | Operation::Remove | Operation::Restore, _) => {
-                members
-            }
+            | (Operation::Found | Operation::Reload | Operation::Restart | Operation::Remove | Operation::Restore, _)
+            | (Operation::RotateLeaves | Operation::TrustCa | Operation::DropCa, _) => members,
             _ => 1,
         }
     }
@@ -171,4 +187,15 @@ pub fn sample(seed: u64) -> Vec<Case> {
         Case { point: points[rng.usize(..points.len())], fault }
     };
     faults.map(case).into()
+}
+
+/// A few cases that spread over the rotations.
+pub fn rotations() -> Vec<Case> {
+    let case = |(operation, edge, step, fault)| Case { point: Point { operation, edge, step }, fault };
+    let cases = [
+        (Operation::RotateLeaves, "done", KEYS, Fault::KillAndTear),
+        (Operation::TrustCa, "done", STOP, Fault::KillAndEdit),
+        (Operation::DropCa, "begin", CAS, Fault::KillAndPowerCut),
+    ];
+    cases.map(case).into()
 }

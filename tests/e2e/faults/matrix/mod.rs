@@ -99,3 +99,12 @@ fn a_sample_of_runs_that_are_cut_short_is_finished_by_the_next() {
     let count = cases.len();
     play(cases, 1).assert_passed(count);
 }
+
+mod full {
+    #[test]
+    fn rotations_that_are_cut_short_are_finished_by_the_next_run() {
+        let cases = super::cases::rotations();
+        let count = cases.len();
+        super::play(cases, 1).assert_passed(count);
+    }
+}

@@ -130,6 +130,12 @@ impl Rig {
                 self.layout.moved = (!is_moved).then(|| self.any_member());
             }
             Operation::Restart => "restart".clone_into(&mut command),
+            Operation::RotateLeaves => "cert rotate".clone_into(&mut command),
+            Operation::TrustCa => "cert rotate --rotate-ca".clone_into(&mut command),
+            Operation::DropCa => {
+                self.lab.quorate(&["cert", "rotate", "--rotate-ca"]).ok();
+                "cert rotate --continue drop".clone_into(&mut command);
+            }
             Operation::Remove => "remove".clone_into(&mut command),
             Operation::Restore => {
                 self.pause_the_writer();
@@ -183,8 +189,9 @@ impl Rig {
     fn edit(&mut self, operation: Operation, before: Layout) {
         match operation {
             Operation::Found | Operation::Remove if self.rng.bool() => self.layout.members = self.three_hosts(),
-            // `restart` applies no change of the file.
-            Operation::Restart => self.layout.members.reverse(),
+            // These apply no change of the file.
+            Operation::Restart | Operation::RotateLeaves => self.layout.members.reverse(),
+            Operation::TrustCa | Operation::DropCa => self.layout.revision += 1,
             Operation::Restore | Operation::Recover if self.rng.bool() => {
                 self.layout.members = self.with_another_host();
             }
@@ -206,7 +213,19 @@ impl Rig {
         if operation == Operation::Recover && output.has("nothing to recover") {
             return self.finish(Operation::Restore, "up");
         }
+        let is_ca_rotation = matches!(operation, Operation::TrustCa | Operation::DropCa);
+        // Outside a phase's own work, a rotation leaves an edit of the file to `up`.
+        if is_ca_rotation && output.has("isn't as cluster.yml asks") {
+            self.finish(Operation::Reload, "up");
+            return self.finish(operation, command);
+        }
         assert_eq!(output.code, Some(0), "the last run failed");
+        if is_ca_rotation {
+            let phase = self.lab.quorate(&["status", "--output", "json"]).ok().json()["ca_rotation"].clone();
+            assert_eq!(phase.as_str(), (operation == Operation::TrustCa).then_some("trusted"));
+            self.lab.quorate(&["up"]).ok();
+            self.lab.quorate(&["cert", "rotate", "--continue", "drop"]).ok();
+        }
         if is_rewind {
             assert_eq!(self.lab.etcdctl("get /too-late").ok().stdout, "", "the old data is still there");
             assert_ne!(self.cluster_id.take(), Some(self.lab.cluster_id()), "it is still the old cluster");

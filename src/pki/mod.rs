@@ -1,22 +1,21 @@
-//! Makes and checks certificates. All keys are ECDSA P-256.
+//! Makes and checks certificates. The keys that it makes are ECDSA P-256.
+
+mod facts;
 
 use std::collections::BTreeSet;
-use std::net::IpAddr;
 
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose, PublicKeyData, SanType,
 };
 use time::{Duration, OffsetDateTime};
-use x509_parser::extensions::GeneralName;
-use x509_parser::pem::{Pem, parse_x509_pem};
 
-use crate::model::{Address, Code, Secret, Trouble, digest};
+pub use facts::{Facts, blocks, bundle, fingerprint, seconds_left, signer};
+
+use crate::model::{Address, Code, Lifetime, Secret, Trouble};
 
 /// Certificates are valid from this long ago, so that a clock that is ahead does no harm.
 pub const BACKDATE: Duration = Duration::days(1);
-const CA_LIFETIME: Duration = Duration::days(3653);
-const LEAF_LIFETIME: Duration = Duration::days(1826);
 
 /// A certificate and its private key, as PEM.
 #[derive(Clone, Debug)]
@@ -25,18 +24,50 @@ pub struct Pair {
     pub key: Secret,
 }
 
-/// Makes a self-signed CA.
+/// Whom a certificate is for.
+#[derive(Clone, Copy)]
+pub enum Subject<'a> {
+    /// The common name, which etcd's own authentication takes for a user.
+    User(&'a str),
+    /// A name that is only for people.
+    Label(&'a str),
+}
+
+impl<'a> Subject<'a> {
+    pub fn name(self) -> &'a str {
+        let (Self::User(name) | Self::Label(name)) = self;
+        name
+    }
+}
+
+/// Makes a self-signed CA with the usual lifetime.
+#[allow(dead_code, reason = "it is for callers that have no cluster file")]
 pub fn new_ca(name: &str) -> Result<Pair, Trouble> {
-    let mut params = params(name, CA_LIFETIME);
+    new_ca_lasting(name, Lifetime::CA)
+}
+
+pub fn new_ca_lasting(name: &str, lifetime: Lifetime) -> Result<Pair, Trouble> {
+    let mut params = params(Subject::User(name), lifetime);
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign, KeyUsagePurpose::DigitalSignature];
     let key = KeyPair::generate().map_err(failed)?;
     Ok(Pair { cert: params.self_signed(&key).map_err(failed)?.pem(), key: Secret::new(key.serialize_pem()) })
 }
 
-/// Issues a leaf. With names it serves as well: etcd dials itself and its peers with the certificates it serves.
+/// Issues a leaf with the usual lifetime.
+#[allow(dead_code, reason = "it is for callers that have no cluster file")]
 pub fn issue(ca: &Pair, common_name: &str, names: &BTreeSet<Address>) -> Result<Pair, Trouble> {
-    let mut params = params(common_name, LEAF_LIFETIME);
+    issue_lasting(ca, Subject::User(common_name), names, Lifetime::LEAF)
+}
+
+/// Issues a leaf. With names it serves as well: etcd dials itself and its peers with the certificates it serves.
+pub fn issue_lasting(
+    ca: &Pair,
+    subject: Subject,
+    names: &BTreeSet<Address>,
+    lifetime: Lifetime,
+) -> Result<Pair, Trouble> {
+    let mut params = params(subject, lifetime);
     params.is_ca = IsCa::ExplicitNoCa;
     params.use_authority_key_identifier_extension = true;
     params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
@@ -61,44 +92,28 @@ pub fn issue(ca: &Pair, common_name: &str, names: &BTreeSet<Address>) -> Result<
     }
 }
 
-/// A leaf's names, if the CA signed it and the key is its own.
-pub fn names_if_sound(leaf: &Pair, ca_cert: &str) -> Option<BTreeSet<Address>> {
-    let (leaf_pem, ca_pem) = (pem(&leaf.cert)?, pem(ca_cert)?);
-    let (cert, ca) = (leaf_pem.parse_x509().ok()?, ca_pem.parse_x509().ok()?);
-    cert.verify_signature(Some(ca.public_key())).ok()?;
-    if KeyPair::from_pem(leaf.key.expose()).ok()?.subject_public_key_info() != cert.public_key().raw {
-        return None;
-    }
-    let names = cert.subject_alternative_name().ok()?.map(|names| names.value.general_names.as_slice());
-    let address = |name: &GeneralName| match name {
-        GeneralName::DNSName(name) => name.parse().ok(),
-        GeneralName::IPAddress(bytes) => {
-            let v4 = <[u8; 4]>::try_from(*bytes).map(IpAddr::from);
-            v4.or_else(|_| <[u8; 16]>::try_from(*bytes).map(IpAddr::from)).ok().map(Address::Ip)
-        }
-        _ => None,
-    };
-    Some(names.unwrap_or_default().iter().filter_map(address).collect())
+/// A leaf's names, if a CA of the bundle signed it and the key is its own.
+pub fn names_if_sound(leaf: &Pair, bundle: &str) -> Option<BTreeSet<Address>> {
+    signer(&leaf.cert, bundle).filter(|_| has_own_key(leaf))?;
+    Some(Facts::of(&leaf.cert)?.names)
 }
 
-/// Names a certificate by its bytes, so that line endings make no difference.
-pub fn fingerprint(cert: &str) -> Option<String> {
-    let pem = pem(cert)?;
-    pem.parse_x509().ok()?;
-    Some(digest(&pem.contents))
+fn has_own_key(pair: &Pair) -> bool {
+    let key = KeyPair::from_pem(pair.key.expose()).ok().map(|key| key.subject_public_key_info());
+    let certified = facts::der(&pair.cert).and_then(|der| Some(facts::parse(&der)?.public_key().raw.to_vec()));
+    key.is_some() && key == certified
 }
 
-fn pem(text: &str) -> Option<Pem> {
-    // The parser takes a block whose last line is cut short, and etcd doesn't.
-    text.contains("-----END CERTIFICATE-----").then(|| parse_x509_pem(text.as_bytes()).ok().map(|(_, pem)| pem))?
-}
-
-fn params(common_name: &str, lifetime: Duration) -> CertificateParams {
+fn params(subject: Subject, lifetime: Lifetime) -> CertificateParams {
     let mut params = CertificateParams::default();
     params.distinguished_name = DistinguishedName::new();
-    params.distinguished_name.push(DnType::CommonName, common_name.chars().take(64).collect::<String>());
+    let kind = match subject {
+        Subject::User(_) => DnType::CommonName,
+        Subject::Label(_) => DnType::OrganizationalUnitName,
+    };
+    params.distinguished_name.push(kind, subject.name().chars().take(64).collect::<String>());
     let now = OffsetDateTime::now_utc();
-    (params.not_before, params.not_after) = (now - BACKDATE, now + lifetime);
+    (params.not_before, params.not_after) = (now - BACKDATE, now + Duration::seconds(lifetime.0));
     params
 }
 
@@ -141,6 +156,20 @@ mod tests {
     fn a_ca_with_the_wrong_key_issues_nothing() {
         let mixed = Pair { key: new_ca("a").unwrap().key, ..new_ca("a").unwrap() };
         assert!(issue(&mixed, "etcd-a", &names()).unwrap_err().message.contains("doesn't belong"));
+    }
+
+    #[test]
+    fn a_bundle_takes_the_leaves_of_each_ca_and_is_named_only_when_whole() {
+        let (old, new) = (new_ca("a").unwrap(), new_ca("b").unwrap());
+        let both = bundle([old.cert.as_str(), &new.cert]);
+        for ca in [&old, &new] {
+            let leaf = issue(ca, "etcd-a", &names()).unwrap();
+            assert_eq!(names_if_sound(&leaf, &both), Some(names()));
+            assert_eq!(signer(&leaf.cert, &both), Some(ca.cert.trim_end()));
+        }
+        for length in 0..both.trim_end().len() {
+            assert_ne!(fingerprint(&both[..length]), fingerprint(&both));
+        }
     }
 
     #[test]

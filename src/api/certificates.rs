@@ -1,0 +1,164 @@
+//! The certificates of a cluster, and how near each is to its end.
+
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use serde::Serialize;
+
+use super::Cluster;
+use crate::etcd::served;
+use crate::host::Depth;
+use crate::model::{Address, CaPhase, Lifetime, Observed, Trouble};
+use crate::pki::{self, Facts};
+use crate::plan::{Site, Sites};
+use crate::reconcile::{Fleet, Manner, Operator};
+use crate::state::Keys;
+
+const WARNING_TIME: i64 = 30 * Lifetime::DAY;
+
+/// What `cert check` finds.
+#[derive(Debug, Serialize)]
+pub struct Survey {
+    pub healthy: bool,
+    pub ca_rotation: Option<CaPhase>,
+    pub certificates: Vec<Row>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Row {
+    /// `ca`, `admin`, `server`, `peer` or `client`.
+    pub kind: &'static str,
+    pub name: String,
+    pub subject: String,
+    pub issuer: String,
+    pub serial: String,
+    pub names: Vec<String>,
+    pub expires: String,
+    pub days_left: i64,
+    /// `ok`, `expiring` or `expired`.
+    pub state: &'static str,
+    /// For a member's: whether a handshake showed it, rather than its file.
+    pub served: Option<bool>,
+}
+
+impl Row {
+    pub fn new(kind: &'static str, name: &str, facts: Facts) -> Self {
+        let left = facts.seconds_left();
+        Self {
+            kind,
+            name: name.to_owned(),
+            names: facts.names.iter().map(Address::to_string).collect(),
+            expires: jiff::Timestamp::from_second(facts.expires).unwrap_or(jiff::Timestamp::MAX).to_string(),
+            days_left: left.div_euclid(Lifetime::DAY),
+            state: match left {
+                ..=0 => "expired",
+                1..=WARNING_TIME => "expiring",
+                _ => "ok",
+            },
+            served: None,
+            subject: facts.subject,
+            issuer: facts.issuer,
+            serial: facts.serial,
+        }
+    }
+
+    fn warning(&self, is_rotating: bool) -> Option<String> {
+        let Self { name, expires, .. } = self;
+        let verb = match self.state {
+            "expired" => "expired",
+            "expiring" => "expires",
+            _ => return None,
+        };
+        Some(match self.kind {
+            "ca" if is_rotating => format!("the {name} CA {verb} at {expires}; finish its rotation"),
+            "ca" => format!("the CA {verb} at {expires}; run `quorate cert rotate --rotate-ca`"),
+            "client" => format!(
+                "the certificate of the client {name} {verb} at {expires}; run `quorate cert issue {name} --out DIR`, \
+                 or `quorate cert forget {name}` if it is out of use"
+            ),
+            "admin" => format!("the admin certificate {verb} at {expires}; run `quorate cert rotate`"),
+            _ => format!("a certificate of {name} {verb} at {expires}; run `quorate cert rotate`"),
+        })
+    }
+}
+
+/// Where the members' certificates are read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reading {
+    Files,
+    /// In a handshake with each port, and from the file if the port doesn't answer.
+    Handshakes,
+}
+
+impl Cluster {
+    pub(crate) async fn survey(&self, operator: Arc<dyn Operator>) -> Result<Survey, Trouble> {
+        self.founded()?;
+        let fleet = Fleet::new(&self.target, Manner::default(), operator)?;
+        let looking = async { survey(&fleet, &fleet.observe(Depth::Containers).await?, Reading::Handshakes).await };
+        let survey = Box::pin(looking).await;
+        fleet.close().await;
+        survey
+    }
+}
+
+/// A warning for each certificate that is near its end.
+pub async fn warnings(fleet: &Fleet<'_>, observed: &Observed) -> Result<Vec<String>, Trouble> {
+    Ok(survey(fleet, observed, Reading::Files).await?.warnings)
+}
+
+async fn survey(fleet: &Fleet<'_>, observed: &Observed, reading: Reading) -> Result<Survey, Trouble> {
+    let keys = fleet.target.folder.keys()?;
+    let sites = Sites::new(&fleet.target.spec, observed);
+    let is_member = |site: &&Site| {
+        site.member.is_some()
+            || site.life.is_some()
+            || (!observed.has_quorum() && observed.state.as_ref().is_some_and(|state| state.knows(&site.id)))
+    };
+    let members: Vec<_> = sites.iter().filter(is_member).collect();
+    let found = join_all(members.iter().map(|site| of_member(fleet, site, &keys, reading))).await;
+
+    let ca_name = |ca: &str| match keys.old_ca() {
+        Some(old) if pki::blocks(old).any(|it| pki::fingerprint(it) == pki::fingerprint(ca)) => "old",
+        Some(_) => "new",
+        None => "ca",
+    };
+    let row = |kind, name: &str, cert: &str| Some(Row::new(kind, name, Facts::of(cert)?));
+    let cas = pki::blocks(&keys.credentials.ca_cert).filter_map(|ca| row("ca", ca_name(ca), ca));
+    let mut certificates: Vec<_> = cas.chain(row("admin", "admin", &keys.credentials.admin.cert)).collect();
+    let mut unread = Vec::new();
+    for (site, rows) in members.iter().zip(found) {
+        match rows {
+            Ok(rows) => certificates.extend(rows),
+            Err(why) => unread.push(format!("the certificates of {} can't be checked: {why}", site.title())),
+        }
+    }
+    certificates.extend(keys.clients().filter_map(|(name, cert)| row("client", name, cert)));
+
+    let mut warnings: Vec<_> = certificates.iter().filter_map(|row| row.warning(keys.phase().is_some())).collect();
+    warnings.dedup();
+    // `status` has its own words for a host that is down.
+    warnings.extend(unread.into_iter().filter(|_| reading == Reading::Handshakes));
+    Ok(Survey { healthy: warnings.is_empty(), ca_rotation: keys.phase(), certificates, warnings })
+}
+
+async fn of_member(fleet: &Fleet<'_>, site: &Site<'_>, keys: &Keys, reading: Reading) -> Result<Vec<Row>, String> {
+    site.host.map_err(|trouble| trouble.message.clone())?;
+    let host = fleet.host(&site.id).map_err(|trouble| trouble.message)?;
+    let identity = &site.current().ok_or("it has no container")?.identity;
+    let (peer_address, peer_port) = Address::of_url(&identity.peer_url).ok_or("its peer URL can't be read")?;
+    let (host, peer_address) = (&host, &peer_address);
+    let read = |leaf: &'static str, port| async move {
+        // The peer port listens either everywhere or on its own address.
+        let addresses = [Address::LOOPBACK].into_iter().chain((leaf == "peer").then(|| peer_address.clone()));
+        for address in addresses.filter(|_| reading == Reading::Handshakes) {
+            if let Some(facts) = served::certificate(&host.link, &address, port, &keys.credentials).await {
+                return Ok(Row { served: Some(true), ..Row::new(leaf, site.name(), facts) });
+            }
+        }
+        let stored = host.stored_leaf(&identity.life, leaf).await;
+        let facts = stored.ok_or_else(|| format!("its {leaf} certificate can't be read"))?;
+        Ok(Row { served: Some(false), ..Row::new(leaf, site.name(), facts) })
+    };
+    <[_; 2]>::from(tokio::join!(read("server", identity.client_port), read("peer", peer_port))).into_iter().collect()
+}

@@ -1,0 +1,41 @@
+//! `quorate cert check`: a table of the certificates in use.
+
+use console::style;
+
+use super::rotate::phase_line;
+use crate::api::{Error, Row, Survey};
+use crate::cli::Invocation;
+use crate::cli::render::{printable, table};
+use crate::reconcile::{Event, Operator};
+
+pub async fn run(invocation: &Invocation) -> Result<u8, Error> {
+    let cluster = invocation.cluster(None)?;
+    invocation.terminal.tell(Event::Looking);
+    let mut survey = cluster.survey(invocation.terminal.clone()).await?;
+    survey.warnings.iter().for_each(|warning| invocation.warn(warning));
+    survey.warnings = invocation.terminal.warnings();
+    invocation.report(&survey, |survey| {
+        render(survey) + &invocation.with_flags(&phase_line(survey.ca_rotation.map(crate::model::CaPhase::word)))
+    });
+    Ok(u8::from(!survey.healthy))
+}
+
+fn render(survey: &Survey) -> String {
+    let row = |row: &Row| {
+        let state = match row.state {
+            "ok" => style(row.state).green(),
+            "expiring" => style(row.state).yellow(),
+            _ => style(row.state).red(),
+        };
+        vec![
+            row.kind.to_owned(),
+            printable(&row.name),
+            row.expires.split('T').next().unwrap_or_default().to_owned(),
+            row.days_left.to_string(),
+            format!("{state}{}", if row.served == Some(false) { ", not served" } else { "" }),
+            printable(&if row.names.is_empty() { row.subject.clone() } else { row.names.join(" ") }),
+        ]
+    };
+    let heading = ["KIND", "OF", "EXPIRES", "DAYS", "STATE", "NAMES"].map(|word| style(word).bold().to_string());
+    table(&std::iter::once(heading.to_vec()).chain(survey.certificates.iter().map(row)).collect::<Vec<_>>())
+}

@@ -1,0 +1,130 @@
+//! `quorate cert rotate`, and what the operator is told between the steps of the CA's rotation.
+
+use std::fmt::Write;
+
+use clap::ValueEnum;
+use serde::Serialize;
+
+use crate::api::{Applied, Error, UpOptions};
+use crate::cli::Invocation;
+use crate::cli::args::Changing;
+use crate::cli::commands::status::headline;
+use crate::cli::render::printable;
+use crate::model::{CaPhase, Code, Trouble};
+use crate::plan::{Rotation, Work};
+use crate::state::{CA, Keys};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Begin to replace the CA. It stops before each step that would lock clients out
+    #[arg(long)]
+    rotate_ca: bool,
+    /// Go on with the CA's rotation, to the end of this step
+    #[arg(long = "continue", value_enum, value_name = "STEP")]
+    through: Option<Step>,
+    /// RKE's flag, of which only etcd has a meaning here.
+    #[arg(long, hide = true)]
+    service: Vec<String>,
+    #[command(flatten)]
+    changing: Changing,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Step {
+    /// Give the members certificates from the new CA. Clients must trust it by now
+    Reissue,
+    /// Stop trusting the old CA. Clients must have new certificates by now
+    Drop,
+}
+
+#[derive(Serialize)]
+struct Report {
+    #[serde(flatten)]
+    applied: Applied,
+    ca_rotation: Option<CaPhase>,
+    clients_to_reissue: Vec<String>,
+}
+
+pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
+    if let Some(service) = args.service.iter().find(|service| *service != "etcd") {
+        let trouble =
+            Trouble::new(Code::Unsupported, format!("Quorate has no certificates of {service:?}, only etcd's"));
+        return Err(Error::from(trouble.hint("leave out `--service`")).unchanged());
+    }
+    let cluster = invocation.cluster(None)?;
+    cluster.supported()?;
+    let folder = &cluster.target.folder;
+    if folder.state()?.is_none() {
+        cluster.founded()?;
+    }
+    let before = folder.keys()?;
+    let wish = match args.through {
+        Some(Step::Reissue) => Rotation::Reissue,
+        Some(Step::Drop) => Rotation::Drop,
+        None if args.rotate_ca => Rotation::Begin,
+        None => Rotation::Leaves,
+    };
+    let Changing { timeout, break_lock } = args.changing;
+    let manner = UpOptions { break_lock, timeout, ..UpOptions::default() }.manner();
+    invocation.terminal.catch_signals();
+    let (applied, status) = cluster.run(cluster.goal(Work::Rotate(wish)), manner, invocation.terminal.clone()).await?;
+
+    let after = folder.keys()?;
+    let report = Report { applied, ca_rotation: after.phase(), clients_to_reissue: to_reissue(&before, &after) };
+    invocation.report(&report, |report| {
+        let path = folder.path().display();
+        let bundle = folder.path().join(CA);
+        let is_new = before.phase().is_some() || before.credentials.trust != after.credentials.trust;
+        let mut text = match report.ca_rotation {
+            Some(CaPhase::Trusted) => format!(
+                "Every member trusts both CAs. Back up the state folder, {path}: it has a new CA's key.\n\
+                 The next step locks out clients that trust only the old CA. First give each of them {}.\n\
+                 `quorate cert issue NAME --out DIR` writes that too, with a certificate from the new CA.\n",
+                bundle.display()
+            ),
+            Some(CaPhase::Reissued) => "Every member has certificates from the new CA.\n\
+                 The next step locks out clients whose certificate is from the old CA. First give each of them a \
+                 new one, from `quorate cert issue NAME --out DIR`.\n"
+                .to_owned(),
+            _ if is_new => format!(
+                "The CA is replaced, and the old one's certificates are refused.\n\
+                 Back up the state folder, {path}: older copies no longer work.\n"
+            ),
+            _ if wish == Rotation::Leaves => "The members and the admin have new certificates and keys.\n".to_owned(),
+            _ => "No rotation of the CA is under way. `quorate cert rotate --rotate-ca` begins one.\n".to_owned(),
+        };
+        if !report.clients_to_reissue.is_empty() {
+            let _ = writeln!(text, "These clients need a new certificate: {}.", report.clients_to_reissue.join(", "));
+        }
+        text.extend(report.ca_rotation.map(|phase| format!("Then {}.\n", way_on(phase.word()))));
+        format!("{}\n{}", headline(&status), printable(&invocation.with_flags(&text)))
+    });
+    Ok(0)
+}
+
+/// Those of the old CA, whether it is still trusted or has just been dropped.
+fn to_reissue(before: &Keys, after: &Keys) -> Vec<String> {
+    let dropped = before.clients().filter(|(name, _)| after.clients().all(|(kept, _)| kept != *name));
+    dropped.map(|(name, _)| name.to_owned()).chain(after.clients_of_old_ca()).collect()
+}
+
+fn way_on(phase: &str) -> &'static str {
+    match phase {
+        "trusting" => "run `quorate cert rotate --rotate-ca`",
+        "trusted" | "reissuing" => "run `quorate cert rotate --continue reissue`",
+        _ => "run `quorate cert rotate --continue drop`",
+    }
+}
+
+/// Where the CA's rotation stands, after a blank line. Nothing if there is none.
+pub fn phase_line(phase: Option<&str>) -> String {
+    let line = |phase| {
+        let when = match phase {
+            "trusted" => "Once every client trusts the new CA",
+            "reissued" => "Once every client has a certificate from the new CA",
+            _ => "To finish it",
+        };
+        format!("\nThe CA's rotation is in the phase {phase}. {when}, {}.\n", way_on(phase))
+    };
+    phase.map(line).unwrap_or_default()
+}

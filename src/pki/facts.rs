@@ -1,0 +1,100 @@
+//! Reads certificates, alone or in a bundle.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use x509_parser::certificate::X509Certificate;
+use x509_parser::extensions::GeneralName;
+use x509_parser::pem::parse_x509_pem;
+
+use crate::model::{Address, digest};
+
+const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
+const END: &str = "-----END CERTIFICATE-----";
+
+/// What a certificate says.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Facts {
+    pub subject: String,
+    pub issuer: String,
+    /// In hex.
+    pub serial: String,
+    pub names: BTreeSet<Address>,
+    /// In seconds since 1970.
+    pub expires: i64,
+}
+
+impl Facts {
+    /// Of the first certificate in a PEM text.
+    pub fn of(text: &str) -> Option<Self> {
+        Self::of_der(&der(text)?)
+    }
+
+    pub fn of_der(der: &[u8]) -> Option<Self> {
+        let cert = parse(der)?;
+        let names = cert.subject_alternative_name().ok()?.map(|names| names.value.general_names.as_slice());
+        Some(Self {
+            subject: cert.subject().to_string(),
+            issuer: cert.issuer().to_string(),
+            serial: hex::encode(cert.serial.to_bytes_be()),
+            names: names.unwrap_or_default().iter().filter_map(address).collect(),
+            expires: cert.validity().not_after.timestamp(),
+        })
+    }
+
+    pub fn seconds_left(&self) -> i64 {
+        self.expires - time::OffsetDateTime::now_utc().unix_timestamp()
+    }
+}
+
+fn address(name: &GeneralName) -> Option<Address> {
+    match name {
+        GeneralName::DNSName(name) => name.parse().ok(),
+        GeneralName::IPAddress(bytes) => {
+            let v4 = <[u8; 4]>::try_from(*bytes).map(IpAddr::from);
+            v4.or_else(|_| <[u8; 16]>::try_from(*bytes).map(IpAddr::from)).ok().map(Address::Ip)
+        }
+        _ => None,
+    }
+}
+
+/// Each whole certificate in a PEM text. The parser would take a block whose last line is cut short, and etcd doesn't.
+pub fn blocks(text: &str) -> impl Iterator<Item = &str> {
+    text.split_inclusive(END).filter(|part| part.ends_with(END)).filter_map(|part| Some(&part[part.rfind(BEGIN)?..]))
+}
+
+/// The bytes of the first certificate in a PEM text.
+pub(super) fn der(text: &str) -> Option<Vec<u8>> {
+    let (_, pem) = parse_x509_pem(blocks(text).next()?.as_bytes()).ok()?;
+    parse(&pem.contents).is_some().then_some(pem.contents)
+}
+
+pub(super) fn parse(der: &[u8]) -> Option<X509Certificate<'_>> {
+    x509_parser::parse_x509_certificate(der).ok().map(|(_, cert)| cert)
+}
+
+/// One text with the certificates of all these.
+pub fn bundle<'a>(texts: impl IntoIterator<Item = &'a str>) -> String {
+    texts.into_iter().flat_map(blocks).map(|block| block.replace('\r', "") + "\n").collect()
+}
+
+/// Names a certificate or a bundle by its bytes, so that line endings make no difference.
+pub fn fingerprint(text: &str) -> Option<String> {
+    let all: Vec<_> = blocks(text).map(der).collect::<Option<_>>()?;
+    (!all.is_empty()).then(|| digest(&all.concat()))
+}
+
+/// The CA in a bundle that signed a certificate.
+pub fn signer<'a>(cert: &str, bundle: &'a str) -> Option<&'a str> {
+    let bytes = der(cert)?;
+    let cert = parse(&bytes)?;
+    let has_signed = |ca: X509Certificate| {
+        ca.subject().as_raw() == cert.issuer().as_raw() && cert.verify_signature(Some(ca.public_key())).is_ok()
+    };
+    blocks(bundle).find(|ca| der(ca).is_some_and(|ca| parse(&ca).is_some_and(has_signed)))
+}
+
+/// The seconds until a certificate expires. One that can't be read has none.
+pub fn seconds_left(cert: &str) -> i64 {
+    Facts::of(cert).map_or(0, |facts| facts.seconds_left())
+}

@@ -1,0 +1,104 @@
+//! Replaces the leaves, or the CA.
+//!
+//! A phase of the CA's rotation only changes what the state folder asks for. Converging then brings it to the members,
+//! under the same rules as any other change.
+
+use super::{converge, put_back};
+use crate::model::{CaPhase, Code, Phase, Release, State, Trouble};
+use crate::plan::verdict::verdict;
+use crate::plan::view::{Site, View};
+use crate::plan::{Decision, Flow, PkiStep, Question, Rotation, Step, certs, guards, mend, settle, stop};
+
+pub fn plan(view: &View, wish: Rotation) -> Flow {
+    guards::check(view)?;
+    guards::not_removing(view)?;
+    let no_cluster = || Trouble::new(Code::NoCluster, "there is no cluster").hint("run `quorate up` to found one");
+    let Some(state) = view.state() else { return stop(no_cluster()) };
+    guards::no_unknown_restore(view)?;
+    replace_expired_ca(view)?;
+    if state.phase == Phase::Preparing {
+        return stop(no_cluster());
+    }
+    if view.eras(state).switch.is_some() {
+        return stop(Trouble::new(Code::Restoring, "a restore is unfinished").hint("run `quorate up` to finish it"));
+    }
+    certs::prepare(view)?;
+    if wish == Rotation::Leaves && !view.goal.is_interrupted {
+        certs::renew_all(view)?;
+    }
+    if view.observed.pki.phase.is_some_and(|phase| !phase.is_pause()) {
+        return converge::plan(view);
+    }
+
+    put_back::discard(view, state)?;
+    settle::settle(view, state)?;
+    mend::mend(view, state)?;
+    view.end_if_halted()?;
+    mend::require_quorum(view)?;
+    if wish == Rotation::Leaves {
+        certs::renew_all(view)?;
+    }
+    certs::renew(view)?;
+    if let Some((phase, reason)) = next_phase(view, wish) {
+        require_settled(view, state)?;
+        if let Some(Release { version, .. }) = view.course.oldest.filter(|it| !it.version.rereads_leaves()) {
+            let message = format!("etcd {version} reads its leaves only when it starts, so its CA can't be rotated");
+            return stop(Trouble::new(Code::Version, message).hint("upgrade etcd first"));
+        }
+        certs::take(PkiStep::Enter(phase), reason)?;
+    }
+    verdict(view, view.sites.iter().filter(|site| site.voter().is_some()), Vec::new())
+}
+
+/// A wish names the last step that the operator allows, so running a command twice never goes further than once.
+fn next_phase(view: &View, wish: Rotation) -> Option<(CaPhase, &'static str)> {
+    let has_finished = view.history.events().iter().any(|event| event.step == Step::Pki(PkiStep::Finish));
+    match (view.observed.pki.phase, wish) {
+        (None, Rotation::Begin) if !has_finished => Some((CaPhase::Trusting, "members are to trust a new CA too")),
+        (Some(CaPhase::Trusted), Rotation::Reissue | Rotation::Drop) => {
+            Some((CaPhase::Reissuing, "the new CA signs from now on"))
+        }
+        (Some(CaPhase::Reissued), Rotation::Drop) => Some((CaPhase::Dropping, "members are to drop the old CA")),
+        _ => None,
+    }
+}
+
+/// A phase reloads members with the file's settings, so it must have no other change to carry along.
+fn require_settled(view: &View, state: &State) -> Flow {
+    let differs = |site: &&Site| {
+        site.member.is_some_and(|member| {
+            !view.is_up_to_date(state, site)
+                || member.peer_urls != [view.peer_url(site)]
+                || site.life != Some(&view.life(state, member.id))
+        })
+    };
+    let differing = view.sites.in_file().filter(|site| site.host.is_ok() && view.serves(site)).filter(differs);
+    let differing = differing
+        .map(|site| Trouble::new(Code::Unsettled, format!("it isn't as {} asks", view.goal.file)).at(site.title()));
+    let message = format!("the CA's rotation needs every member to be healthy, and as {} asks", view.goal.file);
+    let trouble = Trouble::new(Code::Unsettled, message).because(certs::laggards(view)).because(differing);
+    let version = view.course.pending().map(|version| format!("the members don't run etcd {version} yet"));
+    let trouble = view.with_alarms(version.into_iter().fold(trouble, Trouble::cause));
+    if trouble.causes.is_empty() { Flow::Continue(()) } else { stop(trouble.hint("run `quorate up` first")) }
+}
+
+/// Under an expired CA no member takes a new connection, so one that restarts can't rejoin the rest: all restart together.
+fn replace_expired_ca(view: &View) -> Flow {
+    if !view.observed.pki.has_expired {
+        return Flow::Continue(());
+    }
+    view.end_if_halted()?;
+    if !view.goal.agreed.iter().any(|question| matches!(question, Question::ReplaceCa(_))) {
+        let lines = [
+            "The CA has expired, so it can't be replaced step by step:",
+            "every member restarts at once, on its own data, and connections that are still open end",
+            "every client then needs the new CA and a new certificate",
+        ];
+        let away = view.sites.iter().filter(|site| site.host.is_err());
+        let away = away.map(|site| format!("{} can't be reached, and stays cut off until a later run", site.title()));
+        return Flow::Break(Decision::Ask(Question::ReplaceCa(
+            lines.map(str::to_owned).into_iter().chain(away).collect(),
+        )));
+    }
+    certs::take(PkiStep::ReplaceExpired, "a new CA takes the place of the expired one")
+}

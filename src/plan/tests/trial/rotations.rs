@@ -1,0 +1,96 @@
+//! Random histories in which certificates age and are rotated, among the usual edits and faults.
+//!
+//! `QUORATE_HISTORIES` and `QUORATE_SEED` work as for the other histories, which share no random choice with these.
+
+use super::super::driver::Ending;
+use super::super::faults::Fault;
+use super::super::file::MACHINES;
+use super::super::{checker, tls};
+use super::{Counts, Trial, trace};
+use crate::model::Age;
+use crate::plan::{Goal, Rotation, Work};
+
+const HISTORIES: u64 = 200;
+
+impl Trial<'_> {
+    fn rotate(&mut self, wish: Rotation, odds: u32) -> Result<Ending, String> {
+        self.run(Goal { work: Work::Rotate(wish), ..Goal::default() }, odds)
+    }
+
+    fn let_time_pass(&mut self) {
+        match self.rng.u8(..16) {
+            0 | 1 => self.world.age_leaves(Age::Due),
+            2 | 3 => self.world.age_leaves(Age::Expired),
+            4 => self.world.expire_ca(),
+            _ => return,
+        }
+        self.note(format!("time passes: {:?}", self.world.pki()));
+    }
+
+    fn play_rotations(&mut self) -> Result<(), String> {
+        self.file.set("image", "v3.5.33");
+        self.list_any();
+        if self.rng.bool() {
+            self.file.set("schedule", "1");
+        }
+        self.run(Goal::default(), 0)?;
+        for _ in 0..self.rng.u8(2..=5) {
+            self.let_time_pass();
+            if self.rng.u8(..5) == 0 {
+                self.edit();
+            }
+            if self.rng.u8(..4) == 0 {
+                self.strike();
+            }
+            let odds = self.pick(&[0, 0, 8, 20, 60]);
+            let onward = match self.world.authority.rotation {
+                Some(_) => self.pick(&[Rotation::Reissue, Rotation::Drop]),
+                None => Rotation::Begin,
+            };
+            if self.rng.u8(..4) == 0 {
+                let goal = self.any_goal();
+                self.run(goal, odds)?;
+            } else {
+                let wish = self.pick(&[Rotation::Leaves, Rotation::Begin, onward, onward, onward, onward]);
+                self.rotate(wish, odds)?;
+            }
+        }
+        self.finish_rotations()
+    }
+
+    /// Once the cluster is whole again, nothing may keep a rotation from its end.
+    fn finish_rotations(&mut self) -> Result<(), String> {
+        if self.world.pki().has_expired {
+            (0..MACHINES).for_each(|machine| Fault::Heal.strike(&mut self.world, machine));
+            self.rotate(Rotation::Leaves, 0)?;
+        }
+        self.finish()?;
+        if !checker::is_whole(&self.world) || !matches!(self.run(Goal::default(), 0)?, Ending::Done) {
+            return Ok(());
+        }
+        match self.rotate(Rotation::Drop, 0)? {
+            Ending::Done => tls::check_rotated(&self.world),
+            ending => Err(format!("doesn't finish the rotation: {ending}")),
+        }
+    }
+}
+
+#[test]
+fn random_rotations_keep_the_promise() {
+    let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().expect(name));
+    let first = number("QUORATE_SEED");
+    let histories = number("QUORATE_HISTORIES").unwrap_or(if first.is_some() { 1 } else { HISTORIES });
+    let (first, mut counts, mut failures) = (first.unwrap_or(0), Counts::new(), Vec::new());
+    for seed in first..first + histories {
+        let mut trial = Trial::new(seed | 1 << 63, seed % 5 == 4, &mut counts);
+        failures.extend(trial.play_rotations().err().map(|why| (seed, why, trace(&trial.log))));
+    }
+    println!("{counts:?}");
+    if let Some((seed, _, trace)) = failures.iter().min_by_key(|(.., trace)| trace.len()) {
+        let all: Vec<_> = failures.iter().map(|(seed, why, _)| format!("seed {seed}: the planner {why}")).collect();
+        panic!("the promise is broken\n{}\n\nThe history of seed {seed}:\n{trace}", all.join("\n"));
+    }
+    for kind in [("actions", "renew"), ("actions", "trust"), ("endings", "unsettled"), ("endings", "ca-expired")] {
+        assert!(histories < HISTORIES || counts.contains_key(&kind), "{kind:?} never occurred");
+    }
+}

@@ -1,0 +1,132 @@
+//! Issues certificates to applications, and remembers them so that their expiry is noticed.
+
+use std::collections::BTreeSet;
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use super::{CA, Keys, LEDGER, STATE, StateFolder};
+use crate::model::{CaPhase, Code, Lifetime, Trouble};
+use crate::pki::{self, Facts, Subject};
+
+/// What an application was given.
+pub struct Issued {
+    pub ca: PathBuf,
+    pub cert: PathBuf,
+    pub key: PathBuf,
+    pub endpoints: PathBuf,
+    pub facts: Option<Facts>,
+}
+
+impl Keys {
+    /// Each client's name and certificate.
+    pub fn clients(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.ledger.clients.iter().map(|(name, cert)| (name.as_str(), cert.as_str()))
+    }
+
+    /// The clients whose last certificate is from the CA that a rotation replaces.
+    pub fn clients_of_old_ca(&self) -> Vec<String> {
+        self.clients().filter(|(_, cert)| self.is_of_old_ca(cert)).map(|(name, _)| name.to_owned()).collect()
+    }
+
+    /// Fails unless whatever would be written over in a folder is this cluster's.
+    fn check_out(&self, out: &Path, name: &str) -> Result<(), Trouble> {
+        let is_ours = |text: &str| {
+            let digest = pki::blocks(text).next().and_then(pki::fingerprint);
+            digest.is_some_and(|it| self.bundles().contains_key(&it) || self.ledger.retired.contains(&it))
+        };
+        let own_files = [format!("{name}.pem"), format!("{name}-key.pem")];
+        let why = match fs::read(out.join(CA)).map(|bytes| is_ours(&String::from_utf8_lossy(&bytes))) {
+            _ if out.join(STATE).exists() => "is a state folder".to_owned(),
+            Ok(false) => format!("has a {CA} that isn't this cluster's"),
+            Err(_) if own_files.iter().any(|file| out.join(file).exists()) => {
+                format!("has a {name}.pem or {name}-key.pem that isn't from this cluster")
+            }
+            _ => return Ok(()),
+        };
+        Err(Trouble::new(Code::Usage, format!("{} {why}", out.display())).hint("name another folder with `--out`"))
+    }
+}
+
+impl StateFolder {
+    /// Writes a new certificate, its key, the CA and the endpoints into `out`.
+    pub fn issue_client(
+        &self,
+        subject: Subject,
+        lifetime: Lifetime,
+        endpoints: &[String],
+        out: &Path,
+    ) -> Result<Issued, Trouble> {
+        let (held, name) = (self.hold()?, subject.name());
+        let keys = self.keys_in(&held)?;
+        keys.check_out(out, name)?;
+        // Once every member trusts the new CA, a client that takes its certificate need move only once.
+        let next = if keys.phase() == Some(CaPhase::Trusted) { keys.next_issuer()? } else { None };
+        let ca = next.map_or_else(|| keys.issuer(), Ok)?;
+        if pki::seconds_left(&ca.cert) <= 0 {
+            return Err(Trouble::ca_expired());
+        }
+        let leaf = pki::issue_lasting(&ca, subject, &BTreeSet::new(), lifetime)?;
+        let issued = Issued {
+            ca: out.join(CA),
+            cert: out.join(format!("{name}.pem")),
+            key: out.join(format!("{name}-key.pem")),
+            endpoints: out.join("endpoints.txt"),
+            facts: Facts::of(&leaf.cert),
+        };
+        let endpoints = endpoints.join(",") + "\n";
+        let files = [
+            (issued.ca.as_path(), keys.credentials.ca_cert.as_str()),
+            (&issued.endpoints, &endpoints),
+            (&issued.key, leaf.key.expose()),
+            (&issued.cert, &leaf.cert),
+        ];
+        let unwritable = |error: io::Error| {
+            Trouble::new(Code::Usage, format!("can't write in {}: {error}", out.display()))
+                .hint("name another folder with `--out`")
+        };
+        // No file is replaced until all are written and the certificate is on record.
+        let staged = stage(out, &files).map_err(unwritable)?;
+        let mut ledger = keys.ledger.clone();
+        ledger.clients.insert(name.to_owned(), leaf.cert.clone());
+        held.commit([(LEDGER, Some(ledger.text().as_str()))])?;
+        for (file, (path, _)) in staged.into_iter().zip(files) {
+            file.persist(path).map_err(|error| unwritable(error.error))?;
+        }
+        File::open(out).and_then(|folder| folder.sync_all()).map_err(unwritable)?;
+        Ok(issued)
+    }
+
+    /// Takes a client off the record. Its certificate stays valid.
+    pub fn forget_client(&self, name: &str) -> Result<(), Trouble> {
+        let held = self.hold()?;
+        let mut ledger = self.keys_in(&held)?.ledger;
+        if ledger.clients.remove(name).is_none() {
+            return Err(Trouble::new(Code::Usage, format!("no certificate of a client {name:?} is on record"))
+                .hint("`quorate cert check` lists the clients"));
+        }
+        held.commit([(LEDGER, Some(ledger.text().as_str()))])
+    }
+}
+
+/// A file that is replaced keeps its mode and, where that is allowed, its owner: the application must still read it.
+fn stage(out: &Path, files: &[(&Path, &str)]) -> io::Result<Vec<tempfile::NamedTempFile>> {
+    use std::os::unix::fs::{MetadataExt, fchown};
+
+    DirBuilder::new().recursive(true).mode(0o700).create(out)?;
+    let staged = files.iter().map(|(path, text)| {
+        let mut file = tempfile::NamedTempFile::new_in(out)?;
+        if let Ok(old) = fs::metadata(path) {
+            if old.is_dir() {
+                return Err(io::Error::other(format!("{} is a folder", path.display())));
+            }
+            let _ = fchown(file.as_file(), Some(old.uid()), Some(old.gid()));
+            file.as_file().set_permissions(old.permissions())?;
+        }
+        file.write_all(text.as_bytes())?;
+        file.as_file().sync_all()?;
+        Ok(file)
+    });
+    staged.collect()
+}

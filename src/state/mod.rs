@@ -1,0 +1,177 @@
+//! The state folder on the operator's machine: the cluster's id, its CA and the hosts' pinned keys.
+
+mod clients;
+mod journal;
+mod keys;
+mod rotation;
+#[cfg(test)]
+mod tests;
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+
+pub use keys::Keys;
+
+use crate::model::{Access, Code, DEFINITION, State, Trouble};
+use crate::pki::Pair;
+use crate::util::{Unreadable, from_versioned, to_versioned};
+
+const FORMAT: u32 = 1;
+const VISITS_FORMAT: u32 = 1;
+const STATE: &str = "state.json";
+const VISITS: &str = "visits.json";
+const PINS: &str = "known_hosts";
+pub const CA: &str = "ca.pem";
+const CA_KEY: &str = "ca-key.pem";
+const NEXT_CA_KEY: &str = "next-ca-key.pem";
+const LEDGER: &str = "pki.json";
+pub const ADMIN: &str = "admin.pem";
+pub const ADMIN_KEY: &str = "admin-key.pem";
+const RESTORE_HINT: &str = "put the file back from a backup of the state folder";
+
+/// A state folder, which need not exist yet.
+#[derive(Clone, Debug)]
+pub struct StateFolder(PathBuf);
+
+/// What a client needs to reach the cluster.
+#[derive(Clone, Debug)]
+pub struct Credentials {
+    /// The CAs to trust.
+    pub ca_cert: String,
+    /// Their digest.
+    pub trust: String,
+    pub admin: Pair,
+}
+
+#[derive(serde::Serialize, serde::Deserialize)]
+struct Visits {
+    hosts: Vec<Access>,
+}
+
+impl StateFolder {
+    pub fn new(path: PathBuf) -> Self {
+        Self(path)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn state(&self) -> Result<Option<State>, Trouble> {
+        match self.read_versioned::<State>(STATE, FORMAT)? {
+            Some(state) if state.definition > DEFINITION => {
+                Err(self.newer(STATE, &format!("definition {}", state.definition)))
+            }
+            state => Ok(state),
+        }
+    }
+
+    pub fn save_state(&self, state: &State) -> Result<(), Trouble> {
+        self.write(STATE, &to_versioned(FORMAT, state))
+    }
+
+    /// Moves the state and its keys to `retired/<cluster>/`. The pinned host keys stay.
+    pub fn forget(&self) -> Result<(), Trouble> {
+        let Some(state) = self.state()? else { return Ok(()) };
+        let retired = Self(self.0.join("retired").join(state.cluster.to_string()));
+        // Copies come first and the state goes before its keys, so no crash leaves a state without them.
+        let (held, names) = (self.hold()?, [STATE, CA, CA_KEY, NEXT_CA_KEY, ADMIN, ADMIN_KEY, LEDGER]);
+        for name in names {
+            held.read(name)?.map_or(Ok(()), |text| retired.write(name, &text))?;
+        }
+        names.into_iter().try_for_each(|name| self.delete(name))
+    }
+
+    pub fn pins(&self) -> Result<String, Trouble> {
+        Ok(self.read(PINS)?.unwrap_or_default())
+    }
+
+    pub fn save_pins(&self, text: &str) -> Result<(), Trouble> {
+        self.write(PINS, text)
+    }
+
+    /// The hosts on which an unfinished run may have left helpers.
+    pub fn visits(&self) -> Vec<Access> {
+        let text = self.read(VISITS).ok().flatten().unwrap_or_default();
+        from_versioned::<Visits>(VISITS_FORMAT, text.as_bytes()).map(|visits| visits.hosts).unwrap_or_default()
+    }
+
+    pub fn save_visits(&self, hosts: &[Access]) -> Result<(), Trouble> {
+        let path = self.path().join(VISITS);
+        if hosts.is_empty() {
+            return fs::remove_file(&path).map_err(|error| failed("delete", &path, &error));
+        }
+        self.write(VISITS, &to_versioned(VISITS_FORMAT, &Visits { hosts: hosts.to_vec() }))
+    }
+
+    fn newer(&self, name: &str, what: &str) -> Trouble {
+        Trouble::new(Code::NewerFormat, format!("{} has {what}, from a newer Quorate", self.0.join(name).display()))
+            .hint("upgrade Quorate")
+    }
+
+    fn read_versioned<T: DeserializeOwned>(&self, name: &str, format: u32) -> Result<Option<T>, Trouble> {
+        self.read(name)?.map(|text| self.parse(name, format, &text)).transpose()
+    }
+
+    fn parse<T: DeserializeOwned>(&self, name: &str, format: u32, text: &str) -> Result<T, Trouble> {
+        from_versioned(format, text.as_bytes()).map_err(|why| match why {
+            Unreadable::Newer(format) => self.newer(name, &format!("format {format}")),
+            Unreadable::Damaged(line) => {
+                Trouble::new(Code::State, format!("{}:{line}: the file is damaged", self.0.join(name).display()))
+                    .hint(RESTORE_HINT)
+            }
+        })
+    }
+
+    fn delete(&self, name: &str) -> Result<(), Trouble> {
+        let path = self.0.join(name);
+        match fs::remove_file(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            result => {
+                result.and_then(|()| File::open(&self.0)?.sync_all()).map_err(|error| failed("delete", &path, &error))
+            }
+        }
+    }
+
+    fn read(&self, name: &str) -> Result<Option<String>, Trouble> {
+        let path = self.0.join(name);
+        match fs::read_to_string(&path) {
+            Ok(text) => Ok(Some(text.trim_start_matches('\u{feff}').to_owned())),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(failed("read", &path, &error)),
+        }
+    }
+
+    fn write(&self, name: &str, text: &str) -> Result<(), Trouble> {
+        let write = || {
+            if !self.0.join(".gitignore").exists() {
+                DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
+                // A folder that already holds other things is the operator's, and so is its mode.
+                if fs::read_dir(&self.0)?.next().is_none() {
+                    fs::set_permissions(&self.0, fs::Permissions::from_mode(0o700))?;
+                }
+                self.replace(".gitignore", "*\n")?;
+            }
+            self.replace(name, text)
+        };
+        write().map_err(|error| failed("write", &self.0.join(name), &error))
+    }
+
+    /// Atomic and durable, with mode 0600.
+    fn replace(&self, name: &str, text: &str) -> io::Result<()> {
+        let mut file = tempfile::NamedTempFile::new_in(&self.0)?;
+        file.write_all(text.as_bytes())?;
+        file.as_file().sync_all()?;
+        file.persist(self.0.join(name))?;
+        File::open(&self.0)?.sync_all()
+    }
+}
+
+fn failed(verb: &str, path: &Path, error: &io::Error) -> Trouble {
+    Trouble::new(Code::State, format!("can't {verb} {}: {error}", path.display()))
+        .hint("check the folder's permissions and free space, or name another with `--state-dir`")
+}

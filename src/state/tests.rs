@@ -1,0 +1,200 @@
+//! The state folder, on a real disk.
+
+use std::collections::BTreeSet;
+
+use super::*;
+use crate::model::{CaPhase, Certificates, ClusterId, Eras, Lifetime, Phase};
+use crate::pki::{self, Subject};
+use crate::plan::PkiStep;
+
+impl StateFolder {
+    fn require(&self, name: &str) -> Result<String, Trouble> {
+        self.read(name)?.ok_or_else(|| self.missing(name))
+    }
+
+    fn ca(&self) -> Result<Pair, Trouble> {
+        self.keys()?.issuer()
+    }
+
+    fn take(&self, step: PkiStep) -> Result<Keys, Trouble> {
+        self.change_pki(step, "a", &Certificates::default())?;
+        self.keys()
+    }
+
+    fn give(&self, name: &str, out: &Path) -> Result<String, Trouble> {
+        let issued = self.issue_client(Subject::User(name), Lifetime::LEAF, &["https://a.test:2379".into()], out)?;
+        Ok(fs::read_to_string(issued.cert).unwrap())
+    }
+}
+
+fn founded() -> (tempfile::TempDir, StateFolder, State) {
+    let parent = tempfile::tempdir().unwrap();
+    let folder = StateFolder::new(parent.path().join("a.quorate"));
+    let state = State {
+        cluster: ClusterId(0xab),
+        definition: DEFINITION,
+        phase: Phase::Running,
+        etcd_cluster_id: None,
+        release: None,
+        endpoints: Vec::new(),
+        hosts: Vec::new(),
+        eras: Eras::default(),
+        abandoned: BTreeSet::new(),
+    };
+    folder.make_pki("a", &Certificates::default()).unwrap();
+    folder.save_state(&state).unwrap();
+    (parent, folder, state)
+}
+
+#[test]
+fn visits_keep_their_format_and_leave_no_file() {
+    let (_parent, folder, _) = founded();
+    let hosts = [Access { address: "192.0.2.14".into(), user: Some("ubuntu".into()), ..Access::default() }];
+    folder.save_visits(&hosts).unwrap();
+    assert_eq!(folder.require(VISITS).unwrap(), include_str!("../../tests/fixtures/format-1/visits.json"));
+    assert_eq!(folder.visits(), hosts);
+    folder.save_visits(&[]).unwrap();
+    assert_eq!((folder.read(VISITS), folder.visits()), (Ok(None), Vec::new()));
+}
+
+#[test]
+fn the_folder_is_private_and_ignores_itself() {
+    let (_parent, folder, state) = founded();
+    let mode = |path: &Path| fs::metadata(path).unwrap().permissions().mode() & 0o777;
+    assert_eq!(mode(folder.path()), 0o700);
+    assert_eq!(mode(&folder.path().join(CA_KEY)), 0o600);
+    assert_eq!(folder.require(".gitignore").unwrap(), "*\n");
+    assert_eq!(folder.state().unwrap(), Some(state));
+}
+
+#[test]
+fn a_forgotten_cluster_keeps_its_keys_aside() {
+    let (_parent, folder, state) = founded();
+    let trust = folder.credentials().unwrap().trust;
+    folder.forget().unwrap();
+    assert_eq!(folder.state().unwrap(), None);
+    assert!(folder.ca().is_err());
+    let retired = StateFolder::new(folder.path().join("retired/00000000000000ab"));
+    assert_eq!((retired.state().unwrap(), retired.credentials().unwrap().trust), (Some(state), trust));
+}
+
+#[test]
+fn a_damaged_or_newer_state_is_never_read_as_none() {
+    let (_parent, folder, _) = founded();
+    let text = folder.require(STATE).unwrap();
+    for (edited, code) in [
+        (String::new(), Code::State),
+        (text[..text.len() / 2].to_owned(), Code::State),
+        (text.replace("\"format\": 1", "\"format\": 2"), Code::NewerFormat),
+        (text.replace("\"definition\": 1", "\"definition\": 2"), Code::NewerFormat),
+    ] {
+        folder.write(STATE, &edited).unwrap();
+        assert_eq!(folder.state().unwrap_err().code, code);
+    }
+}
+
+#[test]
+fn a_folder_that_went_through_windows_still_opens() {
+    let (_parent, folder, state) = founded();
+    let trust = folder.credentials().unwrap().trust;
+    for name in [STATE, CA, CA_KEY, ADMIN, ADMIN_KEY] {
+        folder.write(name, &format!("\u{feff}{}", folder.require(name).unwrap().replace('\n', "\r\n"))).unwrap();
+    }
+    assert_eq!((folder.state().unwrap(), folder.credentials().unwrap().trust), (Some(state), trust));
+    pki::issue(&folder.ca().unwrap(), "client", &BTreeSet::new()).unwrap();
+}
+
+#[test]
+fn a_change_that_was_cut_short_is_finished_by_the_next_reader() {
+    let (_parent, folder, _) = founded();
+    let admin = pki::issue(&folder.ca().unwrap(), "root", &BTreeSet::new()).unwrap();
+    let files = serde_json::json!({ "format": 1, "files": { ADMIN: admin.cert, ADMIN_KEY: admin.key, PINS: null } });
+    folder.save_pins("gone").unwrap();
+    folder.write("pending.json", &files.to_string()).unwrap();
+    folder.write(ADMIN_KEY, admin.key.expose()).unwrap();
+    assert_eq!(folder.credentials().unwrap().admin.cert, admin.cert);
+    assert_eq!(folder.require(ADMIN).unwrap(), admin.cert);
+    assert_eq!((folder.read("pending.json").unwrap(), folder.read(PINS).unwrap()), (None, None));
+}
+
+#[test]
+fn each_phase_of_a_rotation_trusts_and_signs_as_it_should() {
+    let (parent, folder, _) = founded();
+    let (first, out) = (folder.keys().unwrap(), parent.path().join("out"));
+    let is_old = |cert: &str| pki::signer(cert, &first.credentials.ca_cert).is_some();
+    folder.give("left-behind", &out).unwrap();
+    assert_eq!(folder.take(PkiStep::Enter(CaPhase::Dropping)).unwrap_err().code, Code::State);
+    for (phase, cas, members_are_old, clients_are_old) in [
+        (CaPhase::Trusting, 2, true, true),
+        (CaPhase::Trusted, 2, true, false),
+        (CaPhase::Reissuing, 2, false, false),
+        (CaPhase::Reissued, 2, false, false),
+        (CaPhase::Dropping, 1, false, false),
+    ] {
+        let keys = folder.take(PkiStep::Enter(phase)).unwrap();
+        let leaf = pki::issue(&keys.issuer().unwrap(), "etcd-a", &BTreeSet::new()).unwrap();
+        assert_eq!((keys.phase(), pki::blocks(&keys.credentials.ca_cert).count()), (Some(phase), cas));
+        assert_eq!([is_old(&leaf.cert), is_old(&keys.credentials.admin.cert)], [members_are_old; 2], "{phase:?}");
+        assert_eq!(is_old(&folder.give("app", &out).unwrap()), clients_are_old, "{phase:?}");
+        assert!(keys.standing(&Certificates::default()).earlier.contains(&first.credentials.trust));
+    }
+    assert_eq!(folder.keys().unwrap().clients_of_old_ca(), ["left-behind"]);
+    let last = folder.take(PkiStep::Finish).unwrap();
+    let standing = last.standing(&Certificates::default());
+    assert_eq!((standing.phase, standing.earlier.len(), standing.retired.len()), (None, 0, 2));
+    assert_eq!(last.clients().map(|(name, _)| name).collect::<Vec<_>>(), ["app"]);
+    assert_eq!(folder.read(NEXT_CA_KEY).unwrap(), None);
+}
+
+#[test]
+fn a_rotation_of_format_1_opens_and_goes_on() {
+    let copy = tempfile::tempdir().unwrap();
+    for entry in fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1/rotating")).unwrap() {
+        let entry = entry.unwrap();
+        fs::copy(entry.path(), copy.path().join(entry.file_name())).unwrap();
+    }
+    let folder = StateFolder::new(copy.path().to_owned());
+    let keys = folder.keys().unwrap();
+    let standing = keys.standing(&Certificates::default());
+    assert_eq!((standing.phase, standing.retired.len()), (Some(CaPhase::Trusted), 1));
+    // Containers are labelled with these digests.
+    assert_eq!(keys.credentials.trust, "0165fd1ebdb2463c05d13cbe89dc86f9");
+    assert_eq!(standing.earlier, ["c7c41f5b50578fd05b634fddc98764a9".to_owned()].into());
+    assert_eq!(keys.clients_of_old_ca(), ["app"]);
+    let next = folder.take(PkiStep::Enter(CaPhase::Reissuing)).unwrap();
+    assert!(!next.is_of_old_ca(&next.credentials.admin.cert));
+}
+
+#[test]
+fn an_expired_ca_issues_to_no_client_and_is_retired_at_once() {
+    let (parent, folder, _) = founded();
+    folder.make_pki("a", &Certificates { ca_lifetime: Lifetime(-1), ..Certificates::default() }).unwrap();
+    let before = folder.keys().unwrap();
+    assert!(before.standing(&Certificates::default()).has_expired);
+    assert_eq!(folder.give("app", &parent.path().join("out")).unwrap_err().code, Code::CaExpired);
+    let after = folder.take(PkiStep::ReplaceExpired).unwrap().standing(&Certificates::default());
+    assert_eq!((after.has_expired, after.phase), (false, Some(CaPhase::Dropping)));
+    assert!(after.retired.contains(&before.credentials.trust) && !after.earlier.contains(&before.credentials.trust));
+}
+
+#[test]
+fn a_client_is_written_over_nothing_but_this_clusters_files() {
+    let (parent, folder, _) = founded();
+    let (_other_parent, other, _) = founded();
+    let [theirs, loose, file] = ["theirs", "loose", "loose/app-key.pem"].map(|name| parent.path().join(name));
+    let their_cert = other.give("app", &theirs).unwrap();
+    fs::create_dir(&loose).unwrap();
+    fs::write(&file, "mine").unwrap();
+    for out in [folder.path(), &theirs, &loose, &file] {
+        assert_eq!(folder.give("app", out).unwrap_err().code, Code::Usage, "{}", out.display());
+    }
+    assert_eq!(folder.keys().unwrap().clients().count(), 0);
+    assert_eq!(fs::read_to_string(theirs.join("app.pem")).unwrap(), their_cert);
+
+    let key = theirs.join("app-key.pem");
+    let mode = || fs::metadata(&key).unwrap().permissions().mode() & 0o777;
+    assert_eq!(mode(), 0o600);
+    fs::set_permissions(&key, fs::Permissions::from_mode(0o640)).unwrap();
+    assert_ne!(other.give("app", &theirs).unwrap(), their_cert);
+    assert_eq!(mode(), 0o640);
+}

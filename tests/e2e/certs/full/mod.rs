@@ -1,0 +1,7 @@
+//! The cases that take longer, or need more programs.
+
+mod expiry;
+mod patroni;
+mod rotation;
+
+const HOSTS: [usize; 3] = [1, 2, 3];
