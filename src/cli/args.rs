@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::{ArgAction, Parser, Subcommand, ValueEnum};
 
-use super::commands::{cert, config, etcdctl, logs, migrate, remove, scheduler, snapshot, up};
+use super::commands::{cert, config, etcdctl, export, logs, migrate, pod, remove, scheduler, snapshot, up};
 
 /// Runs etcd on plain Linux hosts, over SSH and Docker, from one file.
 #[derive(Parser)]
@@ -144,6 +144,12 @@ pub enum Command {
         after_help = "Example:\n  quorate migrate --data-dir /var/etcd --target-version 3.5.21 --target-storage etcd3"
     )]
     Migrate(migrate::Args),
+    /// Run etcd in Kubernetes Pods, static or self-hosted
+    #[command(after_help = "Example:\n  quorate pod init --kubeadm-config kubeadm.yml")]
+    Pod(Box<pod::Args>),
+    /// Write what another program needs to use the cluster
+    #[command(after_help = "Example:\n  quorate export kubeadm --dir pki")]
+    Export(export::Args),
     /// What the scheduler's container runs.
     #[command(hide = true)]
     Scheduler(scheduler::Args),

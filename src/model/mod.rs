@@ -23,7 +23,7 @@ pub use address::Address;
 pub use backup::{Backup, Bucket, Keep, Schedule, Scheduler, SchedulerSpec};
 pub use certificates::{Age, CaPhase, Certificates, Leaves, Lifetime, Pki};
 pub use container::{Bootstrap, Container, ContainerSpec, Identity, Release, Run, Slot};
-pub use flags::{DEFINITION, KeyPaths, variable};
+pub use flags::{DEFINITION, KeyPaths, flags, variable};
 pub use ids::{ClusterId, EtcdClusterId, MemberId, digest};
 pub use image::{DEFAULT_REPOSITORY, Image, ImageChoice, Registry};
 pub use lines::{Fate, Successor, WayBack};

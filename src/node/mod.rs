@@ -1,4 +1,5 @@
 //! What runs on one machine, with no SSH.
 
 pub mod migrate;
+pub mod pod;
 pub mod scheduler;

@@ -9,6 +9,7 @@ mod guards;
 mod history;
 mod keepsake;
 mod mend;
+pub mod pods;
 mod predict;
 mod road;
 mod schedule;

@@ -5,6 +5,7 @@
 mod access;
 mod certs;
 mod faults;
+mod kubernetes;
 mod lifecycle;
 mod migrate;
 mod restore;

@@ -5,9 +5,11 @@ pub mod config;
 mod doctor;
 mod env;
 pub mod etcdctl;
+pub mod export;
 pub mod logs;
 mod manual;
 pub mod migrate;
+pub mod pod;
 pub mod remove;
 pub mod scheduler;
 pub mod snapshot;
@@ -37,6 +39,8 @@ pub async fn run(command: Command, invocation: &Invocation) -> Result<u8, Error>
         Command::Cert(args) => Box::pin(cert::run(args, invocation)).await,
         Command::Doctor => doctor::run(invocation).await,
         Command::Migrate(args) => migrate::run(args, invocation).await,
+        Command::Pod(args) => Box::pin(pod::run(*args, invocation)).await,
+        Command::Export(args) => export::run(args, invocation),
         Command::Scheduler(args) => scheduler::run(args, invocation).await,
         Command::Snapshot(args) => snapshot::run(args, invocation).await,
         Command::Etcd(args) => snapshot::run_as_rke(args, invocation).await,

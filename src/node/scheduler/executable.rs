@@ -87,7 +87,7 @@ fn gather(executable: &Path) -> io::Result<Rootfs> {
 }
 
 /// The path of an ELF file's loader. A static executable has none.
-fn loader(file: &File) -> io::Result<Option<String>> {
+pub fn loader(file: &File) -> io::Result<Option<String>> {
     const INTERPRETER: u64 = 3;
     let number = |at: u64, width: usize| {
         let mut bytes = [0; 8];
@@ -110,7 +110,7 @@ fn loader(file: &File) -> io::Result<Option<String>> {
 }
 
 /// Reads a loader's lines of `NAME => PATH (ADDRESS)`.
-fn libraries(list: &str) -> Vec<(String, PathBuf)> {
+pub fn libraries(list: &str) -> Vec<(String, PathBuf)> {
     let library = |line: &str| {
         let (name, rest) = line.trim().split_once(" => ")?;
         let path = rest.rsplit_once(" (")?.0;

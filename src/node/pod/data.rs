@@ -1,0 +1,62 @@
+//! A member's data folder on this machine.
+
+use std::path::PathBuf;
+
+use super::files::{self, cant, unless_missing};
+use crate::model::{EtcdClusterId, Owner, Trouble};
+
+/// Names the cluster while a join is under way. Only data beside this mark is ever deleted.
+const MARK: &str = "quorate-joining";
+
+pub struct Data {
+    pub folder: PathBuf,
+    pub log: PathBuf,
+}
+
+impl Data {
+    pub fn new(folder: PathBuf, log: Option<PathBuf>) -> Self {
+        Self { log: log.unwrap_or_else(|| folder.join("member/wal")), folder }
+    }
+
+    /// Whether etcd would start as the member that it was, and ignore `initial-cluster`.
+    pub fn has_log(&self) -> Result<bool, Trouble> {
+        let entries = unless_missing(std::fs::read_dir(&self.log)).map_err(cant("list", &self.log))?;
+        let mut paths = entries.into_iter().flatten().flatten().map(|entry| entry.path());
+        Ok(paths.any(|path| path.extension().is_some_and(|extension| extension == "wal")))
+    }
+
+    pub fn holds_anything(&self) -> Result<bool, Trouble> {
+        Ok(self.has_log()? || self.folder.join("member/snap/db").exists())
+    }
+
+    pub fn make(&self, owner: Option<Owner>) -> Result<(), Trouble> {
+        files::make_folder(&self.folder, 0o700)?;
+        let Some(owner) = owner else { return Ok(()) };
+        files::give(&self.folder, owner)?;
+        if self.has_log()? { files::give(&self.log, owner) } else { Ok(()) }
+    }
+
+    pub fn is_marked(&self, cluster: EtcdClusterId) -> Result<bool, Trouble> {
+        Ok(files::read(&self.folder.join(MARK))?.is_some_and(|text| text.trim() == cluster.to_string()))
+    }
+
+    pub fn mark(&self, cluster: EtcdClusterId) -> Result<(), Trouble> {
+        files::write(&self.folder.join(MARK), format!("{cluster}\n"), files::PUBLIC)
+    }
+
+    pub fn unmark(&self) -> Result<(), Trouble> {
+        files::delete(&self.folder.join(MARK))
+    }
+
+    /// Deletes what a learner has made, if the mark says that it was one of this cluster's.
+    pub fn clear_learner(&self, cluster: EtcdClusterId) -> Result<(), Trouble> {
+        if !self.is_marked(cluster)? {
+            return Ok(());
+        }
+        if self.has_log()? {
+            files::delete(&self.log)?;
+        }
+        files::delete(&self.folder.join("member"))?;
+        self.unmark()
+    }
+}

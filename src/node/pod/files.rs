@@ -1,0 +1,95 @@
+//! Reads and writes a node's files. A write is atomic and durable, and an error names its path.
+
+use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt, lchown};
+use std::path::Path;
+
+use crate::model::{Code, Owner, Trouble};
+
+pub const PRIVATE: u32 = 0o600;
+pub const PUBLIC: u32 = 0o644;
+
+/// For `map_err`.
+pub(super) fn cant<'a>(verb: &'a str, path: &'a Path) -> impl Fn(io::Error) -> Trouble + 'a {
+    move |error| {
+        let hint = match error.kind() {
+            ErrorKind::PermissionDenied => "run this as root",
+            _ => "check the path, and the disk's free space",
+        };
+        Trouble::new(Code::State, format!("can't {verb} {}: {error}", path.display())).hint(hint)
+    }
+}
+
+pub(super) fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    result.map(Some).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(None) } else { Err(error) })
+}
+
+/// A file's text without its byte-order mark. `None` only if nothing is there.
+pub fn read(path: &Path) -> Result<Option<String>, Trouble> {
+    let text = unless_missing(fs::read_to_string(path)).map_err(cant("read", path))?;
+    Ok(text.map(|text| text.trim_start_matches('\u{feff}').to_owned()))
+}
+
+/// Makes a folder and its parents. Only the last gets `mode`, and only if it is new.
+pub fn make_folder(path: &Path, mode: u32) -> Result<(), Trouble> {
+    let parents = path.parent().map_or(Ok(()), fs::create_dir_all);
+    parents.and_then(|()| DirBuilder::new().recursive(true).mode(mode).create(path)).map_err(cant("make", path))
+}
+
+pub fn write(path: &Path, text: impl AsRef<str>, mode: u32) -> Result<(), Trouble> {
+    write_from(path, text.as_ref().as_bytes(), mode)
+}
+
+/// The temporary file's name begins with a dot, which hides it from a kubelet that watches the folder.
+pub(super) fn write_from(path: &Path, mut content: impl Read, mode: u32) -> Result<(), Trouble> {
+    let folder = path.parent().unwrap_or(path);
+    let mut write = || {
+        fs::create_dir_all(folder)?;
+        let mut file = tempfile::Builder::new().prefix(".quorate").tempfile_in(folder)?;
+        io::copy(&mut content, &mut file)?;
+        file.as_file().set_permissions(Permissions::from_mode(mode))?;
+        file.as_file().sync_all()?;
+        file.persist(path)?;
+        File::open(folder)?.sync_all()
+    };
+    write().map_err(cant("write", path))
+}
+
+/// Deletes a file or a whole folder, if it is there.
+pub(super) fn delete(path: &Path) -> Result<(), Trouble> {
+    let deleted = unless_missing(if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) });
+    let sync = |()| File::open(path.parent().unwrap_or(path))?.sync_all();
+    deleted.and_then(|deleted| deleted.map_or(Ok(()), sync)).map_err(cant("delete", path))
+}
+
+/// Gives away a file, or a folder and all that it holds. A running etcd may delete files meanwhile.
+pub(super) fn give(path: &Path, owner: Owner) -> Result<(), Trouble> {
+    fn walk(path: &Path, owner: Owner) -> io::Result<()> {
+        lchown(path, Some(owner.uid), Some(owner.gid))?;
+        if fs::symlink_metadata(path)?.is_dir() {
+            fs::read_dir(path)?.try_for_each(|entry| unless_missing(walk(&entry?.path(), owner)).map(drop))?;
+        }
+        Ok(())
+    }
+    fs::canonicalize(path).and_then(|real| walk(&real, owner)).map_err(cant("set the owner of", path))
+}
+
+/// Adds bits to a mode.
+pub(super) fn open_up(path: &Path, bits: u32) -> Result<(), Trouble> {
+    let wider = fs::metadata(path).map(|metadata| Permissions::from_mode(metadata.permissions().mode() | bits));
+    wider.and_then(|mode| fs::set_permissions(path, mode)).map_err(cant("set the mode of", path))
+}
+
+/// Keeps other runs off a folder while the result lives. A folder that isn't there has nothing to guard yet.
+pub(super) fn lock(folder: &Path) -> Result<Option<File>, Trouble> {
+    let Some(file) = unless_missing(File::open(folder)).map_err(cant("open", folder))? else { return Ok(None) };
+    match file.try_lock() {
+        Ok(()) => Ok(Some(file)),
+        Err(TryLockError::Error(error)) => Err(cant("lock", folder)(error)),
+        Err(TryLockError::WouldBlock) => {
+            Err(Trouble::new(Code::Locked, format!("another run is changing {}", folder.display()))
+                .hint("wait for that run to end"))
+        }
+    }
+}

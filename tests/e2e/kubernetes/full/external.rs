@@ -1,0 +1,63 @@
+//! A real API server on a cluster made by `up`.
+
+use super::control_plane::ControlPlane;
+use crate::support::{Lab, eventually};
+
+fn put(plane: &ControlPlane, name: &str) {
+    eventually("the API server takes a write", || {
+        let output = plane.kubectl(&format!("create configmap {name} --from-literal key={name}"));
+        output.code == Some(0) || output.has("already exists")
+    });
+}
+
+#[track_caller]
+fn assert_kept(plane: &ControlPlane, names: &str) {
+    let list = || plane.kubectl("get configmaps --output 'jsonpath={.items[*].data.key}'");
+    eventually(&format!("the API server lists just {names}"), || list().stdout == names);
+}
+
+#[test]
+fn an_api_server_keeps_its_objects_through_a_swap_a_restart_and_a_restore_and_accepts_both_kinds_of_pod() {
+    let lab = Lab::up(4);
+    lab.list(&[1, 2, 3], "");
+    lab.quorate(&["up"]).ok();
+    let mut plane = ControlPlane::start(&lab);
+    let uid = |plane: &ControlPlane| plane.kubectl("get configmap a --output 'jsonpath={.metadata.uid}'").ok().stdout;
+    put(&plane, "a");
+    let first = uid(&plane);
+
+    lab.list(&[2, 3, 4], "");
+    lab.quorate(&["up"]).ok();
+    put(&plane, "b");
+    assert_kept(&plane, "a b");
+
+    lab.quorate(&["restart"]).ok();
+    put(&plane, "c");
+    assert_kept(&plane, "a b c");
+
+    lab.quorate(&["snapshot", "save", "--name", "three"]).ok();
+    put(&plane, "d");
+    assert_kept(&plane, "a b c d");
+    lab.quorate(&["snapshot", "restore", "three", "--yes"]).ok();
+    put(&plane, "e");
+    assert_kept(&plane, "a b c e");
+
+    let export = lab.quorate(&["export", "kubeadm", "--dir", "kube/pki", "--output", "json"]).ok().json();
+    assert_eq!(export["issued"], false);
+    assert_eq!(export["external"]["endpoints"], serde_json::json!([2, 3, 4].map(|host| lab.client_url(host))));
+    plane.restart();
+    assert_kept(&plane, "a b c e");
+    assert_eq!(uid(&plane), first);
+
+    let fixed = lab.quorate(&["pod", "init", "--node", "h2", "--run-as", "1001:1001", "--dry-run"]).ok().stdout;
+    plane.create(&fixed.replace("hostNetwork", "hostnetwork")).exits(1).says("unknown field");
+    plane.create(&fixed).ok();
+    plane.create(&lab.hosted_secret(&[lab.address(1)])).ok();
+    plane.create(&lab.hosted_pod("kube-0", "--new-cluster")).ok();
+    let everything = format!(
+        "--endpoints {} --requests cpu=0.5,memory=1Gi --limits memory=2Gi --node-selector disk=ssd,on=yes \
+         --toleration a=b:NoSchedule --toleration c --owner v1/ConfigMap/a/{first} --extra-arg log-level=warn",
+        lab.client_url(1)
+    );
+    plane.create(&lab.hosted_pod("kube-1", &everything)).ok();
+}
