@@ -41,7 +41,6 @@ impl<'a> Subject<'a> {
 }
 
 /// Makes a self-signed CA with the usual lifetime.
-#[allow(dead_code, reason = "it is for callers that have no cluster file")]
 pub fn new_ca(name: &str) -> Result<Pair, Trouble> {
     new_ca_lasting(name, Lifetime::CA)
 }
@@ -55,7 +54,6 @@ pub fn new_ca_lasting(name: &str, lifetime: Lifetime) -> Result<Pair, Trouble> {
 }
 
 /// Issues a leaf with the usual lifetime.
-#[allow(dead_code, reason = "it is for callers that have no cluster file")]
 pub fn issue(ca: &Pair, common_name: &str, names: &BTreeSet<Address>) -> Result<Pair, Trouble> {
     issue_lasting(ca, Subject::User(common_name), names, Lifetime::LEAF)
 }

@@ -95,6 +95,7 @@ fn no_hosts() -> Spec {
         ssh: SshSettings::default(),
         settings: Settings::default(),
         backup: Backup::default(),
+        certificates: crate::model::Certificates::default(),
         unsupported: Vec::new(),
     }
 }

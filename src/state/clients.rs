@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use super::{CA, Keys, LEDGER, STATE, StateFolder};
 use crate::model::{CaPhase, Code, Lifetime, Trouble};
-use crate::pki::{self, Facts, Subject};
+use crate::pki::{self, Facts, Pair, Subject};
 
 /// What an application was given.
 pub struct Issued {
@@ -28,6 +28,13 @@ impl Keys {
     /// The clients whose last certificate is from the CA that a rotation replaces.
     pub fn clients_of_old_ca(&self) -> Vec<String> {
         self.clients().filter(|(_, cert)| self.is_of_old_ca(cert)).map(|(name, _)| name.to_owned()).collect()
+    }
+
+    /// Once every member trusts the new CA, a client that takes its certificate need move only once.
+    pub fn client_issuer(&self) -> Result<Pair, Trouble> {
+        let next = if self.phase() == Some(CaPhase::Trusted) { self.next_issuer()? } else { None };
+        let ca = next.map_or_else(|| self.issuer(), Ok)?;
+        if pki::seconds_left(&ca.cert) <= 0 { Err(Trouble::ca_expired()) } else { Ok(ca) }
     }
 
     /// Fails unless whatever would be written over in a folder is this cluster's.
@@ -61,12 +68,7 @@ impl StateFolder {
         let (held, name) = (self.hold()?, subject.name());
         let keys = self.keys_in(&held)?;
         keys.check_out(out, name)?;
-        // Once every member trusts the new CA, a client that takes its certificate need move only once.
-        let next = if keys.phase() == Some(CaPhase::Trusted) { keys.next_issuer()? } else { None };
-        let ca = next.map_or_else(|| keys.issuer(), Ok)?;
-        if pki::seconds_left(&ca.cert) <= 0 {
-            return Err(Trouble::ca_expired());
-        }
+        let ca = keys.client_issuer()?;
         let leaf = pki::issue_lasting(&ca, subject, &BTreeSet::new(), lifetime)?;
         let issued = Issued {
             ca: out.join(CA),
@@ -96,6 +98,14 @@ impl StateFolder {
         }
         File::open(out).and_then(|folder| folder.sync_all()).map_err(unwritable)?;
         Ok(issued)
+    }
+
+    /// Puts a certificate that was issued in another way on record.
+    pub fn record_client(&self, name: &str, cert: &str) -> Result<(), Trouble> {
+        let held = self.hold()?;
+        let mut ledger = self.keys_in(&held)?.ledger;
+        ledger.clients.insert(name.to_owned(), cert.to_owned());
+        held.commit([(LEDGER, Some(ledger.text().as_str()))])
     }
 
     /// Takes a client off the record. Its certificate stays valid.

@@ -43,8 +43,8 @@ pub fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
         let message = format!("{} belongs to another etcd, whose CA would be replaced", key_path(&dir, CA).display());
         return Err(Trouble::new(Code::Usage, message).hint("name another folder with `--dir`").into());
     }
-    let trusted = state.credentials()?.ca_cert;
-    let ca = state.ca()?;
+    let keys = state.keys()?;
+    let (ca, trusted) = (keys.client_issuer()?, keys.credentials.ca_cert);
     let kept = certificates::read_pair(&dir, API_SERVER)?.filter(|pair| {
         certificates::check(pair, &ca.cert, &BTreeSet::new()).is_ok()
             && certificates::days_left(&pair.cert).is_some_and(|days| days >= LEAST_DAYS)
@@ -56,6 +56,7 @@ pub fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
     let block = yaml::write(&json!({ "etcd": { "external": external } }))?;
 
     files::make_folder(&dir, 0o700)?;
+    fresh.iter().try_for_each(|pair| state.record_client(API_SERVER_USER, &pair.cert))?;
     files::write(&cert_path(&dir, CA), trusted, files::PUBLIC)?;
     fresh.iter().try_for_each(|pair| certificates::write_pair(&dir, API_SERVER, pair))?;
     files::write(&dir.join(BLOCK), &block, files::PUBLIC)?;
