@@ -74,7 +74,7 @@ impl Fleet<'_> {
             Step::Pki(step) => {
                 // What a host's files amount to depends on the CAs.
                 self.forget_files();
-                folder.change_pki(*step, &spec.name, &spec.certificates)
+                self.check_clocks().and_then(|()| folder.change_pki(*step, &spec.name, &spec.certificates))
             }
             Step::SaveState(state) => folder.save_state(state),
             Step::ForgetState => folder.forget(),

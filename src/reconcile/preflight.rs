@@ -89,6 +89,15 @@ impl Fleet<'_> {
         findings
     }
 
+    /// With this machine's clock far ahead, a sound CA looks expired, and what it issues is valid on no host.
+    pub(super) fn check_clocks(&self) -> Result<(), Trouble> {
+        let hosts = self.working();
+        if hosts.is_empty() {
+            return Err(Trouble::new(Code::Unreachable, "no host answers, to compare this machine's clock with"));
+        }
+        hosts.iter().try_for_each(|(id, host)| host.check_clock().1.map(drop).map_err(|trouble| trouble.at(id)))
+    }
+
     pub(super) fn image_sources(&self) -> ImageSources<'_> {
         let spec = &self.target.spec;
         ImageSources { archive: spec.image_archive.as_deref(), registries: &spec.registries }
