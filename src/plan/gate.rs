@@ -26,6 +26,11 @@ impl Margin {
         self.healthy.saturating_sub(quorum(self.voters))
     }
 
+    /// Whether those that are proven to work are a quorum by themselves.
+    pub fn has_quorum(self) -> bool {
+        self.healthy >= quorum(self.voters)
+    }
+
     pub fn is_whole(self) -> bool {
         self.healthy == self.voters
     }

@@ -37,14 +37,16 @@ impl Keys {
         if pki::seconds_left(&ca.cert) <= 0 { Err(Trouble::ca_expired()) } else { Ok(ca) }
     }
 
+    /// Whether a file of certificates begins with a CA that is this cluster's, or was.
+    pub fn is_own_ca(&self, text: &str) -> bool {
+        let digest = pki::blocks(text).next().and_then(pki::fingerprint);
+        digest.is_some_and(|it| self.bundles().contains_key(&it) || self.ledger.retired.contains(&it))
+    }
+
     /// Fails unless whatever would be written over in a folder is this cluster's.
     fn check_out(&self, out: &Path, name: &str) -> Result<(), Trouble> {
-        let is_ours = |text: &str| {
-            let digest = pki::blocks(text).next().and_then(pki::fingerprint);
-            digest.is_some_and(|it| self.bundles().contains_key(&it) || self.ledger.retired.contains(&it))
-        };
         let own_files = [format!("{name}.pem"), format!("{name}-key.pem")];
-        let why = match fs::read(out.join(CA)).map(|bytes| is_ours(&String::from_utf8_lossy(&bytes))) {
+        let why = match fs::read(out.join(CA)).map(|bytes| self.is_own_ca(&String::from_utf8_lossy(&bytes))) {
             _ if out.join(STATE).exists() => "is a state folder".to_owned(),
             Ok(false) => format!("has a {CA} that isn't this cluster's"),
             Err(_) if own_files.iter().any(|file| out.join(file).exists()) => {

@@ -44,7 +44,9 @@ impl Certificates {
             let ca_key = files::read(&key_path(&folder, CA))?.map(Secret::new);
             return Ok(Self { folder, ca_cert, ca_key, issued: Vec::new() });
         }
-        if cluster == Cluster::Existing || [SERVER, PEER, CLIENT].iter().any(|name| cert_path(&folder, name).exists()) {
+        if cluster == Cluster::Existing
+            || [SERVER, PEER, CLIENT, API_SERVER].iter().any(|name| cert_path(&folder, name).exists())
+        {
             return Err(bad(&cert_path(&folder, CA), "is missing")
                 .hint("copy etcd/ca.crt and etcd/ca.key from a member, or name their folder with `--cert-dir`"));
         }

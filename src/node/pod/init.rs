@@ -10,6 +10,7 @@ use super::draft::Start;
 use super::{Cluster, Done, Draft, Manifest, ManifestFile, Outcome, Run, membership};
 use crate::etcd::Etcd;
 use crate::model::{Code, MemberId, Trouble};
+use crate::plan::Margin;
 use crate::plan::pods::{Change, may, may_upgrade};
 
 /// A kubelet that misses a change reads its folder again within 20 s.
@@ -43,10 +44,9 @@ pub async fn init(draft: &Draft, file: &mut ManifestFile, run: &Run<'_>) -> Resu
         file.write(&manifest)?;
     }
     let Some((mut cluster, (id, client))) = working else { return Ok(Done::of(outcome, None, manifest)) };
+    // Only this run has the old manifest, so a first signal must not end it before the member is back.
+    run.begin_undo();
     if let Err(trouble) = await_restart(&mut cluster, id, &client, draft, &manifest, run).await {
-        if trouble.code == Code::Interrupted {
-            return Err(trouble.hint("the new manifest is in place; run `quorate pod check` before the next node"));
-        }
         file.put_back()?;
         run.note("the new manifest doesn't work; waiting for the member under the old one");
         let back = membership::await_member(&mut cluster, id, &[], run).await;
@@ -59,7 +59,10 @@ pub async fn init(draft: &Draft, file: &mut ManifestFile, run: &Run<'_>) -> Resu
 /// A member keeps the way in which it started. A joiner that lost its data would otherwise found a cluster.
 fn manifest(draft: &Draft, current: Option<&Manifest>, run: &Run) -> Result<Manifest, Trouble> {
     let alone = draft.manifest(Start::Alone, run)?;
-    let Some(current) = current else { return Ok(alone) };
+    let Some(current) = current else {
+        let own = format!("{}={}", alone.name(), alone.peer_url());
+        return if alone.data()?.has_log()? { draft.manifest(Start::Joining(&own), run) } else { Ok(alone) };
+    };
     alone.check_follows(current)?;
     match (current.option("initial-cluster"), current.is_of_a_joiner(), alone.data()?.has_log()?) {
         (Some(members), true, _) => draft.manifest(Start::Joining(&members), run),
@@ -96,12 +99,16 @@ async fn check_restart(
     run: &Run<'_>,
 ) -> Result<Option<(MemberId, Etcd)>, Trouble> {
     let version = draft.version(manifest);
+    let may_be_voting = |why: Trouble| match current.port_in_use() {
+        Some(_) => Err(Trouble::new(Code::Quorum, "the member runs, and may be part of a quorum that can't be seen")
+            .because([why])
+            .hint("mend the cause; or, if a pause will do, move etcd.yaml out of its folder and run this again")),
+        None => Ok(()),
+    };
     let look = match cluster.look().await {
         Ok(look) => look,
         Err(trouble) => {
-            if current.port_in_use().is_some() {
-                run.warn(&format!("the member runs and doesn't answer, so the quorum isn't checked: {trouble}"));
-            }
+            may_be_voting(trouble)?;
             // Going down may be the way back from an upgrade that never started.
             let was = current.image().and_then(|image| image.version()).filter(|was| *was < version);
             return was.map_or(Ok(None), |was| may_upgrade(was, version).map(|_| None));
@@ -110,12 +117,20 @@ async fn check_restart(
     if let Some(oldest) = look.observed.answers.values().filter_map(|answer| answer.version).min() {
         may_upgrade(oldest, version)?.inspect(|warning| run.warn(warning));
     }
-    let Some(member) = look.at(&current.peer_url()).filter(|it| look.observed.serves(it.id)) else { return Ok(None) };
-    if look.observed.members.len() > 1 && look.at(&manifest.peer_url()) != Some(member) {
-        let message = format!("the others know {} as {}, not {}", member.name, current.peer_url(), manifest.peer_url());
+    let listed = look.at(&current.peer_url());
+    if let Some(member) = listed.filter(|member| look.at(&manifest.peer_url()) != Some(member)) {
+        let message =
+            format!("the cluster knows {} as {}, not {}", member.name, current.peer_url(), manifest.peer_url());
         return Err(Trouble::new(Code::Quorum, message)
             .hint("keep the address, or run `quorate pod leave` and join again with the new one"));
     }
+    let Some(member) = listed.filter(|member| look.observed.serves(member.id)) else {
+        // With a quorum among the others, it is not needed.
+        if !Margin::of(&look.observed).has_quorum() {
+            may_be_voting(Trouble::new(Code::Unhealthy, "it answers no linearizable read"))?;
+        }
+        return Ok(None);
+    };
     may(&look.observed, Change::Restart, &member.name)
         .map(|()| look.client(member.id).map(|it| (member.id, it.clone())))
 }
@@ -133,8 +148,7 @@ async fn await_restart(
     let began = Instant::now();
     while client.ask().await.is_ok() {
         if began.elapsed() > NOTICE_TIME.min(run.timeout) {
-            run.warn("the member hasn't restarted; check that the kubelet runs before you go on to the next node");
-            return Ok(());
+            return Err(Trouble::new(Code::Timeout, "the member hasn't restarted").hint("check that the kubelet runs"));
         }
         run.pause().await?;
     }

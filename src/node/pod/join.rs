@@ -78,6 +78,13 @@ pub async fn join(
 fn stage(look: &Look, draft: &Draft, pod: &Manifest, file: &ManifestFile) -> Result<Stage, Trouble> {
     let (data, listed) = (pod.data()?, look.at(&pod.peer_url()));
     check_name(look, &pod.name(), &pod.peer_url())?;
+    let own = file.current.as_ref().and_then(|current| look.at(&current.peer_url()));
+    if let Some(own) = own.filter(|own| Some(*own) != listed) {
+        let message = format!("this node has a member already, at {}", own.peer_urls.join(","));
+        return Err(
+            Trouble::new(Code::HostsNotReady, message).hint("check the address, or run `quorate pod leave` first")
+        );
+    }
     let started = listed.filter(|member| !member.name.is_empty());
     match (started, data.has_log()?) {
         (Some(member), true) => return Ok(if member.is_learner { Stage::Listed } else { Stage::Voter(member.id) }),
@@ -132,7 +139,10 @@ impl Join<'_> {
         self.run.begin_undo();
         self.run.note("undoing the join");
         let undone = match membership::remove_learner(&mut self.cluster, &self.pod.peer_url(), self.run).await {
-            Ok(true) => return trouble.cause("the member is a voter, so it stays").hint("run the command again"),
+            Ok(true) => {
+                let trouble = trouble.cause("the member is a voter, so it stays").because(self.data.unmark().err());
+                return trouble.hint("run the command again");
+            }
             Ok(false) => self.clear().await,
             Err(other) => Err(other),
         };

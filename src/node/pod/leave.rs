@@ -31,6 +31,10 @@ pub async fn leave(leaver: &Leaver, cluster: &mut Cluster, run: &Run<'_>) -> Res
     if run.is_dry || outcome == Outcome::LastMember {
         return Ok(done);
     }
+    if let (Some((_, manifest)), true) = (own, member.is_some_and(|member| !member.is_learner)) {
+        // A join that was killed may have left its mark on what is a voter's data.
+        manifest.data().map_or(Ok(()), |data| data.unmark())?;
+    }
     if let Some(id) = done.id {
         run.note(&format!("removing {shown}"));
         membership::remove(cluster, id, &shown, run).await?;

@@ -124,7 +124,10 @@ impl Manifest {
     /// Fails if this manifest would leave the data of `current` behind.
     pub(super) fn check_follows(&self, current: &Self) -> Result<(), Trouble> {
         let (old, new) = (current.data()?, self.data()?);
-        if old.has_log()? && !new.has_log()? {
+        // A copy of a running member's data lacks what has been written since.
+        let is_stale_copy =
+            old.log.canonicalize().ok() != new.log.canonicalize().ok() && current.port_in_use().is_some();
+        if old.has_log()? && (is_stale_copy || !new.has_log()?) {
             let message =
                 format!("the member's log is in {}, and would be in {}", old.log.display(), new.log.display());
             return Err(Trouble::new(Code::DataLost, message)

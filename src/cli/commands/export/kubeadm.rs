@@ -39,11 +39,11 @@ pub fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
         return Err(trouble.hint("run `quorate up`").into());
     }
     let (state, dir) = (&cluster.target.folder, args.dir.unwrap_or_else(|| cluster.state_dir().join("kubeadm")));
-    if key_path(&dir, CA).exists() {
-        let message = format!("{} belongs to another etcd, whose CA would be replaced", key_path(&dir, CA).display());
+    let keys = state.keys()?;
+    if key_path(&dir, CA).exists() || files::read(&cert_path(&dir, CA))?.is_some_and(|text| !keys.is_own_ca(&text)) {
+        let message = format!("{} belongs to another etcd, whose CA would be replaced", cert_path(&dir, CA).display());
         return Err(Trouble::new(Code::Usage, message).hint("name another folder with `--dir`").into());
     }
-    let keys = state.keys()?;
     let (ca, trusted) = (keys.client_issuer()?, keys.credentials.ca_cert);
     let kept = certificates::read_pair(&dir, API_SERVER)?.filter(|pair| {
         certificates::check(pair, &ca.cert, &BTreeSet::new()).is_ok()

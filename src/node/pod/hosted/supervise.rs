@@ -110,15 +110,16 @@ impl Member {
             return Ok(None);
         }
         let credentials = credentials(&self.address)?;
-        if let Some(token) = &self.token {
-            if files::read(&self.founding())?.as_ref() == Some(token) {
+        if self.token.is_some() {
+            // Whatever the token: a Pod that is printed again has a new one.
+            if files::read(&self.founding())?.is_some() {
                 let message = format!("{} has founded its cluster, and its data isn't here", self.name);
                 return Err(Trouble::new(Code::DataLost, message)
                     .hint(format!(
                         "take it out with `quorate pod leave --peer-url {}`, and print a joiner's Pod for it",
                         self.peer_url
                     ))
-                    .hint("to found an empty cluster instead, print the Pod with another token"));
+                    .hint(format!("to found an empty cluster instead, delete {}", self.founding().display())));
             }
             return Ok(None);
         }

@@ -60,4 +60,7 @@ fn members_join_once_over_ipv6_and_never_start_without_their_data() {
 
     lab.on(1, "docker rm -f pod; rm -r /var/etcd/kube-system/one");
     run(1, etcd).exits(3).says("has founded its cluster");
+    let again = parse(&lab.hosted_pod("one", "--new-cluster"));
+    let line = docker_run(&again, again["spec"].pointer(etcd).unwrap(), "pod", address(1));
+    lab.start_on(1, &line).finish().exits(3).says("has founded its cluster");
 }

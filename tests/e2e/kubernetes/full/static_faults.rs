@@ -111,4 +111,8 @@ fn no_command_costs_the_quorum_or_a_members_data() {
     lab.on(2, "docker rm -f pod");
     eventually("the quorum is lost", || lab.pod(1, "check --output json").json()["state"] == "no-quorum");
     lab.pod(1, "leave").exits(3).says("no quorum");
+    lab.configure_node(1, lab.address(1), version, "{name: max-txn-ops, value: '200'}");
+    lab.pod(1, INIT).exits(3).says("may be part of a quorum");
+    lab.on(1, "cp -a /var/lib/etcd /copy; sed -i 's|local: {|&dataDir: /copy, |' /kubeadm.yml");
+    lab.pod(1, INIT).exits(3).says("would be in /copy");
 }
