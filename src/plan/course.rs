@@ -16,7 +16,7 @@ pub struct Course<'a> {
     pub running: Option<&'a Release>,
     pub oldest: Option<&'a Release>,
     /// What members stay on until the next hop. A repair may have given one a release that doesn't work.
-    held: Option<&'a Release>,
+    pub held: Option<&'a Release>,
     /// The image that the file asks for, and its version as far as that is known.
     pub wanted: Image,
     pub target: Option<EtcdVersion>,
@@ -43,11 +43,17 @@ impl<'a> Course<'a> {
             site.member.is_some_and(|member| observed.serves(member.id))
                 && running.is_some_and(|running| running.version.line() == release.version.line())
         });
+        let last_good =
+            remembered.filter(|it| running.is_some_and(|running| running.version.line() == it.version.line()));
         let mut course = Self {
             spec,
             observed,
             running,
-            held: working.map(|(_, release)| release).max_by_key(|it| (it.version, &it.image)).or(running),
+            held: working
+                .map(|(_, release)| release)
+                .max_by_key(|it| (it.version, &it.image))
+                .or(last_good)
+                .or(running),
             oldest: releases.clone().min_by_key(|release| release.version).or(running),
             wanted: spec.image.resolve(running.map(|release| &release.image)),
             target: None,

@@ -205,7 +205,7 @@ impl View<'_> {
         let wanted = State {
             phase: Phase::Running,
             etcd_cluster_id: serving.map(|answer| answer.cluster_id),
-            release: self.course.running.cloned(),
+            release: self.course.held.cloned(),
             endpoints: self.sites.endpoints(self.observed),
             hosts: known_hosts(kept.into_iter()),
             eras: self.eras(state),

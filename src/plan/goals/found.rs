@@ -128,7 +128,8 @@ fn is_intact(view: &View, state: &State) -> bool {
 }
 
 fn start(view: &View, state: &State) -> Flow {
-    let starting = State { phase: Phase::Starting, hosts: known_hosts(view.sites.iter()), ..state.clone() };
+    let release = view.sites.in_file().find_map(Site::current).map(|container| container.identity.release.clone());
+    let starting = State { phase: Phase::Starting, release, hosts: known_hosts(view.sites.iter()), ..state.clone() };
     run((starting != *state).then(|| save(starting)))?;
     run(view.sites.in_file().filter_map(|site| {
         let steps = [HostStep::Start, wait(site.life?.member_id, Ready::Serving, Patience::Full)];
@@ -174,7 +175,7 @@ fn abandon(view: &View, state: &State) -> Flow {
     }))?;
     let live = occupied().filter(|(_, host)| host.current().is_some_and(|container| container.run != Run::Stopped));
     run(live.map(|(site, _)| Task::on(site, Action::RollBack, reason).doing([HostStep::Stop])))?;
-    let mut given_up = State { phase: Phase::Preparing, ..state.clone() };
+    let mut given_up = State { phase: Phase::Preparing, release: None, ..state.clone() };
     given_up.abandoned.extend(occupied().filter_map(|(_, host)| token(host)).cloned());
     run((given_up != *state).then(|| save(given_up)))?;
 

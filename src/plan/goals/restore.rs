@@ -95,7 +95,7 @@ fn founders<'v, 'a>(view: &'v View<'a>) -> impl Iterator<Item = (&'v Site<'a>, &
 /// The release that a recovery stays with, if the file asks for another minor version. Changing that is left to `up`.
 fn kept<'a>(view: &View<'a>) -> Option<&'a Release> {
     let is_other = view.course.target.is_some_and(|target| Some(target.line()) != view.course.line());
-    view.course.running.filter(|_| view.goal.work == Work::Recover && (is_other || view.course.pending().is_some()))
+    view.course.held.filter(|_| view.goal.work == Work::Recover && (is_other || view.course.pending().is_some()))
 }
 
 /// Any other new era runs the file's image at once.

@@ -130,7 +130,8 @@ impl Driver<'_> {
             }
             _ => false,
         };
-        task.action.settles() || task.steps.iter().all(brings_back)
+        let only_waits = task.steps.iter().all(|step| matches!(step, Step::Host(_, HostStep::Await(_))));
+        task.action.settles() || (task.steps.iter().all(brings_back) && (!only_waits || task.action.must_finish()))
     }
 
     /// Interleaves the tasks at random. A wait ends only once the other tasks have got as far as they can.

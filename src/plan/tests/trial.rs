@@ -307,6 +307,11 @@ impl<'a> Trial<'a> {
         self.note("all heals".to_owned());
         self.world.land();
         self.file.correct();
+        // A cluster that has been put on a release which doesn't start needs one of the same line first.
+        let remembered = self.world.state.as_ref().and_then(|state| Some(state.release.as_ref()?.version));
+        if let Some(bad) = remembered.filter(|version| version.patch == BAD_PATCH) {
+            self.file.set("image", &format!("v{}.{}.40", bad.major, bad.minor));
+        }
         for machine in 0..MACHINES {
             Fault::Heal.strike(&mut self.world, machine);
         }
