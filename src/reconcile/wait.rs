@@ -18,8 +18,9 @@ use crate::util::lock;
 
 const ASK_EVERY: Duration = Duration::from_millis(25);
 const WATCH_EVERY: Duration = Duration::from_millis(250);
-/// Enough for an election with RKE's timeouts, which are five times etcd's.
-const SHORT_PATIENCE: Duration = Duration::from_secs(12);
+/// Enough for an election with RKE's timeouts, which are five times etcd's. Enough too for a member that was cut off to
+/// give up its dead connections and its lost read, which take 5 s and 7 s.
+const SHORT_PATIENCE: Duration = Duration::from_secs(20);
 /// A joiner may exit once or twice while its peers learn of it.
 const MOST_EXITS: i64 = 3;
 /// A restart that a killed run asked for may still be under way, and its container is stopped for a moment.
