@@ -8,7 +8,7 @@ const BAD_FLAGS_LOG: &str = "should be at least as 5 times as";
 
 #[test]
 fn bad_changes_are_rolled_back() {
-    play(cases![a_bad_flag, a_bad_bind, a_bad_image, a_failed_join, a_join_that_makes_no_progress]);
+    play(cases![a_bad_flag, a_failed_join]);
 }
 
 /// Runs `up` on a bad file. Each host must end with the container that it had, and at most one was restarted.
@@ -68,6 +68,11 @@ fn a_join_that_makes_no_progress(scene: &Scene) {
 
 mod full {
     use super::*;
+
+    #[test]
+    fn so_are_a_bad_bind_a_bad_image_and_a_slow_join() {
+        play(cases![a_bad_bind, a_bad_image, a_join_that_makes_no_progress]);
+    }
 
     #[test]
     fn a_failed_founding_is_retried_with_a_mended_file() {

@@ -7,7 +7,16 @@ use crate::support::{Lab, Output, Running, eventually};
 
 #[test]
 fn ctrl_c_stops_a_run_and_the_next_finishes_it() {
-    play(cases![once_in_a_reload, once_in_a_join, twice, while_a_member_drains]);
+    play(cases![once_in_a_reload, twice]);
+}
+
+mod full {
+    use super::*;
+
+    #[test]
+    fn a_join_and_a_slow_stop_are_cut_short_too() {
+        play(cases![once_in_a_join, while_a_member_drains]);
+    }
 }
 
 /// Sends Ctrl-C when a step begins. `edit` writes a new file for each try, since a run may end before the signal.

@@ -7,7 +7,6 @@ mod interrupts;
 mod lost_data;
 mod matrix;
 mod operators;
-mod reload;
 mod repairs;
 mod scene;
 mod soak;

@@ -4,7 +4,7 @@ use super::scene::{MEMBERS, Scene, cases, play};
 
 #[test]
 fn the_common_faults_are_mended() {
-    play(cases![a_stopped_container, a_deleted_container, deleted_certificates, a_wiped_host, a_renamed_node]);
+    play(cases![a_stopped_container, deleted_certificates, a_wiped_host]);
 }
 
 mod full {
@@ -13,6 +13,7 @@ mod full {
     #[test]
     fn containers_and_files_are_mended() {
         play(cases![
+            a_deleted_container,
             a_paused_container,
             all_containers_deleted,
             a_truncated_key,
@@ -25,6 +26,7 @@ mod full {
     #[test]
     fn members_and_addresses_are_mended() {
         play(cases![
+            a_renamed_node,
             a_member_removed_by_hand,
             a_voter_added_by_hand,
             a_peer_url_changed_by_hand,

@@ -1,4 +1,4 @@
-//! Real Patroni and PostgreSQL as a client.
+//! Real Patroni and Postgres as a client.
 
 use std::cell::Cell;
 use std::os::unix::fs::PermissionsExt;
@@ -8,7 +8,7 @@ use rustix::process::Signal;
 use super::HOSTS;
 use crate::support::{Lab, Running, eventually};
 
-/// Only a signal that it can catch makes Patroni stop PostgreSQL.
+/// Only a signal that it can catch makes Patroni stop Postgres.
 struct Patroni(Running);
 
 impl Drop for Patroni {

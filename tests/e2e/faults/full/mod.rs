@@ -1,6 +1,7 @@
 //! The slower cases, and those on other versions of Docker.
 
 mod catch_up;
+mod reload;
 
 use rustix::process::Signal;
 

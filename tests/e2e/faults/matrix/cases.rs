@@ -102,8 +102,17 @@ impl Point {
             (_, MAKE_CA | SAVE | FORGET | LEAD | SNAPSHOT | ADMIN | RETIRE) => 1,
             (Operation::Restore, RECORD) => 2 * members,
             (Operation::Recover, FILL | CREATE | PUT_IN_PLACE | START | WAIT)
-            | (Operation::Found | Operation::Reload | Operation::Restart | Operation::Remove | Operation::Restore, _)
-            | (Operation::RotateLeaves | Operation::TrustCa | Operation::DropCa, _) => members,
+            | (
+                Operation::Found
+                | Operation::Reload
+                | Operation::Restart
+                | Operation::Remove
+                | Operation::Restore
+                | Operation::RotateLeaves
+                | Operation::TrustCa
+                | Operation::DropCa,
+                _,
+            ) => members,
             _ => 1,
         }
     }

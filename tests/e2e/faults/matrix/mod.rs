@@ -14,6 +14,8 @@ use rig::Rig;
 
 /// An election can spare a run a step, and a run can end before its signal. Such a case is played again.
 const MOST_TRIES: usize = 6;
+/// How much of the sample `make test` plays.
+const QUICK_CASES: usize = 5;
 
 #[derive(Default)]
 pub struct Tally {
@@ -95,12 +97,17 @@ pub fn play(cases: Vec<Case>, seed: u64) -> Tally {
 
 #[test]
 fn a_sample_of_runs_that_are_cut_short_is_finished_by_the_next() {
-    let cases = cases::sample(1);
-    let count = cases.len();
-    play(cases, 1).assert_passed(count);
+    play(cases::sample(1)[..QUICK_CASES].to_vec(), 1).assert_passed(QUICK_CASES);
 }
 
 mod full {
+    #[test]
+    fn so_is_the_rest_of_the_sample() {
+        let cases = super::cases::sample(1).split_off(super::QUICK_CASES);
+        let count = cases.len();
+        super::play(cases, 1).assert_passed(count);
+    }
+
     #[test]
     fn rotations_that_are_cut_short_are_finished_by_the_next_run() {
         let cases = super::cases::rotations();

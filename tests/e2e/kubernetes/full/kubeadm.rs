@@ -27,7 +27,9 @@ impl Desk {
 
     fn patched(files: &[(&str, &str)]) -> Self {
         let desk = Self::new("v1beta4", "patches: {directory: '@/patches'}", "");
-        files.iter().for_each(|(name, text)| desk.write(&format!("patches/{name}"), text));
+        for (name, text) in files {
+            desk.write(&format!("patches/{name}"), text);
+        }
         desk
     }
 
@@ -68,7 +70,9 @@ fn compare(key: &str, theirs: &Value, ours: &Value, found: &mut Vec<String>) {
         _ if theirs == ours => {}
         (Value::Object(one), Value::Object(other)) => {
             let keys: std::collections::BTreeSet<_> = one.keys().chain(other.keys()).collect();
-            keys.into_iter().for_each(|key| compare(key, &theirs[key], &ours[key], found));
+            for key in keys {
+                compare(key, &theirs[key], &ours[key], found);
+            }
         }
         (Value::Array(one), Value::Array(other)) if one.len() == other.len() => {
             one.iter().zip(other).for_each(|(theirs, ours)| compare(key, theirs, ours, found));

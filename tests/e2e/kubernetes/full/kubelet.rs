@@ -148,7 +148,7 @@ fn self_hosted_pods_form_a_cluster_survive_a_power_cut_and_shrink_and_a_second_c
     let (_logs, plane) = (Logs(&lab), start_kubernetes(&lab));
     lab.push_image("quorate", &["/usr/local/bin/quorate"]);
     // In place of a scheduler.
-    let place = |pod: &str, name: &str, host: usize| {
+    let assign = |pod: &str, name: &str, host: usize| {
         let mut pod = parse(pod);
         (pod["metadata"]["name"], pod["spec"]["nodeName"]) = (json!(name), json!(format!("h{host}")));
         plane.create(&pod.to_string()).ok();
@@ -156,12 +156,12 @@ fn self_hosted_pods_form_a_cluster_survive_a_power_cut_and_shrink_and_a_second_c
     let log = |host, pod: &str| lab.on(host, &format!("cat /var/log/pods/kube-system_{pod}_*/*/*.log 2>&1 || true"));
     let first = lab.client_url(1);
     plane.create(&lab.hosted_secret(&NODES.map(|host| lab.address(host)))).ok();
-    place(&lab.hosted_pod("kube-1", "--new-cluster"), "kube-1", 1);
+    assign(&lab.hosted_pod("kube-1", "--new-cluster"), "kube-1", 1);
     lab.await_hosted_voters(&first, 1);
     lab.etcdctl_at(&first, "put greeting hello");
     let joiner = |name| lab.hosted_pod(name, &format!("--endpoints {first}"));
-    place(&joiner("kube-2"), "kube-2", 2);
-    place(&joiner("kube-3"), "kube-3", 3);
+    assign(&joiner("kube-2"), "kube-2", 2);
+    assign(&joiner("kube-3"), "kube-3", 3);
     lab.await_hosted_voters(&first, 3);
     let list = lab.etcdctl_at(&first, "member list");
     assert_eq!(members(&list), ["kube-1", "kube-2", "kube-3"]);
@@ -171,7 +171,7 @@ fn self_hosted_pods_form_a_cluster_survive_a_power_cut_and_shrink_and_a_second_c
     assert_eq!(lab.etcdctl_at(&first, "member list"), list);
     assert!(log(2, "kube-2").contains("nothing to add"));
 
-    place(&joiner("kube-3"), "copy", 3);
+    assign(&joiner("kube-3"), "copy", 3);
     eventually("the copy waits", || log(3, "copy").contains("waiting for the etcd that holds /var/lock/etcd.lock"));
     assert_eq!(etcd_processes(&lab, 3), 1);
     lab.start_on(3, "flock --nonblock /var/lock/etcd.lock true").finish().exits(1);

@@ -1,7 +1,7 @@
 //! What clients see of a rolling reload.
 
-use super::hosts_down::CALM;
-use super::scene::{MEMBERS, Scene};
+use crate::faults::hosts_down::CALM;
+use crate::faults::scene::{MEMBERS, Scene};
 use crate::support::Lab;
 
 #[test]
