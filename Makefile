@@ -3,7 +3,7 @@
 SHELL := bash
 SCRIPTS = $(shell grep -rlE '^\#!/usr/bin/env bash|^\# shellcheck shell=bash' .ci tests fuzz --exclude-dir=target --exclude-dir=corpus)
 
-.PHONY: build install demo lint test in-the-lab in-its-pauses test-full soak bench protoc
+.PHONY: build install demo lint test in-its-pauses test-full soak bench protoc
 
 build: protoc
 	cargo build --locked --release
@@ -29,15 +29,14 @@ test: protoc
 	cargo fmt --check
 	cargo test --locked -- --skip simulation
 	cargo test --locked --test e2e --no-run
-	$(MAKE) --jobs 2 --output-sync in-the-lab in-its-pauses
+	chrt --idle 0 $(MAKE) in-its-pauses & pauses=$$!; \
+	tests/end-to-end --skip full:: --skip soak::; lab=$$?; \
+	wait $$pauses && exit $$lab
 
-in-the-lab:
-	tests/end-to-end --skip full:: --skip soak::
-
-# The lab spends half of its time waiting for etcd. These only compute, so they take that time and no other.
+# The lab spends much of its time waiting for etcd. These only compute, so they run beside it at the lowest priority.
 in-its-pauses:
-	chrt --idle 0 cargo test --locked --lib simulation
-	chrt --idle 0 $(MAKE) lint
+	cargo test --locked --lib simulation
+	$(MAKE) lint
 
 # Adds the wide matrices, and shows that the simulation catches planted bugs.
 test-full: test
