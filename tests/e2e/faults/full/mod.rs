@@ -35,7 +35,7 @@ fn slow_repairs_and_rollbacks_end_well() {
 fn a_new_host_that_is_dropped_after_a_kill(scene: &Scene) {
     scene.lab.list(&[1, 2, 3, 4], "");
     let run = scene.start("up");
-    run.expect("begin: fetch the image");
+    run.expect("done: fetch the image");
     run.signal(Signal::KILL);
     run.finish();
     assert!(scene.lab.on(4, "docker ps -a --format '{{.Names}}'").contains("quorate-helper"));
