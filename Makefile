@@ -1,15 +1,20 @@
 # Needs a Rust toolchain. Whatever else is missing is installed from the system's packages.
 
 SHELL := bash
-SCRIPTS = $(shell grep -rlE '^\#!/usr/bin/env bash|^\# shellcheck shell=bash' .ci tests fuzz --exclude-dir=target --exclude-dir=corpus)
+SCRIPTS = $(shell grep -rlE '^\#!/usr/bin/env bash|^\# shellcheck shell=bash' .ci packaging tests fuzz --exclude-dir=target --exclude-dir=corpus)
 
-.PHONY: build install demo lint test in-its-pauses test-full soak bench protoc
+.PHONY: build install dist demo lint test in-its-pauses test-full soak bench protoc
 
 build: protoc
 	cargo build --locked --release
 
 install: protoc
 	cargo install --locked --path .
+
+# A tarball and a .deb in target/dist, each with completions and the man page.
+dist: build
+	@tests/need dpkg-shlibdeps:dpkg-dev
+	packaging/dist target/release/quorate target/dist
 
 # Three lab hosts become a cluster, which is used, resized and removed.
 demo: protoc
@@ -27,7 +32,7 @@ lint: protoc
 test: protoc
 	@tests/need shellcheck:shellcheck
 	cargo fmt --check
-	cargo test --locked -- --skip simulation
+	cargo test --locked -- --skip simulation --skip trial::
 	cargo test --locked --test e2e --no-run
 	chrt --idle 0 $(MAKE) in-its-pauses & pauses=$$!; \
 	tests/end-to-end --skip full:: --skip soak::; lab=$$?; \
@@ -35,20 +40,21 @@ test: protoc
 
 # The lab spends much of its time waiting for etcd. These only compute, so they run beside it at the lowest priority.
 in-its-pauses:
-	cargo test --locked --lib simulation
+	cargo test --locked --lib -- simulation trial::
 	$(MAKE) lint
 
 # Adds the wide matrices, and shows that the simulation catches planted bugs.
 test-full: test
-	@tests/need age:age zip:zip /usr/bin/time:time
+	@tests/need age:age zip:zip /usr/bin/time:time promtool:prometheus
 	@tests/need patroni:python3-etcd patroni:patroni pg_ctlcluster:postgresql
 	tests/end-to-end full::
+	tests/install
 	tests/planted-bugs
 
 # The long runs.
 soak: protoc
 	QUORATE_HISTORIES=1000000 cargo test --locked --config profile.dev.package.quorate.opt-level=3 \
-		--config profile.dev.package.quorate.debug-assertions=false --lib simulation -- --nocapture
+		--config profile.dev.package.quorate.debug-assertions=false --lib -- simulation trial:: --nocapture
 	tests/end-to-end soak:: --nocapture
 
 # Peak memory with a database of 1 GiB.

@@ -31,13 +31,8 @@ async fn calls_can_be_spawned_on_other_threads() {
         let (mut up, mut remove) = (UpOptions::default(), RemoveOptions::default());
         (up.replace, up.timeout, remove.gone) =
             (vec!["nobody".into()], Some(Duration::from_secs(5)), vec!["nobody".into()]);
-        let errors = [
-            cluster.plan(&up).await.err(),
-            cluster.up(&up).await.err(),
-            cluster.remove(&remove).await.err(),
-            cluster.status().await.err(),
-        ];
+        let errors = [cluster.plan(&up).await.err(), cluster.up(&up).await.err(), cluster.remove(&remove).await.err()];
         errors.map(|error| error.unwrap().code())
     });
-    assert_eq!(codes.await.unwrap(), ["usage", "usage", "usage", "no-cluster"]);
+    assert_eq!(codes.await.unwrap(), ["usage"; 3]);
 }

@@ -76,6 +76,14 @@ fn every_command_and_flag_has_an_example_and_is_in_the_docs() {
     for command in commands() {
         let help = Desk::new().stdout(&[&command, "-h"]);
         assert!(help.contains("Example:"), "{command} has no example");
+        let nested = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
+        let nested = nested.filter(|line| !line.starts_with("   ")).filter_map(|line| line.split_whitespace().next());
+        for inner in nested.filter(|inner| *inner != "help") {
+            assert!(
+                Desk::new().stdout(&[&command, inner, "-h"]).contains("Example:"),
+                "{command} {inner} has no example"
+            );
+        }
         assert!(docs.contains(&format!("`{command}")), "docs/commands.md lacks {command}");
         assert!(man.contains(&format!("QUORATE {}", command.to_uppercase())), "the man page lacks {command}");
         for flag in help.split([' ', ',', '.', '\n']).filter(|word| word.starts_with("--") && word.len() > 2) {
@@ -131,10 +139,10 @@ fn bad_usage() {
 #[test]
 fn before_there_is_a_cluster() {
     assert_snapshot!(Desk::with(THREE).run(&[
-        "status",
+        "cert check",
         "env --state-dir elsewhere",
         "etcdctl get key",
-        "status -o json"
+        "env -o json"
     ]));
 }
 

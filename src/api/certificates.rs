@@ -108,7 +108,7 @@ pub async fn warnings(fleet: &Fleet<'_>, observed: &Observed) -> Result<Vec<Stri
 }
 
 async fn survey(fleet: &Fleet<'_>, observed: &Observed, reading: Reading) -> Result<Survey, Trouble> {
-    let keys = fleet.target.folder.keys()?;
+    let keys = fleet.keys()?;
     let sites = Sites::new(&fleet.target.spec, observed);
     let is_member = |site: &&Site| {
         site.member.is_some()
@@ -150,13 +150,16 @@ async fn of_member(fleet: &Fleet<'_>, site: &Site<'_>, keys: &Keys, reading: Rea
     let (host, peer_address) = (&host, &peer_address);
     let read = |leaf: &'static str, port| async move {
         // The peer port listens either everywhere or on its own address.
-        let addresses = [Address::LOOPBACK].into_iter().chain((leaf == "peer").then(|| peer_address.clone()));
+        let addresses = [identity.address().clone()].into_iter().chain((leaf == "peer").then(|| peer_address.clone()));
         for address in addresses.filter(|_| reading == Reading::Handshakes) {
             if let Some(facts) = served::certificate(&host.link, &address, port, &keys.credentials).await {
                 return Ok(Row { served: Some(true), ..Row::new(leaf, site.name(), facts) });
             }
         }
-        let stored = host.stored_leaf(&identity.life, leaf).await;
+        let stored = {
+            let [server, peer] = host.stored_leaves(&identity.life).await;
+            if leaf == "peer" { peer } else { server }
+        };
         let facts = stored.ok_or_else(|| format!("its {leaf} certificate can't be read"))?;
         Ok(Row { served: Some(false), ..Row::new(leaf, site.name(), facts) })
     };

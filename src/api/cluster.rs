@@ -8,10 +8,7 @@ use futures_util::FutureExt;
 use super::error::describe;
 use super::{Applied, Error, Plan, RemoveOptions, Status, UpOptions, certificates, schedule};
 use crate::host::Depth;
-use crate::model::{
-    Access, Address, Class, Code, Image, ImageChoice, Listen, Node, Observed, Phase, Settings, Spec, SshSettings,
-    Trouble,
-};
+use crate::model::{Access, Address, Class, Code, Image, ImageChoice, Listen, Node, Observed, Phase, Spec, Trouble};
 use crate::plan::{Goal, Work, road};
 use crate::reconcile::{self, Fleet, Manner, Operator, Target, Unattended};
 use crate::state::StateFolder;
@@ -53,24 +50,14 @@ impl Cluster {
     /// One member on this machine's own Docker, which listens on loopback alone.
     pub(crate) fn local(docker: PathBuf, state_dir: PathBuf, image: Option<Image>) -> Self {
         let access = Access { address: "localhost".to_owned(), ..Access::default() };
-        let spec = Spec {
-            name: "local".to_owned(),
-            nodes: vec![Node {
-                name: "etcd-local".to_owned(),
-                access,
-                peer_address: Address::LOOPBACK,
-                listen: Listen::PeerAddress,
-            }],
-            image: image.map_or(ImageChoice::Default(Image::official()), ImageChoice::Named),
-            upgrade_images: Vec::new(),
-            image_archive: None,
-            registries: Vec::new(),
-            ssh: SshSettings::default(),
-            settings: Settings::default(),
-            backup: crate::model::Backup::default(),
-            certificates: crate::model::Certificates::default(),
-            unsupported: Vec::new(),
+        let node = Node {
+            name: "etcd-local".to_owned(),
+            access,
+            peer_address: Address::LOOPBACK,
+            listen: Listen::PeerAddress,
         };
+        let image = image.map_or(ImageChoice::Default(Image::official()), ImageChoice::Named);
+        let spec = Spec { image, ..Spec::new("local", vec![node]) };
         let target = Target {
             spec,
             file: "the command line".to_owned(),
@@ -196,6 +183,10 @@ impl Cluster {
         goal: Goal,
         operator: &dyn Operator,
     ) -> Result<(Applied, Status), Error> {
+        if let Err(trouble) = fleet.admit_certificates(goal.work) {
+            fleet.close().await;
+            return Err(Error::from(trouble).unchanged());
+        }
         let ending = Box::pin(reconcile::run(fleet, goal)).await;
         let changed = Some(ending.changed_cluster());
         let applied = Applied { warnings: operator.warnings(), ..Applied::of(&ending) };
@@ -213,6 +204,7 @@ impl Cluster {
         operator: Arc<dyn Operator>,
     ) -> Result<(Plan, Status), Error> {
         let fleet = Fleet::new(&self.target, manner, Arc::clone(&operator))?;
+        fleet.admit_certificates(goal.work)?;
         let looking = async {
             let mut observed = fleet.observe(Depth::Files).await?;
             fleet.find_obstacles(&mut observed).await;
@@ -229,28 +221,48 @@ impl Cluster {
 
     /// Looks at a cluster that exists, making nothing on its hosts.
     pub(crate) async fn glance(&self, operator: Arc<dyn Operator>) -> Result<(Observed, Status), Trouble> {
-        self.founded()?;
+        let is_lost = self.target.folder.state()?.is_none();
+        if !is_lost {
+            self.founded()?;
+        }
         let fleet = Fleet::new(&self.target, Manner::default(), operator)?;
         let looking = async {
-            let (spec, observed) = (&self.target.spec, fleet.observe(Depth::Containers).await?);
+            if is_lost {
+                fleet.borrow_state().boxed().await?;
+            }
+            let observed = fleet.observe(Depth::Containers).await?;
+            let spec = &*self.target.spec.with_kept(observed.state.as_ref());
             let (heard, expiring) =
                 tokio::join!(schedule::hear(&fleet, &observed), certificates::warnings(&fleet, &observed).boxed());
             let mut status = Status::of(spec, &observed).with_schedule(spec, &heard);
             status.warnings.extend(expiring?);
+            status.warnings.extend(is_lost.then(|| {
+                let folder = self.state_dir().display();
+                format!("{folder} doesn't know this cluster; put the state folder back, or run `quorate adopt`")
+            }));
             Ok((observed, status))
         };
         let seen = Box::pin(looking).await;
         fleet.close().await;
         // A copy of the state folder that can't be written still serves for reading.
-        let _ = fleet.save_pins();
+        if !is_lost {
+            let _ = fleet.save_pins();
+        }
         seen
+    }
+
+    /// The voters' client URLs, as a quorum last showed them.
+    pub(crate) fn endpoints(&self) -> Result<Vec<String>, Trouble> {
+        let unfinished =
+            || Trouble::new(Code::NoCluster, "the cluster's founding is unfinished").hint("run `quorate up`");
+        Some(self.founded()?.endpoints).filter(|endpoints| !endpoints.is_empty()).ok_or_else(unfinished)
     }
 
     /// The state, if it is of a cluster that has been started.
     pub(crate) fn founded(&self) -> Result<crate::model::State, Trouble> {
         self.target.folder.state()?.filter(|state| state.phase != Phase::Preparing).ok_or_else(|| {
             Trouble::new(Code::NoCluster, format!("{} names no cluster", self.state_dir().display()))
-                .hint("run `quorate up` to found one, or name its state folder with `--state-dir`")
+                .hint("run `quorate up` to found one or `quorate adopt` for one that runs, or name its state folder with `--state-dir`")
         })
     }
 }

@@ -1,6 +1,7 @@
 //! The public API. It shows none of the crate's inner types, and none of a dependency's.
 
 mod certificates;
+mod checkup;
 mod cluster;
 mod error;
 mod options;
@@ -9,6 +10,7 @@ mod schedule;
 mod status;
 
 pub use certificates::{Row, Survey};
+pub use checkup::{Verdict, checkup};
 pub use cluster::{Cluster, find_node};
 pub use error::Error;
 pub use options::{RemoveOptions, UpOptions};

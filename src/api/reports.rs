@@ -88,12 +88,15 @@ impl Applied {
         // The state folder has the endpoints that a quorum last showed.
         let saved = |observed: &Observed| observed.state.as_ref().map(|it| it.endpoints.clone()).unwrap_or_default();
         let (before, endpoints) = (saved(&ending.before), saved(&ending.after));
-        let was_running = ending.before.state.as_ref().is_some_and(|state| state.phase == Phase::Running);
+        // A cluster that ran before it had a state was adopted.
+        let is_adopted = ending.before.state.is_none() && ending.is_adoption;
+        let was_running = is_adopted || ending.before.state.as_ref().is_some_and(|state| state.phase == Phase::Running);
         let has_founded = ending.history.events().iter().any(|event| event.action == Action::Found);
         Self {
             steps,
             founded: !endpoints.is_empty() && (has_founded || !was_running),
-            endpoints_changed: before.len() != endpoints.len() || before.iter().any(|url| !endpoints.contains(url)),
+            endpoints_changed: !is_adopted
+                && (before.len() != endpoints.len() || before.iter().any(|url| !endpoints.contains(url))),
             endpoints,
             warnings: Vec::new(),
         }

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Serialize;
 
 use super::ScheduleStatus;
-use crate::model::{Answer, CaPhase, Code, Member, MemberId, Observed, Spec, Trouble};
+use crate::model::{Answer, CaPhase, Code, Holdings, Maker, Member, MemberId, Observed, Spec, Trouble};
 use crate::plan::{Margin, Site, Sites};
 
 /// How a cluster is doing.
@@ -131,6 +131,9 @@ impl Status {
                 None => {}
             }
         }
+        warnings.extend(
+            sites.reached().filter(|_| observed.state.is_some()).flat_map(|(site, host)| intruders(site, host)),
+        );
         let strays = observed.members.iter().filter(|member| sites.of(member.id).is_none());
         members.extend(strays.map(|member| MemberStatus::stray(member, sites.name_of(member), observed)));
 
@@ -176,6 +179,22 @@ impl Status {
             warnings,
         }
     }
+}
+
+/// A warning for each container on a host that competes with Quorate's.
+fn intruders(site: &Site, host: &Holdings) -> impl Iterator<Item = String> {
+    let stranger = host.stranger.map(|maker| {
+        let whose =
+            if maker == Maker::Rke { "RKE's container etcd is back" } else { "a container etcd isn't Quorate's" };
+        format!(
+            "{whose} on {}; see that nobody runs `rke up` or starts it again, and run `quorate adopt`",
+            site.title()
+        )
+    });
+    let is_unfinished =
+        host.current().is_some_and(|container| container.identity.is_foreign()) || host.has_rke_scheduler;
+    let remains = || format!("{} still has a container from before its adoption; run `quorate adopt`", site.title());
+    stranger.or_else(|| is_unfinished.then(remains)).into_iter()
 }
 
 impl MemberStatus {

@@ -5,7 +5,10 @@ use std::time::Duration;
 
 use clap::{ArgAction, Parser, Subcommand, ValueEnum};
 
-use super::commands::{cert, config, etcdctl, export, logs, migrate, pod, remove, scheduler, snapshot, up};
+use super::commands::{
+    adopt, cert, config, defrag, etcdctl, export, logs, migrate, pod, remove, scheduler, snapshot, up,
+};
+use crate::reconcile::Manner;
 
 /// Runs etcd on plain Linux hosts, over SSH and Docker, from one file.
 #[derive(Parser)]
@@ -56,6 +59,9 @@ pub struct Global {
     /// Show no progress, only results, warnings and errors
     #[arg(short, long, global = true, conflicts_with = "verbose")]
     pub quiet: bool,
+    /// Show at the end where the time went
+    #[arg(long, global = true)]
+    pub timings: bool,
     /// Log in with the SSH agent's keys alone
     #[arg(long, global = true)]
     pub ssh_agent_auth: bool,
@@ -86,6 +92,16 @@ pub struct Changing {
     /// Take the lock from a run that has gone silent
     #[arg(long)]
     pub break_lock: bool,
+}
+
+impl Changing {
+    pub fn manner(&self) -> Manner {
+        Manner {
+            timeout: self.timeout.unwrap_or(Manner::DEFAULT_TIMEOUT),
+            break_lock: self.break_lock,
+            ..Manner::default()
+        }
+    }
 }
 
 #[derive(Subcommand)]
@@ -124,7 +140,13 @@ pub enum Command {
     /// Restart every member, one at a time
     #[command(after_help = "Example:\n  quorate restart --timeout 5m")]
     Restart(Changing),
-    /// Check that each host is fit for a member
+    /// Give the members' free space back to the disk, and clear a used-up quota
+    #[command(after_help = "Example:\n  quorate defrag")]
+    Defrag(defrag::Args),
+    /// Take over a running cluster, such as RKE's, or rebuild a lost state folder
+    #[command(after_help = "Example:\n  quorate adopt --dry-run")]
+    Adopt(adopt::Args),
+    /// Check each host, and a running cluster's data, disks and network
     #[command(after_help = "Example:\n  quorate doctor")]
     Doctor,
     /// Check, issue and replace certificates

@@ -5,6 +5,7 @@ mod commands;
 mod render;
 mod rke;
 mod terminal;
+mod timings;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -33,6 +34,7 @@ pub fn main() -> ExitCode {
     // A read of the terminal may still be blocking a thread.
     runtime.map(tokio::runtime::Runtime::shutdown_background).unwrap_or_default();
     invocation.terminal.finish();
+    invocation.terminal.show_timings();
     ExitCode::from(result.unwrap_or_else(|error| {
         invocation.fail(&error, error.applied().map_or_else(|| serde_json::json!({}), |it| serde_json::json!(it)))
     }))

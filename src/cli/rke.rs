@@ -1,8 +1,10 @@
 //! RKE's flags: each is honoured, or refused with the reason.
 
 use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 
-use crate::model::{Code, Trouble};
+use crate::api::Cluster;
+use crate::model::{Code, Origin, Trouble};
 
 const LONG_FLAGS: [&str; 30] = [
     "config",
@@ -52,18 +54,41 @@ pub fn respell(args: impl Iterator<Item = OsString>) -> Vec<OsString> {
     .collect()
 }
 
+/// The flags for certificates that were signed elsewhere.
+#[derive(clap::Args)]
+pub struct CustomCerts {
+    /// Use finished certificates, with RKE's file names, and no CA key
+    #[arg(long)]
+    custom_certs: bool,
+    /// Their folder [default: the file's, else NAME_certs beside NAME.yml]
+    #[arg(long, value_name = "DIR", requires = "custom_certs")]
+    cert_dir: Option<PathBuf>,
+}
+
+impl CustomCerts {
+    pub fn apply(&self, cluster: &mut Cluster) {
+        if self.custom_certs {
+            cluster.target.spec.certificates.origin = Origin::Finished(cert_dir(self.cert_dir.as_deref(), cluster));
+        }
+    }
+}
+
+/// The folder of finished certificates.
+pub fn cert_dir(given: Option<&Path>, cluster: &Cluster) -> PathBuf {
+    match (given, &cluster.target.spec.certificates.origin) {
+        (Some(folder), _) => folder.to_owned(),
+        (None, Origin::Finished(folder)) => folder.clone(),
+        (None, _) => format!("{}_certs", Path::new(&cluster.target.file).with_extension("").display()).into(),
+    }
+}
+
 /// The flags of `rke up` and `rke remove` that Quorate has no use for.
 #[derive(clap::Args)]
-#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub struct Refused {
     #[arg(long, hide = true)]
     update_only: bool,
     #[arg(long, hide = true)]
     init: bool,
-    #[arg(long, hide = true)]
-    custom_certs: bool,
-    #[arg(long, hide = true)]
-    cert_dir: Option<OsString>,
     #[arg(long, hide = true)]
     dind: bool,
     #[arg(long, hide = true)]
@@ -74,7 +99,6 @@ pub struct Refused {
 
 impl Refused {
     pub fn check(&self) -> Result<(), Trouble> {
-        let own_ca = ("Quorate can't use your own certificates yet", "leave it out, and Quorate makes a CA");
         let dind = ("Quorate doesn't run hosts in containers", "use `--local` for one member on this machine's Docker");
         let flags = [
             (
@@ -83,8 +107,6 @@ impl Refused {
                 ("it tells RKE to leave etcd alone", "leave it out: only what differs is changed"),
             ),
             (self.init, "init", ("the state is made when the cluster is founded", "run `quorate plan` to look first")),
-            (self.custom_certs, "custom-certs", own_ca),
-            (self.cert_dir.is_some(), "cert-dir", own_ca),
             (self.dind, "dind", dind),
             (self.dind_storage_driver.is_some(), "dind-storage-driver", dind),
             (self.dind_dns_server.is_some(), "dind-dns-server", dind),

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{IsTerminal, Read, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use console::style;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
@@ -15,6 +15,7 @@ use tokio::sync::watch;
 
 use super::args::Global;
 use super::render::printable;
+use super::timings::Timings;
 use crate::model::{Code, Secret, Trouble};
 use crate::plan::{Action, Question, Task};
 use crate::reconcile::{Event, Operator};
@@ -38,6 +39,7 @@ pub struct Terminal {
     shown: Mutex<Shown>,
     interrupted: watch::Sender<bool>,
     is_asking: AtomicBool,
+    timings: Option<Mutex<Timings>>,
 }
 
 #[derive(Default)]
@@ -66,6 +68,7 @@ impl Terminal {
             shown: Mutex::default(),
             interrupted,
             is_asking: AtomicBool::new(false),
+            timings: global.timings.then(|| Mutex::new(Timings::new(Instant::now()))),
         }
     }
 
@@ -103,6 +106,14 @@ impl Terminal {
     /// Takes the spinners off the screen.
     pub fn finish(&self) {
         std::mem::take(&mut lock(&self.shown).spinners).values().for_each(ProgressBar::finish_and_clear);
+    }
+
+    pub fn show_timings(&self) {
+        self.timings.iter().for_each(|timings| self.line(&lock(timings).render(Instant::now())));
+    }
+
+    fn time(&self, member: &str, step: Option<String>) {
+        self.timings.as_ref().inspect(|timings| lock(timings).mark(Instant::now(), member, step));
     }
 
     fn spin(&self, member: &str, text: &str) {
@@ -187,7 +198,9 @@ impl Terminal {
     fn while_asking<T>(&self, ask: impl FnOnce() -> T) -> T {
         self.finish();
         self.is_asking.store(true, Ordering::Relaxed);
+        self.time("?", Some("wait for an answer".to_owned()));
         let answer = ask();
+        self.time("?", None);
         self.is_asking.store(false, Ordering::Relaxed);
         answer
     }
@@ -239,6 +252,13 @@ fn about(member: &str, text: &str) -> String {
 impl Operator for Terminal {
     fn tell(&self, event: Event) {
         event.warning().inspect(|text| self.warn(text));
+        match event {
+            Event::StepBegan(task, step) => self.time(&task.member, Some(step.to_string())),
+            Event::StepEnded(task, ..) => self.time(&task.member, None),
+            Event::Transfer(what, 0, _) => self.time(what, Some(what.to_owned())),
+            Event::TransferEnded(what) => self.time(what, None),
+            _ => {}
+        }
         if self.progress != Progress::Quiet {
             self.show_progress(event);
         }
@@ -261,7 +281,7 @@ impl Operator for Terminal {
                 let answer = self.ask("Remove them? [y/N] ").unwrap_or_default().to_lowercase();
                 if answer == "y" || answer == "yes" { Ok(()) } else { declined("removal") }
             }
-            Question::Rewind(lines) | Question::ReplaceCa(lines) => {
+            Question::Rewind(lines) | Question::Proceed(lines) => {
                 if let Some((heading, rest)) =
                     lines.split_first().filter(|_| !self.says_yes || self.progress != Progress::Quiet)
                 {

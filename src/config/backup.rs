@@ -11,8 +11,8 @@ use crate::model::{Backup, Keep, Schedule, Storage};
 
 const HOUR: u64 = 3600;
 /// RKE's defaults, once a file asks for a schedule.
-const INTERVAL: u64 = 12 * HOUR;
-const AGE: u64 = 72 * HOUR;
+const INTERVAL: u64 = Schedule::USUAL_INTERVAL;
+const AGE: u64 = Schedule::USUAL_AGE;
 const COUNT: u32 = 6;
 
 #[derive(Default, Deserialize, JsonSchema, PartialEq)]
@@ -49,6 +49,7 @@ pub fn read(etcd: &Etcd, storage: &Storage, report: &mut Report) -> Backup {
     let image = config.image.as_ref().and_then(|text| image::reference("backup_config.image", text, report));
     Backup {
         schedule: schedule(etcd, given, report),
+        is_off: is_off(&etcd.snapshot),
         bucket: config.s3backupconfig.as_ref().and_then(|s3| bucket::read(s3, report)),
         recipients: recipients(items(&config.age_recipients), report),
         host_folder: storage::snapshot_folder(config.directory.as_ref(), storage, report),
@@ -57,8 +58,12 @@ pub fn read(etcd: &Etcd, storage: &Storage, report: &mut Report) -> Backup {
     }
 }
 
+#[expect(clippy::ref_option, reason = "it takes a key as it sits in its struct")]
+fn is_off(switch: &Key<bool>) -> bool {
+    switch.as_ref().is_some_and(|switch| !switch.value)
+}
+
 fn schedule(etcd: &Etcd, config: Option<&BackupConfig>, report: &mut Report) -> Option<Schedule> {
-    let is_off = |switch: &Key<bool>| switch.as_ref().is_some_and(|switch| !switch.value);
     let creation = duration("creation", etcd.creation.as_ref(), report);
     let retention = duration("retention", etcd.retention.as_ref(), report);
     let counted = config.map(|config| by_count(config, report));

@@ -1,11 +1,11 @@
 //! The user's own flags and variables for etcd, less those that would break the cluster.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::file::{At, Etcd, items};
 use super::problem::{Report, quoted};
 use super::suggest;
-use crate::model::Secret;
+use crate::model::{Secret, flag_of};
 
 /// Flags by name, without dashes.
 pub type Args = BTreeMap<String, At<Vec<String>>>;
@@ -85,8 +85,25 @@ pub fn args(etcd: &Etcd, report: &mut Report) -> Args {
     args
 }
 
+/// The flags in `extra_args` that have no value.
+pub fn blank(etcd: &Etcd) -> BTreeSet<String> {
+    let all = etcd.extra_args.iter().flat_map(|map| map.iter());
+    all.filter(|(_, value)| value.is_empty()).map(|(written, _)| spelt(written)).collect()
+}
+
+fn spelt(written: &str) -> String {
+    written.trim_start_matches('-').to_ascii_lowercase().replace('_', "-")
+}
+
+/// Whether a file could set this option.
+pub fn is_allowed(flag: &str, value: &str) -> bool {
+    let mut report = Report::new("");
+    check(flag, flag, value, 0, &mut report);
+    report.into_invalid().errors.is_empty()
+}
+
 fn flag_name(written: &str, line: usize, report: &mut Report) -> Option<String> {
-    let name = written.trim_start_matches('-').to_ascii_lowercase().replace('_', "-");
+    let name = spelt(written);
     if !suggest::is_name(&name) {
         report.error(line, "a flag's name may hold only letters, digits and `-`").hint("write it as `name: value`");
         return None;
@@ -103,7 +120,7 @@ pub fn env(etcd: &Etcd, args: &Args, report: &mut Report) -> BTreeMap<String, At
             report.error(line, "each entry of `extra_env` must be `NAME=value`");
             continue;
         };
-        if let Some(flag) = name.strip_prefix("ETCD_").map(|rest| rest.to_ascii_lowercase().replace('_', "-")) {
+        if let Some(flag) = flag_of(name) {
             if flag == "data-dir" || flag == "wal-dir" {
                 report.error(line, format!("`{name}` can't be set here")).hint(format!("use `{flag}` in `extra_args`"));
             } else if let Some(other) = args.get(&flag) {
@@ -144,9 +161,9 @@ fn check(flag: &str, shown: &str, value: &str, line: usize, report: &mut Report)
         report.error(line, format!("`{shown}` can only be `{fixed}`: {why}")).hint(REMOVE);
     } else if value.contains('\0') {
         report.error(line, format!("the value of `{shown}` holds a NUL character"));
-    } else if flag == "cipher-suites" && !value.contains("_ECDSA_") {
+    } else if flag == "cipher-suites" && !value.contains("_ECDSA_") && !value.contains("_RSA_") {
         report
-            .error(line, format!("`{shown}` lists no ECDSA suite, and the members' certificates are ECDSA"))
+            .error(line, format!("`{shown}` lists no ECDSA or RSA suite, so no certificate would suit it"))
             .hint("add TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256, or remove the list");
     } else if flag == "tls-max-version" && matches!(value, "TLS1.0" | "TLS1.1") {
         report.error(line, format!("`{shown}` is too low: Quorate speaks TLS 1.2 and 1.3")).hint(REMOVE);

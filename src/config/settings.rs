@@ -29,6 +29,7 @@ pub fn read(file: &ClusterFile, etcd: &Etcd, members: usize, report: &mut Report
     let names = items(&etcd.extra_names).iter();
     Settings {
         args: args.into_iter().map(|(name, values)| (name, values.value)).collect(),
+        blank_args: flags::blank(etcd),
         env: env.into_iter().map(|(name, value)| (name, value.value)).collect(),
         binds: items(&etcd.extra_binds).iter().map(|bind| bind.value.clone()).collect(),
         storage,

@@ -88,11 +88,11 @@ pub fn snapshot_folder(directory: Option<&At<String>>, storage: &Storage, report
 }
 
 /// The rest of `path` if it is `folder` or lies inside it.
-fn beneath<'a>(path: &'a str, folder: &str) -> Option<&'a str> {
+pub fn beneath<'a>(path: &'a str, folder: &str) -> Option<&'a str> {
     path.strip_prefix(folder).filter(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
-fn normalise(path: &str) -> Result<String, &'static str> {
+pub fn normalise(path: &str) -> Result<String, &'static str> {
     let parts = path.split('/').filter(|part| !matches!(*part, "" | "."));
     if !path.starts_with('/') {
         Err("is not an absolute path")
@@ -177,7 +177,7 @@ fn host_folder(flag: &str, path: &At<String>, binds: &[Bind], keys_root: &str, r
     None
 }
 
-fn is_system(folder: &str) -> bool {
+pub fn is_system(folder: &str) -> bool {
     let in_kernel = KERNEL.iter().any(|kernel| beneath(folder, kernel).is_some()) && !folder.starts_with("/dev/shm/");
     folder.is_empty() || in_kernel || SYSTEM.split(' ').any(|system| system == folder)
 }

@@ -43,7 +43,11 @@ pub enum Overwrite {
 impl Docker {
     /// The current container's own view, where our folders have their paths on the host.
     pub fn member_folder(&self) -> Folder<'_> {
-        Folder::new(self, Slot::Current.name().to_owned(), "")
+        self.files_of(Slot::Current.name())
+    }
+
+    pub fn files_of(&self, name_or_id: &str) -> Folder<'_> {
+        Folder::new(self, name_or_id.to_owned(), "")
     }
 }
 
@@ -62,6 +66,13 @@ impl<'a> Folder<'a> {
             Some(_) => Ok(true),
             None => self.check_container().await.map(|()| false),
         }
+    }
+
+    /// Where a path leads in a container's own view, if it ends in a symlink.
+    pub async fn resolve(&self, path: &str) -> Result<String, Trouble> {
+        let options = ContainerArchiveInfoOptions { path: self.path(path) };
+        let stat = found(self.docker.api.get_container_archive_info(&self.container, Some(options)).await)?;
+        Ok(stat.map(|stat| stat.link_target).filter(|target| !target.is_empty()).unwrap_or_else(|| path.to_owned()))
     }
 
     /// Docker answers alike for a missing path and a missing container, and only the first says that a file is gone.

@@ -15,8 +15,8 @@ use bollard::query_parameters::{
 };
 use tokio::time::{Instant, sleep};
 
-use super::{Docker, SchedulerContainer, found, helpers, lock, status, trouble};
-use crate::model::{Code, Container, ContainerSpec, DEFINITION, Identity, Run, Slot, Trouble};
+use super::{Docker, SchedulerContainer, found, helpers, installed, lock, status, trouble};
+use crate::model::{Code, Container, ContainerSpec, DEFINITION, Identity, Installed, Run, Slot, Trouble};
 use crate::util::{Unreadable, from_versioned, to_versioned};
 
 const FORMAT: u32 = 1;
@@ -29,14 +29,16 @@ const INSIST_EVERY: Duration = Duration::from_millis(50);
 /// The containers on a host that concern Quorate.
 #[derive(Clone, Debug, Default)]
 pub struct Listing {
-    /// Those of any Quorate cluster.
+    /// Those of any Quorate cluster, and those that this one has adopted.
     pub members: BTreeMap<Slot, Container>,
+    /// Every container that has a member's name.
+    pub installed: BTreeMap<Slot, Installed>,
+    /// The command of RKE's scheduler, if that is here.
+    pub rke_scheduler: Option<String>,
     /// The current container's id and start time. It changes whenever the container is made or started anew.
     pub incarnation: String,
     /// The id of an image that one of them uses, and which therefore can't vanish.
     pub image_id: Option<String>,
-    /// Containers that have one of our names and aren't ours.
-    pub foreign: Vec<&'static str>,
     /// The schedulers of any Quorate cluster. There is more than one only while one replaces another.
     pub schedulers: Vec<SchedulerContainer>,
     /// Whether a container has the scheduler's name and isn't ours.
@@ -98,10 +100,14 @@ impl Docker {
                 inspected.push((slot, self.inspect(slot).await?));
             }
         }
+        let adopted = crate::util::lock(&self.adopted).clone();
         for (slot, container) in inspected {
-            container.map_or(Ok(()), |container| listing.add(slot, &container))?;
+            container.map_or(Ok(()), |container| listing.add(slot, &container, &adopted))?;
         }
         for summary in &all {
+            if is_called(summary, installed::RKE_SCHEDULER) {
+                listing.rke_scheduler = Some(summary.command.clone().unwrap_or_default());
+            }
             match SchedulerContainer::of(summary) {
                 Some(scheduler) => listing.schedulers.push(scheduler),
                 None => listing.has_foreign_scheduler |= is_called(summary, SchedulerContainer::NAME),
@@ -228,19 +234,27 @@ impl Docker {
 }
 
 impl Listing {
-    fn add(&mut self, slot: Slot, container: &ContainerInspectResponse) -> Result<(), Trouble> {
+    /// The containers that have one of our names, and are neither ours nor adopted.
+    pub fn strangers(&self) -> impl Iterator<Item = (Slot, &Installed)> {
+        self.installed.iter().map(|(slot, it)| (*slot, it)).filter(|(slot, _)| !self.members.contains_key(slot))
+    }
+
+    fn add(
+        &mut self,
+        slot: Slot,
+        container: &ContainerInspectResponse,
+        adopted: &BTreeMap<String, Identity>,
+    ) -> Result<(), Trouble> {
         let label = container.config.as_ref().and_then(|config| config.labels.as_ref()?.get(IDENTITY));
-        let Some(identity) = label.map(|label| read_identity(label)).transpose()?.flatten() else {
-            self.foreign.push(slot.name());
-            return Ok(());
-        };
+        let (own, run) = (label.map(|label| read_identity(label)).transpose()?.flatten(), Vitals::of(container).run);
+        self.installed.insert(slot, installed::describe(container, run, own.is_some()));
+        let Some(identity) = own.or_else(|| adopted.get(container.id.as_ref()?).cloned()) else { return Ok(()) };
         if slot == Slot::Current {
             self.incarnation =
                 format!("{:?} {:?}", container.id, container.state.as_ref().map(|state| &state.started_at));
         }
         // A kept container comes last, and its image is the one that is known to work.
         self.image_id.clone_from(&container.image);
-        let run = Vitals::of(container).run;
         self.members.insert(slot, Container { identity, run, restarts_itself: restarts_itself(container) });
         Ok(())
     }
@@ -266,7 +280,7 @@ fn policy(name: RestartPolicyNameEnum) -> RestartPolicy {
     RestartPolicy { name: Some(name), maximum_retry_count: None }
 }
 
-fn restarts_itself(container: &ContainerInspectResponse) -> bool {
+pub(super) fn restarts_itself(container: &ContainerInspectResponse) -> bool {
     let policy = container.host_config.as_ref().and_then(|config| config.restart_policy.as_ref());
     policy.is_some_and(|policy| policy.name == Some(RestartPolicyNameEnum::ALWAYS))
 }

@@ -6,6 +6,7 @@ mod containers;
 mod credentials;
 mod helpers;
 mod images;
+mod installed;
 mod lock;
 mod scheduler;
 mod scheduler_image;
@@ -13,6 +14,7 @@ mod streams;
 mod transport;
 mod work;
 
+use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use bollard::errors::Error;
@@ -23,6 +25,7 @@ pub use bulk::{Item, Pace};
 pub use containers::read_identity;
 pub use containers::{Listing, Vitals};
 pub use images::ImageSources;
+pub use installed::RKE_SCHEDULER;
 pub use lock::Lock;
 pub use scheduler::{PROGRAM, SchedulerContainer, SchedulerLabels};
 pub use scheduler_image::{Content, Rootfs};
@@ -30,7 +33,7 @@ pub use streams::{Exec, Output};
 pub use work::{Job, Outcome};
 
 use crate::link::Link;
-use crate::model::{Code, Trouble};
+use crate::model::{Code, Identity, Trouble};
 use crate::util::chain;
 
 /// A connection to one Docker daemon.
@@ -39,6 +42,8 @@ pub struct Docker {
     /// Labels this run's helper containers and locks.
     run_id: String,
     helpers: Mutex<helpers::Helpers>,
+    /// The adopted containers, by id.
+    adopted: Mutex<BTreeMap<String, Identity>>,
     /// What the daemon calls itself, such as `Docker/26.1.5 (linux)`.
     pub server: String,
     /// By how many seconds the host's clock is ahead of ours.
@@ -57,7 +62,14 @@ impl Docker {
             .hint("install Docker on the host, and name its socket in docker_socket"));
         }
         let (server, clock_ahead) = (greeting.server, greeting.clock_ahead);
-        Ok(Self { api, run_id: run_id.to_owned(), helpers: Mutex::default(), server, clock_ahead })
+        Ok(Self {
+            api,
+            run_id: run_id.to_owned(),
+            helpers: Mutex::default(),
+            adopted: Mutex::default(),
+            server,
+            clock_ahead,
+        })
     }
 }
 

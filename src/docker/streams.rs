@@ -45,8 +45,8 @@ impl Docker {
         lines.try_flatten_stream().map_err(trouble).boxed()
     }
 
-    /// Runs a command in the current container, without the variables named in `unset`.
-    pub async fn exec(&self, command: Vec<String>, unset: Vec<String>, tty: bool) -> Result<Exec, Trouble> {
+    /// Runs a command in the current container, with these variables on top of its own.
+    pub async fn exec(&self, command: Vec<String>, env: Vec<String>, tty: bool) -> Result<Exec, Trouble> {
         let config = ExecConfig {
             attach_stdin: Some(true),
             attach_stdout: Some(true),
@@ -54,7 +54,7 @@ impl Docker {
             tty: Some(tty),
             cmd: Some(command),
             // A name with no `=` removes the variable.
-            env: Some(unset),
+            env: Some(env),
             ..Default::default()
         };
         let id = self.api.create_exec(Slot::Current.name(), config).await.map_err(trouble)?.id;

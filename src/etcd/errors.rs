@@ -14,7 +14,13 @@ pub enum CallError {
 
 impl CallError {
     pub(super) fn of(trouble: Trouble) -> Self {
-        let refusals = ["permission denied", "user name", "URLs are invalid", "downgrade target version"];
+        let refusals = [
+            "permission denied",
+            "user name",
+            "URLs are invalid",
+            "downgrade target version",
+            "database space exceeded",
+        ];
         let is_final = refusals.iter().any(|text| trouble.message.contains(text));
         if is_final { Self::Final(trouble) } else { Self::Unsettled(trouble) }
     }
@@ -61,6 +67,16 @@ pub fn forwarding_prohibited() -> Trouble {
 pub fn says_auth_is_on(trouble: &Trouble) -> Option<bool> {
     let words = [("authentication failed", true), ("authentication is not enabled", false)];
     words.into_iter().find(|(text, _)| trouble.message.contains(text)).map(|(_, is_on)| is_on)
+}
+
+/// Whether a call failed because its revision's history is gone already.
+pub fn says_compacted(trouble: &Trouble) -> bool {
+    trouble.message.contains("required revision has been compacted")
+}
+
+/// Whether a call failed because the member hasn't reached its revision.
+pub fn says_future(trouble: &Trouble) -> bool {
+    trouble.message.contains("required revision is a future revision")
 }
 
 /// The alarm in one of a status's errors, such as `memberID:1 alarm:NOSPACE`.

@@ -2,6 +2,7 @@
 
 mod errors;
 pub mod log;
+mod maintenance;
 mod metrics;
 pub mod peer;
 pub mod served;
@@ -10,14 +11,15 @@ mod standing;
 
 use std::time::Duration;
 
-use etcd_client::{AlarmAction, AlarmOptions, AlarmType, Client, ConnectOptions, GetOptions, MemberAddOptions};
+use etcd_client::{Client, ConnectOptions, GetOptions, MemberAddOptions};
 use http_body_util::BodyExt;
 use hyper_util::rt::TokioIo;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 use tower::ServiceExt;
 
 pub use errors::{CallError, forwarding_prohibited};
-pub use metrics::Feed;
+pub use maintenance::Standpoint;
+pub use metrics::{Feed, Metrics};
 
 use crate::link::Link;
 use crate::model::{Address, Answer, Code, EtcdClusterId, EtcdVersion, Member, MemberId, Standing, Trouble};
@@ -89,6 +91,7 @@ impl Etcd {
             applied_index: if has_applied_index { status.raft_applied_index() } else { status.raft_index() },
             revision: status.header().and_then(|header| header.revision().try_into().ok()).unwrap_or_default(),
             db_size: status.db_size().try_into().unwrap_or_default(),
+            db_in_use: status.raft_used_db_size().try_into().ok().filter(|bytes| *bytes > 0),
             alarms: status.errors().iter().filter_map(|error| errors::alarm(error)).collect(),
         };
         Ok((MemberId(id), answer))
@@ -130,19 +133,6 @@ impl Etcd {
 
     pub async fn set_peer_url(&self, id: MemberId, url: &str) -> Result<(), CallError> {
         call(self.led.clone().member_update(id.0, [url.to_owned()])).await.map_err(CallError::final_if_url_is_taken)
-    }
-
-    /// An alarm is disarmed only under the id of the member that raised it, which may be one of an earlier cluster.
-    pub async fn disarm_alarms(&self) -> Result<(), CallError> {
-        let mut client = self.led.clone();
-        let list =
-            within(CALL_TIME, client.alarm(AlarmAction::Get, AlarmType::None, None)).await.map_err(CallError::of)?;
-        for alarm in list.alarms() {
-            let mut options = AlarmOptions::new();
-            options.with_member(alarm.member_id());
-            call(client.alarm(AlarmAction::Deactivate, alarm.alarm(), Some(options))).await?;
-        }
-        Ok(())
     }
 
     pub async fn move_leader(&self, to: MemberId) -> Result<(), CallError> {

@@ -138,9 +138,11 @@ impl Host {
     /// A container or data of an etcd that this cluster didn't make.
     pub fn check_data(&self) -> Vec<Finding> {
         let memory = lock(&self.memory);
-        let containers = memory.listing.foreign.iter().map(|name| {
+        let containers = memory.listing.strangers().map(|(slot, _)| {
+            let name = slot.name();
             let hint = format!("if nothing needs it, run `docker rm -f {name}` on the host; else choose another host");
             not_ready(format!("it has a container {name} that Quorate didn't make"), hint)
+                .hint("to take over the cluster that runs there, run `quorate adopt`")
         });
         let data = memory.files.iter().flat_map(|(_, files)| &files.foreign_data).map(|path| {
             let hint = format!("move {path} away on the host if nothing needs it; else choose another host");

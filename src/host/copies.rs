@@ -20,8 +20,8 @@ const SLOWEST_RATE: u64 = 2 << 20;
 /// Where large files wait on the operator's machine.
 pub type Scratch<'a> = &'a (dyn Fn() -> Result<File, Trouble> + Sync);
 
-fn time_for(size: u64, pace: Pace) -> Duration {
-    pace.stall.max(Duration::from_secs(60)) + Duration::from_secs(size / SLOWEST_RATE)
+pub fn time_for(size: u64, stall: Duration) -> Duration {
+    stall.max(Duration::from_secs(60)) + Duration::from_secs(size / SLOWEST_RATE)
 }
 
 fn failed(code: Code, message: &str, lines: &[String]) -> Trouble {
@@ -42,7 +42,10 @@ impl Host {
             let entries = [Entry { path: name.to_owned(), kind: Kind::Folder }];
             self.docker.make_folder(root).await?.write(&entries, life.owner, Overwrite::SameKind).await?;
         }
-        self.check_room(&[(Some(split(&life.data_dir).0), source.size), (None, source.size)]).await?;
+        let log = life.wal_dir.iter().map(|dir| (Some(split(dir).0), 0));
+        let needs: Vec<_> =
+            [(Some(split(&life.data_dir).0), source.size), (None, source.size)].into_iter().chain(log).collect();
+        self.check_room(&needs).await?;
 
         let command = restore_command(filling);
         let job =
@@ -51,7 +54,7 @@ impl Host {
         let length = snapshot.metadata().map_err(|error| Trouble::new(Code::Snapshot, error.to_string()))?.len();
         let item = Item::File { path: SNAPSHOT.to_owned(), from: snapshot, range: 0..length, extra: Vec::new() };
         work.files().upload(&[item], life.owner, pace).await?;
-        if let Outcome::Failed(lines) = work.run(None, time_for(length, pace)).await? {
+        if let Outcome::Failed(lines) = work.run(None, time_for(length, pace.stall)).await? {
             return Err(failed(Code::Snapshot, "etcd's restore tool failed", &lines));
         }
         self.docker.end_work().await
@@ -115,7 +118,7 @@ impl Host {
         work.files().upload(&items, Owner::default(), pace).await?;
         drop(items);
         drop((snap_archive, log_archive));
-        if let Outcome::Failed(lines) = work.run(Some(log::READY), time_for(size, pace)).await? {
+        if let Outcome::Failed(lines) = work.run(Some(log::READY), time_for(size, pace.stall)).await? {
             return Err(failed(Code::BadSnapshot, "etcd can't open a copy of its data", &lines));
         }
         let database = scratch()?;
@@ -134,7 +137,7 @@ impl Host {
     /// Fails unless these folders' disks can take so many bytes each. `None` is Docker's own folder.
     ///
     /// A member on a disk that fills up exits. Where the account has no shell, nothing is known and this passes.
-    async fn check_room(&self, needs: &[(Option<&str>, u64)]) -> Result<(), Trouble> {
+    pub async fn check_room(&self, needs: &[(Option<&str>, u64)]) -> Result<(), Trouble> {
         let docker = self.docker.root_folder().await?;
         let mut needed = std::collections::BTreeMap::new();
         for (folder, bytes) in needs.iter().filter_map(|(folder, bytes)| Some((folder.or(docker.as_deref())?, bytes))) {

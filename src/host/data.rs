@@ -9,9 +9,9 @@ const FIRST_NAME: usize = 4 << 10;
 /// How much of an unknown folder is searched for etcd's files.
 const SEARCH_LIMIT: usize = 4 << 20;
 
-/// The folder that holds one of ours, and a path below ours as seen from there.
-fn below<'a>(dir: &'a str, path: &'a str) -> (&'a str, &'a str) {
-    let root = split(dir).0;
+/// The folder to open for one of a life's, and a path below that life's as seen from there.
+fn below<'a>(life: &Life, dir: &'a str, path: &'a str) -> (&'a str, &'a str) {
+    let root = if life.is_adopted { dir } else { split(dir).0 };
     (root, path.strip_prefix(root).unwrap_or(path).trim_start_matches('/'))
 }
 
@@ -19,7 +19,7 @@ impl Host {
     pub async fn make_folders(&self, life: &Life) -> Result<(), Trouble> {
         let (snap, wal) = (life.snap_path(), life.wal_path());
         for (dir, path) in [(&life.data_dir, &snap), (life.wal_dir.as_ref().unwrap_or(&life.data_dir), &wal)] {
-            let (root, path) = below(dir, path);
+            let (root, path) = below(life, dir, path);
             let levels = path.match_indices('/').map(|(end, _)| &path[..end]).chain([path]);
             let entries: Vec<_> = levels.map(|path| Entry { path: path.to_owned(), kind: Kind::Folder }).collect();
             self.has_written(root);
@@ -30,8 +30,8 @@ impl Host {
 
     pub(super) async fn data(&self, life: &Life) -> Result<Data, Trouble> {
         let (snap, wal) = (life.snap_path(), life.wal_path());
-        let (data_root, snap) = below(&life.data_dir, &snap);
-        let (wal_root, wal) = below(life.wal_dir.as_ref().unwrap_or(&life.data_dir), &wal);
+        let (data_root, snap) = below(life, &life.data_dir, &snap);
+        let (wal_root, wal) = below(life, life.wal_dir.as_ref().unwrap_or(&life.data_dir), &wal);
         let (Some(data_root), Some(wal_root)) =
             (self.docker.open_folder(data_root).await?, self.docker.open_folder(wal_root).await?)
         else {
@@ -48,7 +48,8 @@ impl Host {
     /// The path of etcd data in a folder where this cluster has none.
     pub(super) async fn foreign_data(&self, root: &str) -> Result<Option<String>, Trouble> {
         let Some(folder) = self.docker.open_folder(root).await? else { return Ok(None) };
-        if folder.has("member").await? {
+        // An adopted member leaves an empty one.
+        if folder.read("member", FIRST_NAME).await?.is_some_and(|entries| !entries.is_empty()) {
             return Ok(Some(format!("{root}/member")));
         }
         let entries = folder.read("", SEARCH_LIMIT).await?.unwrap_or_default();

@@ -10,7 +10,7 @@ use super::key_folder::{KeyFolder, SIZE_LIMIT, file};
 use super::{Host, split};
 use crate::docker::{Entry, Kind};
 use crate::model::{Address, Age, KeyPaths, Leaves, Life, Lifetime, Run, Secret, Trouble};
-use crate::pki::{self, Facts, Pair, Subject};
+use crate::pki::{self, Facts, MemberLeaves, Pair, Subject};
 use crate::state::{Credentials, Keys};
 use crate::util::lock;
 
@@ -39,6 +39,7 @@ impl KeyFolder {
         &self,
         keys: &Keys,
         trusts: &[String],
+        address: &Address,
         lifetime: Lifetime,
     ) -> Option<(BTreeSet<Address>, Leaves)> {
         let Credentials { ca_cert, trust, .. } = &keys.credentials;
@@ -47,13 +48,18 @@ impl KeyFolder {
         if (needed.is_empty() && leaves.lack_bundle) || !needed.keys().all(|trust| self.has_bundle(trust)) {
             return None;
         }
-        let mut names = None;
-        for leaf in [self.leaf("peer")?, self.leaf("server")?] {
-            names = Some(pki::names_if_sound(&leaf, ca_cert)?);
+        // Hosts that an earlier Quorate set up have no client's leaf.
+        let (own, mut names) = (MemberLeaves { server: self.leaf("server")?, peer: self.leaf("peer")? }, None);
+        for leaf in self.leaf(KeyPaths::CLIENT).iter().chain([&own.peer, &own.server]) {
+            names = Some(pki::names_if_sound(leaf, ca_cert)?);
             let has_live_ca = pki::seconds_left(pki::signer(&leaf.cert, ca_cert)?) > 0;
             let age = if has_live_ca { lifetime.age(pki::seconds_left(&leaf.cert)) } else { Age::Expired };
             leaves.age = leaves.age.max(age);
             leaves.are_of_old_ca |= keys.is_of_old_ca(&leaf.cert);
+        }
+        if let Some(finished) = keys.finished().filter(|_| leaves.age != Age::Expired) {
+            let is_superseded = finished.members.get(address).is_some_and(|given| *given != own);
+            leaves.age = if is_superseded { Age::Due } else { Age::Fresh };
         }
         Some((names?, leaves))
     }
@@ -69,27 +75,35 @@ impl Host {
     pub async fn write_keys(
         &self,
         (keys, lifetime): (&Keys, Lifetime),
-        member: &str,
+        (member, address): (&str, &Address),
         life: &Life,
         names: &BTreeSet<Address>,
     ) -> Result<(), Trouble> {
-        let (ca, (root, name)) = (keys.issuer()?, split(&life.keys_dir));
+        let (root, name) = split(&life.keys_dir);
         let folder = self.docker.make_folder(root).await?;
         let (before, addresses) = tokio::join!(KeyFolder::read(&folder, name), self.addresses());
         let before = before?;
         let set = LEAF_SETS[usize::from(before.leaf_set() == LEAF_SETS[0])];
 
         let mut entries = vec![Entry { path: set.to_owned(), kind: Kind::Folder }];
-        for (leaf, names) in [("server", names), ("peer", &(names | &addresses))] {
-            let Pair { cert, key } = pki::issue_lasting(&ca, Subject::User(member), names, lifetime)?;
+        let issue =
+            |names| pki::issue_of_kind(&keys.issuer()?, Subject::User(member), names, lifetime, keys.leaf_kind());
+        let all_names = names | &addresses;
+        let MemberLeaves { server, peer } = match keys.finished_for(address)? {
+            Some(finished) => finished.clone(),
+            None => MemberLeaves { server: issue(names)?, peer: issue(&all_names)? },
+        };
+        let client = keys.authority()?.admin(lifetime)?;
+        for (leaf, Pair { cert, key }) in [("server", server), ("peer", peer), (KeyPaths::CLIENT, client)] {
             entries.extend([
                 file(format!("{set}/{leaf}.pem"), &cert),
                 file(format!("{set}/{leaf}-key.pem"), key.expose()),
             ]);
         }
-        let containers: Vec<_> = lock(&self.memory).listing.members.values().cloned().collect();
+        let mut containers: Vec<_> = lock(&self.memory).listing.members.values().cloned().collect();
+        containers.retain(|container| !container.identity.is_foreign());
         let mut trusts: Vec<_> = containers.iter().map(|container| container.identity.trust.clone()).collect();
-        let is_in_use = !containers.is_empty() && before.leaves_if_sound(keys, &trusts, lifetime).is_some();
+        let is_in_use = !containers.is_empty() && before.leaves_if_sound(keys, &trusts, address, lifetime).is_some();
         // A sound bundle may be in use. With no member running, a new owner may need it written again.
         let is_owned = !containers.is_empty() && containers.iter().all(|it| it.identity.life.owner == life.owner);
         let has_new_owner = !is_owned && containers.iter().all(|it| it.run == Run::Stopped);
@@ -118,10 +132,14 @@ impl Host {
         self.put(life, vec![file(KeyPaths::trust_name(&credentials.trust), &credentials.ca_cert)]).await
     }
 
-    /// A certificate as the member's container sees its file. It makes nothing on the host.
-    pub async fn stored_leaf(&self, life: &Life, leaf: &str) -> Option<Facts> {
-        let view = self.docker.member_folder();
-        let entries = tokio::time::timeout(Duration::from_secs(10), view.read(&life.keys_dir, SIZE_LIMIT)).await;
-        Facts::of(&KeyFolder(entries.ok()?.ok()??).leaf(leaf)?.cert)
+    /// The server's and the peer's certificates, as the member's container sees their files. It makes nothing on the host.
+    pub async fn stored_leaves(&self, life: &Life) -> [Option<Facts>; 2] {
+        let reading = async {
+            let view = self.docker.member_folder();
+            let entries = tokio::time::timeout(Duration::from_secs(10), view.read(&life.keys_dir, SIZE_LIMIT)).await;
+            let folder = KeyFolder(entries.ok().and_then(Result::ok).flatten().unwrap_or_default());
+            ["server", "peer"].map(|leaf| Facts::of(&folder.leaf(leaf)?.cert))
+        };
+        self.leaves.get_or_init(|| reading).await.clone()
     }
 }

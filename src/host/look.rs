@@ -6,7 +6,8 @@ use super::key_folder::{KeyFolder, SIZE_LIMIT};
 use super::{Host, split};
 use crate::docker::{Entry, Kind, Listing};
 use crate::model::{
-    Address, Backup, ClusterId, Data, Holdings, KnownHost, Leaves, Life, Lifetime, Record, Run, Slot, Storage, Trouble,
+    Address, Backup, ClusterId, Data, Holdings, Leaves, Life, Lifetime, Node, Record, Run, Slot, State, Storage,
+    Trouble,
 };
 use crate::state::Keys;
 use crate::util::lock;
@@ -24,15 +25,20 @@ pub enum Depth {
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
     pub depth: Depth,
-    pub cluster: Option<ClusterId>,
     pub keys: Option<&'a Keys>,
     pub leaf_lifetime: Lifetime,
     pub storage: &'a Storage,
     pub backup: &'a Backup,
-    /// What the state folder remembers. A life's folders have its id as their name, so they are known on any host.
-    pub known: &'a [KnownHost],
+    pub node: &'a Node,
+    pub state: Option<&'a State>,
     /// The image that the file asks for.
     pub image: &'a str,
+}
+
+impl Context<'_> {
+    fn cluster(&self) -> Option<ClusterId> {
+        self.state.map(|state| state.cluster)
+    }
 }
 
 #[derive(Clone, Default)]
@@ -56,7 +62,7 @@ impl Host {
             .members
             .clone()
             .into_iter()
-            .partition(|(_, container)| Some(container.identity.cluster) == context.cluster);
+            .partition(|(_, container)| Some(container.identity.cluster) == context.cluster());
         let labelled = containers.values().next().map(|container| &container.identity.life);
         let is_running = containers.get(&Slot::Current).is_some_and(|container| container.run == Run::Running);
 
@@ -89,12 +95,14 @@ impl Host {
             leaves: files.leaves,
             keys_dir: files.keys_dir,
             other_cluster: files.other_cluster.or(other_container),
-            has_foreign_etcd: !listing.foreign.is_empty() || !files.foreign_data.is_empty(),
+            has_foreign_etcd: listing.strangers().next().is_some() || !files.foreign_data.is_empty(),
+            stranger: listing.strangers().find(|(slot, _)| *slot == Slot::Current).map(|(_, it)| it.maker),
+            has_rke_scheduler: listing.rke_scheduler.is_some() && context.state.is_some_and(|it| it.adoption.is_some()),
             obstacles: Vec::new(),
             images: memory.images.clone(),
             reply: None,
             locked_by: listing.locked_by.clone(),
-            scheduler: Self::scheduler(&listing, context.cluster, context.backup),
+            scheduler: Self::scheduler(&listing, context.cluster(), context.backup),
             log_end: memory.log_end,
             salvaged: memory.salvaged.clone(),
         };
@@ -118,7 +126,8 @@ impl Host {
         named: &[String],
         context: Context<'_>,
     ) -> Result<Files, Trouble> {
-        let remembered = || context.known.iter().filter_map(|known| known.life.as_ref());
+        let id = context.node.access.id();
+        let remembered = || context.state.iter().flat_map(|state| &state.hosts).filter_map(|known| known.life_on(&id));
         let root_of = |life: &Life| split(&life.keys_dir).0.to_owned();
         let mut roots: Vec<_> = labelled.map(root_of).into_iter().collect();
         roots.extend([context.storage.keys_root.clone()].into_iter().chain(remembered().map(root_of)));
@@ -129,7 +138,7 @@ impl Host {
         for root in roots {
             let Some(folder) = self.docker.open_folder(&root).await? else { continue };
             for (name, keys) in by_cluster(folder.read("", SIZE_LIMIT).await?.unwrap_or_default()) {
-                if context.cluster.is_none_or(|cluster| cluster.to_string() != name) {
+                if context.cluster().is_none_or(|cluster| cluster.to_string() != name) {
                     let record = keys.record()?;
                     other_cluster =
                         other_cluster.or(record.map(|record| format!("{} ({})", record.cluster_name, record.cluster)));
@@ -176,7 +185,9 @@ impl Files {
     /// `named` has the digests of the bundles that the host's containers name.
     fn of(keys_dir: &str, folder: &KeyFolder, named: &[String], context: Context<'_>) -> Result<Self, Trouble> {
         let record = folder.record()?;
-        let sound = context.keys.and_then(|keys| folder.leaves_if_sound(keys, named, context.leaf_lifetime));
+        let sound = context
+            .keys
+            .and_then(|keys| folder.leaves_if_sound(keys, named, &context.node.peer_address, context.leaf_lifetime));
         Ok(Self {
             life: record.as_ref().map(|record| record.life.clone()),
             record,
@@ -189,7 +200,7 @@ impl Files {
 }
 
 /// Sorts the contents of the folder that holds all key folders. An emptied one counts as absent.
-fn by_cluster(entries: Vec<Entry>) -> BTreeMap<String, KeyFolder> {
+pub(super) fn by_cluster(entries: Vec<Entry>) -> BTreeMap<String, KeyFolder> {
     let mut folders = BTreeMap::<String, KeyFolder>::new();
     for Entry { path, kind } in entries {
         if let Some((cluster, path)) = path.split_once('/') {

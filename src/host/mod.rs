@@ -4,6 +4,7 @@ mod addresses;
 mod checks;
 mod copies;
 mod data;
+mod found;
 mod key_folder;
 mod leaves;
 mod look;
@@ -18,12 +19,14 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 pub use checks::{Check, Finding};
+pub use copies::time_for;
+pub use found::Found;
 pub use look::{Context, Depth};
 
 use crate::docker::{Docker, Listing, Lock};
 use crate::etcd::Etcd;
 use crate::link::Link;
-use crate::model::{Address, Code, EtcdVersion, Image, Position, Source, Trouble};
+use crate::model::{Address, Code, EtcdVersion, Identity, Image, Position, Slot, Source, Trouble};
 use crate::snapshot::wal::Log;
 use crate::state::Credentials;
 use crate::util::{lock, shell_word};
@@ -35,6 +38,8 @@ pub struct Host {
     pub link: Link,
     pub docker: Docker,
     memory: Mutex<Memory>,
+    /// For commands that change nothing.
+    leaves: tokio::sync::OnceCell<[Option<crate::pki::Facts>; 2]>,
 }
 
 /// What this run has learnt of a host or done to it.
@@ -57,7 +62,9 @@ struct Memory {
 impl Host {
     pub async fn connect(link: Link, run_id: &str) -> Result<Self, Trouble> {
         match tokio::time::timeout(Duration::from_secs(20), Docker::connect(&link, run_id)).await {
-            Ok(docker) => Ok(Self { docker: docker?, link, memory: Mutex::default() }),
+            Ok(docker) => {
+                Ok(Self { docker: docker?, link, memory: Mutex::default(), leaves: tokio::sync::OnceCell::new() })
+            }
             Err(_) => {
                 Err(Trouble::new(Code::Docker, "Docker doesn't answer").hint("check that dockerd runs and isn't stuck"))
             }
@@ -73,6 +80,17 @@ impl Host {
         let client = Etcd::new(&self.link, address, port, credentials).await?;
         lock(&self.memory).clients.insert(key, client.clone());
         Ok(client)
+    }
+
+    /// A client of the member that a container runs.
+    pub async fn member(&self, identity: &Identity, credentials: &Credentials) -> Result<Etcd, Trouble> {
+        self.etcd(identity.address(), identity.client_port, credentials).await
+    }
+
+    /// The label of the container that has the member's name now.
+    pub async fn identity(&self) -> Result<Identity, Trouble> {
+        let current = self.docker.list().await?.members.remove(&Slot::Current);
+        current.map(|container| container.identity).ok_or_else(|| Trouble::new(Code::Exited, "its container is gone"))
     }
 
     /// Empty where the account has no shell.

@@ -59,6 +59,7 @@ fn a_cluster_of_format_1_and_definition_1_is_left_alone() {
             leader: Some(id),
             term: 2,
             commit_index: 4,
+            db_in_use: None,
             applied_index: 4,
             revision: 1,
             db_size: 0,

@@ -1,11 +1,15 @@
 //! Where snapshots go, and the container that takes them on a schedule.
 
+use serde::{Deserialize, Serialize};
+
 use super::{ClusterId, Image, Life, Node, SecretSource, Spec, digest};
 
 /// What the file says of snapshots.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Backup {
     pub schedule: Option<Schedule>,
+    /// Whether the file turns the schedule off, rather than say nothing of it.
+    pub is_off: bool,
     pub bucket: Option<Bucket>,
     /// `age` public keys. With any, every stored snapshot is encrypted.
     pub recipients: Vec<String>,
@@ -21,6 +25,7 @@ impl Default for Backup {
     fn default() -> Self {
         Self {
             schedule: None,
+            is_off: false,
             bucket: None,
             recipients: Vec::new(),
             host_folder: "/var/lib/quorate/snapshots".to_owned(),
@@ -30,14 +35,21 @@ impl Default for Backup {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Schedule {
     pub every_seconds: u64,
     pub keep: Keep,
 }
 
+impl Schedule {
+    /// RKE's defaults.
+    pub const USUAL_INTERVAL: u64 = 12 * 3600;
+    pub const USUAL_AGE: u64 = 72 * 3600;
+}
+
 /// Which scheduled snapshots stay.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Keep {
     Newest(u32),
     YoungerThanSeconds(u64),
@@ -90,7 +102,7 @@ impl SchedulerSpec {
     pub fn digest(&self) -> String {
         // What people call the cluster only labels snapshots, and is no reason to replace what works.
         let Self { cluster, cluster_name: _, member, keys_dir, trust, client_port, backup } = self;
-        let Backup { schedule, bucket, recipients, host_folder, image, timeout_seconds } = backup;
+        let Backup { schedule, is_off: _, bucket, recipients, host_folder, image, timeout_seconds } = backup;
         let mut parts = vec![
             ("cluster", cluster.to_string()),
             ("member", member.clone()),

@@ -1,6 +1,7 @@
 //! How long certificates last, and where a cluster's stand.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
@@ -10,11 +11,52 @@ use serde::{Deserialize, Serialize};
 pub struct Certificates {
     pub ca_lifetime: Lifetime,
     pub leaf_lifetime: Lifetime,
+    pub origin: Origin,
 }
 
 impl Default for Certificates {
     fn default() -> Self {
-        Self { ca_lifetime: Lifetime::CA, leaf_lifetime: Lifetime::LEAF }
+        Self { ca_lifetime: Lifetime::CA, leaf_lifetime: Lifetime::LEAF, origin: Origin::Made }
+    }
+}
+
+/// Where a new CA comes from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Made,
+    /// The operator's CA or intermediate, with which Quorate signs.
+    OwnCa {
+        cert: PathBuf,
+        key: super::SecretSource,
+    },
+    /// A folder of certificates that are signed already, under RKE's names.
+    Finished(PathBuf),
+}
+
+/// The kind of key in a member's leaves. Before TLS 1.3, each cipher suite is for one kind.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum KeyKind {
+    #[default]
+    Ecdsa,
+    Rsa,
+}
+
+impl KeyKind {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Ecdsa => "ECDSA",
+            Self::Rsa => "RSA",
+        }
+    }
+
+    /// What a new cluster gets.
+    pub fn for_settings(settings: &super::Settings) -> Self {
+        if Self::Ecdsa.suits(settings) { Self::Ecdsa } else { Self::Rsa }
+    }
+
+    pub fn suits(self, settings: &super::Settings) -> bool {
+        settings.value("cipher-suites").is_none_or(|suites| suites.contains(&format!("_{}_", self.word())))
     }
 }
 
@@ -79,6 +121,10 @@ pub struct Pki {
     /// Whether the CA that signs the members' leaves has expired.
     pub has_expired: bool,
     pub admin: Age,
+    /// Whether the members' certificates were given to Quorate, which has no key to issue others.
+    pub is_finished: bool,
+    /// Whether the run has certificates, or a key, of this CA that the state folder has yet to take.
+    pub has_news: bool,
     pub phase: Option<CaPhase>,
     /// The digests of this rotation's earlier bundles. A member with one of these still works with the rest.
     pub earlier: BTreeSet<String>,

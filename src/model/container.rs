@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::adoption::bind_target;
 use super::flags::{environment, flags};
-use super::{ClusterId, EtcdVersion, Image, Life, Node, Secret, Settings, WayBack, digest};
+use super::{Address, ClusterId, EtcdVersion, Image, Life, Node, Secret, Settings, WayBack, digest};
 
 /// The names that a member's containers have while one takes over from another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -62,6 +63,20 @@ pub struct Identity {
     pub trust: String,
     /// A digest of all that needs a restart to change.
     pub settings: String,
+    /// Set only for a container that was adopted: where its own host reaches its client port.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub found_at: Option<Address>,
+}
+
+impl Identity {
+    pub fn is_foreign(&self) -> bool {
+        self.found_at.is_some()
+    }
+
+    /// Where its own host reaches its client port.
+    pub fn address(&self) -> &Address {
+        self.found_at.as_ref().unwrap_or(&Address::LOOPBACK)
+    }
 }
 
 /// A container of ours on a host.
@@ -120,8 +135,10 @@ impl ContainerSpec {
     ) -> Self {
         // `z` relabels only these folders on an SELinux host, and does nothing elsewhere.
         let mut binds = vec![format!("{0}:{0}:ro,z", life.keys_dir)];
-        binds.extend(life.data_folders().iter().map(|dir| format!("{dir}:{dir}:z")));
-        binds.extend(settings.binds.iter().cloned());
+        let mounted = life.mounted_folders();
+        binds.extend(mounted.iter().map(|dir| format!("{dir}:{dir}:z")));
+        // The file may bind an adopted member's folder too, and Docker takes one bind for a path.
+        binds.extend(settings.binds.iter().filter(|bind| !mounted.iter().any(|dir| dir == bind_target(bind))).cloned());
         let mut flags = flags(settings, node, &life, trust, release.version);
         flags.extend(release.flag().filter(|_| !settings.is_set(WayBack::FLAG)));
         let mut spec = Self {
@@ -142,6 +159,7 @@ impl ContainerSpec {
                 client_port: settings.client_port,
                 trust: trust.to_owned(),
                 settings: String::new(),
+                found_at: None,
             },
         };
         spec.identity.settings = spec.settings_digest();

@@ -14,6 +14,10 @@ pub struct KeyPaths<'a>(pub &'a str);
 impl KeyPaths<'_> {
     /// The symlink to the set of leaves in use. etcd follows it at each handshake.
     pub const LINK: &'static str = "keys";
+    /// The leaf for the scheduler and `quorate etcdctl`, which etcd's own authentication takes for root.
+    ///
+    /// The server's can't be that: the JSON gateway dials with it, on behalf of any client.
+    pub const CLIENT: &'static str = "client";
 
     /// A bundle is named by its digest, because etcd reads it only when it starts.
     pub fn trust_name(trust: &str) -> String {
@@ -24,7 +28,7 @@ impl KeyPaths<'_> {
         format!("{}/{}", self.0, Self::trust_name(trust))
     }
 
-    fn leaf(&self, file: &str) -> String {
+    pub fn leaf(&self, file: &str) -> String {
         format!("{}/{}/{file}", self.0, Self::LINK)
     }
 }
@@ -56,7 +60,7 @@ pub fn flags(settings: &Settings, node: &Node, life: &Life, trust: &str, version
     ours.extend(life.wal_dir.is_some().then(|| ("wal-dir", life.wal_path())));
     ours.extend(settings.metrics_urls.clone().map(|urls| ("listen-metrics-urls", urls)));
     // Our retention would mean something else under the user's mode, so the two go together.
-    if !settings.is_set("auto-compaction-mode") && !settings.is_set("auto-compaction-retention") {
+    if !settings.sets_compaction() {
         if version.line() >= (3, 3) {
             ours.push(("auto-compaction-mode", "periodic".to_owned()));
             ours.push(("auto-compaction-retention", "1h".to_owned()));
@@ -93,7 +97,22 @@ pub fn variable(flag: &str) -> String {
     format!("ETCD_{}", flag.to_ascii_uppercase().replace('-', "_"))
 }
 
+/// The flag that a variable stands for.
+pub fn flag_of(variable: &str) -> Option<String> {
+    Some(variable.strip_prefix("ETCD_")?.to_ascii_lowercase().replace('_', "-"))
+}
+
 impl Settings {
+    /// The user's value of an option, given as a flag or as a variable.
+    pub fn value(&self, flag: &str) -> Option<&str> {
+        let as_flag = self.args.get(flag).and_then(|values| values.last()).map(String::as_str);
+        as_flag.or_else(|| self.env.get(&variable(flag)).map(Secret::expose))
+    }
+
+    pub(super) fn sets_compaction(&self) -> bool {
+        self.is_set("auto-compaction-mode") || self.is_set("auto-compaction-retention")
+    }
+
     /// The names of the user's flags, and of the variables that stand for flags.
     pub fn options(&self) -> impl Iterator<Item = &str> {
         self.args.keys().chain(self.env.keys().filter(|name| name.starts_with("ETCD_"))).map(String::as_str)

@@ -2,6 +2,7 @@
 
 mod access;
 mod address;
+mod adoption;
 mod backup;
 mod certificates;
 mod container;
@@ -20,10 +21,11 @@ mod version;
 
 pub use access::{Access, HostId, HostKeyChecking, SshSettings};
 pub use address::Address;
+pub use adoption::{Adoption, Ending, Installed, Kept, Maker, Mounted};
 pub use backup::{Backup, Bucket, Keep, Schedule, Scheduler, SchedulerSpec};
-pub use certificates::{Age, CaPhase, Certificates, Leaves, Lifetime, Pki};
+pub use certificates::{Age, CaPhase, Certificates, KeyKind, Leaves, Lifetime, Origin, Pki};
 pub use container::{Bootstrap, Container, ContainerSpec, Identity, Release, Run, Slot};
-pub use flags::{DEFINITION, KeyPaths, flags, variable};
+pub use flags::{DEFINITION, KeyPaths, flag_of, flags, variable};
 pub use ids::{ClusterId, EtcdClusterId, MemberId, digest};
 pub use image::{DEFAULT_REPOSITORY, Image, ImageChoice, Registry};
 pub use lines::{Fate, Successor, WayBack};

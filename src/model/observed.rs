@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    Address, Container, EtcdClusterId, EtcdVersion, HostId, Image, Leaves, Life, MemberId, Minor, Pki, Position,
+    Address, Container, EtcdClusterId, EtcdVersion, HostId, Image, Leaves, Life, Maker, MemberId, Minor, Pki, Position,
     Record, Run, Scheduler, Slot, Source, State, Trouble,
 };
 
@@ -24,6 +24,8 @@ pub struct Observed {
 }
 
 impl Observed {
+    pub const QUOTA_ALARM: &str = "NOSPACE";
+
     /// A linearizable read is the only proof of quorum: etcd answers other calls without one.
     pub fn has_quorum(&self) -> bool {
         self.answers.values().any(|answer| answer.serves)
@@ -97,6 +99,10 @@ pub struct Holdings {
     pub other_cluster: Option<String>,
     /// Whether a container or data of an etcd that Quorate didn't make is here.
     pub has_foreign_etcd: bool,
+    /// Who made the container that has the member's name, if it is neither Quorate's nor adopted.
+    pub stranger: Option<Maker>,
+    /// Whether RKE's container for scheduled snapshots is here, beside an adopted cluster.
+    pub has_rke_scheduler: bool,
     /// Why no new member can start here: a foreign etcd, a taken port, a closed path, a wrong clock.
     pub obstacles: Vec<Trouble>,
     /// Images that are known to be here and to run.
@@ -163,6 +169,8 @@ pub struct Answer {
     pub applied_index: u64,
     pub revision: u64,
     pub db_size: u64,
+    /// How much of that is in use, from 3.4.
+    pub db_in_use: Option<u64>,
     pub alarms: Vec<String>,
     pub standing: Standing,
 }

@@ -18,6 +18,9 @@ pub struct Life {
     pub data_dir: String,
     /// Holds `wal/`, when the log is kept apart from the data.
     pub wal_dir: Option<String>,
+    /// Whether somebody else chose its folders. Then `wal_dir` is the log's own, and later lives may be inside both.
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub is_adopted: bool,
 }
 
 impl Life {
@@ -30,13 +33,14 @@ impl Life {
             keys_dir: format!("{}/{cluster}", settings.storage.keys_root),
             data_dir: generation(&settings.storage.data_root),
             wal_dir: settings.storage.wal_root.as_ref().map(generation),
+            is_adopted: false,
         }
     }
 
-    /// Whether a path has the form of a folder that Quorate makes. No other is ever emptied.
+    /// Whether a path has the form of a folder that Quorate or etcd makes for one life. No other is ever emptied.
     pub fn is_our_folder(path: &str) -> bool {
         let name = path.rsplit('/').next().unwrap_or_default();
-        name.len() == 16 && name.bytes().all(|byte| byte.is_ascii_hexdigit())
+        name == "member" || (name.len() == 16 && name.bytes().all(|byte| byte.is_ascii_hexdigit()))
     }
 
     pub fn snap_path(&self) -> String {
@@ -44,10 +48,20 @@ impl Life {
     }
 
     pub fn wal_path(&self) -> String {
-        self.wal_dir.as_ref().map_or_else(|| format!("{}/member/wal", self.data_dir), |dir| format!("{dir}/wal"))
+        match &self.wal_dir {
+            None => format!("{}/member/wal", self.data_dir),
+            Some(dir) if self.is_adopted => dir.clone(),
+            Some(dir) => format!("{dir}/wal"),
+        }
     }
 
+    /// The folders that hold this life's data and nothing else, and are emptied after it.
     pub fn data_folders(&self) -> Vec<String> {
+        if self.is_adopted { vec![format!("{}/member", self.data_dir)] } else { self.mounted_folders() }
+    }
+
+    /// The folders that its container needs.
+    pub fn mounted_folders(&self) -> Vec<String> {
         let apart = self.wal_dir.iter().filter(|dir| **dir != self.data_dir);
         std::iter::once(&self.data_dir).chain(apart).cloned().collect()
     }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Access, Address, Backup, Certificates, Image, ImageChoice, Registry, Secret, SshSettings};
+use super::{Access, Address, Backup, Certificates, Image, ImageChoice, Registry, Release, Secret, SshSettings};
 
 /// A checked cluster file.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,6 +26,30 @@ pub struct Spec {
     pub certificates: Certificates,
     /// Keys that ask for something Quorate can't do, each as a sentence. `up` refuses them.
     pub unsupported: Vec<String>,
+}
+
+impl Spec {
+    /// These nodes, with every default.
+    pub fn new(name: &str, nodes: Vec<Node>) -> Self {
+        Self {
+            name: name.to_owned(),
+            nodes,
+            image: ImageChoice::Default(Image::official()),
+            upgrade_images: Vec::new(),
+            image_archive: None,
+            registries: Vec::new(),
+            ssh: SshSettings::default(),
+            settings: Settings::default(),
+            backup: Backup::default(),
+            certificates: Certificates::default(),
+            unsupported: Vec::new(),
+        }
+    }
+
+    /// Makes it ask for this release, whatever the file names.
+    pub fn stay_on(&mut self, Release { image, version, .. }: &Release) {
+        (self.image, self.settings) = (ImageChoice::Named(image.clone()), self.settings.fitted_to(*version));
+    }
 }
 
 /// A host that should run a member.
@@ -64,6 +88,8 @@ pub enum Listen {
 pub struct Settings {
     /// The user's flags, without dashes. They win over ours. Never `data-dir` or `wal-dir`.
     pub args: BTreeMap<String, Vec<String>>,
+    /// Flags that the file names with no value. An adopted cluster lets go of these.
+    pub blank_args: BTreeSet<String>,
     pub env: BTreeMap<String, Secret>,
     /// Docker binds, `host:container[:options]`.
     pub binds: Vec<String>,
@@ -85,6 +111,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             args: BTreeMap::new(),
+            blank_args: BTreeSet::new(),
             env: BTreeMap::new(),
             binds: Vec::new(),
             owner: Owner::default(),
@@ -100,6 +127,13 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// The names that a node's certificates have while it stays where it is.
+    pub fn names(&self, node: &Node) -> impl Iterator<Item = Address> {
+        let texts = ["localhost", "127.0.0.1", "::1", &node.access.address, node.name.trim_start_matches("etcd-")];
+        let own = texts.into_iter().filter_map(|text| text.parse().ok());
+        own.chain([node.peer_address.clone()]).chain(self.extra_names.iter().cloned())
+    }
+
     pub fn peer_url(&self, node: &Node) -> String {
         node.peer_address.url(self.peer_port)
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterId, EtcdClusterId, Founder, HostId, Life, MemberId, Node, Release};
+use super::{Adoption, ClusterId, DEFINITION, EtcdClusterId, Founder, HostId, Life, MemberId, Node, Release};
 
 /// The operator's memory of a cluster. etcd and the hosts' records win over it wherever they can be read.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,6 +24,8 @@ pub struct State {
     /// The tokens of foundings that were proven never to have had a quorum. A host that was away may still hold one.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub abandoned: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adoption: Option<Box<Adoption>>,
 }
 
 /// Each restore begins an era: a new etcd cluster, under the same name and CA. A member of any era but the cluster's
@@ -55,6 +57,22 @@ pub struct Switch {
 }
 
 impl State {
+    /// A cluster that is yet to be founded, with no hosts.
+    pub fn new(cluster: ClusterId) -> Self {
+        Self {
+            cluster,
+            definition: DEFINITION,
+            phase: Phase::Preparing,
+            etcd_cluster_id: None,
+            release: None,
+            endpoints: Vec::new(),
+            hosts: Vec::new(),
+            eras: Eras::default(),
+            abandoned: BTreeSet::new(),
+            adoption: None,
+        }
+    }
+
     pub fn knows(&self, host: &HostId) -> bool {
         self.hosts.iter().any(|known| known.node.access.id() == *host)
     }
@@ -80,4 +98,11 @@ pub struct KnownHost {
     /// Its member's URL in etcd's list, for when its container must be made again and no member can be asked.
     #[serde(default)]
     pub peer_url: Option<String>,
+}
+
+impl KnownHost {
+    /// Its life, if folders at that life's paths on this host would be that life's. Only ours have the id in their name.
+    pub fn life_on(&self, host: &HostId) -> Option<&Life> {
+        self.life.as_ref().filter(|life| !life.is_adopted || self.node.access.id() == *host)
+    }
 }

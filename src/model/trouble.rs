@@ -65,6 +65,7 @@ codes! {
         Usage = "usage",
         BadFile = "bad-file",
         BadSnapshot = "bad-snapshot",
+        BadCertificate = "bad-certificate",
         Unsupported = "unsupported",;
     Refused:
         HostKey = "host-key",
@@ -73,6 +74,8 @@ codes! {
         OtherCluster = "other-cluster",
         RetiredCa = "retired-ca",
         CaExpired = "ca-expired",
+        NoCaKey = "no-ca-key",
+        CantAdopt = "cant-adopt",
         Unsettled = "unsettled",
         NewerFormat = "newer-format",
         Removing = "removing",
@@ -117,6 +120,12 @@ impl Trouble {
     pub fn ca_expired() -> Self {
         Self::new(Code::CaExpired, "the cluster's CA has expired, so no member takes a new connection")
             .hint("if this machine's clock is right, run `quorate cert rotate`")
+    }
+
+    pub fn no_ca_key() -> Self {
+        Self::new(Code::NoCaKey, "Quorate lacks the CA's key, so it can issue no certificate")
+            .hint("bring finished certificates with `quorate up --custom-certs`, or the key with `quorate adopt --ca-key FILE`")
+            .hint("or move to a new CA with `quorate cert rotate --rotate-ca`")
     }
 
     pub fn cause(mut self, cause: impl Into<String>) -> Self {

@@ -9,8 +9,11 @@ use x509_parser::pem::parse_x509_pem;
 
 use crate::model::{Address, digest};
 
-const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
-const END: &str = "-----END CERTIFICATE-----";
+pub(super) const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
+pub(super) const END: &str = "-----END CERTIFICATE-----";
+
+/// Certificates can sign one another in a ring.
+const LONGEST_CHAIN: usize = 8;
 
 /// What a certificate says.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,6 +23,8 @@ pub struct Facts {
     /// In hex.
     pub serial: String,
     pub names: BTreeSet<Address>,
+    /// Names such as `*.example.com`, which are no addresses.
+    pub wildcards: Vec<String>,
     /// In seconds since 1970.
     pub expires: i64,
 }
@@ -38,6 +43,7 @@ impl Facts {
             issuer: cert.issuer().to_string(),
             serial: hex::encode(cert.serial.to_bytes_be()),
             names: names.unwrap_or_default().iter().filter_map(address).collect(),
+            wildcards: names.unwrap_or_default().iter().filter_map(wildcard).collect(),
             expires: cert.validity().not_after.timestamp(),
         })
     }
@@ -54,6 +60,13 @@ fn address(name: &GeneralName) -> Option<Address> {
             let v4 = <[u8; 4]>::try_from(*bytes).map(IpAddr::from);
             v4.or_else(|_| <[u8; 16]>::try_from(*bytes).map(IpAddr::from)).ok().map(Address::Ip)
         }
+        _ => None,
+    }
+}
+
+fn wildcard(name: &GeneralName) -> Option<String> {
+    match name {
+        GeneralName::DNSName(name) if name.starts_with('*') => Some((*name).to_owned()),
         _ => None,
     }
 }
@@ -75,7 +88,23 @@ pub(super) fn parse(der: &[u8]) -> Option<X509Certificate<'_>> {
 
 /// One text with the certificates of all these.
 pub fn bundle<'a>(texts: impl IntoIterator<Item = &'a str>) -> String {
-    texts.into_iter().flat_map(blocks).map(|block| block.replace('\r', "") + "\n").collect()
+    let lines = texts.into_iter().flat_map(blocks).flat_map(|block| block.split(['\r', '\n'])).map(str::trim);
+    lines.filter(|line| !line.is_empty()).flat_map(|line| [line, "\n"]).collect()
+}
+
+/// Whether each certificate of one bundle is in another.
+pub fn is_within(part: &str, whole: &str) -> bool {
+    blocks(part).all(|one| blocks(whole).any(|other| der(one) == der(other)))
+}
+
+/// A certificate, and then those in a pool that are above it.
+pub fn lineage(cert: &str, pool: &str) -> String {
+    let above = |below: &&str| direct_signer(below, pool).filter(|_| !is_root(below));
+    bundle(std::iter::successors(blocks(cert).next(), above).take(LONGEST_CHAIN))
+}
+
+pub(super) fn is_root(cert: &str) -> bool {
+    direct_signer(cert, cert).is_some()
 }
 
 /// Names a certificate or a bundle by its bytes, so that line endings make no difference.
@@ -84,8 +113,13 @@ pub fn fingerprint(text: &str) -> Option<String> {
     (!all.is_empty()).then(|| digest(&all.concat()))
 }
 
-/// The CA in a bundle that signed a certificate.
+/// The CA in a bundle that signed a certificate, itself or through the intermediates that follow it.
 pub fn signer<'a>(cert: &str, bundle: &'a str) -> Option<&'a str> {
+    direct_signer(cert, bundle)
+        .or_else(|| blocks(&lineage(cert, cert)).skip(1).find_map(|it| direct_signer(it, bundle)))
+}
+
+fn direct_signer<'a>(cert: &str, bundle: &'a str) -> Option<&'a str> {
     let bytes = der(cert)?;
     let cert = parse(&bytes)?;
     let has_signed = |ca: X509Certificate| {

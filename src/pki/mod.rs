@@ -1,6 +1,9 @@
-//! Makes and checks certificates. The keys that it makes are ECDSA P-256.
+//! Makes and checks certificates. The keys that it makes are ECDSA P-256, or for members that need it RSA.
 
+mod authority;
 mod facts;
+mod issuer_name;
+mod verify;
 
 use std::collections::BTreeSet;
 
@@ -8,17 +11,23 @@ use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose, PublicKeyData, SanType,
 };
+use serde::{Deserialize, Serialize};
 use time::{Duration, OffsetDateTime};
 
-pub use facts::{Facts, blocks, bundle, fingerprint, seconds_left, signer};
+pub use authority::{
+    Authority, Finished, LARGEST_FILE, MemberLeaves, RKE_CA, RKE_CLIENT, Signer, ca_of, private_key, read_key,
+    read_text, rke_name,
+};
+pub use facts::{Facts, blocks, bundle, fingerprint, is_within, lineage, seconds_left, signer};
+pub use verify::check_leaf;
 
-use crate::model::{Address, Code, Lifetime, Secret, Trouble};
+use crate::model::{Address, Code, KeyKind, Lifetime, Secret, Trouble};
 
 /// Certificates are valid from this long ago, so that a clock that is ahead does no harm.
 pub const BACKDATE: Duration = Duration::days(1);
 
 /// A certificate and its private key, as PEM.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pair {
     pub cert: String,
     pub key: Secret,
@@ -53,22 +62,52 @@ pub fn new_ca_lasting(name: &str, lifetime: Lifetime) -> Result<Pair, Trouble> {
     Ok(Pair { cert: params.self_signed(&key).map_err(failed)?.pem(), key: Secret::new(key.serialize_pem()) })
 }
 
-/// Issues a leaf with the usual lifetime.
+/// Issues a leaf with the usual lifetime and kind of key.
 pub fn issue(ca: &Pair, common_name: &str, names: &BTreeSet<Address>) -> Result<Pair, Trouble> {
-    issue_lasting(ca, Subject::User(common_name), names, Lifetime::LEAF)
+    issue_of_kind(ca, Subject::User(common_name), names, Lifetime::LEAF, KeyKind::Ecdsa)
 }
 
-/// Issues a leaf. With names it serves as well: etcd dials itself and its peers with the certificates it serves.
-pub fn issue_lasting(
-    ca: &Pair,
+pub fn issue_client(ca: &Pair, subject: Subject, lifetime: Lifetime) -> Result<Pair, Trouble> {
+    issue_of_kind(ca, subject, &BTreeSet::new(), lifetime, KeyKind::Ecdsa)
+}
+
+pub fn new_key(kind: KeyKind) -> Result<Secret, Trouble> {
+    Ok(Secret::new(generate(kind)?.serialize_pem()))
+}
+
+fn generate(kind: KeyKind) -> Result<KeyPair, Trouble> {
+    let algorithm = match kind {
+        KeyKind::Ecdsa => &rcgen::PKCS_ECDSA_P256_SHA256,
+        KeyKind::Rsa => &rcgen::PKCS_RSA_SHA256,
+    };
+    KeyPair::generate_for(algorithm).map_err(failed)
+}
+
+/// `None` for a key of any other kind.
+pub fn key_kind(key: &Secret) -> Option<KeyKind> {
+    let algorithm = KeyPair::from_pem(key.expose()).ok()?.algorithm();
+    let curves = [&rcgen::PKCS_ECDSA_P256_SHA256, &rcgen::PKCS_ECDSA_P384_SHA384, &rcgen::PKCS_ECDSA_P521_SHA512];
+    (algorithm == &rcgen::PKCS_RSA_SHA256)
+        .then_some(KeyKind::Rsa)
+        .or(curves.contains(&algorithm).then_some(KeyKind::Ecdsa))
+}
+
+/// A request for a leaf, for the operator's CA to sign.
+pub fn request(common_name: &str, names: &BTreeSet<Address>, key: &Secret) -> Result<String, Trouble> {
+    let params = leaf_params(Subject::User(common_name), names, Lifetime::LEAF, key_kind(key).unwrap_or_default())?;
+    params.serialize_request(&KeyPair::from_pem(key.expose()).map_err(failed)?).and_then(|it| it.pem()).map_err(failed)
+}
+
+/// With names a leaf serves as well: etcd dials itself and its peers with the certificates it serves.
+fn leaf_params(
     subject: Subject,
     names: &BTreeSet<Address>,
     lifetime: Lifetime,
-) -> Result<Pair, Trouble> {
+    kind: KeyKind,
+) -> Result<CertificateParams, Trouble> {
     let mut params = params(subject, lifetime);
-    params.is_ca = IsCa::ExplicitNoCa;
-    params.use_authority_key_identifier_extension = true;
     params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+    params.key_usages.extend((kind == KeyKind::Rsa).then_some(KeyUsagePurpose::KeyEncipherment));
     params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
     params.extended_key_usages.extend((!names.is_empty()).then_some(ExtendedKeyUsagePurpose::ServerAuth));
     for name in names {
@@ -77,11 +116,27 @@ pub fn issue_lasting(
             Address::Name(name) => SanType::DnsName(name.as_str().try_into().map_err(failed)?),
         });
     }
+    Ok(params)
+}
+
+/// Issues a leaf with the first of `ca`'s certificates. Those of them that are intermediates follow the leaf.
+pub fn issue_of_kind(
+    ca: &Pair,
+    subject: Subject,
+    names: &BTreeSet<Address>,
+    lifetime: Lifetime,
+    kind: KeyKind,
+) -> Result<Pair, Trouble> {
+    let mut params = leaf_params(subject, names, lifetime, kind)?;
+    params.is_ca = IsCa::ExplicitNoCa;
+    params.use_authority_key_identifier_extension = true;
     let issuer =
         Issuer::from_ca_cert_pem(&ca.cert, KeyPair::from_pem(ca.key.expose()).map_err(failed)?).map_err(failed)?;
-    let key = KeyPair::generate().map_err(failed)?;
-    let leaf =
-        Pair { cert: params.signed_by(&key, &issuer).map_err(failed)?.pem(), key: Secret::new(key.serialize_pem()) };
+    let key = generate(kind)?;
+    let cert = params.signed_by(&key, &issuer).map_err(failed)?.pem();
+    let cert = issuer_name::exact(cert, &ca.cert, issuer.key()).unwrap_or_default();
+    let cert = bundle([cert.as_str()].into_iter().chain(blocks(&ca.cert).filter(|ca| !facts::is_root(ca))));
+    let leaf = Pair { cert, key: Secret::new(key.serialize_pem()) };
     // rcgen signs with any key that it is given.
     match names_if_sound(&leaf, &ca.cert) {
         Some(_) => Ok(leaf),

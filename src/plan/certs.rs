@@ -35,12 +35,18 @@ fn new_leaves(view: &View, action: Action, why: impl Fn(&Site, &Holdings) -> Opt
 }
 
 fn new_admin(view: &View, reason: Option<&str>) -> Option<Task> {
-    let reason = reason.filter(|_| !has_tried(view, PkiStep::RenewAdmin))?;
-    Some(Task { member: "admin".to_owned(), ..Task::local(Action::Renew, reason) }.then(Step::Pki(PkiStep::RenewAdmin)))
+    for_admin(view, PkiStep::RenewAdmin, reason)
 }
 
-fn has_tried(view: &View, step: PkiStep) -> bool {
-    view.history.events().iter().any(|event| event.step == Step::Pki(step))
+/// Breaks until the state folder has the CA's key or the certificates that this run was given.
+pub fn import(view: &View) -> Flow {
+    run(for_admin(view, PkiStep::Import, view.observed.pki.has_news.then_some("the state folder takes what was given")))
+}
+
+/// A task with this step, if there is a reason and the run hasn't tried it.
+fn for_admin(view: &View, step: PkiStep, reason: Option<&str>) -> Option<Task> {
+    let reason = reason.filter(|_| !view.history.events().iter().any(|event| event.step == Step::Pki(step)))?;
+    Some(Task { member: "admin".to_owned(), ..Task::local(Action::Renew, reason) }.then(Step::Pki(step)))
 }
 
 /// Breaks with a step of the CA's rotation in the state folder.
@@ -59,6 +65,7 @@ pub fn prepare(view: &View) -> Flow {
     if pki.has_expired {
         return stop(Trouble::ca_expired());
     }
+    import(view)?;
     let admin = new_admin(view, (pki.admin == Age::Expired).then_some("its certificate has expired"));
     let why = |_: &Site, host: &Holdings| (host.leaves.age == Age::Expired).then_some("its certificates have expired");
     // A failed repair lets the run go on without that host. A restore takes any repair for a sign that it is past its commit.
@@ -89,6 +96,7 @@ pub fn renew(view: &View) -> Flow {
         _ if !site.in_file => None,
         _ if needs_reissue(view, host) => Some("its certificates are from the old CA"),
         Age::Fresh => None,
+        _ if view.observed.pki.is_finished => Some("it was given other certificates"),
         Age::Due | Age::Expired => Some("its certificates expire soon"),
     };
     let admin = new_admin(view, (view.observed.pki.admin != Age::Fresh).then_some("its certificate expires soon"));
@@ -97,7 +105,8 @@ pub fn renew(view: &View) -> Flow {
 
 /// Breaks until this run has replaced every leaf that it can reach.
 pub fn renew_all(view: &View) -> Flow {
-    run(new_leaves(view, Action::Renew, |_, _| Some("as asked")).into_iter().chain(new_admin(view, Some("as asked"))))
+    let admin = new_admin(view, (!view.observed.pki.is_finished).then_some("as asked"));
+    run(new_leaves(view, Action::Renew, |_, _| Some("as asked")).into_iter().chain(admin))
 }
 
 /// Why not every member is known to have all that the present phase gives it. A host that can't be reached may lack it.

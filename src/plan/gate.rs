@@ -64,10 +64,14 @@ impl Blocked {
         };
         let hint = match self {
             Self::OnlyVoter => format!("first add a second node to {file} and run `quorate up`"),
-            _ => format!("bring the members that are down back, or drop them from {file} and run `quorate up`"),
+            _ => bring_them_back(view),
         };
         Trouble::new(Code::Quorum, format!("can't {verb} {member}: {why}")).because(view.ailing_voters()).hint(hint)
     }
+}
+
+pub fn bring_them_back(view: &View) -> String {
+    format!("bring the members that are down back, or drop them from {} and run `quorate up`", view.goal.file)
 }
 
 /// How many voters would still work without this one.

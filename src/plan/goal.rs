@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Stage;
-use crate::model::{MemberId, Source, Trouble};
+use crate::model::{MemberId, Source, State, Trouble};
 
 /// What the operator asked for and agreed to.
 #[derive(Clone, Debug, Default)]
@@ -26,6 +26,8 @@ pub struct Goal {
     pub source: Option<Source>,
     /// The member or snapshot that a recovery must use.
     pub from: Option<String>,
+    /// What an adoption found on the hosts, if the state folder lacks any of it.
+    pub takeover: Option<Box<Takeover>>,
     /// Destroy data without saving a snapshot of it first.
     pub no_snapshot: bool,
     /// The operator wants the run to end. A restore that isn't committed yet is then taken back.
@@ -51,6 +53,26 @@ pub enum Work {
     /// Put the old data back, after a restore that didn't finish.
     UndoRestore,
     Rotate(Rotation),
+    /// Take over a cluster that runs already, with its members and image as they are.
+    Adopt,
+    Defrag(Defrag),
+}
+
+/// The state of a cluster as its hosts show it.
+#[derive(Clone, Debug)]
+pub struct Takeover {
+    pub state: State,
+    /// What taking it over comes to. The first line is a heading.
+    pub lines: Vec<String>,
+}
+
+/// How far a defragmentation goes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Defrag {
+    /// Members with little to gain too.
+    pub all: bool,
+    /// No offer to compact, under the quota's alarm.
+    pub no_compact: bool,
 }
 
 /// Which certificates to replace.
@@ -84,6 +106,16 @@ pub enum Question {
     Destroy(Vec<String>),
     /// Replace the cluster's data. The first line says with what.
     Rewind(Vec<String>),
-    /// Restart every member at once, under a new CA. The first line says why.
-    ReplaceCa(Vec<String>),
+    /// Go on with what the goal can't do without. The first line says what, and the rest what comes of it.
+    Proceed(Vec<String>),
+}
+
+impl Goal {
+    /// Breaks with a question, unless the operator has answered this run's.
+    pub(super) fn ask_once(&self, lines: impl FnOnce() -> Vec<String>) -> super::Flow {
+        if self.agreed.iter().any(|question| matches!(question, Question::Proceed(_))) {
+            return super::Flow::Continue(());
+        }
+        super::Flow::Break(Decision::Ask(Question::Proceed(lines())))
+    }
 }

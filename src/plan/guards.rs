@@ -2,13 +2,14 @@
 
 use super::view::View;
 use super::{Flow, Work, stop};
-use crate::model::{Code, Data, Intent, Phase, Record, Trouble};
+use crate::model::{Code, Data, Intent, Maker, Phase, Record, Trouble};
 
 /// Breaks with a refusal unless the file, the state folder and the hosts all mean the same cluster.
 pub fn check(view: &View) -> Flow {
     host_keys(view)?;
     lock(view)?;
     other_cluster(view)?;
+    strangers(view)?;
     other_file(view)?;
     retired_ca(view)?;
     mixed_up_members(view)
@@ -70,7 +71,7 @@ fn host_keys(view: &View) -> Flow {
     Flow::Continue(())
 }
 
-fn lock(view: &View) -> Flow {
+pub fn lock(view: &View) -> Flow {
     let holder = view.sites.reached().find_map(|(_, host)| host.locked_by.as_ref());
     holder.map_or(Flow::Continue(()), |holder| stop(Trouble::locked(holder)))
 }
@@ -81,7 +82,7 @@ fn other_cluster(view: &View) -> Flow {
     } else {
         (
             "the hosts hold a cluster that the state folder doesn't know",
-            "put that cluster's state folder back beside the file, or name it with `--state-dir`",
+            "put its state folder back beside the file, or name it with `--state-dir`; if it is lost, run `quorate adopt`",
         )
     };
     let causes = view.sites.reached().filter(|(site, _)| site.in_file).filter_map(|(site, host)| {
@@ -89,6 +90,19 @@ fn other_cluster(view: &View) -> Flow {
         Some(Trouble::new(Code::OtherCluster, format!("{} belongs to cluster {other}", site.title())).hint(hint))
     });
     refuse_if_any(Code::OtherCluster, message, causes)
+}
+
+/// Somebody else's container may be running on a member's data, or have replaced it.
+fn strangers(view: &View) -> Flow {
+    let causes = view.sites.reached().filter(|(site, _)| site.life.is_some()).filter_map(|(site, host)| {
+        let maker = if host.stranger? == Maker::Rke { "RKE made" } else { "Quorate didn't make" };
+        Some(
+            Trouble::new(Code::OtherCluster, format!("{} has a container etcd that {maker}", site.title()))
+                .hint("if it runs this cluster's member, `quorate adopt` takes it over")
+                .hint("if it doesn't, run `docker rm -f etcd` on that host, and then `quorate up`"),
+        )
+    });
+    refuse_if_any(Code::OtherCluster, "something else has replaced a member's container", causes)
 }
 
 /// The state folder alone leads to a cluster's hosts, so with another cluster's file it could reach the wrong ones.

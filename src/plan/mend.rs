@@ -121,7 +121,9 @@ impl Patient<'_> {
     /// A leaver's certificates need only fit the address at which joiners will dial it.
     fn needs_other_names(&self, names: &BTreeSet<Address>) -> bool {
         let listed = self.site.member.into_iter().flat_map(|member| &member.peer_urls);
-        if self.site.in_file {
+        if self.view.observed.pki.is_finished {
+            false
+        } else if self.site.in_file {
             *names != self.view.names(self.site)
         } else {
             listed.filter_map(|url| Address::of_url(url)).any(|(address, _)| !names.contains(&address))

@@ -23,7 +23,7 @@ mod view;
 mod tests;
 
 pub use gate::Margin;
-pub use goal::{Decision, Goal, Question, Rotation, Work};
+pub use goal::{Decision, Defrag, Goal, Question, Rotation, Takeover, Work};
 pub use history::History;
 pub use road::{Road, road};
 pub use step::{Action, HostStep, MemberStep, Patience, PkiStep, Ready, Stage, Step, Task, Wait};
@@ -33,9 +33,12 @@ use crate::model::{Observed, Spec};
 
 /// The next stage towards a goal, or the reason why there is none.
 pub fn plan(goal: &Goal, spec: &Spec, observed: &Observed, history: &History) -> Decision {
-    let view = view::View::new(goal, spec, observed, history);
+    let spec = spec.with_kept(observed.state.as_ref());
+    let view = view::View::new(goal, &spec, observed, history);
     let flow = match goal.work {
         Work::Converge => goals::converge::plan(&view),
+        Work::Adopt => goals::adopt::plan(&view),
+        Work::Defrag(wish) => goals::defrag::plan(&view, wish),
         Work::Restart => goals::restart::plan(&view),
         Work::Rotate(wish) => goals::rotate::plan(&view, wish),
         Work::Remove => goals::remove::plan(&view),

@@ -3,9 +3,7 @@
 use super::gate::{self, Blocked, Margin, quorum};
 use super::view::View;
 use super::{Goal, History};
-use crate::model::{
-    Backup, Code, EtcdVersion, Image, ImageChoice, Member, Observed, Settings, Spec, SshSettings, Trouble,
-};
+use crate::model::{Code, EtcdVersion, Member, Observed, Spec, Trouble};
 
 /// A change to one member.
 #[derive(Clone, Copy)]
@@ -85,19 +83,7 @@ pub fn may_upgrade(oldest: EtcdVersion, version: EtcdVersion) -> Result<Option<S
 }
 
 fn no_hosts() -> Spec {
-    Spec {
-        name: String::new(),
-        nodes: Vec::new(),
-        image: ImageChoice::Default(Image::official()),
-        image_archive: None,
-        upgrade_images: Vec::new(),
-        registries: Vec::new(),
-        ssh: SshSettings::default(),
-        settings: Settings::default(),
-        backup: Backup::default(),
-        certificates: crate::model::Certificates::default(),
-        unsupported: Vec::new(),
-    }
+    Spec::new("", Vec::new())
 }
 
 #[cfg(test)]
@@ -120,6 +106,7 @@ mod tests {
                 term: 1,
                 commit_index: 1,
                 applied_index: 1,
+                db_in_use: None,
                 revision: 1,
                 db_size: 1,
                 alarms: Vec::new(),

@@ -48,6 +48,7 @@ pub fn apply(observed: &mut Observed, step: &Step) -> Result<(), Trouble> {
 fn on_pki(observed: &mut Observed, step: PkiStep) {
     match step {
         PkiStep::RenewAdmin => observed.pki.admin = Age::Fresh,
+        PkiStep::Import => (observed.pki.admin, observed.pki.has_news) = (Age::Fresh, false),
         PkiStep::Enter(phase) => observed.pki.phase = Some(phase),
         PkiStep::Finish => observed.pki.phase = None,
         PkiStep::ReplaceExpired => (observed.pki.has_expired, observed.pki.phase) = (false, Some(CaPhase::Dropping)),
@@ -133,10 +134,15 @@ fn edit(host: &mut Holdings, step: &HostStep, usual: EtcdVersion) {
             host.scheduler = Some(Scheduler { settings, is_running: true, has_old_keys: false, is_unsettled: false });
         }
         HostStep::DeleteScheduler => host.scheduler = None,
+        HostStep::DeleteRkeScheduler => host.has_rke_scheduler = false,
         HostStep::Salvage { label, .. } => {
             host.salvaged = Some(Source { name: (*label).to_owned(), ..Source::default() });
         }
-        HostStep::Await(_) | HostStep::AwaitLine(_) | HostStep::TryScheduler(_) | HostStep::Fill(_) => {}
+        HostStep::Await(_)
+        | HostStep::AwaitLine(_)
+        | HostStep::TryScheduler(_)
+        | HostStep::Fill(_)
+        | HostStep::Defragment { .. } => {}
     }
     if host.record.is_none() && host.containers.is_empty() && host.data == Data::Missing {
         host.life = None;
@@ -164,6 +170,7 @@ fn come_up(observed: &mut Observed, identity: &Identity) {
         applied_index: 0,
         revision: 0,
         db_size: 0,
+        db_in_use: None,
         alarms: Vec::new(),
         standing: Standing::default(),
     };
@@ -250,6 +257,7 @@ fn on_members(observed: &mut Observed, step: &MemberStep) {
             }
         }
         MemberStep::DisarmAlarms => observed.answers.values_mut().for_each(|answer| answer.alarms.clear()),
+        MemberStep::Compact(_) | MemberStep::TryWrite => {}
         MemberStep::Downgrade(line) => observed.answers.values_mut().for_each(|it| it.standing.downgrade = Some(*line)),
         MemberStep::CancelDowngrade => observed.answers.values_mut().for_each(|it| it.standing.downgrade = None),
         MemberStep::MoveLeader(id) => observed.answers.values_mut().for_each(|answer| answer.leader = Some(*id)),

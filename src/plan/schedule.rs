@@ -29,8 +29,24 @@ pub fn check(view: &View) -> Flow {
     }))
 }
 
-/// Breaks with the schedulers to start, replace or delete. A host waits for its own until its member is a voter.
+/// Breaks with the schedulers to start, replace or delete.
 pub fn install(view: &View) -> Flow {
+    install_ours(view)?;
+    // RKE's goes only once ours runs on the same host, so that no snapshot is missed.
+    run(view.sites.reached().filter_map(|(site, host)| {
+        let reason = match &host.scheduler {
+            _ if !host.has_rke_scheduler || !site.in_file => return None,
+            Some(scheduler) if scheduler.is_running => "Quorate's scheduler takes over from RKE's",
+            _ if view.spec.backup.is_off => "the file turns snapshots off",
+            _ => return None,
+        };
+        let is_new = !view.history.has_failed(Some(&site.id), Action::Schedule);
+        is_new.then(|| Task::on(site, Action::Schedule, reason).doing([HostStep::DeleteRkeScheduler]))
+    }))
+}
+
+/// A host waits for its own until its member is a voter.
+fn install_ours(view: &View) -> Flow {
     let untried = view
         .sites
         .reached()

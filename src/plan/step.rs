@@ -60,6 +60,9 @@ pub enum Action {
     Restore,
     Schedule,
     Downgrade,
+    Adopt,
+    Defrag,
+    Disarm,
     RollBack,
     // A plan doesn't list the rest: they leave the cluster as it is.
     Pull,
@@ -92,6 +95,9 @@ impl Action {
             Self::Restore => "restore",
             Self::Schedule => "schedule",
             Self::Downgrade => "downgrade",
+            Self::Adopt => "adopt",
+            Self::Defrag => "defrag",
+            Self::Disarm => "disarm",
             Self::RollBack => "roll-back",
             Self::Check => "check",
             Self::Read => "read",
@@ -131,7 +137,7 @@ impl Action {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
-    /// Makes a CA and an admin certificate in the state folder.
+    /// Puts a CA and an admin certificate in the state folder: those that the run was given, or new ones.
     MakePki,
     Pki(PkiStep),
     SaveState(Box<State>),
@@ -150,6 +156,8 @@ pub enum Step {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PkiStep {
     RenewAdmin,
+    /// Takes the certificates, or the key, that the run was given for the present CA.
+    Import,
     /// The next phase of the CA's rotation. The first makes the new CA.
     Enter(CaPhase),
     Finish,
@@ -164,6 +172,8 @@ pub enum HostStep {
     WriteRecord(Box<Record>),
     WriteKeys {
         member: String,
+        /// Its peer address, which picks its finished certificates.
+        address: Address,
         life: Life,
         names: BTreeSet<Address>,
     },
@@ -200,6 +210,12 @@ pub enum HostStep {
     TryScheduler(Box<SchedulerSpec>),
     RunScheduler(Box<SchedulerSpec>),
     DeleteScheduler,
+    DeleteRkeScheduler,
+    /// Rewrites the member's database without its free pages. `bytes` is about how much that writes.
+    Defragment {
+        life: Life,
+        bytes: u64,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -213,6 +229,10 @@ pub enum MemberStep {
     /// Must go through the leader.
     MoveLeader(MemberId),
     DisarmAlarms,
+    /// Drops the history before a revision, and returns once this member has.
+    Compact(u64),
+    /// Writes a key and deletes it again.
+    TryWrite,
     /// Has etcd lower the cluster's version. Never for 3.5, whose members don't start again after it.
     Downgrade(Minor),
     CancelDowngrade,
@@ -280,6 +300,7 @@ impl fmt::Display for Step {
         match self {
             Self::MakePki => f.write_str("make the CA"),
             Self::Pki(PkiStep::RenewAdmin) => f.write_str("renew the admin certificate"),
+            Self::Pki(PkiStep::Import) => f.write_str("save the given certificates"),
             Self::Pki(PkiStep::Enter(phase)) => write!(f, "save the phase {}", phase.word()),
             Self::Pki(PkiStep::Finish) => f.write_str("retire the old CA"),
             Self::Pki(PkiStep::ReplaceExpired) => f.write_str("replace the CA"),
@@ -288,6 +309,8 @@ impl fmt::Display for Step {
             Self::OpenSnapshot(_) => f.write_str("check the snapshot"),
             Self::SaveSnapshot(..) => f.write_str("save a snapshot"),
             Self::Member(_, MemberStep::DisarmAlarms) => f.write_str("disarm the alarms"),
+            Self::Member(_, MemberStep::Compact(_)) => f.write_str("compact the history"),
+            Self::Member(_, MemberStep::TryWrite) => f.write_str("try a write"),
             Self::Member(_, MemberStep::Downgrade(_)) => f.write_str("lower the cluster's version"),
             Self::Member(_, MemberStep::CancelDowngrade) => f.write_str("call the downgrade off"),
             Self::Host(_, step) => step.fmt(f),
@@ -323,6 +346,8 @@ impl fmt::Display for HostStep {
             Self::TryScheduler(_) => f.write_str("try the scheduler"),
             Self::RunScheduler(_) => f.write_str("run the scheduler"),
             Self::DeleteScheduler => f.write_str("delete the scheduler"),
+            Self::DeleteRkeScheduler => f.write_str("delete RKE's scheduler"),
+            Self::Defragment { .. } => f.write_str("defragment the database"),
         }
     }
 }

@@ -59,6 +59,7 @@ pub fn clear(site: &Site, host: &Holdings, reason: &str) -> Task {
     let folders = former.chain(host.life.iter().flat_map(Life::data_folders)).chain(host.keys_dir.clone());
     Task::on(site, Action::Clear, reason)
         .doing(host.scheduler.as_ref().map(|_| HostStep::DeleteScheduler))
+        .doing(host.has_rke_scheduler.then_some(HostStep::DeleteRkeScheduler))
         .doing(delete_containers(host))
         .doing(folders.map(HostStep::EmptyFolder))
 }
@@ -96,7 +97,8 @@ impl View<'_> {
     }
 
     pub fn write_keys(&self, site: &Site, life: &Life) -> HostStep {
-        HostStep::WriteKeys { member: site.name().to_owned(), life: life.clone(), names: self.names(site) }
+        let (member, address) = (site.name().to_owned(), site.node.peer_address.clone());
+        HostStep::WriteKeys { member, address, life: life.clone(), names: self.names(site) }
     }
 
     /// Gives a host a new life, up to a container that is ready to start. Earlier data stays where it is.
@@ -227,7 +229,7 @@ impl View<'_> {
             format!(
                 "{} wasn't cleared. It can't rejoin, but if it returns, delete its container etcd, {} and {}",
                 site.title(),
-                life.data_dir,
+                life.data_folders().first().unwrap_or(&life.data_dir),
                 life.keys_dir
             )
         };
@@ -259,6 +261,7 @@ impl View<'_> {
             Action::Save => "can't write the state folder".to_owned(),
             Action::Fill => format!("can't fill a new data folder for {}", first.member),
             Action::Trust => "can't change the CAs that the members trust".to_owned(),
+            Action::Disarm => "etcd still takes no writes".to_owned(),
             Action::Lead => format!("can't make {} the leader", first.member),
             Action::RollBack => format!("can't roll {} back", first.member),
             action => format!("can't {} {}", action.word(), first.member),

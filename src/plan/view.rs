@@ -232,6 +232,11 @@ impl<'a> View<'a> {
         Life { era: self.era, ..Life::new(state.cluster, member, &self.spec.settings) }
     }
 
+    /// Whether the site's life has the folders and the owner that the file asks for. An adopted one keeps its own.
+    pub fn has_right_life(&self, state: &State, site: &Site, member: MemberId) -> bool {
+        site.life.is_some_and(|life| (life.is_adopted && life.member_id == member) || *life == self.life(state, member))
+    }
+
     /// The container that the file asks for. Flags differ only between minor versions, so the expected
     /// version stands in until the host has the image.
     pub fn container(&self, state: &State, site: &Site, life: &Life) -> ContainerSpec {
@@ -283,16 +288,10 @@ impl<'a> View<'a> {
                 && site.life.is_some()
                 && known.life.as_ref() == site.life
         });
-        let texts =
-            ["localhost", "127.0.0.1", "::1", &site.node.access.address, site.name().trim_start_matches("etcd-")];
-        texts
-            .into_iter()
-            .filter_map(|text| text.parse().ok())
-            .chain([site.node.peer_address.clone()])
+        (self.spec.settings.names(site.node))
             .chain(listed.chain(in_use).filter_map(|url| Some(Address::of_url(url)?.0)))
             .chain(known.clone().map(|known| known.node.peer_address.clone()))
             .chain(known.filter_map(|known| Some(Address::of_url(known.peer_url.as_ref()?)?.0)))
-            .chain(self.spec.settings.extra_names.iter().cloned())
             .collect()
     }
 
@@ -321,9 +320,14 @@ impl<'a> View<'a> {
     /// Adds the alarms that are raised. They outlast their cause, and block writes until they are disarmed.
     pub fn with_alarms(&self, trouble: Trouble) -> Trouble {
         self.observed.alarms().iter().fold(trouble, |trouble, alarm| {
-            trouble
-                .cause(format!("etcd's alarm {alarm} is raised"))
-                .hint("once its cause is mended, run `quorate etcdctl alarm disarm`")
+            trouble.cause(format!("etcd's alarm {alarm} is raised")).hint(if alarm == Observed::QUOTA_ALARM {
+                format!(
+                    "run `quorate defrag`, or raise `quota-backend-bytes` in {} and run `quorate up`",
+                    self.goal.file
+                )
+            } else {
+                "once its cause is mended, run `quorate etcdctl alarm disarm`".to_owned()
+            })
         })
     }
 

@@ -6,9 +6,10 @@ use futures_util::future::join_all;
 use super::locks::signature;
 use super::operator::unless_interrupted;
 use super::{Event, Fleet};
+use crate::docker::RKE_SCHEDULER;
 use crate::etcd::CallError;
-use crate::host::Host;
-use crate::model::{Code, MemberId, Observed, Trouble};
+use crate::host::{Host, time_for};
+use crate::model::{Code, Life, MemberId, Observed, Trouble};
 use crate::plan::{HostStep, MemberStep, Ready, Stage, Step, Task};
 
 /// How a step ended.
@@ -70,14 +71,21 @@ impl Fleet<'_> {
         }
         let (folder, spec) = (&self.target.folder, &self.target.spec);
         Outcome::Settled(match step {
-            Step::MakePki => folder.make_pki(&spec.name, &spec.certificates),
+            Step::MakePki => {
+                // Keys that are on the hosts already are judged by this CA from now on.
+                self.supplied.get().inspect(|_| self.forget_files());
+                folder.make_pki(spec, self.supplied.get())
+            }
             Step::Pki(step) => {
                 // What a host's files amount to depends on the CAs.
                 self.forget_files();
-                self.check_clocks().and_then(|()| folder.change_pki(*step, &spec.name, &spec.certificates))
+                self.check_clocks().and_then(|()| folder.change_pki(*step, spec, self.supplied.get()))
             }
             Step::SaveState(state) => folder.save_state(state),
-            Step::ForgetState => folder.forget(),
+            Step::ForgetState => {
+                self.note_known_hosts();
+                folder.forget()
+            }
             Step::OpenSnapshot(source) => self.file_of(source).boxed().await.map(drop),
             Step::SaveSnapshot(member, label) => self.save_keepsake(*member, label).boxed().await,
             Step::Host(id, step) => async { self.on_host(task, &*self.host(id)?, step, observed).await }.await,
@@ -117,15 +125,17 @@ impl Fleet<'_> {
                 return host.run_scheduler(spec, self.image_sources(), self.manner.timeout).boxed().await;
             }
             HostStep::DeleteScheduler => host.delete_scheduler().await,
+            HostStep::DeleteRkeScheduler => docker.delete(RKE_SCHEDULER).await,
+            HostStep::Defragment { life, bytes } => self.defragment(host, life, *bytes).boxed().await,
             HostStep::Fill(filling) => return self.fill(task, host, filling).boxed().await,
             HostStep::ReadLog(life) => return self.read_log(task, host, life).boxed().await,
             HostStep::Salvage { life, release, label } => {
                 return self.salvage(task, host, (life, release, label), observed).boxed().await;
             }
             HostStep::WriteRecord(record) => host.write_record(record, &signature()).await,
-            HostStep::WriteKeys { member, life, names } => {
+            HostStep::WriteKeys { member, address, life, names } => {
                 let issuing = (&self.target.folder.keys()?, self.target.spec.certificates.leaf_lifetime);
-                host.write_keys(issuing, member, life, names).await
+                host.write_keys(issuing, (member, address), life, names).await
             }
             HostStep::WriteTrust(life) => host.write_trust(&self.target.folder.credentials()?, life).await,
             HostStep::MakeFolders(life) => host.make_folders(life).await,
@@ -140,6 +150,13 @@ impl Fleet<'_> {
         result.map_err(|trouble| trouble.at(format!("can't {step}")))
     }
 
+    /// etcd writes a second database beside the first, and exits if the disk fills meanwhile.
+    async fn defragment(&self, host: &Host, life: &Life, bytes: u64) -> Result<(), Trouble> {
+        host.check_room(&[(Some(&life.data_dir), bytes)]).await?;
+        let client = host.member(&host.identity().await?, &self.target.folder.credentials()?).await?;
+        client.defragment(time_for(bytes, self.manner.timeout)).await
+    }
+
     async fn on_members(&self, via: MemberId, step: &MemberStep) -> Result<(), CallError> {
         let lost = || CallError::Unsettled(Trouble::new(Code::Etcd, format!("member {via} no longer answers")));
         let client = self.client(via).ok_or_else(lost)?;
@@ -150,6 +167,8 @@ impl Fleet<'_> {
             MemberStep::SetPeerUrl(id, url) => client.set_peer_url(*id, url).await,
             MemberStep::MoveLeader(id) => client.move_leader(*id).await,
             MemberStep::DisarmAlarms => client.disarm_alarms().await,
+            MemberStep::Compact(revision) => client.compact(*revision).await,
+            MemberStep::TryWrite => client.try_write().await,
             MemberStep::Downgrade(line) => client.downgrade(*line).await,
             MemberStep::CancelDowngrade => client.cancel_downgrade().await,
         }

@@ -1,7 +1,7 @@
 //! The connections of one run. A host that fails once is not tried again, so it costs one timeout at most.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use futures_util::future::join_all;
 
@@ -10,8 +10,10 @@ use crate::docker::Lock;
 use crate::etcd::Etcd;
 use crate::host::Host;
 use crate::link::Link;
-use crate::model::{Access, Code, HostId, MemberId, Trouble};
+use crate::model::{Access, Code, HostId, MemberId, State, Trouble};
+use crate::pki::Authority;
 use crate::ssh::Dialer;
+use crate::state::Keys;
 use crate::util::{lock, random};
 
 pub struct Fleet<'a> {
@@ -22,6 +24,10 @@ pub struct Fleet<'a> {
     run_id: String,
     pub(super) memory: Mutex<Memory>,
     pub(super) opened: tokio::sync::Mutex<super::copies::Opened>,
+    /// The CA or certificates that this run was given, until a step has put them in the state folder.
+    pub(super) supplied: OnceLock<Authority>,
+    /// What the hosts say that a lost state folder held.
+    pub(super) borrowed: OnceLock<(State, Keys)>,
 }
 
 #[derive(Default)]
@@ -55,7 +61,24 @@ impl<'a> Fleet<'a> {
             run_id: format!("{:032x}", random()),
             memory: Mutex::default(),
             opened: tokio::sync::Mutex::default(),
+            supplied: OnceLock::new(),
+            borrowed: OnceLock::new(),
         })
+    }
+
+    pub(super) fn state(&self) -> Result<Option<State>, Trouble> {
+        self.borrowed.get().map_or_else(|| self.target.folder.state(), |(state, _)| Ok(Some(state.clone())))
+    }
+
+    pub fn keys(&self) -> Result<Keys, Trouble> {
+        match self.borrowed.get() {
+            Some((_, keys)) => Ok(keys.clone()),
+            None => Ok(self.target.folder.keys()?.with(self.supplied.get())),
+        }
+    }
+
+    pub(super) fn supply(&self, authority: Authority) {
+        self.supplied.get_or_init(|| authority);
     }
 
     /// Connects to a host, or returns what the first try gave.
@@ -118,7 +141,8 @@ impl<'a> Fleet<'a> {
         self.working().iter().for_each(|(_, host)| host.forget_files());
     }
 
-    pub(super) fn client(&self, member: MemberId) -> Option<Etcd> {
+    /// The way to a member that answered at the last look.
+    pub fn client(&self, member: MemberId) -> Option<Etcd> {
         lock(&self.memory).clients.get(&member).cloned()
     }
 

@@ -10,6 +10,8 @@ mod preflight;
 mod run;
 pub mod snapshots;
 mod standing;
+mod supply;
+mod takeover;
 mod visits;
 mod wait;
 
@@ -20,6 +22,7 @@ pub use fleet::Fleet;
 pub use operator::{Event, Operator, Unattended, transfer, unless_interrupted};
 pub use preflight::PortChecks;
 pub use run::{Ending, run};
+pub use takeover::KeySources;
 
 use crate::model::{Bucket, Spec};
 use crate::state::StateFolder;

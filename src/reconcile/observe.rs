@@ -81,7 +81,7 @@ impl Fleet<'_> {
     pub async fn serving_host(&self, node: &Node) -> Result<Arc<Host>, Trouble> {
         let host = self.connect(&node.access).await?;
         let local = self.local()?;
-        let (holdings, heard) = Box::pin(self.visit(&host, &local, Depth::Containers)).await?;
+        let (holdings, heard) = Box::pin(self.visit(&host, node, &local, Depth::Containers)).await?;
         let eras = holdings.current().zip(local.state).map(|(it, state)| (it.identity.life.era, state.eras));
         match holdings.reply {
             _ if eras.is_some_and(|(era, eras)| era != eras.current && era <= eras.last) => {
@@ -95,8 +95,8 @@ impl Fleet<'_> {
     }
 
     fn local(&self) -> Result<Local, Trouble> {
-        let state = self.target.folder.state()?;
-        let keys = state.as_ref().map(|_| self.target.folder.keys()).transpose()?;
+        let state = self.state()?;
+        let keys = state.as_ref().map(|_| self.keys()).transpose()?;
         Ok(Local { state, keys })
     }
 
@@ -105,8 +105,10 @@ impl Fleet<'_> {
             let host = self.connect(&node.access).await?;
             let visit = async {
                 // Containers come and go under a look, so one failure proves little.
-                match Box::pin(self.visit(&host, local, depth)).await {
-                    Err(trouble) if trouble.code == Code::Docker => Box::pin(self.visit(&host, local, depth)).await,
+                match Box::pin(self.visit(&host, node, local, depth)).await {
+                    Err(trouble) if trouble.code == Code::Docker => {
+                        Box::pin(self.visit(&host, node, local, depth)).await
+                    }
                     result => result,
                 }
             };
@@ -127,8 +129,15 @@ impl Fleet<'_> {
         all
     }
 
-    async fn visit(&self, host: &Host, local: &Local, depth: Depth) -> Result<(Holdings, Option<Heard>), Trouble> {
+    async fn visit(
+        &self,
+        host: &Host,
+        node: &Node,
+        local: &Local,
+        depth: Depth,
+    ) -> Result<(Holdings, Option<Heard>), Trouble> {
         let (spec, state) = (&self.target.spec, local.state.as_ref());
+        host.docker.recognise(state);
         let listing = if depth == Depth::Files && !self.manner.break_lock {
             host.docker.list_settled().await?
         } else {
@@ -143,7 +152,7 @@ impl Fleet<'_> {
         let wanted = spec.image.resolve(state.and_then(|state| Some(&state.release.as_ref()?.image)));
         let hearing = async {
             let (identity, credentials) = identity.as_ref().zip(local.credentials())?;
-            let mut heard = hear(host.etcd(&Address::LOOPBACK, identity.client_port, credentials).await).boxed().await;
+            let mut heard = hear(host.member(identity, credentials).await).boxed().await;
             if let (Ok(Heard { answer, client, .. }), Depth::Files) = (&mut heard, depth)
                 && answer.serves
             {
@@ -158,12 +167,12 @@ impl Fleet<'_> {
         let image = wanted.to_string();
         let context = Context {
             depth,
-            cluster,
             keys: local.keys.as_ref(),
             leaf_lifetime: spec.certificates.leaf_lifetime,
             storage: &spec.settings.storage,
             backup: &spec.backup,
-            known: state.map_or(&[], |state| &state.hosts),
+            node,
+            state,
             image: &image,
         };
         let (holdings, heard) = tokio::join!(host.look(listing, context), hearing);

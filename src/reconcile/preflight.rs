@@ -48,6 +48,13 @@ impl Fleet<'_> {
                 host.obstacles = troubles;
             }
         }
+        // Without the CA's key, a host can get only the certificates that were made for it.
+        let Some(keys) = observed.state.as_ref().and_then(|_| self.keys().ok()) else { return };
+        for node in &self.target.spec.nodes {
+            if let Some(Ok(host)) = observed.hosts.get_mut(&node.access.id()) {
+                host.obstacles.extend(keys.finished_for(&node.peer_address).err());
+            }
+        }
     }
 
     /// Every check on one of the file's hosts, for `doctor`.

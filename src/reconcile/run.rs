@@ -27,6 +27,7 @@ pub struct Ending {
     /// The first look and the last.
     pub before: Observed,
     pub after: Observed,
+    pub is_adoption: bool,
     /// Whether a membership call was left with its outcome unknown.
     has_unsettled_call: bool,
 }
@@ -39,11 +40,13 @@ impl Ending {
 
 /// Runs the loop, and leaves no lock or helper behind.
 pub async fn run(fleet: &Fleet<'_>, goal: Goal) -> Ending {
-    let visits = if may_write(fleet, &goal) { fleet.note_visits() } else { Vec::new() };
+    if may_write(fleet, &goal) {
+        fleet.note_new_hosts();
+    }
     let mut run = Run {
         fleet,
+        ending: Ending { is_adoption: goal.work == Work::Adopt, ..Ending::default() },
         goal,
-        ending: Ending::default(),
         stages: Vec::new(),
         unsettled_since: BTreeMap::new(),
         may_break_locks: fleet.manner.break_lock,
@@ -54,6 +57,7 @@ pub async fn run(fleet: &Fleet<'_>, goal: Goal) -> Ending {
     if run.ending.trouble.as_ref().is_some_and(|trouble| matches!(trouble.code, Code::Locked | Code::LockLost)) {
         fleet.close().await;
     } else {
+        let visits = fleet.target.folder.visits();
         let revisiting = Box::pin(fleet.revisit(visits.clone()));
         let unswept = unless_interrupted(&*fleet.operator, revisiting).await;
         fleet.sweep_and_close().await;
@@ -64,9 +68,9 @@ pub async fn run(fleet: &Fleet<'_>, goal: Goal) -> Ending {
     run.ending
 }
 
-/// Only a run that may found a cluster makes the state folder.
+/// Only a run that may found or adopt a cluster makes the state folder.
 fn may_write(fleet: &Fleet, goal: &Goal) -> bool {
-    matches!(goal.work, Work::Converge | Work::Restore) || fleet.target.folder.path().exists()
+    matches!(goal.work, Work::Converge | Work::Restore | Work::Adopt) || fleet.target.folder.path().exists()
 }
 
 struct Run<'a> {

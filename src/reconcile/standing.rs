@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 use super::Fleet;
 use crate::etcd::{Etcd, peer};
 use crate::host::Host;
-use crate::model::{Address, Answer, Code, Identity, Minor, Slot, Trouble};
+use crate::model::{Answer, Code, EtcdVersion, Identity, Minor, Trouble};
 use crate::state::Credentials;
 
 const ASK_EVERY: Duration = Duration::from_millis(100);
@@ -24,8 +24,8 @@ pub(super) async fn complete(answer: &mut Answer, host: &Host, identity: &Identi
 /// These questions leave lines in etcd's log, so they are put only when the image is about to change.
 pub(super) async fn ask_for_features(answer: &mut Answer, client: &Etcd) {
     let (auth, v2_keys) = tokio::join!(client.has_auth(), client.has_v2_keys());
-    // 3.1 turns every login away in the same words, so its cluster is asked again after the next hop.
-    let can_tell = answer.version.is_none_or(|version| version.line() > (3, 1));
+    // A cluster that can't tell is asked again after the next hop.
+    let can_tell = answer.version.is_none_or(EtcdVersion::tells_of_auth);
     let standing = &mut answer.standing;
     (standing.has_auth, standing.has_v2_keys) = (auth == Some(true) && can_tell, v2_keys == Some(true));
     standing.is_unsure = auth.is_none() || v2_keys.is_none();
@@ -33,16 +33,14 @@ pub(super) async fn ask_for_features(answer: &mut Answer, client: &Etcd) {
 
 impl Fleet<'_> {
     pub(super) async fn await_line(&self, host: &Host, line: Minor) -> Result<(), Trouble> {
-        let (listing, credentials) = (host.docker.list().await?, self.target.folder.credentials()?);
-        let container =
-            listing.members.get(&Slot::Current).ok_or_else(|| Trouble::new(Code::Exited, "its container is gone"))?;
-        let client = host.etcd(&Address::LOOPBACK, container.identity.client_port, &credentials).await?;
+        let (identity, credentials) = (host.identity().await?, self.target.folder.credentials()?);
+        let client = host.member(&identity, &credentials).await?;
         let deadline = Instant::now() + self.manner.timeout.max(LEAST_PATIENCE);
         loop {
             let why_not = match tokio::join!(client.ask(), client.cluster_line()) {
                 (Ok((_, mut answer)), cluster) => {
                     answer.standing.cluster = cluster;
-                    complete(&mut answer, host, &container.identity, &credentials).await;
+                    complete(&mut answer, host, &identity, &credentials).await;
                     if answer.is_on(line) {
                         return Ok(());
                     }

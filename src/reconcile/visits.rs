@@ -1,5 +1,5 @@
-//! Remembers hosts that a run uses before the state knows them. If it is killed and the file then drops them, only this
-//! leads the next run to the helpers that it left there.
+//! Remembers hosts that a run uses while the state doesn't know them. If it is killed and the file then drops them,
+//! only this leads the next run to the helpers that it left there.
 
 use futures_util::future::join_all;
 
@@ -7,19 +7,26 @@ use super::Fleet;
 use crate::model::{Access, Node};
 
 impl Fleet<'_> {
-    /// Returns all that are noted. Only litter is at stake, so a folder that can't be read or written is no failure.
-    pub(super) fn note_visits(&self) -> Vec<Access> {
-        let folder = &self.target.folder;
-        let (mut visits, state) = (folder.visits(), folder.state().ok().flatten());
-        let is_new = |node: &&Node| {
-            !state.as_ref().is_some_and(|state| state.knows(&node.access.id())) && !visits.contains(&node.access)
-        };
-        let new: Vec<_> = self.target.spec.nodes.iter().filter(is_new).map(|node| node.access.clone()).collect();
+    /// Notes the file's hosts that the state doesn't know yet.
+    pub(super) fn note_new_hosts(&self) {
+        let state = self.target.folder.state().ok().flatten();
+        let is_new = |node: &&Node| !state.as_ref().is_some_and(|state| state.knows(&node.access.id()));
+        self.note(self.target.spec.nodes.iter().filter(is_new).map(|node| node.access.clone()));
+    }
+
+    /// Notes the hosts that this run has reached, before the state that knows them is set aside.
+    pub(super) fn note_known_hosts(&self) {
+        let known = self.target.folder.state().ok().flatten().into_iter().flat_map(|state| state.hosts);
+        self.note(known.map(|known| known.node.access).filter(|access| self.has_opened(&access.id())));
+    }
+
+    /// Only litter is at stake, so a folder that can't be read or written is no failure.
+    fn note(&self, hosts: impl Iterator<Item = Access>) {
+        let visits = self.target.folder.visits();
+        let new: Vec<_> = hosts.filter(|access| !visits.contains(access)).collect();
         if !new.is_empty() {
-            visits.extend(new);
-            let _ = folder.save_visits(&visits);
+            let _ = self.target.folder.save_visits(&[visits, new].concat());
         }
-        visits
     }
 
     /// Connects, once, to those that this run had no reason to. Returns those that it reached and has lost.

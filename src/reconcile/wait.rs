@@ -12,7 +12,7 @@ use super::{Event, Fleet};
 use crate::docker::Vitals;
 use crate::etcd::{Etcd, log};
 use crate::host::Host;
-use crate::model::{Address, Code, Observed, Run, Slot, Trouble};
+use crate::model::{Code, Observed, Run, Trouble};
 use crate::plan::{Patience, Ready, Task, Wait};
 use crate::util::lock;
 
@@ -36,11 +36,7 @@ struct Seen {
 
 impl Fleet<'_> {
     pub(super) async fn wait(&self, task: &Task, host: &Host, wait: &Wait, observed: &Observed) -> Result<(), Trouble> {
-        let listing = host.docker.list().await?;
-        let container =
-            listing.members.get(&Slot::Current).ok_or_else(|| Trouble::new(Code::Exited, "its container is gone"))?;
-        let client =
-            host.etcd(&Address::LOOPBACK, container.identity.client_port, &self.target.folder.credentials()?).await?;
+        let client = host.member(&host.identity().await?, &self.target.folder.credentials()?).await?;
         let others = observed.voters().map(|member| member.id).filter(|id| *id != wait.member && observed.serves(*id));
         let leader = others.max_by_key(|id| observed.leader() == Some(*id)).and_then(|id| self.client(id));
         let seen = Mutex::new(Seen { applied_index: 0, why_not: Trouble::new(Code::Timeout, "etcd doesn't answer") });

@@ -1,6 +1,5 @@
 //! Issues certificates to applications, and remembers them so that their expiry is noticed.
 
-use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
@@ -32,15 +31,24 @@ impl Keys {
 
     /// Once every member trusts the new CA, a client that takes its certificate need move only once.
     pub fn client_issuer(&self) -> Result<Pair, Trouble> {
-        let next = if self.phase() == Some(CaPhase::Trusted) { self.next_issuer()? } else { None };
-        let ca = next.map_or_else(|| self.issuer(), Ok)?;
+        let next = if self.phase() == Some(CaPhase::Trusted) { self.next_authority()? } else { None };
+        let ca = next.map_or_else(|| self.issuer(), |next| next.issuer())?;
         if pki::seconds_left(&ca.cert) <= 0 { Err(Trouble::ca_expired()) } else { Ok(ca) }
+    }
+
+    /// The CAs, and those above them: OpenSSL follows a chain all the way to its root.
+    pub fn cas_for_clients(&self) -> String {
+        let trusted = &self.credentials.ca_cert;
+        let chains: Vec<_> = pki::blocks(trusted).map(|ca| pki::lineage(ca, &self.ledger.chain)).collect();
+        let above = chains.iter().flat_map(|chain| pki::blocks(chain)).filter(|ca| !pki::is_within(ca, trusted));
+        pki::bundle([trusted.as_str()].into_iter().chain(above))
     }
 
     /// Whether a file of certificates begins with a CA that is this cluster's, or was.
     pub fn is_own_ca(&self, text: &str) -> bool {
         let digest = pki::blocks(text).next().and_then(pki::fingerprint);
-        digest.is_some_and(|it| self.bundles().contains_key(&it) || self.ledger.retired.contains(&it))
+        let is_trusted = pki::blocks(text).next().is_some_and(|ca| pki::is_within(ca, &self.credentials.ca_cert));
+        is_trusted || digest.is_some_and(|it| self.bundles().contains_key(&it) || self.ledger.retired.contains(&it))
     }
 
     /// Fails unless whatever would be written over in a folder is this cluster's.
@@ -71,7 +79,7 @@ impl StateFolder {
         let keys = self.keys_in(&held)?;
         keys.check_out(out, name)?;
         let ca = keys.client_issuer()?;
-        let leaf = pki::issue_lasting(&ca, subject, &BTreeSet::new(), lifetime)?;
+        let leaf = pki::issue_client(&ca, subject, lifetime)?;
         let issued = Issued {
             ca: out.join(CA),
             cert: out.join(format!("{name}.pem")),
@@ -79,9 +87,9 @@ impl StateFolder {
             endpoints: out.join("endpoints.txt"),
             facts: Facts::of(&leaf.cert),
         };
-        let endpoints = endpoints.join(",") + "\n";
+        let (endpoints, cas) = (endpoints.join(",") + "\n", keys.cas_for_clients());
         let files = [
-            (issued.ca.as_path(), keys.credentials.ca_cert.as_str()),
+            (issued.ca.as_path(), cas.as_str()),
             (&issued.endpoints, &endpoints),
             (&issued.key, leaf.key.expose()),
             (&issued.cert, &leaf.cert),

@@ -5,12 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::journal::Held;
-use super::{ADMIN, ADMIN_KEY, CA, CA_KEY, Credentials, LEDGER, NEXT_CA_KEY, RESTORE_HINT, StateFolder};
-use crate::model::{CaPhase, Certificates, Code, Pki, Secret, Trouble};
-use crate::pki::{self, Pair};
+use super::{
+    ADMIN, ADMIN_KEY, CA, CA_KEY, Credentials, FINISHED, LEDGER, NEXT_CA_KEY, NEXT_FINISHED, RESTORE_HINT, StateFolder,
+};
+use crate::model::{Address, Age, CaPhase, Certificates, Code, KeyKind, Pki, Secret, Trouble};
+use crate::pki::{self, Authority, Finished, MemberLeaves, Pair, Signer};
 use crate::util::to_versioned;
 
-const FORMAT: u32 = 1;
+pub(super) const FORMAT: u32 = 1;
 
 /// What the certificates' own files don't say.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -20,6 +22,14 @@ pub(super) struct Ledger {
     pub retired: BTreeSet<String>,
     /// The last certificate that each client was given.
     pub clients: BTreeMap<String, String>,
+    /// The certificates above a CA of the operator's.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub chain: String,
+    #[serde(default)]
+    pub leaf_key: KeyKind,
+    /// Smaller bundles that members had when the state was rebuilt.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub former: Vec<String>,
 }
 
 impl Ledger {
@@ -45,8 +55,10 @@ impl Rotation {
 pub struct Keys {
     pub credentials: Credentials,
     pub(super) ledger: Ledger,
-    ca_key: Option<Secret>,
-    next_ca_key: Option<Secret>,
+    signer: Option<Signer>,
+    next_signer: Option<Signer>,
+    /// Whether the signer is one that the run was given, and that the folder has yet to take.
+    has_news: bool,
     folder: StateFolder,
 }
 
@@ -77,13 +89,13 @@ impl StateFolder {
             let message = format!("{CA} and {LEDGER} in {} are from different times", self.path().display());
             return Err(Trouble::new(Code::State, message).hint("put the whole folder back from one backup"));
         }
-        Ok(Keys {
-            credentials: Credentials { ca_cert, trust, admin },
-            ledger,
-            ca_key: held.read(CA_KEY)?.map(Secret::new),
-            next_ca_key: held.read(NEXT_CA_KEY)?.map(Secret::new),
-            folder: self.clone(),
-        })
+        let signer = |finished, key| match held.read(finished)? {
+            Some(text) => Ok::<_, Trouble>(Some(Signer::Finished(self.parse(finished, FORMAT, &text)?))),
+            None => Ok(held.read(key)?.map(|key| Signer::Key { key: Secret::new(key), chain: ledger.chain.clone() })),
+        };
+        let (signer, next_signer) = (signer(FINISHED, CA_KEY)?, signer(NEXT_FINISHED, NEXT_CA_KEY)?);
+        let credentials = Credentials { ca_cert, trust, admin };
+        Ok(Keys { credentials, ledger, signer, next_signer, has_news: false, folder: self.clone() })
     }
 
     pub(super) fn missing(&self, name: &str) -> Trouble {
@@ -92,6 +104,70 @@ impl StateFolder {
 }
 
 impl Keys {
+    /// The keys that a folder would have with this authority.
+    pub fn in_memory(folder: &StateFolder, authority: &Authority, wishes: &Certificates) -> Result<Self, Trouble> {
+        let (ca_cert, admin) = (authority.trust.clone(), authority.admin(wishes.leaf_lifetime)?);
+        Ok(Self {
+            credentials: Credentials { trust: pki::fingerprint(&ca_cert).unwrap_or_default(), ca_cert, admin },
+            ledger: Ledger { former: authority.former.clone(), leaf_key: authority.kind, ..Ledger::default() },
+            signer: Some(authority.signer.clone()),
+            next_signer: None,
+            has_news: false,
+            folder: folder.clone(),
+        })
+    }
+
+    /// The keys once they have taken what a run was given, if that is of the CA that signs and adds anything.
+    pub fn with(mut self, given: Option<&Authority>) -> Self {
+        let Some(given) = given.filter(|given| pki::is_within(&given.trust, self.issuer_cert())) else { return self };
+        let signer = match (&given.signer, &self.signer) {
+            (Signer::Key { .. }, Some(Signer::Key { .. })) => return self,
+            (Signer::Finished(new), Some(Signer::Finished(old))) => {
+                // A member that the file has dropped needs its own until it has left.
+                let mut all = Finished { admin: new.admin.clone(), members: old.members.clone() };
+                all.members.extend(new.members.clone());
+                if all == *old {
+                    return self;
+                }
+                Signer::Finished(all)
+            }
+            (new, _) => new.clone(),
+        };
+        if matches!(signer, Signer::Finished(_)) {
+            self.ledger.leaf_key = given.kind;
+        }
+        Self { signer: Some(signer), has_news: true, ..self }
+    }
+
+    /// Whether members trust all of these CAs, or soon will.
+    pub fn trusts(&self, authority: &Authority) -> bool {
+        pki::is_within(&authority.trust, &self.credentials.ca_cert)
+    }
+
+    pub fn leaf_kind(&self) -> KeyKind {
+        self.ledger.leaf_key
+    }
+
+    /// The members' certificates, if Quorate can't issue them.
+    pub fn finished(&self) -> Option<&Finished> {
+        match &self.signer {
+            Some(Signer::Finished(finished)) => Some(finished),
+            _ => None,
+        }
+    }
+
+    /// The finished certificates of the member at a peer address. `None` if Quorate issues its own.
+    pub fn finished_for(&self, address: &Address) -> Result<Option<&MemberLeaves>, Trouble> {
+        let Some(finished) = self.finished() else { return Ok(None) };
+        match finished.members.get(address) {
+            Some(leaves) if [&leaves.server, &leaves.peer].iter().all(|it| pki::seconds_left(&it.cert) > 0) => {
+                Ok(Some(leaves))
+            }
+            Some(_) => Err(Trouble::no_ca_key().cause(format!("the certificate for {address} has expired"))),
+            None => Err(Trouble::no_ca_key().cause(format!("there is none for {address}"))),
+        }
+    }
+
     pub fn phase(&self) -> Option<CaPhase> {
         self.ledger.rotation.as_ref().map(|rotation| rotation.phase)
     }
@@ -114,25 +190,32 @@ impl Keys {
         }
     }
 
-    /// The CA that signs the members' leaves, with its key. Only issuing needs that.
-    pub fn issuer(&self) -> Result<Pair, Trouble> {
-        let key = self.ca_key.clone().ok_or_else(|| self.folder.missing(CA_KEY))?;
-        Ok(Pair { cert: self.issuer_cert().to_owned(), key })
+    /// What the members' leaves come from.
+    pub fn authority(&self) -> Result<Authority, Trouble> {
+        let signer = self.signer.clone().ok_or_else(|| self.folder.missing(CA_KEY))?;
+        Ok(Authority { trust: self.issuer_cert().to_owned(), signer, kind: self.leaf_kind(), former: Vec::new() })
     }
 
-    /// The CA that a rotation leads to, while the old one still signs.
-    pub(super) fn next_issuer(&self) -> Result<Option<Pair>, Trouble> {
+    /// The CA that signs the members' leaves, with its key. Only issuing needs that.
+    pub fn issuer(&self) -> Result<Pair, Trouble> {
+        self.authority()?.issuer()
+    }
+
+    /// What a rotation leads to, while the old CA still signs.
+    pub(super) fn next_authority(&self) -> Result<Option<Authority>, Trouble> {
         let Some(rotation) = self.ledger.rotation.as_ref().filter(|it| it.phase < CaPhase::Reissuing) else {
             return Ok(None);
         };
-        let key = self.next_ca_key.clone().ok_or_else(|| self.folder.missing(NEXT_CA_KEY))?;
-        Ok(Some(Pair { cert: rotation.new.clone(), key }))
+        let signer = self.next_signer.clone().ok_or_else(|| self.folder.missing(NEXT_CA_KEY))?;
+        Ok(Some(Authority { trust: rotation.new.clone(), signer, kind: self.leaf_kind(), former: Vec::new() }))
     }
 
     /// Each bundle that a working member's container may name, by its digest.
     pub fn bundles(&self) -> BTreeMap<String, String> {
         let earlier = self.ledger.rotation.iter().flat_map(|rotation| [rotation.old.clone(), rotation.both()]);
-        let earlier = earlier.filter_map(|bundle| Some((pki::fingerprint(&bundle)?, bundle)));
+        let earlier = earlier
+            .chain(self.ledger.former.iter().cloned())
+            .filter_map(|bundle| Some((pki::fingerprint(&bundle)?, bundle)));
         let Credentials { ca_cert, trust, .. } = &self.credentials;
         earlier
             .filter(|(digest, _)| !self.ledger.retired.contains(digest))
@@ -143,9 +226,13 @@ impl Keys {
     /// What the planner needs to know.
     pub fn standing(&self, wishes: &Certificates) -> Pki {
         let Credentials { trust, admin, .. } = &self.credentials;
+        let (is_finished, age) = (self.finished().is_some(), wishes.leaf_lifetime.age(pki::seconds_left(&admin.cert)));
         Pki {
-            has_expired: pki::seconds_left(self.issuer_cert()) <= 0,
-            admin: wishes.leaf_lifetime.age(pki::seconds_left(&admin.cert)),
+            has_expired: pki::seconds_left(pki::signer(&admin.cert, self.issuer_cert()).unwrap_or(self.issuer_cert()))
+                <= 0,
+            admin: if is_finished && age == Age::Due { Age::Fresh } else { age },
+            is_finished,
+            has_news: self.has_news,
             phase: self.phase(),
             earlier: self.bundles().into_keys().filter(|digest| digest != trust).collect(),
             retired: self.ledger.retired.iter().filter(|digest| *digest != trust).cloned().collect(),

@@ -20,7 +20,8 @@ use crate::model::{Access, Code, DEFINITION, State, Trouble};
 use crate::pki::Pair;
 use crate::util::{Unreadable, from_versioned, to_versioned};
 
-const FORMAT: u32 = 1;
+/// Only an adopted cluster needs the second, so the others stay open to an older Quorate.
+const FORMAT: u32 = 2;
 const VISITS_FORMAT: u32 = 1;
 const STATE: &str = "state.json";
 const VISITS: &str = "visits.json";
@@ -28,6 +29,8 @@ const PINS: &str = "known_hosts";
 pub const CA: &str = "ca.pem";
 const CA_KEY: &str = "ca-key.pem";
 const NEXT_CA_KEY: &str = "next-ca-key.pem";
+const FINISHED: &str = "finished.json";
+const NEXT_FINISHED: &str = "next-finished.json";
 const LEDGER: &str = "pki.json";
 pub const ADMIN: &str = "admin.pem";
 pub const ADMIN_KEY: &str = "admin-key.pem";
@@ -71,7 +74,7 @@ impl StateFolder {
     }
 
     pub fn save_state(&self, state: &State) -> Result<(), Trouble> {
-        self.write(STATE, &to_versioned(FORMAT, state))
+        self.write(STATE, &to_versioned(if state.adoption.is_some() { FORMAT } else { 1 }, state))
     }
 
     /// Moves the state and its keys to `retired/<cluster>/`. The pinned host keys stay.
@@ -79,7 +82,8 @@ impl StateFolder {
         let Some(state) = self.state()? else { return Ok(()) };
         let retired = Self(self.0.join("retired").join(state.cluster.to_string()));
         // Copies come first and the state goes before its keys, so no crash leaves a state without them.
-        let (held, names) = (self.hold()?, [STATE, CA, CA_KEY, NEXT_CA_KEY, ADMIN, ADMIN_KEY, LEDGER]);
+        let (held, names) =
+            (self.hold()?, [STATE, CA, CA_KEY, NEXT_CA_KEY, FINISHED, NEXT_FINISHED, ADMIN, ADMIN_KEY, LEDGER]);
         for name in names {
             held.read(name)?.map_or(Ok(()), |text| retired.write(name, &text))?;
         }

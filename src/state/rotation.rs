@@ -1,70 +1,93 @@
 //! Makes the CA, and takes the state folder from one phase of its rotation to the next.
 
-use std::collections::BTreeSet;
-
-use super::keys::{Ledger, Rotation};
-use super::{ADMIN, ADMIN_KEY, CA, CA_KEY, Keys, LEDGER, NEXT_CA_KEY, StateFolder};
-use crate::model::{CaPhase, Certificates, Code, Trouble};
-use crate::pki::{self, Pair, Subject};
+use super::keys::{FORMAT, Ledger, Rotation};
+use super::{ADMIN, ADMIN_KEY, CA, CA_KEY, FINISHED, Keys, LEDGER, NEXT_CA_KEY, NEXT_FINISHED, StateFolder};
+use crate::model::{CaPhase, Code, KeyKind, Spec, Trouble};
+use crate::pki::{self, Authority, Signer};
 use crate::plan::PkiStep;
-
-/// With etcd's own authentication on, the common name is the user.
-fn new_admin(ca: &Pair, wishes: &Certificates) -> Result<Pair, Trouble> {
-    pki::issue_lasting(ca, Subject::User("root"), &BTreeSet::new(), wishes.leaf_lifetime)
-}
-
-/// Its name differs from the old one's, since some clients try only the first CA of a name.
-fn next_ca(cluster_name: &str, wishes: &Certificates) -> Result<Pair, Trouble> {
-    let name = format!("quorate-ca {:08x} {cluster_name}", crate::util::random() >> 96);
-    pki::new_ca_lasting(&name, wishes.ca_lifetime)
-}
+use crate::util::to_versioned;
 
 /// The files that change together.
-struct Edit {
+struct Edit<'a> {
+    spec: &'a Spec,
     ledger: Ledger,
     files: Vec<(&'static str, Option<String>)>,
 }
 
-impl Edit {
+impl Edit<'_> {
     fn write(&mut self, name: &'static str, text: &str) {
         self.files.push((name, Some(text.to_owned())));
     }
 
-    fn renew_admin(&mut self, ca: &Pair, wishes: &Certificates) -> Result<(), Trouble> {
-        let admin = new_admin(ca, wishes)?;
+    /// A later entry for a file wins.
+    fn store(&mut self, signer: &Signer, (key_file, finished_file): (&'static str, &'static str)) {
+        match signer {
+            Signer::Key { key, chain } => {
+                let new = pki::bundle(pki::blocks(chain).filter(|ca| !pki::is_within(ca, &self.ledger.chain)));
+                self.ledger.chain.push_str(&new);
+                self.write(key_file, key.expose());
+                self.files.push((finished_file, None));
+            }
+            Signer::Finished(finished) => self.write(finished_file, &to_versioned(FORMAT, finished)),
+        }
+    }
+
+    fn renew_admin(&mut self, authority: &Authority) -> Result<(), Trouble> {
+        let admin = authority.admin(self.spec.certificates.leaf_lifetime)?;
+        if let Signer::Finished(finished) = &authority.signer {
+            self.ledger.leaf_key = finished.kind();
+        }
         self.write(ADMIN, &admin.cert);
         self.write(ADMIN_KEY, admin.key.expose());
         Ok(())
     }
 
-    fn sign_with(&mut self, ca: &Pair, wishes: &Certificates) -> Result<(), Trouble> {
-        self.write(CA_KEY, ca.key.expose());
-        self.files.push((NEXT_CA_KEY, None));
-        self.renew_admin(ca, wishes)
+    /// Puts an authority in the place of another CA's.
+    fn sign_with(&mut self, authority: &Authority) -> Result<(), Trouble> {
+        self.files.extend([CA_KEY, NEXT_CA_KEY, NEXT_FINISHED].map(|name| (name, None)));
+        self.store(&authority.signer, (CA_KEY, FINISHED));
+        self.renew_admin(authority)
     }
 
     /// Ends the use of every bundle but this one.
     fn retire(&mut self, keys: &Keys, kept: &str) {
         self.ledger.retired.extend(keys.bundles().into_keys());
         self.ledger.retired.retain(|digest| pki::fingerprint(kept).as_ref() != Some(digest));
+        self.ledger.former.clear();
     }
 
-    fn make(&mut self, step: PkiStep, keys: &Keys, cluster_name: &str, wishes: &Certificates) -> Result<(), Trouble> {
+    /// The one that was given, else a new one. Its name differs from the old one's, since some clients try only the
+    /// first CA of a name.
+    fn next(&self, keys: &Keys, given: Option<&Authority>) -> Result<Authority, Trouble> {
+        if let Some(given) = given.filter(|given| !keys.trusts(given)) {
+            return Ok(given.clone());
+        }
+        let name = format!("quorate-ca {:08x} {}", crate::util::random() >> 96, self.spec.name);
+        Ok(Authority::of_key(pki::new_ca_lasting(&name, self.spec.certificates.ca_lifetime)?, keys.leaf_kind()))
+    }
+
+    fn make(&mut self, step: PkiStep, keys: &Keys, given: Option<&Authority>) -> Result<(), Trouble> {
         let overtaken =
             || Trouble::new(Code::State, "another run has changed the state folder's CA").hint("run the command again");
         match (step, keys.ledger.rotation.clone()) {
-            (PkiStep::RenewAdmin, _) => self.renew_admin(&keys.issuer()?, wishes)?,
+            (PkiStep::RenewAdmin, _) if keys.finished().is_some() => return Err(Trouble::no_ca_key()),
+            (PkiStep::RenewAdmin, _) => self.renew_admin(&keys.authority()?)?,
+            (PkiStep::Import, _) => {
+                let authority = keys.clone().with(given).authority()?;
+                self.store(&authority.signer, (CA_KEY, FINISHED));
+                self.renew_admin(&authority)?;
+            }
             (PkiStep::Enter(CaPhase::Trusting), None) => {
-                let next = next_ca(cluster_name, wishes)?;
+                let next = self.next(keys, given)?;
                 let rotation =
-                    Rotation { phase: CaPhase::Trusting, old: keys.credentials.ca_cert.clone(), new: next.cert };
+                    Rotation { phase: CaPhase::Trusting, old: keys.credentials.ca_cert.clone(), new: next.trust };
                 self.write(CA, &rotation.both());
-                self.write(NEXT_CA_KEY, next.key.expose());
+                self.store(&next.signer, (NEXT_CA_KEY, NEXT_FINISHED));
                 self.ledger.rotation = Some(rotation);
             }
             (PkiStep::Enter(phase), Some(rotation)) if phase as u8 == rotation.phase as u8 + 1 => {
                 match phase {
-                    CaPhase::Reissuing => self.sign_with(&keys.next_issuer()?.ok_or_else(overtaken)?, wishes)?,
+                    CaPhase::Reissuing => self.sign_with(&keys.next_authority()?.ok_or_else(overtaken)?)?,
                     CaPhase::Dropping => self.write(CA, &rotation.new),
                     _ => {}
                 }
@@ -77,13 +100,13 @@ impl Edit {
             }
             (PkiStep::ReplaceExpired, _) => {
                 // Clients may have been given the CA of a rotation that was under way.
-                let begun = keys.next_issuer()?.filter(|next| pki::seconds_left(&next.cert) > 0);
-                let next = begun.map_or_else(|| next_ca(cluster_name, wishes), Ok)?;
-                self.retire(keys, &next.cert);
-                self.write(CA, &next.cert);
-                self.sign_with(&next, wishes)?;
+                let begun = keys.next_authority()?.filter(|next| pki::seconds_left(&next.trust) > 0);
+                let next = begun.map_or_else(|| self.next(keys, given), Ok)?;
+                self.retire(keys, &next.trust);
+                self.write(CA, &next.trust);
+                self.sign_with(&next)?;
                 let old = keys.issuer_cert().to_owned();
-                self.ledger.rotation = Some(Rotation { phase: CaPhase::Dropping, old, new: next.cert });
+                self.ledger.rotation = Some(Rotation { phase: CaPhase::Dropping, old, new: next.trust });
             }
             (PkiStep::Enter(_) | PkiStep::Finish, _) => return Err(overtaken()),
         }
@@ -92,24 +115,33 @@ impl Edit {
         self.ledger.retired.retain(|digest| Some(digest) != both.as_ref());
         Ok(())
     }
+
+    fn commit(mut self, held: super::journal::Held) -> Result<(), Trouble> {
+        self.write(LEDGER, &self.ledger.text());
+        held.commit(self.files.iter().map(|(name, text)| (*name, text.as_deref())))
+    }
 }
 
 impl StateFolder {
-    /// Makes the CA and the admin's certificate. They count only once a state has been saved.
-    pub fn make_pki(&self, cluster_name: &str, wishes: &Certificates) -> Result<(), Trouble> {
-        let ca = pki::new_ca_lasting(&format!("quorate-ca {cluster_name}"), wishes.ca_lifetime)?;
-        let mut edit = Edit { ledger: Ledger::default(), files: vec![(LEDGER, None)] };
-        edit.write(CA, &ca.cert);
-        edit.sign_with(&ca, wishes)?;
-        self.hold()?.commit(edit.files.iter().map(|(name, text)| (*name, text.as_deref())))
+    /// Takes the given CA or makes one, with the admin's certificate. They count only once a state has been saved.
+    pub fn make_pki(&self, spec: &Spec, given: Option<&Authority>) -> Result<(), Trouble> {
+        let made = || {
+            let ca = pki::new_ca_lasting(&format!("quorate-ca {}", spec.name), spec.certificates.ca_lifetime)?;
+            Ok::<_, Trouble>(Authority::of_key(ca, KeyKind::for_settings(&spec.settings)))
+        };
+        let authority = given.cloned().map_or_else(made, Ok)?;
+        let ledger = Ledger { leaf_key: authority.kind, former: authority.former.clone(), ..Ledger::default() };
+        let mut edit = Edit { spec, ledger, files: Vec::new() };
+        edit.write(CA, &authority.trust);
+        edit.sign_with(&authority)?;
+        edit.commit(self.hold()?)
     }
 
-    pub fn change_pki(&self, step: PkiStep, cluster_name: &str, wishes: &Certificates) -> Result<(), Trouble> {
+    pub fn change_pki(&self, step: PkiStep, spec: &Spec, given: Option<&Authority>) -> Result<(), Trouble> {
         let held = self.hold()?;
         let keys = self.keys_in(&held)?;
-        let mut edit = Edit { ledger: keys.ledger.clone(), files: Vec::new() };
-        edit.make(step, &keys, cluster_name, wishes)?;
-        edit.write(LEDGER, &edit.ledger.text());
-        held.commit(edit.files.iter().map(|(name, text)| (*name, text.as_deref())))
+        let mut edit = Edit { spec, ledger: keys.ledger.clone(), files: Vec::new() };
+        edit.make(step, &keys, given)?;
+        edit.commit(held)
     }
 }

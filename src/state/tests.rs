@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::*;
-use crate::model::{CaPhase, Certificates, ClusterId, Eras, Lifetime, Phase};
+use crate::model::{CaPhase, Certificates, ClusterId, Lifetime, Phase, Spec};
 use crate::pki::{self, Subject};
 use crate::plan::PkiStep;
 
@@ -17,7 +17,7 @@ impl StateFolder {
     }
 
     fn take(&self, step: PkiStep) -> Result<Keys, Trouble> {
-        self.change_pki(step, "a", &Certificates::default())?;
+        self.change_pki(step, &Spec::new("a", Vec::new()), None)?;
         self.keys()
     }
 
@@ -30,18 +30,8 @@ impl StateFolder {
 fn founded() -> (tempfile::TempDir, StateFolder, State) {
     let parent = tempfile::tempdir().unwrap();
     let folder = StateFolder::new(parent.path().join("a.quorate"));
-    let state = State {
-        cluster: ClusterId(0xab),
-        definition: DEFINITION,
-        phase: Phase::Running,
-        etcd_cluster_id: None,
-        release: None,
-        endpoints: Vec::new(),
-        hosts: Vec::new(),
-        eras: Eras::default(),
-        abandoned: BTreeSet::new(),
-    };
-    folder.make_pki("a", &Certificates::default()).unwrap();
+    let state = State { phase: Phase::Running, ..State::new(ClusterId(0xab)) };
+    folder.make_pki(&Spec::new("a", Vec::new()), None).unwrap();
     folder.save_state(&state).unwrap();
     (parent, folder, state)
 }
@@ -85,7 +75,7 @@ fn a_damaged_or_newer_state_is_never_read_as_none() {
     for (edited, code) in [
         (String::new(), Code::State),
         (text[..text.len() / 2].to_owned(), Code::State),
-        (text.replace("\"format\": 1", "\"format\": 2"), Code::NewerFormat),
+        (text.replace("\"format\": 1", "\"format\": 3"), Code::NewerFormat),
         (text.replace("\"definition\": 1", "\"definition\": 2"), Code::NewerFormat),
     ] {
         folder.write(STATE, &edited).unwrap();
@@ -146,14 +136,30 @@ fn each_phase_of_a_rotation_trusts_and_signs_as_it_should() {
     assert_eq!(folder.read(NEXT_CA_KEY).unwrap(), None);
 }
 
-#[test]
-fn a_rotation_of_format_1_opens_and_goes_on() {
+fn fixture(name: &str) -> (tempfile::TempDir, StateFolder) {
     let copy = tempfile::tempdir().unwrap();
-    for entry in fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1/rotating")).unwrap() {
+    for entry in fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)).unwrap() {
         let entry = entry.unwrap();
         fs::copy(entry.path(), copy.path().join(entry.file_name())).unwrap();
     }
     let folder = StateFolder::new(copy.path().to_owned());
+    (copy, folder)
+}
+
+#[test]
+fn an_adoption_with_no_ca_key_opens_and_is_written_back_the_same() {
+    let (_copy, folder) = fixture("format-2/adopted");
+    let (text, state, keys) =
+        (folder.require(STATE).unwrap(), folder.state().unwrap().unwrap(), folder.keys().unwrap());
+    folder.save_state(&state).unwrap();
+    assert_eq!(folder.require(STATE).unwrap(), text);
+    assert_eq!((state.adoption.unwrap().containers.len(), keys.finished().unwrap().members.len()), (3, 3));
+    assert_eq!((keys.leaf_kind().word(), keys.issuer().err().map(|it| it.code)), ("RSA", Some(Code::NoCaKey)));
+}
+
+#[test]
+fn a_rotation_of_format_1_opens_and_goes_on() {
+    let (_copy, folder) = fixture("format-1/rotating");
     let keys = folder.keys().unwrap();
     let standing = keys.standing(&Certificates::default());
     assert_eq!((standing.phase, standing.retired.len()), (Some(CaPhase::Trusted), 1));
@@ -168,7 +174,8 @@ fn a_rotation_of_format_1_opens_and_goes_on() {
 #[test]
 fn an_expired_ca_issues_to_no_client_and_is_retired_at_once() {
     let (parent, folder, _) = founded();
-    folder.make_pki("a", &Certificates { ca_lifetime: Lifetime(-1), ..Certificates::default() }).unwrap();
+    let certificates = Certificates { ca_lifetime: Lifetime(-1), ..Certificates::default() };
+    folder.make_pki(&Spec { certificates, ..Spec::new("a", Vec::new()) }, None).unwrap();
     let before = folder.keys().unwrap();
     assert!(before.standing(&Certificates::default()).has_expired);
     assert_eq!(folder.give("app", &parent.path().join("out")).unwrap_err().code, Code::CaExpired);

@@ -3,6 +3,8 @@
 //! `make test` runs all but the modules named `full` and `soak`.
 
 mod access;
+mod adoption;
+mod care;
 mod certs;
 mod faults;
 mod kubernetes;

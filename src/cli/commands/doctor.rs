@@ -1,13 +1,13 @@
-//! `quorate doctor`: the checks that `up` makes first, each with its fix.
+//! `quorate doctor`: the checks that `up` makes first, and those of a running cluster, each with its fix.
 
 use console::style;
 use futures_util::future::join_all;
 use serde::Serialize;
 
-use crate::api::Error;
+use crate::api::{Error, Verdict, checkup};
 use crate::cli::Invocation;
 use crate::cli::render::{count, printable, table};
-use crate::host::{Depth, Finding};
+use crate::host::Depth;
 use crate::model::{Code, Observed, Trouble};
 use crate::plan::Sites;
 use crate::reconcile::{Event, Fleet, Manner, Operator, unless_interrupted};
@@ -23,6 +23,7 @@ struct Row {
     member: String,
     check: &'static str,
     ok: bool,
+    warning: bool,
     code: Option<Code>,
     detail: String,
     fix: Option<String>,
@@ -48,28 +49,43 @@ async fn examine(fleet: &Fleet<'_>, observed: &Observed, invocation: &Invocation
     let sites = Sites::new(spec, observed);
     let image = spec.image.resolve(observed.state.as_ref().and_then(|state| Some(&state.release.as_ref()?.image)));
     let findings = join_all(sites.in_file().map(|site| fleet.examine(site, &sites, observed, &image))).await;
-    let row = |member: &str, (check, result): Finding| Row {
-        member: member.to_owned(),
-        check: check.word(),
-        ok: result.is_ok(),
-        code: result.as_ref().err().map(|trouble| trouble.code),
-        fix: result
-            .as_ref()
-            .err()
-            .filter(|it| !it.hints.is_empty())
-            .map(|it| invocation.with_flags(&it.hints.join("; "))),
-        detail: result.unwrap_or_else(|trouble| [vec![trouble.message], trouble.causes].concat().join(": ")),
+    let of_hosts = sites.in_file().zip(findings).flat_map(|(site, findings)| {
+        let checked = findings.into_iter();
+        checked.map(|(check, result)| {
+            (site.name().to_owned(), check.word(), result.map_or_else(Verdict::Failure, Verdict::Sound))
+        })
+    });
+    let mut all: Vec<_> = of_hosts.chain(Box::pin(checkup(fleet, observed)).await).collect();
+    all.sort_by_key(|(member, ..)| sites.iter().position(|site| site.name() == member).unwrap_or(usize::MAX));
+    let row = |(member, check, verdict)| {
+        let (ok, warning) = (!matches!(verdict, Verdict::Failure(_)), matches!(verdict, Verdict::Warning(_)));
+        match verdict {
+            Verdict::Sound(detail) => Row { member, check, ok, warning, code: None, detail, fix: None },
+            Verdict::Warning(Trouble { code, message, causes, hints, .. })
+            | Verdict::Failure(Trouble { code, message, causes, hints, .. }) => {
+                let fix = (!hints.is_empty()).then(|| invocation.with_flags(&hints.join("; ")));
+                Row {
+                    member,
+                    check,
+                    ok,
+                    warning,
+                    code: (!ok).then_some(code),
+                    detail: [vec![message], causes].concat().join(": "),
+                    fix,
+                }
+            }
+        }
     };
-    sites
-        .in_file()
-        .zip(findings)
-        .flat_map(|(site, findings)| findings.into_iter().map(|finding| row(site.name(), finding)))
-        .collect()
+    all.into_iter().map(row).collect()
 }
 
 fn render(report: &Report) -> String {
     let rows = report.checks.iter().flat_map(|row| {
-        let mark = if row.ok { style("ok").green() } else { style("FAIL").red() };
+        let mark = match (row.ok, row.warning) {
+            (true, false) => style("ok").green(),
+            (true, true) => style("warn").yellow(),
+            (false, _) => style("FAIL").red(),
+        };
         let fix = row.fix.as_ref().map(|fix| vec![String::new(), String::new(), "fix".to_owned(), printable(fix)]);
         std::iter::once(vec![row.member.clone(), row.check.to_owned(), mark.to_string(), printable(&row.detail)])
             .chain(fix)
@@ -77,5 +93,7 @@ fn render(report: &Report) -> String {
     let failed = report.checks.iter().filter(|row| !row.ok).count();
     let verdict =
         if failed == 0 { "Every check passed".to_owned() } else { format!("{} failed", count(failed, "check")) };
-    format!("{}\n{verdict}.\n", table(&rows.collect::<Vec<_>>()))
+    let warned = report.checks.iter().filter(|row| row.warning).count();
+    let warnings = if warned == 0 { String::new() } else { format!(", with {}", count(warned, "warning")) };
+    format!("{}\n{verdict}{warnings}.\n", table(&rows.collect::<Vec<_>>()))
 }

@@ -5,18 +5,12 @@ use std::fmt::Write;
 
 use crate::api::Error;
 use crate::cli::Invocation;
-use crate::model::{Code, Trouble};
 use crate::state::{ADMIN, ADMIN_KEY, CA};
 use crate::util::shell_word;
 
 pub fn run(invocation: &Invocation) -> Result<u8, Error> {
     let cluster = invocation.cluster(None)?;
-    let endpoints = cluster.founded()?.endpoints;
-    if endpoints.is_empty() {
-        return Err(Trouble::new(Code::NoCluster, "the cluster's founding is unfinished")
-            .hint("run `quorate up`")
-            .into());
-    }
+    let endpoints = cluster.endpoints()?;
     let folder = std::path::absolute(cluster.state_dir()).unwrap_or_else(|_| cluster.state_dir().to_owned());
     let path = |name| folder.join(name).to_string_lossy().into_owned();
     let variables = BTreeMap::from([

@@ -11,7 +11,8 @@ use crate::api::Error;
 use crate::cli::Invocation;
 use crate::docker::{Exec, Output};
 use crate::host::Host;
-use crate::model::{Code, Trouble};
+use crate::model::{Code, KeyPaths, Trouble};
+use crate::pki::LARGEST_FILE;
 use crate::reconcile::{Fleet, Manner};
 
 #[derive(clap::Args)]
@@ -57,12 +58,20 @@ async fn execute(host: &Host, args: Vec<String>) -> Result<u8, Trouble> {
         .into_iter()
         .filter(is_given)
         .map(|flag| format!("ETCDCTL_{}", flag.to_uppercase()));
-    let unset = unset.collect();
+    // With etcd's own authentication on, the server's certificate is no user. A member of an older release has no other.
+    let identity = host.identity().await?;
+    let client = [("cert", ".pem"), ("key", "-key.pem")]
+        .map(|(flag, ending)| (flag, KeyPaths(&identity.life.keys_dir).leaf(&format!("{}{ending}", KeyPaths::CLIENT))));
+    let is_own = !identity.is_foreign() && !["cert", "key", "user"].iter().any(is_given);
+    let has_client = is_own && host.docker.member_folder().read_file(&client[0].1, LARGEST_FILE).await?.is_some();
+    let as_root =
+        client.iter().filter(|_| has_client).map(|(flag, path)| format!("ETCDCTL_{}={path}", flag.to_uppercase()));
+    let env = unset.chain(as_root).collect();
     // Docker can't signal a command that it runs, but a terminal can: these would otherwise go on for ever.
     let is_endless = args.iter().any(|arg| ["watch", "lock", "elect", "keep-alive"].contains(&arg.as_str()));
     let has_tty = is_endless && std::io::stdin().is_terminal();
     let command = std::iter::once("/usr/local/bin/etcdctl".to_owned()).chain(args).collect();
-    let Exec { id, mut input, mut output } = host.docker.exec(command, unset, has_tty).await?;
+    let Exec { id, mut input, mut output } = host.docker.exec(command, env, has_tty).await?;
 
     let feeding = async {
         let (mut stdin, mut buffer) = (tokio::io::stdin(), vec![0; 32 << 10]);

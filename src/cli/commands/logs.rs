@@ -53,8 +53,8 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
 
 async fn show(fleet: &Fleet<'_>, node: &Node, args: &Args) -> Result<(), Trouble> {
     let host = fleet.connect(&node.access).await?;
-    if !host.docker.list().await?.members.contains_key(&Slot::Current) {
-        return Err(Trouble::new(Code::NoCluster, "its host has no container of Quorate's").hint("run `quorate up`"));
+    if !host.docker.list().await?.installed.contains_key(&Slot::Current) {
+        return Err(Trouble::new(Code::NoCluster, "its host has no container named etcd").hint("run `quorate up`"));
     }
     let prefix = if args.member.is_some() { String::new() } else { format!("{} | ", node.name) };
     let mut lines = host.docker.log(args.tail, args.follow);

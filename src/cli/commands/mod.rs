@@ -1,7 +1,9 @@
 //! One file for each command. Each returns its exit code.
 
+pub mod adopt;
 pub mod cert;
 pub mod config;
+pub mod defrag;
 mod doctor;
 mod env;
 pub mod etcdctl;
@@ -30,6 +32,8 @@ pub async fn run(command: Command, invocation: &Invocation) -> Result<u8, Error>
         Command::Plan(args) => up::plan(args, invocation).await,
         Command::Up(args) => up::run(args, invocation).await,
         Command::Restart(args) => up::restart(args, invocation).await,
+        Command::Defrag(args) => Box::pin(defrag::run(args, invocation)).await,
+        Command::Adopt(args) => Box::pin(adopt::run(args, invocation)).await,
         Command::Status => status::run(invocation).await,
         Command::Remove(args) => remove::run(args, invocation).await,
         Command::Env => env::run(invocation),

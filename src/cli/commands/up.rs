@@ -8,7 +8,7 @@ use crate::api::{Applied, Cluster, Error, Plan, PlannedStep, Status, UpOptions};
 use crate::cli::args::Changing;
 use crate::cli::render::{count, printable, table};
 use crate::cli::{Invocation, rke};
-use crate::model::{Class, Image};
+use crate::model::{Class, Image, Origin};
 use crate::plan::{Goal, Work};
 use crate::reconcile::{Event, Manner, Operator, PortChecks};
 
@@ -55,6 +55,8 @@ struct Wish {
     /// With --local, the etcd image to run
     #[arg(long)]
     image: Option<Image>,
+    #[command(flatten)]
+    certs: rke::CustomCerts,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -67,7 +69,8 @@ enum Allow {
 
 impl Wish {
     fn prepare(self, changing: &Changing, invocation: &Invocation) -> Result<(Cluster, Goal, Manner), Error> {
-        let cluster = invocation.cluster(self.image)?;
+        let mut cluster = invocation.cluster(self.image)?;
+        self.certs.apply(&mut cluster);
         let options = UpOptions {
             allow_drop_majority: self.allow.contains(&Allow::DropMajority),
             allow_downgrade: self.allow.contains(&Allow::Downgrade),
@@ -91,7 +94,8 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
     let (cluster, goal, manner) = args.wish.prepare(&args.changing, invocation).map_err(Error::unchanged)?;
     let code = apply(&cluster, goal, manner, invocation).await?;
     // With --local there is no file in which to set one.
-    if cluster.target.spec.backup.schedule.is_none() && !invocation.global.local {
+    let state = cluster.target.folder.state()?;
+    if cluster.target.spec.with_kept(state.as_ref()).backup.schedule.is_none() && !invocation.global.local {
         invocation.terminal.tell(Event::Note("No snapshots are scheduled; set services.etcd.backup_config for that"));
     }
     Ok(code)
@@ -99,8 +103,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
 
 pub async fn restart(changing: Changing, invocation: &Invocation) -> Result<u8, Error> {
     let cluster = invocation.cluster(None)?;
-    let options = UpOptions { break_lock: changing.break_lock, timeout: changing.timeout, ..UpOptions::default() };
-    apply(&cluster, cluster.goal(Work::Restart), options.manner(), invocation).await
+    apply(&cluster, cluster.goal(Work::Restart), changing.manner(), invocation).await
 }
 
 async fn apply(cluster: &Cluster, goal: Goal, manner: Manner, invocation: &Invocation) -> Result<u8, Error> {
@@ -128,7 +131,12 @@ fn news(applied: &Applied, cluster: &Cluster) -> String {
     let (endpoints, folder) = (printable(&applied.endpoints.join(",")), cluster.state_dir().display());
     match (applied.founded, applied.endpoints_changed) {
         (true, _) => format!(
-            "Endpoints: {endpoints}\nBack up the state folder, {folder}: it has the only copy of the CA's key.\n"
+            "Endpoints: {endpoints}\nBack up the state folder, {folder}: it has the only copy of {}.\n",
+            if cluster.target.spec.certificates.origin == Origin::Made {
+                "the CA's key"
+            } else {
+                "the cluster's state"
+            }
         ),
         (false, true) => format!("The endpoints changed. Give clients: {endpoints}\n"),
         (false, false) => format!("Endpoints: {endpoints}\n"),

@@ -25,7 +25,7 @@ fn options_that_would_break_the_cluster_are_refused_in_every_form() {
         ("client-cert-auth", "false"),
         ("peer-client-cert-auth", "F"),
         ("strict-reconfig-check", "0"),
-        ("cipher-suites", "TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256"),
+        ("cipher-suites", "TLS_AES_128_GCM_SHA256"),
         ("tls-max-version", "TLS1.1"),
     ];
     for (flag, value) in reserved.split(' ').map(|flag| (flag, "x")).chain(others) {

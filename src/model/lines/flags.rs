@@ -54,10 +54,7 @@ impl EtcdVersion {
     ///
     /// etcd refuses to start with a flag that it lacks. It only warns of such a variable, whose setting is then lost.
     pub fn flag_fate(self, option: &str) -> Fate {
-        let name = match option.strip_prefix("ETCD_") {
-            Some(variable) => variable.to_ascii_lowercase().replace('_', "-"),
-            None => option.trim_start_matches('-').to_owned(),
-        };
+        let name = crate::model::flag_of(option).unwrap_or_else(|| option.trim_start_matches('-').to_owned());
         // Before 3.1 the table can't tell.
         let flag = FLAGS.iter().find(|flag| flag.name == name && self.line() >= (3, 1));
         flag.map_or(Fate::Accepted, |flag| flag.fate(self))

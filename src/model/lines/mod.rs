@@ -75,6 +75,20 @@ const DEFECTS: &[(RangeInclusive<EtcdVersion>, &str)] = &[
     (v3(5, 3)..=v3(5, 5), "a crash during defragmentation can make members' revisions differ; 3.5.6 fixed that"),
 ];
 
+/// Faults that take rarer circumstances. A file may name these releases with no warning, and `doctor` tells of them.
+const LESSER_DEFECTS: &[(RangeInclusive<EtcdVersion>, &str)] = &[
+    (
+        v3(4, 0)..=v3(4, 37),
+        "a member that is defragmented as it receives a snapshot can be corrupted; 3.4.38 fixed that",
+    ),
+    (
+        v3(5, 0)..=v3(5, 22),
+        "a member that is defragmented as it receives a snapshot can be corrupted; 3.5.23 fixed that",
+    ),
+    (v3(6, 0)..=v3(6, 4), "a member that is defragmented as it receives a snapshot can be corrupted; 3.6.5 fixed that"),
+    (v3(0, 0)..=v3(3, 99), "its line gets no more fixes"),
+];
+
 impl EtcdVersion {
     /// The recommended release of each line that the table has, from 2.2 to 3.7.
     pub fn lines() -> impl DoubleEndedIterator<Item = Self> {
@@ -119,6 +133,17 @@ impl EtcdVersion {
     /// Why this release should be avoided.
     pub fn known_defect(self) -> Option<&'static str> {
         DEFECTS.iter().find(|(releases, _)| releases.contains(&self)).map(|(_, defect)| *defect)
+    }
+
+    /// The worst that is known of this release.
+    pub fn any_defect(self) -> Option<&'static str> {
+        let lesser = || LESSER_DEFECTS.iter().find(|(releases, _)| releases.contains(&self)).map(|(_, defect)| *defect);
+        self.known_defect().or_else(lesser)
+    }
+
+    /// Whether a failed login says if authentication is on. 3.1 turns every login away in the same words.
+    pub fn tells_of_auth(self) -> bool {
+        self.line() > (3, 1)
     }
 
     /// The words that restore a snapshot in etcd's image. Before 3.4, etcdctl needs `ETCDCTL_API=3` for them.
@@ -187,6 +212,7 @@ mod tests {
         let page = include_str!("../../../docs/versions.md");
         for version in EtcdVersion::lines() {
             assert_eq!(version.known_defect(), None);
+            assert!(version.any_defect().is_none() || version.line() < (3, 4));
             assert!(page.contains(&format!("| {}.{} | {version} |", version.major, version.minor)), "{version}");
             if let Some(next) = version.next_line() {
                 let from = next.hop().unwrap().from;

@@ -188,12 +188,13 @@ impl<'a> Agent<'a> {
         let read = |path: PathBuf| fs::read_to_string(path).map_err(unreadable);
         // The link is followed once, so that the certificate and the key are of one set.
         let leaves = fs::canonicalize(folder.join(KeyPaths::LINK)).map_err(unreadable)?;
+        let leaf = if leaves.join(format!("{}.pem", KeyPaths::CLIENT)).exists() { KeyPaths::CLIENT } else { "server" };
         let credentials = Credentials {
             ca_cert: read(folder.join(KeyPaths::trust_name(trust)))?,
             trust: trust.clone(),
             admin: Pair {
-                cert: read(leaves.join("server.pem"))?,
-                key: Secret::new(read(leaves.join("server-key.pem"))?),
+                cert: read(leaves.join(format!("{leaf}.pem")))?,
+                key: Secret::new(read(leaves.join(format!("{leaf}-key.pem")))?),
             },
         };
         Etcd::new(&Link::Local(PathBuf::new()), &Address::LOOPBACK, *client_port, &credentials).await

@@ -50,8 +50,13 @@ pub fn restore_tool(view: &View) -> Flow {
 }
 
 /// The quota that the file sets, in bytes.
-pub fn quota_of(view: &View) -> Option<u64> {
-    view.spec.settings.args.get("quota-backend-bytes")?.last()?.parse().ok()
+fn quota_of(view: &View) -> Option<u64> {
+    view.spec.settings.value("quota-backend-bytes")?.parse().ok()
+}
+
+/// The quota that members have, once they are as the file asks.
+pub fn quota_in_force(view: &View) -> u64 {
+    quota_of(view).filter(|quota| *quota > 0).unwrap_or(2 << 30)
 }
 
 /// Breaks with a refusal if these members would restart with a quota that their data exceeds. The alarm that this
@@ -61,7 +66,7 @@ pub fn quota<'s>(view: &View, mut outdated: impl Iterator<Item = &'s Site<'s>>) 
     match quota_of(view).filter(|quota| (1..=size).contains(quota) && outdated.next().is_some()) {
         Some(quota) => stop(
             Trouble::new(Code::Quota, format!("quota-backend-bytes is {quota}, but the database has {size} bytes"))
-                .hint("raise the quota, or compact and defragment first"),
+                .hint("raise the quota, or compact and run `quorate defrag` first"),
         ),
         None => Flow::Continue(()),
     }

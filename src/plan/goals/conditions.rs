@@ -37,7 +37,7 @@ fn flags(view: &View, target: EtcdVersion) -> Flow {
     guards::refuse_if_any(Code::Version, &message, causes)
 }
 
-fn uses(view: &View, feature: impl Fn(&Standing) -> bool) -> bool {
+pub fn uses(view: &View, feature: impl Fn(&Standing) -> bool) -> bool {
     view.observed.answers.values().any(|answer| feature(&answer.standing))
 }
 

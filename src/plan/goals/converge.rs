@@ -1,7 +1,9 @@
 //! Makes the cluster match the file. Each rule breaks with the next stage or lets the next rule speak.
 
-use super::{admit, conditions, found, hop, join, put_back, restore, switch};
-use crate::model::{Address, Code, Member, Record, Slot, State, Trouble};
+use std::collections::BTreeSet;
+
+use super::{admit, adopt, conditions, defrag, found, hop, join, put_back, restore, switch};
+use crate::model::{Address, Age, Code, Holdings, Member, Record, Slot, State, Trouble};
 use crate::plan::tasks::{clear, delete_containers};
 use crate::plan::verdict::verdict;
 use crate::plan::view::{Site, View};
@@ -29,6 +31,7 @@ pub fn plan(view: &View) -> Flow {
 pub fn match_the_file(view: &View, state: &State) -> Flow {
     switch::latecomers(view, state)?;
     view.sync_state(state)?;
+    adopt::move_in(view, state)?;
     settle::settle(view, state)?;
     join::undo(view)?;
     mend::mend(view, state)?;
@@ -52,6 +55,7 @@ pub fn match_the_file(view: &View, state: &State) -> Flow {
     reload(view, state, &mut blocked)?;
     rebuild(view, state, &mut blocked)?;
     schedule::install(view)?;
+    defrag::disarm_if_there_is_room(view, state)?;
     // A restore that ends in an error is run again, and must not then start afresh.
     if view.goal.work == Work::Converge {
         switch::close(view, state)?;
@@ -81,7 +85,7 @@ fn why_rebuild(view: &View, state: &State, site: &Site) -> Option<&'static str> 
         Some("its data is gone, so it will join again")
     } else if view.goal.replace.contains(site.name()) && !has_rejoined {
         Some("to rebuild it from the others, as asked")
-    } else if site.host.is_ok() && site.life != Some(&view.life(state, member.id)) {
+    } else if site.host.is_ok() && !view.has_right_life(state, site, member.id) {
         Some("its folders or their owner changed, so it will join again")
     } else if is_moving(view, site) && view.serves(site) && site.host.is_ok() && !gate::may_readdress(view.observed) {
         Some("its peer URL changes, and with two voters it is safer to join again")
@@ -93,7 +97,14 @@ fn why_rebuild(view: &View, state: &State, site: &Site) -> Option<&'static str> 
 fn is_outdated(view: &View, state: &State, site: &Site) -> bool {
     let is_settled = site.in_file && site.voter().is_some() && site.current().is_some() && !view.has_lost_data(site);
     // No peer would accept it at an address that its certificates lack, so their repair must succeed first.
-    let has_keys = || site.host.is_ok_and(|host| host.keys.iter().any(|names| names.contains(&site.node.peer_address)));
+    let lists_it = |names: &BTreeSet<Address>, host: &Holdings| {
+        if view.observed.pki.is_finished {
+            host.leaves.age == Age::Fresh
+        } else {
+            names.contains(&site.node.peer_address)
+        }
+    };
+    let has_keys = || site.host.is_ok_and(|host| host.keys.iter().any(|names| lists_it(names, host)));
     is_settled && has_keys() && (!view.is_up_to_date(state, site) || is_moving(view, site))
 }
 

@@ -3,12 +3,8 @@
 //! A founding is abandoned only with proof that no quorum of its founders ever ran, because only a quorum
 //! can acknowledge a write.
 
-use std::collections::BTreeSet;
-
 use super::admit;
-use crate::model::{
-    Bootstrap, ClusterId, Code, DEFINITION, Data, Eras, Founder, Holdings, Intent, Phase, Run, State, Trouble, digest,
-};
+use crate::model::{Bootstrap, ClusterId, Code, Data, Founder, Holdings, Intent, Phase, Run, State, Trouble, digest};
 use crate::plan::gate::quorum;
 use crate::plan::tasks::{clear, known_hosts, save, wait};
 use crate::plan::view::{Site, View};
@@ -73,17 +69,8 @@ fn begin<T>(view: &View) -> Flow<T> {
 
 /// Breaks with the making of a CA, and of a state that names the file's hosts.
 pub fn make_state<T>(view: &View) -> Flow<T> {
-    let state = State {
-        cluster: ClusterId((view.goal.seed >> 64) as u64),
-        definition: DEFINITION,
-        phase: Phase::Preparing,
-        etcd_cluster_id: None,
-        release: None,
-        endpoints: Vec::new(),
-        hosts: known_hosts(view.sites.in_file()),
-        eras: Eras::default(),
-        abandoned: BTreeSet::new(),
-    };
+    let state =
+        State { hosts: known_hosts(view.sites.in_file()), ..State::new(ClusterId((view.goal.seed >> 64) as u64)) };
     let task = Task::local(Action::Save, "make the CA").then(Step::MakePki).then(Step::SaveState(Box::new(state)));
     Flow::Break(crate::plan::Decision::Run(crate::plan::Stage { tasks: vec![task] }))
 }

@@ -1,14 +1,14 @@
 //! Takes a settled cluster to the next release on its route. Once one member runs that, the others follow by reloads.
 
-use super::{converge, restore};
+use super::{conditions, converge, restore};
 use crate::model::{Code, Minor, Release, Slot, State, Trouble, WayBack};
 use crate::plan::view::{Site, View};
-use crate::plan::{Action, Flow, Goal, HostStep, MemberStep, Step, Task, Work, keepsake, run, stop};
+use crate::plan::{Action, Flow, Goal, HostStep, MemberStep, Step, Task, Work, gate, keepsake, run, stop};
 
 /// How the cluster would go back to this release, if it is of the line below.
 pub fn way_back(view: &View, older: &Release) -> Option<WayBack> {
     let way = view.course.running?.version.way_back_to(older.version)?;
-    let has_auth = view.observed.answers.values().any(|answer| answer.standing.has_auth);
+    let has_auth = conditions::uses(view, |it| it.has_auth);
     Some(if way == WayBack::CompatibleFlag && has_auth { WayBack::Restore } else { way })
 }
 
@@ -17,7 +17,7 @@ pub fn advance(view: &View, state: &State, blocked: &mut Vec<Trouble>) -> Flow {
     let Some(running) = view.course.running else { return Flow::Continue(()) };
     let (line, next) = (running.version.line(), view.course.route(&view.goal.file)?.into_iter().next());
     let is_lowered = call_off_downgrade(view, line)?;
-    if !blocked.is_empty() || !is_settled(view, state) {
+    if !blocked.is_empty() || !is_settled(view, state) || !view.observed.alarms().is_empty() {
         blocked.extend(next.map(|next| unsettled(view, &next)));
         return Flow::Continue(());
     }
@@ -61,23 +61,21 @@ pub fn by_restore(view: &View, rule: impl Fn(&View) -> Flow) -> Flow {
 }
 
 /// Whether the members are just the file's, all healthy and alike.
-fn is_settled(view: &View, state: &State) -> bool {
+pub fn is_settled(view: &View, state: &State) -> bool {
     let is_ready = |site: &Site| {
         site.holds_member()
             && view.serves(site)
             && site.host.is_ok_and(|host| host.containers.keys().eq([&Slot::Current]))
             && view.is_up_to_date(state, site)
     };
-    view.leavers().next().is_none() && view.sites.in_file().all(is_ready) && view.observed.alarms().is_empty()
+    view.leavers().next().is_none() && view.sites.in_file().all(is_ready)
 }
 
 fn unsettled(view: &View, next: &Release) -> Trouble {
     let unwell = view.sites.in_file().filter(|site| site.host.is_err() || !view.serves(site));
     let message = format!("can't go on to etcd {}: that needs every member to be healthy", next.version);
-    view.with_alarms(Trouble::new(Code::Quorum, message).because(unwell.map(|site| view.ailment(site)))).hint(format!(
-        "bring the members that are down back, or drop them from {} and run `quorate up`",
-        view.goal.file
-    ))
+    let trouble = Trouble::new(Code::Quorum, message).because(unwell.map(|site| view.ailment(site)));
+    view.with_alarms(trouble).hint(gate::bring_them_back(view))
 }
 
 /// Breaks until every member is on this line.

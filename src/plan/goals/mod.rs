@@ -2,8 +2,10 @@
 
 mod absent;
 mod admit;
+pub mod adopt;
 mod conditions;
 pub mod converge;
+pub mod defrag;
 pub mod found;
 mod hop;
 mod join;

@@ -1,31 +1,14 @@
 //! Restarts every voter, one at a time, the leader last.
 
 use super::put_back;
-use crate::model::{Code, Phase, Trouble};
+use crate::model::{Code, Phase, State, Trouble};
 use crate::plan::tasks::wait;
 use crate::plan::verdict::verdict;
 use crate::plan::view::{Site, View};
 use crate::plan::{Action, Flow, HostStep, Patience, Ready, Task, certs, gate, guards, mend, run, settle, stop};
 
 pub fn plan(view: &View) -> Flow {
-    guards::check(view)?;
-    guards::not_removing(view)?;
-    let Some(state) = view.state().filter(|state| state.phase != Phase::Preparing) else {
-        return stop(
-            Trouble::new(Code::NoCluster, "there is no cluster to restart").hint("run `quorate up` to found one"),
-        );
-    };
-    guards::no_unknown_restore(view)?;
-    if view.eras(state).switch.is_some() {
-        return stop(Trouble::new(Code::Restoring, "a restore is unfinished").hint("run `quorate up` to finish it"));
-    }
-    certs::prepare(view)?;
-    put_back::discard(view, state)?;
-    settle::settle(view, state)?;
-    mend::mend(view, state)?;
-    view.end_if_halted()?;
-    mend::require_quorum(view)?;
-
+    working_cluster(view, "restart")?;
     if let Some(site) = view.sites.iter().find(|site| view.has_lost_data(site)) {
         let message = format!("{} has lost its data, and wouldn't start again", site.title());
         return stop(Trouble::new(Code::DataLost, message).hint("run `quorate up` to rebuild it first"));
@@ -43,4 +26,25 @@ pub fn plan(view: &View) -> Flow {
         run([Task::on(site, Action::Restart, "as asked").doing(steps)])?;
     }
     verdict(view, view.sites.iter().filter(|site| site.voter().is_some()), Vec::new())
+}
+
+/// Breaks until there is a cluster with quorum, and with every member up that can be.
+pub fn working_cluster<'a>(view: &View<'a>, verb: &str) -> Flow<&'a State> {
+    guards::check(view)?;
+    guards::not_removing(view)?;
+    let Some(state) = view.state().filter(|state| state.phase != Phase::Preparing) else {
+        let trouble = Trouble::new(Code::NoCluster, format!("there is no cluster to {verb}"));
+        return stop(trouble.hint("run `quorate up` to found one"));
+    };
+    guards::no_unknown_restore(view)?;
+    if view.eras(state).switch.is_some() {
+        return stop(Trouble::new(Code::Restoring, "a restore is unfinished").hint("run `quorate up` to finish it"));
+    }
+    certs::prepare(view)?;
+    put_back::discard(view, state)?;
+    settle::settle(view, state)?;
+    mend::mend(view, state)?;
+    view.end_if_halted()?;
+    mend::require_quorum(view)?;
+    Flow::Continue(state)
 }

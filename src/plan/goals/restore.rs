@@ -9,8 +9,8 @@ use std::collections::BTreeSet;
 
 use super::{absent, admit, converge, found, put_back, recover, switch};
 use crate::model::{
-    Code, Eras, EtcdVersion, Filling, Holdings, ImageChoice, Intent, KnownHost, Life, Phase, Record, Release, Slot,
-    Source, State, Switch, Trouble, digest,
+    Code, Eras, EtcdVersion, Filling, Holdings, Intent, KnownHost, Life, Phase, Record, Release, Slot, Source, State,
+    Switch, Trouble, digest,
 };
 use crate::plan::tasks::{known_hosts, stop_for_good};
 use crate::plan::view::{Site, View};
@@ -18,7 +18,6 @@ use crate::plan::{Action, Decision, Flow, HostStep, Question, Step, Task, Work, 
 
 /// More than clients can have written since any snapshot, so that no revision is used twice.
 const BUMP: u64 = 1_000_000_000;
-const DEFAULT_QUOTA: u64 = 2 << 30;
 
 pub fn plan(view: &View) -> Flow {
     guards::check(view)?;
@@ -82,8 +81,8 @@ fn match_the_file(view: &View, state: &State) -> Flow {
     if !nodes.is_empty() && view.observed.has_quorum() {
         spec.nodes = nodes;
     }
-    if let Some(Release { image, version, .. }) = kept(view) {
-        (spec.image, spec.settings) = (ImageChoice::Named(image.clone()), spec.settings.fitted_to(*version));
+    if let Some(release) = kept(view) {
+        spec.stay_on(release);
     }
     converge::match_the_file(&View::new(view.goal, &spec, view.observed, view.history), state)
 }
@@ -305,8 +304,7 @@ fn caveats(view: &View, filling: &Filling) -> Option<String> {
             release.version, source.revision
         )
     });
-    let quota = admit::quota_of(view).filter(|quota| *quota > 0).unwrap_or(DEFAULT_QUOTA);
-    let size = (source.size >= quota).then(|| {
+    let size = (source.size >= admit::quota_in_force(view)).then(|| {
         format!(
             "the snapshot has {} bytes, so etcd will take no writes until quota-backend-bytes is raised",
             source.size

@@ -4,10 +4,10 @@
 //! under the same rules as any other change.
 
 use super::{converge, put_back};
-use crate::model::{CaPhase, Code, Phase, Release, State, Trouble};
+use crate::model::{Age, CaPhase, Code, Phase, Release, State, Trouble};
 use crate::plan::verdict::verdict;
 use crate::plan::view::{Site, View};
-use crate::plan::{Decision, Flow, PkiStep, Question, Rotation, Step, certs, guards, mend, settle, stop};
+use crate::plan::{Flow, PkiStep, Rotation, Step, certs, guards, mend, settle, stop};
 
 pub fn plan(view: &View, wish: Rotation) -> Flow {
     guards::check(view)?;
@@ -15,7 +15,7 @@ pub fn plan(view: &View, wish: Rotation) -> Flow {
     let no_cluster = || Trouble::new(Code::NoCluster, "there is no cluster").hint("run `quorate up` to found one");
     let Some(state) = view.state() else { return stop(no_cluster()) };
     guards::no_unknown_restore(view)?;
-    replace_expired_ca(view)?;
+    replace_expired_ca(view, wish)?;
     if state.phase == Phase::Preparing {
         return stop(no_cluster());
     }
@@ -69,7 +69,7 @@ fn require_settled(view: &View, state: &State) -> Flow {
         site.member.is_some_and(|member| {
             !view.is_up_to_date(state, site)
                 || member.peer_urls != [view.peer_url(site)]
-                || site.life != Some(&view.life(state, member.id))
+                || !view.has_right_life(state, site, member.id)
         })
     };
     let differing = view.sites.in_file().filter(|site| site.host.is_ok() && view.serves(site)).filter(differs);
@@ -83,22 +83,26 @@ fn require_settled(view: &View, state: &State) -> Flow {
 }
 
 /// Under an expired CA no member takes a new connection, so one that restarts can't rejoin the rest: all restart together.
-fn replace_expired_ca(view: &View) -> Flow {
-    if !view.observed.pki.has_expired {
+/// So too when finished certificates have expired, and there is no key to renew them.
+fn replace_expired_ca(view: &View, wish: Rotation) -> Flow {
+    let pki = &view.observed.pki;
+    let heading = if pki.has_expired {
+        "The CA has expired, so it can't be replaced step by step:"
+    } else if wish == Rotation::Begin && pki.is_finished && pki.admin == Age::Expired && !pki.has_news {
+        "The certificates have expired and Quorate lacks their CA's key, so it can't be replaced step by step:"
+    } else {
         return Flow::Continue(());
-    }
+    };
     view.end_if_halted()?;
-    if !view.goal.agreed.iter().any(|question| matches!(question, Question::ReplaceCa(_))) {
+    view.goal.ask_once(|| {
         let lines = [
-            "The CA has expired, so it can't be replaced step by step:",
+            heading,
             "every member restarts at once, on its own data, and connections that are still open end",
             "every client then needs the new CA and a new certificate",
         ];
         let away = view.sites.iter().filter(|site| site.host.is_err());
         let away = away.map(|site| format!("{} can't be reached, and stays cut off until a later run", site.title()));
-        return Flow::Break(Decision::Ask(Question::ReplaceCa(
-            lines.map(str::to_owned).into_iter().chain(away).collect(),
-        )));
-    }
+        lines.map(str::to_owned).into_iter().chain(away).collect()
+    })?;
     certs::take(PkiStep::ReplaceExpired, "a new CA takes the place of the expired one")
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::file::{File, letter, machine_of, ssh_addresses};
+use super::foreign::disk_of;
 use super::machine::{Condition, Log, Machine, Made};
 use super::raft::{Raft, majority};
 use super::world::World;
@@ -23,6 +24,11 @@ macro_rules! require {
 /// Judges a stage by the truth that the planner looked at: a fault can always land after the look.
 pub fn stage(world: &World, file: &File, goal: &Goal, unreachable: &BTreeSet<usize>, stage: &Stage) -> Verdict {
     require!(stage.tasks.iter().all(|task| !task.steps.is_empty()), "a task has no steps");
+    for step in stage.tasks.iter().filter(|task| task.action == Action::Schedule).flat_map(|task| &task.steps) {
+        if let Step::Host(host, HostStep::DeleteRkeScheduler) = step {
+            require!(world.machines[machine_of(host)].scheduler.is_some(), "leaves {host} with no scheduler");
+        }
+    }
     let Some(raft) = world.raft().filter(|_| goal.work != Work::Remove) else { return Ok(()) };
     let is_heard = |id| {
         let is_lost = |at: &usize| world.machines[*at].is(Condition::LostSshAddress) && !file.machines.contains(at);
@@ -49,7 +55,10 @@ pub fn stage(world: &World, file: &File, goal: &Goal, unreachable: &BTreeSet<usi
     let mut stopped = BTreeSet::new();
     for step in stage.steps() {
         match step {
-            Step::Host(host, HostStep::Stop | HostStep::Restart | HostStep::Delete(Slot::Current)) => {
+            Step::Host(
+                host,
+                HostStep::Stop | HostStep::Restart | HostStep::Delete(Slot::Current) | HostStep::Defragment { .. },
+            ) => {
                 stopped.extend(world.machines[machine_of(host)].process.as_ref().map(|process| process.member));
             }
             Step::Member(_, MemberStep::Remove(id)) => {
@@ -66,7 +75,8 @@ pub fn stage(world: &World, file: &File, goal: &Goal, unreachable: &BTreeSet<usi
             _ => {}
         }
     }
-    let calls = stage.steps().filter(|step| matches!(step, Step::Member(..))).count();
+    let calls =
+        stage.steps().filter(|step| matches!(step, Step::Member(_, call) if *call != MemberStep::TryWrite)).count();
     require!(calls <= 1, "makes {calls} membership calls at once");
     if raft.leader.is_none() || is_blind_guess(world, raft, &stopped) {
         return Ok(());
@@ -122,7 +132,7 @@ pub fn step(world: &World, goal: &Goal, unreachable: &BTreeSet<usize>, step: &St
         _ => {}
     }
     if let Step::Host(host, HostStep::EmptyFolder(path)) = step
-        && let Some(log) = world.machines[machine_of(host)].disks.get(path).and_then(|disk| disk.log.as_ref())
+        && let Some(log) = world.machines[machine_of(host)].disks.get(disk_of(path)).and_then(|disk| disk.log.as_ref())
     {
         let raft = &world.rafts[log.raft];
         let is_needed = raft.matters() && raft.member(log.member).is_some() && !world.unseen.contains(&log.member);
@@ -219,7 +229,9 @@ pub fn done(world: &World, file: &File, goal: &Goal, unreachable: &BTreeSet<usiz
             converged(world, &reached)
         }
         Work::UndoRestore | Work::Downgrade => Ok(()),
-        Work::Restart | Work::Rotate(_) => {
+        // A cluster of Quorate's own gets its state back in any condition, so that it can be recovered.
+        Work::Adopt if world.state.as_ref().is_none_or(|state| state.adoption.is_none()) => Ok(()),
+        Work::Restart | Work::Rotate(_) | Work::Adopt | Work::Defrag(_) => {
             require!(world.raft().is_some_and(|raft| raft.leader.is_some()), "is done with no quorum");
             Ok(())
         }
@@ -256,7 +268,8 @@ fn matches_node(raft: &Raft, machine: &Machine, file: &File, node: &Node) -> Ver
     let identity = &made.spec.identity;
     let log = machine.disks.get(&identity.life.data_dir).and_then(|disk| disk.log.as_ref());
     require!(log.is_some_and(|log| log.writes == raft.acknowledged), "its disk lacks acknowledged writes");
-    require!(identity.life.data_dir.starts_with(&settings.storage.data_root), "its data is elsewhere");
+    let life = &identity.life;
+    require!(life.is_adopted || life.data_dir.starts_with(&settings.storage.data_root), "its data is elsewhere");
     let is_users =
         |flag: &String| ["--snapshot-count", "--log-output", "--enable-v2"].iter().any(|it| flag.starts_with(it));
     let flags = made.spec.command().into_iter().filter(is_users);

@@ -236,6 +236,7 @@ impl Driver<'_> {
                 self.world.snapshot_of(*member, label).ok_or_else(|| Trouble::new(Code::Snapshot, "it has stopped"))?;
             }
             Step::OpenSnapshot(_) => {}
+            Step::MakePki if self.goal.takeover.is_some() => self.world.trust = self.world.members_trust(),
             Step::MakePki => {
                 self.world.trust = Some(format!("ca{}", self.world.serial()));
                 self.world.authority = tls::Authority::default();

@@ -3,10 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
-use crate::model::{
-    Access, Address, Backup, Bucket, HostId, Image, ImageChoice, Keep, Listen, Node, Schedule, Settings, Spec,
-    SshSettings,
-};
+use crate::model::{Access, Address, Bucket, HostId, Image, ImageChoice, Keep, Listen, Node, Schedule, Spec};
 
 /// Machines are called `a` to `i`.
 pub const MACHINES: usize = 9;
@@ -60,19 +57,8 @@ impl File {
             peer_address: peer_addresses(machine)[0].clone(),
             listen: Listen::Everywhere,
         };
-        let spec = Spec {
-            name: "prod".to_owned(),
-            nodes: Vec::new(),
-            image: ImageChoice::Default("registry.test/etcd:v3.5.33".parse().unwrap()),
-            upgrade_images: Vec::new(),
-            image_archive: None,
-            registries: Vec::new(),
-            ssh: SshSettings::default(),
-            settings: Settings::default(),
-            backup: Backup::default(),
-            certificates: crate::model::Certificates::default(),
-            unsupported: Vec::new(),
-        };
+        let image = ImageChoice::Default("registry.test/etcd:v3.5.33".parse().unwrap());
+        let spec = Spec { image, ..Spec::new("prod", Vec::new()) };
         Self { spec, entries: (0..MACHINES).map(|machine| (machine, entry(machine))).collect(), machines: Vec::new() }
     }
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::file::{BAD_BIND, BAD_FLAG, BAD_PATCH, BAD_REPOSITORY};
+use super::foreign::disk_of;
 use super::tls::HostCerts;
 use crate::model::{
     Address, ClusterId, Code, ContainerSpec, EtcdClusterId, Life, Member, MemberId, Minor, Position, Record,
@@ -25,6 +26,7 @@ pub struct Machine {
     /// The etcd of the current container. A started container that has none is crash-looping.
     pub process: Option<Process>,
     pub scheduler: Option<SchedulerSpec>,
+    pub has_rke_scheduler: bool,
 }
 
 /// What can be wrong with a machine for a while.
@@ -134,7 +136,7 @@ impl Machine {
 
     /// The Quorate cluster whose things are here.
     pub fn cluster(&self) -> Option<ClusterId> {
-        let labelled = self.containers.values().next().map(|made| made.spec.identity.cluster);
+        let labelled = self.containers.values().find(|made| !made.is_foreign()).map(|made| made.spec.identity.cluster);
         let labelled = labelled.or(self.scheduler.as_ref().map(|scheduler| scheduler.cluster));
         labelled.or_else(|| self.keys_dir.as_ref()?.rsplit('/').next()?.parse().ok())
     }
@@ -161,7 +163,8 @@ impl Machine {
     pub fn lose_keys(&mut self) {
         (self.keys, self.keys_dir, self.record) = (None, None, None);
         self.certs = HostCerts::default();
-        self.process.iter_mut().for_each(|process| process.sees_keys = false);
+        let has_own = self.current().is_some_and(Made::is_foreign);
+        self.process.iter_mut().for_each(|process| process.sees_keys = has_own);
     }
 
     fn current_mut(&mut self) -> Result<&mut Made, Trouble> {
@@ -176,7 +179,12 @@ impl Machine {
             HostStep::TryScheduler(spec) if spec.backup.bucket.is_some() => {
                 return Err(Trouble::new(Code::Schedule, "the bucket refuses these keys"));
             }
-            HostStep::FetchImage(_) | HostStep::Await(_) | HostStep::AwaitLine(_) | HostStep::TryScheduler(_) => {}
+            HostStep::FetchImage(_)
+            | HostStep::Await(_)
+            | HostStep::AwaitLine(_)
+            | HostStep::TryScheduler(_)
+            | HostStep::Defragment { .. } => {}
+            HostStep::DeleteRkeScheduler => self.has_rke_scheduler = false,
             HostStep::ReadLog(life) => drop(self.log(life)?),
             HostStep::Salvage { life, release, .. } => {
                 if self.log(life)?.line > release.version.line() && release.flag().is_none() {
@@ -187,6 +195,8 @@ impl Machine {
             HostStep::RunScheduler(spec) => self.scheduler = Some((**spec).clone()),
             HostStep::DeleteScheduler => self.scheduler = None,
             HostStep::WriteRecord(record) => {
+                let adopted = self.disks.get_mut(&record.life.data_dir).filter(|_| record.life.is_adopted);
+                adopted.into_iter().for_each(|disk| disk.is_untracked = false);
                 (self.keys_dir, self.record) = (Some(record.life.keys_dir.clone()), Some((**record).clone()));
             }
             HostStep::WriteKeys { life, names, .. } => {
@@ -195,7 +205,7 @@ impl Machine {
             HostStep::WriteTrust(life) => self.keys_dir = Some(life.keys_dir.clone()),
             HostStep::MakeFolders(life) => self.make_folder(&life.data_dir).has_guards = true,
             HostStep::EmptyFolder(path) if self.keys_dir.as_ref() == Some(path) => self.lose_keys(),
-            HostStep::EmptyFolder(path) => drop(self.disks.remove(path)),
+            HostStep::EmptyFolder(path) => drop(self.disks.remove(disk_of(path))),
             HostStep::Create(slot, spec) => self.create(*slot, spec)?,
             HostStep::Rename { to, .. } if self.containers.contains_key(to) => return Err(docker("the name is taken")),
             HostStep::Rename { from, to } => {
@@ -229,7 +239,9 @@ impl Machine {
             HostStep::MakeFolders(life) => self.make_folder(&life.data_dir).has_guards = false,
             HostStep::EmptyFolder(path) if self.keys_dir.as_ref() == Some(path) => self.keys = None,
             HostStep::EmptyFolder(path) => {
-                self.disks.entry(path.clone()).and_modify(|disk| (disk.has_guards, disk.log) = (false, None));
+                self.disks
+                    .entry(disk_of(path).to_owned())
+                    .and_modify(|disk| (disk.has_guards, disk.log) = (false, None));
             }
             HostStep::Start | HostStep::Stop => {
                 if let Ok(made) = self.current_mut() {

@@ -5,6 +5,7 @@ mod driver;
 mod faults;
 mod file;
 mod forecast;
+mod foreign;
 mod machine;
 pub mod memo;
 mod observe;

@@ -8,8 +8,8 @@ use super::file::{File, machine_of};
 use super::machine::{Condition, Machine};
 use super::world::World;
 use crate::model::{
-    Address, Answer, Code, Container, Data, EtcdClusterId, Holdings, HostId, Image, Observed, Position, Run, Scheduler,
-    Source, Standing, Trouble,
+    Address, Answer, Code, Container, Data, EtcdClusterId, Holdings, HostId, Image, Maker, Observed, Position, Run,
+    Scheduler, Source, Standing, Trouble,
 };
 
 /// One run's connections.
@@ -53,7 +53,7 @@ impl Links {
         for host in file.spec.nodes.iter().chain(known).map(|node| node.access.id()).collect::<BTreeSet<_>>() {
             let index = self.reach(world, &host);
             reached.extend(index.as_ref().ok().copied());
-            let holdings = index.map(|index| self.holdings(world, index, rng));
+            let holdings = index.map(|index| self.holdings(world, (index, &host), rng));
             if holdings.is_ok() {
                 self.seen.insert(host.clone());
             } else if self.seen.contains(&host) {
@@ -66,14 +66,15 @@ impl Links {
         observed
     }
 
-    fn holdings(&self, world: &World, index: usize, rng: &mut Rng) -> Holdings {
+    fn holdings(&self, world: &World, (index, id): (usize, &HostId), rng: &mut Rng) -> Holdings {
         let machine = &world.machines[index];
         let mut host = Holdings::default();
         let fetched = self.fetched.iter().filter(|(machine, _)| *machine == index);
         host.images.extend(fetched.filter_map(|(_, image)| Some((image.clone(), image.version()?))));
         host.locked_by = machine.is(Condition::Locked).then(|| "kim@laptop".to_owned());
-        host.has_foreign_etcd = machine.is(Condition::ForeignEtcd);
-        if host.has_foreign_etcd && machine.process.is_none() {
+        let has_stranger = machine.containers.values().any(|made| !world.recognises(made));
+        host.has_foreign_etcd = machine.is(Condition::ForeignEtcd) || has_stranger;
+        if host.has_foreign_etcd && (machine.process.is_none() || has_stranger) {
             let trouble = Trouble::new(Code::HostsNotReady, "it has etcd data that Quorate didn't make");
             host.obstacles.push(trouble.hint("move that data away"));
         }
@@ -81,6 +82,11 @@ impl Links {
             host.other_cluster = Some("staging".to_owned());
             return host;
         }
+        if has_stranger {
+            return Holdings { stranger: Some(Maker::Rke), ..host };
+        }
+        host.has_rke_scheduler =
+            machine.has_rke_scheduler && world.state.as_ref().is_some_and(|it| it.adoption.is_some());
         for (slot, made) in &machine.containers {
             let run = match (made.is_started, &machine.process) {
                 (false, _) => Run::Stopped,
@@ -100,8 +106,7 @@ impl Links {
             has_old_keys: false,
             is_unsettled: false,
         });
-        // A folder is named after its member's id, so it is recognised whichever address the host had.
-        let mut remembered = world.state.iter().flat_map(|state| &state.hosts).filter_map(|known| known.life.as_ref());
+        let mut remembered = world.state.iter().flat_map(|state| &state.hosts).filter_map(|known| known.life_on(id));
         host.life = (machine.record.as_ref().map(|record| &record.life))
             .or(machine.containers.values().next().map(|made| &made.spec.identity.life))
             .or(remembered.find(|life| machine.disks.contains_key(&life.data_dir)))
@@ -127,8 +132,8 @@ fn ask_members(world: &World, reached: &BTreeSet<usize>, observed: &mut Observed
     let cluster = world.state.as_ref().map(|state| state.cluster);
     let era = observed.era();
     let is_ours = |machine: &Machine| {
-        machine.cluster() == cluster
-            && machine.current().is_some_and(|made| made.spec.identity.life.era == era)
+        machine.cluster().is_none_or(|it| Some(it) == cluster)
+            && machine.current().is_some_and(|made| made.spec.identity.life.era == era && world.recognises(made))
             && world.admits_admin(machine)
     };
     let is_linked = |machine: &Machine| !machine.is(Condition::Partitioned);
@@ -169,6 +174,7 @@ fn ask_members(world: &World, reached: &BTreeSet<usize>, observed: &mut Observed
                 applied_index: raft.acknowledged,
                 revision: raft.acknowledged,
                 db_size: 0,
+                db_in_use: None,
                 alarms: world.alarms.clone(),
                 standing: Standing {
                     cluster: Some(raft.line),

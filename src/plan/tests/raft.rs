@@ -161,7 +161,7 @@ impl Raft {
             MemberStep::MoveLeader(id) => self.leader = Some(*id),
             MemberStep::Downgrade(line) => (self.line, self.is_lowered) = (*line, true),
             MemberStep::CancelDowngrade => self.is_lowered = false,
-            MemberStep::DisarmAlarms => {}
+            MemberStep::DisarmAlarms | MemberStep::Compact(_) | MemberStep::TryWrite => {}
         }
     }
 }

@@ -13,7 +13,7 @@ use super::observe::Links;
 use super::tls::Authority;
 use super::world::World;
 use crate::model::{Age, State};
-use crate::plan::{Goal, Question, Rotation, Step, Task, Work, road};
+use crate::plan::{Defrag, Goal, Question, Rotation, Step, Task, Work, road};
 
 /// Set this variable to rewrite the expected output.
 const REWRITE: &str = "QUORATE_REWRITE";
@@ -63,6 +63,9 @@ impl Scenario {
                     .and_then(|id| self.world.snapshot_of(id, name))
                     .unwrap_or_else(|| self.world.save_snapshot(name, None));
             }
+            ["disown"] => self.world.disown(),
+            ["adopt"] => return self.run(Work::Adopt, &[]),
+            ["defrag"] => return self.run(Work::Defrag(Defrag::default()), &[]),
             ["at", ..] => self.traps.push(trap(line)),
             ["alarm", name] => self.world.alarms.push(name.to_owned()),
             [feature @ ("auth" | "v2-keys"), switch] => {
@@ -108,6 +111,7 @@ impl Scenario {
     fn goal(&mut self, work: Work, flags: &[&str]) -> Goal {
         let mut goal = Goal { work, seed: self.rng.u128(..), file: "cluster.yml".to_owned(), ..Goal::default() };
         goal.source = self.world.snapshots.last().cloned();
+        goal.takeover = self.world.takeover(&self.file).filter(|_| work == Work::Adopt);
         for flag in flags {
             match flag.split_once('=') {
                 Some(("--allow", "drop-majority")) => goal.allow_drop_majority = true,
@@ -176,7 +180,7 @@ fn describe(entry: &Entry) -> Vec<String> {
         }
         Entry::Question(Question::Drop(members)) => members.iter().map(|(_, line)| format!("drop? {line}")).collect(),
         Entry::Question(Question::Destroy(lines)) => lines.iter().map(|line| format!("destroy? {line}")).collect(),
-        Entry::Question(Question::Rewind(lines) | Question::ReplaceCa(lines)) => {
+        Entry::Question(Question::Rewind(lines) | Question::Proceed(lines)) => {
             lines.iter().map(|line| format!("? {line}")).collect()
         }
         Entry::Note(_) => Vec::new(),

@@ -11,11 +11,13 @@ const HISTORIES: u64 = 10_000;
 const ACTIONS: &str = "found join lead remove clear reload restart repair readdress snapshot fill stop restore schedule \
                        roll-back pull check read wait tidy save";
 
+type Play = fn(u64, &mut Counts) -> Result<(), (String, String)>;
+
 /// Plays histories until there are no more or a few have failed.
-fn play_all(seeds: impl Iterator<Item = u64>, has_versions: bool) -> (Counts, Vec<(u64, String, String)>) {
+fn play_all(seeds: impl Iterator<Item = u64>, play: Play) -> (Counts, Vec<(u64, String, String)>) {
     let (mut counts, mut failures) = (Counts::new(), Vec::new());
     for seed in seeds {
-        failures.extend(trial::play(seed, has_versions, &mut counts).err().map(|(why, trace)| (seed, why, trace)));
+        failures.extend(play(seed, &mut counts).err().map(|(why, trace)| (seed, why, trace)));
         if failures.len() == 20 {
             break;
         }
@@ -23,29 +25,36 @@ fn play_all(seeds: impl Iterator<Item = u64>, has_versions: bool) -> (Counts, Ve
     (counts, failures)
 }
 
+fn usual_kinds() -> Vec<(&'static str, &'static str)> {
+    (ACTIONS.split(' ').map(|word| ("actions", word)))
+        .chain(Fault::ALL.iter().map(|fault| ("faults", fault.word())))
+        .chain(Mishap::ALL.iter().map(|mishap| ("mishaps", mishap.word())))
+        .collect()
+}
+
 #[test]
 fn random_histories_keep_the_promise() {
-    simulate(false);
+    simulate(1, &usual_kinds(), |seed, counts| trial::play(seed, false, counts));
 }
 
-/// These are a tenth as many.
 #[test]
 fn so_do_histories_that_change_the_version() {
-    simulate(true);
+    let kinds = [usual_kinds(), vec![("actions", "downgrade")]].concat();
+    simulate(10, &kinds, |seed, counts| trial::play(seed, true, counts));
 }
 
-fn simulate(has_versions: bool) {
+/// Plays one history for every `share` that are asked for. In a run of the usual length, each of `kinds` must occur.
+pub fn simulate(share: u64, kinds: &[(&'static str, &'static str)], play: Play) {
     let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().expect(name));
     let first = number("QUORATE_SEED");
-    let histories = number("QUORATE_HISTORIES").unwrap_or(if first.is_some() { 1 } else { HISTORIES });
-    let histories = if has_versions { histories.div_ceil(10) } else { histories };
+    let asked = number("QUORATE_HISTORIES").unwrap_or(if first.is_some() { 1 } else { HISTORIES });
+    let histories = asked.div_ceil(share);
     let (first, began) = (first.unwrap_or(0), Instant::now());
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
     let (mut counts, mut failures) = (Counts::new(), Vec::new());
     std::thread::scope(|scope| {
-        let share = |thread| {
-            scope.spawn(move || play_all((first..first + histories).skip(thread).step_by(threads), has_versions))
-        };
+        let share =
+            |thread| scope.spawn(move || play_all((first..first + histories).skip(thread).step_by(threads), play));
         for worker in (0..threads).map(share).collect::<Vec<_>>() {
             let (more, failed) = worker.join().unwrap();
             for (key, count) in more {
@@ -67,10 +76,7 @@ fn simulate(has_versions: bool) {
             failures.iter().map(|(seed, why, _)| format!("QUORATE_SEED={seed}: the planner {why}")).collect();
         panic!("the promise is broken\n{}\n\nThe history of seed {seed}:\n{trace}", all.join("\n"));
     }
-    let kinds = (ACTIONS.split(' ').chain(has_versions.then_some("downgrade")).map(|word| ("actions", word)))
-        .chain(Fault::ALL.iter().map(|fault| ("faults", fault.word())))
-        .chain(Mishap::ALL.iter().map(|mishap| ("mishaps", mishap.word())));
-    for kind in kinds.filter(|_| histories >= 1_000) {
-        assert!(counts.contains_key(&kind), "{kind:?} never occurred");
+    for kind in kinds.iter().filter(|_| asked >= HISTORIES) {
+        assert!(counts.contains_key(kind), "{kind:?} never occurred");
     }
 }

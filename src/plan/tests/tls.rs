@@ -74,7 +74,7 @@ impl World {
         let (fresh, issuer, known) = (format!("ca{}", self.serial()), self.issuer().to_owned(), self.known_bundles());
         let authority = &mut self.authority;
         authority.rotation = match (step, authority.rotation.take()) {
-            (PkiStep::RenewAdmin, rotation) => rotation,
+            (PkiStep::RenewAdmin | PkiStep::Import, rotation) => rotation,
             (PkiStep::Enter(phase), None) => Some((phase, issuer, fresh)),
             (PkiStep::Enter(phase), Some((_, old, new))) => Some((phase, old, new)),
             (PkiStep::Finish, _) => None,
@@ -147,6 +147,7 @@ impl World {
             phase: self.authority.rotation.as_ref().map(|(phase, ..)| *phase),
             earlier: self.known_bundles().into_iter().filter(|it| it != self.bundle()).collect(),
             retired: self.authority.retired.clone(),
+            ..Pki::default()
         }
     }
 

@@ -1,5 +1,6 @@
 //! One random history of edits, faults and runs. It ends with the faults healed and a run that must converge.
 
+mod adoptions;
 mod rotations;
 
 use std::collections::BTreeMap;
@@ -40,8 +41,7 @@ const RELEASES: [&str; 11] = [
 
 /// Plays the history of a seed and adds to the counts. An error holds what was broken, and a trace.
 pub fn play(seed: u64, has_versions: bool, counts: &mut Counts) -> Result<(), (String, String)> {
-    let mut trial = Trial { has_versions, ..Trial::new(seed, seed % 5 == 4, counts) };
-    trial.play().map_err(|why| (why, trace(&trial.log)))
+    Trial { has_versions, ..Trial::new(seed, seed % 5 == 4, counts) }.play_as(Trial::play)
 }
 
 impl<'a> Trial<'a> {
@@ -51,6 +51,10 @@ impl<'a> Trial<'a> {
             Self { rng, world, file, log: Vec::new(), counts, has_had_loss: false, has_backups, has_versions: false };
         trial.count("totals", "histories");
         trial
+    }
+
+    fn play_as(mut self, history: fn(&mut Self) -> Result<(), String>) -> Result<(), (String, String)> {
+        history(&mut self).map_err(|why| (why, trace(&self.log)))
     }
 
     fn note(&mut self, note: String) {
@@ -372,7 +376,9 @@ impl<'a> Trial<'a> {
     fn converge(&mut self) -> Result<(), String> {
         let cluster = self.world.state.as_ref().map(|state| state.cluster);
         for machine in 0..MACHINES {
-            if self.world.machines[machine].cluster().is_some_and(|other| Some(other) != cluster) {
+            let held = &self.world.machines[machine];
+            let has_stranger = held.containers.values().any(|made| !self.world.recognises(made));
+            if has_stranger || held.cluster().is_some_and(|other| Some(other) != cluster) {
                 Fault::Wipe.strike(&mut self.world, machine);
             }
         }

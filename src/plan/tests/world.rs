@@ -164,7 +164,7 @@ impl World {
         if !machine.has_guards(made) {
             return self.machines[index].halt();
         }
-        if !made.has_bad_flag() && machine.keys.is_some() && !machine.is_outgrown() {
+        if !made.has_bad_flag() && (machine.keys.is_some() || made.is_foreign()) && !machine.is_outgrown() {
             let spec = Rc::clone(&made.spec);
             self.machines[index].process = self.launch(index, &spec);
         }

@@ -11,7 +11,7 @@ fn setting<T: std::str::FromStr>(name: &str, default: T) -> T {
 
 #[test]
 fn runs_that_are_cut_short_anywhere_are_finished_by_the_next() {
-    let (count, seed) = (setting("QUORATE_CASES", 250), setting("QUORATE_SEED", 1_u64));
+    let (count, seed) = (setting("QUORATE_CASES", 280), setting("QUORATE_SEED", 1_u64));
     let labs = setting("QUORATE_LABS", 3_usize);
     let (began, mut points) = (std::time::Instant::now(), matrix::points());
     let only = setting("QUORATE_ONLY", String::new());

@@ -63,6 +63,12 @@ impl Lab {
         self.dir.path().join(name)
     }
 
+    /// The text of a file in that folder.
+    #[track_caller]
+    pub fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.path(name)).unwrap()
+    }
+
     /// A value from `lab.env`.
     pub fn fact(&self, key: &str) -> &str {
         self.facts.get(key).unwrap_or_else(|| panic!("lab.env has no {key}"))

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::os::fd::AsFd;
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread::JoinHandle;
@@ -42,6 +42,11 @@ struct Shared {
 
 impl Writer {
     pub fn start(lab: &Lab) -> Self {
+        Self::with(lab, &["cluster.quorate"])
+    }
+
+    /// One that uses the first of these folders to have `ca.pem`, `admin.pem` and `admin-key.pem`.
+    pub fn with(lab: &Lab, folders: &[&str]) -> Self {
         let mut inside = Running::start(lab.command("sh").args(["-c", "echo $$ >operator.pid; echo ready; read -r _"]));
         inside.expect("ready");
         let pid = std::fs::read_to_string(lab.path("operator.pid")).unwrap();
@@ -50,13 +55,14 @@ impl Writer {
 
         let prefix = format!("/writer/{}/", WRITERS.fetch_add(1, Ordering::Relaxed));
         let urls: Vec<_> = lab.hosts().map(|host| format!("https://{}:2379", lab.address(host))).collect();
-        let (shared, folder) = (Arc::new(Shared::default()), lab.path("cluster.quorate"));
+        let (shared, folders) =
+            (Arc::new(Shared::default()), folders.iter().map(|it| lab.path(it)).collect::<Vec<_>>());
         let (theirs, keys) = (Arc::clone(&shared), prefix.clone());
         let thread = std::thread::spawn(move || {
             // Only this thread enters the lab's network, so the runtime must have no other.
             move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network)).unwrap();
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-            runtime.block_on(write(&urls, &folder, &keys, &theirs));
+            runtime.block_on(write(&urls, &folders, &keys, &theirs));
         });
         Self { prefix, shared, thread: Some(thread) }
     }
@@ -104,7 +110,8 @@ impl Drop for Writer {
     }
 }
 
-async fn connect(url: &str, folder: &Path) -> Option<Client> {
+async fn connect(url: &str, folders: &[PathBuf]) -> Option<Client> {
+    let folder = folders.iter().find(|folder| folder.join("admin-key.pem").exists())?;
     let read = |name| std::fs::read(folder.join(name)).ok();
     let tls = ClientTlsConfig::new()
         .ca_certificate(Certificate::from_pem(read("ca.pem")?))
@@ -113,7 +120,7 @@ async fn connect(url: &str, folder: &Path) -> Option<Client> {
     Client::from_channel(etcd_client::Channel::Tonic(channel), None).await.ok()
 }
 
-async fn write(urls: &[String], folder: &Path, prefix: &str, shared: &Shared) {
+async fn write(urls: &[String], folders: &[PathBuf], prefix: &str, shared: &Shared) {
     let (mut urls, mut client, mut since) = (urls.iter().cycle(), None, Instant::now());
     while !shared.stop.load(Ordering::SeqCst) {
         let is_paused = shared.is_paused.load(Ordering::SeqCst);
@@ -129,7 +136,7 @@ async fn write(urls: &[String], folder: &Path, prefix: &str, shared: &Shared) {
         let attempt = async {
             let mut client = match kept {
                 Some(client) => client,
-                None => connect(urls.next().unwrap(), folder).await?,
+                None => connect(urls.next().unwrap(), folders).await?,
             };
             client.put(format!("{prefix}{number}"), number.to_string(), None).await.ok().map(|_| client)
         };

@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::api::{Error, Row};
 use crate::cli::Invocation;
 use crate::cli::render::printable;
-use crate::model::{CaPhase, Code, Lifetime, Trouble};
+use crate::model::{CaPhase, Lifetime};
 use crate::pki::Subject;
 
 #[derive(clap::Args)]
@@ -39,11 +39,7 @@ fn name(text: &str) -> Result<String, &'static str> {
 
 pub fn run(args: &Args, invocation: &Invocation) -> Result<u8, Error> {
     let cluster = invocation.cluster(None)?;
-    let endpoints = cluster.founded()?.endpoints;
-    if endpoints.is_empty() {
-        let trouble = Trouble::new(Code::NoCluster, "the cluster's founding is unfinished");
-        return Err(trouble.hint("run `quorate up`").into());
-    }
+    let endpoints = cluster.endpoints()?;
     let folder = &cluster.target.folder;
     let subject = if args.no_common_name { Subject::Label(&args.name) } else { Subject::User(&args.name) };
     let lifetime = args.lifetime.unwrap_or(cluster.target.spec.certificates.leaf_lifetime);

@@ -2,6 +2,7 @@
 
 mod check;
 mod issue;
+mod requests;
 pub mod rotate;
 
 use clap::Subcommand;
@@ -29,6 +30,9 @@ enum Command {
         /// The name that it was issued under
         name: String,
     },
+    /// Write keys and signing requests, for a CA whose key Quorate can't have
+    #[command(after_help = "Example:\n  quorate cert generate-csr --cert-dir certs")]
+    GenerateCsr(requests::Args),
     /// Replace the members' certificates and keys, or the CA
     #[command(after_help = "Example:\n  quorate cert rotate --rotate-ca")]
     Rotate(rotate::Args),
@@ -39,6 +43,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
         Command::Check => check::run(invocation).await,
         Command::Issue(args) => issue::run(&args, invocation),
         Command::Forget { name } => issue::forget(&name, invocation),
+        Command::GenerateCsr(args) => requests::run(&args, invocation),
         Command::Rotate(args) => rotate::run(args, invocation).await,
     }
 }

@@ -5,11 +5,12 @@ use std::fmt::Write;
 use clap::ValueEnum;
 use serde::Serialize;
 
-use crate::api::{Applied, Error, UpOptions};
+use crate::api::{Applied, Error};
 use crate::cli::Invocation;
 use crate::cli::args::Changing;
 use crate::cli::commands::status::headline;
 use crate::cli::render::printable;
+use crate::cli::rke::CustomCerts;
 use crate::model::{CaPhase, Code, Trouble};
 use crate::plan::{Rotation, Work};
 use crate::state::{CA, Keys};
@@ -25,6 +26,8 @@ pub struct Args {
     /// RKE's flag, of which only etcd has a meaning here.
     #[arg(long, hide = true)]
     service: Vec<String>,
+    #[command(flatten)]
+    certs: CustomCerts,
     #[command(flatten)]
     changing: Changing,
 }
@@ -51,7 +54,8 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
             Trouble::new(Code::Unsupported, format!("Quorate has no certificates of {service:?}, only etcd's"));
         return Err(Error::from(trouble.hint("leave out `--service`")).unchanged());
     }
-    let cluster = invocation.cluster(None)?;
+    let mut cluster = invocation.cluster(None)?;
+    args.certs.apply(&mut cluster);
     cluster.supported()?;
     let folder = &cluster.target.folder;
     if folder.state()?.is_none() {
@@ -64,8 +68,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
         None if args.rotate_ca => Rotation::Begin,
         None => Rotation::Leaves,
     };
-    let Changing { timeout, break_lock } = args.changing;
-    let manner = UpOptions { break_lock, timeout, ..UpOptions::default() }.manner();
+    let manner = args.changing.manner();
     invocation.terminal.catch_signals();
     let (applied, status) = cluster.run(cluster.goal(Work::Rotate(wish)), manner, invocation.terminal.clone()).await?;
 

@@ -33,18 +33,14 @@ fn absolute(text: &str) -> Result<PathBuf, &'static str> {
 
 pub fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
     let cluster = invocation.cluster(None)?;
-    let endpoints = cluster.founded()?.endpoints;
-    if endpoints.is_empty() {
-        let trouble = Trouble::new(Code::NoCluster, "the cluster's founding is unfinished");
-        return Err(trouble.hint("run `quorate up`").into());
-    }
+    let endpoints = cluster.endpoints()?;
     let (state, dir) = (&cluster.target.folder, args.dir.unwrap_or_else(|| cluster.state_dir().join("kubeadm")));
     let keys = state.keys()?;
     if key_path(&dir, CA).exists() || files::read(&cert_path(&dir, CA))?.is_some_and(|text| !keys.is_own_ca(&text)) {
         let message = format!("{} belongs to another etcd, whose CA would be replaced", cert_path(&dir, CA).display());
         return Err(Trouble::new(Code::Usage, message).hint("name another folder with `--dir`").into());
     }
-    let (ca, trusted) = (keys.client_issuer()?, keys.credentials.ca_cert);
+    let (ca, trusted) = (keys.client_issuer()?, keys.cas_for_clients());
     let kept = certificates::read_pair(&dir, API_SERVER)?.filter(|pair| {
         certificates::check(pair, &ca.cert, &BTreeSet::new()).is_ok()
             && certificates::days_left(&pair.cert).is_some_and(|days| days >= LEAST_DAYS)

@@ -78,6 +78,6 @@ async fn close(fleet: &Fleet<'_>) {
     let _ = fleet.save_pins();
 }
 
-async fn interruptible<T>(invocation: &Invocation, work: impl Future<Output = T>) -> Result<T, Trouble> {
+pub async fn interruptible<T>(invocation: &Invocation, work: impl Future<Output = T>) -> Result<T, Trouble> {
     unless_interrupted(&*invocation.terminal, work).await.ok_or_else(|| Trouble::new(Code::Interrupted, "interrupted"))
 }

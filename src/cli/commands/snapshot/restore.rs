@@ -10,7 +10,7 @@ use crate::cli::render::printable;
 use crate::cli::{Invocation, rke};
 use crate::model::{Code, Trouble};
 use crate::plan::{Goal, Work};
-use crate::reconcile::{Event, Fleet, Manner, Operator};
+use crate::reconcile::{Event, Fleet, Operator};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -60,6 +60,8 @@ struct Shared {
     #[command(flatten)]
     keys: flags::Keys,
     #[command(flatten)]
+    certs: rke::CustomCerts,
+    #[command(flatten)]
     changing: Changing,
 }
 
@@ -72,26 +74,26 @@ enum From {
 
 pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
     let from = args.snapshot.map_or(From::BeforeTheRestore, From::Snapshot);
-    rewind(&invocation.cluster(None)?, from, args.shared, invocation).await
+    rewind(invocation.cluster(None)?, from, args.shared, invocation).await
 }
 
 pub async fn run_as_rke(args: RkeArgs, invocation: &Invocation) -> Result<u8, Error> {
     args.rke.check()?;
     let mut cluster = invocation.cluster(None)?;
     args.s3.apply(&mut cluster, invocation)?;
-    rewind(&cluster, From::Snapshot(args.name), args.shared, invocation).await
+    rewind(cluster, From::Snapshot(args.name), args.shared, invocation).await
 }
 
 pub async fn recover(args: RecoverArgs, invocation: &Invocation) -> Result<u8, Error> {
-    rewind(&invocation.cluster(None)?, From::BestCopy(args.from), args.shared, invocation).await
+    rewind(invocation.cluster(None)?, From::BestCopy(args.from), args.shared, invocation).await
 }
 
-async fn rewind(cluster: &Cluster, from: From, shared: Shared, invocation: &Invocation) -> Result<u8, Error> {
-    let Changing { timeout, break_lock } = shared.changing;
-    let manner = Manner { timeout: timeout.unwrap_or(Manner::DEFAULT_TIMEOUT), break_lock, ..Manner::default() };
+async fn rewind(mut cluster: Cluster, from: From, shared: Shared, invocation: &Invocation) -> Result<u8, Error> {
+    shared.certs.apply(&mut cluster);
+    let cluster = &cluster;
     invocation.terminal.catch_signals();
     invocation.terminal.tell(Event::Looking);
-    let fleet = Fleet::new(&cluster.target, manner, invocation.terminal.clone())?;
+    let fleet = Fleet::new(&cluster.target, shared.changing.manner(), invocation.terminal.clone())?;
     let goal =
         match interruptible(invocation, Box::pin(goal(cluster, &fleet, from, &shared))).await.and_then(|goal| goal) {
             Ok(goal) => goal,

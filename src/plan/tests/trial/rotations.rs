@@ -1,16 +1,12 @@
 //! Random histories in which certificates age and are rotated, among the usual edits and faults.
-//!
-//! `QUORATE_HISTORIES` and `QUORATE_SEED` work as for the other histories, which share no random choice with these.
 
 use super::super::driver::Ending;
 use super::super::faults::Fault;
 use super::super::file::MACHINES;
-use super::super::{checker, tls};
-use super::{Counts, Trial, trace};
+use super::super::{checker, simulation, tls};
+use super::Trial;
 use crate::model::Age;
 use crate::plan::{Goal, Rotation, Work};
-
-const HISTORIES: u64 = 200;
 
 impl Trial<'_> {
     fn rotate(&mut self, wish: Rotation, odds: u32) -> Result<Ending, String> {
@@ -77,20 +73,8 @@ impl Trial<'_> {
 
 #[test]
 fn random_rotations_keep_the_promise() {
-    let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().expect(name));
-    let first = number("QUORATE_SEED");
-    let histories = number("QUORATE_HISTORIES").unwrap_or(if first.is_some() { 1 } else { HISTORIES });
-    let (first, mut counts, mut failures) = (first.unwrap_or(0), Counts::new(), Vec::new());
-    for seed in first..first + histories {
-        let mut trial = Trial::new(seed | 1 << 63, seed % 5 == 4, &mut counts);
-        failures.extend(trial.play_rotations().err().map(|why| (seed, why, trace(&trial.log))));
-    }
-    println!("{counts:?}");
-    if let Some((seed, _, trace)) = failures.iter().min_by_key(|(.., trace)| trace.len()) {
-        let all: Vec<_> = failures.iter().map(|(seed, why, _)| format!("seed {seed}: the planner {why}")).collect();
-        panic!("the promise is broken\n{}\n\nThe history of seed {seed}:\n{trace}", all.join("\n"));
-    }
-    for kind in [("actions", "renew"), ("actions", "trust"), ("endings", "unsettled"), ("endings", "ca-expired")] {
-        assert!(histories < HISTORIES || counts.contains_key(&kind), "{kind:?} never occurred");
-    }
+    let kinds = [("actions", "renew"), ("actions", "trust"), ("endings", "unsettled"), ("endings", "ca-expired")];
+    simulation::simulate(50, &kinds, |seed, counts| {
+        Trial::new(seed | 1 << 63, seed % 5 == 4, counts).play_as(Trial::play_rotations)
+    });
 }

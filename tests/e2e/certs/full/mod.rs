@@ -1,6 +1,7 @@
 //! The cases that take longer, or need more programs.
 
 mod expiry;
+mod own;
 mod patroni;
 mod rotation;
 

@@ -20,6 +20,8 @@ pub enum Operation {
     TrustCa,
     /// The rest of it.
     DropCa,
+    /// Of a cluster that is laid out as RKE's.
+    Adopt,
 }
 
 // Each kind of step, by how its line in `quorate -v` begins.
@@ -55,7 +57,7 @@ const PHASE: &str = "save the phase";
 const CAS: &str = "write the CAs";
 const RETIRE: &str = "retire the old CA";
 
-const STEPS: [(Operation, &[&str]); 14] = [
+const STEPS: [(Operation, &[&str]); 15] = [
     (Operation::Found, &[FETCH, MAKE_CA, SAVE, RECORD, KEYS, FOLDERS, CREATE, START, WAIT]),
     (Operation::Grow, &[FETCH, SAVE, ADD, RECORD, KEYS, FOLDERS, CREATE, START, WAIT, PROMOTE]),
     (Operation::Shrink, &[LEAD, REMOVE, DELETE, EMPTY, SAVE]),
@@ -75,6 +77,10 @@ const STEPS: [(Operation, &[&str]); 14] = [
     (
         Operation::DropCa,
         &[PHASE, KEYS, CAS, RECORD, CREATE, STOP, SET_ASIDE, PUT_IN_PLACE, START, WAIT, DELETE, RETIRE],
+    ),
+    (
+        Operation::Adopt,
+        &[MAKE_CA, SAVE, SNAPSHOT, RECORD, KEYS, CREATE, STOP, SET_ASIDE, PUT_IN_PLACE, START, WAIT, DELETE],
     ),
 ];
 
@@ -110,7 +116,8 @@ impl Point {
                 | Operation::Restore
                 | Operation::RotateLeaves
                 | Operation::TrustCa
-                | Operation::DropCa,
+                | Operation::DropCa
+                | Operation::Adopt,
                 _,
             ) => members,
             _ => 1,
@@ -198,13 +205,14 @@ pub fn sample(seed: u64) -> Vec<Case> {
     faults.map(case).into()
 }
 
-/// A few cases that spread over the rotations.
+/// A few cases that spread over the rotations and adoption.
 pub fn rotations() -> Vec<Case> {
     let case = |(operation, edge, step, fault)| Case { point: Point { operation, edge, step }, fault };
     let cases = [
         (Operation::RotateLeaves, "done", KEYS, Fault::KillAndTear),
         (Operation::TrustCa, "done", STOP, Fault::KillAndEdit),
         (Operation::DropCa, "begin", CAS, Fault::KillAndPowerCut),
+        (Operation::Adopt, "done", SET_ASIDE, Fault::Kill),
     ];
     cases.map(case).into()
 }

@@ -109,7 +109,7 @@ mod full {
     }
 
     #[test]
-    fn rotations_that_are_cut_short_are_finished_by_the_next_run() {
+    fn rotations_and_adoptions_that_are_cut_short_are_finished_by_the_next_run() {
         let cases = super::cases::rotations();
         let count = cases.len();
         super::play(cases, 1).assert_passed(count);

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use rustix::process::Signal;
 
 use super::cases::{Case, Fault, LEAD, Operation, RECORD, is_unknown_step};
-use crate::support::{Lab, Output, Writer};
+use crate::support::{Lab, Output, Writer, eventually};
 
 const HOSTS: usize = 4;
 
@@ -40,7 +40,7 @@ impl Rig {
     /// The operation that must come first, if this one doesn't fit the cluster as it is.
     pub fn needs(&self, operation: Operation) -> Option<Operation> {
         match (operation, self.writer.as_ref().map(|_| self.layout.members.len())) {
-            (Operation::Found, size) => size.map(|_| Operation::Remove),
+            (Operation::Found | Operation::Adopt, size) => size.map(|_| Operation::Remove),
             (_, None) => Some(Operation::Found),
             (Operation::Grow | Operation::Swap, Some(HOSTS)) => Some(Operation::Shrink),
             (Operation::Shrink | Operation::Readdress | Operation::Recover, Some(..3)) => Some(Operation::Grow),
@@ -111,6 +111,14 @@ impl Rig {
             Operation::Found => {
                 self.layout = Layout { members: self.three_hosts(), ..Layout::default() };
                 self.writer = Some(Writer::start(&self.lab));
+            }
+            Operation::Adopt => {
+                self.layout = Layout { members: self.three_hosts(), ..Layout::default() };
+                self.lab.found_as_rke(&self.layout.members, "ETCD_VERSION", "");
+                let list = self.lab.as_kube_node(&self.layout.members, "member list -w json").ok().json();
+                self.cluster_id = list["header"]["cluster_id"].as_u64();
+                self.writer = Some(Writer::with(&self.lab, &["cluster.quorate", "rke"]));
+                "adopt".clone_into(&mut command);
             }
             Operation::Grow => self.layout.members.push(self.spare()),
             Operation::Shrink | Operation::Swap | Operation::Replace => {
@@ -191,7 +199,7 @@ impl Rig {
             Operation::Found | Operation::Remove if self.rng.bool() => self.layout.members = self.three_hosts(),
             // These apply no change of the file.
             Operation::Restart | Operation::RotateLeaves => self.layout.members.reverse(),
-            Operation::TrustCa | Operation::DropCa => self.layout.revision += 1,
+            Operation::TrustCa | Operation::DropCa | Operation::Adopt => self.layout.revision += 1,
             Operation::Restore | Operation::Recover if self.rng.bool() => {
                 self.layout.members = self.with_another_host();
             }
@@ -206,6 +214,12 @@ impl Rig {
 
     /// One run must finish the job.
     fn finish(&mut self, operation: Operation, command: &str) {
+        // Before it has saved anything, an adoption asks that every member be healthy.
+        if operation == Operation::Adopt && !self.lab.path("cluster.quorate/state.json").exists() {
+            eventually("all are healthy", || {
+                self.lab.as_kube_node(&self.layout.members, "endpoint health").code == Some(0)
+            });
+        }
         let output = self.lab.quorate(&words(command, ""));
         self.note("the last run", &output);
         let is_rewind = matches!(operation, Operation::Restore | Operation::Recover);

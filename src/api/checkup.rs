@@ -1,0 +1,273 @@
+//! What `doctor` checks of a cluster that runs. Only damage fails a check; what may lead to it is a warning.
+
+use std::collections::BTreeMap;
+
+use futures_util::future::join_all;
+use jiff::Timestamp;
+
+use super::{Status, certificates, schedule};
+use crate::etcd::{Etcd, Metrics, Standpoint};
+use crate::model::{Answer, Code, Observed, Settings, Trouble};
+use crate::plan::Sites;
+use crate::reconcile::Fleet;
+
+/// etcd's own advice for the 99th percentile, in seconds.
+const DISK_LIMITS: [(&str, &str, f64); 2] = [
+    ("log writes", "etcd_disk_wal_fsync_duration_seconds", 0.010),
+    ("commits", "etcd_disk_backend_commit_duration_seconds", 0.025),
+];
+const FULL_PERCENT: f64 = 80.0;
+const OLD_SNAPSHOT_DAYS: i64 = 7;
+
+pub enum Verdict {
+    Sound(String),
+    Warning(Trouble),
+    Failure(Trouble),
+}
+
+/// A member's name, or `cluster`, a check's name, and what came of it.
+pub type Checked = (String, &'static str, Verdict);
+
+fn warning(message: impl Into<String>, fix: impl Into<String>) -> Verdict {
+    Verdict::Warning(Trouble::new(Code::Unhealthy, message).hint(fix))
+}
+
+/// A voter that answers linearizable reads.
+struct Serving<'a> {
+    name: &'a str,
+    answer: &'a Answer,
+    client: Etcd,
+}
+
+/// Nothing before the cluster is founded.
+pub async fn checkup(fleet: &Fleet<'_>, observed: &Observed) -> Vec<Checked> {
+    let spec = &*fleet.target.spec.with_kept(observed.state.as_ref());
+    if observed.state.as_ref().is_none_or(|state| state.endpoints.is_empty()) {
+        return Vec::new();
+    }
+    let sites = Sites::new(spec, observed);
+    let serving = sites.iter().filter_map(|site| {
+        let id = site.voter().filter(|member| observed.serves(member.id))?.id;
+        Some(Serving { name: site.name(), answer: observed.answers.get(&id)?, client: fleet.client(id)? })
+    });
+    let serving: Vec<_> = serving.collect();
+    let (metrics, hashes, expiring, heard) = tokio::join!(
+        join_all(serving.iter().map(|member| member.client.metrics())),
+        compare(&serving),
+        certificates::warnings(fleet, observed),
+        schedule::hear(fleet, observed)
+    );
+    let status = Status::of(spec, observed).with_schedule(spec, &heard);
+
+    let mut results = Vec::new();
+    for (member, metrics) in serving.iter().zip(metrics) {
+        let metrics = metrics.unwrap_or_default();
+        let checks = [
+            ("disk", disk(&metrics)),
+            ("latency", latency(&metrics, &spec.settings)),
+            ("quota", quota(member.answer, &metrics)),
+            ("release", release(member.answer)),
+        ];
+        results.extend(checks.map(|(check, verdict)| (member.name.to_owned(), check, verdict)));
+    }
+    let expiring = expiring.unwrap_or_else(|trouble| vec![trouble.message]).into_iter().map(|text| {
+        let (what, fix) = text.split_once("; ").unwrap_or((&text, "see `quorate cert check`"));
+        ("certificates", warning(what, fix))
+    });
+    let mut whole: Vec<_> = expiring.collect();
+    if whole.is_empty() {
+        whole.push(("certificates", Verdict::Sound("none expires within 30 days".to_owned())));
+    }
+    whole.extend([("snapshots", snapshots(fleet, &status)), ("health", health(&status, observed))]);
+    results.extend(whole.into_iter().map(|(check, verdict)| ("cluster".to_owned(), check, verdict)));
+    results.extend(hashes.into_iter().map(|(member, verdict)| (member.to_owned(), "hash", verdict)));
+    results
+}
+
+fn health(status: &Status, observed: &Observed) -> Verdict {
+    let alarms = observed.alarms();
+    match alarms.iter().find(|alarm| *alarm != Observed::QUOTA_ALARM) {
+        Some(alarm) => Verdict::Failure(
+            Trouble::new(Code::Alarm, format!("etcd's alarm {alarm} is raised"))
+                .hint("rebuild the member whose hash differs, and then run `quorate etcdctl alarm disarm`"),
+        ),
+        None if !alarms.is_empty() => warning("the quota is used up, so etcd takes no writes", "run `quorate defrag`"),
+        None if status.healthy => Verdict::Sound(format!("healthy, and can lose {}", status.can_lose)),
+        None => warning(format!("its state is {}", status.state), "see `quorate status`"),
+    }
+}
+
+/// Hashes every member at the newest revision that any has shown. One that lacks it after a linearizable read has lost
+/// writes. A compaction may come between two members' hashes, so it takes a few tries, and the last is at no fixed
+/// revision: some releases refuse the one that they have compacted to, which is the newest in an idle cluster.
+async fn compare<'a>(members: &[Serving<'a>]) -> Vec<(&'a str, Verdict)> {
+    let mut why_not = Trouble::new(Code::Unhealthy, "the members kept compacting");
+    for is_last in [false, false, false, true].into_iter().filter(|_| members.len() > 1) {
+        let answers = join_all(members.iter().map(|member| member.client.ask())).await;
+        let newest = answers.iter().flatten().map(|(_, answer)| answer.revision).max().filter(|_| !is_last);
+        let hashes = join_all(members.iter().map(|member| member.client.hash(newest))).await;
+        match hashes.into_iter().collect::<Result<Vec<_>, _>>() {
+            Ok(hashes) => {
+                let named: Vec<_> = members.iter().map(|member| member.name).zip(hashes).collect();
+                if let Some(verdicts) = judge(&named) {
+                    return verdicts;
+                }
+            }
+            Err(trouble) => why_not = trouble,
+        }
+    }
+    let unknown = warning(format!("the data can't be compared: {}", why_not.message), "try again; it needs etcd 3.3");
+    (members.len() > 1).then_some(("cluster", unknown)).into_iter().collect()
+}
+
+/// `None` if the hashes cover different revisions. A member with no hash lacks the revision.
+fn judge<'a>(hashes: &[(&'a str, Option<(Standpoint, u32)>)]) -> Option<Vec<(&'a str, Verdict)>> {
+    let mut standpoints = hashes.iter().filter_map(|(_, hash)| Some(hash.as_ref()?.0));
+    let first = standpoints.next()?;
+    if standpoints.any(|other| other != first) {
+        return None;
+    }
+    let mut votes = BTreeMap::new();
+    hashes.iter().for_each(|(_, hash)| *votes.entry(hash.map(|it| it.1)).or_insert(0) += 1);
+    let (agree, revision) = (votes.len() == 1, first.revision);
+    let has_majority = votes.values().any(|count| 2 * count > hashes.len());
+    let verdict = |name: &str, hash: Option<u32>| {
+        let differs = |fix: String| {
+            let message = format!("its data differs from the others' at revision {revision}");
+            Verdict::Failure(Trouble::new(Code::Unhealthy, message).hint(fix))
+        };
+        match 2 * votes[&hash] > hashes.len() {
+            true => Verdict::Sound(format!("as {} at revision {revision}", if agree { "the others" } else { "most" })),
+            false if has_majority => differs(format!("run `quorate up --replace {name}`")),
+            false => {
+                differs("no majority agrees; read each member's keys, and `--replace` those that are wrong".into())
+            }
+        }
+    };
+    Some(hashes.iter().map(|(name, hash)| (*name, verdict(name, hash.map(|it| it.1)))).collect())
+}
+
+fn milliseconds(seconds: f64) -> String {
+    format!("{:.1} ms", seconds * 1000.0)
+}
+
+fn disk(metrics: &Metrics) -> Verdict {
+    let times = DISK_LIMITS.map(|(what, name, limit)| (what, metrics.quantile(name, 0.99), limit));
+    let times: Vec<_> = times.into_iter().filter_map(|(what, time, limit)| Some((what, time?, limit))).collect();
+    let words: Vec<_> = times.iter().map(|(what, time, _)| format!("{what} in {}", milliseconds(*time))).collect();
+    let text = format!("99% of {} since it started", words.join(" and of "));
+    match times[..] {
+        [] => Verdict::Sound("it has no figures yet".to_owned()),
+        _ if times.iter().all(|(_, time, limit)| time <= limit) => Verdict::Sound(text),
+        _ => warning(format!("{text}; etcd wants 10 and 25 ms"), "give etcd a fast disk of its own, with `data-dir`"),
+    }
+}
+
+/// A heartbeat should come about once in a round trip, and an election timeout last ten.
+fn latency(metrics: &Metrics, settings: &Settings) -> Verdict {
+    let Some(trip) = metrics.quantile("etcd_network_peer_round_trip_time_seconds", 0.5) else {
+        return Verdict::Sound("it has timed no peer yet".to_owned());
+    };
+    let set = |flag, usual| settings.value(flag).and_then(|value| value.parse::<f64>().ok()).unwrap_or(usual) / 1000.0;
+    let (heartbeat, election) = (set("heartbeat-interval", 100.0), set("election-timeout", 1000.0));
+    let text = format!("a round trip to its slowest peer takes {}", milliseconds(trip));
+    if trip <= heartbeat && 10.0 * trip <= election {
+        return Verdict::Sound(text);
+    }
+    let needed = (trip.max(heartbeat) * 1000.0).ceil();
+    warning(
+        format!("{text}, too long for its timeouts"),
+        format!("set `heartbeat-interval: {needed}` and `election-timeout: {}` in extra_args", 10.0 * needed),
+    )
+}
+
+#[expect(clippy::cast_precision_loss, reason = "it is a share, for people")]
+fn quota(answer: &Answer, metrics: &Metrics) -> Verdict {
+    let quota = metrics.value("etcd_server_quota_backend_bytes").filter(|it| *it > 0.0).unwrap_or(2_147_483_648.0);
+    let percent = |bytes: u64| 100.0 * bytes as f64 / quota;
+    let text = format!("its database takes {:.0}% of the quota", percent(answer.db_size));
+    match (percent(answer.db_size), answer.db_in_use.map(percent)) {
+        (..FULL_PERCENT, _) => Verdict::Sound(text),
+        (_, Some(FULL_PERCENT..)) => warning(text, "delete or compact keys, or raise `quota-backend-bytes`"),
+        _ => warning(text, "run `quorate defrag`"),
+    }
+}
+
+fn release(answer: &Answer) -> Verdict {
+    match answer.version.map(|version| (version, version.any_defect())) {
+        Some((version, Some(defect))) => {
+            warning(format!("etcd {version}: {defect}"), "set a later `version` in the file, and run `quorate up`")
+        }
+        Some((version, None)) => Verdict::Sound(format!("etcd {version} has no defect that Quorate knows of")),
+        None => Verdict::Sound("it names no version".to_owned()),
+    }
+}
+
+fn snapshots(fleet: &Fleet<'_>, status: &Status) -> Verdict {
+    let schedule = &status.schedule;
+    if schedule.overdue || (schedule.interval_seconds.is_some() && schedule.running_on.is_empty()) {
+        return warning("a scheduled snapshot is overdue", "see `quorate status`");
+    }
+    if let Some(every) = schedule.interval_seconds {
+        return Verdict::Sound(format!("one is taken every {every} s"));
+    }
+    let local = fleet.target.snapshots().list().unwrap_or_default();
+    let newest = local.iter().filter_map(crate::snapshot::Stored::time).max();
+    let fix = "set services.etcd.backup_config, or run `quorate snapshot save`";
+    match newest.map(|time| (Timestamp::now().as_second() - time.as_second()) / 86_400) {
+        Some(..OLD_SNAPSHOT_DAYS) => {
+            Verdict::Sound("none is scheduled, and a local one is under a week old".to_owned())
+        }
+        Some(days) => warning(format!("none is scheduled, and the newest local one is {days} days old"), fix),
+        None => warning("none is scheduled, and the local folder has none", fix),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn word(verdict: &Verdict) -> String {
+        match verdict {
+            Verdict::Sound(_) => "ok".to_owned(),
+            Verdict::Warning(trouble) | Verdict::Failure(trouble) => trouble.hints.concat(),
+        }
+    }
+
+    fn judged(hashes: &[Option<(i64, u32)>]) -> Option<Vec<String>> {
+        let hashes = hashes.iter().map(|it| it.map(|(compacted, hash)| (Standpoint { compacted, revision: 9 }, hash)));
+        let named: Vec<_> = ["a", "b", "c"].into_iter().zip(hashes).collect();
+        Some(judge(&named)?.iter().map(|(_, verdict)| word(verdict)).collect())
+    }
+
+    #[test]
+    fn only_a_minority_is_told_to_be_replaced() {
+        let replace = "run `quorate up --replace b`";
+        assert_eq!(judged(&[Some((1, 7)); 3]).unwrap(), ["ok"; 3]);
+        assert_eq!(judged(&[Some((1, 7)), Some((1, 8)), Some((1, 7))]).unwrap(), ["ok", replace, "ok"]);
+        assert_eq!(judged(&[Some((1, 7)), None, Some((1, 7))]).unwrap(), ["ok", replace, "ok"]);
+        assert!(judged(&[Some((1, 7)), Some((1, 8))]).unwrap().iter().all(|fix| fix.starts_with("no majority")));
+        assert_eq!(judged(&[Some((1, 7)), Some((2, 8)), Some((1, 7))]), None);
+    }
+
+    #[test]
+    fn slow_disks_and_links_get_their_fix() {
+        let all_within = |name: &str, low: f64, high: f64| {
+            let lines = [(low.to_string(), 0), (high.to_string(), 50), ("+Inf".to_owned(), 50)];
+            Metrics(lines.map(|(bound, count)| format!("{name}_bucket{{le=\"{bound}\"}} {count}\n")).concat())
+        };
+        assert_eq!(word(&disk(&all_within(DISK_LIMITS[0].1, 0.004, 0.008))), "ok");
+        assert!(word(&disk(&all_within(DISK_LIMITS[0].1, 0.016, 0.032))).contains("fast disk"));
+
+        let (far, mut settings) =
+            (all_within("etcd_network_peer_round_trip_time_seconds", 0.125, 0.375), Settings::default());
+        assert_eq!(
+            word(&latency(&far, &settings)),
+            "set `heartbeat-interval: 250` and `election-timeout: 2500` in extra_args"
+        );
+        settings.args.extend(
+            [("heartbeat-interval", "500"), ("election-timeout", "5000")].map(|(a, b)| (a.into(), vec![b.into()])),
+        );
+        assert_eq!(word(&latency(&far, &settings)), "ok");
+    }
+}

@@ -1,0 +1,78 @@
+//! `quorate adopt`.
+
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use super::snapshot::interruptible;
+use super::status::headline;
+use crate::api::{Applied, Error};
+use crate::cli::Invocation;
+use crate::cli::args::Changing;
+use crate::cli::render::printable;
+use crate::plan::{Goal, Work};
+use crate::reconcile::{Event, Fleet, KeySources, Operator};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Show what would be kept and changed, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// RKE's state file, which has the CA's key. It is only read [default: NAME.rkestate beside NAME.yml, if any]
+    #[arg(long, value_name = "FILE")]
+    rkestate: Option<PathBuf>,
+    /// The key of the CA that signed the members' certificates
+    #[arg(long, value_name = "FILE")]
+    ca_key: Option<PathBuf>,
+    /// Save no snapshot before the first restart
+    #[arg(long)]
+    no_snapshot: bool,
+    #[command(flatten)]
+    changing: Changing,
+}
+
+#[derive(Serialize)]
+struct Report {
+    #[serde(flatten)]
+    applied: Option<Applied>,
+    findings: Vec<String>,
+}
+
+pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
+    let cluster = invocation.cluster(None)?;
+    cluster.supported()?;
+    let beside = Some(Path::new(&cluster.target.file).with_extension("rkestate")).filter(|path| path.exists());
+    let sources = KeySources { ca_key: args.ca_key, rkestate: args.rkestate.or(beside) };
+    invocation.terminal.catch_signals();
+    invocation.terminal.tell(Event::Looking);
+    let fleet = Fleet::new(&cluster.target, args.changing.manner(), invocation.terminal.clone())?;
+    let found = interruptible(invocation, Box::pin(fleet.find_takeover(&sources))).await.and_then(|found| found);
+    if found.is_err() || args.dry_run {
+        fleet.close().await;
+    }
+    let takeover = found.map_err(|trouble| Error::from(trouble).unchanged())?;
+    let findings = takeover.as_ref().map(|takeover| takeover.lines.clone()).unwrap_or_default();
+    if args.dry_run {
+        invocation.report(&Report { applied: None, findings }, |report| match &report.findings[..] {
+            [] => invocation.with_flags("The state folder knows every container; `quorate plan` shows what is left.\n"),
+            lines => printable(&invocation.with_flags(&(lines.join("\n  ") + "\n"))),
+        });
+        return Ok(0);
+    }
+
+    let goal = Goal { takeover: takeover.map(Box::new), no_snapshot: args.no_snapshot, ..cluster.goal(Work::Adopt) };
+    let (applied, status) = cluster.run_with(&fleet, goal, &*invocation.terminal).await?;
+    let next = if cluster.target.folder.keys()?.finished().is_some() {
+        "Without the CA's key, no member can be added and no certificate renewed. Pass it with `quorate adopt \
+         --ca-key FILE`, or move to a new CA with `quorate cert rotate --rotate-ca`."
+    } else {
+        "Next, try `quorate plan`."
+    };
+    let endpoints = applied.endpoints.join(",");
+    invocation.report(&Report { applied: Some(applied), findings }, |_| {
+        let text =
+            format!("Endpoints: {endpoints}\nBack up the state folder, {}.\n{next}\n", cluster.state_dir().display());
+        format!("{}\n{}", headline(&status), printable(&invocation.with_flags(&text)))
+    });
+    Ok(0)
+}

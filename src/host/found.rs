@@ -1,0 +1,123 @@
+//! Reads a member from its container, with no state folder to say what to expect.
+
+use super::key_folder::{KeyFolder, SIZE_LIMIT};
+use super::{Host, look};
+use crate::config::{Setup, parse_flags};
+use crate::docker::Folder;
+use crate::model::{Code, Identity, Installed, Keep, KeyPaths, Maker, Record, Schedule, Secret, Slot, Trouble};
+use crate::pki::{self, MemberLeaves, Pair};
+
+/// What a host's container shows.
+pub struct Found {
+    /// Of the container that has the member's name, else of one that is set aside.
+    pub setup: Setup,
+    /// The label of a container of Quorate's, if there is one.
+    pub label: Option<Identity>,
+    /// The containers that are neither Quorate's nor adopted yet.
+    pub strangers: Vec<Installed>,
+    pub records: Vec<Record>,
+    /// The bundle that the container names, and then any later one that it is about to.
+    pub bundles: Vec<String>,
+    pub leaves: MemberLeaves,
+    /// A client certificate that lies beside them.
+    pub client: Option<Pair>,
+    pub ca_key: Option<Secret>,
+    /// What RKE's scheduler does, if it is here.
+    pub schedule: Option<Schedule>,
+}
+
+async fn text(files: &Folder<'_>, path: &str) -> Result<Option<String>, Trouble> {
+    let bytes = files.read_file(&files.resolve(path).await?, pki::LARGEST_FILE).await?;
+    Ok(bytes.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
+}
+
+async fn pair(files: &Folder<'_>, cert: &str, key: &str) -> Result<Option<Pair>, Trouble> {
+    let (cert, key) = (text(files, cert).await?, text(files, key).await?);
+    let key = key.and_then(|key| pki::private_key(&key).ok());
+    Ok(cert.zip(key).map(|(cert, key)| Pair { cert: pki::bundle([cert.as_str()]), key }))
+}
+
+fn unreadable(what: &str) -> Trouble {
+    Trouble::new(Code::CantAdopt, format!("{what} can't be read through its container"))
+}
+
+impl Host {
+    /// Who made each container that has a member's name.
+    pub async fn makers(&self) -> Result<Vec<Maker>, Trouble> {
+        Ok(self.docker.list().await?.installed.values().map(|container| container.maker).collect())
+    }
+
+    /// `None` if no container has a member's name.
+    pub async fn find(&self, keys_root: &str) -> Result<Option<Found>, Trouble> {
+        let listing = self.docker.list().await?;
+        let mut slots = [Slot::Current, Slot::Previous].into_iter();
+        let Some(container) = slots.find_map(|slot| listing.installed.get(&slot)) else { return Ok(None) };
+        let (setup, files) = (Setup::of(container)?, self.docker.files_of(&container.id));
+
+        let mut leaves = Vec::new();
+        let mut bundles = Vec::new();
+        for side in ["", "peer-"] {
+            let [cert, key, ca] = ["cert-file", "key-file", "trusted-ca-file"].map(|flag| format!("{side}{flag}"));
+            let (cert, key, ca) = (setup.tls_file(&cert)?, setup.tls_file(&key)?, setup.tls_file(&ca)?);
+            leaves.push(pair(&files, cert, key).await?.ok_or_else(|| unreadable(&format!("{cert} or its key")))?);
+            let bundle = text(&files, ca).await?.map(|text| pki::bundle([text.as_str()]));
+            bundles.push(bundle.filter(|it| pki::fingerprint(it).is_some()).ok_or_else(|| unreadable(ca))?);
+        }
+        bundles.dedup_by_key(|bundle| pki::fingerprint(bundle));
+        let ([server, peer], 1) = (&leaves[..], bundles.len()) else {
+            let hint = "have both ports trust one file with both CAs first, one member at a time";
+            return Err(Trouble::new(Code::CantAdopt, "its peers and its clients have different CAs").hint(hint));
+        };
+        let leaves = MemberLeaves { server: server.clone(), peer: peer.clone() };
+
+        let label = listing.members.values().map(|it| &it.identity).find(|identity| !identity.is_foreign()).cloned();
+        let beside = |name: &str| format!("{}/{name}", super::split(setup.value("cert-file").unwrap_or_default()).0);
+        let client = if container.maker == Maker::Quorate { KeyPaths::CLIENT } else { pki::RKE_CLIENT };
+        let client = pair(&files, &beside(&format!("{client}.pem")), &beside(&format!("{client}-key.pem"))).await?;
+        let (mut records, mut ca_key) = (Vec::new(), None);
+        if let Some(Identity { life, .. }) = label.as_ref().filter(|_| container.maker == Maker::Quorate) {
+            let folder = KeyFolder(files.read(&life.keys_dir, SIZE_LIMIT).await?.unwrap_or_default());
+            records.extend(folder.record()?);
+            let next = records.iter().filter_map(|record| folder.text(&KeyPaths::trust_name(&record.trust)));
+            bundles.extend(next.map(|bundle| pki::bundle([bundle])));
+        } else {
+            // RKE leaves it on a host that is in the control plane too.
+            let key = text(&files, &beside(&format!("{}-key.pem", pki::RKE_CA))).await?;
+            ca_key = key.and_then(|key| pki::private_key(&key).ok());
+            self.docker.suggest_image(&container.image);
+            if let Some(folder) = self.docker.open_folder(keys_root).await? {
+                for folder in look::by_cluster(folder.read("", SIZE_LIMIT).await?.unwrap_or_default()).values() {
+                    records.extend(folder.record()?);
+                }
+            }
+        }
+        let strangers = listing.strangers().map(|(_, container)| container.clone()).collect();
+        let schedule = listing.rke_scheduler.as_deref().map(rke_schedule);
+        Ok(Some(Found { setup, label, strangers, records, bundles, leaves, client, ca_key, schedule }))
+    }
+}
+
+/// Reads the command of RKE's scheduler.
+fn rke_schedule(command: &str) -> Schedule {
+    let flags = parse_flags(command.split_whitespace());
+    let seconds = |name: &str| {
+        let time: jiff::SignedDuration = flags.get(name)?.last()?.parse().ok()?;
+        u64::try_from(time.as_secs()).ok().filter(|seconds| *seconds > 0)
+    };
+    Schedule {
+        every_seconds: seconds("creation").unwrap_or(Schedule::USUAL_INTERVAL),
+        keep: Keep::YoungerThanSeconds(seconds("retention").unwrap_or(Schedule::USUAL_AGE)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rkes_schedule_is_read_from_its_command() {
+        let read = rke_schedule("/opt/rke-tools/rke-etcd-backup etcd-backup save --retention=24h0m0s --creation=1h30m");
+        assert_eq!(read, Schedule { every_seconds: 5400, keep: Keep::YoungerThanSeconds(86_400) });
+        assert_eq!(rke_schedule("other --creation=0s").every_seconds, 43_200);
+    }
+}

@@ -1,0 +1,162 @@
+//! What a cluster brought along when it was adopted, and a container as Docker describes it.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Address, Identity, Run, Schedule, Secret, Settings, Spec, State};
+
+/// The part of the state that only an adopted cluster has.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Adoption {
+    pub kept: Kept,
+    /// The containers that were found running the members, by Docker's id. Each stands in for one of ours that is out
+    /// of date, so it is replaced, and put back, by the usual rules.
+    pub containers: BTreeMap<String, Identity>,
+}
+
+/// What the members ran with, and the file didn't say. The file wins wherever it speaks.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Kept {
+    pub args: BTreeMap<String, Vec<String>>,
+    pub env: BTreeMap<String, Secret>,
+    pub binds: Vec<String>,
+    /// Names in the members' certificates, which clients may dial.
+    pub names: BTreeSet<Address>,
+    pub nano_cpus: Option<i64>,
+    pub memory: Option<i64>,
+    pub schedule: Option<Schedule>,
+}
+
+impl Spec {
+    /// The file with what an adopted cluster has kept. An option that the file's version lacks is left behind.
+    pub fn with_kept(&self, state: Option<&State>) -> Cow<'_, Self> {
+        let Some((state, Adoption { kept, .. })) = state.and_then(|it| Some((it, it.adoption.as_deref()?))) else {
+            return Cow::Borrowed(self);
+        };
+        let running = state.release.as_ref();
+        let version = self.image.resolve(running.map(|it| &it.image)).version().or(running.map(|it| it.version));
+        let old = Settings { args: kept.args.clone(), env: kept.env.clone(), ..Settings::default() };
+        let old = version.map_or(old.clone(), |version| old.fitted_to(version));
+
+        let (file, mut spec) = (&self.settings, self.clone());
+        let settings = &mut spec.settings;
+        settings.args.extend(old.args.into_iter().filter(|(name, _)| !file.speaks_of(name)));
+        settings.env.extend(old.env.into_iter().filter(|(name, _)| !file.speaks_of(name)));
+        settings.binds.extend(kept.binds.iter().filter(|bind| !file.has_bind_at(bind_target(bind))).cloned());
+        settings.extra_names.extend(kept.names.iter().cloned());
+        (settings.nano_cpus, settings.memory) = (file.nano_cpus.or(kept.nano_cpus), file.memory.or(kept.memory));
+        spec.backup.schedule = self.backup.schedule.or(kept.schedule.filter(|_| !self.backup.is_off));
+        Cow::Owned(spec)
+    }
+}
+
+/// The path in the container, of a bind as Docker takes it.
+pub(super) fn bind_target(bind: &str) -> &str {
+    bind.split(':').nth(1).unwrap_or_default().trim_end_matches('/')
+}
+
+impl Settings {
+    /// Whether the file sets a flag or variable, in either form, or names it with no value.
+    pub fn speaks_of(&self, option: &str) -> bool {
+        let flag = super::flag_of(option).unwrap_or_else(|| option.to_owned());
+        self.env.contains_key(option)
+            || self.is_set(&flag)
+            || self.blank_args.contains(&flag)
+            || (flag == "listen-metrics-urls" && self.metrics_urls.is_some())
+            // The mode says what the retention means.
+            || (flag.starts_with("auto-compaction-") && self.sets_compaction())
+    }
+
+    pub fn has_bind_at(&self, target: &str) -> bool {
+        self.binds.iter().any(|bind| bind_target(bind) == target)
+    }
+}
+
+/// A container with a member's name, whoever made it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Installed {
+    pub id: String,
+    pub image: String,
+    /// The program and its arguments.
+    pub words: Vec<String>,
+    pub env: BTreeMap<String, Secret>,
+    pub mounts: Vec<Mounted>,
+    pub user: String,
+    pub nano_cpus: Option<i64>,
+    pub memory: Option<i64>,
+    pub run: Run,
+    pub ending: Ending,
+    pub maker: Maker,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mounted {
+    /// The host's folder. `None` for a volume or a file system in memory.
+    pub source: Option<String>,
+    pub target: String,
+    pub is_writable: bool,
+}
+
+/// What Docker does with a container that has exited.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    AlwaysRestarts,
+    Deletes,
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Maker {
+    Quorate,
+    Rke,
+    Other,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{ClusterId, ImageChoice, Keep};
+
+    fn kept() -> State {
+        let flags = [("election-timeout", "5000"), ("enable-v2", "true"), ("auto-compaction-retention", "0")];
+        let kept = Kept {
+            args: flags.map(|(name, value)| (name.to_owned(), vec![value.to_owned()])).into(),
+            env: [("ETCD_SNAPSHOT_COUNT".to_owned(), Secret::new("9"))].into(),
+            binds: vec!["/old:/keys:ro".to_owned()],
+            schedule: Some(Schedule { every_seconds: 60, keep: Keep::Newest(1) }),
+            ..Kept::default()
+        };
+        State { adoption: Some(Box::new(Adoption { kept, ..Adoption::default() })), ..State::new(ClusterId(1)) }
+    }
+
+    fn merged(edit: impl FnOnce(&mut Spec)) -> (String, Spec) {
+        let mut spec = Spec::new("a", Vec::new());
+        edit(&mut spec);
+        let spec = spec.with_kept(Some(&kept())).into_owned();
+        (spec.settings.options().collect::<Vec<_>>().join(" "), spec)
+    }
+
+    #[test]
+    fn what_was_kept_fills_in_for_a_silent_file() {
+        let (options, spec) = merged(|_| {});
+        assert_eq!(options, "auto-compaction-retention election-timeout enable-v2 ETCD_SNAPSHOT_COUNT");
+        assert_eq!((spec.settings.binds.len(), spec.backup.schedule.map(|it| it.every_seconds)), (1, Some(60)));
+    }
+
+    #[test]
+    fn the_file_wins_in_any_form_and_a_later_version_drops_what_it_lacks() {
+        let (options, spec) = merged(|spec| {
+            spec.image = ImageChoice::Named("etcd:v3.6.14".parse().unwrap());
+            spec.settings.args.insert("snapshot-count".into(), vec!["1".into()]);
+            spec.settings.args.insert("auto-compaction-mode".into(), vec!["revision".into()]);
+            spec.settings.blank_args.insert("election-timeout".into());
+            spec.settings.binds.push("/new:/keys/".into());
+            spec.backup.is_off = true;
+        });
+        assert_eq!(options, "auto-compaction-mode snapshot-count");
+        assert_eq!((spec.settings.binds, spec.backup.schedule), (vec!["/new:/keys/".to_owned()], None));
+    }
+}

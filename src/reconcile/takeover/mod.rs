@@ -1,0 +1,207 @@
+//! Works out a cluster's state from its hosts: for an adoption, and for a look with the state folder gone.
+//!
+//! It only reads. What it finds is saved by the planner's first stage, once the operator has agreed.
+
+mod keys;
+mod lines;
+mod strangers;
+
+use std::collections::BTreeSet;
+
+use futures_util::future::join_all;
+
+pub use keys::KeySources;
+
+use super::Fleet;
+use crate::host::Found;
+use crate::model::{
+    Adoption, ClusterId, Code, ContainerSpec, Eras, HostId, Identity, Intent, Kept, KnownHost, Life, Maker, Node,
+    Phase, Spec, State, Trouble,
+};
+use crate::pki::Facts;
+use crate::plan::Takeover;
+use crate::state::Keys;
+use crate::util::random;
+
+/// A node whose host has a member's container.
+struct Holder<'a> {
+    node: &'a Node,
+    found: Found,
+}
+
+impl Holder<'_> {
+    fn id(&self) -> HostId {
+        self.node.access.id()
+    }
+
+    fn title(&self) -> String {
+        format!("{} ({})", self.node.name, self.id())
+    }
+
+    /// The life that Quorate has given it, if any. A restore changes the record before the container.
+    fn life(&self) -> Option<&Life> {
+        let label = self.found.label.as_ref()?;
+        let record = self.found.records.iter().find(|record| record.cluster == label.cluster);
+        Some(record.map_or(&label.life, |record| &record.life))
+    }
+}
+
+fn refusal(causes: impl IntoIterator<Item = Trouble>) -> Result<(), Trouble> {
+    let trouble = Trouble::new(Code::CantAdopt, "the cluster can't be adopted as it is").because(causes);
+    if trouble.causes.is_empty() { Ok(()) } else { Err(trouble) }
+}
+
+impl<'a> Fleet<'a> {
+    /// What the state folder must learn. `None` if it knows every container already.
+    pub async fn find_takeover(&self, sources: &KeySources) -> Result<Option<Takeover>, Trouble> {
+        let (spec, known) = (&self.target.spec, self.target.folder.state()?);
+        let (holders, absent) = self.holders(known.as_ref(), |_| true).await?;
+        let has_strangers = holders.iter().any(|holder| !holder.found.strangers.is_empty());
+        if let Some(state) = known.clone() {
+            let keys = self.target.folder.keys()?;
+            if let Some((authority, _)) = keys::signing(&keys.credentials.ca_cert, &holders, sources, spec)? {
+                self.supply(authority);
+            }
+            if !has_strangers {
+                return Ok(None);
+            }
+            let (state, _) = self.identify(state, &holders, &keys.credentials).await?;
+            return Ok(Some(Takeover { lines: lines::again(spec, &holders), state }));
+        }
+        if holders.is_empty() {
+            return Err(self.nothing_found(absent, "there is no container named etcd to adopt"));
+        }
+        // Of a cluster that Quorate didn't make, a host that is away can't be known at all.
+        refusal(absent.iter().filter(|_| has_strangers).cloned())?;
+
+        let (authority, key_source) = keys::authority(&holders, sources, spec)?;
+        let credentials = Keys::in_memory(&self.target.folder, &authority, &spec.certificates)?.credentials;
+        let (mut state, identities) = self.identify(own_state(spec, &holders)?, &holders, &credentials).await?;
+        let kept = kept(spec, &holders, &identities)?;
+        let adoption = Adoption { kept, ..state.adoption.take().map(|it| *it).unwrap_or_default() };
+        state.adoption = (adoption != Adoption::default()).then(|| Box::new(adoption));
+        self.supply(authority);
+        Ok(Some(Takeover { lines: lines::first(spec, &holders, &absent, &state, key_source.as_deref()), state }))
+    }
+
+    /// Has this run look at the cluster with what its hosts hold, and a member's certificate. Nothing is written.
+    pub async fn borrow_state(&self) -> Result<(), Trouble> {
+        let spec = &self.target.spec;
+        let (holders, absent) = self.holders(None, |makers| makers.iter().all(|it| *it == Maker::Quorate)).await?;
+        if holders.is_empty() {
+            let message = format!("{} names no cluster", self.target.folder.path().display());
+            return Err(self.nothing_found(absent, &message));
+        }
+        let (authority, _) = keys::authority(&holders, &KeySources::default(), spec)?;
+        let (state, keys) =
+            (own_state(spec, &holders)?, Keys::in_memory(&self.target.folder, &authority, &spec.certificates)?);
+        self.borrowed.get_or_init(|| (state, keys));
+        Ok(())
+    }
+
+    fn nothing_found(&self, absent: Vec<Trouble>, message: &str) -> Trouble {
+        let unseen = absent.into_iter().filter(|trouble| trouble.code != Code::NoCluster);
+        Trouble::new(Code::NoCluster, message).because(unseen).hint(format!(
+            "check the addresses in {}, and `--state-dir`; `quorate up` founds a cluster",
+            self.target.file
+        ))
+    }
+
+    /// The nodes that have a container which is wanted, and why each other one doesn't count.
+    async fn holders(
+        &self,
+        state: Option<&State>,
+        is_wanted: fn(&[Maker]) -> bool,
+    ) -> Result<(Vec<Holder<'a>>, Vec<Trouble>), Trouble> {
+        let spec = &self.target.spec;
+        let finding = join_all(spec.nodes.iter().map(|node| async move {
+            let host = self.connect(&node.access).await?;
+            host.docker.recognise(state);
+            if !is_wanted(&host.makers().await?) {
+                let trouble = Trouble::new(Code::OtherCluster, "it has a container etcd that Quorate didn't make");
+                return Err(trouble.hint("`quorate adopt` takes a running cluster over"));
+            }
+            let empty = Trouble::new(Code::NoCluster, "it has no container named etcd").hint(format!(
+                "list just the cluster's members in {}; `quorate up` can add others later",
+                self.target.file
+            ));
+            Box::pin(host.find(&spec.settings.storage.keys_root)).await?.ok_or(empty)
+        }));
+        let (mut holders, mut absent) = (Vec::new(), Vec::new());
+        for (node, found) in spec.nodes.iter().zip(finding.await) {
+            match found.map_err(|trouble| trouble.at(format!("{} ({})", node.name, node.access.id()))) {
+                Ok(found) => holders.push(Holder { node, found }),
+                Err(trouble) if matches!(trouble.code, Code::HostKey | Code::NewerFormat) => return Err(trouble),
+                Err(trouble) => absent.push(trouble),
+            }
+        }
+        // With no other member to go by, what can't be read is the whole answer.
+        refusal(absent.iter().filter(|trouble| holders.is_empty() && trouble.code == Code::CantAdopt).cloned())?;
+        Ok((holders, absent))
+    }
+}
+
+/// The state as Quorate's own labels and records give it. A host that has neither gets its life later.
+fn own_state(spec: &Spec, holders: &[Holder]) -> Result<State, Trouble> {
+    let labels = || holders.iter().filter_map(|holder| holder.found.label.as_ref());
+    let records = || holders.iter().flat_map(|holder| &holder.found.records);
+    let clusters: BTreeSet<_> = labels().map(|label| label.cluster).chain(records().map(|it| it.cluster)).collect();
+    if clusters.len() > 1 {
+        let names: Vec<_> = clusters.iter().map(ToString::to_string).collect();
+        let trouble =
+            Trouble::new(Code::OtherCluster, format!("the hosts belong to several clusters: {}", names.join(", ")));
+        return Err(trouble.hint("check the addresses in the file"));
+    }
+    // An unfinished restore is of no era until a member of it has been healthy.
+    let settled = records().filter(|record| !matches!(record.intent, Some(Intent::Restore { .. })));
+    let era = settled.map(|record| record.life.era).max().or(labels().map(|it| it.life.era).min()).unwrap_or_default();
+    let is_founding = records().next().is_some() && records().all(|it| matches!(it.intent, Some(Intent::Found { .. })));
+    let host = |node: &Node| {
+        let holder = holders.iter().find(|holder| holder.node == node);
+        let peer_url = holder.and_then(|holder| Some(holder.found.label.as_ref()?.peer_url.clone()));
+        KnownHost { node: node.clone(), life: holder.and_then(Holder::life).cloned(), peer_url }
+    };
+    Ok(State {
+        phase: if is_founding { Phase::Starting } else { Phase::Running },
+        release: labels().filter(|it| it.life.era == era).map(|it| it.release.clone()).max_by_key(|it| it.version),
+        endpoints: holders.iter().map(|holder| spec.settings.client_url(holder.node)).collect(),
+        hosts: spec.nodes.iter().map(host).collect(),
+        eras: Eras { current: era, last: era, ..Eras::default() },
+        ..State::new(clusters.first().copied().unwrap_or(ClusterId((random() >> 64) as u64)))
+    })
+}
+
+/// What the members run with beyond the file. There is one file for all, so they must agree.
+fn kept(spec: &Spec, holders: &[Holder], identities: &[Identity]) -> Result<Kept, Trouble> {
+    let settings = &spec.settings;
+    let each = holders.iter().zip(identities).map(|(holder, identity)| {
+        let Identity { cluster, trust, life, release, .. } = identity.clone();
+        let ours = ContainerSpec::new(cluster, &trust, settings, holder.node, life, release);
+        let is_as_asked = ours.identity.settings == identity.settings;
+        if is_as_asked { Kept::default() } else { holder.found.setup.kept(settings, &ours.command()) }
+    });
+    let each: Vec<_> = each.collect();
+    let mut kept = each.first().cloned().unwrap_or_default();
+    let mut differing = BTreeSet::new();
+    for other in &each {
+        let flags =
+            other.args.keys().chain(kept.args.keys()).filter(|name| other.args.get(*name) != kept.args.get(*name));
+        let env = other.env.keys().chain(kept.env.keys()).filter(|name| other.env.get(*name) != kept.env.get(*name));
+        differing.extend(flags.chain(env).cloned());
+        differing.extend((other.binds != kept.binds).then(|| "extra_binds".to_owned()));
+        differing.extend((other.nano_cpus != kept.nano_cpus).then(|| "cpus".to_owned()));
+        differing.extend((other.memory != kept.memory).then(|| "memory".to_owned()));
+    }
+    refusal(differing.iter().map(|name| {
+        Trouble::new(Code::CantAdopt, format!("the members differ in `{name}`"))
+            .hint("set each in the file; a flag with no value in `extra_args` is dropped")
+    }))?;
+
+    for Holder { node, found } in holders {
+        let usual: BTreeSet<_> = settings.names(node).collect();
+        kept.names.extend(Facts::of(&found.leaves.server.cert).iter().flat_map(|facts| &facts.names - &usual));
+    }
+    let is_open = spec.backup.schedule.is_none() && !spec.backup.is_off;
+    kept.schedule = holders.iter().find_map(|holder| holder.found.schedule).filter(|_| is_open);
+    Ok(kept)
+}
