@@ -128,15 +128,19 @@ fn judge<'a>(hashes: &[(&'a str, Option<(Standpoint, u32)>)]) -> Option<Vec<(&'a
         return None;
     }
     let mut votes = BTreeMap::new();
-    hashes.iter().for_each(|(_, hash)| *votes.entry(hash.map(|it| it.1)).or_insert(0) += 1);
+    for (_, hash) in hashes {
+        *votes.entry(hash.map(|it| it.1)).or_insert(0) += 1;
+    }
     let (agree, revision) = (votes.len() == 1, first.revision);
-    let has_majority = votes.values().any(|count| 2 * count > hashes.len());
+    // However many members lack a revision, the one that has it may hold acknowledged writes.
+    let is_right = |hash: &Option<u32>| hash.is_some() && 2 * votes[hash] > hashes.len();
+    let has_majority = votes.keys().any(is_right);
     let verdict = |name: &str, hash: Option<u32>| {
         let differs = |fix: String| {
             let message = format!("its data differs from the others' at revision {revision}");
             Verdict::Failure(Trouble::new(Code::Unhealthy, message).hint(fix))
         };
-        match 2 * votes[&hash] > hashes.len() {
+        match is_right(&hash) {
             true => Verdict::Sound(format!("as {} at revision {revision}", if agree { "the others" } else { "most" })),
             false if has_majority => differs(format!("run `quorate up --replace {name}`")),
             false => {
@@ -247,6 +251,7 @@ mod tests {
         assert_eq!(judged(&[Some((1, 7)), Some((1, 8)), Some((1, 7))]).unwrap(), ["ok", replace, "ok"]);
         assert_eq!(judged(&[Some((1, 7)), None, Some((1, 7))]).unwrap(), ["ok", replace, "ok"]);
         assert!(judged(&[Some((1, 7)), Some((1, 8))]).unwrap().iter().all(|fix| fix.starts_with("no majority")));
+        assert!(judged(&[Some((1, 7)), None, None]).unwrap().iter().all(|fix| fix.starts_with("no majority")));
         assert_eq!(judged(&[Some((1, 7)), Some((2, 8)), Some((1, 7))]), None);
     }
 

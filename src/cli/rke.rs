@@ -60,7 +60,7 @@ pub struct CustomCerts {
     /// Use finished certificates, with RKE's file names, and no CA key
     #[arg(long)]
     custom_certs: bool,
-    /// Their folder [default: the file's, else NAME_certs beside NAME.yml]
+    /// Their folder [default: the file's, else `NAME_certs` beside NAME.yml]
     #[arg(long, value_name = "DIR", requires = "custom_certs")]
     cert_dir: Option<PathBuf>,
 }

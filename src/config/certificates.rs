@@ -43,7 +43,7 @@ fn origin(entry: &CertificatesEntry, report: &mut Report) -> Origin {
         _ => report
             .error(last, "`ca_file` and `ca_key` go together")
             .hint("set both, or bring finished certificates in `directory`"),
-    };
+    }
     Origin::Made
 }
 

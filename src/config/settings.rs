@@ -28,6 +28,8 @@ pub fn read(file: &ClusterFile, etcd: &Etcd, members: usize, report: &mut Report
 
     let names = items(&etcd.extra_names).iter();
     Settings {
+        lapsing_args: std::collections::BTreeMap::new(),
+        lapsing_env: std::collections::BTreeMap::new(),
         args: args.into_iter().map(|(name, values)| (name, values.value)).collect(),
         blank_args: flags::blank(etcd),
         env: env.into_iter().map(|(name, value)| (name, value.value)).collect(),

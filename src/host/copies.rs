@@ -69,6 +69,16 @@ impl Host {
         Ok(())
     }
 
+    /// Whether the log in a life's folders is that member's. It downloads the log, so it is a last resort.
+    pub(super) async fn has_log_of(&self, life: &Life) -> Result<bool, Trouble> {
+        let unwritable = |error| Trouble::new(Code::State, format!("can't make a temporary file: {error}"));
+        let pace = Pace { stall: Duration::from_secs(20), progress: &|_, _| {} };
+        match self.download(&life.wal_path(), &|| tempfile::tempfile().map_err(unwritable), pace).await {
+            Err(trouble) if trouble.code == Code::BadSnapshot => Ok(false),
+            archive => Ok(wal::owner(&archive?) == Some(life.member_id)),
+        }
+    }
+
     /// The database of a stopped member with its whole log applied, and where that log ends. Its own folders are only read.
     ///
     /// It uses the log from the last `read_log`, which must have come after the stop, unless that failed.

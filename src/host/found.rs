@@ -24,6 +24,9 @@ pub struct Found {
     pub ca_key: Option<Secret>,
     /// What RKE's scheduler does, if it is here.
     pub schedule: Option<Schedule>,
+    /// Whether that sends its snapshots to a bucket.
+    pub uploads: bool,
+    pub has_own_scheduler: bool,
 }
 
 async fn text(files: &Folder<'_>, path: &str) -> Result<Option<String>, Trouble> {
@@ -93,7 +96,21 @@ impl Host {
         }
         let strangers = listing.strangers().map(|(_, container)| container.clone()).collect();
         let schedule = listing.rke_scheduler.as_deref().map(rke_schedule);
-        Ok(Some(Found { setup, label, strangers, records, bundles, leaves, client, ca_key, schedule }))
+        let uploads = listing.rke_scheduler.as_deref().is_some_and(rke_uploads);
+        let has_own_scheduler = !listing.schedulers.is_empty();
+        Ok(Some(Found {
+            setup,
+            label,
+            strangers,
+            records,
+            bundles,
+            leaves,
+            client,
+            ca_key,
+            schedule,
+            uploads,
+            has_own_scheduler,
+        }))
     }
 }
 
@@ -110,6 +127,10 @@ fn rke_schedule(command: &str) -> Schedule {
     }
 }
 
+fn rke_uploads(command: &str) -> bool {
+    command.split_whitespace().any(|word| ["--s3-backup", "--s3-backup=true"].contains(&word))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -119,5 +140,6 @@ mod tests {
         let read = rke_schedule("/opt/rke-tools/rke-etcd-backup etcd-backup save --retention=24h0m0s --creation=1h30m");
         assert_eq!(read, Schedule { every_seconds: 5400, keep: Keep::YoungerThanSeconds(86_400) });
         assert_eq!(rke_schedule("other --creation=0s").every_seconds, 43_200);
+        assert_eq!(["--s3-backup=true", "--s3-backup=false"].map(rke_uploads), [true, false]);
     }
 }

@@ -58,7 +58,8 @@ impl KeyFolder {
             leaves.are_of_old_ca |= keys.is_of_old_ca(&leaf.cert);
         }
         if let Some(finished) = keys.finished().filter(|_| leaves.age != Age::Expired) {
-            let is_superseded = finished.members.get(address).is_some_and(|given| *given != own);
+            let is_superseded = finished.members.get(address).is_some_and(|given| *given != own)
+                || self.leaf(KeyPaths::CLIENT).is_some_and(|client| client != finished.admin);
             leaves.age = if is_superseded { Age::Due } else { Age::Fresh };
         }
         Some((names?, leaves))

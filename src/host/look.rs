@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use futures_util::FutureExt;
+
 use super::key_folder::{KeyFolder, SIZE_LIMIT};
 use super::{Host, split};
 use crate::docker::{Entry, Kind, Listing};
@@ -126,8 +128,7 @@ impl Host {
         named: &[String],
         context: Context<'_>,
     ) -> Result<Files, Trouble> {
-        let id = context.node.access.id();
-        let remembered = || context.state.iter().flat_map(|state| &state.hosts).filter_map(|known| known.life_on(&id));
+        let remembered = || context.state.iter().flat_map(|state| &state.hosts).filter_map(|known| known.life.as_ref());
         let root_of = |life: &Life| split(&life.keys_dir).0.to_owned();
         let mut roots: Vec<_> = labelled.map(root_of).into_iter().collect();
         roots.extend([context.storage.keys_root.clone()].into_iter().chain(remembered().map(root_of)));
@@ -150,7 +151,11 @@ impl Host {
         files.other_cluster = other_cluster;
         files.life = files.life.or(labelled.cloned());
         for life in remembered() {
-            if files.life.is_none() && !self.folders_with_files(life).await?.is_empty() {
+            // Only our own folders have the member's id in their name. An adopted one may have become another etcd's.
+            if files.life.is_none()
+                && !self.folders_with_files(life).await?.is_empty()
+                && (!life.is_adopted || self.has_log_of(life).boxed().await?)
+            {
                 files.life = Some(life.clone());
             }
         }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::lines::{Fate, Successor};
 use super::{Address, Identity, Run, Schedule, Secret, Settings, Spec, State};
 
 /// The part of the state that only an adopted cluster has.
@@ -31,7 +32,7 @@ pub struct Kept {
 }
 
 impl Spec {
-    /// The file with what an adopted cluster has kept. An option that the file's version lacks is left behind.
+    /// The file with what an adopted cluster has kept. An option that the file's version lacks is set apart.
     pub fn with_kept(&self, state: Option<&State>) -> Cow<'_, Self> {
         let Some((state, Adoption { kept, .. })) = state.and_then(|it| Some((it, it.adoption.as_deref()?))) else {
             return Cow::Borrowed(self);
@@ -45,6 +46,12 @@ impl Spec {
         let settings = &mut spec.settings;
         settings.args.extend(old.args.into_iter().filter(|(name, _)| !file.speaks_of(name)));
         settings.env.extend(old.env.into_iter().filter(|(name, _)| !file.speaks_of(name)));
+        let lapses = |name: &String| {
+            let has_no_name = |fate| matches!(fate, Fate::Dropped { successor, .. } if !matches!(successor, Some(Successor::Renamed(_))));
+            version.is_some_and(|version| has_no_name(version.flag_fate(name))) && !file.speaks_of(name)
+        };
+        settings.lapsing_args.extend(kept.args.clone().into_iter().filter(|(name, _)| lapses(name)));
+        settings.lapsing_env.extend(kept.env.clone().into_iter().filter(|(name, _)| lapses(name)));
         settings.binds.extend(kept.binds.iter().filter(|bind| !file.has_bind_at(bind_target(bind))).cloned());
         settings.extra_names.extend(kept.names.iter().cloned());
         (settings.nano_cpus, settings.memory) = (file.nano_cpus.or(kept.nano_cpus), file.memory.or(kept.memory));
@@ -157,6 +164,8 @@ mod tests {
             spec.backup.is_off = true;
         });
         assert_eq!(options, "auto-compaction-mode snapshot-count");
+        let has_v2 = |minor| spec.settings.fitted_to(crate::model::EtcdVersion::new(3, minor, 14)).is_set("enable-v2");
+        assert_eq!([has_v2(5), has_v2(6)], [true, false]);
         assert_eq!((spec.settings.binds, spec.backup.schedule), (vec!["/new:/keys/".to_owned()], None));
     }
 }

@@ -134,8 +134,12 @@ impl Settings {
             }
             Fate::NotYet { .. } | Fate::Dropped { .. } => None,
         };
-        let args = self.args.iter().filter_map(|(name, values)| Some((rename(name, str::to_owned)?, values.clone())));
-        let env = self.env.iter().filter_map(|(name, value)| {
+        let args = self
+            .args
+            .iter()
+            .chain(&self.lapsing_args)
+            .filter_map(|(name, values)| Some((rename(name, str::to_owned)?, values.clone())));
+        let env = self.env.iter().chain(&self.lapsing_env).filter_map(|(name, value)| {
             Some((if name.starts_with("ETCD_") { rename(name, variable)? } else { name.clone() }, value.clone()))
         });
         Self { args: args.collect(), env: env.collect(), ..self.clone() }

@@ -91,6 +91,9 @@ pub struct Settings {
     /// Flags that the file names with no value. An adopted cluster lets go of these.
     pub blank_args: BTreeSet<String>,
     pub env: BTreeMap<String, Secret>,
+    /// What an adopted cluster has kept and the file's version lacks. It lasts while members run a release that has it.
+    pub lapsing_args: BTreeMap<String, Vec<String>>,
+    pub lapsing_env: BTreeMap<String, Secret>,
     /// Docker binds, `host:container[:options]`.
     pub binds: Vec<String>,
     pub owner: Owner,
@@ -113,6 +116,8 @@ impl Default for Settings {
             args: BTreeMap::new(),
             blank_args: BTreeSet::new(),
             env: BTreeMap::new(),
+            lapsing_args: BTreeMap::new(),
+            lapsing_env: BTreeMap::new(),
             binds: Vec::new(),
             owner: Owner::default(),
             storage: Storage::default(),

@@ -99,10 +99,3 @@ pub struct KnownHost {
     #[serde(default)]
     pub peer_url: Option<String>,
 }
-
-impl KnownHost {
-    /// Its life, if folders at that life's paths on this host would be that life's. Only ours have the id in their name.
-    pub fn life_on(&self, host: &HostId) -> Option<&Life> {
-        self.life.as_ref().filter(|life| !life.is_adopted || self.node.access.id() == *host)
-    }
-}

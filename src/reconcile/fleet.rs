@@ -77,8 +77,10 @@ impl<'a> Fleet<'a> {
         }
     }
 
-    pub(super) fn supply(&self, authority: Authority) {
-        self.supplied.get_or_init(|| authority);
+    pub(super) fn supply(&self, authority: Option<Authority>) {
+        if let Some(authority) = authority {
+            self.supplied.get_or_init(|| authority);
+        }
     }
 
     /// Connects to a host, or returns what the first try gave.

@@ -11,14 +11,14 @@ impl Fleet<'_> {
         let (spec, folder, file) = (&self.target.spec, &self.target.folder, &self.target.file);
         let Some(state) = folder.state()? else {
             if matches!(work, Work::Converge | Work::Restore) {
-                Authority::read(spec)?.into_iter().for_each(|authority| self.supply(authority));
+                self.supply(Authority::read(spec)?);
             }
             return Ok(());
         };
         if !matches!(work, Work::Converge | Work::Rotate(_)) {
             return Ok(());
         }
-        let keys = folder.keys()?;
+        let (keys, spec) = (folder.keys()?, &*spec.with_kept(Some(&state)));
         let pki = keys.standing(&spec.certificates);
         let begins = work == Work::Rotate(Rotation::Begin) && pki.phase.is_none();
         let needs_new_ca = begins || (pki.has_expired && work != Work::Converge);
@@ -44,13 +44,13 @@ impl Fleet<'_> {
         }
 
         let kind = keys.with(given.as_ref()).leaf_kind();
-        if !kind.suits(&spec.with_kept(Some(&state)).settings) {
+        if !kind.suits(&spec.settings) {
             let message =
                 format!("`cipher-suites` lists no {0} suite, and the members' certificates are {0}", kind.word());
             return Err(Trouble::new(Code::BadFile, message)
                 .hint(format!("add TLS_ECDHE_{}_WITH_AES_128_GCM_SHA256 to it in {file}", kind.word())));
         }
-        given.into_iter().for_each(|authority| self.supply(authority));
+        self.supply(given);
         Ok(())
     }
 }

@@ -10,8 +10,9 @@ use std::ops::Range;
 use prost::Message;
 
 use super::bad;
-use crate::model::{Position, Trouble};
+use crate::model::{MemberId, Position, Trouble};
 
+const METADATA: i64 = 1;
 const ENTRY: i64 = 2;
 const STATE: i64 = 3;
 const CRC: i64 = 4;
@@ -29,6 +30,12 @@ struct Record {
     crc: u32,
     #[prost(bytes = "vec", tag = "3")]
     data: Vec<u8>,
+}
+
+#[derive(Message)]
+struct Metadata {
+    #[prost(uint64, tag = "1")]
+    member: u64,
 }
 
 #[derive(Message)]
@@ -91,10 +98,22 @@ pub fn parts(mut archive: &File) -> io::Result<Vec<Part>> {
     Ok(parts)
 }
 
+fn is_segment(part: &Part) -> bool {
+    part.name.rsplit_once('.').is_some_and(|(_, ending)| ending == "wal")
+}
+
+/// The member that wrote a log. Every segment begins by naming it.
+pub fn owner(mut archive: &File) -> Option<MemberId> {
+    let (first, mut reader) = (parts(archive).ok()?.into_iter().find(is_segment)?, Reader::default());
+    archive.seek(SeekFrom::Start(first.range.start)).ok()?;
+    reader.segment(archive.take(SECTOR as u64)).ok()?;
+    reader.owner
+}
+
 pub fn read(mut archive: &File) -> Result<Log, Trouble> {
     let unreadable = |error: io::Error| super::unreadable(&error);
     let mut segments = parts(archive).map_err(unreadable)?;
-    segments.retain(|part| part.name.rsplit_once('.').is_some_and(|(_, ending)| ending == "wal"));
+    segments.retain(is_segment);
     let (mut reader, count) = (Reader::default(), segments.len());
     // A segment is closed only when it is full of entries, so the last two show the end.
     for (index, segment) in segments.iter_mut().enumerate().skip(count.saturating_sub(2)) {
@@ -126,6 +145,7 @@ enum Tail {
 #[derive(Default)]
 struct Reader {
     crc: Option<u32>,
+    owner: Option<MemberId>,
     /// A later entry replaces any with its index or above, so the last one written ends the log.
     last_entry: Position,
     state: HardState,
@@ -173,6 +193,7 @@ impl Reader {
             return None;
         }
         match kind {
+            METADATA => self.owner = Metadata::decode(data.as_slice()).ok().map(|it| MemberId(it.member)),
             ENTRY => {
                 self.last_entry = Entry::decode(&*data).ok().map(|Entry { term, index }| Position { term, index })?;
             }

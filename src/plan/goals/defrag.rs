@@ -45,7 +45,7 @@ pub fn plan(view: &View, wish: Defrag) -> Flow {
         let defect = answer.version.and_then(|version| Some(format!("etcd {version}: {}", version.known_defect()?)));
         let mut task = Task { warning: defect, ..Task::on(site, Action::Defrag, sizes(answer)) };
         // Each member compacts in its own time, and asking it is the way to wait for that.
-        task.steps.extend(compacts.then(|| Step::Member(member.id, MemberStep::Compact(answer.revision))));
+        task.steps.extend(compacts.then_some(Step::Member(member.id, MemberStep::Compact(answer.revision))));
         let step = HostStep::Defragment { life: life.clone(), bytes: answer.db_in_use.unwrap_or(answer.db_size) };
         run([task.doing([step, wait(member.id, Ready::Serving, Patience::Full)])])?;
     }

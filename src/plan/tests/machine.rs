@@ -196,7 +196,9 @@ impl Machine {
             HostStep::DeleteScheduler => self.scheduler = None,
             HostStep::WriteRecord(record) => {
                 let adopted = self.disks.get_mut(&record.life.data_dir).filter(|_| record.life.is_adopted);
-                adopted.into_iter().for_each(|disk| disk.is_untracked = false);
+                if let Some(disk) = adopted {
+                    disk.is_untracked = false;
+                }
                 (self.keys_dir, self.record) = (Some(record.life.keys_dir.clone()), Some((**record).clone()));
             }
             HostStep::WriteKeys { life, names, .. } => {

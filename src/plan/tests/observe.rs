@@ -53,7 +53,7 @@ impl Links {
         for host in file.spec.nodes.iter().chain(known).map(|node| node.access.id()).collect::<BTreeSet<_>>() {
             let index = self.reach(world, &host);
             reached.extend(index.as_ref().ok().copied());
-            let holdings = index.map(|index| self.holdings(world, (index, &host), rng));
+            let holdings = index.map(|index| self.holdings(world, index, rng));
             if holdings.is_ok() {
                 self.seen.insert(host.clone());
             } else if self.seen.contains(&host) {
@@ -66,7 +66,7 @@ impl Links {
         observed
     }
 
-    fn holdings(&self, world: &World, (index, id): (usize, &HostId), rng: &mut Rng) -> Holdings {
+    fn holdings(&self, world: &World, index: usize, rng: &mut Rng) -> Holdings {
         let machine = &world.machines[index];
         let mut host = Holdings::default();
         let fetched = self.fetched.iter().filter(|(machine, _)| *machine == index);
@@ -106,10 +106,14 @@ impl Links {
             has_old_keys: false,
             is_unsettled: false,
         });
-        let mut remembered = world.state.iter().flat_map(|state| &state.hosts).filter_map(|known| known.life_on(id));
+        let mut remembered = world.state.iter().flat_map(|state| &state.hosts).filter_map(|known| known.life.as_ref());
         host.life = (machine.record.as_ref().map(|record| &record.life))
             .or(machine.containers.values().next().map(|made| &made.spec.identity.life))
-            .or(remembered.find(|life| machine.disks.contains_key(&life.data_dir)))
+            .or(remembered.find(|life| {
+                let is_own =
+                    |disk: &super::machine::Disk| disk.log.as_ref().is_some_and(|log| log.member == life.member_id);
+                machine.disks.get(&life.data_dir).is_some_and(|disk| !life.is_adopted || is_own(disk))
+            }))
             .cloned();
         host.data = match host.life.as_ref().and_then(|life| machine.disks.get(&life.data_dir)) {
             Some(disk) if disk.log.is_some() => Data::Present,

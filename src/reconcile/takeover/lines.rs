@@ -15,11 +15,21 @@ fn rke_warning(holders: &[Holder]) -> Option<String> {
     is_rkes.then(|| "from now on, `rke up` or `rke remove` on these hosts can destroy the cluster".to_owned())
 }
 
-/// For containers that have come back to a cluster that the state folder knows.
-pub(super) fn again(spec: &Spec, holders: &[Holder]) -> Vec<String> {
-    let heading = format!("This takes members of cluster {} back from containers that Quorate didn't make:", spec.name);
-    let hosts = strangers(holders).map(|holder| format!("{} restarts once, on the same data", holder.title()));
-    [heading].into_iter().chain(hosts).chain(rke_warning(holders)).collect()
+/// For a cluster that the state folder knows: containers that have come back, and a CA's key that has turned up.
+pub(super) fn again(spec: &Spec, holders: &[Holder], gets_key: bool) -> Vec<String> {
+    let hosts =
+        strangers(holders).map(|it| format!("{} is taken back, and restarts once on the same data", it.title()));
+    let reissued = holders.iter().filter(|_| gets_key);
+    let names = reissued.flat_map(|it| lost_names(it).map(|line| format!("{}: {line}", it.node.name)));
+    let lines: Vec<_> = hosts.chain(names).chain(rke_warning(holders)).collect();
+    let heading = (!lines.is_empty()).then(|| format!("This adopts cluster {} again:", spec.name));
+    heading.into_iter().chain(lines).collect()
+}
+
+/// What a certificate from Quorate won't have.
+fn lost_names(holder: &Holder) -> impl Iterator<Item = String> + use<> {
+    let wildcards = Facts::of(&holder.found.leaves.server.cert).into_iter().flat_map(|facts| facts.wildcards);
+    wildcards.map(|name| format!("its certificate loses {name}; list what clients dial in `extra_names`"))
 }
 
 pub(super) fn first(
@@ -73,6 +83,13 @@ pub(super) fn first(
             "Quorate's scheduler starts before RKE's is deleted, and RKE's snapshots stay".to_owned()
         });
     }
+    if holders.iter().any(|holder| holder.found.has_own_scheduler)
+        && spec.with_kept(Some(state)).backup.schedule.is_none()
+    {
+        lines.push(
+            "the file sets no schedule, so `quorate up` would end the one that runs; set `backup_config`".to_owned(),
+        );
+    }
     lines.extend(rke_warning(holders));
     lines
 }
@@ -98,7 +115,7 @@ fn kept(Kept { args, env, binds, names, nano_cpus, memory, schedule }: &Kept) ->
 }
 
 /// What won't be as it was on one host.
-fn changes(spec: &Spec, Holder { node, found }: &Holder, reissues: bool) -> Vec<String> {
+fn changes(spec: &Spec, holder @ Holder { node, found }: &Holder, reissues: bool) -> Vec<String> {
     let (setup, settings, mut lines) = (&found.setup, &spec.settings, Vec::new());
     if let Some(name) = setup.value("name").filter(|name| *name != node.name) {
         lines.push(format!("it is renamed from {name}"));
@@ -122,13 +139,7 @@ fn changes(spec: &Spec, Holder { node, found }: &Holder, reissues: bool) -> Vec<
     if !setup.urls("advertise-client-urls").any(|url| url == client_url) {
         lines.push(format!("it tells clients to use {client_url}"));
     }
-    let wildcards = Facts::of(&found.leaves.server.cert).filter(|_| reissues).map(|facts| facts.wildcards);
-    lines.extend(
-        wildcards
-            .into_iter()
-            .flatten()
-            .map(|name| format!("its certificate loses {name}; list what clients dial in `extra_names`")),
-    );
+    lines.extend(lost_names(holder).filter(|_| reissues));
     if let Ok((_, Some(log))) = setup.folders() {
         lines.push(format!("its log stays in {log}, which Quorate never empties"));
     }

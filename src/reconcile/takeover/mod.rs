@@ -59,20 +59,23 @@ impl<'a> Fleet<'a> {
         let has_strangers = holders.iter().any(|holder| !holder.found.strangers.is_empty());
         if let Some(state) = known.clone() {
             let keys = self.target.folder.keys()?;
-            if let Some((authority, _)) = keys::signing(&keys.credentials.ca_cert, &holders, sources, spec)? {
-                self.supply(authority);
-            }
-            if !has_strangers {
-                return Ok(None);
-            }
-            let (state, _) = self.identify(state, &holders, &keys.credentials).await?;
-            return Ok(Some(Takeover { lines: lines::again(spec, &holders), state }));
+            let signing = keys::signing(&keys.credentials.ca_cert, &holders, sources, spec)?;
+            let lines = lines::again(spec, &holders, signing.is_some() && keys.finished().is_some());
+            self.supply(signing.map(|(authority, _)| authority));
+            let state = if has_strangers { self.identify(state, &holders, &keys.credentials).await?.0 } else { state };
+            return Ok((!lines.is_empty()).then_some(Takeover { state, lines }));
         }
         if holders.is_empty() {
             return Err(self.nothing_found(absent, "there is no container named etcd to adopt"));
         }
         // Of a cluster that Quorate didn't make, a host that is away can't be known at all.
         refusal(absent.iter().filter(|_| has_strangers).cloned())?;
+        let lacks_bucket = spec.backup.bucket.is_none() && !spec.backup.is_off;
+        refusal(holders.iter().filter(|holder| holder.found.uploads && lacks_bucket).map(|holder| {
+            Trouble::new(Code::CantAdopt, "RKE's scheduler uploads to a bucket, and the file names none")
+                .at(holder.title())
+                .hint("set `s3backupconfig` in services.etcd.backup_config, or `enabled: false` to end the schedule")
+        }))?;
 
         let (authority, key_source) = keys::authority(&holders, sources, spec)?;
         let credentials = Keys::in_memory(&self.target.folder, &authority, &spec.certificates)?.credentials;
@@ -80,7 +83,7 @@ impl<'a> Fleet<'a> {
         let kept = kept(spec, &holders, &identities)?;
         let adoption = Adoption { kept, ..state.adoption.take().map(|it| *it).unwrap_or_default() };
         state.adoption = (adoption != Adoption::default()).then(|| Box::new(adoption));
-        self.supply(authority);
+        self.supply(Some(authority));
         Ok(Some(Takeover { lines: lines::first(spec, &holders, &absent, &state, key_source.as_deref()), state }))
     }
 

@@ -3,6 +3,7 @@
 use futures_util::future::join_all;
 
 use super::{Holder, refusal};
+use crate::config::Setup;
 use crate::model::{
     Address, Answer, Code, Identity, Life, Maker, Member, MemberId, Release, Run, Slot, State, Trouble,
 };
@@ -54,6 +55,15 @@ impl Fleet<'_> {
                 }))?;
             }
             for stranger in &holder.found.strangers {
+                // One under another of a member's names will be deleted, so it must be what an adoption has set aside.
+                let (main, life) = (&holder.found.setup.container, &identity.life);
+                let folders = Setup::of(stranger).and_then(|setup| setup.folders()).ok();
+                let is_set_aside =
+                    main.maker == Maker::Quorate && folders == Some((life.data_dir.clone(), life.wal_dir.clone()));
+                if stranger.id != main.id && !is_set_aside {
+                    let trouble = cant("it has a container etcd-previous or etcd-next, and Quorate needs those names");
+                    refusal([trouble.at(holder.title()).hint("give it another name, with `docker rename`")])?;
+                }
                 let identity = Identity {
                     found_at: Some(identity.address().clone()),
                     settings: String::new(),
@@ -97,7 +107,7 @@ impl Fleet<'_> {
             let message = format!("it takes no clients on port {}", settings.client_port);
             return Err(cant(message).hint(format!("set `client_port` in {file}")));
         }
-        let reply = self.ask(holder, credentials).await?;
+        let reply = Box::pin(self.ask(holder, credentials)).await?;
         let listed = reply.members.iter().find(|member| member.id == reply.id).map(|it| &it.peer_urls);
         if listed.is_none_or(|urls| *urls != [peer_url.clone()]) {
             let listed = listed.map(|urls| urls.join(", ")).unwrap_or_default();

@@ -89,6 +89,9 @@ fn a_container_that_was_started_by_hand_is_adopted() {
     lab.list_as_rke(&[1], "");
     lab.quorate(&["adopt", "--yes"]).exits(3).says("--ca-key").says("Nothing was changed");
     lab.quorate(&["adopt", "--yes", "--ca-key", "own/admin-key.pem"]).exits(2).says("isn't the key of the members' CA");
+    lab.on(1, &format!("docker create --name etcd-previous {image} /usr/local/bin/etcd"));
+    lab.quorate(&["adopt", "--yes", "--ca-key", "own/ca-key.pem"]).exits(3).says("docker rename");
+    lab.on(1, "docker rm etcd-previous");
     lab.quorate(&["adopt", "--yes", "--ca-key", "own/ca-key.pem"])
         .ok()
         .says("renamed from first")
@@ -143,4 +146,23 @@ fn a_lost_state_folder_is_rebuilt_from_the_hosts() {
     drop(writer);
     lab.quorate(&["cert", "rotate", "--continue", "drop"]).ok();
     lab.assert_members(&HOSTS);
+}
+
+#[test]
+fn an_adopted_folder_with_no_record_counts_only_if_its_log_is_the_members() {
+    let lab = Lab::up(2);
+    lab.found_as_rke(&[1, 2], "ETCD_VERSION", "");
+    lab.list_as_rke(&[1, 2], "");
+    lab.quorate(&["adopt", "--yes"]).ok();
+    let ids = lab.ids(&[1, 2]);
+    lab.on(2, "docker rm -f etcd; rm -r /etc/quorate");
+    lab.quorate(&["up"]).ok();
+    assert_eq!(lab.ids(&[2]), ids);
+
+    lab.on(2, "docker rm -f etcd; rm -r /etc/quorate /var/lib/etcd/member");
+    lab.found_as_rke(&[2], "ETCD_VERSION", "--initial-cluster-token=other");
+    lab.on(2, "docker rename etcd theirs");
+    lab.quorate(&["remove", "--yes", "--no-snapshot"]).ok();
+    lab.assert_cleared(&[1]);
+    assert_eq!(lab.on(2, "ls /var/lib/etcd/member"), "snap\nwal");
 }

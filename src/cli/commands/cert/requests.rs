@@ -16,7 +16,7 @@ use crate::util::shell_word;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The folder for the files [default: the file's, else NAME_certs beside NAME.yml]
+    /// The folder for the files [default: the file's, else `NAME_certs` beside NAME.yml]
     #[arg(long, value_name = "DIR")]
     cert_dir: Option<PathBuf>,
 }

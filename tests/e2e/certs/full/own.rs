@@ -71,6 +71,11 @@ fn finished_certificates_are_requested_checked_used_and_renewed() {
     assert_ne!(lab.served_serial(1, 2379), serial);
     assert_eq!(lab.incarnations(&[1]), started);
     lab.assert_whole(&writer, &[1, 2]);
+
+    lab.shell("rm cluster_certs/kube-etcd-*-csr.pem").ok();
+    sign("-copy_extensions copy");
+    lab.quorate(&["up", "--custom-certs"]).ok();
+    assert_eq!(lab.on(2, "cat /etc/quorate/*/keys/client.pem"), lab.read("cluster_certs/kube-node.pem").trim_end());
 }
 
 #[test]
