@@ -67,7 +67,7 @@ pub fn private_key(text: &str) -> Result<Secret, &'static str> {
     if text.contains("ENCRYPTED") {
         return Err("is encrypted; `openssl pkey` writes a copy that isn't");
     }
-    let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
+    let lines = text.trim_start_matches('\u{feff}').split(['\r', '\n']).map(str::trim);
     let is_mark = |line: &str, word: &str| line.starts_with(word) && line.ends_with("PRIVATE KEY-----");
     let lines: Vec<_> = lines.skip_while(|line| !is_mark(line, "-----BEGIN")).filter(|line| !line.is_empty()).collect();
     let end = lines.iter().position(|line| is_mark(line, "-----END")).ok_or("holds no private key in PEM")?;

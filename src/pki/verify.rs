@@ -80,3 +80,40 @@ pub fn check_ca(ca: &str) -> Result<(), &'static str> {
         _ => Ok(()),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{KeyKind, Lifetime};
+    use crate::pki::{Subject, issue_of_kind, new_ca, private_key};
+
+    #[test]
+    fn each_fault_of_a_leaf_has_its_words() {
+        let (ca, names) = (new_ca("a").unwrap(), ["192.0.2.1", "a.test"].map(|it| it.parse::<Address>().unwrap()));
+        let made = |ca: &Pair, names: &[Address], lifetime| {
+            issue_of_kind(ca, Subject::User("a"), &names.iter().cloned().collect(), lifetime, KeyKind::Ecdsa).unwrap()
+        };
+        let (good, client) = (made(&ca, &names, Lifetime::LEAF), made(&ca, &[], Lifetime::LEAF));
+        assert_eq!((check_leaf(&good, &ca.cert, &names), check_leaf(&client, &ca.cert, [])), (Ok(()), Ok(())));
+        for (leaf, words) in [
+            (Pair { key: client.key.clone(), ..good }, "doesn't belong to its key"),
+            (client, "lacks the extended key usage serverAuth"),
+            (made(&ca, &names[..1], Lifetime::LEAF), "doesn't list a.test"),
+            (made(&ca, &names, Lifetime(-60)), "has expired"),
+            (made(&new_ca("a").unwrap(), &names, Lifetime::LEAF), "isn't signed by the CA"),
+        ] {
+            let fault = check_leaf(&leaf, &ca.cert, &names).unwrap_err();
+            assert!(fault.starts_with(words), "{fault}");
+        }
+    }
+
+    #[test]
+    fn a_key_reads_the_same_however_it_was_saved() {
+        let Pair { cert, key } = new_ca("a").unwrap();
+        let text = key.expose();
+        for saved in [text.replace('\n', "\r\n"), text.replace('\n', "\r"), format!("\u{feff}{text}"), cert + text] {
+            assert_eq!(private_key(&saved).as_ref(), Ok(&key));
+        }
+        assert!(private_key("-----BEGIN ENCRYPTED PRIVATE KEY-----").unwrap_err().contains("openssl pkey"));
+    }
+}

@@ -62,7 +62,7 @@ fn members_are_laid_out_as_the_file_says() {
     );
     assert_eq!(
         lab.on(1, "stat -Lc '%a %u' /etc/quorate/*/ /etc/quorate/*/keys/*-key.pem"),
-        "700 1500\n600 1500\n600 1500"
+        "700 1500\n600 1500\n600 1500\n600 1500"
     );
 
     each_member_has_its_own_keys(&lab);
@@ -79,8 +79,8 @@ fn each_member_has_its_own_keys(lab: &Lab) {
     sums.dedup();
     assert_eq!(
         sums.len(),
-        3 * 2 + 2,
-        "a server and a peer key for each member, the CA's and the admin's:\n{on_hosts}\n{ours}"
+        3 * 3 + 2,
+        "a server, a peer and a client key for each member, the CA's and the admin's:\n{on_hosts}\n{ours}"
     );
 }
 

@@ -31,6 +31,22 @@ fn slow_repairs_and_rollbacks_end_well() {
     ]);
 }
 
+#[test]
+fn a_host_that_is_dropped_after_a_removal_was_killed_at_its_end_is_swept() {
+    let lab = crate::support::Lab::up(2);
+    lab.list(&[1, 2], "");
+    lab.quorate(&["up"]).ok();
+    let run = lab.start(&["remove", "--yes", "-v"]);
+    run.expect("done: set the state aside");
+    run.signal(Signal::KILL);
+    run.finish();
+    lab.await_unlocked();
+    lab.list(&[1], "");
+    lab.quorate(&["remove", "--yes"]).ok();
+    lab.assert_cleared(&[1, 2]);
+    assert!(!lab.path("cluster.quorate/visits.json").exists());
+}
+
 /// The state has never heard of the host.
 fn a_new_host_that_is_dropped_after_a_kill(scene: &Scene) {
     scene.lab.list(&[1, 2, 3, 4], "");
