@@ -102,7 +102,14 @@ fn replace_expired_ca(view: &View, wish: Rotation) -> Flow {
         ];
         let away = view.sites.iter().filter(|site| site.host.is_err());
         let away = away.map(|site| format!("{} can't be reached, and stays cut off until a later run", site.title()));
-        lines.map(str::to_owned).into_iter().chain(away).collect()
+        let is_tried = view.state().is_some_and(|state| view.sites.iter().any(|site| view.is_up_to_date(state, site)));
+        let untried = (!is_tried).then(|| {
+            format!(
+                "no member runs as {} asks now, and this can't be rolled back; take untried edits out first",
+                view.goal.file
+            )
+        });
+        lines.map(str::to_owned).into_iter().chain(untried).chain(away).collect()
     })?;
     certs::take(PkiStep::ReplaceExpired, "a new CA takes the place of the expired one")
 }

@@ -18,6 +18,8 @@ pub fn is_possible(world: &World) -> bool {
             || matches!(machine.record, Some(Record { intent: Some(Intent::Restore { .. }), .. }))
             || machine.containers.get(&Slot::Next).is_some_and(|made| made.spec.identity.life.era > 0)
             || machine.process.as_ref().is_some_and(|process| !process.sees_keys)
+            // Keys that lack the bundle for a new container look damaged, until it is written.
+            || (machine.containers.is_empty() && machine.keys.is_some() && world.authority.rotation.is_some())
     };
     world.in_flight.is_none()
         && world.state.as_ref().is_none_or(|state| state.eras.switch.is_none())

@@ -239,6 +239,13 @@ impl<'a> Trial<'a> {
         let is_calm = is_calm && self.world.raft().is_none_or(|raft| Some(raft.era) == era);
         let is_calm = is_calm
             && !([Work::Restore, Work::Recover].contains(&goal.work) && checker::runs_without_data(&self.world));
+        // A documented limit: after an expired CA, no old container is fit to be put back.
+        let settings = &self.file.spec.settings;
+        let is_bad =
+            settings.is_set(super::file::BAD_FLAG) || settings.binds.iter().any(|bind| bind == super::file::BAD_BIND);
+        let cant_roll_back = is_bad
+            && (self.world.pki().has_expired
+                || self.world.machines.iter().any(|it| it.current().is_some() && !self.world.admits_admin(it)));
         let was_whole =
             is_calm && checker::is_whole(&self.world) && ![Work::Remove, Work::UndoRestore].contains(&goal.work);
         let drops_majority = self.world.in_flight.is_none()
@@ -270,7 +277,7 @@ impl<'a> Trial<'a> {
             return Err(why);
         }
         let only_ctrl_c = upsets.iter().all(|upset| matches!(upset, Upset::Mishap(Mishap::CtrlC)));
-        if was_whole && only_ctrl_c && !checker::is_whole(&self.world) {
+        if was_whole && !cant_roll_back && only_ctrl_c && !checker::is_whole(&self.world) {
             return Err("leaves a voter down, though no fault struck".to_owned());
         }
         if drops_majority && upsets.is_empty() && was_asked_to_drop {

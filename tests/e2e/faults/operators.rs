@@ -95,7 +95,12 @@ fn helpers_deleted_under_a_run(scene: &Scene) {
     run.signal(Signal::STOP);
     lab.on(3, "docker ps -aq --filter name=quorate-helper | xargs -r docker rm -f || true");
     run.signal(Signal::CONT);
-    run.finish().ok().never_says("its data is gone").never_says("its keys are missing");
+    let output = run.finish().never_says("its data is gone").never_says("its keys are missing");
+    // The helper that asks the image for its version may have been among them.
+    if output.code != Some(0) {
+        output.says("a container was deleted").says("Nothing was changed");
+        scene.run("up").ok();
+    }
     assert_eq!(lab.member_ids(1), ids);
 }
 

@@ -109,16 +109,16 @@ fn a_scheduler_follows_a_restore() {
 }
 
 #[test]
-fn with_etcds_authentication_on_a_member_needs_a_user() {
+fn with_etcds_authentication_on_only_a_host_with_no_client_key_needs_new_keys() {
     let lab = Lab::up(1);
     lab.list(&[1], "backup_config: {interval: 1s}");
     lab.quorate(&["up"]).ok();
     for command in ["role add root", "user add root:pw", "user grant-role root root", "auth enable"] {
         lab.etcdctl(command).ok();
     }
+    await_more(&lab, 1, 2);
+    lab.on(1, "rm /etc/quorate/*/keys/client*.pem");
     await_error(&lab, "snapshot");
-    for command in ["user add etcd-h1 --no-password", "user grant-role etcd-h1 root"] {
-        lab.etcdctl(command).ok();
-    }
+    lab.quorate(&["cert", "rotate"]).ok();
     await_more(&lab, 1, 2);
 }
