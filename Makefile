@@ -1,7 +1,7 @@
 # Needs a Rust toolchain. Whatever else is missing is installed from the system's packages.
 
 SHELL := bash
-SCRIPTS = $(shell grep -rlE '^\#!/usr/bin/env bash|^\# shellcheck shell=bash' .ci packaging tests fuzz --exclude-dir=target --exclude-dir=corpus)
+SCRIPTS = $(shell grep -rlE '^\#!/usr/bin/env bash|^\# shellcheck shell=bash' .ci benches packaging tests fuzz --exclude-dir=target --exclude-dir=corpus)
 
 .PHONY: build install dist demo lint test in-its-pauses test-full soak bench protoc
 
@@ -22,15 +22,17 @@ demo: protoc
 	tests/demo
 
 lint: protoc
-	@tests/need shellcheck:shellcheck
+	@tests/need shellcheck:shellcheck flake8:flake8 mypy:mypy
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
 	cargo clippy --locked --test e2e -- -D warnings
 	shellcheck -x $(SCRIPTS)
+	flake8 --max-line-length 120 benches
+	mypy --strict --cache-dir target/mypy benches
 
 # Lints, unit tests, and one real case for each goal.
 test: protoc
-	@tests/need shellcheck:shellcheck
+	@tests/need shellcheck:shellcheck flake8:flake8 mypy:mypy
 	cargo fmt --check
 	cargo test --locked -- --skip simulation --skip trial::
 	cargo test --locked --test e2e --no-run
@@ -57,9 +59,9 @@ soak: protoc
 		--config profile.dev.package.quorate.debug-assertions=false --lib -- simulation trial:: --nocapture
 	tests/end-to-end soak:: --nocapture
 
-# Peak memory with a database of 1 GiB.
+# Time against a script with no checks, and peak memory. It takes about 40 minutes, and needs a quiet machine.
 bench: build
-	tests/bench-memory target/release/quorate
+	benches/run target/release/quorate
 
 protoc:
 	@tests/need cc:build-essential protoc:protobuf-compiler

@@ -14,6 +14,7 @@ mod cli;
 mod config;
 mod docker;
 mod etcd;
+mod files;
 mod host;
 mod link;
 mod model;

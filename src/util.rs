@@ -17,12 +17,14 @@ pub fn chain<'a>(
     std::iter::successors(Some(error), |error| error.source())
 }
 
-/// Quotes text so that a POSIX shell reads it as one word.
+/// Quotes text so that a shell reads it as one word.
 pub fn shell_word(text: &str) -> String {
     if !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-./:,=@".contains(&byte)) {
         text.to_owned()
     } else {
-        format!("'{}'", text.replace('\'', r"'\''"))
+        // Backslashes go outside the quotes, since fish reads them inside too.
+        let escape = |it: char| if "'\\!".contains(it) { format!("'\\{it}'") } else { it.to_string() };
+        format!("'{}'", text.chars().map(escape).collect::<String>())
     }
 }
 
@@ -74,7 +76,7 @@ mod tests {
 
     #[test]
     fn a_shell_reads_any_text_back_as_one_word() {
-        for text in ["plain", "", "a b", "it's", "$(id)", "`id`", "a\nb", "*", "~", "a;b", "\\"] {
+        for text in ["plain", "", "a b", "it's", "$(id)", "`id`", "a\nb", "*", "~", "a;b", "a\\'b!", "[::1]:22", "\\"] {
             let script = format!("printf '[%s]' {}", shell_word(text));
             let output = std::process::Command::new("sh").args(["-c", &script]).output().unwrap();
             assert_eq!(String::from_utf8(output.stdout).unwrap(), format!("[{text}]"));

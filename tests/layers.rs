@@ -13,7 +13,7 @@ const LAYERS: &[&[&str]] = &[
     &["docker", "etcd"],
     &["link", "state"],
     &["ssh", "pki", "config"],
-    &["plan", "secrets", "util"],
+    &["files", "plan", "secrets", "util"],
     &["model"],
 ];
 

@@ -157,15 +157,8 @@ impl Cluster {
         Ok(Goal { gone: options.gone.clone(), no_snapshot: options.no_snapshot, ..self.goal(Work::Remove) })
     }
 
-    /// The file's nodes, then those that it has dropped and that may still hold a member.
     pub(crate) fn nodes(&self) -> Result<Vec<Node>, Trouble> {
-        let mut nodes = self.target.spec.nodes.clone();
-        for known in self.target.folder.state()?.into_iter().flat_map(|state| state.hosts) {
-            if !nodes.iter().any(|node| node.name == known.node.name || node.access.id() == known.node.access.id()) {
-                nodes.push(known.node);
-            }
-        }
-        Ok(nodes)
+        Ok(self.target.spec.all_nodes(self.target.folder.state()?))
     }
 
     pub(crate) async fn run(
@@ -212,7 +205,7 @@ impl Cluster {
         };
         let observed = reconcile::unless_interrupted(&*operator, looking).await;
         fleet.close().await;
-        let mut observed = observed.ok_or_else(|| Trouble::new(Code::Interrupted, "interrupted"))??;
+        let mut observed = observed??;
         let holders: Vec<_> = observed.hosts.values_mut().flatten().filter_map(|host| host.locked_by.take()).collect();
         let mut plan = Plan::of(road(&goal, &self.target.spec, &observed));
         plan.warnings.extend(holders.first().map(|holder| format!("{holder} is changing the cluster now")));
@@ -269,21 +262,13 @@ impl Cluster {
 
 impl UpOptions {
     pub(crate) fn manner(&self) -> Manner {
-        Manner {
-            break_lock: self.break_lock,
-            timeout: self.timeout.unwrap_or(Manner::DEFAULT_TIMEOUT),
-            ..Manner::default()
-        }
+        Manner::new(self.timeout, self.break_lock)
     }
 }
 
 impl RemoveOptions {
     pub(crate) fn manner(&self) -> Manner {
-        Manner {
-            break_lock: self.break_lock,
-            timeout: self.timeout.unwrap_or(Manner::DEFAULT_TIMEOUT),
-            ..Manner::default()
-        }
+        Manner::new(self.timeout, self.break_lock)
     }
 }
 

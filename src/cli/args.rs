@@ -96,11 +96,7 @@ pub struct Changing {
 
 impl Changing {
     pub fn manner(&self) -> Manner {
-        Manner {
-            timeout: self.timeout.unwrap_or(Manner::DEFAULT_TIMEOUT),
-            break_lock: self.break_lock,
-            ..Manner::default()
-        }
+        Manner::new(self.timeout, self.break_lock)
     }
 }
 

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use clap::Parser;
 use serde::Serialize;
 
-use crate::api::{Cluster, Error};
+use crate::api::{Applied, Cluster, Error};
 use crate::model::{Code, Image, Trouble};
 use crate::reconcile::{Event, Operator};
 use crate::util::shell_word;
@@ -82,6 +82,14 @@ impl Invocation {
             Format::Json => serde_json::to_string_pretty(result).unwrap_or_default() + "\n",
             Format::Text => text(result),
         });
+    }
+
+    /// Tells of new endpoints even after a failure, since no later run does.
+    fn report_news(&self, error: &Error, news: impl FnOnce(&Applied) -> String) {
+        if let Some(applied) = error.applied().filter(|_| !self.is_json()) {
+            let has_news = applied.endpoints_changed && !applied.endpoints.is_empty();
+            self.report(applied, |applied| if has_news { news(applied) } else { String::new() });
+        }
     }
 
     /// Prints an error, in JSON beside the fields of `report`, and returns its exit code.

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use console::style;
 
-use crate::api::Error;
+use crate::api::{ClusterState, Error, Role, Status};
 
 /// Writes to stdout. A reader that has gone, such as `head`, is no error.
 pub fn print(text: &str) -> bool {
@@ -42,6 +42,27 @@ pub fn table(rows: &[Vec<String>]) -> String {
         cells.collect::<Vec<_>>().join("  ").trim_end().to_owned() + "\n"
     };
     rows.iter().map(line).collect()
+}
+
+pub fn headed_table(heading: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
+    let heading: Vec<_> = heading.iter().map(|word| style(word).bold().to_string()).collect();
+    table(&std::iter::once(heading).chain(rows).collect::<Vec<_>>())
+}
+
+/// The cluster in a line.
+pub fn headline(status: &Status) -> String {
+    let voters = status.members.iter().filter(|member| member.role != Role::Learner).count();
+    let mut versions: Vec<_> = status.members.iter().filter_map(|member| member.version.as_deref()).collect();
+    versions.sort_unstable();
+    versions.dedup();
+    let version = if versions.is_empty() { String::new() } else { format!("etcd {}, ", versions.join(" and ")) };
+    let state = match status.state {
+        ClusterState::Healthy => format!("{}, can lose {}", style("healthy").green(), status.can_lose),
+        ClusterState::Degraded => format!("{}, can lose {}", style("degraded").yellow(), status.can_lose),
+        ClusterState::NoQuorum => style("no quorum").red().to_string(),
+        _ => style("state unknown").red().to_string(),
+    };
+    format!("Cluster {}: {}, {version}{state}", status.name, count(voters, "voter"))
 }
 
 pub fn count(number: usize, noun: &str) -> String {

@@ -114,6 +114,17 @@ impl<'a> Folder<'a> {
     }
 }
 
+pub(super) fn header(kind: EntryType, mode: u32, owner: Owner, size: u64) -> Header {
+    let mut header = Header::new_gnu();
+    header.set_entry_type(kind);
+    header.set_mode(mode);
+    header.set_uid(owner.uid.into());
+    header.set_gid(owner.gid.into());
+    header.set_mtime(std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
+    header.set_size(size);
+    header
+}
+
 fn pack(entries: &[Entry], owner: Owner) -> std::io::Result<Vec<u8>> {
     let mut tar = tar::Builder::new(Vec::new());
     for Entry { path, kind } in entries {
@@ -122,13 +133,7 @@ fn pack(entries: &[Entry], owner: Owner) -> std::io::Result<Vec<u8>> {
             Kind::File(bytes) => (EntryType::Regular, 0o600, bytes.as_slice()),
             Kind::Link(_) => (EntryType::Symlink, 0o777, &[][..]),
         };
-        let mut header = Header::new_gnu();
-        header.set_entry_type(kind_byte);
-        header.set_mode(mode);
-        header.set_uid(owner.uid.into());
-        header.set_gid(owner.gid.into());
-        header.set_mtime(std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
-        header.set_size(bytes.len() as u64);
+        let mut header = header(kind_byte, mode, owner, bytes.len() as u64);
         match kind {
             Kind::Link(target) => tar.append_link(&mut header, path, target)?,
             _ => tar.append_data(&mut header, path, bytes)?,

@@ -10,10 +10,10 @@ use bollard::query_parameters::{ContainerArchiveInfoOptions, DownloadFromContain
 use bytes::Bytes;
 use futures_util::{TryStreamExt, stream};
 use jiff::Timestamp;
-use tar::{EntryType, Header};
+use tar::EntryType;
 use tokio::sync::mpsc;
 
-use super::{Folder, found, trouble};
+use super::{Folder, archive, found, trouble};
 use crate::model::{Code, Owner, Trouble};
 
 const CHUNK: u64 = 256 << 10;
@@ -184,13 +184,7 @@ impl Item<'_> {
             Self::File { path, .. } => (EntryType::Regular, 0o600, path),
             Self::HardLink { path, .. } => (EntryType::Link, 0o600, path),
         };
-        let (mut tar, mut header) = (tar::Builder::new(Vec::new()), Header::new_gnu());
-        header.set_entry_type(kind);
-        header.set_mode(mode);
-        header.set_uid(owner.uid.into());
-        header.set_gid(owner.gid.into());
-        header.set_mtime(std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
-        header.set_size(self.size());
+        let (mut tar, mut header) = (tar::Builder::new(Vec::new()), archive::header(kind, mode, owner, self.size()));
         match self {
             Self::HardLink { to, .. } => tar.append_link(&mut header, path.trim_start_matches('/'), to)?,
             _ => tar.append_data(&mut header, path.trim_start_matches('/'), io::empty())?,

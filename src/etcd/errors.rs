@@ -69,6 +69,15 @@ pub fn says_auth_is_on(trouble: &Trouble) -> Option<bool> {
     words.into_iter().find(|(text, _)| trouble.message.contains(text)).map(|(_, is_on)| is_on)
 }
 
+/// Whether a reply of the v2 or v3 API asks for a login.
+pub fn says_denied(text: &str) -> bool {
+    ["user name", "permission denied", "401 Unauthorized"].iter().any(|sign| text.contains(sign))
+}
+
+pub fn says_full(text: &str) -> bool {
+    text.contains("space exceeded")
+}
+
 /// Whether a call failed because its revision's history is gone already.
 pub fn says_compacted(trouble: &Trouble) -> bool {
     trouble.message.contains("required revision has been compacted")

@@ -17,6 +17,15 @@ const FATAL: [&str; 8] = [
 ];
 const WARNING: [&str; 4] = ["\"level\":\"error\"", "\"level\":\"warn\"", " E | ", " W | "];
 
+pub fn has_full_disk(lines: &[String]) -> bool {
+    lines.iter().any(|line| line.contains("no space left on device"))
+}
+
+/// The last words of etcdctl or etcdutl.
+pub fn tool_error(lines: &[String]) -> Option<String> {
+    lines.iter().rfind(|line| line.starts_with("Error:")).cloned()
+}
+
 /// The last of the gravest lines, with JSON reduced to its message and error.
 pub fn reason(lines: &[String]) -> Option<String> {
     let last_with = |signs: &[&str]| lines.iter().rfind(|line| signs.iter().any(|sign| line.contains(sign)));

@@ -17,7 +17,7 @@ use hyper_util::rt::TokioIo;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 use tower::ServiceExt;
 
-pub use errors::{CallError, forwarding_prohibited};
+pub use errors::{CallError, forwarding_prohibited, says_denied, says_full};
 pub use maintenance::Standpoint;
 pub use metrics::{Feed, Metrics};
 

@@ -25,10 +25,10 @@ pub fn time_for(size: u64, stall: Duration) -> Duration {
 }
 
 fn failed(code: Code, message: &str, lines: &[String]) -> Trouble {
-    if lines.iter().any(|line| line.contains("no space left on device")) {
+    if log::has_full_disk(lines) {
         return Trouble::new(Code::Snapshot, "the host's disk is full").hint("free some space on the host");
     }
-    let reason = lines.iter().rfind(|line| line.starts_with("Error:")).cloned().or_else(|| log::reason(lines));
+    let reason = log::tool_error(lines).or_else(|| log::reason(lines));
     reason.or(lines.last().cloned()).into_iter().fold(Trouble::new(code, message), Trouble::cause)
 }
 

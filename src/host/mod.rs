@@ -169,5 +169,8 @@ impl Host {
 
 /// A path's parent and last name.
 fn split(path: &str) -> (&str, &str) {
-    path.rsplit_once('/').unwrap_or(("/", path))
+    match path.rsplit_once('/') {
+        Some(("", name)) => ("/", name),
+        parts => parts.unwrap_or(("/", path)),
+    }
 }

@@ -69,7 +69,7 @@ impl Host {
         if self.docker.open_folder(path).await?.is_none() {
             // Docker would make it readable by all.
             let (parent, name) = split(path);
-            let parent = self.docker.make_folder(if parent.is_empty() { "/" } else { parent }).await?;
+            let parent = self.docker.make_folder(parent).await?;
             parent.upload(&[Item::Folder(name.to_owned())], owner, pace).await?;
         }
         let folder = self.docker.make_folder(path).await?;

@@ -26,6 +26,13 @@ pub struct Observed {
 impl Observed {
     pub const QUOTA_ALARM: &str = "NOSPACE";
 
+    /// What a joiner calls another member. etcd merges those that share a name, so such a one goes by its id.
+    pub fn name_for_joiner(&self, member: &Member, joiner: &str) -> String {
+        let name = &member.name;
+        let is_unique = name != joiner && self.members.iter().filter(|other| other.name == *name).count() == 1;
+        if is_unique && !name.is_empty() && !name.contains([',', '=']) { name.clone() } else { member.id.to_string() }
+    }
+
     /// A linearizable read is the only proof of quorum: etcd answers other calls without one.
     pub fn has_quorum(&self) -> bool {
         self.answers.values().any(|answer| answer.serves)

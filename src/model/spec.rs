@@ -29,6 +29,17 @@ pub struct Spec {
 }
 
 impl Spec {
+    /// The file's nodes, then those that it has dropped and that may still hold a member.
+    pub fn all_nodes(&self, state: Option<super::State>) -> Vec<Node> {
+        let mut nodes = self.nodes.clone();
+        for known in state.into_iter().flat_map(|state| state.hosts) {
+            if !nodes.iter().any(|node| node.name == known.node.name || node.access.id() == known.node.access.id()) {
+                nodes.push(known.node);
+            }
+        }
+        nodes
+    }
+
     /// These nodes, with every default.
     pub fn new(name: &str, nodes: Vec<Node>) -> Self {
         Self {

@@ -151,6 +151,15 @@ pub fn may_add(view: &View) -> Result<(), Blocked> {
     }
 }
 
+/// One or two voters have no margin to keep: they pause, or they could never be changed.
+pub fn may_restart_pod(margin: Margin) -> Result<(), Blocked> {
+    if margin.can_lose() > 0 || (margin.voters <= 2 && margin.is_whole()) {
+        Ok(())
+    } else {
+        Err(Blocked::Shortfall { left: margin.healthy.saturating_sub(1), voters: margin.voters })
+    }
+}
+
 /// Whether a caught-up learner may get a vote.
 pub fn may_promote(observed: &Observed) -> Result<(), Blocked> {
     let margin = Margin::of(observed);

@@ -2,7 +2,7 @@
 
 use super::view::View;
 use super::{Flow, Work, stop};
-use crate::model::{Code, Data, Intent, Maker, Phase, Record, Trouble};
+use crate::model::{Code, Data, Intent, Maker, Phase, Record, State, Trouble};
 
 /// Breaks with a refusal unless the file, the state folder and the hosts all mean the same cluster.
 pub fn check(view: &View) -> Flow {
@@ -22,6 +22,13 @@ pub fn not_removing(view: &View) -> Flow {
     if in_state || records.any(|record| record.intent == Some(Intent::Remove)) {
         let trouble = Trouble::new(Code::Removing, format!("the removal of cluster {} is unfinished", view.spec.name));
         return stop(trouble.hint("run `quorate remove` to finish it; `quorate up` then founds a new, empty cluster"));
+    }
+    Flow::Continue(())
+}
+
+pub fn not_restoring(view: &View, state: &State) -> Flow {
+    if view.eras(state).switch.is_some() {
+        return stop(Trouble::new(Code::Restoring, "a restore is unfinished").hint("run `quorate up` to finish it"));
     }
     Flow::Continue(())
 }

@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::gate::{self, quorum};
-use super::goals::found::is_abandoned;
-use super::tasks::wait;
+use super::tasks::{is_abandoned, wait};
 use super::view::{Site, View};
 use super::{Action, Flow, HostStep, MemberStep, Patience, Ready, Step, Task, run, stop};
 use crate::model::{

@@ -23,7 +23,7 @@ pub fn may(observed: &Observed, change: Change, name: &str) -> Result<(), Troubl
         Change::Add => ("add", gate::may_add(&view)),
         Change::Promote => ("promote", gate::may_promote(observed)),
         Change::Remove(member) => ("remove", gate::may_remove(&view, member)),
-        Change::Restart => ("restart", may_restart(Margin::of(observed))),
+        Change::Restart => ("restart", gate::may_restart_pod(Margin::of(observed))),
     };
     verdict.map_err(|blocked| {
         let why = match blocked {
@@ -38,15 +38,6 @@ pub fn may(observed: &Observed, change: Change, name: &str) -> Result<(), Troubl
             .fold(Trouble::new(Code::Quorum, format!("can't {verb} {name}: {why}")), Trouble::cause)
             .hint("bring those members back, or remove them with `quorate pod leave --peer-url URL`")
     })
-}
-
-/// One or two voters have no margin to keep: they pause, or they could never be changed.
-fn may_restart(margin: Margin) -> Result<(), Blocked> {
-    if margin.can_lose() > 0 || (margin.voters <= 2 && margin.is_whole()) {
-        Ok(())
-    } else {
-        Err(Blocked::Shortfall { left: margin.healthy.saturating_sub(1), voters: margin.voters })
-    }
 }
 
 /// A joiner runs a minor version that some member runs already, so that a join never begins an upgrade.

@@ -48,6 +48,18 @@ pub fn wait(member: MemberId, ready: Ready, patience: Patience) -> HostStep {
     HostStep::Await(Wait { member, ready, patience, known_alarms: None })
 }
 
+/// Whether the host's founding was given up. It must never start again, since the state folder says that it never served.
+pub fn is_abandoned(state: &State, host: &Holdings) -> bool {
+    founding_token(host).is_some_and(|token| state.abandoned.contains(token))
+}
+
+pub fn founding_token(host: &Holdings) -> Option<&String> {
+    match host.record.as_ref()?.intent.as_ref()? {
+        Intent::Found { token, .. } => Some(token),
+        Intent::Remove | Intent::Restore { .. } => None,
+    }
+}
+
 /// Deletes the host's containers, the one that may be running first.
 pub fn delete_containers(host: &Holdings) -> impl Iterator<Item = HostStep> {
     host.containers.keys().map(|slot| HostStep::Delete(*slot))
@@ -229,7 +241,7 @@ impl View<'_> {
             format!(
                 "{} wasn't cleared. It can't rejoin, but if it returns, delete its container etcd, {} and {}",
                 site.title(),
-                life.data_folders().first().unwrap_or(&life.data_dir),
+                site.life.map_or_else(|| life.data_dir.clone(), |life| life.data_folders().join(", ")),
                 life.keys_dir
             )
         };

@@ -52,11 +52,15 @@ pub struct Manner {
 }
 
 impl Manner {
-    pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+    const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+
+    pub fn new(timeout: Option<Duration>, break_lock: bool) -> Self {
+        Self { timeout: timeout.unwrap_or(Self::DEFAULT_TIMEOUT), break_lock, port_checks: PortChecks::Run }
+    }
 }
 
 impl Default for Manner {
     fn default() -> Self {
-        Self { timeout: Self::DEFAULT_TIMEOUT, break_lock: false, port_checks: PortChecks::Run }
+        Self::new(None, false)
     }
 }

@@ -2,7 +2,7 @@
 
 use tokio::sync::watch;
 
-use crate::model::{Secret, Trouble};
+use crate::model::{Code, Secret, Trouble};
 use crate::plan::{Question, Step, Task};
 
 /// Something that a run has to tell.
@@ -93,12 +93,12 @@ pub fn transfer(operator: &dyn Operator, what: String) -> impl Fn(u64, u64) + Se
 }
 
 /// Runs `work` to its end, unless the operator interrupts first.
-pub async fn unless_interrupted<T>(operator: &dyn Operator, work: impl Future<Output = T>) -> Option<T> {
+pub async fn unless_interrupted<T>(operator: &dyn Operator, work: impl Future<Output = T>) -> Result<T, Trouble> {
     let mut interruption = operator.interruption();
     let interrupted = async { interruption.wait_for(|stop| *stop).await.is_ok() };
     tokio::select! {
         biased;
-        true = interrupted => None,
-        done = work => Some(done),
+        true = interrupted => Err(Trouble::new(Code::Interrupted, "interrupted")),
+        done = work => Ok(done),
     }
 }

@@ -59,7 +59,7 @@ pub async fn run(fleet: &Fleet<'_>, goal: Goal) -> Ending {
     } else {
         let visits = fleet.target.folder.visits();
         let revisiting = Box::pin(fleet.revisit(visits.clone()));
-        let unswept = unless_interrupted(&*fleet.operator, revisiting).await;
+        let unswept = unless_interrupted(&*fleet.operator, revisiting).await.ok();
         fleet.sweep_and_close().await;
         if let Some(unswept) = unswept.filter(|unswept| *unswept != visits) {
             let _ = fleet.target.folder.save_visits(&unswept);
@@ -93,7 +93,7 @@ impl Run<'_> {
         if may_write(fleet, &self.goal) {
             fleet.save_pins()?;
         }
-        first_look.ok_or_else(|| Trouble::new(Code::Interrupted, "interrupted"))??;
+        first_look??;
         self.ending.before = self.ending.after.clone();
 
         loop {

@@ -21,8 +21,6 @@ const OUTPUT_LIMIT: usize = 1024 * 1024;
 /// What a command did.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Output {
-    /// `None` when a signal ended it, or sshd wouldn't run it.
-    pub status: Option<u32>,
     pub stdout: String,
     pub stderr: String,
 }
@@ -56,20 +54,19 @@ impl Channel {
             let _ = channel.data(input).await;
         }
         let _ = channel.eof().await;
-        let (mut status, mut stdout, mut stderr) = (None, Vec::new(), Vec::new());
+        let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
         let keep = |kept: &mut Vec<u8>, data: &[u8]| kept.extend(data.iter().take(OUTPUT_LIMIT - kept.len()));
         loop {
             match channel.wait().await {
                 Some(ChannelMsg::Data { data }) => keep(&mut stdout, &data),
                 Some(ChannelMsg::ExtendedData { data, .. }) => keep(&mut stderr, &data),
-                Some(ChannelMsg::ExitStatus { exit_status }) => status = Some(exit_status),
                 None if self.link.is_closed() => return None,
                 Some(ChannelMsg::Close | ChannelMsg::Failure) | None => break,
                 Some(_) => {}
             }
         }
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        Some(Output { status, stdout: text(&stdout), stderr: text(&stderr) })
+        Some(Output { stdout: text(&stdout), stderr: text(&stderr) })
     }
 }
 

@@ -10,8 +10,9 @@ use tokio::sync::Mutex;
 use super::channel::{Output, Pipe};
 use super::deadline::Deadline;
 use super::link::{OpenError, Target};
-use super::text::{last_line, quote};
+use super::text::last_line;
 use super::{Error, ErrorKind, Session, Stream};
+use crate::util::shell_word;
 
 const DEFAULT_PATH: &str = "/var/run/docker.sock";
 const PING: &[u8] = b"GET /_ping HTTP/1.0\r\nHost: docker\r\n\r\n";
@@ -92,7 +93,7 @@ impl DockerSocket {
 
     /// Names the socket, so that the account's Docker context can't lead to another daemon.
     fn dial_command(&self) -> String {
-        format!("docker -H {} system dial-stdio", quote(&format!("unix://{}", self.path)))
+        format!("docker -H {} system dial-stdio", shell_word(&format!("unix://{}", self.path)))
     }
 
     /// Succeeds if Docker answers through its own command, and otherwise says what is wrong.
@@ -106,7 +107,7 @@ impl DockerSocket {
         if dialled.stdout.starts_with("HTTP/") {
             return Ok(());
         }
-        let inspected = run(format!("sh -c {} sh {}", quote(INSPECT), quote(&self.path)), &[]).await?;
+        let inspected = run(format!("sh -c {} sh {}", shell_word(INSPECT), shell_word(&self.path)), &[]).await?;
         let said = if dialled.stdout.contains("HTTP/") {
             Some("the account's shell prints text of its own first".to_owned())
         } else {
@@ -125,7 +126,7 @@ impl DockerSocket {
             ),
             Cause::NoPermission => (
                 format!("{user} has no permission to use {path} on {hop}"),
-                format!("add the user to the socket's group: `sudo usermod -aG docker {}`", quote(user)),
+                format!("add the user to the socket's group: `sudo usermod -aG docker {}`", shell_word(user)),
             ),
             Cause::DaemonDown => (
                 format!("the Docker daemon on {hop} is not running: nothing listens on {path}"),
@@ -176,7 +177,7 @@ mod tests {
     #[test]
     fn a_socket_path_stays_text() {
         let folder = tempfile::tempdir().unwrap();
-        let script = format!("sh -c {} sh {}", quote(INSPECT), quote("/absent/it's $(touch made) \"x\""));
+        let script = format!("sh -c {} sh {}", shell_word(INSPECT), shell_word("/absent/it's $(touch made) \"x\""));
         let output = std::process::Command::new("/bin/sh").args(["-c", &script]).current_dir(&folder).output().unwrap();
         assert_eq!(output.stdout, b"socket=missing\n");
         assert!(!folder.path().join("made").exists());

@@ -27,11 +27,12 @@ mod text;
 mod verify;
 mod wire;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::model::Secret;
+use crate::util::lock;
 pub use {
     dialer::Dialer,
     error::{Error, ErrorKind, TcpError},
@@ -51,11 +52,6 @@ pub type Stream = Box<dyn Io>;
 
 /// Shows the prompt it is given and reads a passphrase, blocking. It returns `None` when there is no terminal.
 pub type AskPassphrase = Arc<dyn Fn(&str) -> Option<Secret> + Send + Sync>;
-
-/// Locks a mutex whose data stays valid even if a holder panicked.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// Things to tell the operator, each once in a run.
 #[derive(Default)]

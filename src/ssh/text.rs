@@ -5,21 +5,6 @@ pub fn is_plain_word(text: &str) -> bool {
     !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:/@+%".contains(c))
 }
 
-/// Quotes one word for a shell. Backslashes go outside the quotes, since fish reads them inside too.
-pub fn quote(text: &str) -> String {
-    if is_plain_word(text) {
-        return text.to_owned();
-    }
-    let mut quoted = String::from('\'');
-    for c in text.chars() {
-        match c {
-            '\'' | '\\' | '!' => quoted.extend(['\'', '\\', c, '\'']),
-            _ => quoted.push(c),
-        }
-    }
-    quoted + "'"
-}
-
 /// Replaces control characters with spaces.
 pub fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")
@@ -40,15 +25,6 @@ pub fn describe(error: &std::io::Error) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_shell_gives_back_quoted_text_unchanged() {
-        for text in ["/run/docker.sock", "", "a b", "it's", "$(echo x)`echo y`", "a\\'b!", "[::1]:22", "*", "a\nb"] {
-            let script = format!("printf %s {}", quote(text));
-            let output = std::process::Command::new("/bin/sh").args(["-c", &script]).output().unwrap();
-            assert_eq!(String::from_utf8_lossy(&output.stdout), text);
-        }
-    }
 
     #[test]
     fn a_host_cannot_write_escape_codes_to_the_terminal() {

@@ -8,8 +8,9 @@ use russh::keys::{Certificate, PublicKey, PublicKeyOrCertificate};
 
 use super::known_hosts::{Entry, Key, Marker};
 use super::route::Hop;
-use super::{Error, ErrorKind, pattern, text};
+use super::{Error, ErrorKind, pattern};
 use crate::model::HostKeyChecking;
+use crate::util::shell_word;
 
 /// A key that a host has proved it holds.
 #[derive(Clone, Debug)]
@@ -194,7 +195,7 @@ impl Expected {
 }
 
 pub fn refusal(hop: &Hop, presented: &Presented, message: &str, advice: &str) -> Error {
-    let command = format!("quorate trust-host {} {}", text::quote(&hop.label()), presented.key.fingerprint());
+    let command = format!("quorate trust-host {} {}", shell_word(&hop.label()), presented.key.fingerprint());
     Error::new(ErrorKind::HostKey, message)
         .hint(format!("{advice} this key on the host's console, then run `{command}`"))
 }

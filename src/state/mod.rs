@@ -8,7 +8,7 @@ mod rotation;
 mod tests;
 
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -16,6 +16,7 @@ use serde::de::DeserializeOwned;
 
 pub use keys::Keys;
 
+use crate::files;
 use crate::model::{Access, Code, DEFINITION, State, Trouble};
 use crate::pki::Pair;
 use crate::util::{Unreadable, from_versioned, to_versioned};
@@ -105,9 +106,8 @@ impl StateFolder {
     }
 
     pub fn save_visits(&self, hosts: &[Access]) -> Result<(), Trouble> {
-        let path = self.path().join(VISITS);
         if hosts.is_empty() {
-            return fs::remove_file(&path).map_err(|error| failed("delete", &path, &error));
+            return self.delete(VISITS);
         }
         self.write(VISITS, &to_versioned(VISITS_FORMAT, &Visits { hosts: hosts.to_vec() }))
     }
@@ -165,13 +165,8 @@ impl StateFolder {
         write().map_err(|error| failed("write", &self.0.join(name), &error))
     }
 
-    /// Atomic and durable, with mode 0600.
     fn replace(&self, name: &str, text: &str) -> io::Result<()> {
-        let mut file = tempfile::NamedTempFile::new_in(&self.0)?;
-        file.write_all(text.as_bytes())?;
-        file.as_file().sync_all()?;
-        file.persist(self.0.join(name))?;
-        File::open(&self.0)?.sync_all()
+        files::replace(&self.0.join(name), text.as_bytes(), files::PRIVATE)
     }
 }
 

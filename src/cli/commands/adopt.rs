@@ -4,14 +4,12 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::snapshot::interruptible;
-use super::status::headline;
 use crate::api::{Applied, Error};
 use crate::cli::Invocation;
 use crate::cli::args::Changing;
-use crate::cli::render::printable;
+use crate::cli::render::{headline, printable};
 use crate::plan::{Goal, Work};
-use crate::reconcile::{Event, Fleet, KeySources, Operator};
+use crate::reconcile::{Event, Fleet, KeySources, Operator, unless_interrupted};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -46,7 +44,9 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
     invocation.terminal.catch_signals();
     invocation.terminal.tell(Event::Looking);
     let fleet = Fleet::new(&cluster.target, args.changing.manner(), invocation.terminal.clone())?;
-    let found = interruptible(invocation, Box::pin(fleet.find_takeover(&sources))).await.and_then(|found| found);
+    let found = unless_interrupted(&*invocation.terminal, Box::pin(fleet.find_takeover(&sources)))
+        .await
+        .and_then(|found| found);
     if found.is_err() || args.dry_run {
         fleet.close().await;
     }

@@ -2,11 +2,10 @@
 
 use std::fmt::Write;
 
-use super::status::headline;
 use crate::api::Error;
 use crate::cli::Invocation;
 use crate::cli::args::Changing;
-use crate::cli::render::count;
+use crate::cli::render::{count, headline};
 use crate::plan::{Action, Defrag, Work};
 
 #[derive(clap::Args)]

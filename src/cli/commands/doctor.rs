@@ -37,7 +37,7 @@ pub async fn run(invocation: &Invocation) -> Result<u8, Error> {
     let examining = async { Ok::<_, Error>(examine(&fleet, &fleet.observe(Depth::Files).await?, invocation).await) };
     let checks = unless_interrupted(&*invocation.terminal, examining).await;
     fleet.close().await;
-    let checks = checks.ok_or_else(|| Trouble::new(Code::Interrupted, "interrupted"))??;
+    let checks = checks??;
     let report = Report { healthy: checks.iter().all(|row| row.ok), checks };
     invocation.report(&report, render);
     let distrusts_a_host = report.checks.iter().any(|row| row.code == Some(Code::HostKey));

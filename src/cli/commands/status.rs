@@ -4,9 +4,9 @@ use console::style;
 use indicatif::HumanBytes;
 
 use super::cert::rotate::phase_line;
-use crate::api::{ClusterState, Error, MemberStatus, Role, ScheduleStatus, ScheduledSnapshot, Status};
+use crate::api::{Error, MemberStatus, ScheduleStatus, ScheduledSnapshot, Status};
 use crate::cli::Invocation;
-use crate::cli::render::{count, printable, table};
+use crate::cli::render::{headed_table, headline, printable};
 use crate::model::{Code, Trouble};
 use crate::reconcile::{Event, Operator};
 
@@ -31,22 +31,6 @@ pub async fn run(invocation: &Invocation) -> Result<u8, Error> {
     })
 }
 
-/// The cluster in a line.
-pub fn headline(status: &Status) -> String {
-    let voters = status.members.iter().filter(|member| member.role != Role::Learner).count();
-    let mut versions: Vec<_> = status.members.iter().filter_map(|member| member.version.as_deref()).collect();
-    versions.sort_unstable();
-    versions.dedup();
-    let version = if versions.is_empty() { String::new() } else { format!("etcd {}, ", versions.join(" and ")) };
-    let state = match status.state {
-        ClusterState::Healthy => format!("{}, can lose {}", style("healthy").green(), status.can_lose),
-        ClusterState::Degraded => format!("{}, can lose {}", style("degraded").yellow(), status.can_lose),
-        ClusterState::NoQuorum => style("no quorum").red().to_string(),
-        _ => style("state unknown").red().to_string(),
-    };
-    format!("Cluster {}: {}, {version}{state}", status.name, count(voters, "voter"))
-}
-
 fn render(status: &Status) -> String {
     let or_dash = |text: Option<String>| {
         text.filter(|text| !text.is_empty()).map_or_else(|| "-".to_owned(), |text| printable(&text))
@@ -63,16 +47,15 @@ fn render(status: &Status) -> String {
             or_dash(Some(member.alarms.join(","))),
         ]
     };
-    let heading = ["MEMBER", "ADDRESS", "ROLE", "HEALTH", "VERSION", "DB SIZE", "LAG", "ALARMS"]
-        .map(|word| style(word).bold().to_string());
-    let rows: Vec<_> = std::iter::once(heading.to_vec()).chain(status.members.iter().map(row)).collect();
+    let heading = ["MEMBER", "ADDRESS", "ROLE", "HEALTH", "VERSION", "DB SIZE", "LAG", "ALARMS"];
+    let table = headed_table(&heading, status.members.iter().map(row));
     let problems = status
         .members
         .iter()
         .filter_map(|member| Some(printable(&format!("\n{}: {}", member.name, member.problem.as_ref()?))));
     let problems: String = problems.collect();
     let (end, schedule) = (if problems.is_empty() { "" } else { "\n" }, printable(&schedule(&status.schedule)));
-    format!("{}\n\n{}{problems}{end}{schedule}", headline(status), table(&rows))
+    format!("{}\n\n{table}{problems}{end}{schedule}", headline(status))
 }
 
 /// Nothing for a cluster that has no schedule.

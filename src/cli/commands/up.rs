@@ -3,10 +3,9 @@
 use clap::ValueEnum;
 use console::style;
 
-use super::status::headline;
 use crate::api::{Applied, Cluster, Error, Plan, PlannedStep, Status, UpOptions};
 use crate::cli::args::Changing;
-use crate::cli::render::{count, printable, table};
+use crate::cli::render::{count, headline, printable, table};
 use crate::cli::{Invocation, rke};
 use crate::model::{Class, Image, Origin};
 use crate::plan::{Goal, Work};
@@ -109,11 +108,7 @@ pub async fn restart(changing: Changing, invocation: &Invocation) -> Result<u8, 
 async fn apply(cluster: &Cluster, goal: Goal, manner: Manner, invocation: &Invocation) -> Result<u8, Error> {
     invocation.terminal.catch_signals();
     let result = cluster.run(goal, manner, invocation.terminal.clone()).await;
-    if let Some(applied) = result.as_ref().err().and_then(Error::applied).filter(|_| !invocation.is_json()) {
-        let has_news = applied.endpoints_changed && !applied.endpoints.is_empty();
-        invocation.report(applied, |applied| if has_news { news(applied, cluster) } else { String::new() });
-    }
-    let (applied, status) = result?;
+    let (applied, status) = result.inspect_err(|error| invocation.report_news(error, |it| news(it, cluster)))?;
     invocation.report(&applied, |applied| {
         let nothing = if applied.steps.is_empty() { "Nothing to change.\n" } else { "" };
         let next = invocation.with_flags(if applied.founded {

@@ -14,6 +14,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::keys::Entry;
+use crate::etcd::{says_denied, says_full};
 use crate::model::{Code, EtcdVersion, Trouble};
 use crate::util::chain;
 
@@ -217,9 +218,9 @@ fn refused(error: etcd_client::Error) -> Trouble {
 /// Only `Code::Etcd` is worth another try.
 fn says(text: &str) -> Trouble {
     let trouble = |code| Trouble::new(code, format!("etcd says: {text}"));
-    if ["user name", "permission denied", "401 Unauthorized"].iter().any(|sign| text.contains(sign)) {
+    if says_denied(text) {
         trouble(Code::Unsupported).hint("start the current version, and turn authentication off for the migration")
-    } else if text.contains("space exceeded") {
+    } else if says_full(text) {
         trouble(Code::Alarm).hint("start the current version, make room, and run `etcdctl alarm disarm`")
     } else {
         trouble(Code::Etcd)

@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use crate::files::unless_missing;
 use crate::model::{Code, Trouble};
 
 /// For `map_err`.
@@ -34,13 +35,6 @@ pub fn metadata(path: &Path) -> Result<Metadata, Trouble> {
 
 pub fn read(path: &Path) -> Result<Option<Vec<u8>>, Trouble> {
     unless_missing(fs::read(path)).map_err(cant("read", path))
-}
-
-fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        other => other.map(Some),
-    }
 }
 
 /// Sorted. A folder that is missing is empty.

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 
 use x509_parser::pem::parse_x509_pem;
 
-use super::{Manifest, PodSettings, Run, files};
+use super::{Manifest, PodSettings, Run};
+use crate::files;
 use crate::model::{Address, Code, Owner, Secret, Trouble};
-use crate::pki::{self, Pair};
+use crate::pki::{self, Pair, blocks};
 use crate::state::Credentials;
 
 pub const CA: &str = "etcd/ca";
@@ -167,14 +168,9 @@ pub fn check(leaf: &Pair, bundle: &str, needed: &BTreeSet<Address>) -> Result<()
 }
 
 /// Nothing if it isn't valid now.
-pub fn days_left(cert: &str) -> Option<i64> {
+fn days_left(cert: &str) -> Option<i64> {
     let (_, pem) = parse_x509_pem(cert.as_bytes()).ok()?;
     Some(pem.parse_x509().ok()?.validity().time_to_expiration()?.whole_days())
-}
-
-fn blocks(text: &str) -> impl Iterator<Item = &str> {
-    const END: &str = "-----END CERTIFICATE-----";
-    text.split_inclusive(END).filter(|block| block.ends_with(END))
 }
 
 fn bad(path: &Path, fault: &str) -> Trouble {

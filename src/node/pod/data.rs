@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::files::{self, cant, unless_missing};
+use crate::files::{self, cant, unless_missing};
 use crate::model::{EtcdClusterId, Owner, Trouble};
 
 /// Names the cluster while a join is under way. Only data beside this mark is ever deleted.

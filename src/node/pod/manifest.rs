@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use k8s_openapi::api::core::v1::{Container, Pod};
 
 use super::data::Data;
-use super::{Endpoint, files, flags, yaml};
+use super::{Endpoint, flags, yaml};
+use crate::files;
 use crate::model::{self, Address, Code, EtcdVersion, Image, Trouble};
 
 /// Facts are read from the finished Pod, because extra arguments and patches may have changed any of them.

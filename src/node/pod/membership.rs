@@ -103,13 +103,11 @@ pub async fn add(cluster: &mut Cluster, name: &str, peer_url: &str, run: &Run<'_
     settle(cluster, run, decide).await
 }
 
-/// etcd wants exactly the listed peer URLs. It merges those that share a name, so others go by their ids.
+/// etcd wants exactly the listed peer URLs.
 pub fn initial_cluster(look: &Look, name: &str, peer_url: &str) -> String {
     let (members, own) = (&look.observed.members, look.at(peer_url).map(|member| member.id));
     let others = members.iter().filter(|member| Some(member.id) != own).flat_map(|member| {
-        let is_unique = member.name != name && members.iter().filter(|other| other.name == member.name).count() == 1;
-        let is_usable = is_unique && !member.name.is_empty() && !member.name.contains([',', '=']);
-        let name = if is_usable { member.name.clone() } else { member.id.to_string() };
+        let name = look.observed.name_for_joiner(member, name);
         member.peer_urls.iter().map(move |url| format!("{name}={url}"))
     });
     let mut all: Vec<_> = others.chain([format!("{name}={peer_url}")]).collect();

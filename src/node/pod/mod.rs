@@ -7,7 +7,6 @@ mod cluster;
 mod data;
 mod discovery;
 mod draft;
-pub mod files;
 mod flags;
 pub mod hosted;
 mod init;

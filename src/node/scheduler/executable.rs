@@ -67,16 +67,7 @@ fn gather(executable: &Path) -> io::Result<Rootfs> {
         ("etc/nsswitch.conf".to_owned(), Content::Text("hosts: files dns\n")),
     ];
     if let Some(loader) = loader {
-        let listed = Command::new(&loader).arg("--list").arg(executable).env_remove("LD_PRELOAD").output()?;
-        if !listed.status.success() {
-            return Err(io::Error::other(format!("{loader} doesn't list its libraries")));
-        }
-        let mut libraries = libraries(&String::from_utf8_lossy(&listed.stdout));
-        if let Some((_, libc)) = libraries.iter().find(|(name, _)| name == "libc.so.6").cloned() {
-            let beside = RESOLVERS.map(|name| (name.to_owned(), libc.with_file_name(name)));
-            libraries.extend(beside.into_iter().filter(|(_, path)| path.exists()));
-        }
-        for (name, path) in libraries {
+        for (name, path) in needed(&loader, executable)? {
             files.push((format!("{LIBRARIES}/{name}"), Content::File(File::open(path)?)));
         }
         files.push((inside(&loader), Content::File(File::open(&loader)?)));
@@ -84,6 +75,20 @@ fn gather(executable: &Path) -> io::Result<Rootfs> {
     let roots = ROOTS.iter().find_map(|path| File::open(path).ok());
     files.extend(roots.map(|file| (inside(ROOTS[0]), Content::File(file))));
     Rootfs::new(files.into_iter().collect(), vec![format!("LD_LIBRARY_PATH=/{LIBRARIES}")])
+}
+
+/// The name and path of each library that an executable may load.
+pub fn needed(loader: &str, executable: &Path) -> io::Result<Vec<(String, PathBuf)>> {
+    let listed = Command::new(loader).arg("--list").arg(executable).env_remove("LD_PRELOAD").output()?;
+    if !listed.status.success() {
+        return Err(io::Error::other(format!("{loader} doesn't list its libraries")));
+    }
+    let mut libraries = libraries(&String::from_utf8_lossy(&listed.stdout));
+    if let Some((_, libc)) = libraries.iter().find(|(name, _)| name == "libc.so.6").cloned() {
+        let beside = RESOLVERS.map(|name| (name.to_owned(), libc.with_file_name(name)));
+        libraries.extend(beside.into_iter().filter(|(_, path)| path.exists()));
+    }
+    Ok(libraries)
 }
 
 /// The path of an ELF file's loader. A static executable has none.
@@ -110,7 +115,7 @@ pub fn loader(file: &File) -> io::Result<Option<String>> {
 }
 
 /// Reads a loader's lines of `NAME => PATH (ADDRESS)`.
-pub fn libraries(list: &str) -> Vec<(String, PathBuf)> {
+fn libraries(list: &str) -> Vec<(String, PathBuf)> {
     let library = |line: &str| {
         let (name, rest) = line.trim().split_once(" => ")?;
         let path = rest.rsplit_once(" (")?.0;

@@ -9,6 +9,6 @@ mod rules;
 mod settings;
 
 pub use agent::{check, run};
-pub use executable::{libraries, loader, offer_executable, rootfs};
+pub use executable::{loader, needed, offer_executable, rootfs};
 pub use reports::{Failure, Made, Progress, read_verdict, write_verdict};
 pub use settings::{Settings, key_mark};

@@ -24,17 +24,10 @@ pub struct Settings {
     /// Only for messages: the container sees the folder at a path of its own.
     pub host_folder: String,
     every_seconds: u64,
-    keep: StoredKeep,
+    keep: Keep,
     pub timeout_seconds: u64,
     pub recipients: Vec<String>,
     bucket: Option<StoredBucket>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum StoredKeep {
-    Newest(u32),
-    YoungerThanSeconds(u64),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -70,10 +63,7 @@ impl Settings {
             client_port: spec.client_port,
             host_folder: backup.host_folder.clone(),
             every_seconds: schedule.every_seconds,
-            keep: match schedule.keep {
-                Keep::Newest(count) => StoredKeep::Newest(count),
-                Keep::YoungerThanSeconds(age) => StoredKeep::YoungerThanSeconds(age),
-            },
+            keep: schedule.keep,
             timeout_seconds: backup.timeout_seconds,
             recipients: backup.recipients.clone(),
             bucket,
@@ -98,11 +88,7 @@ impl Settings {
     }
 
     pub fn schedule(&self) -> Schedule {
-        let keep = match self.keep {
-            StoredKeep::Newest(count) => Keep::Newest(count),
-            StoredKeep::YoungerThanSeconds(age) => Keep::YoungerThanSeconds(age),
-        };
-        Schedule { every_seconds: self.every_seconds.max(1), keep }
+        Schedule { every_seconds: self.every_seconds.max(1), keep: self.keep }
     }
 
     pub fn bucket(&self) -> Option<Bucket> {

@@ -2,7 +2,7 @@
 
 use crate::model::{Code, Trouble};
 use crate::plan::view::{Site, View};
-use crate::plan::{Action, Decision, Flow, Question, Step, gate, stop};
+use crate::plan::{Action, Decision, Flow, Question, Step, gate, guards, stop};
 
 /// Breaks with every problem of every host that is about to get a new member.
 pub fn hosts<'s>(view: &View, sites: impl Iterator<Item = &'s Site<'s>>) -> Flow {
@@ -22,8 +22,7 @@ pub fn hosts<'s>(view: &View, sites: impl Iterator<Item = &'s Site<'s>>) -> Flow
         }
         troubles.into_iter().map(|trouble| trouble.at(site.title()))
     });
-    let trouble = Trouble::new(Code::HostsNotReady, "not every host is ready for its member").because(problems);
-    if trouble.causes.is_empty() { Flow::Continue(()) } else { stop(trouble) }
+    guards::refuse_if_any(Code::HostsNotReady, "not every host is ready for its member", problems)
 }
 
 /// Breaks with a refusal if a member must join a version on which that could cost the quorum.

@@ -6,7 +6,7 @@
 use super::admit;
 use crate::model::{Bootstrap, ClusterId, Code, Data, Founder, Holdings, Intent, Phase, Run, State, Trouble, digest};
 use crate::plan::gate::quorum;
-use crate::plan::tasks::{clear, known_hosts, save, wait};
+use crate::plan::tasks::{clear, founding_token, is_abandoned, known_hosts, save, wait};
 use crate::plan::view::{Site, View};
 use crate::plan::{Action, Flow, HostStep, Patience, Ready, Step, Task, guards, run, schedule, stop};
 
@@ -39,18 +39,6 @@ pub fn plan<'a>(view: &View<'a>) -> Flow<&'a State> {
 fn founders(host: &Holdings) -> Option<&[Founder]> {
     match host.record.as_ref()?.intent.as_ref()? {
         Intent::Found { founders, .. } => Some(founders),
-        Intent::Remove | Intent::Restore { .. } => None,
-    }
-}
-
-/// Whether the host's founding was given up. It must never start again, since the state folder says that it never served.
-pub fn is_abandoned(state: &State, host: &Holdings) -> bool {
-    token(host).is_some_and(|token| state.abandoned.contains(token))
-}
-
-fn token(host: &Holdings) -> Option<&String> {
-    match host.record.as_ref()?.intent.as_ref()? {
-        Intent::Found { token, .. } => Some(token),
         Intent::Remove | Intent::Restore { .. } => None,
     }
 }
@@ -163,7 +151,7 @@ fn abandon(view: &View, state: &State) -> Flow {
     let live = occupied().filter(|(_, host)| host.current().is_some_and(|container| container.run != Run::Stopped));
     run(live.map(|(site, _)| Task::on(site, Action::RollBack, reason).doing([HostStep::Stop])))?;
     let mut given_up = State { phase: Phase::Preparing, release: None, ..state.clone() };
-    given_up.abandoned.extend(occupied().filter_map(|(_, host)| token(host)).cloned());
+    given_up.abandoned.extend(occupied().filter_map(|(_, host)| founding_token(host)).cloned());
     run((given_up != *state).then(|| save(given_up)))?;
 
     // Blank founders are the proof, so they go last, and stay while a host that may have run is unseen.

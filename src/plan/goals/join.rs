@@ -84,17 +84,11 @@ fn can_go_on(view: &View, state: &State, site: &Site, host: &Holdings) -> bool {
         && !site.cant_read_keys()
 }
 
-/// etcd wants exactly the listed peer URLs. It merges those that share a name, so others go by their ids.
+/// etcd wants exactly the listed peer URLs.
 fn bootstrap(view: &View, site: &Site, learner: &Member) -> Bootstrap {
     let members = view.observed.members.iter().flat_map(|member| {
-        let is_unique = view.observed.members.iter().filter(|other| other.name == member.name).count() == 1;
-        let name = match member.name.as_str() {
-            _ if member.id == learner.id => site.name().to_owned(),
-            name if is_unique && !name.is_empty() && name != site.name() && !name.contains([',', '=']) => {
-                name.to_owned()
-            }
-            _ => member.id.to_string(),
-        };
+        let is_own = member.id == learner.id;
+        let name = if is_own { site.name().to_owned() } else { view.observed.name_for_joiner(member, site.name()) };
         member.peer_urls.iter().map(move |url| format!("{name}={url}"))
     });
     Bootstrap::Join { members: members.collect() }

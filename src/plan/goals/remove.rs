@@ -104,6 +104,5 @@ fn unreachable<'s>(view: &View, sites: impl Iterator<Item = &'s Site<'s>>) -> Fl
         view.ailment(site)
             .hint(format!("run `quorate remove` again once {0} is back, or give it up with `--gone {0}`", site.name()))
     });
-    let trouble = Trouble::new(Code::Unreachable, "not every host could be cleared").because(causes);
-    if trouble.causes.is_empty() { Flow::Continue(()) } else { stop(trouble) }
+    guards::refuse_if_any(Code::Unreachable, "not every host could be cleared", causes)
 }

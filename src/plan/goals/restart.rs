@@ -37,9 +37,7 @@ pub fn working_cluster<'a>(view: &View<'a>, verb: &str) -> Flow<&'a State> {
         return stop(trouble.hint("run `quorate up` to found one"));
     };
     guards::no_unknown_restore(view)?;
-    if view.eras(state).switch.is_some() {
-        return stop(Trouble::new(Code::Restoring, "a restore is unfinished").hint("run `quorate up` to finish it"));
-    }
+    guards::not_restoring(view, state)?;
     certs::prepare(view)?;
     put_back::discard(view, state)?;
     settle::settle(view, state)?;

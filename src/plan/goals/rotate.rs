@@ -19,9 +19,7 @@ pub fn plan(view: &View, wish: Rotation) -> Flow {
     if state.phase == Phase::Preparing {
         return stop(no_cluster());
     }
-    if view.eras(state).switch.is_some() {
-        return stop(Trouble::new(Code::Restoring, "a restore is unfinished").hint("run `quorate up` to finish it"));
-    }
+    guards::not_restoring(view, state)?;
     certs::prepare(view)?;
     if wish == Rotation::Leaves && !view.goal.is_interrupted {
         certs::renew_all(view)?;

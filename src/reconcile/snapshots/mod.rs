@@ -72,13 +72,8 @@ impl Fleet<'_> {
 
     /// The nearest first. Hosts that the file has dropped count while the state folder knows them.
     fn places(&self, host_folders: &[&str]) -> Vec<Place> {
-        let mut nodes = self.target.spec.nodes.clone();
         // Snapshots are wanted most when things are broken, so a state that can't be read is no obstacle.
-        for known in self.target.folder.state().into_iter().flatten().flat_map(|state| state.hosts) {
-            if !nodes.iter().any(|node| node.name == known.node.name || node.access.id() == known.node.access.id()) {
-                nodes.push(known.node);
-            }
-        }
+        let nodes = self.target.spec.all_nodes(self.target.folder.state().ok().flatten());
         let hosts = host_folders
             .iter()
             .flat_map(|folder| nodes.iter().map(|node| Place::Host(Box::new(node.clone()), (*folder).to_owned())));

@@ -188,10 +188,7 @@ impl Fleet<'_> {
         work: impl Future<Output = Result<T, Trouble>>,
     ) -> impl Future<Output = Result<T, Trouble>> {
         let work = Box::pin(work);
-        async {
-            let done = unless_interrupted(&*self.operator, work).await;
-            done.unwrap_or_else(|| Err(Trouble::new(Code::Interrupted, "interrupted")))
-        }
+        async { unless_interrupted(&*self.operator, work).await? }
     }
 }
 

@@ -5,7 +5,7 @@ use console::style;
 use super::rotate::phase_line;
 use crate::api::{Error, Row, Survey};
 use crate::cli::Invocation;
-use crate::cli::render::{printable, table};
+use crate::cli::render::{headed_table, printable};
 use crate::reconcile::{Event, Operator};
 
 pub async fn run(invocation: &Invocation) -> Result<u8, Error> {
@@ -36,6 +36,5 @@ fn render(survey: &Survey) -> String {
             printable(&if row.names.is_empty() { row.subject.clone() } else { row.names.join(" ") }),
         ]
     };
-    let heading = ["KIND", "OF", "EXPIRES", "DAYS", "STATE", "NAMES"].map(|word| style(word).bold().to_string());
-    table(&std::iter::once(heading.to_vec()).chain(survey.certificates.iter().map(row)).collect::<Vec<_>>())
+    headed_table(&["KIND", "OF", "EXPIRES", "DAYS", "STATE", "NAMES"], survey.certificates.iter().map(row))
 }

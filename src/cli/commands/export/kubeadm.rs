@@ -7,15 +7,15 @@ use serde_json::json;
 
 use crate::api::Error;
 use crate::cli::Invocation;
-use crate::model::{Code, Trouble};
+use crate::model::{Code, Lifetime, Trouble};
 use crate::node::pod::certificates::{self, API_SERVER, API_SERVER_USER, CA, cert_path, key_path};
-use crate::node::pod::{CERT_DIR, files, yaml};
-use crate::pki;
+use crate::node::pod::{CERT_DIR, yaml};
 use crate::reconcile::{Event, Operator};
+use crate::{files, pki};
 
 const BLOCK: &str = "etcd-external.yaml";
-/// A certificate with fewer days left is issued again.
-const LEAST_DAYS: i64 = 365;
+/// A certificate with less time left is issued again, unless that is still half of its lifetime.
+const LEAST_LEFT: i64 = 365 * Lifetime::DAY;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,11 +41,13 @@ pub fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
         return Err(Trouble::new(Code::Usage, message).hint("name another folder with `--dir`").into());
     }
     let (ca, trusted) = (keys.client_issuer()?, keys.cas_for_clients());
+    let lifetime = cluster.target.spec.certificates.leaf_lifetime;
     let kept = certificates::read_pair(&dir, API_SERVER)?.filter(|pair| {
         certificates::check(pair, &ca.cert, &BTreeSet::new()).is_ok()
-            && certificates::days_left(&pair.cert).is_some_and(|days| days >= LEAST_DAYS)
+            && pki::seconds_left(&pair.cert) >= LEAST_LEFT.min(lifetime.0 / 2)
     });
-    let fresh = kept.is_none().then(|| pki::issue(&ca, API_SERVER_USER, &BTreeSet::new())).transpose()?;
+    let fresh =
+        kept.is_none().then(|| pki::issue_client(&ca, pki::Subject::User(API_SERVER_USER), lifetime)).transpose()?;
     let paths = |dir: &Path| [cert_path(dir, CA), cert_path(dir, API_SERVER), key_path(dir, API_SERVER)];
     let [ca_file, cert_file, key_file] = paths(&args.cert_dir);
     let external = json!({ "endpoints": endpoints, "caFile": ca_file, "certFile": cert_file, "keyFile": key_file });

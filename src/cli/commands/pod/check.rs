@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::flags::{Finding, Folders};
 use crate::api::{Error, Role};
 use crate::cli::Invocation;
-use crate::cli::render::{count, printable, table};
+use crate::cli::render::{count, headed_table, printable};
 use crate::model::{EtcdClusterId, EtcdVersion, Member, MemberId};
 use crate::node::pod::{Look, ManifestFile};
 use crate::plan::Margin;
@@ -100,9 +100,8 @@ fn render(report: &Report, voters: usize) -> String {
             printable(&row.alarms.iter().chain(&row.problem).cloned().collect::<Vec<_>>().join(", ")),
         ]
     };
-    let heading =
-        ["MEMBER", "PEER URL", "ROLE", "HEALTH", "VERSION", "PROBLEMS"].map(|it| style(it).bold().to_string());
-    let rows: Vec<_> = std::iter::once(heading.to_vec()).chain(report.members.iter().map(cells)).collect();
+    let heading = ["MEMBER", "PEER URL", "ROLE", "HEALTH", "VERSION", "PROBLEMS"];
+    let table = headed_table(&heading, report.members.iter().map(cells));
     let Report { cluster_id, state, can_lose, .. } = report;
-    format!("Cluster {cluster_id}: {}, {state}, can lose {can_lose}\n\n{}", count(voters, "voter"), table(&rows))
+    format!("Cluster {cluster_id}: {}, {state}, can lose {can_lose}\n\n{table}", count(voters, "voter"))
 }

@@ -1,17 +1,16 @@
 //! `quorate snapshot list`: a table of the snapshots in every place.
 
-use console::style;
 use indicatif::HumanBytes;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{close, interruptible, open};
+use super::{close, open};
 use crate::api::Error;
 use crate::cli::Invocation;
-use crate::cli::render::{printable, table};
+use crate::cli::render::{headed_table, printable};
 use crate::model::{ClusterId, EtcdVersion};
 use crate::reconcile::snapshots::Found;
-use crate::reconcile::{Operator, Target};
+use crate::reconcile::{Operator, Target, unless_interrupted};
 use crate::snapshot::{Kind, Name};
 
 #[derive(Serialize)]
@@ -42,7 +41,7 @@ struct Row {
 pub async fn run(invocation: &Invocation) -> Result<u8, Error> {
     let cluster = invocation.cluster(None)?;
     let fleet = open(&cluster, invocation)?;
-    let found = interruptible(invocation, fleet.list_snapshots()).await;
+    let found = unless_interrupted(&*invocation.terminal, fleet.list_snapshots()).await;
     close(&fleet).await;
     let found = found?;
     for copy in found.iter().filter(|copy| copy.stored.description.is_some() && copy.stored.whole().is_none()) {
@@ -92,8 +91,7 @@ fn render(report: &Report) -> String {
             printable(&places.join(", ")),
         ]
     });
-    let heading = ["NAME", "AGE", "SIZE", "REVISION", "PLACE"].map(|word| style(word).bold().to_string());
-    table(&std::iter::once(heading.to_vec()).chain(lines).collect::<Vec<_>>())
+    headed_table(&["NAME", "AGE", "SIZE", "REVISION", "PLACE"], lines)
 }
 
 fn age(seconds: i64) -> String {

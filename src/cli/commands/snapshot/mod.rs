@@ -8,8 +8,8 @@ mod verify;
 
 use crate::api::{Cluster, Error};
 use crate::cli::Invocation;
-use crate::model::{Code, Trouble};
-use crate::reconcile::{Event, Fleet, Manner, Operator, unless_interrupted};
+use crate::model::Trouble;
+use crate::reconcile::{Event, Fleet, Manner, Operator};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -76,8 +76,4 @@ async fn close(fleet: &Fleet<'_>) {
     fleet.close().await;
     // A copy of the state folder that can't be written still serves for reading.
     let _ = fleet.save_pins();
-}
-
-pub async fn interruptible<T>(invocation: &Invocation, work: impl Future<Output = T>) -> Result<T, Trouble> {
-    unless_interrupted(&*invocation.terminal, work).await.ok_or_else(|| Trouble::new(Code::Interrupted, "interrupted"))
 }

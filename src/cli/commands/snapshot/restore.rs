@@ -2,15 +2,14 @@
 
 use std::path::PathBuf;
 
-use super::{close, flags, interruptible};
+use super::{close, flags};
 use crate::api::{Applied, Cluster, Error};
 use crate::cli::args::Changing;
-use crate::cli::commands::status::headline;
-use crate::cli::render::printable;
+use crate::cli::render::{headline, printable};
 use crate::cli::{Invocation, rke};
 use crate::model::{Code, Trouble};
 use crate::plan::{Goal, Work};
-use crate::reconcile::{Event, Fleet, Operator};
+use crate::reconcile::{Event, Fleet, Operator, unless_interrupted};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -94,21 +93,19 @@ async fn rewind(mut cluster: Cluster, from: From, shared: Shared, invocation: &I
     invocation.terminal.catch_signals();
     invocation.terminal.tell(Event::Looking);
     let fleet = Fleet::new(&cluster.target, shared.changing.manner(), invocation.terminal.clone())?;
-    let goal =
-        match interruptible(invocation, Box::pin(goal(cluster, &fleet, from, &shared))).await.and_then(|goal| goal) {
-            Ok(goal) => goal,
-            Err(trouble) => {
-                close(&fleet).await;
-                return Err(Error::from(trouble).unchanged());
-            }
-        };
+    let goal = match unless_interrupted(&*invocation.terminal, Box::pin(goal(cluster, &fleet, from, &shared)))
+        .await
+        .and_then(|goal| goal)
+    {
+        Ok(goal) => goal,
+        Err(trouble) => {
+            close(&fleet).await;
+            return Err(Error::from(trouble).unchanged());
+        }
+    };
     let work = goal.work;
     let result = cluster.run_with(&fleet, goal, &*invocation.terminal).await;
-    if let Some(applied) = result.as_ref().err().and_then(Error::applied).filter(|_| !invocation.is_json()) {
-        let has_news = applied.endpoints_changed && !applied.endpoints.is_empty();
-        invocation.report(applied, |applied| if has_news { news(applied, cluster) } else { String::new() });
-    }
-    let (applied, status) = result?;
+    let (applied, status) = result.inspect_err(|error| invocation.report_news(error, |it| news(it, cluster)))?;
     invocation.report(&applied, |applied| {
         let done = match work {
             Work::UndoRestore => "The restore is undone.",

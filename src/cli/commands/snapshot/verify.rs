@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use indicatif::HumanBytes;
 use serde_json::json;
 
-use super::{close, flags, interruptible, open};
+use super::{close, flags, open};
 use crate::api::Error;
 use crate::cli::Invocation;
 use crate::cli::render::printable;
-use crate::reconcile::Operator;
 use crate::reconcile::snapshots::open_file;
+use crate::reconcile::{Operator, unless_interrupted};
 use crate::snapshot::{Checked, LocalStore, contents};
 
 #[derive(clap::Args)]
@@ -32,7 +32,8 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
     } else {
         let cluster = invocation.cluster(None)?;
         let fleet = open(&cluster, invocation)?;
-        let checked = interruptible(invocation, Box::pin(fleet.open_snapshot(wanted, &identities))).await;
+        let checked =
+            unless_interrupted(&*invocation.terminal, Box::pin(fleet.open_snapshot(wanted, &identities))).await;
         close(&fleet).await;
         checked??
     };

@@ -2,12 +2,11 @@
 
 use std::fs::File;
 use std::path::Path;
-use std::process::Command;
 
 use super::TOOLS;
+use crate::files::{self, cant};
 use crate::model::{Code, Trouble};
-use crate::node::pod::files::{self, cant};
-use crate::node::scheduler::{libraries, loader};
+use crate::node::scheduler::{loader, needed};
 
 /// The words that run the copy.
 pub(super) fn command() -> Vec<String> {
@@ -21,11 +20,7 @@ pub fn install() -> Result<(), Trouble> {
         Trouble::new(Code::Image, "this image's Quorate is linked statically")
             .hint("build it with Quorate's Dockerfile")
     })?;
-    let listed = Command::new(&loader).arg("--list").arg(&program).output().map_err(cant("run", Path::new(&loader)))?;
-    if !listed.status.success() {
-        return Err(Trouble::new(Code::Image, format!("{loader} doesn't list this program's libraries")));
-    }
-    let needed = libraries(&String::from_utf8_lossy(&listed.stdout));
+    let needed = needed(&loader, &program).map_err(cant("run", Path::new(&loader)))?;
     let all = needed.into_iter().map(|(name, path)| (format!("lib/{name}"), path));
     for (name, path) in all.chain([("loader".to_owned(), loader.into()), ("quorate".to_owned(), program)]) {
         let source = File::open(&path).map_err(cant("read", &path))?;

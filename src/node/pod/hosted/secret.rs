@@ -8,9 +8,9 @@ use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use super::{POD_IP, TLS};
+use crate::files;
 use crate::model::{Address, Code, Trouble};
 use crate::node::pod::certificates::{self, Certificates};
-use crate::node::pod::files;
 use crate::node::pod::objects::map;
 use crate::state::Credentials;
 

@@ -12,9 +12,9 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::LOCK_FOLDER;
 use super::secret::{credentials, pod_address};
+use crate::files::{self, cant};
 use crate::model::{Address, Code, Settings, Trouble};
 use crate::node::pod::data::Data;
-use crate::node::pod::files::{self, cant};
 use crate::node::pod::membership::{self, data_lost, initial_cluster};
 use crate::node::pod::{Cluster, Endpoint, Run, flags};
 

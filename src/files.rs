@@ -1,4 +1,4 @@
-//! Reads and writes a node's files. A write is atomic and durable, and an error names its path.
+//! Reads and writes this machine's files. A write is atomic and durable, and an error names its path.
 
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::io::{self, ErrorKind, Read};
@@ -11,7 +11,7 @@ pub const PRIVATE: u32 = 0o600;
 pub const PUBLIC: u32 = 0o644;
 
 /// For `map_err`.
-pub(super) fn cant<'a>(verb: &'a str, path: &'a Path) -> impl Fn(io::Error) -> Trouble + 'a {
+pub fn cant<'a>(verb: &'a str, path: &'a Path) -> impl Fn(io::Error) -> Trouble + 'a {
     move |error| {
         let hint = match error.kind() {
             ErrorKind::PermissionDenied => "run this as root",
@@ -21,7 +21,7 @@ pub(super) fn cant<'a>(verb: &'a str, path: &'a Path) -> impl Fn(io::Error) -> T
     }
 }
 
-pub(super) fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+pub fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     result.map(Some).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(None) } else { Err(error) })
 }
 
@@ -41,30 +41,32 @@ pub fn write(path: &Path, text: impl AsRef<str>, mode: u32) -> Result<(), Troubl
     write_from(path, text.as_ref().as_bytes(), mode)
 }
 
+/// Makes the file's folder too.
+pub fn write_from(path: &Path, content: impl Read, mode: u32) -> Result<(), Trouble> {
+    let made = fs::create_dir_all(path.parent().unwrap_or(path));
+    made.and_then(|()| replace(path, content, mode)).map_err(cant("write", path))
+}
+
 /// The temporary file's name begins with a dot, which hides it from a kubelet that watches the folder.
-pub(super) fn write_from(path: &Path, mut content: impl Read, mode: u32) -> Result<(), Trouble> {
+pub fn replace(path: &Path, mut content: impl Read, mode: u32) -> io::Result<()> {
     let folder = path.parent().unwrap_or(path);
-    let mut write = || {
-        fs::create_dir_all(folder)?;
-        let mut file = tempfile::Builder::new().prefix(".quorate").tempfile_in(folder)?;
-        io::copy(&mut content, &mut file)?;
-        file.as_file().set_permissions(Permissions::from_mode(mode))?;
-        file.as_file().sync_all()?;
-        file.persist(path)?;
-        File::open(folder)?.sync_all()
-    };
-    write().map_err(cant("write", path))
+    let mut file = tempfile::Builder::new().prefix(".quorate").tempfile_in(folder)?;
+    io::copy(&mut content, &mut file)?;
+    file.as_file().set_permissions(Permissions::from_mode(mode))?;
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    File::open(folder)?.sync_all()
 }
 
 /// Deletes a file or a whole folder, if it is there.
-pub(super) fn delete(path: &Path) -> Result<(), Trouble> {
+pub fn delete(path: &Path) -> Result<(), Trouble> {
     let deleted = unless_missing(if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) });
     let sync = |()| File::open(path.parent().unwrap_or(path))?.sync_all();
     deleted.and_then(|deleted| deleted.map_or(Ok(()), sync)).map_err(cant("delete", path))
 }
 
 /// Gives away a file, or a folder and all that it holds. A running etcd may delete files meanwhile.
-pub(super) fn give(path: &Path, owner: Owner) -> Result<(), Trouble> {
+pub fn give(path: &Path, owner: Owner) -> Result<(), Trouble> {
     fn walk(path: &Path, owner: Owner) -> io::Result<()> {
         lchown(path, Some(owner.uid), Some(owner.gid))?;
         if fs::symlink_metadata(path)?.is_dir() {
@@ -76,13 +78,13 @@ pub(super) fn give(path: &Path, owner: Owner) -> Result<(), Trouble> {
 }
 
 /// Adds bits to a mode.
-pub(super) fn open_up(path: &Path, bits: u32) -> Result<(), Trouble> {
+pub fn open_up(path: &Path, bits: u32) -> Result<(), Trouble> {
     let wider = fs::metadata(path).map(|metadata| Permissions::from_mode(metadata.permissions().mode() | bits));
     wider.and_then(|mode| fs::set_permissions(path, mode)).map_err(cant("set the mode of", path))
 }
 
 /// Keeps other runs off a folder while the result lives. A folder that isn't there has nothing to guard yet.
-pub(super) fn lock(folder: &Path) -> Result<Option<File>, Trouble> {
+pub fn lock(folder: &Path) -> Result<Option<File>, Trouble> {
     let Some(file) = unless_missing(File::open(folder)).map_err(cant("open", folder))? else { return Ok(None) };
     match file.try_lock() {
         Ok(()) => Ok(Some(file)),

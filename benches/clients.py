@@ -1,0 +1,78 @@
+"""Clients of a cluster that Quorate has made. They are beside the hosts, however far the operator is."""
+
+import base64
+import contextlib
+import http.client
+import itertools
+import json
+import os
+import ssl
+import subprocess
+import threading
+import time
+from collections.abc import Iterator
+
+CA, CERT, KEY = (f"cluster.quorate/{name}.pem" for name in ["ca", "admin", "admin-key"])
+# A write that meets a change of leader is dropped without a word, so the writer tries the next member after this long.
+ATTEMPT = 0.25
+PACE = 0.01
+
+
+def connect(address: str, timeout: float) -> http.client.HTTPSConnection:
+    context = ssl.create_default_context(cafile=CA)
+    context.load_cert_chain(CERT, KEY)
+    return http.client.HTTPSConnection(address, 2379, timeout=timeout, context=context)
+
+
+def put(connection: http.client.HTTPSConnection, key: str, value: bytes) -> None:
+    body = {"key": base64.b64encode(key.encode()).decode(), "value": base64.b64encode(value).decode()}
+    connection.request("POST", "/v3/kv/put", json.dumps(body))
+    reply = connection.getresponse()
+    text = reply.read()
+    if reply.status != 200:
+        raise ConnectionError(text)
+
+
+def fill(address: str, mebibytes: range) -> None:
+    """Adds a random value of 1 MiB for each number."""
+    with contextlib.closing(connect(address, 60)) as connection:
+        for number in mebibytes:
+            put(connection, f"/filler/{number}", os.urandom(1 << 20))
+
+
+def write(addresses: list[str], acknowledged: list[float], stop: threading.Event) -> None:
+    for connection in itertools.cycle([connect(address, ATTEMPT) for address in addresses]):
+        with contextlib.closing(connection), contextlib.suppress(OSError, http.client.HTTPException):
+            while not stop.wait(PACE):
+                put(connection, "/writer", b"x")
+                acknowledged.append(time.monotonic())
+            return
+
+
+@contextlib.contextmanager
+def writing(addresses: list[str]) -> Iterator[list[float]]:
+    """Keeps writing, and gives the time of each acknowledgement, between those of its own start and end."""
+    acknowledged, stop = [time.monotonic()], threading.Event()
+    thread = threading.Thread(target=write, args=(addresses, acknowledged, stop))
+    thread.start()
+    try:
+        yield acknowledged
+    finally:
+        stop.set()
+        thread.join()
+        acknowledged.append(time.monotonic())
+
+
+@contextlib.contextmanager
+def watching(addresses: list[str]) -> Iterator[None]:
+    """Keeps a watch open on each member. It begins once each has had an event."""
+    with contextlib.ExitStack() as stack:
+        for address in addresses:
+            etcdctl = ["etcdctl", f"--endpoints=https://{address}:2379", "--cacert", CA, "--cert", CERT, "--key", KEY]
+            subprocess.run([*etcdctl, "put", "/watched", "x"], check=True, capture_output=True)
+            command = [*etcdctl, "watch", "--rev=1", "/watched"]
+            watch = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL))
+            stack.callback(watch.kill)
+            if not (watch.stdout and watch.stdout.readline()):
+                raise ConnectionError(f"the watch on {address} has ended")
+        yield

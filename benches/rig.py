@@ -1,0 +1,90 @@
+"""The lab as the benchmark uses it, and the timing of one command."""
+
+import os
+import shutil
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+DEADLINE = 600
+EMPTY = """docker ps -aq | xargs -r docker rm -f; rm -rf /var/lib/etcd /etc/quorate /home/*/keys /home/*/snapshot.db"""
+
+
+@dataclass
+class Sample:
+    seconds: float
+    peak_mib: float
+    # For Quorate, the table of `--timings`.
+    said: str
+    # The longest time between two acknowledged writes, where a client was writing.
+    pause: float | None = None
+
+
+def run(*command: str | Path) -> subprocess.CompletedProcess[str]:
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=DEADLINE)
+    if done.returncode:
+        raise SystemExit(f"{command} exited with {done.returncode}:\n{done.stdout}{done.stderr}")
+    return done
+
+
+def timed(*command: str | Path) -> Sample:
+    # Hosts share the machine's file system, so one run would otherwise flush what the last one wrote.
+    os.sync()
+    began = time.monotonic()
+    said = run("/usr/bin/time", "-f", "%M", "-o", "peak", *command).stderr
+    return Sample(time.monotonic() - began, int(Path("peak").read_text()) / 1024, said)
+
+
+class Rig:
+    """It works in the operator's folder. A count of hosts means the first so many."""
+
+    def __init__(self, program: str) -> None:
+        self.program = program
+        self.facts = dict(line.split("=", 1) for line in Path("lab.env").read_text().splitlines())
+        self.used = 0
+        run(HERE / "baseline", "certificates", *self.addresses(7))
+
+    def addresses(self, count: int) -> list[str]:
+        return [self.facts[f"H{host}_ADDRESS"] for host in range(1, count + 1)]
+
+    def on(self, host: int, script: str) -> str:
+        return run(HERE / "../tests/lab/lab", "on", ".", f"h{host}", "bash", "-ec", script).stdout
+
+    def empty(self) -> None:
+        """Leaves the hosts with the image alone, and the operator with no state."""
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(lambda host: self.on(host, EMPTY), range(1, self.used + 1)))
+        shutil.rmtree("cluster.quorate", ignore_errors=True)
+        self.used = 0
+
+    def quorate(self, count: int, *words: str) -> Sample:
+        """Runs a command with a file that lists so many hosts."""
+        self.used = max(self.used, count)
+        nodes = ", ".join(f"{{address: {it}, user: {self.facts['SSH_USER']}}}" for it in self.addresses(count))
+        image = f"{self.facts['REPOSITORY']}:v{self.facts['ETCD_VERSION']}"
+        Path("cluster.yml").write_text(f"nodes: [{nodes}]\nservices: {{etcd: {{image: '{image}'}}}}\n")
+        return timed(self.program, *words, "--yes", "--quiet", "--timings")
+
+    def baseline(self, count: int, work: str) -> Sample:
+        self.used = max(self.used, count)
+        try:
+            return timed(HERE / "baseline", work, *self.addresses(count))
+        finally:
+            run(HERE / "baseline", "hang_up", *self.addresses(count))
+
+    def check(self, voters: int, filled: int = 0) -> None:
+        """Fails unless the last of so many hosts has a member that serves, lists as many voters and has the data."""
+        members = self.on(voters, "docker exec etcd etcdctl member list").splitlines()
+        keys = self.on(voters, "docker exec etcd etcdctl --command-timeout=30s get --prefix --keys-only /filler/")
+        if [line.endswith("false") for line in members] != [True] * voters or len(keys.split()) != filled:
+            raise SystemExit(f"expected {voters} voters and {filled} keys, but found {members} and {len(keys.split())}")
+
+    def settle(self, count: int) -> None:
+        """Waits out the 5 s for which a new cluster refuses to add a member."""
+        add = f"docker exec etcd etcdctl member add spare --learner --peer-urls https://{self.addresses(7)[-1]}:2380"
+        remove = "docker exec etcd etcdctl member remove $(echo \"$said\" | awk '/^Member/ { print $2 }')"
+        for host in range(1, count + 1):
+            self.on(host, f"until said=$({add}); do sleep 0.2; done; {remove}")
