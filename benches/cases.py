@@ -74,23 +74,23 @@ def restarting(rig: Rig) -> Iterator[Case]:
 def copying(rig: Rig) -> Iterator[Case]:
     def save(mebibytes: int, file: str, work: Run) -> Sample:
         sample = work()
-        if Path(file).stat().st_size < mebibytes << 20:
-            raise SystemExit(f"{file} has less than {mebibytes} MiB")
+        if not 0.9 < Path(file).stat().st_size / (mebibytes << 20) < 1.2:
+            raise SystemExit(f"{file} has {Path(file).stat().st_size} bytes, not about {mebibytes} MiB")
         shutil.move(file, "snapshot.db")
         return sample
 
     def restore(work: Run) -> Sample:
         rig.empty()
         sample = work()
-        rig.check(3, 1024)
+        rig.check(3, rig.keys)
         return sample
 
     rig.quorate(3, "up")
-    for title, more in [("100 MiB", range(100)), ("1 GiB", range(100, 1024))]:
-        clients.fill(rig.addresses(1)[0], more)
-        baseline = partial(save, more.stop, "baseline.db", partial(rig.baseline, 3, "save"))
+    for title, mebibytes in [("100 MiB", 100), ("1 GiB", 1024)]:
+        rig.keys = clients.fill(rig.addresses(1)[0], mebibytes, rig.keys)
+        baseline = partial(save, mebibytes, "baseline.db", partial(rig.baseline, 3, "save"))
         saving = partial(rig.quorate, 3, "snapshot", "save", "--name", "a")
-        quorate = partial(save, more.stop, "cluster.quorate/snapshots/a.db", saving)
+        quorate = partial(save, mebibytes, "cluster.quorate/snapshots/a.db", saving)
         yield Case(f"Save {title}", 1.0, 100, baseline, quorate)
 
     baseline = partial(restore, partial(rig.baseline, 3, "restore"))
@@ -104,7 +104,7 @@ def recovery(rig: Rig) -> Sample:
     rig.quorate(1, "snapshot", "restore", "snapshot.db")
     rig.on(1, "docker kill etcd")
     sample = rig.quorate(1, "recover")
-    rig.check(1, 1024)
+    rig.check(1, rig.keys)
     return sample
 
 

@@ -24,20 +24,27 @@ def connect(address: str, timeout: float) -> http.client.HTTPSConnection:
     return http.client.HTTPSConnection(address, 2379, timeout=timeout, context=context)
 
 
-def put(connection: http.client.HTTPSConnection, key: str, value: bytes) -> None:
-    body = {"key": base64.b64encode(key.encode()).decode(), "value": base64.b64encode(value).decode()}
-    connection.request("POST", "/v3/kv/put", json.dumps(body))
+def call(connection: http.client.HTTPSConnection, path: str, body: dict[str, str]) -> bytes:
+    connection.request("POST", f"/v3/{path}", json.dumps(body))
     reply = connection.getresponse()
     text = reply.read()
     if reply.status != 200:
         raise ConnectionError(text)
+    return text
 
 
-def fill(address: str, mebibytes: range) -> None:
-    """Adds a random value of 1 MiB for each number."""
+def put(connection: http.client.HTTPSConnection, key: str, value: bytes) -> None:
+    encoded = {"key": base64.b64encode(key.encode()).decode(), "value": base64.b64encode(value).decode()}
+    call(connection, "kv/put", encoded)
+
+
+def fill(address: str, mebibytes: int, keys: int) -> int:
+    """Adds random values of 1 MiB to so many keys, until the database has this size. Returns how many there are."""
     with contextlib.closing(connect(address, 60)) as connection:
-        for number in mebibytes:
-            put(connection, f"/filler/{number}", os.urandom(1 << 20))
+        while int(json.loads(call(connection, "maintenance/status", {}))["dbSize"]) < mebibytes << 20:
+            put(connection, f"/filler/{keys}", os.urandom(1 << 20))
+            keys += 1
+    return keys
 
 
 def write(addresses: list[str], acknowledged: list[float], stop: threading.Event) -> None:

@@ -45,6 +45,8 @@ class Rig:
         self.program = program
         self.facts = dict(line.split("=", 1) for line in Path("lab.env").read_text().splitlines())
         self.used = 0
+        # How many keys the large snapshot has.
+        self.keys = 0
         run(HERE / "baseline", "certificates", *self.addresses(7))
 
     def addresses(self, count: int) -> list[str]:

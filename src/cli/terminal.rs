@@ -255,7 +255,7 @@ impl Operator for Terminal {
         match event {
             Event::StepBegan(task, step) => self.time(&task.member, Some(step.to_string())),
             Event::StepEnded(task, ..) => self.time(&task.member, None),
-            Event::Transfer(what, 0, _) => self.time(what, Some(what.to_owned())),
+            Event::Transfer(what, ..) => self.timings.iter().for_each(|it| lock(it).transfer(Instant::now(), what)),
             Event::TransferEnded(what) => self.time(what, None),
             _ => {}
         }

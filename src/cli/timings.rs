@@ -35,6 +35,13 @@ impl Timings {
         };
     }
 
+    /// A transfer is under way. It is a part of its own only outside any step, and `mark` ends it.
+    pub fn transfer(&mut self, now: Instant, what: &str) {
+        if self.running.is_empty() {
+            self.mark(now, what, Some(what.to_owned()));
+        }
+    }
+
     /// A table, the longest part first.
     pub fn render(&mut self, now: Instant) -> String {
         self.mark(now, "", None);
@@ -49,6 +56,19 @@ impl Timings {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_transfer_counts_once() {
+        let start = Instant::now();
+        let (at, mut timings) = (|seconds| start + Duration::from_secs(seconds), Timings::new(start));
+        timings.transfer(at(0), "checking");
+        timings.transfer(at(1), "checking");
+        timings.mark(at(2), "checking", None);
+        timings.mark(at(2), "a", Some("fill".into()));
+        timings.transfer(at(3), "sending");
+        let text = timings.render(at(5));
+        assert!(text.contains("3.000 s  fill") && text.contains("2.000 s  checking"), "{text}");
+    }
 
     #[test]
     fn steps_side_by_side_share_their_time() {

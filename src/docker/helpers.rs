@@ -101,6 +101,11 @@ impl Docker {
         }
     }
 
+    /// For a command that needs no network at all. Docker then sets none up, which is much of a start's time.
+    pub(super) fn offline_body(&self, image: &str, command: &[&str], config: HostConfig) -> ContainerCreateBody {
+        ContainerCreateBody { network_disabled: Some(true), ..self.helper_body(image, command, config) }
+    }
+
     /// Creates a container that [`Self::clean_up`] deletes, even if this call is cancelled half-way.
     pub(super) async fn helper(&self, body: ContainerCreateBody) -> Result<String, Error> {
         self.helper_named(format!("quorate-helper-{:016x}", random() >> 64), body).await

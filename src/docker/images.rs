@@ -102,13 +102,16 @@ impl Docker {
 
     /// What `etcd --version` prints. The lock needs etcdctl, so that must be there too.
     async fn probe(&self, image: &str) -> Result<String, Trouble> {
-        let body = self.helper_body(image, &["/usr/local/bin/etcd", "--version"], HostConfig::default());
+        let body = self.offline_body(image, &["/usr/local/bin/etcd", "--version"], HostConfig::default());
         let id = self.helper(body).await.map_err(trouble)?;
-        if !Folder::new(self, id.clone(), "").has("usr/local/bin/etcdctl").await? {
+        let options = AttachContainerOptions { stream: true, stdout: true, stderr: true, ..Default::default() };
+        let files = Folder::new(self, id.clone(), "");
+        let (has_etcdctl, attached) =
+            tokio::join!(files.has("usr/local/bin/etcdctl"), self.api.attach_container(&id, Some(options)));
+        if !has_etcdctl? {
             return Err(Trouble::new(Code::Image, "it has no /usr/local/bin/etcdctl"));
         }
-        let options = AttachContainerOptions { stream: true, stdout: true, stderr: true, ..Default::default() };
-        let attached = self.api.attach_container(&id, Some(options)).await.map_err(trouble)?;
+        let attached = attached.map_err(trouble)?;
         self.api.start_container(&id, None).await.map_err(trouble)?;
         attached.output.take(100).map_ok(|chunk| chunk.to_string()).try_collect().await.map_err(trouble)
     }

@@ -30,7 +30,7 @@ impl Docker {
     /// Claims the lock's name. Of two runs, only one gets past this. `image` must have etcdctl.
     pub async fn reserve_lock(&self, image: &str, holder: &str) -> Result<String, Trouble> {
         let config = HostConfig { auto_remove: Some(true), ..Default::default() };
-        let mut body = self.helper_body(image, &["/usr/local/bin/etcdctl", "put", NAME], config);
+        let mut body = self.offline_body(image, &["/usr/local/bin/etcdctl", "put", NAME], config);
         body.env = Some(vec!["ETCDCTL_API=3".to_owned()]);
         (body.open_stdin, body.stdin_once, body.attach_stdin) = (Some(true), Some(true), Some(true));
         body.labels.get_or_insert_default().insert(HOLDER.to_owned(), holder.to_owned());

@@ -32,15 +32,15 @@ impl Host {
         let (snap, wal) = (life.snap_path(), life.wal_path());
         let (data_root, snap) = below(life, &life.data_dir, &snap);
         let (wal_root, wal) = below(life, life.wal_dir.as_ref().unwrap_or(&life.data_dir), &wal);
-        let (Some(data_root), Some(wal_root)) =
-            (self.docker.open_folder(data_root).await?, self.docker.open_folder(wal_root).await?)
-        else {
+        let Some(data_folder) = self.docker.open_folder(data_root).await? else { return Ok(Data::Missing) };
+        let other = if wal_root == data_root { None } else { Some(self.docker.open_folder(wal_root).await?) };
+        let Some(wal_folder) = other.as_ref().map_or(Some(&data_folder), Option::as_ref) else {
             return Ok(Data::Missing);
         };
         // etcd makes its database before its log, so in this order a member that is starting never looks damaged.
-        Ok(match wal_root.read(wal, FIRST_NAME).await? {
-            Some(log) if log.is_empty() && data_root.has(snap).await? => Data::Blank,
-            Some(log) if !log.is_empty() && data_root.has(&format!("{snap}/db")).await? => Data::Present,
+        Ok(match wal_folder.read(wal, FIRST_NAME).await? {
+            Some(log) if log.is_empty() && data_folder.has(snap).await? => Data::Blank,
+            Some(log) if !log.is_empty() && data_folder.has(&format!("{snap}/db")).await? => Data::Present,
             _ => Data::Missing,
         })
     }

@@ -75,19 +75,18 @@ impl Host {
         let slot = RECORDS[usize::from(newest.as_ref().is_some_and(|(slot, _)| *slot == RECORDS[0]))];
         let serial = newest.map_or(1, |(_, stored)| stored.serial.saturating_add(1));
         let stored = StoredRecord { serial, changed_by: changed_by.to_owned(), record: record.clone() };
-        self.put(&record.life, vec![file(slot, &to_versioned(FORMAT, &stored))]).await
+        self.put(&folder, &record.life, vec![file(slot, &to_versioned(FORMAT, &stored))]).await
     }
 
-    /// Uploads into the key folder, over whatever has these names, and reads it all back.
-    pub(super) async fn put(&self, life: &Life, entries: Vec<Entry>) -> Result<(), Trouble> {
+    /// Uploads into the key folder, over whatever has these names, and reads it all back. `folder` is its parent.
+    pub(super) async fn put(&self, folder: &Folder<'_>, life: &Life, entries: Vec<Entry>) -> Result<(), Trouble> {
         let (root, name) = split(&life.keys_dir);
-        let folder = self.docker.make_folder(root).await?;
         let inside =
             entries.iter().map(|entry| Entry { path: format!("{name}/{}", entry.path), kind: entry.kind.clone() });
         let all: Vec<_> = std::iter::once(Entry { path: name.to_owned(), kind: Kind::Folder }).chain(inside).collect();
         self.has_written(root);
         folder.write(&all, life.owner, Overwrite::AnyKind).await?;
-        let after = KeyFolder::read(&folder, name).await?;
+        let after = KeyFolder::read(folder, name).await?;
         match entries.iter().find(|entry| !after.0.contains(entry)) {
             Some(entry) => {
                 Err(Trouble::new(Code::Docker, format!("{}/{} didn't arrive whole", life.keys_dir, entry.path))

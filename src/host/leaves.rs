@@ -81,9 +81,12 @@ impl Host {
         names: &BTreeSet<Address>,
     ) -> Result<(), Trouble> {
         let (root, name) = split(&life.keys_dir);
-        let folder = self.docker.make_folder(root).await?;
-        let (before, addresses) = tokio::join!(KeyFolder::read(&folder, name), self.addresses());
-        let before = before?;
+        let reading = async {
+            let folder = self.docker.make_folder(root).await?;
+            KeyFolder::read(&folder, name).await.map(|before| (folder, before))
+        };
+        let (read, addresses) = tokio::join!(reading, self.addresses());
+        let (folder, before) = read?;
         let set = LEAF_SETS[usize::from(before.leaf_set() == LEAF_SETS[0])];
 
         let mut entries = vec![Entry { path: set.to_owned(), kind: Kind::Folder }];
@@ -117,20 +120,21 @@ impl Host {
         if is_in_use {
             // A host that would refuse the others' new leaves keeps its own.
             self.check_clock().1?;
-            self.put(life, entries).await?;
+            self.put(&folder, life, entries).await?;
             self.sync().await;
             entries = Vec::new();
         }
         entries.push(Entry { path: KeyPaths::LINK.to_owned(), kind: Kind::Link(set.to_owned()) });
-        self.put(life, entries).await
+        self.put(&folder, life, entries).await
     }
 
     pub async fn write_trust(&self, credentials: &Credentials, life: &Life) -> Result<(), Trouble> {
         let (root, name) = split(&life.keys_dir);
-        if KeyFolder::read(&self.docker.make_folder(root).await?, name).await?.has_bundle(&credentials.trust) {
+        let folder = self.docker.make_folder(root).await?;
+        if KeyFolder::read(&folder, name).await?.has_bundle(&credentials.trust) {
             return Ok(());
         }
-        self.put(life, vec![file(KeyPaths::trust_name(&credentials.trust), &credentials.ca_cert)]).await
+        self.put(&folder, life, vec![file(KeyPaths::trust_name(&credentials.trust), &credentials.ca_cert)]).await
     }
 
     /// The server's and the peer's certificates, as the member's container sees their files. It makes nothing on the host.

@@ -102,3 +102,8 @@ fn a_restore_of_format_1_can_still_be_undone() {
     assert_eq!((switch.founders[0].member_id, switch.before.eras.undone.len()), (record.life.member_id, 1));
     assert_eq!((before.staged, switch.before.hosts[0].life.clone()), (record.life.data_folders(), Some(before.life)));
 }
+
+#[test]
+fn a_folder_at_the_top_has_the_root_for_its_parent() {
+    assert_eq!(["/etcd-wal", "/var/lib/etcd"].map(super::split), [("/", "etcd-wal"), ("/var/lib", "etcd")]);
+}

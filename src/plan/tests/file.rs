@@ -99,6 +99,7 @@ impl File {
                 self.spec.backup.schedule = Some(Schedule { every_seconds, keep: Keep::Newest(6) });
                 self.spec.backup.bucket = (value == "bad").then(Bucket::default);
             }
+            ("wal-dir", _) => settings.storage.wal_root = Some(value.to_owned()),
             ("data-dir", _) => value.clone_into(&mut settings.storage.data_root),
             ("peer-port", _) => settings.peer_port = value.parse().unwrap(),
             _ => panic!("no setting {key}"),

@@ -72,6 +72,11 @@ fn certificates_are_checked_issued_renewed_and_rotated() {
     assert_eq!(fields(&report, "server", "state"), ["expiring"]);
     assert_eq!(fields(&report, "ca", "days_left"), [3652]);
     assert_eq!(lab.up_as_planned(&[]), [""; 0]);
+    for is_new in [true, false] {
+        assert_eq!(lab.quorate(&["export", "kubeadm", "--output", "json"]).ok().json()["issued"], is_new);
+    }
+    assert_eq!(fields(&lab.cert("check --output json").json(), "client", "days_left"), [19]);
+    lab.cert("forget kube-apiserver-etcd-client").ok();
 
     lab.list(&[1], "");
     assert_eq!(lab.up_as_planned(&[]), ["renew etcd-h1", "renew admin"]);
