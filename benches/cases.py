@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import clients
-from rig import Rig, Sample
+from rig import Failure, Rig, Sample
 
 Run = Callable[[], Sample]
 
@@ -75,7 +75,7 @@ def copying(rig: Rig) -> Iterator[Case]:
     def save(mebibytes: int, file: str, work: Run) -> Sample:
         sample = work()
         if not 0.9 < Path(file).stat().st_size / (mebibytes << 20) < 1.2:
-            raise SystemExit(f"{file} has {Path(file).stat().st_size} bytes, not about {mebibytes} MiB")
+            raise Failure(f"{file} has {Path(file).stat().st_size} bytes, not about {mebibytes} MiB")
         shutil.move(file, "snapshot.db")
         return sample
 

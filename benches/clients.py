@@ -3,7 +3,6 @@
 import base64
 import contextlib
 import http.client
-import itertools
 import json
 import os
 import ssl
@@ -13,9 +12,9 @@ import time
 from collections.abc import Iterator
 
 CA, CERT, KEY = (f"cluster.quorate/{name}.pem" for name in ["ca", "admin", "admin-key"])
-# A write that meets a change of leader is dropped without a word, so the writer tries the next member after this long.
+# A write that meets a change of leader is dropped without a word, so a writer tries again after this long.
 ATTEMPT = 0.25
-PACE = 0.01
+PACE = 0.03
 
 
 def connect(address: str, timeout: float) -> http.client.HTTPSConnection:
@@ -40,34 +39,42 @@ def put(connection: http.client.HTTPSConnection, key: str, value: bytes) -> None
 
 def fill(address: str, mebibytes: int, keys: int) -> int:
     """Adds random values of 1 MiB to so many keys, until the database has this size. Returns how many there are."""
-    with contextlib.closing(connect(address, 60)) as connection:
-        while int(json.loads(call(connection, "maintenance/status", {}))["dbSize"]) < mebibytes << 20:
-            put(connection, f"/filler/{keys}", os.urandom(1 << 20))
-            keys += 1
-    return keys
+    connection = connect(address, 60)
+    # Three members on one disk may hold an election under this load.
+    for _ in range(20):
+        with contextlib.closing(connection), contextlib.suppress(OSError, http.client.HTTPException):
+            while True:
+                put(connection, f"/filler/{keys}", os.urandom(1 << 20))
+                keys += 1
+                if int(json.loads(call(connection, "maintenance/status", {}))["dbSize"]) >= mebibytes << 20:
+                    return keys
+    raise ConnectionError(f"{address} keeps refusing writes")
 
 
-def write(addresses: list[str], acknowledged: list[float], stop: threading.Event) -> None:
-    for connection in itertools.cycle([connect(address, ATTEMPT) for address in addresses]):
+def write(address: str, acknowledged: list[float], stop: threading.Event) -> None:
+    connection = connect(address, ATTEMPT)
+    while not stop.is_set():
         with contextlib.closing(connection), contextlib.suppress(OSError, http.client.HTTPException):
             while not stop.wait(PACE):
                 put(connection, "/writer", b"x")
                 acknowledged.append(time.monotonic())
-            return
 
 
 @contextlib.contextmanager
 def writing(addresses: list[str]) -> Iterator[list[float]]:
-    """Keeps writing, and gives the time of each acknowledgement, between those of its own start and end."""
+    """Keeps writing to each member, and gives the times of the acknowledgements, between its own start and end."""
     acknowledged, stop = [time.monotonic()], threading.Event()
-    thread = threading.Thread(target=write, args=(addresses, acknowledged, stop))
-    thread.start()
+    threads = [threading.Thread(target=write, args=(address, acknowledged, stop)) for address in addresses]
+    for thread in threads:
+        thread.start()
     try:
         yield acknowledged
     finally:
         stop.set()
-        thread.join()
+        for thread in threads:
+            thread.join()
         acknowledged.append(time.monotonic())
+        acknowledged.sort()
 
 
 @contextlib.contextmanager

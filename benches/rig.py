@@ -9,8 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-DEADLINE = 600
-EMPTY = """docker ps -aq | xargs -r docker rm -f; rm -rf /var/lib/etcd /etc/quorate /home/*/keys /home/*/snapshot.db"""
+DEADLINE = "300"
+# Docker may be deleting a lock by itself just then.
+EMPTY = """while docker ps -aq | grep .; do docker ps -aq | xargs -r docker rm -f || sleep 0.1; done
+rm -rf /var/lib/etcd /etc/quorate /home/*/keys /home/*/snapshot.db"""
+
+
+class Failure(Exception):
+    """A command failed, or didn't do its work."""
 
 
 @dataclass
@@ -24,9 +30,10 @@ class Sample:
 
 
 def run(*command: str | Path) -> subprocess.CompletedProcess[str]:
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=DEADLINE)
+    # `timeout` ends a script's children too.
+    done = subprocess.run(["timeout", DEADLINE, *command], stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if done.returncode:
-        raise SystemExit(f"{command} exited with {done.returncode}:\n{done.stdout}{done.stderr}")
+        raise Failure(f"{command} exited with {done.returncode}:\n{done.stdout}{done.stderr}")
     return done
 
 
@@ -82,7 +89,7 @@ class Rig:
         members = self.on(voters, "docker exec etcd etcdctl member list").splitlines()
         keys = self.on(voters, "docker exec etcd etcdctl --command-timeout=30s get --prefix --keys-only /filler/")
         if [line.endswith("false") for line in members] != [True] * voters or len(keys.split()) != filled:
-            raise SystemExit(f"expected {voters} voters and {filled} keys, but found {members} and {len(keys.split())}")
+            raise Failure(f"expected {voters} voters and {filled} keys, but found {members} and {len(keys.split())}")
 
     def settle(self, count: int) -> None:
         """Waits out the 5 s for which a new cluster refuses to add a member."""

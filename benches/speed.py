@@ -3,12 +3,14 @@
 import argparse
 import statistics
 import sys
+from collections.abc import Iterator
 
 import distance
 from cases import GROUPS, Case, recovery
-from rig import Rig, Sample
+from rig import Failure, Rig, Sample
 
 HEADING = "| Work | Round trip | Baseline | Quorate | Ratio | Target | Memory |\n|---|---|---|---|---|---|---|"
+OVER = ", over"
 
 
 def say(text: str) -> None:
@@ -28,7 +30,7 @@ def row(title: str, delay: int, times: tuple[list[float], list[float]], target: 
 
 def peak(samples: list[Sample], limit: int) -> str:
     most = max(sample.peak_mib for sample in samples)
-    return f"{most:.0f} MiB" + ("" if most < limit else f", over {limit}")
+    return f"{most:.0f} MiB" + ("" if most < limit else f"{OVER} {limit}")
 
 
 def compare(case: Case, delay: int, runs: int) -> list[str]:
@@ -39,9 +41,20 @@ def compare(case: Case, delay: int, runs: int) -> list[str]:
     pauses = [it.pause for it in theirs if it.pause], [it.pause for it in ours if it.pause]
     if pauses[0]:
         rows.append(row("Its longest pause in writes", delay, pauses, 1.0, ""))
-    middle = sorted(ours, key=lambda it: it.seconds)[len(ours) // 2]
-    say("\n".join([*rows, middle.said]))
+    say(sorted(ours, key=lambda it: it.seconds)[len(ours) // 2].said)
     return rows
+
+
+def measure(rig: Rig, group: str, delays: list[int], runs: int) -> Iterator[str]:
+    rig.empty()
+    for case in GROUPS[group](rig):
+        for delay in delays:
+            with distance.round_trip(delay / 1000, rig.facts["OPERATOR_ADDRESS"]):
+                say(f"{case.title}, at a round trip of {distance.measure(rig.addresses(1)[0]) * 1000:.1f} ms")
+                rows = compare(case, delay, runs)
+            yield from rows
+    if group == "copy":
+        yield f"| Recover 1 GiB | 0 ms | | | | | {peak([recovery(rig)], 100)} |"
 
 
 def main() -> None:
@@ -52,17 +65,17 @@ def main() -> None:
     parser.add_argument("--round-trip", nargs="+", type=int, default=[0, 50], metavar="MS")
     args = parser.parse_args()
 
-    rig, rows = Rig(args.quorate), [HEADING]
+    rig, is_sound = Rig(args.quorate), True
+    print(HEADING, flush=True)
     for group in args.only:
-        rig.empty()
-        for case in GROUPS[group](rig):
-            for delay in args.round_trip:
-                with distance.round_trip(delay / 1000, rig.facts["OPERATOR_ADDRESS"]):
-                    say(f"{case.title}, at a round trip of {distance.measure(rig.addresses(1)[0]) * 1000:.1f} ms")
-                    rows += compare(case, delay, args.runs)
-    if "copy" in args.only:
-        rows.append(f"| Recover 1 GiB | 0 ms | | | | | {peak([recovery(rig)], 100)} |")
-    print("\n".join(rows))
+        try:
+            for line in measure(rig, group, args.round_trip, args.runs):
+                print(line, flush=True)
+                is_sound &= OVER not in line
+        except (Failure, OSError) as error:
+            say(f"{group} failed: {error}")
+            is_sound = False
+    sys.exit(not is_sound)
 
 
 if __name__ == "__main__":
