@@ -43,8 +43,8 @@ pub fn write(path: &Path, text: impl AsRef<str>, mode: u32) -> Result<(), Troubl
 
 /// Makes the file's folder too.
 pub fn write_from(path: &Path, content: impl Read, mode: u32) -> Result<(), Trouble> {
-    let made = fs::create_dir_all(path.parent().unwrap_or(path));
-    made.and_then(|()| replace(path, content, mode)).map_err(cant("write", path))
+    let folder = fs::create_dir_all(path.parent().unwrap_or(path));
+    folder.and_then(|()| replace(path, content, mode)).map_err(cant("write", path))
 }
 
 /// The temporary file's name begins with a dot, which hides it from a kubelet that watches the folder.
