@@ -49,6 +49,7 @@ in-its-pauses:
 test-full: test
 	@tests/need age:age zip:zip /usr/bin/time:time promtool:prometheus
 	@tests/need patroni:python3-etcd patroni:patroni pg_ctlcluster:postgresql
+	for suite in bookworm forky; do LAB_SUITE=$$suite tests/lab/lab build || exit; done
 	tests/end-to-end full::
 	tests/install
 	tests/planted-bugs

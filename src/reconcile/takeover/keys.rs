@@ -60,7 +60,12 @@ pub(super) fn authority(
     let clients = holders.iter().filter_map(|holder| holder.found.client.as_ref());
     let all = clients.chain(holders.iter().map(|holder| &holder.found.leaves.peer));
     let sound = all.filter(|pair| pki::names_if_sound(pair, &trust).is_some());
-    let admin = sound.min_by_key(|pair| pki::check_leaf(pair, &trust, []).is_err()).cloned();
+    // The client's leaf that ends first supersedes no other host's.
+    let rank = |pair: &&pki::Pair| {
+        let is_peers = holders.iter().any(|holder| holder.found.leaves.peer == **pair);
+        (pki::check_leaf(pair, &trust, []).is_err(), is_peers, pki::Facts::of(&pair.cert).map(|facts| facts.expires))
+    };
+    let admin = sound.min_by_key(rank).cloned();
     let admin = admin.ok_or_else(|| Trouble::new(Code::CantAdopt, "no member has a sound certificate").hint(hint))?;
     // A member that is about to move has the certificates of where it is.
     let members = holders.iter().map(|Holder { node, found }| {
