@@ -11,6 +11,8 @@ import threading
 import time
 from collections.abc import Iterator
 
+from rig import run
+
 CA, CERT, KEY = (f"cluster.quorate/{name}.pem" for name in ["ca", "admin", "admin-key"])
 # A write that meets a change of leader is dropped without a word, so a writer tries again after this long.
 ATTEMPT = 0.25
@@ -83,7 +85,7 @@ def watching(addresses: list[str]) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for address in addresses:
             etcdctl = ["etcdctl", f"--endpoints=https://{address}:2379", "--cacert", CA, "--cert", CERT, "--key", KEY]
-            subprocess.run([*etcdctl, "put", "/watched", "x"], check=True, capture_output=True)
+            run(*etcdctl, "put", "/watched", "x")
             command = [*etcdctl, "watch", "--rev=1", "/watched"]
             watch = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL))
             stack.callback(watch.kill)

@@ -10,7 +10,6 @@ from cases import GROUPS, Case, recovery
 from rig import Failure, Rig, Sample
 
 HEADING = "| Work | Round trip | Baseline | Quorate | Ratio | Target | Memory |\n|---|---|---|---|---|---|---|"
-OVER = ", over"
 
 
 def say(text: str) -> None:
@@ -30,7 +29,9 @@ def row(title: str, delay: int, times: tuple[list[float], list[float]], target: 
 
 def peak(samples: list[Sample], limit: int) -> str:
     most = max(sample.peak_mib for sample in samples)
-    return f"{most:.0f} MiB" + ("" if most < limit else f"{OVER} {limit}")
+    if most >= limit:
+        raise Failure(f"it took {most:.1f} MiB of memory, and the limit is {limit}")
+    return f"{most:.0f} MiB"
 
 
 def compare(case: Case, delay: int, runs: int) -> list[str]:
@@ -71,7 +72,6 @@ def main() -> None:
         try:
             for line in measure(rig, group, args.round_trip, args.runs):
                 print(line, flush=True)
-                is_sound &= OVER not in line
         except (Failure, OSError) as error:
             say(f"{group} failed: {error}")
             is_sound = False

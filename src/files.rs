@@ -26,9 +26,12 @@ pub fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 }
 
 /// A file's text without its byte-order mark. `None` only if nothing is there.
+pub fn text(path: &Path) -> io::Result<Option<String>> {
+    Ok(unless_missing(fs::read_to_string(path))?.map(|text| text.trim_start_matches('\u{feff}').to_owned()))
+}
+
 pub fn read(path: &Path) -> Result<Option<String>, Trouble> {
-    let text = unless_missing(fs::read_to_string(path)).map_err(cant("read", path))?;
-    Ok(text.map(|text| text.trim_start_matches('\u{feff}').to_owned()))
+    text(path).map_err(cant("read", path))
 }
 
 /// Makes a folder and its parents. Only the last gets `mode`, and only if it is new.

@@ -14,14 +14,9 @@ pub enum CallError {
 
 impl CallError {
     pub(super) fn of(trouble: Trouble) -> Self {
-        let refusals = [
-            "permission denied",
-            "user name",
-            "URLs are invalid",
-            "downgrade target version",
-            "database space exceeded",
-        ];
-        let is_final = refusals.iter().any(|text| trouble.message.contains(text));
+        let text = &trouble.message;
+        let is_invalid = ["URLs are invalid", "downgrade target version"].iter().any(|sign| text.contains(sign));
+        let is_final = is_invalid || says_denied(text) || says_full(text);
         if is_final { Self::Final(trouble) } else { Self::Unsettled(trouble) }
     }
 

@@ -45,7 +45,7 @@ impl Host {
         let log = life.wal_dir.iter().map(|dir| (Some(split(dir).0), 0));
         let needs: Vec<_> =
             [(Some(split(&life.data_dir).0), source.size), (None, source.size)].into_iter().chain(log).collect();
-        self.check_room(&needs).await?;
+        self.check_room(Code::Snapshot, &needs).await?;
 
         let command = restore_command(filling);
         let job =
@@ -112,7 +112,7 @@ impl Host {
                 });
             }
         }
-        self.check_room(&[(None, size)]).await?;
+        self.check_room(Code::Snapshot, &[(None, size)]).await?;
 
         let command = [
             "/usr/local/bin/etcd",
@@ -147,7 +147,7 @@ impl Host {
     /// Fails unless these folders' disks can take so many bytes each. `None` is Docker's own folder.
     ///
     /// A member on a disk that fills up exits. Where the account has no shell, nothing is known and this passes.
-    pub async fn check_room(&self, needs: &[(Option<&str>, u64)]) -> Result<(), Trouble> {
+    pub async fn check_room(&self, code: Code, needs: &[(Option<&str>, u64)]) -> Result<(), Trouble> {
         let docker = self.docker.root_folder().await?;
         let mut needed = std::collections::BTreeMap::new();
         for (folder, bytes) in needs.iter().filter_map(|(folder, bytes)| Some((folder.or(docker.as_deref())?, bytes))) {
@@ -162,7 +162,7 @@ impl Host {
                     free >> 20,
                     *total >> 20
                 );
-                return Err(Trouble::new(Code::Snapshot, message).hint("free some space on the host"));
+                return Err(Trouble::new(code, message).hint("free some space on the host"));
             }
         }
         Ok(())

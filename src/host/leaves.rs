@@ -58,10 +58,8 @@ impl KeyFolder {
             leaves.are_of_old_ca |= keys.is_of_old_ca(&leaf.cert);
         }
         if let Some(finished) = keys.finished().filter(|_| leaves.age != Age::Expired) {
-            // The admin's may be borrowed from one host, and is then no news to the others.
-            let end = |pair: &Pair| Facts::of(&pair.cert).map(|facts| facts.expires);
             let is_superseded = finished.members.get(address).is_some_and(|given| *given != own)
-                || self.leaf(KeyPaths::CLIENT).is_some_and(|client| end(&client) < end(&finished.admin));
+                || (!finished.is_admin_borrowed && self.leaf(KeyPaths::CLIENT).is_some_and(|it| it != finished.admin));
             leaves.age = if is_superseded { Age::Due } else { Age::Fresh };
         }
         Some((names?, leaves))

@@ -41,6 +41,9 @@ pub enum Signer {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Finished {
     pub admin: Pair,
+    /// Whether that is one host's own, and so replaces no other host's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_admin_borrowed: bool,
     /// By peer address.
     pub members: BTreeMap<Address, MemberLeaves>,
 }
@@ -193,7 +196,7 @@ impl Authority {
         });
         let members: BTreeMap<_, _> = members.collect();
         let Some(admin) = admin.filter(|_| faults.is_empty()) else { return Err(refusal.because(faults).hint(hint)) };
-        let finished = Finished { admin, members };
+        let finished = Finished { admin, is_admin_borrowed: false, members };
         Ok(Self { trust, kind: finished.kind(), signer: Signer::Finished(finished), former: Vec::new() })
     }
 }

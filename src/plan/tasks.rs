@@ -233,13 +233,17 @@ impl View<'_> {
 
     /// A warning that says what stays on hosts that can't be cleared, if there are any.
     pub fn what_is_left<'s>(&self, state: &State, sites: impl Iterator<Item = &'s Site<'s>>) -> Option<String> {
+        let containers = match self.spec.backup.schedule {
+            Some(_) => "containers etcd and quorate-snapshots",
+            None => "container etcd",
+        };
         let line = |site: &Site| {
             let life = site.life.cloned().unwrap_or_else(|| Life {
                 data_dir: format!("our folder in {}", self.spec.settings.storage.data_root),
                 ..self.life(state, MemberId(0))
             });
             format!(
-                "{} wasn't cleared. It can't rejoin, but if it returns, delete its container etcd, {} and {}",
+                "{} wasn't cleared. It can't rejoin, but if it returns, delete its {containers}, {} and {}",
                 site.title(),
                 site.life.map_or_else(|| life.data_dir.clone(), |life| life.data_folders().join(", ")),
                 life.keys_dir

@@ -152,8 +152,7 @@ impl Fleet<'_> {
 
     /// etcd writes a second database beside the first, and exits if the disk fills meanwhile.
     async fn defragment(&self, host: &Host, life: &Life, bytes: u64) -> Result<(), Trouble> {
-        let room = host.check_room(&[(Some(&life.data_dir), bytes)]).await;
-        room.map_err(|it| if it.code == Code::Snapshot { Trouble { code: Code::Unhealthy, ..it } } else { it })?;
+        host.check_room(Code::Unhealthy, &[(Some(&life.data_dir), bytes)]).await?;
         let client = host.member(&host.identity().await?, &self.target.folder.credentials()?).await?;
         client.defragment(time_for(bytes, self.manner.timeout)).await
     }

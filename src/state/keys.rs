@@ -124,7 +124,7 @@ impl Keys {
             (Signer::Key { .. }, Some(Signer::Key { .. })) => return self,
             (Signer::Finished(new), Some(Signer::Finished(old))) => {
                 // A member that the file has dropped needs its own until it has left.
-                let mut all = Finished { admin: new.admin.clone(), members: old.members.clone() };
+                let mut all = Finished { members: old.members.clone(), ..new.clone() };
                 all.members.extend(new.members.clone());
                 if all == *old {
                     return self;

@@ -8,7 +8,7 @@ mod rotation;
 mod tests;
 
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, ErrorKind};
+use std::io;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -133,21 +133,14 @@ impl StateFolder {
 
     fn delete(&self, name: &str) -> Result<(), Trouble> {
         let path = self.0.join(name);
-        match fs::remove_file(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-            result => {
-                result.and_then(|()| File::open(&self.0)?.sync_all()).map_err(|error| failed("delete", &path, &error))
-            }
-        }
+        let deleted = files::unless_missing(fs::remove_file(&path));
+        let synced = deleted.and_then(|deleted| deleted.map_or(Ok(()), |()| File::open(&self.0)?.sync_all()));
+        synced.map_err(|error| failed("delete", &path, &error))
     }
 
     fn read(&self, name: &str) -> Result<Option<String>, Trouble> {
         let path = self.0.join(name);
-        match fs::read_to_string(&path) {
-            Ok(text) => Ok(Some(text.trim_start_matches('\u{feff}').to_owned())),
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            Err(error) => Err(failed("read", &path, &error)),
-        }
+        files::text(&path).map_err(|error| failed("read", &path, &error))
     }
 
     fn write(&self, name: &str, text: &str) -> Result<(), Trouble> {

@@ -164,13 +164,11 @@ pub fn check(leaf: &Pair, bundle: &str, needed: &BTreeSet<Address>) -> Result<()
     if let Some(address) = needed.difference(&names).find(|address| matches!(address, Address::Ip(_))) {
         return Err(format!("doesn't list {address}"));
     }
-    days_left(&leaf.cert).map(drop).ok_or_else(|| "has expired, or isn't valid yet".to_owned())
+    if is_valid_now(&leaf.cert) { Ok(()) } else { Err("has expired, or isn't valid yet".to_owned()) }
 }
 
-/// Nothing if it isn't valid now.
-fn days_left(cert: &str) -> Option<i64> {
-    let (_, pem) = parse_x509_pem(cert.as_bytes()).ok()?;
-    Some(pem.parse_x509().ok()?.validity().time_to_expiration()?.whole_days())
+fn is_valid_now(cert: &str) -> bool {
+    parse_x509_pem(cert.as_bytes()).is_ok_and(|(_, pem)| pem.parse_x509().is_ok_and(|it| it.validity().is_valid()))
 }
 
 fn bad(path: &Path, fault: &str) -> Trouble {

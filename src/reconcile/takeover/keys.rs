@@ -60,19 +60,14 @@ pub(super) fn authority(
     let clients = holders.iter().filter_map(|holder| holder.found.client.as_ref());
     let all = clients.chain(holders.iter().map(|holder| &holder.found.leaves.peer));
     let sound = all.filter(|pair| pki::names_if_sound(pair, &trust).is_some());
-    // The client's leaf that ends first supersedes no other host's.
-    let rank = |pair: &&pki::Pair| {
-        let is_peers = holders.iter().any(|holder| holder.found.leaves.peer == **pair);
-        (pki::check_leaf(pair, &trust, []).is_err(), is_peers, pki::Facts::of(&pair.cert).map(|facts| facts.expires))
-    };
-    let admin = sound.min_by_key(rank).cloned();
+    let admin = sound.min_by_key(|pair| pki::check_leaf(pair, &trust, []).is_err()).cloned();
     let admin = admin.ok_or_else(|| Trouble::new(Code::CantAdopt, "no member has a sound certificate").hint(hint))?;
     // A member that is about to move has the certificates of where it is.
     let members = holders.iter().map(|Holder { node, found }| {
         let listed = found.label.as_ref().and_then(|label| Address::of_url(&label.peer_url));
         (listed.map_or(node.peer_address.clone(), |(address, _)| address), found.leaves.clone())
     });
-    let signer = Signer::Finished(Finished { admin, members: members.collect() });
+    let signer = Signer::Finished(Finished { admin, is_admin_borrowed: true, members: members.collect() });
     Ok((Authority { trust, signer, kind: kind(holders), former }, None))
 }
 
