@@ -10,6 +10,7 @@ use super::{Docker, found, trouble};
 use crate::model::{Code, Owner, Slot, Trouble};
 
 /// A folder that a container has mounted.
+#[derive(Clone)]
 pub struct Folder<'a> {
     pub(super) docker: &'a Docker,
     pub(super) container: String,

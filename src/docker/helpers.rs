@@ -1,6 +1,7 @@
 //! Short-lived, labelled containers that give access to a host's folders or run one command.
 
 use std::collections::HashMap;
+use std::time::{Duration, Instant};
 
 use bollard::errors::Error;
 use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountType};
@@ -17,12 +18,15 @@ pub const RUN: &str = "quorate.run";
 /// An image with no files, made on a host that has no etcd image. A helper that never starts needs no more.
 const EMPTY_IMAGE: &str = "quorate-empty:0";
 const MOUNT_POINT: &str = "/quorate-folder";
+/// For this long after a helper was seen, it is used without asking. Its loss would fail the call, and mislead nobody.
+const STILL_THERE: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Helpers {
     /// An image that the host probably has.
     image: Option<String>,
-    by_folder: HashMap<String, String>,
+    /// Each folder's helper, and when it was last seen.
+    by_folder: HashMap<String, (String, Option<Instant>)>,
     made: Vec<String>,
     made_empty_image: bool,
 }
@@ -42,6 +46,11 @@ impl Docker {
     /// Names an image for helpers to try first.
     pub fn suggest_image(&self, image: &str) {
         lock(&self.helpers).image = Some(image.to_owned());
+    }
+
+    /// Has each helper checked before it is next used.
+    pub fn doubt_helpers(&self) {
+        lock(&self.helpers).by_folder.values_mut().for_each(|(_, seen)| *seen = None);
     }
 
     /// Opens a folder of the host, if it exists. Nothing is made on the host's disk.
@@ -71,8 +80,9 @@ impl Docker {
         };
         let create = |image: &str| self.helper(self.helper_body(image, &["/none"], config.clone()));
         let id = match known {
+            Some((id, Some(seen))) if seen.elapsed() < STILL_THERE => return Ok(Folder::new(self, id, MOUNT_POINT)),
             // Another run's sweep, or `docker container prune`, may have taken it.
-            Some(id) if self.is_usable(&id).await != Ok(false) => id,
+            Some((id, _)) if self.is_usable(&id).await != Ok(false) => id,
             _ => match create(image.as_deref().unwrap_or(EMPTY_IMAGE)).await {
                 Err(error) if status(&error) == Some(404) => {
                     self.import_empty_image().await?;
@@ -81,7 +91,7 @@ impl Docker {
                 result => result?,
             },
         };
-        lock(&self.helpers).by_folder.insert(path.to_owned(), id.clone());
+        lock(&self.helpers).by_folder.insert(path.to_owned(), (id.clone(), Some(Instant::now())));
         Ok(Folder::new(self, id, MOUNT_POINT))
     }
 
@@ -118,6 +128,11 @@ impl Docker {
             lock(&self.helpers).made.retain(|made| *made != name);
         }
         result
+    }
+
+    /// An attachment keeps its connection, so another is opened while the container starts.
+    pub(super) async fn start_attached(&self, id: &str) -> Result<(), Error> {
+        tokio::join!(self.api.start_container(id, None), self.api.ping()).0
     }
 
     async fn import_empty_image(&self) -> Result<(), Error> {

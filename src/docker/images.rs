@@ -49,8 +49,7 @@ impl Docker {
             Err(trouble) if trouble.code == Code::Unreachable => return Err(trouble),
             said => said.unwrap_or_else(|trouble| trouble.message),
         };
-        let version = said.lines().find_map(|line| EtcdVersion::parse(line.strip_prefix("etcd Version:")?.trim()));
-        version.ok_or_else(|| {
+        version_in(&said).ok_or_else(|| {
             let hint = if said.contains("exec format error") {
                 OTHER_CPU
             } else {
@@ -102,7 +101,8 @@ impl Docker {
 
     /// What `etcd --version` prints. The lock needs etcdctl, so that must be there too.
     async fn probe(&self, image: &str) -> Result<String, Trouble> {
-        let body = self.offline_body(image, &["/usr/local/bin/etcd", "--version"], HostConfig::default());
+        let config = HostConfig { auto_remove: Some(true), ..Default::default() };
+        let body = self.offline_body(image, &["/usr/local/bin/etcd", "--version"], config);
         let id = self.helper(body).await.map_err(trouble)?;
         let options = AttachContainerOptions { stream: true, stdout: true, stderr: true, ..Default::default() };
         let files = Folder::new(self, id.clone(), "");
@@ -111,10 +111,21 @@ impl Docker {
         if !has_etcdctl? {
             return Err(Trouble::new(Code::Image, "it has no /usr/local/bin/etcdctl"));
         }
-        let attached = attached.map_err(trouble)?;
-        self.api.start_container(&id, None).await.map_err(trouble)?;
-        attached.output.take(100).map_ok(|chunk| chunk.to_string()).try_collect().await.map_err(trouble)
+        let mut output = attached.map_err(trouble)?.output.take(100);
+        self.start_attached(&id).await.map_err(trouble)?;
+        // The output ends only once Docker has taken the container down, which nothing need wait for.
+        let mut said = String::new();
+        while !(said.ends_with('\n') && version_in(&said).is_some())
+            && let Some(chunk) = output.try_next().await.map_err(trouble)?
+        {
+            said.push_str(&chunk.to_string());
+        }
+        Ok(said)
     }
+}
+
+fn version_in(said: &str) -> Option<EtcdVersion> {
+    said.lines().find_map(|line| EtcdVersion::parse(line.strip_prefix("etcd Version:")?.trim()))
 }
 
 /// Docker reports some failures only in the middle of a stream.

@@ -4,26 +4,36 @@
 //! reads its input to the end and exits if there was none. Docker closes that input when our connection goes,
 //! and then deletes the container.
 
+use std::pin::Pin;
 use std::time::Duration;
 
 use bollard::container::AttachContainerResults;
 use bollard::models::{ContainerStateStatusEnum, HostConfig};
 use bollard::query_parameters::{AttachContainerOptions, RemoveContainerOptions};
+use futures_util::stream::{BoxStream, Fuse};
+use futures_util::{FutureExt, StreamExt};
+use tokio::io::AsyncWrite;
+use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, sleep};
 
 use super::{Docker, found, helpers, status, trouble};
 use crate::model::{Code, Trouble};
+use crate::util::lock;
 
 pub const NAME: &str = "quorate-lock";
 pub const HOLDER: &str = "quorate.holder";
 /// Within this time a holder has started the container it made, and a dead holder's has gone.
 const SETTLING: Duration = Duration::from_secs(3);
 const POLL: Duration = Duration::from_millis(50);
+/// For this long after a call that Docker has answered, the connection is known to carry the news of a lock's end.
+const IN_TOUCH: Duration = Duration::from_millis(500);
 
 /// A lock of this run.
 pub struct Lock {
     pub id: String,
-    _input: tokio::sync::Mutex<AttachContainerResults>,
+    _input: std::sync::Mutex<Pin<Box<dyn AsyncWrite + Send>>>,
+    /// It is silent until the lock ends, and then stays ended.
+    output: std::sync::Mutex<Fuse<BoxStream<'static, ()>>>,
 }
 
 impl Docker {
@@ -68,10 +78,12 @@ impl Docker {
         let options = AttachContainerOptions { stream: true, stdin: true, stdout: true, ..Default::default() };
         let holding = async {
             let attached = self.api.attach_container(&id, Some(options)).await?;
-            self.api.start_container(&id, None).await.map(|()| attached)
+            self.start_attached(&id).await.map(|()| attached)
         };
         match holding.await {
-            Ok(attached) => Ok(Lock { id, _input: attached.into() }),
+            Ok(AttachContainerResults { input, output }) => {
+                Ok(Lock { id, _input: input.into(), output: output.take(1).map(drop).boxed().fuse().into() })
+            }
             Err(error) => {
                 let _ = self.delete(&id).await;
                 Err(if status(&error) == Some(404) { Trouble::locked("another run") } else { trouble(error) })
@@ -79,8 +91,13 @@ impl Docker {
         }
     }
 
-    pub async fn still_holds(&self, lock: &Lock) -> Result<bool, Trouble> {
-        let container = found(self.api.inspect_container(&lock.id, None).await)?;
+    /// Docker ends the attachment when the lock goes, so it is asked only if that has happened or may not have been heard.
+    pub async fn still_holds(&self, held: &Lock) -> Result<bool, Trouble> {
+        let has_news = unconstrained(lock(&held.output).next()).now_or_never().is_some();
+        if !has_news && lock(&self.contact).elapsed() < IN_TOUCH {
+            return Ok(true);
+        }
+        let container = found(self.api.inspect_container(&held.id, None).await)?;
         Ok(container.and_then(|container| container.state?.running) == Some(true))
     }
 

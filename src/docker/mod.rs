@@ -15,7 +15,8 @@ mod transport;
 mod work;
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use bollard::errors::Error;
 
@@ -39,6 +40,7 @@ use crate::util::chain;
 /// A connection to one Docker daemon.
 pub struct Docker {
     api: bollard::Docker,
+    contact: transport::Contact,
     /// Labels this run's helper containers and locks.
     run_id: String,
     helpers: Mutex<helpers::Helpers>,
@@ -52,7 +54,8 @@ pub struct Docker {
 
 impl Docker {
     pub async fn connect(link: &Link, run_id: &str) -> Result<Self, Trouble> {
-        let (api, greeting) = transport::connect(link.clone()).await.map_err(trouble)?;
+        let contact = Arc::new(Mutex::new(Instant::now()));
+        let (api, greeting) = transport::connect(link.clone(), Arc::clone(&contact)).await.map_err(trouble)?;
         if let Some(version) = greeting.podman {
             return Err(Trouble::new(
                 Code::Docker,
@@ -64,6 +67,7 @@ impl Docker {
         let (server, clock_ahead) = (greeting.server, greeting.clock_ahead);
         Ok(Self {
             api,
+            contact,
             run_id: run_id.to_owned(),
             helpers: Mutex::default(),
             adopted: Mutex::default(),

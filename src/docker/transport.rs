@@ -2,8 +2,9 @@
 
 use std::io;
 use std::pin::Pin;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Context, Poll};
+use std::time::Instant;
 
 use bollard::errors::Error;
 use bollard::{API_DEFAULT_VERSION, BollardRequest};
@@ -13,6 +14,7 @@ use hyper_util::client::legacy::connect::{Connected, Connection};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 
 use crate::link::{Link, Stream};
+use crate::util::lock;
 
 /// Seconds until a response's headers. A stop may take the container's whole stop timeout.
 const TIMEOUT: u64 = 60;
@@ -43,7 +45,10 @@ impl Greeting {
     }
 }
 
-pub async fn connect(link: Link) -> Result<(bollard::Docker, Greeting), Error> {
+/// When the request was sent that was answered last. All that the daemon said before then has arrived.
+pub type Contact = Arc<Mutex<Instant>>;
+
+pub async fn connect(link: Link, contact: Contact) -> Result<(bollard::Docker, Greeting), Error> {
     let connector = tower::service_fn(move |_| {
         let link = link.clone();
         Box::pin(async move { link.open_docker().await.map(|stream| Wire(TokioIo::new(stream))) })
@@ -53,21 +58,25 @@ pub async fn connect(link: Link) -> Result<(bollard::Docker, Greeting), Error> {
     let greeting = Arc::new(OnceLock::<Greeting>::new());
     let heard = Arc::clone(&greeting);
     let transport = move |mut request: BollardRequest| {
-        let (client, heard) = (client.clone(), Arc::clone(&heard));
+        let (client, heard, contact) = (client.clone(), Arc::clone(&heard), Arc::clone(&contact));
         async move {
             // bollard 0.21 drops the version from every path, so it is put in here.
             if let (Some(greeting), Some(path)) = (heard.get(), request.uri().path_and_query()) {
                 *request.uri_mut() = format!("http://docker{}{path}", greeting.prefix).parse()?;
             }
             mend_login(request.headers_mut());
+            let sent = Instant::now();
             let response = client.request(request).await.map_err(io::Error::other)?;
+            *lock(&contact) = sent;
             heard.get_or_init(|| Greeting::read(response.headers()));
             Ok(response)
         }
     };
     let api =
         bollard::Docker::connect_with_custom_transport(transport, Some("http://docker"), TIMEOUT, API_DEFAULT_VERSION)?;
-    api.ping().await?;
+    // A listing makes two calls at once, and opening a connection costs a round trip.
+    let (first, _) = tokio::join!(api.ping(), api.ping());
+    first?;
     Ok((api, greeting.get().cloned().unwrap_or_default()))
 }
 

@@ -68,18 +68,6 @@ impl Host {
 
     /// Each port that something listens on already.
     pub async fn check_ports(&self, node: &Node, settings: &Settings) -> Vec<Finding> {
-        if let (Listen::PeerAddress, Address::Ip(ip)) = (node.listen, &node.peer_address)
-            && !ip.is_loopback()
-            && let own = self.addresses().await
-            && (1..super::addresses::MOST).contains(&own.len())
-            && !own.contains(&node.peer_address)
-        {
-            let message = format!("etcd can't listen on {ip}, which is not an address of this host");
-            return vec![(
-                Check::Ports,
-                Err(not_ready(message, "set internal_address to one that `ip address` lists")),
-            )];
-        }
         let metrics = settings.metrics_urls.iter().flat_map(|urls| urls.split(',')).filter_map(Address::of_url);
         let mut ports: Vec<_> =
             [settings.client_port, settings.peer_port].into_iter().chain(metrics.map(|(_, port)| port)).collect();
@@ -91,7 +79,19 @@ impl Host {
             (inside.is_ok() || outside.is_ok())
                 .then(|| (Check::Ports, Err(not_ready(format!("port {port} is in use"), hint))))
         }));
-        let taken: Vec<_> = taken.await.into_iter().flatten().collect();
+        let (taken, own) = tokio::join!(taken, self.addresses());
+        if let (Listen::PeerAddress, Address::Ip(ip)) = (node.listen, &node.peer_address)
+            && !ip.is_loopback()
+            && (1..super::addresses::MOST).contains(&own.len())
+            && !own.contains(&node.peer_address)
+        {
+            let message = format!("etcd can't listen on {ip}, which is not an address of this host");
+            return vec![(
+                Check::Ports,
+                Err(not_ready(message, "set internal_address to one that `ip address` lists")),
+            )];
+        }
+        let taken: Vec<_> = taken.into_iter().flatten().collect();
         let free: Vec<_> = ports.iter().map(u16::to_string).collect();
         if taken.is_empty() { vec![(Check::Ports, Ok(format!("{} are free", free.join(", "))))] } else { taken }
     }

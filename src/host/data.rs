@@ -1,7 +1,11 @@
 //! A member's data folders: making them, telling what they hold, and emptying them.
 
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures_util::future::join_all;
+
 use super::{Host, split};
-use crate::docker::{Entry, Kind, Overwrite};
+use crate::docker::{Docker, Entry, Folder, Kind, Overwrite};
 use crate::model::{Code, Data, Life, Owner, Trouble};
 
 /// Enough of an archive to see the name of a folder's first file.
@@ -15,28 +19,34 @@ fn below<'a>(life: &Life, dir: &'a str, path: &'a str) -> (&'a str, &'a str) {
     (root, path.strip_prefix(root).unwrap_or(path).trim_start_matches('/'))
 }
 
-impl Host {
-    pub async fn make_folders(&self, life: &Life) -> Result<(), Trouble> {
-        let (snap, wal) = (life.snap_path(), life.wal_path());
-        for (dir, path) in [(&life.data_dir, &snap), (life.wal_dir.as_ref().unwrap_or(&life.data_dir), &wal)] {
-            let (root, path) = below(life, dir, path);
-            let levels = path.match_indices('/').map(|(end, _)| &path[..end]).chain([path]);
-            let entries: Vec<_> = levels.map(|path| Entry { path: path.to_owned(), kind: Kind::Folder }).collect();
-            self.has_written(root);
-            self.docker.make_folder(root).await?.write(&entries, life.owner, Overwrite::SameKind).await?;
-        }
-        Ok(())
+/// The folders that one reading of a host's files goes through.
+pub(super) struct Roots<'a> {
+    docker: &'a Docker,
+    opened: BTreeMap<&'a str, Option<Folder<'a>>>,
+}
+
+impl<'a> Roots<'a> {
+    /// Opens these side by side. Any other is opened when it is asked for.
+    pub async fn open(docker: &'a Docker, paths: BTreeSet<&'a str>) -> Result<Self, Trouble> {
+        let folders = join_all(paths.iter().map(|path| docker.open_folder(path))).await;
+        let opened = paths.into_iter().zip(folders).map(|(path, folder)| Ok((path, folder?)));
+        Ok(Self { docker, opened: opened.collect::<Result<_, Trouble>>()? })
     }
 
-    pub(super) async fn data(&self, life: &Life) -> Result<Data, Trouble> {
+    /// `None` if the host has no such folder.
+    pub async fn get(&self, path: &str) -> Result<Option<Folder<'a>>, Trouble> {
+        match self.opened.get(path) {
+            Some(folder) => Ok(folder.clone()),
+            None => self.docker.open_folder(path).await,
+        }
+    }
+
+    pub async fn data(&self, life: &Life) -> Result<Data, Trouble> {
         let (snap, wal) = (life.snap_path(), life.wal_path());
         let (data_root, snap) = below(life, &life.data_dir, &snap);
         let (wal_root, wal) = below(life, life.wal_dir.as_ref().unwrap_or(&life.data_dir), &wal);
-        let Some(data_folder) = self.docker.open_folder(data_root).await? else { return Ok(Data::Missing) };
-        let other = if wal_root == data_root { None } else { Some(self.docker.open_folder(wal_root).await?) };
-        let Some(wal_folder) = other.as_ref().map_or(Some(&data_folder), Option::as_ref) else {
-            return Ok(Data::Missing);
-        };
+        let Some(data_folder) = self.get(data_root).await? else { return Ok(Data::Missing) };
+        let Some(wal_folder) = self.get(wal_root).await? else { return Ok(Data::Missing) };
         // etcd makes its database before its log, so in this order a member that is starting never looks damaged.
         Ok(match wal_folder.read(wal, FIRST_NAME).await? {
             Some(log) if log.is_empty() && data_folder.has(snap).await? => Data::Blank,
@@ -45,9 +55,22 @@ impl Host {
         })
     }
 
+    /// Those of a life's data folders that aren't empty.
+    pub async fn folders_with_files(&self, life: &Life) -> Result<Vec<String>, Trouble> {
+        let mut found = Vec::new();
+        for dir in life.data_folders() {
+            let (root, name) = split(&dir);
+            let Some(folder) = self.get(root).await? else { continue };
+            if folder.read(name, 64 << 10).await?.iter().flatten().any(|entry| matches!(entry.kind, Kind::File(_))) {
+                found.push(dir);
+            }
+        }
+        Ok(found)
+    }
+
     /// The path of etcd data in a folder where this cluster has none.
-    pub(super) async fn foreign_data(&self, root: &str) -> Result<Option<String>, Trouble> {
-        let Some(folder) = self.docker.open_folder(root).await? else { return Ok(None) };
+    pub async fn foreign_data(&self, root: &str) -> Result<Option<String>, Trouble> {
+        let Some(folder) = self.get(root).await? else { return Ok(None) };
         // An adopted member leaves an empty one.
         if folder.read("member", FIRST_NAME).await?.is_some_and(|entries| !entries.is_empty()) {
             return Ok(Some(format!("{root}/member")));
@@ -63,6 +86,24 @@ impl Host {
             .find(is_etcds)
             .and_then(|entry| entry.path.split('/').next())
             .map(|top| format!("{root}/{top}")))
+    }
+}
+
+impl Host {
+    pub async fn make_folders(&self, life: &Life) -> Result<(), Trouble> {
+        let (snap, wal) = (life.snap_path(), life.wal_path());
+        let mut by_root = BTreeMap::<_, BTreeSet<_>>::new();
+        for (dir, path) in [(&life.data_dir, &snap), (life.wal_dir.as_ref().unwrap_or(&life.data_dir), &wal)] {
+            let (root, path) = below(life, dir, path);
+            by_root.entry(root).or_default().extend(path.match_indices('/').map(|(end, _)| &path[..end]).chain([path]));
+        }
+        for (root, paths) in by_root {
+            let entries: Vec<_> =
+                paths.into_iter().map(|path| Entry { path: path.to_owned(), kind: Kind::Folder }).collect();
+            self.has_written(root);
+            self.docker.make_folder(root).await?.write(&entries, life.owner, Overwrite::SameKind).await?;
+        }
+        Ok(())
     }
 
     /// Docker's API can't delete, but it can replace a folder with a file, and that file with an empty folder.

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::FutureExt;
 
+use super::data::Roots;
 use super::key_folder::{KeyFolder, SIZE_LIMIT};
 use super::{Host, split};
-use crate::docker::{Entry, Kind, Listing};
+use crate::docker::{Entry, Listing};
 use crate::model::{
     Address, Backup, ClusterId, Data, Holdings, Leaves, Life, Lifetime, Node, Record, Run, Slot, State, Storage,
     Trouble,
@@ -130,14 +131,17 @@ impl Host {
     ) -> Result<Files, Trouble> {
         let remembered = || context.state.iter().flat_map(|state| &state.hosts).filter_map(|known| known.life.as_ref());
         let root_of = |life: &Life| split(&life.keys_dir).0.to_owned();
-        let mut roots: Vec<_> = labelled.map(root_of).into_iter().collect();
-        roots.extend([context.storage.keys_root.clone()].into_iter().chain(remembered().map(root_of)));
-        roots.dedup();
+        let mut key_roots: Vec<_> = labelled.map(root_of).into_iter().collect();
+        key_roots.extend([context.storage.keys_root.clone()].into_iter().chain(remembered().map(root_of)));
+        key_roots.dedup();
+        let data_roots = || std::iter::once(&context.storage.data_root).chain(&context.storage.wal_root);
+        let roots =
+            Roots::open(&self.docker, key_roots.iter().chain(data_roots()).map(String::as_str).collect()).await?;
 
         let mut files = Files::default();
         let mut other_cluster = None;
-        for root in roots {
-            let Some(folder) = self.docker.open_folder(&root).await? else { continue };
+        for root in &key_roots {
+            let Some(folder) = roots.get(root).await? else { continue };
             for (name, keys) in by_cluster(folder.read("", SIZE_LIMIT).await?.unwrap_or_default()) {
                 if context.cluster().is_none_or(|cluster| cluster.to_string() != name) {
                     let record = keys.record()?;
@@ -153,36 +157,23 @@ impl Host {
         for life in remembered() {
             // Only our own folders have the member's id in their name. An adopted one may have become another etcd's.
             if files.life.is_none()
-                && !self.folders_with_files(life).await?.is_empty()
+                && !roots.folders_with_files(life).await?.is_empty()
                 && (!life.is_adopted || self.has_log_of(life).boxed().await?)
             {
                 files.life = Some(life.clone());
             }
         }
         if let Some(life) = &files.life {
-            files.data = self.data(life).await?;
+            files.data = roots.data(life).await?;
             if files.data != Data::Present {
-                files.remains = self.folders_with_files(life).await?;
+                files.remains = roots.folders_with_files(life).await?;
             }
         } else {
-            for root in std::iter::once(&context.storage.data_root).chain(&context.storage.wal_root) {
-                files.foreign_data.extend(self.foreign_data(root).await?);
+            for root in data_roots() {
+                files.foreign_data.extend(roots.foreign_data(root).await?);
             }
         }
         Ok(files)
-    }
-
-    /// Those of a life's data folders that aren't empty.
-    async fn folders_with_files(&self, life: &Life) -> Result<Vec<String>, Trouble> {
-        let mut found = Vec::new();
-        for dir in life.data_folders() {
-            let (root, name) = split(&dir);
-            let Some(folder) = self.docker.open_folder(root).await? else { continue };
-            if folder.read(name, 64 << 10).await?.iter().flatten().any(|entry| matches!(entry.kind, Kind::File(_))) {
-                found.push(dir);
-            }
-        }
-        Ok(found)
     }
 }
 

@@ -48,6 +48,7 @@ struct Memory {
     listing: Listing,
     /// The last reading of its files, with the container's incarnation at the time.
     files: Option<(String, look::Files)>,
+    addresses: BTreeSet<Address>,
     images: BTreeMap<Image, EtcdVersion>,
     clients: BTreeMap<(String, Address, u16), Etcd>,
     lock: Option<Arc<Lock>>,
@@ -95,8 +96,11 @@ impl Host {
 
     /// Empty where the account has no shell.
     async fn addresses(&self) -> BTreeSet<Address> {
-        let tables = tokio::time::timeout(Duration::from_secs(10), self.link.run(addresses::COMMAND));
-        addresses::parse(&tables.await.ok().flatten().unwrap_or_default())
+        if lock(&self.memory).addresses.is_empty() {
+            let tables = tokio::time::timeout(Duration::from_secs(10), self.link.run(addresses::COMMAND)).await;
+            lock(&self.memory).addresses = addresses::parse(&tables.ok().flatten().unwrap_or_default());
+        }
+        lock(&self.memory).addresses.clone()
     }
 
     /// Makes the next look read the files again.

@@ -1,5 +1,6 @@
 //! Decides what to do next. Pure: no I/O, no clock, no randomness but the goal's seed.
 
+mod bookkeeping;
 mod certs;
 mod course;
 mod gate;

@@ -107,6 +107,7 @@ impl Fleet<'_> {
                 // Containers come and go under a look, so one failure proves little.
                 match Box::pin(self.visit(&host, node, local, depth)).await {
                     Err(trouble) if trouble.code == Code::Docker => {
+                        host.docker.doubt_helpers();
                         Box::pin(self.visit(&host, node, local, depth)).await
                     }
                     result => result,

@@ -124,9 +124,8 @@ impl Fleet<'_> {
         observed: &Observed,
     ) -> Vec<Finding> {
         let settings = &self.target.spec.settings;
-        let forwarding = host.check_forwarding(settings).await;
-        if forwarding.1.is_err() || self.manner.port_checks == PortChecks::Skip {
-            return vec![forwarding];
+        if self.manner.port_checks == PortChecks::Skip {
+            return vec![host.check_forwarding(settings).await];
         }
         let ports = async {
             match site.current() {
@@ -136,8 +135,10 @@ impl Fleet<'_> {
                 _ => host.check_ports(site.node, settings).await,
             }
         };
-        let (ports, paths) = tokio::join!(ports, self.check_paths(host, site, sites, observed));
-        [vec![forwarding], ports, paths].concat()
+        let (forwarding, ports, paths) =
+            tokio::join!(host.check_forwarding(settings), ports, self.check_paths(host, site, sites, observed));
+        // Without forwarding, the other two have seen nothing.
+        if forwarding.1.is_err() { vec![forwarding] } else { [vec![forwarding], ports, paths].concat() }
     }
 
     /// Fails unless each other voter that works can dial a member at the peer URL that it has just moved to.

@@ -113,10 +113,15 @@ impl Run<'_> {
                 _ => return Err(self.interrupted()),
             };
             // What was seen before the lock may be out of date, so the stage is planned again.
-            if !(stage.steps().any(Step::writes) && self.lock().await?) {
-                self.apply(stage).await?;
+            if stage.steps().any(Step::writes) && self.lock().await? {
+                self.look().await?;
+                continue;
             }
-            self.look().await?;
+            self.apply(stage.clone()).await?;
+            match stage.mere_bookkeeping(&fleet.target.spec, &self.ending.after, &self.ending.history) {
+                Some(state) => self.ending.after.state = Some(state.clone()),
+                None => self.look().await?,
+            }
         }
     }
 

@@ -10,7 +10,7 @@ use super::machine::{Condition, Made};
 use super::observe::Links;
 use super::world::World;
 use super::{checker, tls};
-use crate::model::{Code, HostId, Trouble};
+use crate::model::{Code, HostId, Observed, Trouble};
 use crate::plan::{Decision, Goal, History, HostStep, Question, Ready, Stage, Step, Task, Wait, plan};
 
 /// Enough to repair and then replace each of nine members.
@@ -66,6 +66,8 @@ pub struct Driver<'a> {
     history: History,
     unanswered: Vec<Step>,
     is_interrupted: bool,
+    /// The last look, where the loop would take no new one.
+    kept_look: Option<Observed>,
     log: Vec<Entry>,
 }
 
@@ -79,15 +81,29 @@ pub fn run(
 ) -> (Ending, Vec<Entry>) {
     let (links, history) = (Links::default(), History::default());
     let (unanswered, log) = (Vec::new(), Vec::new());
-    let mut driver = Driver { world, file, rng, upset, goal, links, history, unanswered, is_interrupted: false, log };
+    let mut driver = Driver {
+        world,
+        file,
+        rng,
+        upset,
+        goal,
+        links,
+        history,
+        unanswered,
+        is_interrupted: false,
+        kept_look: None,
+        log,
+    };
     let ending = (0..MOST_STAGES).find_map(|_| driver.turn().err());
     (ending.unwrap_or_else(|| Ending::Broken("the run doesn't end".to_owned())), driver.log)
 }
 
 impl Driver<'_> {
     fn turn(&mut self) -> Result<(), Ending> {
-        self.world.unseen.clear();
-        let observed = self.links.observe(self.world, self.file, self.rng);
+        let observed = self.kept_look.take().unwrap_or_else(|| {
+            self.world.unseen.clear();
+            self.links.observe(self.world, self.file, self.rng)
+        });
         self.goal.is_interrupted = self.is_interrupted;
         match plan(&self.goal, &self.file.spec, &observed, &self.history) {
             Decision::Done => {
@@ -109,7 +125,10 @@ impl Driver<'_> {
                 checker::stage(self.world, self.file, &self.goal, &self.links.dropped, &stage)
                     .map_err(Ending::Broken)?;
                 stage.tasks.iter().filter_map(|task| task.warning.as_ref()).for_each(|warning| self.warn(warning));
-                self.run_stage(&stage)
+                self.run_stage(&stage)?;
+                let saved = stage.mere_bookkeeping(&self.file.spec, &observed, &self.history);
+                self.kept_look = saved.map(|state| Observed { state: Some(state.clone()), ..observed });
+                Ok(())
             }
         }
     }

@@ -17,6 +17,7 @@ mod full {
     fn races_and_mix_ups_change_nothing() {
         play(cases![
             a_lock_broken_on_one_host_stops_the_run_on_all,
+            a_lock_broken_on_the_busy_host_stops_the_run,
             two_runs_at_once,
             helpers_deleted_under_a_run,
             the_wrong_cluster,
@@ -62,11 +63,20 @@ fn a_run_whose_lock_was_broken_starts_no_step(scene: &Scene) {
 
 /// As when the other operator can't reach the host that the run is working on.
 fn a_lock_broken_on_one_host_stops_the_run_on_all(scene: &Scene) {
+    break_one_lock(scene, |busy| busy % 3 + 1);
+}
+
+/// The run is calling that host's Docker all the time, so it doesn't ask for the lock: it must have been told.
+fn a_lock_broken_on_the_busy_host_stops_the_run(scene: &Scene) {
+    break_one_lock(scene, |busy| busy);
+}
+
+fn break_one_lock(scene: &Scene, victim: fn(usize) -> usize) {
     let lab = &scene.lab;
     let first = holder(scene);
     let busy = MEMBERS.into_iter().find(|host| !lab.on(*host, "docker ps -aq --filter name=etcd-previous").is_empty());
     let busy = busy.unwrap();
-    lab.on(busy % 3 + 1, "docker kill quorate-lock");
+    lab.on(victim(busy), "docker kill quorate-lock");
     // This ends the wait, and the run would now roll the member back.
     lab.on(busy, "docker stop etcd");
     first.finish().exits(1).says("starts no further step").never_says("done: delete the container");

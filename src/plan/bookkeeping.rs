@@ -1,0 +1,23 @@
+//! Tells when the last look still holds after a stage, so that the hosts needn't be asked again.
+
+use super::{Action, History, Stage, Step};
+use crate::model::{Observed, Spec, State};
+
+impl Stage {
+    /// The state that this stage has just saved, if that is all that it did and a look would find the same under it.
+    pub fn mere_bookkeeping(&self, spec: &Spec, observed: &Observed, history: &History) -> Option<&State> {
+        let [task] = self.tasks.as_slice() else { return None };
+        let [step @ Step::SaveState(new)] = task.steps.as_slice() else { return None };
+        let is_saved = history.events().last().is_some_and(|last| last.step == *step && last.outcome.is_ok());
+        let old = observed.state.as_ref()?;
+        let image = |state: &State| spec.image.resolve(state.release.as_ref().map(|release| &release.image));
+        let former_hosts = |state: &State| {
+            let formers = state.hosts.iter().filter(|it| !spec.nodes.iter().any(|node| node.access == it.node.access));
+            formers.map(|it| (it.node.clone(), it.life.clone())).collect::<Vec<_>>()
+        };
+        let guides_alike = (old.cluster, &old.eras, &old.adoption) == (new.cluster, &new.eras, &new.adoption)
+            && image(old) == image(new)
+            && former_hosts(old) == former_hosts(new);
+        (task.action == Action::Save && is_saved && guides_alike).then_some(new)
+    }
+}
