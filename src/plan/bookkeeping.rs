@@ -1,7 +1,7 @@
 //! Tells when the last look still holds after a stage, so that the hosts needn't be asked again.
 
-use super::{Action, History, Stage, Step};
-use crate::model::{Observed, Spec, State};
+use super::{Action, Decision, History, HostStep, MemberStep, Stage, Step};
+use crate::model::{Observed, Slot, Spec, State};
 
 impl Stage {
     /// The state that this stage has just saved, if that is all that it did and a look would find the same under it.
@@ -19,5 +19,22 @@ impl Stage {
             && image(old) == image(new)
             && former_hosts(old) == former_hosts(new);
         (task.action == Action::Save && is_saved && guides_alike).then_some(new)
+    }
+}
+
+impl Decision {
+    /// Whether it may rest on a look from before such a stage. Whatever could cost a vote or data may not, nor may a verdict.
+    pub fn only_adds(&self) -> bool {
+        use HostStep::{Await, Create, MakeFolders, Start, WriteKeys, WriteRecord};
+        let adds = |step: &Step| match step {
+            Step::Host(_, step) => matches!(
+                step,
+                WriteRecord(_) | WriteKeys { .. } | MakeFolders(_) | Create(Slot::Current, _) | Start | Await(_)
+            ),
+            Step::Member(_, step) => matches!(step, MemberStep::AddLearner { .. }),
+            step => matches!(step, Step::SaveState(_)),
+        };
+        let is_growth = |action| matches!(action, Action::Found | Action::Join | Action::Tidy);
+        matches!(self, Self::Run(stage) if stage.steps().all(adds) && stage.tasks.iter().all(|it| is_growth(it.action)))
     }
 }

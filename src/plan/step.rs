@@ -8,7 +8,7 @@ use crate::model::{
     Slot, Source, State,
 };
 
-/// Tasks that may run side by side. The loop observes again after each stage that is more than bookkeeping.
+/// Tasks that may run side by side. The loop observes again after each stage, except as `bookkeeping` allows.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Stage {
     pub tasks: Vec<Task>,

@@ -96,9 +96,15 @@ impl Run<'_> {
         first_look??;
         self.ending.before = self.ending.after.clone();
 
+        let mut is_look_kept = false;
         loop {
             self.goal.is_interrupted = *operator.interruption().borrow();
-            let stage = match plan(&self.goal, &fleet.target.spec, &self.ending.after, &self.ending.history) {
+            let decision = plan(&self.goal, &fleet.target.spec, &self.ending.after, &self.ending.history);
+            if std::mem::take(&mut is_look_kept) && (self.goal.is_interrupted || !decision.only_adds()) {
+                self.look().await?;
+                continue;
+            }
+            let stage = match decision {
                 Decision::Done => return self.break_locks().await.map(drop),
                 Decision::Stop(trouble) => return Err(trouble),
                 Decision::Run(stage) if !self.goal.is_interrupted || self.settles(&stage) => stage,
@@ -119,7 +125,7 @@ impl Run<'_> {
             }
             self.apply(stage.clone()).await?;
             match stage.mere_bookkeeping(&fleet.target.spec, &self.ending.after, &self.ending.history) {
-                Some(state) => self.ending.after.state = Some(state.clone()),
+                Some(state) => (self.ending.after.state, is_look_kept) = (Some(state.clone()), true),
                 None => self.look().await?,
             }
         }

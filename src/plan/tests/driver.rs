@@ -100,12 +100,14 @@ pub fn run(
 
 impl Driver<'_> {
     fn turn(&mut self) -> Result<(), Ending> {
-        let observed = self.kept_look.take().unwrap_or_else(|| {
-            self.world.unseen.clear();
-            self.links.observe(self.world, self.file, self.rng)
-        });
         self.goal.is_interrupted = self.is_interrupted;
-        match plan(&self.goal, &self.file.spec, &observed, &self.history) {
+        let decide = |observed| (plan(&self.goal, &self.file.spec, &observed, &self.history), observed);
+        let kept = self.kept_look.take().filter(|_| !self.is_interrupted).map(decide);
+        let (decision, observed) = kept.filter(|(decision, _)| decision.only_adds()).unwrap_or_else(|| {
+            self.world.unseen.clear();
+            decide(self.links.observe(self.world, self.file, self.rng))
+        });
+        match decision {
             Decision::Done => {
                 checker::done(self.world, self.file, &self.goal, &self.links.dropped).map_err(Ending::Broken)?;
                 Err(Ending::Done)
