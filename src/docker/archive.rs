@@ -81,6 +81,7 @@ impl<'a> Folder<'a> {
         if self.docker.is_usable(&self.container).await? {
             Ok(())
         } else {
+            self.docker.doubt_helpers();
             Err(Trouble::new(Code::Docker, "a container was deleted while Quorate read files through it"))
         }
     }
@@ -111,6 +112,7 @@ impl<'a> Folder<'a> {
             .api
             .upload_to_container(&self.container, Some(options), bollard::body_full(tar.into()))
             .await
+            .inspect_err(|_| self.docker.doubt_helpers())
             .map_err(trouble)
     }
 }

@@ -136,6 +136,8 @@ impl Docker {
     }
 
     async fn import_empty_image(&self) -> Result<(), Error> {
+        // A second import would take the tag, and leave the first image behind with none.
+        let _turn = self.importing.lock().await;
         lock(&self.helpers).made_empty_image = true;
         if self.api.inspect_image(EMPTY_IMAGE).await.is_ok() {
             return Ok(());

@@ -94,7 +94,7 @@ impl Docker {
     /// Docker ends the attachment when the lock goes, so it is asked only if that has happened or may not have been heard.
     pub async fn still_holds(&self, held: &Lock) -> Result<bool, Trouble> {
         let has_news = unconstrained(lock(&held.output).next()).now_or_never().is_some();
-        if !has_news && lock(&self.contact).elapsed() < IN_TOUCH {
+        if !has_news && lock(&self.contact).elapsed().is_ok_and(|since| since < IN_TOUCH) {
             return Ok(true);
         }
         let container = found(self.api.inspect_container(&held.id, None).await)?;

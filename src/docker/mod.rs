@@ -16,7 +16,7 @@ mod work;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::SystemTime;
 
 use bollard::errors::Error;
 
@@ -44,6 +44,7 @@ pub struct Docker {
     /// Labels this run's helper containers and locks.
     run_id: String,
     helpers: Mutex<helpers::Helpers>,
+    importing: tokio::sync::Mutex<()>,
     /// The adopted containers, by id.
     adopted: Mutex<BTreeMap<String, Identity>>,
     /// What the daemon calls itself, such as `Docker/26.1.5 (linux)`.
@@ -54,7 +55,7 @@ pub struct Docker {
 
 impl Docker {
     pub async fn connect(link: &Link, run_id: &str) -> Result<Self, Trouble> {
-        let contact = Arc::new(Mutex::new(Instant::now()));
+        let contact = Arc::new(Mutex::new(SystemTime::now()));
         let (api, greeting) = transport::connect(link.clone(), Arc::clone(&contact)).await.map_err(trouble)?;
         if let Some(version) = greeting.podman {
             return Err(Trouble::new(
@@ -70,6 +71,7 @@ impl Docker {
             contact,
             run_id: run_id.to_owned(),
             helpers: Mutex::default(),
+            importing: tokio::sync::Mutex::default(),
             adopted: Mutex::default(),
             server,
             clock_ahead,

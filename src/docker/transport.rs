@@ -4,7 +4,7 @@ use std::io;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Context, Poll};
-use std::time::Instant;
+use std::time::SystemTime;
 
 use bollard::errors::Error;
 use bollard::{API_DEFAULT_VERSION, BollardRequest};
@@ -46,7 +46,8 @@ impl Greeting {
 }
 
 /// When the request was sent that was answered last. All that the daemon said before then has arrived.
-pub type Contact = Arc<Mutex<Instant>>;
+/// It is the wall clock's time, since the other clock stands still while this machine sleeps.
+pub type Contact = Arc<Mutex<SystemTime>>;
 
 pub async fn connect(link: Link, contact: Contact) -> Result<(bollard::Docker, Greeting), Error> {
     let connector = tower::service_fn(move |_| {
@@ -65,7 +66,7 @@ pub async fn connect(link: Link, contact: Contact) -> Result<(bollard::Docker, G
                 *request.uri_mut() = format!("http://docker{}{path}", greeting.prefix).parse()?;
             }
             mend_login(request.headers_mut());
-            let sent = Instant::now();
+            let sent = SystemTime::now();
             let response = client.request(request).await.map_err(io::Error::other)?;
             *lock(&contact) = sent;
             heard.get_or_init(|| Greeting::read(response.headers()));

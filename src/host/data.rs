@@ -22,21 +22,20 @@ fn below<'a>(life: &Life, dir: &'a str, path: &'a str) -> (&'a str, &'a str) {
 /// The folders that one reading of a host's files goes through.
 pub(super) struct Roots<'a> {
     docker: &'a Docker,
-    opened: BTreeMap<&'a str, Option<Folder<'a>>>,
+    opened: BTreeMap<&'a str, Result<Option<Folder<'a>>, Trouble>>,
 }
 
 impl<'a> Roots<'a> {
-    /// Opens these side by side. Any other is opened when it is asked for.
-    pub async fn open(docker: &'a Docker, paths: BTreeSet<&'a str>) -> Result<Self, Trouble> {
+    /// Opens these side by side, and any other when it is asked for. A failure counts only then.
+    pub async fn open(docker: &'a Docker, paths: BTreeSet<&'a str>) -> Self {
         let folders = join_all(paths.iter().map(|path| docker.open_folder(path))).await;
-        let opened = paths.into_iter().zip(folders).map(|(path, folder)| Ok((path, folder?)));
-        Ok(Self { docker, opened: opened.collect::<Result<_, Trouble>>()? })
+        Self { docker, opened: paths.into_iter().zip(folders).collect() }
     }
 
     /// `None` if the host has no such folder.
     pub async fn get(&self, path: &str) -> Result<Option<Folder<'a>>, Trouble> {
         match self.opened.get(path) {
-            Some(folder) => Ok(folder.clone()),
+            Some(folder) => folder.clone(),
             None => self.docker.open_folder(path).await,
         }
     }

@@ -135,8 +135,7 @@ impl Host {
         key_roots.extend([context.storage.keys_root.clone()].into_iter().chain(remembered().map(root_of)));
         key_roots.dedup();
         let data_roots = || std::iter::once(&context.storage.data_root).chain(&context.storage.wal_root);
-        let roots =
-            Roots::open(&self.docker, key_roots.iter().chain(data_roots()).map(String::as_str).collect()).await?;
+        let roots = Roots::open(&self.docker, key_roots.iter().chain(data_roots()).map(String::as_str).collect()).await;
 
         let mut files = Files::default();
         let mut other_cluster = None;

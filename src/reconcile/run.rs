@@ -125,7 +125,7 @@ impl Run<'_> {
             }
             self.apply(stage.clone()).await?;
             match stage.mere_bookkeeping(&fleet.target.spec, &self.ending.after, &self.ending.history) {
-                Some(state) => (self.ending.after.state, is_look_kept) = (Some(state.clone()), true),
+                Some(saved) => (self.ending.after.state, is_look_kept) = (Some(saved.clone()), true),
                 None => self.look().await?,
             }
         }

@@ -20,6 +20,8 @@ fn doctor_lists_each_check_with_its_fix() {
 }
 
 fn images(lab: &Lab) {
+    // With these, the look at a host that lacks the image makes two helpers at once.
+    lab.on(1, "mkdir -p /etc/quorate /var/lib/etcd");
     let list = |name: &str| lab.write_file(&lab.file(&[1], "").replace(lab.fact("REPOSITORY"), name));
     list(&format!("{}/absent", lab.fact("REGISTRY")));
     assert_diagnosis(lab, &[&["h1 image", "can't pull", "check the image's name"]]);

@@ -1,4 +1,4 @@
-//! A member with other data, and a real Prometheus.
+//! A member with other data, a full disk, and a real Prometheus.
 
 use serde_json::Value;
 
@@ -30,6 +30,17 @@ fn a_member_with_different_data_is_found_and_rebuilt() {
     lab.quorate(&["doctor"]).ok();
     assert!(lab.etcdctl_on(2, "get precious").contains("right"));
     lab.assert_members(&HOSTS);
+}
+
+#[test]
+fn a_member_with_no_room_for_a_second_database_is_not_defragmented() {
+    let lab = Lab::up(1);
+    lab.on(1, "mkdir -p /var/lib/etcd; mount -t tmpfs -o size=300m small /var/lib/etcd");
+    lab.list(&[1], "");
+    lab.quorate(&["up"]).ok();
+    let report = lab.quorate(&["defrag", "--all", "--yes", "--output", "json"]).exits(1).says("too full").json();
+    assert_eq!(report["error"]["code"], "unhealthy", "{report:#}");
+    lab.etcdctl("put still works").ok();
 }
 
 #[test]

@@ -75,7 +75,9 @@ fn certificates_are_checked_issued_renewed_and_rotated() {
     for is_new in [true, false] {
         assert_eq!(lab.quorate(&["export", "kubeadm", "--output", "json"]).ok().json()["issued"], is_new);
     }
-    assert_eq!(fields(&lab.cert("check --output json").json(), "client", "days_left"), [19]);
+    // It has all of its days only within the second of its issue.
+    let left = fields(&lab.cert("check --output json").json(), "client", "days_left");
+    assert!(left == [19] || left == [20], "{left:?}");
     lab.cert("forget kube-apiserver-etcd-client").ok();
 
     lab.list(&[1], "");

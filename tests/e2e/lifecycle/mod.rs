@@ -1,9 +1,8 @@
 //! Founding, changing, using and removing a cluster.
 
 mod commands;
+mod full;
 mod layout;
 mod local;
-mod mistakes;
-mod power;
 mod refusals;
 mod resize;

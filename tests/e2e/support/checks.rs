@@ -101,7 +101,9 @@ impl Lab {
 
     #[track_caller]
     fn assert_containers(&self, host: usize, expected: &str) {
-        let list = || self.on(host, "docker ps -a --format '{{.Names}} {{.State}}'; docker images -q quorate-empty");
+        let untagged = "docker images -f dangling=true --format '{{.Size}}' | sed -n '/^0B$/p'";
+        let containers = "docker ps -a --format '{{.Names}} {{.State}}'";
+        let list = || self.on(host, &format!("{containers}; docker images -q quorate-empty; {untagged}"));
         // Docker deletes the lock of a killed run by itself, a moment later.
         eventually("no lock is running", || !list().contains("quorate-lock r"));
         assert_eq!(list(), expected, "the containers on h{host}");

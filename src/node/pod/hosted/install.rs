@@ -20,7 +20,9 @@ pub fn install() -> Result<(), Trouble> {
         Trouble::new(Code::Image, "this image's Quorate is linked statically")
             .hint("build it with Quorate's Dockerfile")
     })?;
-    let needed = needed(&loader, &program).map_err(|error| Trouble::new(Code::Image, error.to_string()))?;
+    let needed = needed(&loader, &program).map_err(|error| {
+        Trouble::new(Code::Image, format!("can't find this program's libraries with {loader}: {error}"))
+    })?;
     let all = needed.into_iter().map(|(name, path)| (format!("lib/{name}"), path));
     for (name, path) in all.chain([("loader".to_owned(), loader.into()), ("quorate".to_owned(), program)]) {
         let source = File::open(&path).map_err(cant("read", &path))?;

@@ -1,0 +1,4 @@
+//! The longer stories of a cluster's life.
+
+mod mistakes;
+mod power;
