@@ -60,7 +60,7 @@ soak: protoc
 		--config profile.dev.package.quorate.debug-assertions=false --lib -- simulation trial:: --nocapture
 	tests/end-to-end soak:: --nocapture
 
-# Time against a script with no checks, and peak memory. It takes about an hour, and needs a quiet machine.
+# Time against a script with no checks, and peak memory. It takes about 40 minutes, and needs a quiet machine.
 bench: build
 	benches/run target/release/quorate
 
