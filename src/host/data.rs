@@ -1,8 +1,10 @@
 //! A member's data folders: making them, telling what they hold, and emptying them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use futures_util::future::join_all;
+use jiff::Timestamp;
 
 use super::{Host, split};
 use crate::docker::{Docker, Entry, Folder, Kind, Overwrite};
@@ -103,6 +105,12 @@ impl Host {
             self.docker.make_folder(root).await?.write(&entries, life.owner, Overwrite::SameKind).await?;
         }
         Ok(())
+    }
+
+    /// When the running member last changed its database, if Docker says so at once.
+    pub async fn database_written(&self, life: &Life) -> Option<Timestamp> {
+        let (view, path) = (self.docker.member_folder(), format!("{}/db", life.snap_path()));
+        tokio::time::timeout(Duration::from_secs(3), view.stat(&path)).await.ok()?.ok()??.modified
     }
 
     /// Docker's API can't delete, but it can replace a folder with a file, and that file with an empty folder.

@@ -12,7 +12,7 @@ use super::{Event, Fleet};
 use crate::docker::Vitals;
 use crate::etcd::{Etcd, log};
 use crate::host::Host;
-use crate::model::{Code, Observed, Run, Trouble};
+use crate::model::{Code, Life, Observed, Run, Trouble};
 use crate::plan::{Patience, Ready, Task, Wait};
 use crate::util::lock;
 
@@ -36,7 +36,8 @@ struct Seen {
 
 impl Fleet<'_> {
     pub(super) async fn wait(&self, task: &Task, host: &Host, wait: &Wait, observed: &Observed) -> Result<(), Trouble> {
-        let client = host.member(&host.identity().await?, &self.target.folder.credentials()?).await?;
+        let identity = host.identity().await?;
+        let client = host.member(&identity, &self.target.folder.credentials()?).await?;
         let others = observed.voters().map(|member| member.id).filter(|id| *id != wait.member && observed.serves(*id));
         let leader = others.max_by_key(|id| observed.leader() == Some(*id)).and_then(|id| self.client(id));
         let seen = Mutex::new(Seen { applied_index: 0, why_not: Trouble::new(Code::Timeout, "etcd doesn't answer") });
@@ -44,7 +45,7 @@ impl Fleet<'_> {
         let trouble = tokio::select! {
             result = until_ready(&client, leader.as_ref(), wait, &seen) => return result,
             Err(trouble) = while_it_runs(host) => trouble,
-            trouble = self.while_it_progresses(task, leader.as_ref(), wait, &seen) => trouble,
+            trouble = self.while_it_progresses(task, (host, &identity.life), leader.as_ref(), wait, &seen) => trouble,
         };
         if trouble.code == Code::Unreachable {
             return Err(trouble);
@@ -66,10 +67,12 @@ impl Fleet<'_> {
         }))
     }
 
-    /// A member that is being fed a large database is silent meanwhile, so its leader is asked as well.
+    /// A member that is being fed a large database is silent meanwhile, so its leader is asked as well. A leader counts
+    /// what it sends only once its queue is empty, so the member's own database is watched too.
     async fn while_it_progresses(
         &self,
         task: &Task,
+        (host, life): (&Host, &Life),
         leader: Option<&Etcd>,
         wait: &Wait,
         seen: &Mutex<Seen>,
@@ -79,22 +82,24 @@ impl Fleet<'_> {
             Patience::Full => self.manner.timeout,
         };
         let (began, mut progressed) = (Instant::now(), Instant::now());
-        let (mut index, mut feed) = (0, crate::etcd::Feed::default());
+        let (mut index, mut feed, mut written) = (0, crate::etcd::Feed::default(), None);
         while progressed.elapsed() < patience && began.elapsed() < patience.saturating_mul(MOST_TIMEOUTS) {
             sleep((patience / 4).min(Duration::from_secs(1))).await;
             let (new_index, is_silent) = {
                 let seen = lock(seen);
                 (seen.applied_index, seen.why_not.code == Code::Timeout)
             };
-            let new_feed = match leader.filter(|_| is_silent) {
-                Some(leader) => leader.feed(wait.member).await.unwrap_or(feed),
-                None => feed.paused(),
+            let (new_feed, new_written) = match leader.filter(|_| is_silent) {
+                Some(leader) => tokio::join!(leader.feed(wait.member), host.database_written(life)),
+                None => (Some(feed.paused()), None),
             };
-            if (index > 0 && new_index > index) || new_feed.is_ahead_of(feed) {
+            let new_feed = new_feed.unwrap_or(feed);
+            let has_written = written.is_some() && new_written > written;
+            if (index > 0 && new_index > index) || new_feed.is_ahead_of(feed) || has_written {
                 progressed = Instant::now();
                 self.operator.tell(Event::Waiting(task, "it is catching up"));
             }
-            (index, feed) = (new_index, new_feed);
+            (index, feed, written) = (new_index, new_feed, new_written);
         }
         let message = format!("it isn't healthy, and has made no progress for {}s", patience.as_secs());
         Trouble::new(Code::Timeout, message).because([lock(seen).why_not.clone()])

@@ -39,7 +39,9 @@ impl Lab {
     /// What a port of a host says to the client `app` from a folder.
     fn greeting(&self, host: usize, port: u16, client: &str) -> String {
         let address = self.address(host);
-        let flags = format!("-quiet -connect {address}:{port} -cert {client}/app.pem -key {client}/app-key.pem");
+        // Under TLS 1.3 a refusal comes after the handshake, and the request may meet a closed connection first.
+        let flags =
+            format!("-quiet -tls1_2 -connect {address}:{port} -cert {client}/app.pem -key {client}/app-key.pem");
         self.shell(&format!("printf 'GET /version HTTP/1.0\\r\\n\\r\\n' | openssl s_client {flags} 2>&1 || true"))
             .stdout
     }

@@ -89,7 +89,8 @@ fn rotations_lose_no_write_and_no_event() {
     assert_eq!(phase(&lab), Value::Null);
     lab.assert_admits("new", "new");
     for (host, port) in HOSTS.into_iter().flat_map(|host| [(host, 2379), (host, 2380)]) {
-        assert!(lab.greeting(host, port, "old").contains("alert unknown ca"), "h{host}:{port}");
+        let greeting = lab.greeting(host, port, "old");
+        assert!(greeting.contains("alert unknown ca"), "h{host}:{port}: {greeting}");
     }
     lab.cert("rotate --continue drop").ok().says("No rotation of the CA is under way");
     await_scheduled_snapshot(&lab);
