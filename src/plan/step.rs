@@ -298,7 +298,7 @@ impl Step {
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::MakePki => f.write_str("make the CA"),
+            Self::MakePki => f.write_str("store the CA"),
             Self::Pki(PkiStep::RenewAdmin) => f.write_str("renew the admin certificate"),
             Self::Pki(PkiStep::Import) => f.write_str("save the given certificates"),
             Self::Pki(PkiStep::Enter(phase)) => write!(f, "save the phase {}", phase.word()),

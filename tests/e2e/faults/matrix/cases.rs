@@ -26,7 +26,7 @@ pub enum Operation {
 
 // Each kind of step, by how its line in `quorate -v` begins.
 const FETCH: &str = "fetch the image";
-const MAKE_CA: &str = "make the CA";
+const CA: &str = "store the CA";
 const SAVE: &str = "save the state";
 const FORGET: &str = "set the state aside";
 pub const RECORD: &str = "write the record";
@@ -58,7 +58,7 @@ const CAS: &str = "write the CAs";
 const RETIRE: &str = "retire the old CA";
 
 const STEPS: [(Operation, &[&str]); 15] = [
-    (Operation::Found, &[FETCH, MAKE_CA, SAVE, RECORD, KEYS, FOLDERS, CREATE, START, WAIT]),
+    (Operation::Found, &[FETCH, CA, SAVE, RECORD, KEYS, FOLDERS, CREATE, START, WAIT]),
     (Operation::Grow, &[FETCH, SAVE, ADD, RECORD, KEYS, FOLDERS, CREATE, START, WAIT, PROMOTE]),
     (Operation::Shrink, &[LEAD, REMOVE, DELETE, EMPTY, SAVE]),
     (Operation::Swap, &[ADD, START, PROMOTE, LEAD, REMOVE, DELETE, EMPTY]),
@@ -78,10 +78,7 @@ const STEPS: [(Operation, &[&str]); 15] = [
         Operation::DropCa,
         &[PHASE, KEYS, CAS, RECORD, CREATE, STOP, SET_ASIDE, PUT_IN_PLACE, START, WAIT, DELETE, RETIRE],
     ),
-    (
-        Operation::Adopt,
-        &[MAKE_CA, SAVE, SNAPSHOT, RECORD, KEYS, CREATE, STOP, SET_ASIDE, PUT_IN_PLACE, START, WAIT, DELETE],
-    ),
+    (Operation::Adopt, &[CA, SAVE, SNAPSHOT, RECORD, KEYS, CREATE, STOP, SET_ASIDE, PUT_IN_PLACE, START, WAIT, DELETE]),
 ];
 
 /// Whether a line of `quorate -v` begins a step that the matrix doesn't know.
@@ -105,7 +102,7 @@ impl Point {
         match (self.operation, self.step) {
             (Operation::Found | Operation::Restore | Operation::Recover, SAVE) | (Operation::DropCa, PHASE) => 3,
             (Operation::TrustCa, PHASE) => 2,
-            (_, MAKE_CA | SAVE | FORGET | LEAD | SNAPSHOT | ADMIN | RETIRE) => 1,
+            (_, CA | SAVE | FORGET | LEAD | SNAPSHOT | ADMIN | RETIRE) => 1,
             (Operation::Restore, RECORD) => 2 * members,
             (Operation::Recover, FILL | CREATE | PUT_IN_PLACE | START | WAIT)
             | (
