@@ -24,6 +24,7 @@ pub struct BackupConfig {
     /// The time between snapshots, such as 30m, in place of the hours.
     pub interval: Key<String>,
     /// How many scheduled snapshots to keep in each place. Default: 6.
+    #[schemars(range(min = 1))]
     pub retention: Key<u32>,
     /// Seconds that a snapshot may go without progress. Default: 300.
     pub timeout: Key<u32>,
@@ -66,7 +67,11 @@ fn is_off(switch: &Key<bool>) -> bool {
 fn schedule(etcd: &Etcd, config: Option<&BackupConfig>, report: &mut Report) -> Option<Schedule> {
     let creation = duration("creation", etcd.creation.as_ref(), report);
     let retention = duration("retention", etcd.retention.as_ref(), report);
-    let counted = config.map(|config| by_count(config, report));
+    if let Some(zero) = etcd.retention.as_ref().filter(|text| text.value == "0") {
+        report.error(zero.line, "`retention` is 0, which could mean none or all").hint("give an age, such as 720h");
+    }
+    let older = Older { creation: creation.as_deref().copied(), retention: retention.as_deref().copied() };
+    let configured = config.map(|config| configured(config, older, report));
     let enabled = config.filter(|config| !is_off(&config.enabled));
 
     if is_off(&etcd.snapshot) {
@@ -83,14 +88,17 @@ fn schedule(etcd: &Etcd, config: Option<&BackupConfig>, report: &mut Report) -> 
         }
         return None;
     }
-    if enabled.is_some() {
-        // RKE writes its defaults into files, so those say nothing of what the user wants.
-        for (key, value, default) in [("creation", creation, INTERVAL), ("retention", retention, AGE)] {
-            if let Some(value) = value.filter(|it| it.value != default) {
+    if let Some(config) = enabled {
+        let has_interval = config.interval.is_some() || config.interval_hours.is_some();
+        for (key, value, default, loses) in
+            [("creation", creation, INTERVAL, has_interval), ("retention", retention, AGE, config.retention.is_some())]
+        {
+            // RKE writes its defaults into files, so those say nothing of what the user wants.
+            if let Some(value) = value.filter(|it| loses && it.value != default) {
                 report.warn(value.line, format!("`{key}` has no effect: `backup_config` wins")).hint("keep one");
             }
         }
-        return counted;
+        return configured;
     }
     let is_asked = etcd.snapshot.is_some() || config.is_none() && (creation.is_some() || retention.is_some());
     is_asked.then(|| Schedule {
@@ -99,16 +107,27 @@ fn schedule(etcd: &Etcd, config: Option<&BackupConfig>, report: &mut Report) -> 
     })
 }
 
-fn by_count(config: &BackupConfig, report: &mut Report) -> Schedule {
+/// RKE's older keys, in seconds.
+#[derive(Clone, Copy)]
+struct Older {
+    creation: Option<u64>,
+    retention: Option<u64>,
+}
+
+/// An older key holds until `backup_config` has one in its place, so that adding a bucket prunes nothing.
+fn configured(config: &BackupConfig, older: Older, report: &mut Report) -> Schedule {
     let interval = duration("interval", config.interval.as_ref(), report);
     if let (Some(interval), Some(hours)) = (&interval, &config.interval_hours) {
         report.error(interval.line.max(hours.line), "`interval` and `interval_hours` are both set").hint("keep one");
     }
     let hours = config.interval_hours.as_ref().map(|hours| u64::from(hours.value) * HOUR);
-    Schedule {
-        every_seconds: interval.map(|it| it.value).or(hours).unwrap_or(INTERVAL),
-        keep: Keep::Newest(config.retention.as_deref().copied().unwrap_or(COUNT)),
-    }
+    let every_seconds = interval.map(|it| it.value).or(hours).or(older.creation).unwrap_or(INTERVAL);
+    let keep = match (&config.retention, older.retention.or(older.creation.map(|_| AGE))) {
+        (Some(count), _) => Keep::Newest(count.value),
+        (None, Some(age)) if age > every_seconds * u64::from(COUNT) => Keep::YoungerThanSeconds(age),
+        (None, _) => Keep::Newest(COUNT),
+    };
+    Schedule { every_seconds, keep }
 }
 
 #[expect(deprecated, reason = "most age keys in use are classic ones")]

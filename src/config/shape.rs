@@ -58,7 +58,7 @@ impl Fitter<'_> {
                 Some(self.list([item].into_iter(), layout, path))
             }
             (_, Value::List(items) | Value::Map(items)) if items.is_empty() => return None,
-            (Kind::Integer, Value::Text(text)) if text.trim() == "0" => return None,
+            (Kind::Integer, Value::Text(text)) if text.trim() == "0" && layout["minimum"] != 1 => return None,
             (_, Value::Text(text)) => scalar(text, layout),
             _ => None,
         };

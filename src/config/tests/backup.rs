@@ -42,7 +42,29 @@ fn a_schedule_that_loses_gets_a_warning() {
         let text = with_etcd(&format!("snapshot: false\n{keys}"));
         assert_eq!(warned(&text, &["no effect while `snapshot` is false"]).backup.schedule, None);
     }
-    warned(&with_etcd("creation: 1h\nbackup_config: {retention: 2}"), &[":5: `creation` has no effect"]);
+    warned(&with_etcd("creation: 1h\nbackup_config: {interval: 2h}"), &[":5: `creation` has no effect"]);
+    warned(&with_etcd("retention: 1h\nbackup_config: {retention: 2}"), &[":5: `retention` has no effect"]);
+}
+
+#[test]
+fn a_key_added_to_backup_config_leaves_the_older_keys_in_force() {
+    for (older, added, every, keep) in [
+        ("retention: 720h", "timeout: 60", 12, Keep::YoungerThanSeconds(720 * HOUR)),
+        ("retention: 720h", "interval_hours: 1", 1, Keep::YoungerThanSeconds(720 * HOUR)),
+        ("creation: 1h", "directory: /srv/a", 1, Keep::YoungerThanSeconds(72 * HOUR)),
+        ("creation: 1h", "retention: 9", 1, Keep::Newest(9)),
+        // Six reach further back than the age does.
+        ("retention: 72h", "interval_hours: 48", 48, Keep::Newest(6)),
+    ] {
+        let schedule = clean(&with_etcd(&format!("{older}\nbackup_config: {{{added}}}"))).backup.schedule.unwrap();
+        assert_eq!((schedule.every_seconds, schedule.keep), (every * HOUR, keep), "{older}, {added}");
+    }
+}
+
+#[test]
+fn a_retention_of_zero_is_refused() {
+    refused(&config("retention: 0"), &["`services.etcd.backup_config.retention` must be a whole number from 1"]);
+    refused(&with_etcd("retention: 0"), &[":5: `retention` is 0"]);
 }
 
 #[test]
