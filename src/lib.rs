@@ -29,8 +29,8 @@ mod state;
 mod util;
 
 pub use api::{
-    Applied, Change, Cluster, ClusterState, Error, MemberStatus, Plan, PlannedStep, RemoveOptions, Role, ScheduleError,
-    ScheduleStatus, ScheduledSnapshot, Status, UpOptions,
+    Applied, Change, Cluster, ClusterState, Error, MemberStatus, Plan, PlannedStep, Problem, RemoveOptions, Role,
+    ScheduleError, ScheduleStatus, ScheduledSnapshot, Status, UpOptions,
 };
 /// The binary's entry point. It is no part of the library's API.
 #[doc(hidden)]

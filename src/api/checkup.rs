@@ -1,26 +1,31 @@
-//! What `doctor` checks of a cluster that runs. Only damage fails a check; what may lead to it is a warning.
+//! What `doctor` checks of a cluster that runs. It has the problems that `status` has, and checks too dear for that.
 
 use std::collections::BTreeMap;
 
 use futures_util::future::join_all;
 use jiff::Timestamp;
 
-use super::{Status, certificates, schedule};
+use super::problems::{assess, unhealthy};
+use super::{Problem, Status};
 use crate::etcd::{Etcd, Metrics, Standpoint};
-use crate::model::{Answer, Code, Observed, Settings, Trouble};
+use crate::model::{Answer, Code, Observed, Phase, Settings, Trouble};
 use crate::plan::Sites;
 use crate::reconcile::Fleet;
+use crate::state::Keys;
 
 /// etcd's own advice for the 99th percentile, in seconds.
 const DISK_LIMITS: [(&str, &str, f64); 2] = [
     ("log writes", "etcd_disk_wal_fsync_duration_seconds", 0.010),
     ("commits", "etcd_disk_backend_commit_duration_seconds", 0.025),
 ];
+const CLUSTER: &str = "cluster";
 const FULL_PERCENT: f64 = 80.0;
 const OLD_SNAPSHOT_DAYS: i64 = 7;
 
 pub enum Verdict {
     Sound(String),
+    /// The check couldn't be made, for this reason.
+    Skipped(String),
     Warning(Trouble),
     Failure(Trouble),
 }
@@ -29,7 +34,7 @@ pub enum Verdict {
 pub type Checked = (String, &'static str, Verdict);
 
 fn warning(message: impl Into<String>, fix: impl Into<String>) -> Verdict {
-    Verdict::Warning(Trouble::new(Code::Unhealthy, message).hint(fix))
+    Verdict::Warning(unhealthy(message, fix))
 }
 
 /// A voter that answers linearizable reads.
@@ -40,10 +45,10 @@ struct Serving<'a> {
 }
 
 /// Nothing before the cluster is founded.
-pub async fn checkup(fleet: &Fleet<'_>, observed: &Observed) -> Vec<Checked> {
+pub async fn checkup(fleet: &Fleet<'_>, observed: &Observed) -> Result<Vec<Checked>, Trouble> {
     let spec = &*fleet.target.spec.with_kept(observed.state.as_ref());
-    if observed.state.as_ref().is_none_or(|state| state.endpoints.is_empty()) {
-        return Vec::new();
+    if observed.state.as_ref().is_none_or(|state| state.phase == Phase::Preparing) {
+        return Ok(Vec::new());
     }
     let sites = Sites::new(spec, observed);
     let serving = sites.iter().filter_map(|site| {
@@ -51,56 +56,65 @@ pub async fn checkup(fleet: &Fleet<'_>, observed: &Observed) -> Vec<Checked> {
         Some(Serving { name: site.name(), answer: observed.answers.get(&id)?, client: fleet.client(id)? })
     });
     let serving: Vec<_> = serving.collect();
-    let (metrics, hashes, expiring, heard) = tokio::join!(
+    let (metrics, hashes, status) = tokio::join!(
         join_all(serving.iter().map(|member| member.client.metrics())),
-        compare(&serving),
-        certificates::warnings(fleet, observed),
-        schedule::hear(fleet, observed)
+        compare(&serving, observed.voters().count()),
+        assess(fleet, observed)
     );
-    let status = Status::of(spec, observed).with_schedule(spec, &heard);
+    let status = status?;
 
-    let mut results = Vec::new();
-    for (member, metrics) in serving.iter().zip(metrics) {
-        let metrics = metrics.unwrap_or_default();
+    let mut results: Vec<_> = status.problems.iter().cloned().map(Problem::checked).collect();
+    for member in &status.members {
+        let index = serving.iter().position(|it| it.name == member.name);
+        let answer = index.map(|index| serving[index].answer);
+        let metrics = index.and_then(|index| metrics[index].as_ref());
         let checks = [
-            ("disk", disk(&metrics)),
-            ("latency", latency(&metrics, &spec.settings)),
-            ("quota", quota(member.answer, &metrics)),
-            ("release", release(member.answer)),
+            ("disk", metrics.map(disk)),
+            ("latency", metrics.map(|metrics| latency(metrics, &spec.settings))),
+            ("quota", answer.zip(metrics).map(|(answer, metrics)| quota(answer, metrics))),
+            ("release", answer.map(release)),
         ];
-        results.extend(checks.map(|(check, verdict)| (member.name.to_owned(), check, verdict)));
+        let why_not = if answer.is_some() { "its metrics can't be read" } else { "it isn't serving" };
+        let skipped = || Verdict::Skipped(why_not.to_owned());
+        results.extend(checks.map(|(check, verdict)| (member.name.clone(), check, verdict.unwrap_or_else(skipped))));
+        results.extend(answer.is_none().then(|| (member.name.clone(), "hash", skipped())));
     }
-    let expiring = expiring.unwrap_or_else(|trouble| vec![trouble.message]).into_iter().map(|text| {
-        let (what, fix) = text.split_once("; ").unwrap_or((&text, "see `quorate cert check`"));
-        ("certificates", warning(what, fix))
-    });
-    let mut whole: Vec<_> = expiring.collect();
-    if whole.is_empty() {
-        whole.push(("certificates", Verdict::Sound("none expires within 30 days".to_owned())));
-    }
-    whole.extend([("snapshots", snapshots(fleet, &status)), ("health", health(&status, observed))]);
-    results.extend(whole.into_iter().map(|(check, verdict)| ("cluster".to_owned(), check, verdict)));
+    // These speak only where the list of problems has nothing to say.
+    let whole = [
+        ("certificates", Verdict::Sound("none expires within 30 days".to_owned())),
+        ("ca-key", ca_key(&fleet.keys()?)),
+        ("snapshots", snapshots(fleet, &status)),
+    ];
+    let whole = whole.into_iter().filter(|(check, _)| status.problems.iter().all(|problem| problem.check != *check));
+    let health =
+        status.healthy.then(|| ("health", Verdict::Sound(format!("healthy, and can lose {}", status.can_lose))));
+    results.extend(whole.chain(health).map(|(check, verdict)| (CLUSTER.to_owned(), check, verdict)));
     results.extend(hashes.into_iter().map(|(member, verdict)| (member.to_owned(), "hash", verdict)));
-    results
+    Ok(results)
 }
 
-fn health(status: &Status, observed: &Observed) -> Verdict {
-    let alarms = observed.alarms();
-    match alarms.iter().find(|alarm| *alarm != Observed::QUOTA_ALARM) {
-        Some(alarm) => Verdict::Failure(
-            Trouble::new(Code::Alarm, format!("etcd's alarm {alarm} is raised"))
-                .hint("rebuild the member whose hash differs, and then run `quorate etcdctl alarm disarm`"),
+impl Problem {
+    fn checked(self) -> Checked {
+        let verdict = if self.fails { Verdict::Failure(self.trouble) } else { Verdict::Warning(self.trouble) };
+        (self.member.unwrap_or_else(|| CLUSTER.to_owned()), self.check, verdict)
+    }
+}
+
+/// The cluster runs without it, so `status` leaves it alone: a copy of the state folder may lack it on purpose.
+fn ca_key(keys: &Keys) -> Verdict {
+    match keys.issuer() {
+        Ok(_) => Verdict::Sound("the state folder has it".to_owned()),
+        Err(_) if keys.finished().is_some() => Verdict::Sound("the certificates are issued elsewhere".to_owned()),
+        Err(trouble) => Verdict::Failure(
+            trouble.cause("without it, no member can join, and no certificate can be issued or renewed"),
         ),
-        None if !alarms.is_empty() => warning("the quota is used up, so etcd takes no writes", "run `quorate defrag`"),
-        None if status.healthy => Verdict::Sound(format!("healthy, and can lose {}", status.can_lose)),
-        None => warning(format!("its state is {}", status.state), "see `quorate status`"),
     }
 }
 
 /// Hashes every member at the newest revision that any has shown. One that lacks it after a linearizable read has lost
 /// writes. A compaction may come between two members' hashes, so it takes a few tries, and the last is at no fixed
 /// revision: some releases refuse the one that they have compacted to, which is the newest in an idle cluster.
-async fn compare<'a>(members: &[Serving<'a>]) -> Vec<(&'a str, Verdict)> {
+async fn compare<'a>(members: &[Serving<'a>], voters: usize) -> Vec<(&'a str, Verdict)> {
     let mut why_not = Trouble::new(Code::Unhealthy, "the members kept compacting");
     for is_last in [false, false, false, true].into_iter().filter(|_| members.len() > 1) {
         let answers = join_all(members.iter().map(|member| member.client.ask())).await;
@@ -116,8 +130,9 @@ async fn compare<'a>(members: &[Serving<'a>]) -> Vec<(&'a str, Verdict)> {
             Err(trouble) => why_not = trouble,
         }
     }
-    let unknown = warning(format!("the data can't be compared: {}", why_not.message), "try again; it needs etcd 3.3");
-    (members.len() > 1).then_some(("cluster", unknown)).into_iter().collect()
+    let why = if members.len() > 1 { why_not.message } else { "no other member serves".to_owned() };
+    let skipped = Verdict::Skipped(format!("the data can't be compared: {why}"));
+    (voters > 1 && !members.is_empty()).then_some((CLUSTER, skipped)).into_iter().collect()
 }
 
 /// `None` if the hashes cover different revisions. A member with no hash lacks the revision.
@@ -208,11 +223,7 @@ fn release(answer: &Answer) -> Verdict {
 }
 
 fn snapshots(fleet: &Fleet<'_>, status: &Status) -> Verdict {
-    let schedule = &status.schedule;
-    if schedule.overdue || (schedule.interval_seconds.is_some() && schedule.running_on.is_empty()) {
-        return warning("a scheduled snapshot is overdue", "see `quorate status`");
-    }
-    if let Some(every) = schedule.interval_seconds {
+    if let Some(every) = status.schedule.interval_seconds {
         return Verdict::Sound(format!("one is taken every {every} s"));
     }
     let local = fleet.target.snapshots().list().unwrap_or_default();
@@ -233,7 +244,7 @@ mod tests {
 
     fn word(verdict: &Verdict) -> String {
         match verdict {
-            Verdict::Sound(_) => "ok".to_owned(),
+            Verdict::Sound(_) | Verdict::Skipped(_) => "ok".to_owned(),
             Verdict::Warning(trouble) | Verdict::Failure(trouble) => trouble.hints.concat(),
         }
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 
 use super::error::describe;
-use super::{Applied, Error, Plan, RemoveOptions, Status, UpOptions, certificates, schedule};
+use super::{Applied, Error, Plan, RemoveOptions, Status, UpOptions, problems};
 use crate::host::Depth;
 use crate::model::{Access, Address, Class, Code, Image, ImageChoice, Listen, Node, Observed, Phase, Spec, Trouble};
 use crate::plan::{Goal, Work, road};
@@ -224,11 +224,7 @@ impl Cluster {
                 fleet.borrow_state().boxed().await?;
             }
             let observed = fleet.observe(Depth::Containers).await?;
-            let spec = &*self.target.spec.with_kept(observed.state.as_ref());
-            let (heard, expiring) =
-                tokio::join!(schedule::hear(&fleet, &observed), certificates::warnings(&fleet, &observed).boxed());
-            let mut status = Status::of(spec, &observed).with_schedule(spec, &heard);
-            status.warnings.extend(expiring?);
+            let mut status = problems::assess(&fleet, &observed).await?;
             status.warnings.extend(is_lost.then(|| {
                 let folder = self.state_dir().display();
                 format!("{folder} doesn't know this cluster; put the state folder back, or run `quorate adopt`")
@@ -237,10 +233,6 @@ impl Cluster {
         };
         let seen = Box::pin(looking).await;
         fleet.close().await;
-        // A copy of the state folder that can't be written still serves for reading.
-        if !is_lost {
-            let _ = fleet.save_pins();
-        }
         seen
     }
 

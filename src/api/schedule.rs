@@ -4,10 +4,13 @@ use futures_util::future::join_all;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::Status;
-use crate::model::{Backup, Observed, Spec};
+use super::{Problem, Status};
+use crate::model::{Backup, Code, Observed, Spec, Trouble};
 use crate::node::scheduler::{Failure, Made, Progress};
 use crate::reconcile::Fleet;
+
+const CHECK: &str = "snapshots";
+const SEE_ITS_LOG: &str = "`docker logs quorate-snapshots` on a host says why";
 
 /// How the scheduled snapshots are doing.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -91,13 +94,13 @@ impl Heard {
 
 impl Status {
     pub(crate) fn with_schedule(mut self, spec: &Spec, heard: &[Heard]) -> Self {
-        let (schedule, warnings) = judge(&spec.backup, heard);
-        self.warnings.extend(warnings);
+        let (schedule, problems) = judge(&spec.backup, heard);
+        self.add(problems);
         Self { schedule, ..self }
     }
 }
 
-fn judge(backup: &Backup, heard: &[Heard]) -> (ScheduleStatus, Vec<String>) {
+fn judge(backup: &Backup, heard: &[Heard]) -> (ScheduleStatus, Vec<Problem>) {
     let said = || heard.iter().filter_map(|host| Some((host, host.progress()?)));
     let newest = |pick: fn(&Progress) -> Option<&Made>| {
         let all = said().filter_map(|(host, progress)| {
@@ -124,20 +127,25 @@ fn judge(backup: &Backup, heard: &[Heard]) -> (ScheduleStatus, Vec<String>) {
     };
     status.errors.sort_by_key(|error| error.age_seconds);
 
-    let mut warnings = Vec::new();
+    let mut problems = Vec::new();
+    let trouble = |message: String, hint: &str| Trouble::new(Code::Schedule, message).hint(hint);
     let Some(every) = status.interval_seconds else {
         if !status.running_on.is_empty() {
-            warnings.push("the file sets no snapshot schedule, so `quorate up` deletes the one that runs".to_owned());
+            let trouble =
+                trouble("the file sets no snapshot schedule".into(), "`quorate up` deletes the one that runs");
+            problems.push(Problem::warning(CHECK, trouble));
         }
-        return (status, warnings);
+        return (status, problems);
     };
     let idle = names(|host| !host.is_running);
     if !idle.is_empty() {
-        warnings.push(format!("no snapshot scheduler runs for {}; `quorate up` starts it", idle.join(", ")));
+        let trouble = trouble(format!("no snapshot scheduler runs for {}", idle.join(", ")), "`quorate up` starts it");
+        problems.push(Problem { fails: status.running_on.is_empty(), ..Problem::warning(CHECK, trouble) });
     }
     for host in heard.iter().filter(|host| host.is_running) {
         if let Some(Err(why)) = &host.progress {
-            warnings.push(format!("the status of the scheduler for {} can't be read: {why}", host.member));
+            let message = format!("the status of the scheduler for {} can't be read: {why}", host.member);
+            problems.push(Problem::warning(CHECK, trouble(message, SEE_ITS_LOG)));
         }
     }
     // A snapshot is dated from its start, and takes time. The bucket may also wait for another member's turn.
@@ -145,13 +153,12 @@ fn judge(backup: &Backup, heard: &[Heard]) -> (ScheduleStatus, Vec<String>) {
     let waited = said().map(|(host, progress)| host.age(progress.started)).max();
     let mut check = |what: &str, last: Option<&ScheduledSnapshot>, limit: u64| {
         let is_late = last.map_or(waited.is_some_and(|age| age > 3 * slack), |it| it.age_seconds > limit);
-        warnings
-            .extend(is_late.then(|| format!("{what} is overdue; `docker logs quorate-snapshots` on a host says why")));
+        problems.extend(is_late.then(|| Problem::failure(CHECK, trouble(format!("{what} is overdue"), SEE_ITS_LOG))));
         is_late
     };
     status.overdue = check("a scheduled snapshot", status.last_snapshot.as_ref(), every + slack)
         || backup.bucket.is_some() && check("an upload to the bucket", status.last_upload.as_ref(), 2 * every + slack);
-    (status, warnings)
+    (status, problems)
 }
 
 #[cfg(test)]
@@ -193,7 +200,7 @@ mod tests {
             (9000, Some(5), Some(9000), Some("an upload to the bucket")),
         ] {
             let (status, warnings) = judge(&backup, &[host("a", started, snapshot, upload)]);
-            assert_eq!(warnings.first().and_then(|it| it.split(" is overdue").next()), late);
+            assert_eq!(warnings.first().and_then(|it| it.message().split(" is overdue").next()), late);
             assert_eq!(status.overdue, late.is_some());
         }
     }
@@ -201,8 +208,10 @@ mod tests {
     #[test]
     fn a_scheduler_that_is_missing_or_unwanted_gets_a_warning() {
         let none = || Heard { is_running: false, progress: None, ..host("b", 0, None, None) };
-        assert!(judge(&hourly(), &[host("a", 5, Some(1), None), none()]).1[0].contains("runs for b;"));
-        assert!(judge(&Backup::default(), &[host("a", 5, Some(1), None)]).1[0].contains("deletes the one that runs"));
+        assert!(judge(&hourly(), &[host("a", 5, Some(1), None), none()]).1[0].line().contains("runs for b;"));
+        assert!(
+            judge(&Backup::default(), &[host("a", 5, Some(1), None)]).1[0].line().contains("deletes the one that runs")
+        );
         assert!(judge(&Backup::default(), &[none()]).1.is_empty());
     }
 }

@@ -4,8 +4,9 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::ScheduleStatus;
-use crate::model::{Answer, CaPhase, Code, Holdings, Maker, Member, MemberId, Observed, Spec, Trouble};
+use super::problems::{self, Evidence, unhealthy};
+use super::{Problem, ScheduleStatus};
+use crate::model::{Answer, CaPhase, Code, Member, MemberId, Observed, Spec, Trouble};
 use crate::plan::{Margin, Site, Sites};
 
 /// How a cluster is doing.
@@ -14,7 +15,7 @@ use crate::plan::{Margin, Site, Sites};
 pub struct Status {
     /// What people call the cluster.
     pub name: String,
-    /// Whether every voter answers a linearizable read, with one cluster id and no alarm.
+    /// Whether none of the `problems` is a failure.
     pub healthy: bool,
     /// The same, in more shades.
     pub state: ClusterState,
@@ -26,11 +27,15 @@ pub struct Status {
     pub endpoints: Vec<String>,
     /// In the file's order.
     pub members: Vec<MemberStatus>,
-    /// The scheduled snapshots. They have no bearing on `healthy`.
+    /// The scheduled snapshots.
     pub schedule: ScheduleStatus,
     /// The phase of the CA's rotation, such as `trusted`, while there is one. Later releases may add more.
     pub ca_rotation: Option<&'static str>,
-    /// What the operator should know besides.
+    /// The run that holds the cluster's lock.
+    pub locked_by: Option<String>,
+    /// All that is wrong, each with what to do about it.
+    pub problems: Vec<Problem>,
+    /// What the operator should know besides, and each problem that is no failure.
     pub warnings: Vec<String>,
 }
 
@@ -54,9 +59,9 @@ macro_rules! words {
 words! {
     /// A cluster's health in a word.
     ClusterState {
-        /// Every voter serves, and there is no alarm.
+        /// No problem is a failure.
         Healthy = "healthy",
-        /// It has quorum, but a voter is down or an alarm is raised.
+        /// It has quorum, but some problem is a failure.
         Degraded = "degraded",
         /// No member answers a linearizable read.
         NoQuorum = "no-quorum",
@@ -105,12 +110,14 @@ pub struct MemberStatus {
     pub alarms: Vec<String>,
     /// What is wrong with it or its host.
     pub problem: Option<String>,
+    /// The same, with its causes and hints.
+    #[serde(skip)]
+    pub(crate) trouble: Option<Trouble>,
 }
 
 impl Status {
     pub(crate) fn of(spec: &Spec, observed: &Observed) -> Self {
         let sites = Sites::new(spec, observed);
-        let mut warnings = Vec::new();
         let mut members = Vec::new();
         for site in sites.iter() {
             let remembered =
@@ -120,35 +127,22 @@ impl Status {
                 .member
                 .map(|member| member.id)
                 .or(life.filter(|_| observed.members.is_empty()).map(|life| life.member_id));
-            match id.filter(|id| sites.of(*id).is_none_or(|owner| owner.id == site.id)) {
-                Some(id) => members.push(MemberStatus {
+            if let Some(id) = id.filter(|id| sites.of(*id).is_none_or(|owner| owner.id == site.id)) {
+                members.push(MemberStatus {
                     data_dir: life.filter(|life| life.member_id == id).map(|life| life.data_dir.clone()),
                     ..MemberStatus::on(site, id, observed)
-                }),
-                None if site.in_file => {
-                    warnings.push(format!("{} isn't a member yet; `quorate up` adds it", site.title()));
-                }
-                None => {}
+                });
             }
         }
-        warnings.extend(
-            sites.reached().filter(|_| observed.state.is_some()).flat_map(|(site, host)| intruders(site, host)),
-        );
         let strays = observed.members.iter().filter(|member| sites.of(member.id).is_none());
         members.extend(strays.map(|member| MemberStatus::stray(member, sites.name_of(member), observed)));
 
-        let margin = Margin::of(observed);
         let known_id = observed
             .state
             .as_ref()
             .filter(|state| state.eras.current == observed.era())
             .and_then(|state| state.etcd_cluster_id);
-        let mut ids = observed.answers.values().map(|answer| answer.cluster_id);
-        let cluster_id = known_id.or(ids.clone().next());
-        let is_split = ids.any(|id| Some(id) != cluster_id);
-        if is_split {
-            warnings.push("the members don't all have this cluster's id".to_owned());
-        }
+        let cluster_id = known_id.or(observed.answers.values().map(|answer| answer.cluster_id).next());
         // A member that hangs or is stopped shows a lack of quorum. One that we can't talk to shows nothing.
         let shows_something = sites.reached().any(|(site, host)| {
             site.life.is_some()
@@ -158,43 +152,42 @@ impl Status {
                     .is_none_or(|reply| reply.as_ref().err().is_none_or(|it| it.code == Code::Timeout))
         });
         let state = match observed.has_quorum() {
-            true if margin.is_whole() && observed.alarms().is_empty() && !is_split => ClusterState::Healthy,
-            true => ClusterState::Degraded,
+            true => ClusterState::Healthy,
             false if shows_something || sites.iter().all(|site| site.host.is_ok_and(|host| !host.is_running())) => {
                 ClusterState::NoQuorum
             }
             false => ClusterState::Unknown,
         };
         let remembered = observed.state.iter().flat_map(|state| state.endpoints.clone());
-        Self {
+        let mut status = Self {
             name: spec.name.clone(),
             healthy: state == ClusterState::Healthy,
             state,
-            can_lose: margin.can_lose(),
+            can_lose: Margin::of(observed).can_lose(),
             cluster_id: cluster_id.map(|id| id.to_string()),
             endpoints: if observed.has_quorum() { sites.endpoints(observed) } else { remembered.collect() },
             members,
             schedule: ScheduleStatus::default(),
             ca_rotation: observed.pki.phase.map(CaPhase::word),
-            warnings,
+            locked_by: sites.reached().find_map(|(_, host)| host.locked_by.clone()),
+            problems: Vec::new(),
+            warnings: Vec::new(),
+        };
+        status.add(problems::seen_in(&Evidence { spec, observed, sites: &sites, status: &status }));
+        status
+    }
+
+    /// The one way in which a cluster that has quorum comes to be unhealthy.
+    pub(crate) fn add(&mut self, problems: impl IntoIterator<Item = Problem>) {
+        for problem in problems {
+            if !problem.fails {
+                self.warnings.push(problem.line());
+            } else if self.healthy {
+                (self.healthy, self.state) = (false, ClusterState::Degraded);
+            }
+            self.problems.push(problem);
         }
     }
-}
-
-/// A warning for each container on a host that competes with Quorate's.
-fn intruders(site: &Site, host: &Holdings) -> impl Iterator<Item = String> {
-    let stranger = host.stranger.map(|maker| {
-        let whose =
-            if maker == Maker::Rke { "RKE's container etcd is back" } else { "a container etcd isn't Quorate's" };
-        format!(
-            "{whose} on {}; see that nobody runs `rke up` or starts it again, and run `quorate adopt`",
-            site.title()
-        )
-    });
-    let is_unfinished =
-        host.current().is_some_and(|container| container.identity.is_foreign()) || host.has_rke_scheduler;
-    let remains = || format!("{} still has a container from before its adoption; run `quorate adopt`", site.title());
-    stranger.or_else(|| is_unfinished.then(remains)).into_iter()
 }
 
 impl MemberStatus {
@@ -207,6 +200,8 @@ impl MemberStatus {
         let why_not = |answer: &Answer| {
             if answer.leader.is_some() { "it answers no linearizable read" } else { "it knows no leader" }
         };
+        let look = format!("see `quorate logs {name}`");
+        let trouble = (!healthy).then(|| unhealthy(answer.map_or("it doesn't answer", why_not), look));
         Self {
             name,
             id: id.to_string(),
@@ -223,23 +218,32 @@ impl MemberStatus {
             db_size: answer.map(|answer| answer.db_size),
             lag: answer.zip(committed).map(|(answer, committed)| committed.saturating_sub(answer.applied_index)),
             alarms: answer.map(|answer| answer.alarms.clone()).unwrap_or_default(),
-            problem: (!healthy).then(|| answer.map_or("it doesn't answer", why_not).to_owned()),
+            problem: trouble.as_ref().map(|trouble| trouble.message.clone()),
+            trouble,
         }
     }
 
     fn on(site: &Site, id: MemberId, observed: &Observed) -> Self {
         let status = Self::new(site.name().to_owned(), site.node.access.address.clone(), id, observed);
-        let message = |trouble: &Trouble| Some(trouble.message.clone());
         let on_host = match site.host {
-            Err(trouble) => message(trouble),
+            Err(trouble) => {
+                Some(trouble.clone().hint("bring the host back, or drop it from the file and run `quorate up`"))
+            }
             Ok(host) => match (&host.reply, &host.other_cluster) {
-                (Some(reply), _) => reply.as_ref().err().and_then(message),
-                (None, Some(other)) => Some(format!("its host belongs to cluster {other}")),
-                (None, None) if host.current().is_some() => Some("its container isn't running".to_owned()),
-                (None, None) => Some("it has no container".to_owned()),
+                (Some(reply), _) => {
+                    reply.clone().err().map(|it| it.hint(format!("see `quorate logs {}`", site.name())))
+                }
+                (None, Some(other)) => {
+                    Some(unhealthy(format!("its host belongs to cluster {other}"), "check its address in the file"))
+                }
+                (None, None) if host.current().is_some() => {
+                    Some(unhealthy("its container isn't running", "run `quorate up`"))
+                }
+                (None, None) => Some(unhealthy("it has no container", "run `quorate up`")),
             },
         };
-        Self { problem: on_host.or(status.problem.clone()), ..status }
+        let trouble = on_host.or(status.trouble.clone());
+        Self { problem: trouble.as_ref().map(|trouble| trouble.message.clone()), trouble, ..status }
     }
 
     fn stray(member: &Member, name: String, observed: &Observed) -> Self {

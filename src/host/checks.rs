@@ -29,6 +29,9 @@ pub enum Check {
 }
 
 impl Check {
+    pub const ALL: [Self; 8] =
+        [Self::Login, Self::Docker, Self::Forwarding, Self::Image, Self::Ports, Self::Peers, Self::Clock, Self::Data];
+
     pub fn word(self) -> &'static str {
         match self {
             Self::Login => "login",

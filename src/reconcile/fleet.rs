@@ -165,7 +165,7 @@ impl<'a> Fleet<'a> {
         self.save_pins()
     }
 
-    /// Deletes this run's helpers and locks, and disconnects.
+    /// Pins the host keys that were learnt, deletes this run's helpers and locks, and disconnects.
     pub async fn close(&self) {
         self.close_with(false).await;
     }
@@ -176,6 +176,10 @@ impl<'a> Fleet<'a> {
     }
 
     async fn close_with(&self, sweep: bool) {
+        // A copy of the state folder that can't be written still serves for reading.
+        if let Err(trouble) = self.save_pins() {
+            self.operator.tell(Event::Warning(&format!("the host keys that were learnt aren't pinned: {trouble}")));
+        }
         let hosts: Vec<_> = std::mem::take(&mut lock(&self.memory).opened).into_values().collect();
         join_all(hosts.iter().filter(|host| !host.link.is_closed()).map(|host| host.close(sweep))).await;
     }

@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::api::{Error, Verdict, checkup};
 use crate::cli::Invocation;
 use crate::cli::render::{count, printable, table};
-use crate::host::Depth;
+use crate::host::{Check, Depth};
 use crate::model::{Code, Observed, Trouble};
 use crate::plan::Sites;
 use crate::reconcile::{Event, Fleet, Manner, Operator, unless_interrupted};
@@ -24,6 +24,8 @@ struct Row {
     check: &'static str,
     ok: bool,
     warning: bool,
+    /// It couldn't be made. That counts as a warning.
+    skipped: bool,
     code: Option<Code>,
     detail: String,
     fix: Option<String>,
@@ -34,7 +36,7 @@ pub async fn run(invocation: &Invocation) -> Result<u8, Error> {
     let fleet = Fleet::new(&cluster.target, Manner::default(), invocation.terminal.clone())?;
     invocation.terminal.tell(Event::Looking);
     invocation.terminal.catch_signals();
-    let examining = async { Ok::<_, Error>(examine(&fleet, &fleet.observe(Depth::Files).await?, invocation).await) };
+    let examining = async { examine(&fleet, &fleet.observe(Depth::Files).await?, invocation).await };
     let checks = unless_interrupted(&*invocation.terminal, examining).await;
     fleet.close().await;
     let checks = checks??;
@@ -44,45 +46,44 @@ pub async fn run(invocation: &Invocation) -> Result<u8, Error> {
     Ok(if distrusts_a_host { 3 } else { u8::from(!report.healthy) })
 }
 
-async fn examine(fleet: &Fleet<'_>, observed: &Observed, invocation: &Invocation) -> Vec<Row> {
+async fn examine(fleet: &Fleet<'_>, observed: &Observed, invocation: &Invocation) -> Result<Vec<Row>, Trouble> {
     let spec = &fleet.target.spec;
     let sites = Sites::new(spec, observed);
     let image = spec.image.resolve(observed.state.as_ref().and_then(|state| Some(&state.release.as_ref()?.image)));
     let findings = join_all(sites.in_file().map(|site| fleet.examine(site, &sites, observed, &image))).await;
     let of_hosts = sites.in_file().zip(findings).flat_map(|(site, findings)| {
-        let checked = findings.into_iter();
-        checked.map(|(check, result)| {
-            (site.name().to_owned(), check.word(), result.map_or_else(Verdict::Failure, Verdict::Sound))
-        })
+        let unmade: Vec<_> =
+            Check::ALL.into_iter().filter(|it| findings.iter().all(|(check, _)| check != it)).collect();
+        let failed = findings.iter().find(|(_, result)| result.is_err()).map_or("", |(check, _)| check.word());
+        let unmade =
+            unmade.into_iter().map(move |check| (check, Verdict::Skipped(format!("`{failed}` must pass first"))));
+        let made =
+            findings.into_iter().map(|(check, result)| (check, result.map_or_else(Verdict::Failure, Verdict::Sound)));
+        made.chain(unmade).map(|(check, verdict)| (site.name().to_owned(), check.word(), verdict))
     });
-    let mut all: Vec<_> = of_hosts.chain(Box::pin(checkup(fleet, observed)).await).collect();
+    let mut all: Vec<_> = of_hosts.chain(Box::pin(checkup(fleet, observed)).await?).collect();
     all.sort_by_key(|(member, ..)| sites.iter().position(|site| site.name() == member).unwrap_or(usize::MAX));
     let row = |(member, check, verdict)| {
-        let (ok, warning) = (!matches!(verdict, Verdict::Failure(_)), matches!(verdict, Verdict::Warning(_)));
-        match verdict {
-            Verdict::Sound(detail) => Row { member, check, ok, warning, code: None, detail, fix: None },
-            Verdict::Warning(Trouble { code, message, causes, hints, .. })
-            | Verdict::Failure(Trouble { code, message, causes, hints, .. }) => {
+        let (ok, skipped) = (!matches!(verdict, Verdict::Failure(_)), matches!(verdict, Verdict::Skipped(_)));
+        let warning = skipped || matches!(verdict, Verdict::Warning(_));
+        let (code, detail, fix) = match verdict {
+            Verdict::Sound(detail) | Verdict::Skipped(detail) => (None, detail, None),
+            Verdict::Warning(trouble) | Verdict::Failure(trouble) => {
+                let Trouble { code, message, causes, hints } = trouble;
                 let fix = (!hints.is_empty()).then(|| invocation.with_flags(&hints.join("; ")));
-                Row {
-                    member,
-                    check,
-                    ok,
-                    warning,
-                    code: (!ok).then_some(code),
-                    detail: [vec![message], causes].concat().join(": "),
-                    fix,
-                }
+                ((!ok).then_some(code), [vec![message], causes].concat().join(": "), fix)
             }
-        }
+        };
+        Row { member, check, ok, warning, skipped, code, detail, fix }
     };
-    all.into_iter().map(row).collect()
+    Ok(all.into_iter().map(row).collect())
 }
 
 fn render(report: &Report) -> String {
     let rows = report.checks.iter().flat_map(|row| {
         let mark = match (row.ok, row.warning) {
             (true, false) => style("ok").green(),
+            (true, true) if row.skipped => style("skip").yellow(),
             (true, true) => style("warn").yellow(),
             (false, _) => style("FAIL").red(),
         };
@@ -90,10 +91,19 @@ fn render(report: &Report) -> String {
         std::iter::once(vec![row.member.clone(), row.check.to_owned(), mark.to_string(), printable(&row.detail)])
             .chain(fix)
     });
-    let failed = report.checks.iter().filter(|row| !row.ok).count();
-    let verdict =
-        if failed == 0 { "Every check passed".to_owned() } else { format!("{} failed", count(failed, "check")) };
-    let warned = report.checks.iter().filter(|row| row.warning).count();
-    let warnings = if warned == 0 { String::new() } else { format!(", with {}", count(warned, "warning")) };
-    format!("{}\n{verdict}{warnings}.\n", table(&rows.collect::<Vec<_>>()))
+    format!("{}\n{}.\n", table(&rows.collect::<Vec<_>>()), summary(&report.checks))
+}
+
+fn summary(checks: &[Row]) -> String {
+    let number = |pick: fn(&&Row) -> bool| checks.iter().filter(pick).count();
+    let (failed, warned, skipped) =
+        (number(|row| !row.ok), number(|row| row.warning && !row.skipped), number(|row| row.skipped));
+    let verdict = match (failed, warned + skipped) {
+        (0, 0) => "Every check passed".to_owned(),
+        (0, _) => "No check failed".to_owned(),
+        _ => format!("{} failed", count(failed, "check")),
+    };
+    let warnings = (warned > 0).then(|| format!(", with {}", count(warned, "warning"))).unwrap_or_default();
+    let unmade = (skipped > 0).then(|| format!("; {skipped} couldn't be made")).unwrap_or_default();
+    format!("{verdict}{warnings}{unmade}")
 }

@@ -22,7 +22,9 @@ pub async fn run(invocation: &Invocation) -> Result<u8, Error> {
     let untrusted = in_file.filter(|trouble| trouble.code == Code::HostKey).cloned();
     let refusal = Trouble::new(Code::HostKey, "a host's SSH key can't be trusted").because(untrusted);
     if refusal.causes.is_empty() || !invocation.is_json() {
-        invocation.report(&status, |status| render(status) + &invocation.with_flags(&phase_line(status.ca_rotation)));
+        invocation.report(&status, |status| {
+            render(status, invocation) + &invocation.with_flags(&phase_line(status.ca_rotation))
+        });
     }
     Ok(if refusal.causes.is_empty() {
         u8::from(!status.healthy)
@@ -31,7 +33,7 @@ pub async fn run(invocation: &Invocation) -> Result<u8, Error> {
     })
 }
 
-fn render(status: &Status) -> String {
+fn render(status: &Status, invocation: &Invocation) -> String {
     let or_dash = |text: Option<String>| {
         text.filter(|text| !text.is_empty()).map_or_else(|| "-".to_owned(), |text| printable(&text))
     };
@@ -49,13 +51,12 @@ fn render(status: &Status) -> String {
     };
     let heading = ["MEMBER", "ADDRESS", "ROLE", "HEALTH", "VERSION", "DB SIZE", "LAG", "ALARMS"];
     let table = headed_table(&heading, status.members.iter().map(row));
-    let problems = status
-        .members
-        .iter()
-        .filter_map(|member| Some(printable(&format!("\n{}: {}", member.name, member.problem.as_ref()?))));
-    let problems: String = problems.collect();
-    let (end, schedule) = (if problems.is_empty() { "" } else { "\n" }, printable(&schedule(&status.schedule)));
-    format!("{}\n\n{table}{problems}{end}{schedule}", headline(status))
+    let failures = status.problems.iter().filter(|problem| problem.fails).map(|problem| {
+        let member = problem.member.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
+        let hints = problem.hints().iter().map(|hint| format!("\n  hint: {}", invocation.with_flags(hint)));
+        printable(&format!("\n{member}{}{}\n", problem.trouble, hints.collect::<String>()))
+    });
+    format!("{}\n\n{table}{}{}", headline(status), failures.collect::<String>(), printable(&schedule(&status.schedule)))
 }
 
 /// Nothing for a cluster that has no schedule.

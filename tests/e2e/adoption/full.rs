@@ -119,7 +119,7 @@ fn a_lost_state_folder_is_rebuilt_from_the_hosts() {
 
     lab.quorate(&["status"]).ok().says("3 voters").says("quorate adopt");
     lab.quorate(&["logs", "etcd-h2", "--tail", "500"]).ok().says("raft");
-    assert!(!lab.path("cluster.quorate").exists());
+    assert!(!lab.path("cluster.quorate/state.json").exists());
     lab.quorate(&["up"]).exits(3).says("quorate adopt");
     lab.quorate(&["adopt", "--yes"]).ok().says("changes nothing on them").says("--rotate-ca");
     assert_eq!(lab.up_as_planned(&[]), [""; 0]);

@@ -10,7 +10,8 @@ fn a_cluster_is_founded_resized_and_removed() {
     let lab = Lab::up(5);
     lab.list(&[1], STEADY);
     lab.quorate(&["plan", "--exit-code"]).exits(4).says("+ found");
-    assert!(!lab.path("cluster.quorate").exists(), "plan made the state folder");
+    assert!(!lab.path("cluster.quorate/state.json").exists(), "plan made a state");
+    assert!(lab.read("cluster.quorate/known_hosts").contains(lab.address(1)), "plan pinned no key");
     assert_eq!(
         lab.on(1, "docker images -q; ls -d /etc/quorate /var/lib/etcd 2>/dev/null || true"),
         "",

@@ -1,0 +1,104 @@
+//! The one list of what is wrong with a cluster. `status` and `doctor` both print it, and fail if it has a failure.
+
+mod cluster;
+mod members;
+
+use futures_util::FutureExt;
+use serde::Serialize;
+
+use super::{Status, certificates, schedule};
+use crate::model::{Code, Observed, Spec, Trouble};
+use crate::plan::Sites;
+use crate::reconcile::Fleet;
+
+/// Something that is wrong with a cluster, and what to do about it.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Problem {
+    /// The member that it is about. `None` is the whole cluster.
+    pub member: Option<String>,
+    /// The check of `doctor` that it belongs to, such as `health` or `snapshots`.
+    pub check: &'static str,
+    /// Whether it makes the cluster unhealthy. Otherwise it is a warning.
+    pub fails: bool,
+    #[serde(flatten)]
+    pub(crate) trouble: Trouble,
+}
+
+impl Problem {
+    pub(crate) fn failure(check: &'static str, trouble: Trouble) -> Self {
+        Self { member: None, check, fails: true, trouble }
+    }
+
+    pub(crate) fn warning(check: &'static str, trouble: Trouble) -> Self {
+        Self { fails: false, ..Self::failure(check, trouble) }
+    }
+
+    pub(crate) fn of_member(self, name: &str) -> Self {
+        Self { member: Some(name.to_owned()), ..self }
+    }
+
+    /// A stable word for the kind of problem, as [`Error::code`](super::Error::code) is for errors.
+    pub fn code(&self) -> &'static str {
+        self.trouble.code.word()
+    }
+
+    /// What is wrong.
+    pub fn message(&self) -> &str {
+        &self.trouble.message
+    }
+
+    /// What to do about it.
+    pub fn hints(&self) -> &[String] {
+        &self.trouble.hints
+    }
+
+    /// The member, the message and the hints, on one line.
+    pub(crate) fn line(&self) -> String {
+        let member = self.member.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
+        member + &[std::slice::from_ref(&self.trouble.message), self.hints()].concat().join("; ")
+    }
+}
+
+/// What the rules go by.
+pub struct Evidence<'a> {
+    pub spec: &'a Spec,
+    pub observed: &'a Observed,
+    pub sites: &'a Sites<'a>,
+    /// It has its members and its state, and no problems yet.
+    pub status: &'a Status,
+}
+
+/// The rules that need only a look at the cluster, the gravest first. A look for `status` has read no files.
+const RULES: &[fn(&Evidence) -> Vec<Problem>] = &[
+    cluster::unfinished_work,
+    cluster::quorum,
+    cluster::mixed_ids,
+    cluster::alarms,
+    members::unhealthy,
+    members::missing,
+    members::intruders,
+    cluster::lock,
+];
+
+pub fn seen_in(evidence: &Evidence) -> Vec<Problem> {
+    RULES.iter().flat_map(|rule| rule(evidence)).collect()
+}
+
+/// The status with every problem: those that the look shows, and those that take more questions. `status` waits for
+/// the slowest of these, so a dear one belongs in `checkup`.
+pub async fn assess(fleet: &Fleet<'_>, observed: &Observed) -> Result<Status, Trouble> {
+    let spec = &*fleet.target.spec.with_kept(observed.state.as_ref());
+    let (heard, expiring) =
+        tokio::join!(schedule::hear(fleet, observed).boxed(), certificates::warnings(fleet, observed).boxed());
+    let mut status = Status::of(spec, observed).with_schedule(spec, &heard);
+    status.add(expiring?.iter().map(|text| {
+        let (what, fix) = text.split_once("; ").unwrap_or((text, "see `quorate cert check`"));
+        Problem::warning("certificates", unhealthy(what, fix))
+    }));
+    Ok(status)
+}
+
+pub fn unhealthy(message: impl Into<String>, hint: impl Into<String>) -> Trouble {
+    Trouble::new(Code::Unhealthy, message).hint(hint)
+}
