@@ -12,8 +12,6 @@ use crate::util::lock;
 
 const SNAPSHOT: &str = "/quorate-snapshot.db";
 const COPY: &str = "quorate-copy";
-/// etcd keeps two log segments of 64 MiB ready, and a member that runs on this disk needs room too.
-const HEADROOM: u64 = 256 << 20;
 /// etcd's tools say nothing while they work, so they get a second for each of these bytes.
 const SLOWEST_RATE: u64 = 2 << 20;
 
@@ -42,10 +40,9 @@ impl Host {
             let entries = [Entry { path: name.to_owned(), kind: Kind::Folder }];
             self.docker.make_folder(root).await?.write(&entries, life.owner, Overwrite::SameKind).await?;
         }
-        let log = life.wal_dir.iter().map(|dir| (Some(split(dir).0), 0));
-        let needs: Vec<_> =
-            [(Some(split(&life.data_dir).0), source.size), (None, source.size)].into_iter().chain(log).collect();
-        self.check_room(Code::Snapshot, &needs).await?;
+        let log = life.wal_dir.iter().map(|dir| (dir.as_str(), 0));
+        let writes: Vec<_> = [(life.data_dir.as_str(), source.size)].into_iter().chain(log).collect();
+        self.check_room_for_work(source.size, &writes).await?;
 
         let command = restore_command(filling);
         let job =
@@ -112,7 +109,7 @@ impl Host {
                 });
             }
         }
-        self.check_room(Code::Snapshot, &[(None, size)]).await?;
+        self.check_room_for_work(size, &[]).await?;
 
         let command = [
             "/usr/local/bin/etcd",
@@ -144,37 +141,12 @@ impl Host {
         folder.download_tar(name, &archive, pace).await?.map(|_| archive).ok_or_else(gone)
     }
 
-    /// Fails unless these folders' disks can take so many bytes each. `None` is Docker's own folder.
-    ///
-    /// A member on a disk that fills up exits. Where the account has no shell, nothing is known and this passes.
-    pub async fn check_room(&self, code: Code, needs: &[(Option<&str>, u64)]) -> Result<(), Trouble> {
+    /// Checks the room for a work container's own files, and for what it writes to the host's folders.
+    async fn check_room_for_work(&self, own: u64, writes: &[(&str, u64)]) -> Result<(), Trouble> {
         let docker = self.docker.root_folder().await?;
-        let mut needed = std::collections::BTreeMap::new();
-        for (folder, bytes) in needs.iter().filter_map(|(folder, bytes)| Some((folder.or(docker.as_deref())?, bytes))) {
-            let command = format!("df -Pk {}", crate::util::shell_word(folder));
-            let table = tokio::time::timeout(Duration::from_secs(10), self.link.run(&command)).await.ok().flatten();
-            let Some((disk, free)) = table.as_deref().and_then(free_space) else { continue };
-            let total = needed.entry(disk).or_insert(HEADROOM);
-            *total += bytes;
-            if free < *total {
-                let message = format!(
-                    "the disk of {folder} is too full: it has {} MiB free, and needs {}",
-                    free >> 20,
-                    *total >> 20
-                );
-                return Err(Trouble::new(code, message).hint("free some space on the host"));
-            }
-        }
-        Ok(())
+        let writes: Vec<_> = writes.iter().copied().chain(docker.as_deref().map(|folder| (folder, own))).collect();
+        self.check_room(&writes).await.map_err(|trouble| Trouble { code: Code::Snapshot, ..trouble })
     }
-}
-
-/// The disk's name and its free bytes, from what `df -Pk` prints.
-fn free_space(table: &str) -> Option<(String, u64)> {
-    let words: Vec<_> = table.lines().nth(1)?.split_whitespace().collect();
-    let share = words.iter().position(|word| word.ends_with('%'))?;
-    let free = words.get(share.checked_sub(1)?)?.parse::<u64>().ok()?;
-    Some((words.get(..share.checked_sub(2)?)?.join(" "), free.saturating_mul(1024)))
 }
 
 fn restore_command(Filling { life, release, token, founders, bump, .. }: &Filling) -> Vec<String> {
@@ -199,19 +171,4 @@ fn restore_command(Filling { life, release, token, founders, bump, .. }: &Fillin
         command.extend([format!("--bump-revision={bump}"), "--mark-compacted".to_owned()]);
     }
     command
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn free_space_is_read_whatever_the_names() {
-        let table = |row: &str| format!("Filesystem 1024-blocks Used Available Capacity Mounted on\n{row}\n");
-        assert_eq!(free_space(&table("/dev/vda 100 60 40 60% /")), Some(("/dev/vda 100".to_owned(), 40 << 10)));
-        assert_eq!(free_space(&table("my disk 100 100 0 100% /a b")), Some(("my disk 100".to_owned(), 0)));
-        for text in ["", "This account is currently not available.", &table("1% /"), &table("a b c d% /")] {
-            assert_eq!(free_space(text), None, "{text}");
-        }
-    }
 }

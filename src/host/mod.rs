@@ -4,6 +4,7 @@ mod addresses;
 mod checks;
 mod copies;
 mod data;
+mod disks;
 mod found;
 mod key_folder;
 mod leaves;

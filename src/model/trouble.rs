@@ -89,6 +89,8 @@ codes! {
         Version = "version",
         Downgrade = "downgrade",
         Quota = "quota",
+        NoRoom = "no-room",
+        Unmounted = "unmounted",
         Unconfirmed = "unconfirmed",;
 }
 

@@ -152,7 +152,7 @@ impl Fleet<'_> {
 
     /// etcd writes a second database beside the first, and exits if the disk fills meanwhile.
     async fn defragment(&self, host: &Host, life: &Life, bytes: u64) -> Result<(), Trouble> {
-        host.check_room(Code::Unhealthy, &[(Some(&life.data_dir), bytes)]).await?;
+        host.check_room(&[(&life.data_dir, bytes)]).await.map_err(|it| Trouble { code: Code::Unhealthy, ..it })?;
         let client = host.member(&host.identity().await?, &self.target.folder.credentials()?).await?;
         client.defragment(time_for(bytes, self.manner.timeout)).await
     }

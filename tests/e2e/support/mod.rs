@@ -1,6 +1,7 @@
 //! What the tests share: a lab, the output of commands, a client that writes, and checks on a cluster.
 
 mod checks;
+mod disks;
 mod lab;
 mod output;
 mod s3;
