@@ -43,6 +43,9 @@ pub struct Eras {
     /// The founders of restores that were undone. Only these are discarded once they have been switched to: another
     /// copy of the state folder may have committed the same era's number.
     pub undone: BTreeSet<MemberId>,
+    /// Members of other eras that were stopped, and whose data was then saved or given up with `--no-snapshot`.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub saved: BTreeSet<MemberId>,
     /// There until the current era has formed a quorum.
     pub switch: Option<Box<Switch>>,
 }

@@ -59,6 +59,24 @@ pub fn gone_is_gone(view: &View) -> Flow {
     }
 }
 
+/// Breaks with a refusal if what may be the last of the data would be deleted with no snapshot of it.
+pub fn all_can_be_saved(view: &View) -> Flow {
+    let has_other_copy = view.observed.has_quorum() || view.sites.iter().any(|site| view.has_data(site));
+    let causes = view.sites.reached().filter(|_| !view.goal.no_snapshot).filter_map(|(site, host)| {
+        let is_last = !has_other_copy && site.life.is_some_and(|life| life.era == view.era);
+        let what = match host.remains.as_slice() {
+            _ if view.is_of_unknown_restore(site) => {
+                "the data of a restore that the state folder doesn't know".to_owned()
+            }
+            [_, ..] if is_last => format!("only part of its data, in {}", host.remains.join(" and ")),
+            _ => return None,
+        };
+        let trouble = Trouble::new(Code::DataLost, format!("{} has {what}", site.title()));
+        Some(trouble.hint("copy it away if you may need it, and add `--no-snapshot`"))
+    });
+    refuse_if_any(Code::DataLost, "data would be deleted that can't be saved as a snapshot", causes)
+}
+
 pub fn refuse_if_any(code: Code, message: &str, causes: impl IntoIterator<Item = Trouble>) -> Flow {
     let trouble = Trouble::new(code, message).because(causes);
     if trouble.causes.is_empty() { Flow::Continue(()) } else { stop(trouble) }

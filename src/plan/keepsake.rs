@@ -6,12 +6,7 @@ use super::{Action, Flow, Step, Task, run, stop};
 use crate::model::Trouble;
 
 fn attempts(events: &[Event]) -> impl DoubleEndedIterator<Item = &Event> {
-    events.iter().filter(|event| event.action == Action::Snapshot)
-}
-
-/// Whether this run has saved one, or needn't.
-pub fn is_saved(view: &View) -> bool {
-    is_saved_in(view, view.history.events())
+    events.iter().filter(|event| matches!(event.step, Step::SaveSnapshot(..)))
 }
 
 fn is_saved_in(view: &View, events: &[Event]) -> bool {
@@ -20,7 +15,7 @@ fn is_saved_in(view: &View, events: &[Event]) -> bool {
 
 /// Why no snapshot is saved, after a try through a member that answers.
 fn failure(events: &[Event]) -> Option<Trouble> {
-    let attempt = attempts(events).rfind(|event| matches!(event.step, Step::SaveSnapshot(..)))?;
+    let attempt = attempts(events).next_back()?;
     attempt.failure().map(|trouble| explain(trouble.clone().at(&attempt.member)))
 }
 

@@ -10,9 +10,11 @@ mod guards;
 mod history;
 mod keepsake;
 mod mend;
+mod other_eras;
 pub mod pods;
 mod predict;
 mod road;
+mod salvage;
 mod schedule;
 mod settle;
 mod step;
@@ -46,7 +48,9 @@ pub fn plan(goal: &Goal, spec: &Spec, observed: &Observed, history: &History) ->
         Work::Restore | Work::Recover | Work::Downgrade => goals::restore::plan(&view),
         Work::UndoRestore => goals::switch::undo_on_request(&view),
     };
-    flow.break_value().unwrap_or(Decision::Done)
+    let decision = flow.break_value().unwrap_or(Decision::Done);
+    let Decision::Run(stage) = &decision else { return decision };
+    other_eras::check(&view, stage).break_value().unwrap_or(decision)
 }
 
 /// A rule either breaks with a decision, or has nothing to say and lets the next rule speak.

@@ -77,7 +77,9 @@ impl Fleet<'_> {
             (self.target.snapshots(), transfer(&*self.operator, format!("copying {}'s data", task.member)));
         let pace = Pace { stall: self.manner.timeout, progress: &progress };
         let (database, end) = host.salvage(life, release, &|| store.scratch(), pace).await?;
-        let origin = observed.state.as_ref().and_then(|state| state.etcd_cluster_id).map(|id| (id, end));
+        // A place in another era's log says nothing of this cluster's.
+        let state = observed.state.as_ref().filter(|state| state.eras.current == life.era);
+        let origin = state.and_then(|state| state.etcd_cluster_id).map(|id| (id, end));
         let name = self.fresh_snapshot_name(label);
         let source = self.save_database(&database, &task.member, origin, &name, Kind::Automatic).await?;
         self.tell_saved(&source);

@@ -7,7 +7,9 @@ use crate::model::{Address, Age, Code, Holdings, Member, Record, Slot, State, Tr
 use crate::plan::tasks::{clear, delete_containers};
 use crate::plan::verdict::verdict;
 use crate::plan::view::{Site, View};
-use crate::plan::{Action, Flow, HostStep, MemberStep, Task, Work, certs, gate, guards, mend, run, schedule, settle};
+use crate::plan::{
+    Action, Flow, HostStep, MemberStep, Task, Work, certs, gate, guards, mend, other_eras, run, schedule, settle,
+};
 
 pub fn plan(view: &View) -> Flow {
     if view.history.saved_for(Action::Fill).is_some() {
@@ -35,6 +37,7 @@ pub fn match_the_file(view: &View, state: &State) -> Flow {
     settle::settle(view, state)?;
     join::undo(view)?;
     mend::mend(view, state)?;
+    other_eras::stop_and_save(view, state)?;
     tidy(view)?;
     view.end_if_halted()?;
     mend::require_quorum(view)?;

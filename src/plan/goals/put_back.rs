@@ -61,12 +61,18 @@ fn with_staged(before: &Record, record: Option<&Record>, life: &Life) -> Record 
 
 /// Breaks until the members that have their data run again, and have been waited for if they can form a quorum.
 pub fn old_members(view: &View) -> Flow {
+    start_again(view, |_| true)
+}
+
+/// The same, for the members on some of the sites.
+pub fn start_again(view: &View, is_due: impl Fn(&Site) -> bool) -> Flow {
     let is_whole =
         |site: &&Site| view.has_data(site) && site.current().is_some_and(|it| Some(&it.identity.life) == site.life);
     let members: Vec<_> = view.sites.iter().filter(is_whole).collect();
     let since_stop = |site: &Site| view.history.since_stop(&site.id).filter(|it| it.is_about_starting()).count();
     let stopped = members.iter().filter(|site| {
-        since_stop(site) == 0
+        is_due(site)
+            && since_stop(site) == 0
             && !has_failed_to_write(view, site)
             && site.current().is_some_and(|it| it.run == Run::Stopped || !it.restarts_itself)
     });

@@ -1,20 +1,13 @@
 //! Finds the most advanced copy of a cluster's data, among the members that survive and the newest snapshot.
 
-use crate::model::{Code, Life, Phase, Position, Source, Trouble};
+use crate::model::{Code, Phase, Position, Source, Trouble};
 use crate::plan::gate::quorum;
-use crate::plan::history::Event;
-use crate::plan::view::{Site, View};
-use crate::plan::{Action, Decision, Flow, HostStep, Stage, Step, Task, gate, guards, keepsake, run, stop};
+use crate::plan::salvage::{self, Survivor};
+use crate::plan::view::View;
+use crate::plan::{Action, Flow, Step, Task, Work, gate, guards, keepsake, run, stop};
 
 const RECOVERED: &str = "recovered";
 const DOWNGRADED: &str = "before-downgrade";
-
-/// A host that has a member's data.
-struct Survivor<'v> {
-    site: &'v Site<'v>,
-    life: &'v Life,
-    log: Result<Position, &'v Trouble>,
-}
 
 enum Choice<'v> {
     Survivor(Survivor<'v>),
@@ -38,28 +31,8 @@ pub fn is_due(view: &View) -> Flow {
     stop(Trouble::new(Code::HasQuorum, message).hint(hint))
 }
 
-/// Breaks until each survivor's log has been read. The most advanced comes first.
 fn survivors<'v>(view: &'v View) -> Flow<Vec<Survivor<'v>>> {
-    let (mut survivors, mut readings) = (Vec::new(), Vec::new());
-    for (site, host) in view.sites.reached().filter(|(site, _)| view.has_data(site)) {
-        let Some(life) = site.life else { continue };
-        match view.history.log_reading(&site.id) {
-            Some(outcome) => {
-                survivors.push(Survivor {
-                    site,
-                    life,
-                    log: outcome.as_ref().map(|()| host.log_end.unwrap_or_default()),
-                });
-            }
-            None => readings
-                .push(Task::on(site, Action::Read, "how far its log goes").doing([HostStep::ReadLog(life.clone())])),
-        }
-    }
-    run(readings)?;
-    // etcd can't found a cluster from a learner's data, so of equal logs a voter's is taken.
-    survivors
-        .sort_by_key(|it| (std::cmp::Reverse(it.log.ok()), it.site.member.is_some_and(|member| member.is_learner)));
-    Flow::Continue(survivors)
+    salvage::survivors(view, salvage::with_data(view))
 }
 
 /// A snapshot's place in the log of this very etcd cluster. One from before a restore has none.
@@ -163,56 +136,54 @@ pub fn proposal(view: &View) -> Flow<Vec<String>> {
     Flow::Continue(lines)
 }
 
-/// What it means that a reading or a copy of a member's data has failed.
-pub fn explain(event: &Event) -> Option<Trouble> {
-    let cause = event.failure()?.clone().at(&event.member);
-    let message = match event.step {
-        Step::Host(_, HostStep::Salvage { label: RECOVERED, .. }) => "can't make a snapshot from the survivor's data",
-        Step::Host(_, HostStep::Salvage { label: DOWNGRADED, .. }) => {
-            return Some(Trouble::new(cause.code, "can't make a snapshot for the older version").because([cause]));
+/// What it means to this run that a reading or a copy of a member's data has failed.
+pub fn explain(view: &View, cause: Trouble) -> Trouble {
+    match view.goal.work {
+        Work::Recover => {
+            let failed = |name: &&str| view.history.events().iter().any(|it| it.member == *name && it.outcome.is_err());
+            let members = salvage::with_data(view).map(|site| site.name()).filter(|name| !failed(name));
+            let others: Vec<_> = members.chain(view.goal.source.iter().map(|source| source.name.as_str())).collect();
+            let hint = if others.is_empty() {
+                "mend the cause, or see `quorate snapshot list` and run `quorate snapshot restore`".to_owned()
+            } else {
+                format!("mend the cause, or choose a copy that may have less with `--from`: {}", others.join(", "))
+            };
+            Trouble::new(cause.code, "can't make a snapshot from the survivor's data").because([cause]).hint(hint)
         }
-        Step::Host(_, HostStep::ReadLog(_)) => "not every survivor's log can be read",
-        _ => return Some(keepsake::explain(cause)),
-    };
-    let hint = "mend the cause, or choose another copy with `quorate recover --from`";
-    Some(Trouble::new(cause.code, message).because([cause]).hint(hint))
-}
-
-/// Breaks until this run has tried to copy a survivor's data.
-fn salvage<'v>(view: &'v View, survivor: &Survivor<'v>, label: &'static str) -> Flow<&'v Event> {
-    let Survivor { site, life, .. } = survivor;
-    let tried = view.history.on(&site.id).rfind(|event| matches!(event.step, Step::Host(_, HostStep::Salvage { .. })));
-    if let Some(event) = tried {
-        return Flow::Continue(event);
+        Work::Downgrade => Trouble::new(cause.code, "can't make a snapshot for the older version").because([cause]),
+        _ => keepsake::explain(cause),
     }
-    // The etcd that wrote the data is sure to read it.
-    let release = site.current().map(|container| &container.identity.release).or(view.course.running);
-    let release = release.cloned().unwrap_or_else(|| view.release(site));
-    let step = HostStep::Salvage { life: (*life).clone(), release, label };
-    let tasks = vec![Task::on(site, Action::Snapshot, "from a copy of its data").doing([step])];
-    Flow::Break(Decision::Run(Stage { tasks }))
 }
 
 /// Breaks until there is a snapshot to found the cluster from. Every survivor must have stopped.
 pub fn source(view: &View) -> Flow<Source> {
+    let keep_the_best = || salvage::save(view, salvage::with_data(view), "before-restore");
     match choose(view)? {
         Choice::Snapshot(source) => {
-            keep_what_is_left(view, "before-restore")?;
+            keep_the_best()?;
             Flow::Continue(source.clone())
         }
-        Choice::Survivor(survivor) => {
-            if survivors(view)?.first().is_some_and(|best| best.log.ok() > survivor.log.ok()) {
-                keep_what_is_left(view, "before-restore")?;
+        Choice::Survivor(chosen) if view.goal.from.is_some() => {
+            if survivors(view)?.first().is_some_and(|best| best.log.ok() > chosen.log.ok()) {
+                keep_the_best()?;
             }
-            copy(view, &survivor, RECOVERED)
+            copy_the_best(view, &[chosen], RECOVERED)
         }
+        Choice::Survivor(_) => copy_the_best(view, &survivors(view)?, RECOVERED),
     }
 }
 
-fn copy(view: &View, survivor: &Survivor, label: &'static str) -> Flow<Source> {
-    explain(salvage(view, survivor, label)?).map_or(Flow::Continue(()), stop)?;
-    let source = survivor.site.host.ok().and_then(|host| host.salvaged.clone());
-    source.map_or_else(|| stop(Trouble::new(Code::Internal, "the copy is gone")), Flow::Continue)
+/// Breaks until there is a snapshot of the first survivor's data, or failing that, of another's that is as advanced.
+fn copy_the_best(view: &View, survivors: &[Survivor], label: &'static str) -> Flow<Source> {
+    let mut failure = Trouble::new(Code::Internal, "no member has data");
+    for survivor in survivors.iter().take_while(|it| it.log == survivors[0].log) {
+        match (salvage::copy(view, survivor, label)?, survivor.site.host.ok().and_then(|host| host.salvaged.clone())) {
+            (Ok(()), Some(source)) => return Flow::Continue(source),
+            (Ok(()), None) => return stop(Trouble::new(Code::Internal, "the copy is gone")),
+            (Err(trouble), _) => failure = explain(view, trouble),
+        }
+    }
+    stop(failure)
 }
 
 /// Breaks until there is a snapshot of the longest of all members' logs. Every member must have stopped.
@@ -223,21 +194,5 @@ pub fn all_that_was_written(view: &View) -> Flow<Source> {
         None => Some(view.ailment(site)),
     });
     guards::refuse_if_any(Code::DataLost, "not every member's log can be read", unread)?;
-    let best = survivors.first();
-    best.map_or_else(|| stop(Trouble::new(Code::Internal, "no member has data")), |best| copy(view, best, DOWNGRADED))
-}
-
-/// Breaks until the best data that the stopped members have is saved. A copy that etcd can't open gives way to the next.
-pub fn keep_what_is_left(view: &View, label: &'static str) -> Flow {
-    if keepsake::is_saved(view) {
-        return Flow::Continue(());
-    }
-    let mut failure = None;
-    for survivor in survivors(view)? {
-        failure = explain(salvage(view, &survivor, label)?);
-        if failure.as_ref().is_some_and(|trouble| trouble.code != Code::BadSnapshot) {
-            break;
-        }
-    }
-    failure.map_or(Flow::Continue(()), stop)
+    copy_the_best(view, &survivors, DOWNGRADED)
 }

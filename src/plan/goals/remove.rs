@@ -2,10 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use super::put_back;
 use crate::model::{Code, Holdings, Intent, KnownHost, Life, Phase, Record, State, Trouble};
 use crate::plan::tasks::{clear, known_hosts, save};
 use crate::plan::view::{Site, View};
-use crate::plan::{Action, Decision, Flow, HostStep, Question, Step, Task, guards, keepsake, run, stop};
+use crate::plan::{
+    Action, Decision, Flow, HostStep, Question, Step, Task, guards, keepsake, other_eras, run, salvage, stop,
+};
 
 pub fn plan(view: &View) -> Flow {
     guards::check(view)?;
@@ -14,7 +17,7 @@ pub fn plan(view: &View) -> Flow {
         refuse_foreign(view)?;
     }
     let Some(state) = view.state() else { return unreachable(view, view.sites.iter()) };
-    view.end_if_halted()?;
+    give_up_if_failed(view, state)?;
     guards::gone_is_gone(view)?;
     let was_touched = |site: &&Site| state.knows(&site.id);
     let awaited = || view.sites.iter().filter(was_touched).filter(|site| !is_gone(view, site));
@@ -23,13 +26,18 @@ pub fn plan(view: &View) -> Flow {
     }
     if state.phase != Phase::Removing {
         refuse_strays(view)?;
+        guards::all_can_be_saved(view)?;
     }
     if !view.goal.agreed.iter().any(|question| matches!(question, Question::Destroy(_))) {
         return Flow::Break(Decision::Ask(Question::Destroy(view.sites.iter().filter_map(describe).collect())));
     }
 
-    if state.phase != Phase::Removing {
-        keepsake::save(view, "before-remove")?;
+    if let Flow::Break(decision) = save_the_data(view, state) {
+        return if let Decision::Stop(trouble) = decision {
+            give_up(view, state, trouble)
+        } else {
+            Flow::Break(decision)
+        };
     }
 
     // With the intent recorded, no `up` can mistake a half-removed cluster for one to repair.
@@ -57,6 +65,52 @@ pub fn plan(view: &View) -> Flow {
     }
     let warning = view.what_is_left(state, view.sites.iter().filter(|site| is_gone(view, site)));
     run([Task { warning, ..Task::local(Action::Save, "set the state aside").then(Step::ForgetState) }])
+}
+
+/// Breaks until the members have stopped and their data is in a snapshot.
+///
+/// A host's record names the removal only after that, so a host that was away is saved when it returns.
+fn save_the_data(view: &View, state: &State) -> Flow {
+    if view.goal.no_snapshot || state.phase == Phase::Preparing {
+        return Flow::Continue(());
+    }
+    other_eras::stop_and_save(view, state)?;
+    let is_marked = |host: &Holdings| host.record.as_ref().is_some_and(|it| it.intent == Some(Intent::Remove));
+    if state.phase == Phase::Removing && salvage::with_data(view).all(|site| site.host.is_ok_and(is_marked)) {
+        return Flow::Continue(());
+    }
+    salvage::stop_and_save(view, view.sites.iter(), (Action::Stop, "its data is saved first"), "before-remove")
+}
+
+/// Breaks with the end of a run that has failed, or that was interrupted while the cluster can still be kept.
+fn give_up_if_failed(view: &View, state: &State) -> Flow {
+    let events = view.history.events();
+    let trouble = match view.end_if_halted() {
+        Flow::Break(Decision::Stop(trouble)) => trouble,
+        _ if view.goal.is_interrupted && state.phase != Phase::Removing => {
+            Trouble::new(Code::Interrupted, "interrupted before anything was erased")
+        }
+        _ if !events.iter().any(|event| event.action == Action::RollBack) => return Flow::Continue(()),
+        _ => salvage::failure(events.iter()).map_or_else(
+            || Trouble::new(Code::Docker, "the hosts changed while the data was saved"),
+            keepsake::explain,
+        ),
+    };
+    give_up(view, state, trouble)
+}
+
+/// Starts the members that this run has stopped, unless the removal is recorded already.
+fn give_up(view: &View, state: &State, trouble: Trouble) -> Flow {
+    let was_stopped = |site: &Site| view.history.on(&site.id).any(|event| event.action == Action::Stop);
+    if state.phase == Phase::Removing || !view.sites.iter().any(was_stopped) {
+        return stop(trouble);
+    }
+    put_back::start_again(view, was_stopped)?;
+    stop(trouble.cause(if view.observed.has_quorum() {
+        "nothing was erased, and the cluster serves again"
+    } else {
+        "nothing was erased, but the cluster has no quorum; see `quorate status`"
+    }))
 }
 
 /// A member on a host that nothing here names would outlive its cluster, with all of the data.

@@ -12,9 +12,11 @@ use crate::model::{
     Code, Eras, EtcdVersion, Filling, Holdings, Intent, KnownHost, Life, Phase, Record, Release, Slot, Source, State,
     Switch, Trouble, digest,
 };
-use crate::plan::tasks::{known_hosts, stop_for_good};
+use crate::plan::tasks::{known_hosts, save, stop_for_good};
 use crate::plan::view::{Site, View};
-use crate::plan::{Action, Decision, Flow, HostStep, Question, Step, Task, Work, guards, keepsake, run, stop};
+use crate::plan::{
+    Action, Decision, Flow, HostStep, Question, Step, Task, Work, guards, other_eras, run, salvage, stop,
+};
 
 /// More than clients can have written since any snapshot, so that no revision is used twice.
 const BUMP: u64 = 1_000_000_000;
@@ -27,13 +29,15 @@ pub fn plan(view: &View) -> Flow {
         guards::no_unknown_restore(view)?;
     }
     crate::plan::certs::prepare(view)?;
+    close_the_last_restore(view, state)?;
     switch::finish(view, state)?;
     let own_era = view.history.saved_for(Action::Fill).map(|begun| begun.eras.last);
     if own_era == Some(view.era) || (own_era.is_none() && was_cut_short_at_the_end(view, state)) {
         return match_the_file(view, state).map_break(|decision| match decision {
             Decision::Stop(trouble) => Decision::Stop(
                 Trouble::new(trouble.code, "the data is restored, but the work that follows is unfinished")
-                    .because([trouble]),
+                    .hint("finish it with `quorate up`: restoring again would replace what clients write from now on")
+                    .because([Trouble { hints: without_reruns(&trouble.hints), ..trouble }]),
             ),
             other => other,
         });
@@ -59,8 +63,23 @@ pub fn plan(view: &View) -> Flow {
     stop(put_back::report(view, trouble))
 }
 
-/// Whether an earlier run has restored this very snapshot, and left only the tidying. Restoring it again would drop
-/// what has been written since.
+fn without_reruns(hints: &[String]) -> Vec<String> {
+    hints.iter().map(|hint| hint.replace("run the command again", "run `quorate up`")).collect()
+}
+
+/// An earlier restore whose members serve already may have taken writes, so finishing it wouldn't give the snapshot's
+/// data. Breaks until it counts as over, and this run restores anew.
+fn close_the_last_restore(view: &View, state: &State) -> Flow {
+    let has_started_them = view.history.events().iter().any(|it| matches!(it.action, Action::Restore | Action::Fill));
+    let eras = view.eras(state);
+    if view.goal.work != Work::Restore || eras.source.is_none() || has_started_them || !view.observed.has_quorum() {
+        return Flow::Continue(());
+    }
+    view.end_if_halted()?;
+    run([save(State { eras: Eras { source: None, ..eras }, ..state.clone() })])
+}
+
+/// Whether an earlier run had committed this very restore, and this one has only had to finish it.
 fn was_cut_short_at_the_end(view: &View, state: &State) -> bool {
     let wanted = view.goal.source.as_ref().map(|source| &source.sha256);
     let is_same = view.eras(state).source.is_some_and(|it| view.goal.work == Work::Recover || Some(&it) == wanted);
@@ -116,7 +135,7 @@ pub fn begin(view: &View) -> Flow {
     }
     absent::check(view)?;
     admit::hosts(view, sites())?;
-    all_can_be_saved(view)?;
+    guards::all_can_be_saved(view)?;
     let mut lines = if is_recovery { recover::proposal(view)? } else { proposal(view) };
     view.fetch_image(sites())?;
     admit::restore_tool(view)?;
@@ -138,6 +157,7 @@ pub fn begin(view: &View) -> Flow {
     }
 
     let Some(state) = view.state() else { return found::make_state(view) };
+    other_eras::stop_and_save(view, state)?;
     let eras = view.eras(state);
     let last = view.sites.iter().filter_map(|site| Some(site.life?.era)).fold(eras.last, u32::max).saturating_add(1);
     let mut begun = State { eras: Eras { last, source: None, switch: None, ..eras }, ..state.clone() };
@@ -157,32 +177,17 @@ pub fn begin(view: &View) -> Flow {
     run([Task::local(Action::Fill, "begin the restore").then(Step::SaveState(Box::new(begun)))])
 }
 
-/// Breaks with a refusal if what may be the last of the data would be deleted with no snapshot of it.
-fn all_can_be_saved(view: &View) -> Flow {
-    let has_other_copy = view.observed.has_quorum() || view.sites.iter().any(|site| view.has_data(site));
-    let causes = view.sites.reached().filter(|_| !view.goal.no_snapshot).filter_map(|(site, host)| {
-        let what = match host.remains.as_slice() {
-            _ if view.is_of_unknown_restore(site) => {
-                "the data of a restore that the state folder doesn't know".to_owned()
-            }
-            [_, ..] if !has_other_copy && site.life.is_some_and(|life| life.era == view.era) => {
-                format!("only part of its data, in {}", host.remains.join(" and "))
-            }
-            _ => return None,
-        };
-        let trouble = Trouble::new(Code::DataLost, format!("{} has {what}", site.title()));
-        Some(trouble.hint("copy it away if you may need it, and add `--no-snapshot`"))
-    });
-    guards::refuse_if_any(Code::DataLost, "data would be deleted that can't be saved as a snapshot", causes)
-}
-
 fn proposal(view: &View) -> Vec<String> {
     let source = view.goal.source.as_ref().map(recover::describe).unwrap_or_default();
     let mut lines = vec![format!("This replaces all data of cluster {} with {source}:", view.spec.name)];
     let revision = view.observed.answers.values().map(|answer| answer.revision).max();
     lines.extend(revision.map(|revision| format!("the cluster is at revision {revision} now")));
     if revision.is_some() || view.sites.iter().any(|site| view.has_data(site)) {
-        let fate = if view.goal.no_snapshot { "won't be saved" } else { "is saved as a snapshot first" };
+        let fate = if view.goal.no_snapshot {
+            "won't be saved"
+        } else {
+            "is saved as a snapshot, once its members have stopped"
+        };
         lines.push(format!("the present data {fate}"));
     }
     lines
@@ -200,14 +205,14 @@ fn prepare(view: &View, state: &State, era: u32) -> Flow {
     let since_begin =
         view.history.events().iter().rev().take_while(|it| it.action != Action::Fill || it.host.is_some());
     if since_begin.clone().any(|event| event.action == Action::RollBack) {
-        let mut copying = since_begin.filter(|event| matches!(event.action, Action::Snapshot | Action::Read));
-        copying.find_map(recover::explain).map_or(Flow::Continue(()), stop)?;
+        salvage::failure(since_begin).map_or(Flow::Continue(()), |cause| stop(recover::explain(view, cause)))?;
         if view.goal.work == Work::Recover {
             recover::is_due(view)?;
         }
         return stop(Trouble::new(Code::Docker, "the hosts changed while the restore was being prepared"));
     }
-    let stop_the_old = || stop_for_good(view.sites.iter(), Action::Stop, "the old cluster ends");
+    let ending = (Action::Stop, "the old cluster ends");
+    let stop_the_old = || stop_for_good(view.sites.iter(), ending.0, ending.1);
 
     let filling = if view.goal.work == Work::Recover {
         // A survivor that ran on could win a quorum back, and take writes that the copy lacks.
@@ -221,11 +226,7 @@ fn prepare(view: &View, state: &State, era: u32) -> Flow {
     } else {
         let Some(source) = &view.goal.source else { return stop(Trouble::new(Code::Internal, "no snapshot is named")) };
         let filling = fill(view, state, era, source)?;
-        if view.observed.has_quorum() {
-            keepsake::save(view, "before-restore")?;
-        }
-        stop_the_old()?;
-        recover::keep_what_is_left(view, "before-restore")?;
+        salvage::stop_and_save(view, view.sites.iter(), ending, "before-restore")?;
         filling
     };
     commit(view, state, filling)
@@ -333,6 +334,7 @@ fn commit(view: &View, state: &State, filling: &Filling) -> Flow {
         revision: state.eras.revision.max(filling.source.revision.saturating_add(filling.bump)),
         source: Some(filling.source.sha256.clone()),
         undone: BTreeSet::new(),
+        saved: other_eras::reached_members(view).collect(),
         switch: Some(Box::new(switch)),
     };
     let release = Some(filling.release.clone());

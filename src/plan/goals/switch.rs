@@ -2,15 +2,15 @@
 //!
 //! It is undone unasked only with proof that its founders never had a quorum, because only a quorum serves a client.
 
-use super::{absent, put_back, recover};
-use crate::model::{Code, Eras, Founder, Holdings, Intent, Life, Record, Run, Slot, State, Switch, Trouble};
+use super::{absent, put_back};
+use crate::model::{Code, Eras, Founder, Holdings, Intent, Life, MemberId, Record, Run, Slot, State, Switch, Trouble};
 use crate::plan::gate::quorum;
 use crate::plan::history::Event;
 use crate::plan::tasks::{former_folders, save, stop_for_good, wait};
 use crate::plan::view::{Site, View};
 use crate::plan::{
-    Action, Decision, Flow, HostStep, MemberStep, Patience, Question, Ready, Step, Task, Work, guards, keepsake, run,
-    stop,
+    Action, Decision, Flow, HostStep, MemberStep, Patience, Question, Ready, Step, Task, Work, guards, other_eras, run,
+    salvage, stop,
 };
 
 pub fn was_committed(view: &View) -> bool {
@@ -71,6 +71,7 @@ pub fn finish(view: &View, state: &State) -> Flow {
     if recent(view).any(|event| event.outcome.is_err() && event.action.halts()) {
         view.end_if_halted()?;
     }
+    other_eras::notice_restarts(view, state)?;
     // Each founder's old member was stopped for good before the commit, so somebody has chosen to start it again.
     let is_founder = |site: &Site| {
         let mut known = state.hosts.iter().filter(|known| known.node.access.id() == site.id);
@@ -99,7 +100,7 @@ pub fn finish(view: &View, state: &State) -> Flow {
     if never_served(view, switch)? {
         // A founder that runs may be about to form a quorum, so the proof counts only once all have stopped.
         stop_for_good(switched(view), Action::RollBack, "the restored cluster never formed")?;
-        return undo(state, switch);
+        return undo(state, switch, switch.founders.iter().map(|founder| founder.member_id));
     }
     run(unstarted(view).map(|site| Task::on(site, Action::Restore, "it may have served").doing([HostStep::Start])))?;
     if view.goal.work != Work::Converge && !was_committed(view) {
@@ -215,9 +216,12 @@ fn never_served(view: &View, switch: &Switch) -> Flow<bool> {
 }
 
 /// With this save the old members are the cluster again, and `put_back` sees to the hosts.
-fn undo(state: &State, switch: &Switch) -> Flow {
+///
+/// `saved` are the restored members that hold no write which a snapshot lacks.
+fn undo(state: &State, switch: &Switch, saved: impl Iterator<Item = MemberId>) -> Flow {
     let mut eras = Eras { last: state.eras.last, revision: state.eras.revision, ..switch.before.eras.clone() };
     eras.undone.extend(switch.founders.iter().map(|founder| founder.member_id));
+    eras.saved.extend(saved);
     let step = Step::SaveState(Box::new(State { eras, ..switch.before.clone() }));
     run([Task::local(Action::RollBack, "undo the restore").then(step)])
 }
@@ -267,12 +271,9 @@ pub fn undo_on_request(view: &View) -> Flow {
                 lines.into_iter().chain(absent::lines(view)).collect(),
             )));
         }
-        if view.observed.has_quorum() {
-            keepsake::save(view, "before-undo")?;
-        }
-        stop_for_good(switched(view), Action::RollBack, "the restore is undone")?;
-        recover::keep_what_is_left(view, "before-undo")?;
-        return undo(state, switch);
+        salvage::stop_and_save(view, switched(view), (Action::RollBack, "the restore is undone"), "before-undo")?;
+        let restored = view.sites.reached().filter_map(|(site, _)| site.life).filter(|life| life.era == view.era);
+        return undo(state, switch, restored.map(|life| life.member_id));
     }
     put_back::discard(view, state)?;
     put_back::old_members(view)?;
