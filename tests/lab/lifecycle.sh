@@ -50,6 +50,7 @@ lab_up() {
     fi
     locate_lab "$1"
     fill_cache
+    fill_dir_images
     if [[ ! -d $lab_dir ]]; then
         mkdir -p "$lab_dir"
         give_to_caller "$lab_dir"

@@ -58,10 +58,13 @@ TEXT
 }
 
 prepare_registries() {
+    local images
     # Blobs are only linked: they never change, and tests may still push images of their own.
     mkdir -p "$lab_state/registry/docker/registry/v2"
-    cp -r "$lab_images/store/repositories" "$lab_state/registry/docker/registry/v2"
-    cp -rs "$lab_images/store/blobs" "$lab_state/registry/docker/registry/v2"
+    for images in "$lab_images" "${lab_dir_images[@]}"; do
+        cp -r "$images/store/repositories" "$lab_state/registry/docker/registry/v2"
+        cp -rsf "$images/store/blobs" "$lab_state/registry/docker/registry/v2"
+    done
 
     perl -e 'print "$ARGV[0]:", crypt($ARGV[1], q($2b$04$) . "." x 22), "\n"' \
         "$lab_registry_user" "$lab_registry_password" >"$lab_state/htpasswd"

@@ -42,6 +42,7 @@ facts_file() {
     cat - "$lab_state/images/versions" <<TEXT
 HOST_COUNT=$(<"$lab_state/count")
 HOST_SUITE=$lab_suite
+ETCD_DIR_VERSIONS=$(IFS=, && echo "${lab_dir_versions[*]}")
 SSH_USER=$lab_ssh_user
 OPERATOR_HOME=$lab_state/home
 OPERATOR_ADDRESS=$(address_of switch)
