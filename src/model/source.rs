@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{EtcdClusterId, Founder, Life, Release};
+use super::{ClusterId, EtcdClusterId, Founder, Life, Release};
 
 /// A place in one cluster's Raft log. Of two copies of the data, the later one is the more advanced.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -31,6 +31,14 @@ pub struct Source {
     pub origin: Option<(EtcdClusterId, Position)>,
     /// When it was taken, for people.
     pub taken: Option<String>,
+    /// Whose it is, if a description says.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<ClusterId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster_name: Option<String>,
+    /// Whether its database has etcd's authentication on. Only a snapshot that was opened tells.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_auth: bool,
 }
 
 /// All that it takes to fill one founder's data folders from a snapshot.

@@ -22,6 +22,8 @@ pub struct Contents {
     pub consistent_index: u64,
     /// Every version of every key that no compaction has dropped, deletions included.
     pub key_versions: u64,
+    /// Whether etcd's authentication is on.
+    pub has_auth: bool,
 }
 
 /// The newer of a database's two headers.
@@ -57,7 +59,7 @@ pub fn declared_size(read: ReadAt) -> Option<u64> {
 pub fn contents(read: ReadAt, size: u64) -> Option<Contents> {
     let meta = newest_meta(read).filter(|meta| meta.size <= size)?;
     let mut tree = Tree { read, meta, budget: meta.size / HEADER };
-    let [keys, facts] = tree.find(meta.root.checked_mul(meta.page_size)?, ["key", "meta"])?;
+    let [keys, facts, auth] = tree.find(meta.root.checked_mul(meta.page_size)?, ["key", "meta", "auth"])?;
     let (keys, facts) = (tree.bucket(keys?)?, tree.bucket(facts?)?);
 
     let (mut key_versions, mut last) = (0, None);
@@ -65,13 +67,16 @@ pub fn contents(read: ReadAt, size: u64) -> Option<Contents> {
         key_versions += 1;
         last = Some(item);
     })?;
+    let [enabled] = auth.map_or(Some([None]), |auth| tree.find(tree.bucket(auth)?, ["authEnabled"]))?;
+    let has_auth =
+        enabled.is_some_and(|it| tree.bytes(it.key + it.key_length, it.value_length.min(2)) == Some(vec![1]));
     let [index, finished, scheduled] =
         tree.find(facts, ["consistent_index", "finishedCompactRev", "scheduledCompactRev"])?;
     let value = |item: Option<Item>| item.map_or(Some(0), |it| tree.number(it.key + it.key_length, it.value_length));
     let newest = last.map_or(Some(0), |item| tree.number(item.key, item.key_length))?;
     // A compaction may have dropped the newest revision, if that was a deletion. An empty store is at 1.
     let revision = newest.max(value(finished)?).max(value(scheduled)?).max(1);
-    Some(Contents { revision, consistent_index: value(index)?, key_versions })
+    Some(Contents { revision, consistent_index: value(index)?, key_versions, has_auth })
 }
 
 fn little_endian(bytes: &[u8]) -> u64 {

@@ -76,6 +76,9 @@ impl Description {
             revision: self.revision,
             origin: self.etcd_cluster_id.zip(self.position),
             taken: Some(format!("{:.0}", self.taken)),
+            cluster: Some(self.cluster),
+            cluster_name: Some(self.cluster_name.clone()),
+            has_auth: false,
         }
     }
 }

@@ -47,9 +47,10 @@ pub async fn check(
     };
     pump(FromStart::new(&file), unreadable, add, (size, progress)).await?;
     let sha256 = sum.verified().ok_or_else(|| bad("it is damaged: its SHA-256 isn't the one that etcd gave it"))?;
-    let revision = contents(&file).await?.revision;
+    let Contents { revision, has_auth, .. } = contents(&file).await?;
     file.rewind().map_err(|error| unreadable(&error))?;
-    Ok(Checked { source: Source { name: name.to_owned(), sha256, size, revision, origin: None, taken: None }, file })
+    let source = Source { name: name.to_owned(), sha256, size, revision, has_auth, ..Source::default() };
+    Ok(Checked { source, file })
 }
 
 /// [`check`] for a file of this machine. A description beside it counts if it is of this very snapshot.
@@ -68,12 +69,10 @@ pub async fn check_path(
     let name = Name::of_file(&file_name);
     let shown = name.as_ref().map_or(&*file_name, Name::as_str);
     let checked = async { check(file?, shown, identities, scratch, progress).await }.await;
-    let mut checked = checked.map_err(|trouble| trouble.at(path.display()))?;
+    let checked = checked.map_err(|trouble| trouble.at(path.display()))?;
     let description = name.zip(path.parent()).and_then(|(name, folder)| LocalStore::new(folder).description(&name));
-    if let Some(description) = description.filter(|description| description.sha256 == checked.source.sha256) {
-        checked.source = description.source();
-    }
-    Ok(checked)
+    let description = description.filter(|description| description.sha256 == checked.source.sha256);
+    checked.described(description.as_ref())
 }
 
 impl Checked {
@@ -81,7 +80,9 @@ impl Checked {
     pub fn described(self, description: Option<&Description>) -> Result<Self, Trouble> {
         match description {
             None => Ok(self),
-            Some(it) if it.sha256 == self.source.sha256 => Ok(Self { source: it.source(), ..self }),
+            Some(it) if it.sha256 == self.source.sha256 => {
+                Ok(Self { source: Source { has_auth: self.source.has_auth, ..it.source() }, ..self })
+            }
             Some(_) => Err(bad("it is whole, but not the snapshot that was stored under this name")
                 .hint("to use it anyway, give the path of a copy of the file")),
         }

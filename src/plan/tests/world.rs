@@ -100,8 +100,14 @@ impl World {
     /// Saves a snapshot of data that ends here.
     pub fn save_snapshot(&mut self, name: &str, origin: Option<(EtcdClusterId, Position)>) -> Source {
         let revision = origin.map_or(1, |(_, position)| position.index);
-        let source =
-            Source { name: name.to_owned(), sha256: self.serial().to_string(), size: 1, revision, origin, taken: None };
+        let source = Source {
+            name: name.to_owned(),
+            sha256: self.serial().to_string(),
+            size: 1,
+            revision,
+            origin,
+            ..Source::default()
+        };
         self.snapshots.push(source.clone());
         source
     }

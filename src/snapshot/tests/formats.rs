@@ -14,7 +14,7 @@ fn contents(bytes: &[u8]) -> Option<Contents> {
 
 #[test]
 fn a_database_says_what_its_etcd_said() {
-    let expected = Contents { revision: 63, consistent_index: 66, key_versions: 62 };
+    let expected = Contents { revision: 63, consistent_index: 66, key_versions: 62, has_auth: false };
     assert_eq!(contents(&bytes_of("etcdctl.db")), Some(expected));
     // `etcdutl snapshot status` says 2, the revision of the one key that is left.
     let compacted = contents(&bytes_of("compacted.db")).unwrap();

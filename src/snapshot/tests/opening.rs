@@ -100,7 +100,9 @@ async fn a_file_takes_on_the_description_beside_it() {
     let folder = tempfile::tempdir().unwrap();
     let (scratch, key) = (LocalStore::new(folder.path()), test_key());
     let source = async |name| check_path(&fixture(name), &key, &scratch, &|_, _| {}).await.map(|it| it.source);
-    assert!(source("sealed.db.age").await.unwrap().origin.is_some());
+    let sealed = source("sealed.db.age").await.unwrap();
+    assert!(sealed.origin.is_some() && sealed.cluster.is_some() && sealed.cluster_name.is_some() && !sealed.has_auth);
+    assert_eq!(source("auth.db").await.map(|it| (it.cluster, it.has_auth)), Ok((None, true)));
     assert_eq!(source("etcdctl.db").await.map(|it| (it.name, it.origin)), Ok(("etcdctl".into(), None)));
     assert!(source("index").await.unwrap_err().message.ends_with("index: it isn't a regular file"));
     assert_eq!(source("absent").await.unwrap_err().code, Code::BadSnapshot);
