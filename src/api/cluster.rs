@@ -126,7 +126,7 @@ impl Cluster {
     }
 
     pub(crate) fn goal(&self, work: Work) -> Goal {
-        Goal { work, seed: random(), file: self.target.file.clone(), ..Goal::default() }
+        Goal { work, seed: random(), file: self.target.file.clone(), author: reconcile::signature(), ..Goal::default() }
     }
 
     /// Fails if the file has a key that bears on etcd and that Quorate can't honour.
@@ -139,13 +139,20 @@ impl Cluster {
 
     pub(crate) fn up_goal(&self, options: &UpOptions) -> Result<Goal, Error> {
         self.supported()?;
+        let given_up = self.target.folder.state()?.map(|state| state.given_up).unwrap_or_default();
+        if let Some(name) = options.gone.iter().find(|name| !given_up.iter().any(|it| it.node.is_called(name))) {
+            let trouble = Trouble::new(Code::Usage, format!("--gone names {name:?}, which no restore has given up"));
+            return Err(trouble.hint(format!("to give a member up, drop it from {}", self.target.file)).into());
+        }
         let nodes = &self.target.spec.nodes;
         let replace = options.replace.iter().map(|name| Ok(find_node(nodes.iter(), name)?.name.clone()));
         Ok(Goal {
             allow_drop_majority: options.allow_drop_majority,
             allow_downgrade: options.allow_downgrade,
+            allow_revert: options.allow_revert,
             no_snapshot: options.no_snapshot,
             new_cluster: options.new_cluster,
+            gone: options.gone.clone(),
             replace: replace.collect::<Result<_, Trouble>>()?,
             ..self.goal(Work::Converge)
         })
@@ -240,7 +247,16 @@ impl Cluster {
     pub(crate) fn endpoints(&self) -> Result<Vec<String>, Trouble> {
         let unfinished =
             || Trouble::new(Code::NoCluster, "the cluster's founding is unfinished").hint("run `quorate up`");
-        Some(self.founded()?.endpoints).filter(|endpoints| !endpoints.is_empty()).ok_or_else(unfinished)
+        Some(self.own_state()?.endpoints).filter(|endpoints| !endpoints.is_empty()).ok_or_else(unfinished)
+    }
+
+    /// The state of a founded cluster, for a command that makes no connection and so must go by addresses.
+    pub(crate) fn own_state(&self) -> Result<crate::model::State, Trouble> {
+        let state = self.founded()?;
+        if state.knows_any(&self.target.spec.nodes) {
+            return Ok(state);
+        }
+        Err(Trouble::other_file(state.name.as_deref(), &self.target.file))
     }
 
     /// The state, if it is of a cluster that has been started.

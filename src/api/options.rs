@@ -11,12 +11,16 @@ pub struct UpOptions {
     pub allow_drop_majority: bool,
     /// Lets the file take the cluster back one minor version.
     pub allow_downgrade: bool,
+    /// Lets the file undo a change that the state folder hasn't seen.
+    pub allow_revert: bool,
     /// Saves no snapshot before a change of minor version that can do without.
     pub no_snapshot: bool,
     /// Founds an empty cluster where one existed and all of its data is gone.
     pub new_cluster: bool,
     /// Members to rebuild from the others.
     pub replace: Vec<String>,
+    /// Hosts that a restore gave up and that can never return, so that runs needn't look for them.
+    pub gone: Vec<String>,
     /// Takes the lock from a run that has gone silent.
     pub break_lock: bool,
     /// How long a wait may go without progress. The default is a minute.

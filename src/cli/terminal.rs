@@ -167,7 +167,7 @@ impl Terminal {
             Event::Looking if is_live => self.spin("", "looking at the hosts"),
             Event::TaskBegan(task) => {
                 self.stop_spinning("");
-                if is_verbose || !matches!(task.action, Action::Tidy | Action::Save) {
+                if is_verbose || !matches!(task.action, Action::Tidy | Action::Record | Action::Save) {
                     let verb = if task.action == Action::Pull { "image" } else { task.action.word() };
                     self.announce(task, false, &format!("{verb}: {}", task.reason));
                 }
@@ -270,16 +270,19 @@ impl Operator for Terminal {
 
     fn confirm(&self, question: &Question) -> Result<(), Trouble> {
         let can_ask = std::io::stdin().is_terminal();
-        let declined = |what: &str| Err(Trouble::new(Code::Unconfirmed, format!("the {what} wasn't confirmed")));
+        let declined = |what: &str| {
+            let trouble = Trouble::new(Code::Unconfirmed, format!("the {what} wasn't confirmed"));
+            Err(if can_ask { trouble } else { trouble.hint("with no terminal to ask on, pass `--yes`") })
+        };
+        let is_yes = |prompt| can_ask && self.ask(prompt).is_some_and(|it| ["y", "yes"].contains(&&*it.to_lowercase()));
         match question {
-            Question::Drop(_) if self.says_yes || !can_ask => Ok(()),
+            Question::Drop(_) if self.says_yes => Ok(()),
             Question::Drop(members) => {
                 self.list(
                     "These members will leave the cluster, and their data will be deleted:",
                     members.iter().map(|(_, line)| line),
                 );
-                let answer = self.ask("Remove them? [y/N] ").unwrap_or_default().to_lowercase();
-                if answer == "y" || answer == "yes" { Ok(()) } else { declined("removal") }
+                if is_yes("Remove them? [y/N] ") { Ok(()) } else { declined("removal") }
             }
             Question::Rewind(lines) | Question::Proceed(lines) => {
                 if let Some((heading, rest)) =
@@ -287,15 +290,7 @@ impl Operator for Terminal {
                 {
                     self.list(&printable(heading), rest.iter());
                 }
-                let answer = || self.ask("Go on? [y/N] ").unwrap_or_default().to_lowercase();
-                match (self.says_yes, can_ask) {
-                    (true, _) => Ok(()),
-                    (false, true) if ["y", "yes"].contains(&answer().as_str()) => Ok(()),
-                    (false, true) => declined("change"),
-                    (false, false) => {
-                        declined("change").map_err(|it| it.hint("with no terminal to ask on, pass `--yes`"))
-                    }
-                }
+                if self.says_yes || is_yes("Go on? [y/N] ") { Ok(()) } else { declined("change") }
             }
             Question::Destroy(hosts) => {
                 let name = lock(&self.shown).cluster_name.clone();
@@ -308,9 +303,7 @@ impl Operator for Terminal {
                 {
                     return Ok(());
                 }
-                declined("removal").map_err(|trouble| {
-                    if can_ask { trouble } else { trouble.hint("with no terminal to ask on, pass `--yes`") }
-                })
+                declined("removal")
             }
         }
     }

@@ -10,7 +10,7 @@ use crate::docker::{Entry, Folder, Kind, Overwrite};
 use crate::model::{Code, Life, Record, Trouble};
 use crate::util::{Unreadable, from_versioned, to_versioned};
 
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 const RECORDS: [&str; 2] = ["record-a.json", "record-b.json"];
 /// Far more than the key folders of all the clusters that a host has ever had.
 pub const SIZE_LIMIT: usize = 16 << 20;
@@ -112,6 +112,7 @@ mod tests {
             former: vec![],
             staged: vec![],
             intent: None,
+            trace: crate::model::Trace::default(),
         };
         to_versioned(FORMAT, &StoredRecord { serial, changed_by: "someone".into(), record })
     }
@@ -134,6 +135,6 @@ mod tests {
 
     #[test]
     fn a_newer_record_is_never_passed_over() {
-        assert_eq!(member_in(&stored(1), r#"{"format": 2}"#), Err(Code::NewerFormat));
+        assert_eq!(member_in(&stored(1), r#"{"format": 3}"#), Err(Code::NewerFormat));
     }
 }

@@ -9,8 +9,8 @@ use super::key_folder::{KeyFolder, SIZE_LIMIT};
 use super::{Host, split};
 use crate::docker::{Entry, Listing};
 use crate::model::{
-    Address, Backup, ClusterId, Data, Holdings, Leaves, Life, Lifetime, Node, Record, Run, Slot, State, Storage,
-    Trouble,
+    Address, Backup, ClusterId, Container, Data, Holdings, Leaves, Life, Lifetime, Node, Record, Run, Slot, State,
+    Storage, Trouble,
 };
 use crate::state::Keys;
 use crate::util::lock;
@@ -81,7 +81,7 @@ impl Host {
             None if context.depth == Depth::Containers => Files { life: labelled.cloned(), ..Files::default() },
             None => match self.files_through_member(labelled.filter(|_| is_running), named, context).await {
                 Some(files) => files,
-                None => self.files_through_helpers(labelled, named, context).await?,
+                None => self.files_through_helpers(labelled, &others, named, context).await?,
             },
         };
 
@@ -126,6 +126,7 @@ impl Host {
     async fn files_through_helpers(
         &self,
         labelled: Option<&Life>,
+        others: &BTreeMap<Slot, Container>,
         named: &[String],
         context: Context<'_>,
     ) -> Result<Files, Trouble> {
@@ -133,6 +134,8 @@ impl Host {
         let root_of = |life: &Life| split(&life.keys_dir).0.to_owned();
         let mut key_roots: Vec<_> = labelled.map(root_of).into_iter().collect();
         key_roots.extend([context.storage.keys_root.clone()].into_iter().chain(remembered().map(root_of)));
+        // Another cluster's record has its name, wherever that cluster keeps it.
+        key_roots.extend(others.values().map(|other| root_of(&other.identity.life)));
         key_roots.dedup();
         let data_roots = || std::iter::once(&context.storage.data_root).chain(&context.storage.wal_root);
         let roots = Roots::open(&self.docker, key_roots.iter().chain(data_roots()).map(String::as_str).collect()).await;

@@ -73,6 +73,12 @@ impl Identity {
         self.found_at.is_some()
     }
 
+    /// Whether it has the key folder and the client port that these settings give.
+    pub fn is_placed_as(&self, settings: &Settings) -> bool {
+        let keys_dir = Life::new(self.cluster, self.life.member_id, settings).keys_dir;
+        self.life.keys_dir == keys_dir && self.client_port == settings.client_port
+    }
+
     /// Where its own host reaches its client port.
     pub fn address(&self) -> &Address {
         self.found_at.as_ref().unwrap_or(&Address::LOOPBACK)

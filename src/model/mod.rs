@@ -17,6 +17,7 @@ mod secret;
 mod source;
 mod spec;
 mod state;
+mod trace;
 mod trouble;
 mod version;
 
@@ -37,6 +38,7 @@ pub use secret::{Secret, SecretSource};
 pub use source::{Filling, Position, Source};
 pub use spec::{Listen, Node, Owner, Settings, Spec, Storage};
 pub use state::{Eras, KnownHost, Phase, State, Switch};
+pub use trace::{Setting, Trace, Values};
 pub use trouble::{Class, Code, Trouble};
 pub use version::{EtcdVersion, Minor};
 

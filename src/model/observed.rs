@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    Address, Container, EtcdClusterId, EtcdVersion, HostId, Image, Leaves, Life, Maker, MemberId, Minor, Pki, Position,
-    Record, Run, Scheduler, Slot, Source, State, Trouble,
+    Address, Container, EtcdClusterId, EtcdVersion, HostId, Image, KnownHost, Leaves, Life, Maker, MemberId, Minor,
+    Pki, Position, Record, Run, Scheduler, Slot, Source, Spec, State, Trace, Trouble,
 };
 
 /// One look at a cluster.
@@ -18,6 +18,11 @@ pub struct Observed {
     pub hosts: BTreeMap<HostId, Result<Holdings, Trouble>>,
     /// The hosts among those errors that this run had reached before.
     pub lost: BTreeSet<HostId>,
+    /// Those among the hosts that neither the file nor the state's list of hosts names: ones that only the trace knows,
+    /// and ones that were given up and have returned.
+    pub more_hosts: Vec<KnownHost>,
+    /// What members of other eras say. If one serves, there is a second cluster.
+    pub replaced: BTreeMap<MemberId, Answer>,
     /// The member list. It is current only if some member [`serves`](Answer::serves).
     pub members: Vec<Member>,
     pub answers: BTreeMap<MemberId, Answer>,
@@ -56,6 +61,50 @@ impl Observed {
         let hosts = self.hosts.values_mut().flatten();
         let others = hosts.filter(|host| host.current().is_some_and(|container| container.identity.life.era != era));
         others.filter_map(|host| host.reply.take()?.ok()).collect()
+    }
+
+    /// The hosts that may hold something of the cluster, whether or not the file names them.
+    pub fn known_hosts(&self) -> impl Iterator<Item = &KnownHost> + Clone {
+        self.state.iter().flat_map(|state| &state.hosts).chain(&self.more_hosts)
+    }
+
+    /// The latest trace that any host has.
+    pub fn trace(&self) -> Option<&Trace> {
+        let traces = self.hosts.values().flatten().filter_map(|host| Some(&host.record.as_ref()?.trace));
+        traces.filter(|trace| trace.number > 0).max_by_key(|trace| trace.number)
+    }
+
+    /// The hosts of members that joined without this state folder's knowledge, and that the file lacks.
+    pub fn traced_hosts(&self, spec: &Spec) -> Vec<KnownHost> {
+        let (Some(state), Some(trace), Some(own)) = (&self.state, self.trace(), spec.nodes.first()) else {
+            return Vec::new();
+        };
+        let is_held =
+            |id| self.hosts.values().flatten().any(|it| it.life.as_ref().is_some_and(|it| it.member_id == id));
+        let named = || spec.nodes.iter().chain(self.known_hosts().map(|known| &known.node));
+        let unnamed = trace.nodes.values().filter(|node| {
+            !named().any(|it| {
+                it.name == node.name || it.access.id() == node.access.id() || it.peer_address == node.peer_address
+            })
+        });
+        let hosts = unnamed.filter_map(|node| {
+            let is_at_it = |url: &String| Address::of_url(url).is_some_and(|(address, _)| address == node.peer_address);
+            let member = self.members.iter().find(|it| !is_held(it.id) && it.peer_urls.iter().any(is_at_it));
+            // With no member list, only the trace says whether it is a member.
+            let setting = trace.settings.get(&Trace::member(&node.name))?;
+            let is_unseen = setting.change.as_ref().is_some_and(|id| !state.seen_changes.contains(id));
+            let may_be_member = member.is_some() || (self.members.is_empty() && setting.value.is_some() && is_unseen);
+            may_be_member.then(|| KnownHost {
+                node: trace.node_like(node, own),
+                life: member.map(|it| Life { era: self.era(), ..Life::new(state.cluster, it.id, &spec.settings) }),
+                peer_url: member.and_then(|member| member.peer_urls.first().cloned()),
+            })
+        });
+        let mut hosts: Vec<_> = hosts.collect();
+        // A member that was renamed is in the trace under each of its names.
+        hosts.sort_by_key(|known| known.node.access.id());
+        hosts.dedup_by_key(|known| known.node.access.id());
+        hosts
     }
 
     pub fn member(&self, id: MemberId) -> Option<&Member> {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterId, MemberId, Owner, Settings};
+use super::{ClusterId, MemberId, Owner, Settings, Trace};
 
 /// One life of a member: an id, and the folders that only this id ever uses.
 ///
@@ -81,6 +81,8 @@ pub struct Record {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub staged: Vec<String>,
     pub intent: Option<Intent>,
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub trace: Trace,
 }
 
 impl Record {

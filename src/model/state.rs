@@ -10,6 +10,9 @@ use super::{Adoption, ClusterId, DEFINITION, EtcdClusterId, Founder, HostId, Lif
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct State {
     pub cluster: ClusterId,
+    /// What the file called the cluster at its last change.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
     /// Fixes the defaults that the cluster's containers are made with.
     pub definition: u32,
     pub phase: Phase,
@@ -26,6 +29,12 @@ pub struct State {
     pub abandoned: BTreeSet<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adoption: Option<Box<Adoption>>,
+    /// The ids of the changes in the hosts' [`Trace`](super::Trace) that this copy of the state made or has seen.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub seen_changes: BTreeSet<String>,
+    /// Dropped hosts whose members a restore replaced and couldn't stop. If they return, they may form a second cluster.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub given_up: Vec<KnownHost>,
 }
 
 /// Each restore begins an era: a new etcd cluster, under the same name and CA. A member of any era but the cluster's
@@ -64,6 +73,7 @@ impl State {
     pub fn new(cluster: ClusterId) -> Self {
         Self {
             cluster,
+            name: None,
             definition: DEFINITION,
             phase: Phase::Preparing,
             etcd_cluster_id: None,
@@ -73,7 +83,15 @@ impl State {
             eras: Eras::default(),
             abandoned: BTreeSet::new(),
             adoption: None,
+            seen_changes: BTreeSet::new(),
+            given_up: Vec::new(),
         }
+    }
+
+    /// Whether any of these nodes is on a host that it knows, by either address.
+    pub fn knows_any(&self, nodes: &[Node]) -> bool {
+        let is_known = |node: &Node| self.hosts.iter().any(|known| known.node.peer_address == node.peer_address);
+        nodes.iter().any(|node| self.knows(&node.access.id()) || is_known(node))
     }
 
     pub fn knows(&self, host: &HostId) -> bool {

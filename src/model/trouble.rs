@@ -88,6 +88,7 @@ codes! {
         DropMajority = "drop-majority",
         Version = "version",
         Downgrade = "downgrade",
+        Revert = "revert",
         Quota = "quota",
         NoRoom = "no-room",
         Unmounted = "unmounted",
@@ -112,6 +113,17 @@ impl Trouble {
     pub fn locked(holder: &str) -> Self {
         Self::new(Code::Locked, format!("the cluster is locked by {holder}"))
             .hint("wait for that run to end; if it hangs or its machine is gone, add `--break-lock`")
+    }
+
+    /// The refusal for a file that names none of its state folder's hosts, as in a folder that was copied.
+    pub fn other_file(cluster: Option<&str>, file: &str) -> Self {
+        let cluster = cluster.map_or_else(|| "another cluster".to_owned(), |name| format!("cluster {name}"));
+        Self::new(Code::OtherCluster, format!("the state folder is of {cluster}, and {file} names none of its hosts"))
+            .hint("check `--config` and `--state-dir`; a new cluster needs a state folder of its own, not a copy")
+            .hint(
+                "to copy the data to other hosts, put their file and a snapshot in a folder with no state folder, \
+                 and run `snapshot restore FILE` there",
+            )
     }
 
     /// Whether a member's container ended, for whatever reason.

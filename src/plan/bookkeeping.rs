@@ -16,6 +16,8 @@ impl Stage {
             formers.map(|it| (it.node.clone(), it.life.clone())).collect::<Vec<_>>()
         };
         let guides_alike = (old.cluster, &old.eras, &old.adoption) == (new.cluster, &new.eras, &new.adoption)
+            && old.given_up == new.given_up
+            && observed.more_hosts.is_empty()
             && image(old) == image(new)
             && former_hosts(old) == former_hosts(new);
         (task.action == Action::Save && is_saved && guides_alike).then_some(new)
@@ -34,7 +36,7 @@ impl Decision {
             Step::Member(_, step) => matches!(step, MemberStep::AddLearner { .. }),
             step => matches!(step, Step::SaveState(_)),
         };
-        let is_growth = |action| matches!(action, Action::Found | Action::Join | Action::Tidy);
+        let is_growth = |action| matches!(action, Action::Found | Action::Join | Action::Tidy | Action::Record);
         matches!(self, Self::Run(stage) if stage.steps().all(adds) && stage.tasks.iter().all(|it| is_growth(it.action)))
     }
 }

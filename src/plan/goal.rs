@@ -14,8 +14,14 @@ pub struct Goal {
     pub seed: u128,
     /// The cluster file's name, for messages.
     pub file: String,
+    /// Who runs the command and when, for the hosts' trace.
+    pub author: String,
     pub allow_drop_majority: bool,
     pub allow_downgrade: bool,
+    /// Undo changes that the state folder hasn't seen.
+    pub allow_revert: bool,
+    /// Replace the cluster's data with another cluster's snapshot.
+    pub allow_other_cluster: bool,
     /// Found a cluster although one existed and its data is gone.
     pub new_cluster: bool,
     /// Names of members to rebuild from the others.

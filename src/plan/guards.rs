@@ -11,6 +11,7 @@ pub fn check(view: &View) -> Flow {
     other_cluster(view)?;
     strangers(view)?;
     other_file(view)?;
+    other_name(view)?;
     retired_ca(view)?;
     mixed_up_members(view)
 }
@@ -102,17 +103,19 @@ pub fn lock(view: &View) -> Flow {
 }
 
 fn other_cluster(view: &View) -> Flow {
-    let (message, hint) = if view.state().is_some() {
-        ("the file names hosts of another cluster", "check the addresses in the file, and `--config` and `--state-dir`")
+    let message = if view.state().is_some() {
+        "the file names hosts of another cluster"
     } else {
-        (
-            "the hosts hold a cluster that the state folder doesn't know",
-            "put its state folder back beside the file, or name it with `--state-dir`; if it is lost, run `quorate adopt`",
-        )
+        "the hosts hold a cluster that the state folder doesn't know"
     };
     let causes = view.sites.reached().filter(|(site, _)| site.in_file).filter_map(|(site, host)| {
         let other = host.other_cluster.as_ref()?;
-        Some(Trouble::new(Code::OtherCluster, format!("{} belongs to cluster {other}", site.title())).hint(hint))
+        let may_be_own = view.state().is_none() && other.starts_with(&format!("{} (", view.spec.name));
+        Some(Trouble::new(Code::OtherCluster, format!("{} belongs to cluster {other}", site.title())).hint(if may_be_own {
+            "put its state folder back beside the file, or name it with `--state-dir`; if it is lost, run `quorate adopt`"
+        } else {
+            "check the addresses in the file, and `--config` and `--state-dir`; two clusters can't share a host"
+        }))
     });
     refuse_if_any(Code::OtherCluster, message, causes)
 }
@@ -132,32 +135,46 @@ fn strangers(view: &View) -> Flow {
 
 /// The state folder alone leads to a cluster's hosts, so with another cluster's file it could reach the wrong ones.
 ///
-/// Only `up`, under the cluster's own name, may mean to replace every host.
+/// Only a run with `--allow drop-majority`, under the cluster's own name, may mean to replace every host.
 fn other_file(view: &View) -> Flow {
     let Some(state) = view.state().filter(|state| state.phase != Phase::Removing) else { return Flow::Continue(()) };
-    let shares_a_host =
-        view.sites.in_file().any(|site| site.member.is_some() || site.life.is_some() || state.knows(&site.id));
-    let mut records = view
-        .sites
-        .reached()
-        .filter(|(_, host)| host.data == Data::Present)
-        .filter_map(|(_, host)| host.record.as_ref());
-    let is_mistaken = |record: &&Record| {
-        record.cluster_name != view.spec.name || (view.goal.work == Work::Remove && record.intent.is_none())
-    };
-    match records.find(is_mistaken).filter(|_| !shares_a_host) {
-        Some(Record { cluster_name, .. }) => stop(
-            Trouble::new(
-                Code::OtherCluster,
-                format!(
-                    "the state folder is of cluster {cluster_name}, and {} names none of its hosts",
-                    view.goal.file
-                ),
-            )
-            .hint("check `--config` and `--state-dir`; a new cluster needs a state folder of its own, not a copy"),
-        ),
-        None => Flow::Continue(()),
+    if view.sites.in_file().any(|site| site.member.is_some() || site.life.is_some() || state.knows(&site.id)) {
+        return Flow::Continue(());
     }
+    let holders = view.sites.reached().filter(|(_, host)| host.data == Data::Present);
+    let mut records = holders.filter_map(|(_, host)| host.record.as_ref());
+    let (work, is_allowed) = (view.goal.work, view.goal.allow_drop_majority);
+    let is_mistaken = |record: &&Record| match work {
+        _ if record.cluster_name != view.spec.name => true,
+        // An unfinished founding or restore may be given up for other hosts.
+        Work::Converge => !is_allowed && record.intent.is_none(),
+        Work::Remove => record.intent.is_none(),
+        Work::Restore | Work::Recover => !is_allowed,
+        _ => true,
+    };
+    let Some(Record { cluster_name, .. }) = records.find(is_mistaken) else { return Flow::Continue(()) };
+    let trouble = Trouble::other_file(Some(cluster_name), &view.goal.file);
+    let code = if work == Work::Converge { Code::DropMajority } else { trouble.code };
+    if *cluster_name != view.spec.name || !matches!(work, Work::Converge | Work::Restore | Work::Recover) {
+        return stop(trouble);
+    }
+    stop(Trouble { code, ..trouble }.hint(format!(
+        "only to move {cluster_name} itself to the file's hosts, and erase its present ones, add `--allow drop-majority`"
+    )))
+}
+
+/// A file with another name and with folders or ports of its own is meant for a second cluster on the same hosts.
+fn other_name(view: &View) -> Flow {
+    let (settings, file) = (&view.spec.settings, &view.goal.file);
+    let causes = view.sites.reached().filter(|(site, _)| site.in_file).filter_map(|(site, host)| {
+        let Record { cluster_name, .. } = host.record.as_ref().filter(|it| it.cluster_name != view.spec.name)?;
+        (!host.current()?.identity.is_placed_as(settings)).then(|| {
+            Trouble::new(Code::OtherCluster, format!("{} belongs to cluster {cluster_name}", site.title()))
+                .hint("a new cluster needs hosts and a state folder of its own")
+                .hint(format!("to change {cluster_name} itself, change its name in one run and the rest in another"))
+        })
+    });
+    refuse_if_any(Code::OtherCluster, &format!("{file} has another name, and other folders or ports"), causes)
 }
 
 fn retired_ca(view: &View) -> Flow {

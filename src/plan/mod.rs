@@ -13,6 +13,7 @@ mod mend;
 mod other_eras;
 pub mod pods;
 mod predict;
+mod revert;
 mod road;
 mod salvage;
 mod schedule;
@@ -48,9 +49,14 @@ pub fn plan(goal: &Goal, spec: &Spec, observed: &Observed, history: &History) ->
         Work::Restore | Work::Recover | Work::Downgrade => goals::restore::plan(&view),
         Work::UndoRestore => goals::switch::undo_on_request(&view),
     };
-    let decision = flow.break_value().unwrap_or(Decision::Done);
-    let Decision::Run(stage) = &decision else { return decision };
-    other_eras::check(&view, stage).break_value().unwrap_or(decision)
+    let mut decision = flow.break_value().unwrap_or(Decision::Done);
+    check(&view, &mut decision).break_value().unwrap_or(decision)
+}
+
+/// The rules that hold whatever the goal. Each may put something else before the decision.
+fn check(view: &view::View, decision: &mut Decision) -> Flow {
+    revert::check(view, decision)?;
+    if let Decision::Run(stage) = decision { other_eras::check(view, stage) } else { Flow::Continue(()) }
 }
 
 /// A rule either breaks with a decision, or has nothing to say and lets the next rule speak.

@@ -72,6 +72,8 @@ pub enum Action {
     /// A wait or a reading that even an interrupted run sees to its end.
     Attend,
     Tidy,
+    /// Leaves a change's trace on a host.
+    Record,
     Save,
 }
 
@@ -104,19 +106,24 @@ impl Action {
             Self::Pull => "pull",
             Self::Wait | Self::Attend => "wait",
             Self::Tidy => "tidy",
+            Self::Record => "record",
             Self::Save => "save",
         }
     }
 
     pub fn is_listed(self) -> bool {
-        !matches!(self, Self::Pull | Self::Check | Self::Read | Self::Wait | Self::Attend | Self::Tidy | Self::Save)
+        !matches!(
+            self,
+            Self::Pull | Self::Check | Self::Read | Self::Wait | Self::Attend | Self::Tidy | Self::Record | Self::Save
+        )
     }
 
     /// Whether its failure ends the run, once what it began is undone. Other failures leave one member
     /// as it was, and the run does what is safe without that member.
     pub fn halts(self) -> bool {
         let is_judged_by_its_rule = matches!(self, Self::Snapshot | Self::Restore | Self::Read | Self::Attend);
-        !is_judged_by_its_rule && !matches!(self, Self::Repair | Self::Schedule | Self::Wait | Self::Clear | Self::Tidy)
+        !is_judged_by_its_rule
+            && !matches!(self, Self::Repair | Self::Schedule | Self::Wait | Self::Clear | Self::Tidy | Self::Record)
     }
 
     /// Whether it stops a working member, so that even an interrupted run must see the member back.

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use super::history::Event;
 use super::view::{Site, View};
-use super::{Action, Flow, HostStep, MemberStep, Patience, Ready, Step, Task, Wait, run, stop};
+use super::{Action, Flow, HostStep, MemberStep, Patience, Ready, Step, Task, Wait, Work, run, stop};
 use crate::model::{
     Bootstrap, Code, Eras, EtcdVersion, Founder, Holdings, Image, Intent, KnownHost, Life, Member, MemberId, Phase,
-    Record, Run, Slot, State, Trouble,
+    Record, Run, Slot, State, Trace, Trouble,
 };
 
 impl Task {
@@ -99,6 +99,7 @@ impl View<'_> {
             former: Vec::new(),
             staged: Vec::new(),
             intent: None,
+            trace: Trace::default(),
         }
     }
 
@@ -224,11 +225,25 @@ impl View<'_> {
             hosts: known_hosts(kept.into_iter()),
             eras: self.eras(state),
             abandoned: BTreeSet::new(),
+            given_up: self.given_up(state, &dropped),
             ..state.clone()
         };
-        let left_behind =
-            dropped.into_iter().filter(|site| !site.in_file && (site.host.is_err() || self.is_stale(site)));
+        let left_behind = dropped
+            .into_iter()
+            .filter(|site| is_known(site) && !site.in_file && (site.host.is_err() || self.is_stale(site)));
         run((wanted != *state).then(|| Task { warning: self.what_is_left(state, left_behind), ..save(wanted) }))
+    }
+
+    /// The hosts to watch for a second cluster, once the state's list of hosts has lost these sites.
+    fn given_up(&self, state: &State, dropped: &[&Site]) -> Vec<KnownHost> {
+        let is_reached = |known: &KnownHost| self.sites.reached().any(|(site, _)| site.id == known.node.access.id());
+        let is_replaced = |known: &&KnownHost| {
+            let is_dropped = dropped.iter().any(|site| site.id == known.node.access.id());
+            is_dropped && known.life.as_ref().is_some_and(|life| life.era != self.era)
+        };
+        let is_forgotten = |known: &KnownHost| self.goal.gone.iter().any(|name| known.node.is_called(name));
+        let all = state.given_up.iter().chain(state.hosts.iter().filter(is_replaced));
+        all.filter(|it| !(is_reached(it) || (self.goal.work == Work::Converge && is_forgotten(it)))).cloned().collect()
     }
 
     /// A warning that says what stays on hosts that can't be cleared, if there are any.

@@ -58,7 +58,7 @@ pub struct Sites<'a>(Vec<Site<'a>>);
 
 impl<'a> Sites<'a> {
     pub fn new(spec: &'a Spec, observed: &'a Observed) -> Self {
-        let known = observed.state.iter().flat_map(|state| &state.hosts);
+        let known = observed.known_hosts();
         let site = |node: &'a Node, in_file| {
             let id = node.access.id();
             let host = observed.hosts.get(&id)?.as_ref();

@@ -4,6 +4,7 @@ mod apply;
 mod copies;
 mod fleet;
 mod locks;
+mod more_hosts;
 mod observe;
 mod operator;
 mod preflight;
@@ -19,6 +20,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use fleet::Fleet;
+pub use locks::signature;
 pub use operator::{Event, Operator, Unattended, transfer, unless_interrupted};
 pub use preflight::PortChecks;
 pub use run::{Ending, run};

@@ -58,20 +58,26 @@ impl Fleet<'_> {
         let formers = formers.map(|known| &known.node).collect();
         heard.extend(self.visit_all(formers, &local, depth, &mut observed).await);
 
+        sort_out(&mut heard, &mut observed);
+        let mut more_hosts = observed.traced_hosts(&self.target.spec);
+        more_hosts.extend(self.returned_hosts(&observed).boxed().await);
+        heard
+            .extend(self.visit_all(more_hosts.iter().map(|it| &it.node).collect(), &local, depth, &mut observed).await);
+        observed.more_hosts = more_hosts;
+        sort_out(&mut heard, &mut observed);
+
         let failed = observed.hosts.iter().filter(|(_, host)| host.is_err()).map(|(id, _)| id.clone());
         observed.lost = failed.filter(|id| lock(&self.memory).seen.contains(id)).collect();
         let reached = observed.hosts.iter().filter(|(_, host)| host.is_ok()).map(|(id, _)| id.clone());
         lock(&self.memory).seen.extend(reached);
 
-        let others = observed.ignore_other_eras();
-        heard.retain(|heard| !others.contains(&heard.id));
-        merge(&heard, &mut observed);
         if let Some(credentials) = local.credentials() {
             if observed.members.is_empty() {
                 observed.members = self.members_from_peer_ports(&observed, credentials).await;
             }
             heard.extend(self.relay(&observed, credentials).await);
             merge(&heard, &mut observed);
+            self.ask_replaced_members(&mut observed, credentials).boxed().await;
         }
         lock(&self.memory).clients = heard.into_iter().map(|heard| (heard.id, heard.client)).collect();
         Ok(observed)
@@ -240,6 +246,13 @@ async fn hear(client: Result<Etcd, Trouble>) -> Result<Heard, Trouble> {
         (members, answer.standing.cluster) = (list?, line);
     }
     Ok(Heard { id, answer, members, client })
+}
+
+/// Sets the answers of other eras' members aside, and merges the rest.
+fn sort_out(heard: &mut Vec<Heard>, observed: &mut Observed) {
+    let others = observed.ignore_other_eras();
+    observed.replaced.extend(heard.extract_if(.., |heard| others.contains(&heard.id)).map(|it| (it.id, it.answer)));
+    merge(heard, observed);
 }
 
 fn merge(heard: &[Heard], observed: &mut Observed) {

@@ -21,8 +21,7 @@ use crate::model::{Access, Code, DEFINITION, State, Trouble};
 use crate::pki::Pair;
 use crate::util::{Unreadable, from_versioned, to_versioned};
 
-/// Only an adopted cluster needs the second, so the others stay open to an older Quorate.
-const FORMAT: u32 = 2;
+const FORMAT: u32 = 3;
 const VISITS_FORMAT: u32 = 1;
 const STATE: &str = "state.json";
 const VISITS: &str = "visits.json";
@@ -75,7 +74,7 @@ impl StateFolder {
     }
 
     pub fn save_state(&self, state: &State) -> Result<(), Trouble> {
-        self.write(STATE, &to_versioned(if state.adoption.is_some() { FORMAT } else { 1 }, state))
+        self.write(STATE, &to_versioned(FORMAT, state))
     }
 
     /// Moves the state and its keys to `retired/<cluster>/`. The pinned host keys stay.

@@ -42,10 +42,13 @@ struct Wish {
     /// Rebuild a member from the others
     #[arg(long, value_name = "MEMBER")]
     replace: Vec<String>,
+    /// Stop looking for a host that a restore or recovery gave up, once it is destroyed
+    #[arg(long, value_name = "MEMBER", value_delimiter = ',')]
+    gone: Vec<String>,
     /// Found an empty cluster where one existed and all of its data is gone
     #[arg(long)]
     new_cluster: bool,
-    /// Save no snapshot before each minor version
+    /// Save no snapshot before each minor version, or of a second cluster
     #[arg(long)]
     no_snapshot: bool,
     /// Don't check that ports are free and that hosts reach one another
@@ -64,6 +67,8 @@ enum Allow {
     DropMajority,
     /// Go back one minor version of etcd
     Downgrade,
+    /// Undo a change that this state folder hasn't seen
+    Revert,
 }
 
 impl Wish {
@@ -73,6 +78,8 @@ impl Wish {
         let options = UpOptions {
             allow_drop_majority: self.allow.contains(&Allow::DropMajority),
             allow_downgrade: self.allow.contains(&Allow::Downgrade),
+            allow_revert: self.allow.contains(&Allow::Revert),
+            gone: self.gone,
             no_snapshot: self.no_snapshot,
             new_cluster: self.new_cluster,
             replace: self.replace,

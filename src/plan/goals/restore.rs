@@ -15,7 +15,7 @@ use crate::model::{
 use crate::plan::tasks::{known_hosts, save, stop_for_good};
 use crate::plan::view::{Site, View};
 use crate::plan::{
-    Action, Decision, Flow, HostStep, Question, Step, Task, Work, guards, other_eras, run, salvage, stop,
+    Action, Decision, Flow, HostStep, Question, Step, Task, Work, gate, guards, other_eras, run, salvage, stop,
 };
 
 /// More than clients can have written since any snapshot, so that no revision is used twice.
@@ -133,6 +133,7 @@ pub fn begin(view: &View) -> Flow {
     if sites().next().is_none() {
         admit::hosts(view, view.sites.in_file())?;
     }
+    keeps_the_majority(view)?;
     absent::check(view)?;
     admit::hosts(view, sites())?;
     guards::all_can_be_saved(view)?;
@@ -175,6 +176,17 @@ pub fn begin(view: &View) -> Flow {
     begun.hosts = known_hosts(touched).into_iter().map(keep_known).collect();
     begun.etcd_cluster_id = state.etcd_cluster_id.filter(|_| state.eras.current == view.era);
     run([Task::local(Action::Fill, "begin the restore").then(Step::SaveState(Box::new(begun)))])
+}
+
+/// Breaks with a refusal if the file leaves out most of the hosts that have the data, since they would be erased.
+fn keeps_the_majority(view: &View) -> Flow {
+    let dropped: Vec<_> = salvage::with_data(view).filter(|site| !site.in_file).map(Site::name).collect();
+    let members = gate::known_members(view).max(salvage::with_data(view).count());
+    if view.goal.allow_drop_majority || !gate::drops_majority(dropped.len(), members) {
+        return Flow::Continue(());
+    }
+    let message = format!("{} drops {} of {members} members: {}", view.goal.file, dropped.len(), dropped.join(", "));
+    stop(Trouble::new(Code::DropMajority, message).hint("if the file is right, add `--allow drop-majority`"))
 }
 
 fn proposal(view: &View) -> Vec<String> {

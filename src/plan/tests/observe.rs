@@ -50,7 +50,37 @@ impl Links {
         };
         let known = world.state.iter().flat_map(|state| &state.hosts).map(|known| &known.node);
         let mut reached = BTreeSet::new();
-        for host in file.spec.nodes.iter().chain(known).map(|node| node.access.id()).collect::<BTreeSet<_>>() {
+        let named = file.spec.nodes.iter().chain(known).map(|node| node.access.id()).collect();
+        self.visit(world, named, &mut reached, &mut observed, rng);
+        let mut more_hosts = observed.traced_hosts(&file.spec);
+        let given_up = world.state.iter().flat_map(|state| &state.given_up).filter(|known| {
+            let (id, machine) = (known.node.access.id(), &world.machines[machine_of(&known.node.access.id())]);
+            let listens = machine.process.is_some() && !machine.is(Condition::Partitioned) && !reached.is_empty();
+            !observed.hosts.contains_key(&id) && (listens || self.seen.contains(&id))
+        });
+        more_hosts.extend(given_up.cloned());
+        if !more_hosts.is_empty() {
+            self.visit(
+                world,
+                more_hosts.iter().map(|it| it.node.access.id()).collect(),
+                &mut reached,
+                &mut observed,
+                rng,
+            );
+            observed.more_hosts = more_hosts;
+        }
+        observed
+    }
+
+    fn visit(
+        &mut self,
+        world: &World,
+        hosts: BTreeSet<HostId>,
+        reached: &mut BTreeSet<usize>,
+        observed: &mut Observed,
+        rng: &mut Rng,
+    ) {
+        for host in hosts {
             let index = self.reach(world, &host);
             reached.extend(index.as_ref().ok().copied());
             let holdings = index.map(|index| self.holdings(world, index, rng));
@@ -62,8 +92,7 @@ impl Links {
             observed.hosts.insert(host, holdings);
         }
         observed.ignore_other_eras();
-        ask_members(world, &reached, &mut observed);
-        observed
+        ask_members(world, reached, observed);
     }
 
     fn holdings(&self, world: &World, index: usize, rng: &mut Rng) -> Holdings {

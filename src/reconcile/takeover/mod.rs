@@ -155,6 +155,7 @@ fn own_state(spec: &Spec, holders: &[Holder]) -> Result<State, Trouble> {
             Trouble::new(Code::OtherCluster, format!("the hosts belong to several clusters: {}", names.join(", ")));
         return Err(trouble.hint("check the addresses in the file"));
     }
+    is_the_files_cluster(spec, holders)?;
     // An unfinished restore is of no era until a member of it has been healthy.
     let settled = records().filter(|record| !matches!(record.intent, Some(Intent::Restore { .. })));
     let era = settled.map(|record| record.life.era).max().or(labels().map(|it| it.life.era).min()).unwrap_or_default();
@@ -172,6 +173,24 @@ fn own_state(spec: &Spec, holders: &[Holder]) -> Result<State, Trouble> {
         eras: Eras { current: era, last: era, ..Eras::default() },
         ..State::new(clusters.first().copied().unwrap_or(ClusterId((random() >> 64) as u64)))
     })
+}
+
+/// With no state folder, only the file says which cluster is meant. Taking another over would rebuild it as this one.
+fn is_the_files_cluster(spec: &Spec, holders: &[Holder]) -> Result<(), Trouble> {
+    let causes = holders.iter().filter_map(|holder| {
+        let name = holder.found.records.first().map(|record| &record.cluster_name);
+        let why = match &holder.found.label {
+            _ if name.is_some_and(|name| *name != spec.name) => "",
+            Some(label) if !label.is_placed_as(&spec.settings) => ", which has another `prefix_path` or `client_port`",
+            _ => return None,
+        };
+        let name = name.cloned().or_else(|| Some(holder.found.label.as_ref()?.cluster.to_string()))?;
+        Some(Trouble::new(Code::OtherCluster, format!("{} belongs to cluster {name}{why}", holder.title())))
+    });
+    let trouble =
+        Trouble::new(Code::OtherCluster, format!("the hosts hold another cluster than the file's {}", spec.name));
+    let trouble = trouble.because(causes).hint("use that cluster's own file; two clusters can't share a host");
+    if trouble.causes.is_empty() { Ok(()) } else { Err(trouble) }
 }
 
 /// What the members run with beyond the file. There is one file for all, so they must agree.

@@ -22,7 +22,7 @@ impl Lab {
     /// Runs `plan` and then `up`, and checks that the prediction came true. Returns the steps.
     #[track_caller]
     pub fn up_as_planned(&self, flags: &[&str]) -> Vec<String> {
-        let run = |command| self.quorate(&[&[command, "--output", "json"], flags].concat()).ok().steps();
+        let run = |command| self.quorate(&[&[command, "--yes", "--output", "json"], flags].concat()).ok().steps();
         let (planned, done) = (run("plan"), run("up"));
         // An election may come between the two, and with it another order.
         let sorted = |steps: &[String]| {

@@ -50,6 +50,9 @@ pub struct RecoverArgs {
 
 #[derive(clap::Args)]
 struct Shared {
+    /// Allow what a wrong file, folder or snapshot could do by accident
+    #[arg(long, value_enum, value_delimiter = ',', value_name = "CHANGE")]
+    allow: Vec<Allow>,
     /// A member whose host can't be reached, and which you have made sure is off
     #[arg(long, value_name = "MEMBER", value_delimiter = ',')]
     gone: Vec<String>,
@@ -62,6 +65,16 @@ struct Shared {
     certs: rke::CustomCerts,
     #[command(flatten)]
     changing: Changing,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Allow {
+    /// Replace the cluster's data with another cluster's snapshot
+    OtherCluster,
+    /// Erase more than half of the members' hosts, which the file drops
+    DropMajority,
+    /// Undo a change that this state folder hasn't seen
+    Revert,
 }
 
 /// Where the data comes from.
@@ -137,7 +150,14 @@ fn news(applied: &Applied, cluster: &Cluster) -> String {
 async fn goal(cluster: &Cluster, fleet: &Fleet<'_>, from: From, shared: &Shared) -> Result<Goal, Trouble> {
     cluster.supported()?;
     let identities = shared.keys.read()?;
-    let goal = |work| Goal { gone: shared.gone.clone(), no_snapshot: shared.no_snapshot, ..cluster.goal(work) };
+    let goal = |work| Goal {
+        gone: shared.gone.clone(),
+        no_snapshot: shared.no_snapshot,
+        allow_other_cluster: shared.allow.contains(&Allow::OtherCluster),
+        allow_drop_majority: shared.allow.contains(&Allow::DropMajority),
+        allow_revert: shared.allow.contains(&Allow::Revert),
+        ..cluster.goal(work)
+    };
     Ok(match from {
         From::Snapshot(wanted) => {
             let source = fleet.keep_open(fleet.open_snapshot(&wanted, &identities).await?).await;
