@@ -7,7 +7,7 @@ use super::bucket::{self, S3};
 use super::file::{At, Etcd, Key, List, items, line, line_if_true};
 use super::problem::{Report, quoted};
 use super::{image, storage};
-use crate::model::{Backup, Keep, Schedule, Storage};
+use crate::model::{Backup, Keep, Schedule, Storage, go};
 
 const HOUR: u64 = 3600;
 /// RKE's defaults, once a file asks for a schedule.
@@ -162,7 +162,7 @@ fn recipients(keys: &[At<String>], report: &mut Report) -> Vec<String> {
 /// Whole seconds. Like any other 0, a bare one means unset.
 fn duration(key: &str, text: Option<&At<String>>, report: &mut Report) -> Key<u64> {
     let text = text.filter(|text| text.value != "0")?;
-    let fault = match nanoseconds(text).map(|nanos| u32::try_from(nanos / 1_000_000_000)) {
+    let fault = match go::nanoseconds(text).map(|nanos| u32::try_from(nanos / 1_000_000_000)) {
         Some(Ok(seconds @ 1..)) => return Some(At { line: text.line, value: seconds.into() }),
         Some(Ok(0)) => "is less than a second",
         Some(Err(_)) => "is too long",
@@ -172,28 +172,4 @@ fn duration(key: &str, text: Option<&At<String>>, report: &mut Report) -> Key<u6
         .error(text.line, format!("`{key}` is {}, which {fault}", quoted(text)))
         .hint("write it like 12h or 1h30m; hours are the largest unit");
     None
-}
-
-/// Reads Go's form of a duration, such as `1h30m` or `1.5h`.
-fn nanoseconds(mut text: &str) -> Option<u128> {
-    let is_numeric = |character: char| character.is_ascii_digit() || character == '.';
-    let mut total = 0_u128;
-    while !text.is_empty() {
-        let (number, rest) = text.split_at(text.find(|character| !is_numeric(character))?);
-        let (unit, rest) = rest.split_at(rest.find(is_numeric).unwrap_or(rest.len()));
-        let unit: u128 = match unit {
-            "ns" => 1,
-            "us" | "µs" => 1_000,
-            "ms" => 1_000_000,
-            "s" => 1_000_000_000,
-            "m" => 60_000_000_000,
-            "h" => 3_600_000_000_000,
-            _ => return None,
-        };
-        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-        let digits = u128::from(format!("{whole}{fraction}").parse::<u64>().ok()?);
-        total = total.checked_add(digits * unit / 10_u128.checked_pow(fraction.len().try_into().ok()?)?)?;
-        text = rest;
-    }
-    Some(total)
 }

@@ -172,9 +172,9 @@ pub struct Etcd {
     pub extra_binds: List<String>,
     /// More environment variables, each NAME=value.
     pub extra_env: List<SecretText>,
-    /// The user that runs etcd. Used only together with gid.
+    /// The user that runs etcd. It needs a gid too.
     pub uid: Key<u32>,
-    /// The group that runs etcd. Used only together with uid.
+    /// The group that runs etcd. It needs a uid too.
     pub gid: Key<u32>,
     /// Take snapshots on a schedule. False turns off any schedule.
     pub snapshot: Key<bool>,

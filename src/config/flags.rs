@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::file::{At, Etcd, items};
 use super::problem::{Report, quoted};
 use super::suggest;
-use crate::model::{Secret, flag_of};
+use crate::model::{Secret, flag_of, go};
 
 /// Flags by name, without dashes.
 pub type Args = BTreeMap<String, At<Vec<String>>>;
@@ -91,7 +91,7 @@ pub fn blank(etcd: &Etcd) -> BTreeSet<String> {
     all.filter(|(_, value)| value.is_empty()).map(|(written, _)| spelt(written)).collect()
 }
 
-fn spelt(written: &str) -> String {
+pub fn spelt(written: &str) -> String {
     written.trim_start_matches('-').to_ascii_lowercase().replace('_', "-")
 }
 
@@ -149,11 +149,7 @@ pub fn env(etcd: &Etcd, args: &Args, report: &mut Report) -> BTreeMap<String, At
 /// Checks one option, written as `shown`. Its value may be a secret.
 fn check(flag: &str, shown: &str, value: &str, line: usize, report: &mut Report) {
     let matches = |pattern: &&str| pattern.strip_suffix('*').map_or(flag == *pattern, |start| flag.starts_with(start));
-    let switch = match value {
-        "1" | "t" | "T" | "true" | "True" | "TRUE" => Some(true),
-        "0" | "f" | "F" | "false" | "False" | "FALSE" => Some(false),
-        _ => None,
-    };
+    let switch = go::switch(value);
     if let Some((_, why, fix)) = RESERVED.iter().find(|(names, ..)| names.iter().any(matches)) {
         report.error(line, format!("`{shown}` can't be set: {why}")).hint(fix);
     } else if let Some((_, fixed, why)) = FIXED.iter().find(|(name, fixed, _)| *name == flag && switch != Some(*fixed))

@@ -14,6 +14,7 @@ mod installed;
 mod kubernetes;
 mod login;
 mod nodes;
+mod options;
 mod problem;
 pub mod rkestate;
 mod schema;
@@ -88,6 +89,7 @@ fn read(bytes: &[u8], file_name: &str, report: &mut Report) -> Option<(Spec, Opt
     let settings = settings::read(&file, etcd, nodes.len(), report);
     inert::check(&file, etcd, report);
     let image = image::choose(&file, etcd, report);
+    options::check(etcd, &settings, &image, report);
     let spec = Spec {
         name: cluster_name(&file, file_name, report),
         upgrade_images: image::steps(etcd, &image, report),

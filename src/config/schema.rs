@@ -112,7 +112,7 @@ pub fn schema() -> Value {
     schema
 }
 
-/// Admits the other spellings that reading accepts, and shuts out the keys that it warns of.
+/// Admits the other spellings that reading accepts, and shuts out the keys that it objects to.
 fn widen(layout: &mut Value) {
     let kind = Kind::of(layout);
     let types = match kind {
@@ -133,7 +133,10 @@ fn widen(layout: &mut Value) {
     }
     for (keyword, inner) in layout {
         match (keyword.as_str(), inner) {
-            ("properties", Value::Object(keys)) => keys.values_mut().for_each(widen),
+            ("properties", Value::Object(keys)) => {
+                keys.values_mut().for_each(widen);
+                keys.extend(keys.get("user").cloned().map(|user| ("username".to_owned(), user)));
+            }
             ("items" | "additionalProperties", inner) => widen(inner),
             _ => {}
         }

@@ -30,6 +30,7 @@ pub fn read(file: &ClusterFile, etcd: &Etcd, members: usize, report: &mut Report
     Settings {
         lapsing_args: std::collections::BTreeMap::new(),
         lapsing_env: std::collections::BTreeMap::new(),
+        listeners: defaults.listeners,
         args: args.into_iter().map(|(name, values)| (name, values.value)).collect(),
         blank_args: flags::blank(etcd),
         env: env.into_iter().map(|(name, value)| (name, value.value)).collect(),
@@ -52,7 +53,9 @@ fn owner(etcd: &Etcd, report: &mut Report) -> Owner {
         (Some(uid), None) => (uid.line, "uid", "gid"),
         (None, Some(gid)) => (gid.line, "gid", "uid"),
     };
-    report.warn(line, format!("`{set}` has no effect without `{unset}`, so etcd runs as root")).hint("set both");
+    report
+        .error(line, format!("`{set}` needs a `{unset}` other than 0, or etcd would run as root"))
+        .hint("set both, or remove both to run as root");
     Owner::default()
 }
 

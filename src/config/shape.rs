@@ -99,19 +99,17 @@ impl Fitter<'_> {
     }
 
     fn section(&mut self, maps: &[&Item], layout: &Json, path: &str) -> Json {
-        let keys = self.keys(maps, str::to_ascii_lowercase);
+        let keys =
+            self.keys(maps, if layout["properties"]["user"].is_object() { login_key } else { str::to_ascii_lowercase });
         let mut fitted = serde_json::Map::new();
         for (name, given) in &keys {
             let Some(&(key, item)) = given.last() else { continue };
             let Some(known) = layout["properties"].get(name) else {
                 let spelling = suggest::spelling(name, layout);
-                if spelling == Some("role") && !keys.contains_key("role") {
-                    // The default role would turn a worker into a member.
-                    self.report.error(key.line, format!("unknown key `{name}` in a node; did you mean `role`?"));
-                } else if spelling.is_none() && layout["additionalProperties"] == true {
+                if spelling.is_none() && layout["additionalProperties"] == true {
                     self.ignore(item, path);
                 } else if !(path.is_empty() && (name.starts_with("x-") || spelling.is_none() && item.anchored)) {
-                    suggest::unknown_key(key, item, spelling, path, self.report);
+                    suggest::unknown_key(key, item, layout, path, self.report);
                 }
                 continue;
             };
@@ -174,6 +172,10 @@ impl Fitter<'_> {
             problem.hint(hint);
         }
     }
+}
+
+fn login_key(written: &str) -> String {
+    if written.eq_ignore_ascii_case("username") { "user".to_owned() } else { written.to_ascii_lowercase() }
 }
 
 fn at(line: usize, value: Json) -> Json {

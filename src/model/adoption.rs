@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::lines::{Fate, Successor};
-use super::{Address, Identity, Run, Schedule, Secret, Settings, Spec, State};
+use super::{Address, Identity, Listeners, Run, Schedule, Secret, Settings, Spec, State};
 
 /// The part of the state that only an adopted cluster has.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,6 +29,9 @@ pub struct Kept {
     pub nano_cpus: Option<i64>,
     pub memory: Option<i64>,
     pub schedule: Option<Schedule>,
+    /// By the member's peer address.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub listeners: BTreeMap<Address, Listeners>,
 }
 
 impl Spec {
@@ -53,6 +56,11 @@ impl Spec {
         settings.lapsing_args.extend(kept.args.clone().into_iter().filter(|(name, _)| lapses(name)));
         settings.lapsing_env.extend(kept.env.clone().into_iter().filter(|(name, _)| lapses(name)));
         settings.binds.extend(kept.binds.iter().filter(|bind| !file.has_bind_at(bind_target(bind))).cloned());
+        settings.listeners.clone_from(&kept.listeners);
+        for Listeners { client, peer } in settings.listeners.values_mut() {
+            client.retain(|_| !file.speaks_of("listen-client-urls"));
+            peer.retain(|_| !file.speaks_of("listen-peer-urls"));
+        }
         settings.extra_names.extend(kept.names.iter().cloned());
         (settings.nano_cpus, settings.memory) = (file.nano_cpus.or(kept.nano_cpus), file.memory.or(kept.memory));
         spec.backup.schedule = self.backup.schedule.or(kept.schedule.filter(|_| !self.backup.is_off));
@@ -143,7 +151,7 @@ mod tests {
         let mut spec = Spec::new("a", Vec::new());
         edit(&mut spec);
         let spec = spec.with_kept(Some(&kept())).into_owned();
-        (spec.settings.options().collect::<Vec<_>>().join(" "), spec)
+        (spec.settings.option_values().iter().map(|(name, _)| *name).collect::<Vec<_>>().join(" "), spec)
     }
 
     #[test]

@@ -1,9 +1,8 @@
 //! A member's etcd flags and environment, for a given etcd version.
 
 use std::collections::BTreeMap;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use super::{Address, EtcdVersion, Fate, Life, Listen, Node, Secret, Settings, Successor};
+use super::{Address, EtcdVersion, Fate, Life, Node, Secret, Settings, Successor};
 
 /// Names the defaults in this file. A cluster keeps its definition, so a newer Quorate restarts nothing.
 pub const DEFINITION: u32 = 1;
@@ -36,17 +35,12 @@ impl KeyPaths<'_> {
 /// All of a member's flags but `initial-cluster*`, sorted by name.
 pub fn flags(settings: &Settings, node: &Node, life: &Life, trust: &str, version: EtcdVersion) -> Vec<String> {
     let keys = KeyPaths(&life.keys_dir);
-    let listen = listen_address(node);
-    let mut listen_client = listen.url(settings.client_port);
-    if matches!(listen, Address::Ip(ip) if !ip.is_unspecified()) && listen != Address::LOOPBACK {
-        listen_client = format!("{listen_client},{}", Address::LOOPBACK.url(settings.client_port));
-    }
     let mut ours = vec![
         ("name", node.name.clone()),
         ("data-dir", life.data_dir.clone()),
-        ("listen-client-urls", listen_client),
+        ("listen-client-urls", settings.listen_client_urls(node).join(",")),
         ("advertise-client-urls", settings.client_url(node)),
-        ("listen-peer-urls", listen.url(settings.peer_port)),
+        ("listen-peer-urls", settings.listen_peer_urls(node).join(",")),
         ("initial-advertise-peer-urls", settings.peer_url(node)),
         ("client-cert-auth", "true".to_owned()),
         ("trusted-ca-file", keys.trust(trust)),
@@ -113,11 +107,6 @@ impl Settings {
         self.is_set("auto-compaction-mode") || self.is_set("auto-compaction-retention")
     }
 
-    /// The names of the user's flags, and of the variables that stand for flags.
-    pub fn options(&self) -> impl Iterator<Item = &str> {
-        self.args.keys().chain(self.env.keys().filter(|name| name.starts_with("ETCD_"))).map(String::as_str)
-    }
-
     /// etcd refuses an option that is given both as a flag and as a variable.
     pub fn is_set(&self, flag: &str) -> bool {
         self.args.contains_key(flag) || (!self.env.is_empty() && self.env.contains_key(&variable(flag)))
@@ -146,18 +135,10 @@ impl Settings {
     }
 }
 
-fn listen_address(node: &Node) -> Address {
-    Address::Ip(match (&node.peer_address, node.listen) {
-        (Address::Ip(ip), Listen::PeerAddress) => *ip,
-        (Address::Ip(IpAddr::V6(_)), Listen::Everywhere) => Ipv6Addr::UNSPECIFIED.into(),
-        _ => Ipv4Addr::UNSPECIFIED.into(),
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Access, ClusterId, MemberId};
+    use crate::model::{Access, ClusterId, Listen, MemberId};
 
     fn flags_of(settings: &Settings, address: &str, listen: Listen, version: &str) -> Vec<String> {
         let node =

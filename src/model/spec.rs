@@ -5,7 +5,9 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Access, Address, Backup, Certificates, Image, ImageChoice, Registry, Release, Secret, SshSettings};
+use super::{
+    Access, Address, Backup, Certificates, Image, ImageChoice, Listeners, Registry, Release, Secret, SshSettings,
+};
 
 /// A checked cluster file.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -105,6 +107,8 @@ pub struct Settings {
     /// What an adopted cluster has kept and the file's version lacks. It lasts while members run a release that has it.
     pub lapsing_args: BTreeMap<String, Vec<String>>,
     pub lapsing_env: BTreeMap<String, Secret>,
+    /// What an adopted cluster has kept of narrow listeners, by the member's peer address.
+    pub listeners: BTreeMap<Address, Listeners>,
     /// Docker binds, `host:container[:options]`.
     pub binds: Vec<String>,
     pub owner: Owner,
@@ -129,6 +133,7 @@ impl Default for Settings {
             env: BTreeMap::new(),
             lapsing_args: BTreeMap::new(),
             lapsing_env: BTreeMap::new(),
+            listeners: BTreeMap::new(),
             binds: Vec::new(),
             owner: Owner::default(),
             storage: Storage::default(),

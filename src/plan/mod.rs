@@ -10,6 +10,7 @@ mod guards;
 mod history;
 mod keepsake;
 mod mend;
+mod options;
 mod other_eras;
 pub mod pods;
 mod predict;
@@ -39,6 +40,9 @@ use crate::model::{Observed, Spec};
 pub fn plan(goal: &Goal, spec: &Spec, observed: &Observed, history: &History) -> Decision {
     let spec = spec.with_kept(observed.state.as_ref());
     let view = view::View::new(goal, &spec, observed, history);
+    if let Flow::Break(refusal) = options::check(&view) {
+        return refusal;
+    }
     let flow = match goal.work {
         Work::Converge => goals::converge::plan(&view),
         Work::Adopt => goals::adopt::plan(&view),

@@ -36,7 +36,7 @@ fn a_slip_never_changes_the_members() {
     for (more, error) in [
         ("  - address: b\n    role: [ectd]", ":4: unknown role `ectd`; did you mean `etcd`?"),
         ("  - address: b\n    role: []", ":4: `role` is an empty list"),
-        ("  - address: b\n    roles: [worker]", ":4: unknown key `roles` in a node; did you mean `role`?"),
+        ("  - address: b\n    roles: [worker]", ":4: unknown key `roles` in `nodes[]`; did you mean `role`?"),
         ("  - adress: b", ":3: this node has no `address`"),
         ("  -\n", "this node has no `address`"),
         ("  - 192.0.2.2", "write `- address: HOST`"),

@@ -39,8 +39,9 @@ fn kubernetes_is_passed_over_in_one_line() {
 #[test]
 fn a_second_registry_list_replaces_the_first() {
     let text = format!("{ONE_NODE}private_registries: [{{url: a}}]\nprivate_registries:\n- url: b\n  username: u");
-    let spec = warned(&text, &["on lines 3 and 4; the later one wins", "did you mean `user`?"]);
+    let spec = warned(&text, &["on lines 3 and 4; the later one wins", "no `password`"]);
     assert_eq!((spec.registries.len(), &*spec.registries[0].url), (1, "b"));
+    assert_eq!(spec.registries[0].user.as_deref(), Some("u"));
 }
 
 #[test]

@@ -5,12 +5,15 @@ use crate::model::{Owner, variable};
 
 #[test]
 fn flags_keep_their_text_and_lose_their_dashes() {
-    let text = with_etcd("extra_args: {--a: 3.10, -B_c: 007, d: no, e: '$(id) x'}\nextra_args_array: {a: [1e3], f: g}");
+    let text = with_etcd(
+        "extra_args: {--cors: 3.10, -Max_wals: 007, metrics: no, log-outputs: '$(id) x'}\n\
+         extra_args_array: {cors: [1e3], host-whitelist: g}",
+    );
     let args = clean(&text).settings.args;
     let shown: Vec<_> = args.iter().map(|(name, values)| format!("{name}={}", values.join("|"))).collect();
-    assert_eq!(shown, ["a=3.10|1e3", "b-c=007", "d=no", "e=$(id) x", "f=g"]);
+    assert_eq!(shown, ["cors=3.10|1e3", "host-whitelist=g", "log-outputs=$(id) x", "max-wals=007", "metrics=no"]);
     assert!(warned(&with_etcd("extra_args: {debug: }"), &["has no value"]).settings.args.is_empty());
-    refused(&with_etcd("extra_args: {a: 1, --a: 2}"), &["spelled two ways"]);
+    refused(&with_etcd("extra_args: {cors: 1, --cors: 2}"), &["spelled two ways"]);
     refused(&with_etcd("extra_args: {name=x: 1}"), &["a flag's name may hold only"]);
 }
 
@@ -39,13 +42,55 @@ fn options_that_would_break_the_cluster_are_refused_in_every_form() {
     warned(&with_etcd("extra_env: [ETCD_UNSAFE_NO_FSYNC=true]"), &["a power cut"]);
 }
 
+fn on(version: &str, args: &str) -> String {
+    with_etcd(&format!("version: '{version}'\nextra_args: {{{args}}}"))
+}
+
+#[test]
+fn what_etcd_would_refuse_is_refused() {
+    for (version, args, error) in [
+        ("", "hearbeat-interval: 200", ":6: `hearbeat-interval` is no flag of etcd's"),
+        ("3.5.33", "hearbeat-interval: 200", "did you mean `heartbeat-interval`?"),
+        ("", "heartbeat-interval: 500", "a fifth of `election-timeout`, which is 1000 by default"),
+        ("", "election-timeout: 499", "five times `heartbeat-interval`"),
+        ("", "election-timeout: 50001", "is above 50000"),
+        ("", "election-timeout: 5s, heartbeat-interval: 500", "milliseconds"),
+        ("", "quota-backend-bytes: 64MiB", "a number of bytes with no unit"),
+        ("", "snapshot-count: 1e4", "a whole number"),
+        ("", "pre-vote: yes", "true or false"),
+        ("", "grpc-keepalive-interval: 20", "a time with its unit"),
+        ("", "auto-compaction-retention: 3d", "such as 30m"),
+        ("", "auto-compaction-mode: revision", "needs a count"),
+        ("", "auto-compaction-mode: revision, auto-compaction-retention: 1h", "needs a count"),
+        ("", "tls-min-version: TLS1.3, tls-max-version: TLS1.2", "leaves only TLS 1.3"),
+        ("", "feature-gates: LeaseCheckpointPersist=true", "which are off"),
+        ("3.5.33", "feature-gates: LeaseCheckpoint=true", "came with etcd 3.6.0"),
+        ("3.5.33", "logger: capnslog", "give zap"),
+        ("3.6.14", "feature-gates: PriorityRequest=true", "NAME=true"),
+        ("3.6.14", "corrupt-check-time: 1h, experimental-corrupt-check-time: 1h", "sets what `corrupt-check-time`"),
+        ("3.6.99", "enable-v2: true", "was dropped in etcd 3.6"),
+    ] {
+        refused(&on(version, args), &[error]);
+    }
+    refused(&with_etcd("extra_env: [ETCD_HEARTBEAT_INTERVAL=500]"), &[":5: `ETCD_HEARTBEAT_INTERVAL` is more"]);
+    refused(&with_etcd("extra_env: [ETCD_QUOTA_BACKEND_BYTE=1]"), &["did you mean `ETCD_QUOTA_BACKEND_BYTES`?"]);
+    clean(&with_etcd("extra_env: [ETCD_UNSUPPORTED_ARCH=arm64, ETCD_SNAPSHOT_COUNT=]"));
+    clean(&on("", "enable-v2: true, heartbeat-interval: 500, election-timeout: 2500, quota-backend-bytes: -1"));
+}
+
+#[test]
+fn a_release_that_is_newer_than_the_table_gets_a_warning() {
+    warned(&on("3.7.99", "not-yet-invented: 1"), &["no flag that Quorate knows"]);
+    warned(&on("3.8.0", "heartbeat-interval: 500"), &["more than a fifth"]);
+}
+
 #[test]
 fn variables_are_literal() {
     let env = warned(&with_etcd("extra_env: [A=1, 'A=$HOME=b ', B=]"), &["`A` is given twice"]).settings.env;
     assert_eq!((env["A"].expose(), env["B"].expose()), ("$HOME=b ", ""));
     refused(&with_etcd("extra_env: [A]"), &["must be `NAME=value`"]);
     refused(&with_etcd("extra_env: [ETCD_DATA_DIR=/a, ETCD_WAL_DIR=/b]"), &["use `data-dir`", "use `wal-dir`"]);
-    refused(&with_etcd("extra_args: {log-level: a}\nextra_env: [ETCD_LOG_LEVEL=a]"), &["`log-level` on line 5"]);
+    refused(&with_etcd("extra_args: {cors: a}\nextra_env: [ETCD_CORS=a]"), &["`cors` on line 5"]);
     warned(&with_etcd("extra_env: [ETCDCTL_API=3, ETCDCTL_CERT=/a]"), &["`ETCDCTL_CERT`"]);
 }
 
@@ -105,7 +150,10 @@ fn unsafe_data_folders_are_refused() {
 #[test]
 fn the_owner_needs_both_ids() {
     assert_eq!(clean(&with_etcd("uid: 7\ngid: '8'")).settings.owner, Owner { uid: 7, gid: 8 });
-    assert_eq!(warned(&with_etcd("uid: 7\ngid: 0"), &["without `gid`"]).settings.owner, Owner::default());
+    assert_eq!(clean(&with_etcd("uid: 0\ngid: 0")).settings.owner, Owner::default());
+    for keys in ["uid: 1000", "uid: 1000\ngid: 0", "gid: 1000"] {
+        refused(&with_etcd(keys), &["or etcd would run as root"]);
+    }
 }
 
 #[test]

@@ -35,6 +35,7 @@ fn spellings_read_alike() {
         "---\nssh_agent_auth: TRUE\nnodes: [{address: !!str 192.0.2.1, port: 2222, user: ops, role: 'worker, etcd'}]\n---",
         "x-a: &a {user: ops, port: 1}\nssh_agent_auth: y\nnodes: [{port: 2222, <<: *a, address: 192.0.2.1}]",
         "a: &a {user: ops}\nb: &b {user: b, port: 2222}\nssh_agent_auth: y\nnodes: [{<<: [*a, *b], address: 192.0.2.1}]",
+        "ssh_agent_auth: true\nnodes: [{address: 192.0.2.1, port: 2222, username: ops}]",
         r#"{"ssh_agent_auth":true,"nodes":[{"address":"192.0.2.1","port":2222,"user":"ops"}]}"#,
     ] {
         assert_eq!(clean(text), clean(PLAIN), "{text}");
@@ -42,19 +43,33 @@ fn spellings_read_alike() {
 }
 
 #[test]
-fn unknown_keys_get_a_spelling_or_a_place() {
-    for (text, warning) in [
-        (format!("{ONE_NODE}    usr: ops"), ":3: unknown key `usr` in `nodes[]` is ignored; did you mean `user`?"),
+fn unknown_keys_are_refused_with_a_spelling_or_a_place() {
+    for (text, error) in [
+        (format!("{ONE_NODE}    usr: ops"), ":3: unknown key `usr` in `nodes[]`; did you mean `user`?"),
         (format!("{ONE_NODE}    internalAddress: a"), "did you mean `internal_address`?"),
-        (format!("{ONE_NODE}user: ops"), "`user` at the top level is ignored; it belongs under `nodes[]`"),
+        (format!("{ONE_NODE}    internal_adress: a"), "did you mean `internal_address`?"),
+        (format!("{ONE_NODE}    colour: red"), ":3: unknown key `colour` in `nodes[]`"),
+        (format!("{ONE_NODE}user: ops"), "`user` at the top level; it belongs under `nodes[]`"),
+        (format!("{ONE_NODE}ssh_host_key_check: strict"), "did you mean `ssh_host_key_checking`?"),
+        (format!("{ONE_NODE}backup_confg: {{retention: 9}}"), "did you mean `services.etcd.backup_config`?"),
         (format!("{ONE_NODE}etcd: {{version: 3.5.9}}"), "it belongs under `services`"),
         (format!("{ONE_NODE}system_images: {{ectd: a, newer_plugin: b}}"), "did you mean `etcd`?"),
         (with_etcd("prefix_path: /opt"), "it belongs at the top level"),
         (with_etcd("s3backupconfig: {bucket_name: b}"), "it belongs under `services.etcd.backup_config`"),
+        (with_etcd("backup_confg: {retention: 9}"), "did you mean `backup_config`?"),
+        (with_etcd("backup_config: {retension: 100}"), "did you mean `retention`?"),
+        (with_etcd("backup_config: {age_recipient: age1a}"), "did you mean `age_recipients`?"),
         (with_etcd("backup_config: {s3_backup_config: {}}"), "did you mean `s3backupconfig`?"),
         (with_etcd("quota-backend-bytes: 1"), "flags go under `extra_args`"),
     ] {
-        warned(&text, &[warning]);
+        refused(&text, &[error]);
+    }
+}
+
+#[test]
+fn a_key_that_cant_be_meant_for_quorate_gets_only_a_warning() {
+    for key in ["docker_root_dir: /a", "netwrok: {}", "kubelet: {}", "services: {kube_api: {}}", "    x-rack: 4"] {
+        assert_eq!(warned(&format!("{ONE_NODE}{key}"), &["is ignored"]), clean(ONE_NODE));
     }
 }
 
@@ -64,9 +79,10 @@ fn a_repeated_key_wins_and_repeated_maps_merge() {
     let spec = warned(&text, &[":4: `nodes[].user` is given twice, on lines 3 and 4; the later one wins"]);
     assert_eq!(spec.nodes[0].access.user.as_deref(), Some("b"));
 
-    let text = with_etcd("extra_args: {a: 1, b: 1}\nextra_args: {b: 2}");
-    let args = warned(&text, &["extra_args.b` is given twice, on lines 5 and 6", "the two are merged"]).settings.args;
-    assert_eq!((&args["a"][0][..], &args["b"][0][..]), ("1", "2"));
+    let text = with_etcd("extra_args: {cors: 1, max-wals: 1}\nextra_args: {max-wals: 2}");
+    let args =
+        warned(&text, &["extra_args.max-wals` is given twice, on lines 5 and 6", "the two are merged"]).settings.args;
+    assert_eq!((&args["cors"][0][..], &args["max-wals"][0][..]), ("1", "2"));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The checks that come before founding, and before a run's first change of membership.
 
-use crate::model::{Code, Trouble};
+use crate::model::{Code, Trouble, options};
 use crate::plan::view::{Site, View};
 use crate::plan::{Action, Decision, Flow, Question, Step, gate, guards, stop};
 
@@ -48,27 +48,24 @@ pub fn restore_tool(view: &View) -> Flow {
     }
 }
 
-/// The quota that the file sets, in bytes.
-fn quota_of(view: &View) -> Option<u64> {
-    view.spec.settings.value("quota-backend-bytes")?.parse().ok()
-}
-
 /// The quota that members have, once they are as the file asks.
 pub fn quota_in_force(view: &View) -> u64 {
-    quota_of(view).filter(|quota| *quota > 0).unwrap_or(2 << 30)
+    options::quota(view.spec.settings.value(options::QUOTA))
 }
 
 /// Breaks with a refusal if these members would restart with a quota that their data exceeds. The alarm that this
 /// raises stops all writes, and no rollback clears it.
 pub fn quota<'s>(view: &View, mut outdated: impl Iterator<Item = &'s Site<'s>>) -> Flow {
     let size = view.observed.answers.values().map(|answer| answer.db_size).max().unwrap_or_default();
-    match quota_of(view).filter(|quota| (1..=size).contains(quota) && outdated.next().is_some()) {
-        Some(quota) => stop(
-            Trouble::new(Code::Quota, format!("quota-backend-bytes is {quota}, but the database has {size} bytes"))
-                .hint("raise the quota, or compact and run `quorate defrag` first"),
-        ),
-        None => Flow::Continue(()),
+    let quota = quota_in_force(view);
+    if size < quota || outdated.next().is_none() {
+        return Flow::Continue(());
     }
+    let source = if view.spec.settings.is_set(options::QUOTA) { "" } else { " by default" };
+    stop(
+        Trouble::new(Code::Quota, format!("quota-backend-bytes is {quota}{source}, but the database has {size} bytes"))
+            .hint("raise the quota, or compact and run `quorate defrag` first"),
+    )
 }
 
 /// Breaks until the operator has allowed the removals that the file implies.

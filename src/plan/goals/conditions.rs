@@ -3,7 +3,7 @@
 use super::hop;
 use crate::model::{Code, EtcdVersion, Release, Standing, Trouble, WayBack};
 use crate::plan::view::View;
-use crate::plan::{Flow, guards, stop};
+use crate::plan::{Flow, stop};
 
 /// Breaks until every host has every image of the route, or with a refusal.
 pub fn check(view: &View) -> Flow {
@@ -16,7 +16,6 @@ pub fn check(view: &View) -> Flow {
     // So far the target may be only what a tag claims.
     view.on_target().fetch_image(view.sites.in_file())?;
     let route = course.route(&view.goal.file)?;
-    flags(view, target)?;
     for release in &route {
         match hop::way_back(view, release) {
             Some(way) => going_back(view, release, way)?,
@@ -25,16 +24,6 @@ pub fn check(view: &View) -> Flow {
         }
     }
     route.iter().try_for_each(|release| view.on(release).fetch_image(view.sites.in_file()))
-}
-
-/// The file's options are for the target. Releases on the way get them under the names that they know.
-fn flags(view: &View, target: EtcdVersion) -> Flow {
-    let causes = view.spec.settings.options().filter_map(|option| {
-        let (why, fix) = target.flag_fate(option).explain()?;
-        Some(Trouble::new(Code::Version, format!("`{option}` {why}")).hint(format!("`{option}`: {fix}")))
-    });
-    let message = format!("{} sets options that etcd {target} doesn't have", view.goal.file);
-    guards::refuse_if_any(Code::Version, &message, causes)
 }
 
 pub fn uses(view: &View, feature: impl Fn(&Standing) -> bool) -> bool {

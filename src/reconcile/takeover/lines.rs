@@ -1,5 +1,7 @@
 //! Tells the operator what an adoption comes to, before anything is changed.
 
+use std::collections::BTreeSet;
+
 use super::Holder;
 use crate::model::{Address, Ending, Keep, Kept, Listen, Maker, Schedule, Spec, State, Trouble};
 use crate::pki::Facts;
@@ -95,7 +97,7 @@ pub(super) fn first(
 }
 
 /// A variable's value may be a secret.
-fn kept(Kept { args, env, binds, names, nano_cpus, memory, schedule }: &Kept) -> Vec<String> {
+fn kept(Kept { args, env, binds, names, nano_cpus, memory, schedule, listeners }: &Kept) -> Vec<String> {
     let flags = args.iter().map(|(name, values)| format!("{name}={}", values.join(",")));
     let limits = [("cpus", nano_cpus), ("memory", memory)].into_iter().filter(|(_, limit)| limit.is_some());
     let settings = flags.chain(env.keys().cloned()).chain(binds.clone()).chain(limits.map(|(name, _)| name.to_owned()));
@@ -105,9 +107,11 @@ fn kept(Kept { args, env, binds, names, nano_cpus, memory, schedule }: &Kept) ->
         Keep::YoungerThanSeconds(age) => format!("a snapshot every {}, kept for {}", time(every_seconds), time(age)),
     });
     let names = names.iter().map(Address::to_string);
+    let listened: BTreeSet<_> = listeners.values().flat_map(|it| it.client.iter().chain(&it.peer)).collect();
     let all = [
         ("settings", settings.collect::<Vec<_>>()),
         ("names", names.collect()),
+        ("listen addresses", listened.iter().map(ToString::to_string).collect()),
         ("schedule", schedule.into_iter().collect()),
     ];
     let given = all.into_iter().filter(|(_, list)| !list.is_empty());
@@ -125,10 +129,12 @@ fn changes(spec: &Spec, holder @ Holder { node, found }: &Holder, reissues: bool
         differing
             .map(|flag| format!("`{flag}` becomes {}, as the file asks", settings.value(flag).unwrap_or_default())),
     );
+    let kept = node.narrower(setup.urls("listen-client-urls"));
     let is_everywhere = node.listen == Listen::Everywhere || matches!(node.peer_address, Address::Name(_));
     let stays = |url: &&str| {
         Address::of_url(url).is_some_and(|(address, port)| {
-            let is_covered = is_everywhere || [&node.peer_address, &Address::LOOPBACK].contains(&&address);
+            let is_covered =
+                is_everywhere || !kept.is_empty() || [&node.peer_address, &Address::LOOPBACK].contains(&&address);
             url.starts_with("https://") && port == settings.client_port && is_covered
         })
     };

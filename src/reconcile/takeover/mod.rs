@@ -15,8 +15,8 @@ pub use keys::KeySources;
 use super::Fleet;
 use crate::host::Found;
 use crate::model::{
-    Adoption, ClusterId, Code, ContainerSpec, Eras, HostId, Identity, Intent, Kept, KnownHost, Life, Maker, Node,
-    Phase, Spec, State, Trouble,
+    Adoption, ClusterId, Code, ContainerSpec, Eras, HostId, Identity, Intent, Kept, KnownHost, Life, Listeners, Maker,
+    Node, Phase, Spec, State, Trouble,
 };
 use crate::pki::Facts;
 use crate::plan::Takeover;
@@ -220,6 +220,10 @@ fn kept(spec: &Spec, holders: &[Holder], identities: &[Identity]) -> Result<Kept
     }))?;
 
     for Holder { node, found } in holders {
+        let [client, peer] =
+            ["listen-client-urls", "listen-peer-urls"].map(|flag| node.narrower(found.setup.urls(flag)));
+        let listeners = Some(Listeners { client, peer }).filter(|it| *it != Listeners::default());
+        kept.listeners.extend(listeners.map(|it| (node.peer_address.clone(), it)));
         let usual: BTreeSet<_> = settings.names(node).collect();
         kept.names.extend(Facts::of(&found.leaves.server.cert).iter().flat_map(|facts| &facts.names - &usual));
     }
