@@ -117,6 +117,72 @@ fn an_upgrade_keeps_a_later_image_a_joiners_start_and_the_data() {
 }
 
 #[test]
+fn a_first_member_that_has_lost_its_data_is_never_founded_again_unasked() {
+    let desk = Desk::new(CONFIG);
+    desk.run(INIT, 0);
+    let pod: Value = serde_saphyr::from_str(&desk.read("manifests/etcd.yaml")).unwrap();
+    let ca = command(&pod).into_iter().find_map(|word| word.strip_prefix("--peer-trusted-ca-file=")).unwrap();
+    assert_eq!(std::fs::read_to_string(ca).unwrap(), desk.read("pki/etcd/ca.crt"));
+
+    std::fs::remove_dir_all(desk.path("data")).unwrap();
+    desk.refuses(INIT, 3, "the member's data is gone");
+    assert!(std::fs::read(ca).is_err());
+    std::fs::remove_file(desk.path("manifests/etcd.yaml")).unwrap();
+    desk.run(INIT, 0);
+    assert!(std::fs::read(ca).is_ok());
+}
+
+#[test]
+fn extra_arguments_come_last_in_their_order_and_a_sorted_manifest_stays_as_it_is() {
+    let more =
+        "    - {name: max-wals, value: '9'}\n    - {name: cors, value: b}\n    - {name: max-wals, value: '10'}\n";
+    let desk = Desk::new(&format!("{CONFIG}{more}"));
+    desk.run(INIT, 0);
+    let mut pod: Value = serde_saphyr::from_str(&desk.read("manifests/etcd.yaml")).unwrap();
+    let mut words = command(&pod);
+    assert!(words.ends_with(&["--max-wals=9", "--cors=b", "--max-wals=10"]) && words[1..words.len() - 5].is_sorted());
+
+    // As kubeadm 1.34.3 writes it.
+    let plain = format!("--peer-trusted-ca-file={}", desk.path("pki/etcd/ca.crt").display());
+    *words.iter_mut().find(|word| word.starts_with("--peer-trusted")).unwrap() = &plain;
+    words[1..].sort_by_key(|word| word.split('=').next());
+    pod["spec"]["containers"][0]["command"] = json!(words);
+    desk.write("manifests/etcd.yaml", &pod.to_string());
+    let (stdout, stderr) = desk.run(INIT, 0);
+    assert!(stdout.contains("up to date") && stderr.contains("founds an empty cluster"), "{stdout}{stderr}");
+}
+
+#[test]
+fn deleting_the_quota_of_a_large_database_is_refused() {
+    let desk = Desk::new(&format!("{CONFIG}    - {{name: quota-backend-bytes, value: '8589934592'}}\n"));
+    desk.run(INIT, 0);
+    desk.write("data/member/snap/db", "");
+    std::fs::File::create(desk.path("data/member/snap/db")).unwrap().set_len(3 << 30).unwrap();
+    desk.run(INIT, 0);
+    desk.write("kubeadm.yml", CONFIG);
+    desk.refuses(INIT, 3, "quota is 2147483648 bytes, and the database has 3221225472");
+}
+
+#[test]
+fn keys_of_the_cluster_file_that_no_pod_honours_are_refused() {
+    let desk = Desk::new("");
+    for (keys, name) in [
+        ("services: {etcd: {backup_config: {enabled: true}}}", "`backup_config`"),
+        ("services: {etcd: {retention: 720h}}", "`backup_config`"),
+        ("certificates: {leaf_lifetime: 90d}", "`certificates`"),
+        ("services: {etcd: {image_archive: etcd.tar}}", "`image_archive`"),
+        ("private_registries: [{url: a.test, user: a, password: b}]", "`private_registries`"),
+    ] {
+        desk.write("cluster.yml", &format!("nodes: [{{address: 192.0.2.11}}]\n{keys}"));
+        for command in ["init", "join"] {
+            desk.refuses(&format!("pod {command} --dry-run --manifest-dir none"), 2, name);
+        }
+    }
+    desk.write("cluster.yml", "nodes: [{address: 192.0.2.11}]\nservices: {etcd: {backup_config: {enabled: false}}}");
+    desk.run("pod init --dry-run --manifest-dir none", 0);
+}
+
+#[test]
 fn a_bad_config_or_patch_is_named_and_changes_nothing() {
     for (from, to, reason) in [
         ("  local:", "  external: {endpoints: []}\n  local:", "`etcd.external` is set"),
@@ -130,6 +196,9 @@ fn a_bad_config_or_patch_is_named_and_changes_nothing() {
         ("'https://192.0.2.11:2379'", "5", "`etcd.local.extraArgs[0].value` must be text"),
         ("name: listen-client-urls", "name: --a", "no flag's name"),
         ("name: listen-client-urls", "name: log-output", "rename it to `log-outputs`"),
+        ("name: listen-client-urls", "name: listen-clent-urls", "did you mean `listen-client-urls`?"),
+        ("name: listen-client-urls", "name: quota-backend-bytes", "a number of bytes"),
+        ("    dataDir", "    datadir", "`etcd.local.datadir` is no key"),
         ("name: listen-client-urls", "name: data-dir", "on no host path"),
         ("    dataDir", "    imageTag: latest\n    dataDir", "--etcd-version"),
         ("    dataDir", "    imageTag: 3.3.10\n    dataDir", "3.4 or later"),

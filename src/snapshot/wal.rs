@@ -1,4 +1,4 @@
-//! Reads how far a member's Raft log goes, from an archive of its `wal` folder.
+//! Reads a member's Raft log: how far it goes, from an archive of its `wal` folder, and which releases can replay it.
 //!
 //! A log's tail may hold acknowledged writes that its own member never learnt to be committed, and etcd drops that
 //! tail when it is forced to found a cluster. So this also makes the record that commits it, as an election would.
@@ -6,11 +6,13 @@
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::ops::Range;
+use std::path::Path;
 
 use prost::Message;
 
 use super::bad;
-use crate::model::{MemberId, Position, Trouble};
+use crate::files::unless_missing;
+use crate::model::{EtcdVersion, MemberId, Position, Trouble};
 
 const METADATA: i64 = 1;
 const ENTRY: i64 = 2;
@@ -40,10 +42,24 @@ struct Metadata {
 
 #[derive(Message)]
 struct Entry {
+    /// 0 for a request, and else a change of membership.
+    #[prost(int32, tag = "1")]
+    kind: i32,
     #[prost(uint64, tag = "2")]
     term: u64,
     #[prost(uint64, tag = "3")]
     index: u64,
+    #[prost(bytes = "vec", tag = "4")]
+    data: Vec<u8>,
+}
+
+/// A request of the v2 API. One of the v3 API has no method.
+#[derive(Message)]
+struct V2Request {
+    #[prost(bytes = "vec", tag = "2")]
+    method: Vec<u8>,
+    #[prost(bytes = "vec", tag = "3")]
+    path: Vec<u8>,
 }
 
 #[derive(Message)]
@@ -133,6 +149,28 @@ pub fn read(mut archive: &File) -> Result<Log, Trouble> {
     Ok(Log { end: reader.end(), commit_record: reader.commit_record(), segments })
 }
 
+/// Whether a release can read each entry that it would replay from the log in a folder of this machine.
+///
+/// A member replays all since its last Raft snapshot. 3.6 panics at a client's v2 request, and 3.7 also at those with
+/// which members up to 3.5 announce themselves. The member may be running.
+pub fn is_replayable_by(folder: &Path, version: EtcdVersion) -> io::Result<bool> {
+    if version.has_v2_api() {
+        return Ok(true);
+    }
+    let entries = unless_missing(std::fs::read_dir(folder))?.into_iter().flatten();
+    let mut paths = entries.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    paths.retain(|path| path.extension().is_some_and(|ending| ending == "wal"));
+    paths.sort();
+    let mut reader = Reader::default();
+    for path in paths {
+        // etcd deletes a segment once a snapshot has made it needless.
+        let Some(file) = unless_missing(File::open(path))? else { continue };
+        reader.crc = None;
+        reader.segment(BufReader::with_capacity(super::CHUNK, file))?;
+    }
+    Ok(reader.is_replayable_by(version))
+}
+
 /// What follows a segment's last whole record.
 #[derive(Debug, PartialEq, Eq)]
 enum Tail {
@@ -150,6 +188,9 @@ struct Reader {
     last_entry: Position,
     state: HardState,
     snapshots: Vec<Position>,
+    /// The indexes of the last v2 request, and of the last that isn't a member's own.
+    last_v2: u64,
+    last_v2_of_a_client: u64,
 }
 
 impl Reader {
@@ -194,9 +235,7 @@ impl Reader {
         }
         match kind {
             METADATA => self.owner = Metadata::decode(data.as_slice()).ok().map(|it| MemberId(it.member)),
-            ENTRY => {
-                self.last_entry = Entry::decode(&*data).ok().map(|Entry { term, index }| Position { term, index })?;
-            }
+            ENTRY => self.entry(&Entry::decode(&*data).ok()?),
             STATE => self.state = HardState::decode(&*data).ok()?,
             SNAPSHOT => {
                 let SnapshotMark { index, term } = SnapshotMark::decode(&*data).ok()?;
@@ -208,10 +247,29 @@ impl Reader {
         Some(())
     }
 
-    /// A snapshot from the leader stands for entries that the log never had, once the state says that it was applied.
+    fn entry(&mut self, entry: &Entry) {
+        self.last_entry = Position { term: entry.term, index: entry.index };
+        let request = V2Request::decode(&*entry.data).ok().filter(|it| entry.kind == 0 && !it.method.is_empty());
+        let Some(V2Request { method, path }) = request else { return };
+        self.last_v2 = entry.index;
+        if method != b"PUT" || !path.starts_with(b"/0/") {
+            self.last_v2_of_a_client = entry.index;
+        }
+    }
+
+    /// A snapshot counts once the state says that it was applied.
+    fn applied_snapshots(&self) -> impl Iterator<Item = Position> {
+        self.snapshots.iter().copied().filter(|snapshot| snapshot.index <= self.state.commit)
+    }
+
+    /// A snapshot from the leader stands for entries that the log never had.
     fn end(&self) -> Position {
-        let applied = self.snapshots.iter().filter(|snapshot| snapshot.index <= self.state.commit);
-        applied.copied().fold(self.last_entry, Position::max)
+        self.applied_snapshots().fold(self.last_entry, Position::max)
+    }
+
+    fn is_replayable_by(&self, version: EtcdVersion) -> bool {
+        let last_unreadable = if version.line() > (3, 6) { self.last_v2 } else { self.last_v2_of_a_client };
+        last_unreadable <= self.applied_snapshots().map(|snapshot| snapshot.index).max().unwrap_or_default()
     }
 
     fn commit_record(&self) -> Vec<u8> {
@@ -251,7 +309,7 @@ mod tests {
         }
 
         fn entries(self, term: u64, indexes: Range<u64>) -> Self {
-            indexes.fold(self, |log, index| log.add(ENTRY, Entry { term, index }.encode_to_vec()))
+            indexes.fold(self, |log, index| log.add(ENTRY, Entry { term, index, ..Entry::default() }.encode_to_vec()))
         }
 
         fn commit(self, term: u64, commit: u64) -> Self {
@@ -288,16 +346,29 @@ mod tests {
     }
 
     #[test]
+    fn a_v2_request_is_in_the_way_until_a_snapshot_covers_it() {
+        let log = |path: &str| {
+            let data = V2Request { method: "PUT".into(), path: path.into() }.encode_to_vec();
+            Writer::new().entries(2, 1..5).add(ENTRY, Entry { kind: 0, term: 2, index: 5, data }.encode_to_vec())
+        };
+        for (log, by_3_6_and_3_7) in [
+            (Writer::new().entries(2, 1..5), [true, true]),
+            (log("/0/version").commit(2, 5), [true, false]),
+            (log("/1/key").commit(2, 5).snapshot(2, 4), [false, false]),
+            (log("/1/key").commit(2, 4).snapshot(2, 5), [false, false]),
+            (log("/1/key").commit(2, 5).snapshot(2, 5), [true, true]),
+        ] {
+            let (reader, ..) = read_one(&log.0);
+            assert_eq!([6, 7].map(|minor| reader.is_replayable_by(EtcdVersion::new(3, minor, 0))), by_3_6_and_3_7);
+        }
+    }
+
+    #[test]
     fn a_torn_write_ends_the_log_and_a_flipped_bit_never_passes_for_a_longer_one() {
         let whole = Writer::new().entries(2, 1..5).commit(2, 2);
         let (length, log) = (
             whole.0.len(),
-            whole
-                .add(
-                    ENTRY,
-                    [Entry { term: 2, index: 5 }.encode_to_vec(), vec![0x22, 0x80, 0x10], vec![1; 2048]].concat(),
-                )
-                .0,
+            whole.add(ENTRY, Entry { kind: 0, term: 2, index: 5, data: vec![1; 2048] }.encode_to_vec()).0,
         );
         assert_eq!(read_one(&log).0.end().index, 5);
         let mut random = fastrand::Rng::with_seed(1);

@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use crate::files::{self, cant, unless_missing};
-use crate::model::{EtcdClusterId, Owner, Trouble};
+use crate::model::{EtcdClusterId, EtcdVersion, Owner, Trouble};
+use crate::snapshot::wal;
 
 /// Names the cluster while a join is under way. Only data beside this mark is ever deleted.
 const MARK: &str = "quorate-joining";
@@ -26,7 +27,22 @@ impl Data {
     }
 
     pub fn holds_anything(&self) -> Result<bool, Trouble> {
-        Ok(self.has_log()? || self.folder.join("member/snap/db").exists())
+        Ok(self.has_log()? || self.database_size()?.is_some())
+    }
+
+    pub fn database_size(&self) -> Result<Option<u64>, Trouble> {
+        let path = self.folder.join("member/snap/db");
+        Ok(unless_missing(path.metadata()).map_err(cant("read", &path))?.map(|file| file.len()))
+    }
+
+    pub fn is_replayable_by(&self, version: EtcdVersion) -> Result<bool, Trouble> {
+        wal::is_replayable_by(&self.log, version).map_err(cant("read", &self.log))
+    }
+
+    /// A founder's Pod starts only while this folder is there.
+    pub fn make_log_folder(&self) -> Result<(), Trouble> {
+        let member = self.log.parent().filter(|parent| parent.starts_with(&self.folder));
+        [&*self.folder].into_iter().chain(member).chain([&*self.log]).try_for_each(|it| files::make_folder(it, 0o700))
     }
 
     pub fn make(&self, owner: Option<Owner>) -> Result<(), Trouble> {

@@ -41,6 +41,11 @@ pub struct Draft {
 impl Draft {
     /// `current` is the manifest that the node has now.
     pub fn new(settings: PodSettings, current: Option<&Manifest>, run: &Run) -> Result<Self, Trouble> {
+        if let Some((key, hint)) = settings.unsupported {
+            return Err(
+                Trouble::new(Code::Unsupported, format!("a Pod can't honour `{key}` in the cluster file")).hint(hint)
+            );
+        }
         if settings.needs_user && settings.run_as.is_none() {
             return Err(Trouble::new(
                 Code::Usage,
@@ -65,8 +70,8 @@ impl Draft {
 
     pub(super) fn manifest(&self, start: Start, run: &Run) -> Result<Manifest, Trouble> {
         let manifest = Manifest::new(self.patches.apply(self.pod(start)?, run)?)?;
-        manifest.check(self.version(&manifest))?;
-        Ok(manifest)
+        manifest.check(self.version(&manifest), run)?;
+        manifest.guarded()
     }
 
     fn pod(&self, start: Start) -> Result<Pod, Trouble> {
@@ -146,7 +151,7 @@ impl Draft {
     }
 
     fn command(&self, start: Start) -> Vec<String> {
-        let PodSettings { node, etcd, cert_dir, .. } = &self.settings;
+        let PodSettings { node, etcd, cert_dir, extra_args, .. } = &self.settings;
         let name = etcd.args.get("name").and_then(|values| values.last()).unwrap_or(&node.name);
         let members = match start {
             Start::Alone => format!("{name}={}", self.settings.peer_url()),
@@ -175,6 +180,9 @@ impl Draft {
         if !etcd.args.keys().any(|name| name.starts_with("auto-compaction-")) {
             command.retain(|flag| !flag.starts_with("--auto-compaction-"));
         }
+        // kubeadm sorts its own flags, and puts the user's after them as they were given.
+        command.retain(|flag| !extra_args.iter().any(|(name, _)| flag.starts_with(&format!("--{name}="))));
+        command.extend(extra_args.iter().map(|(name, value)| format!("--{name}={value}")));
         command
     }
 

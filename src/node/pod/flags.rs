@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use crate::model::{self, ClusterId, Code, EtcdVersion, Fate, Image, Life, MemberId, Node, Settings, Trouble};
+use super::Run;
+use crate::model::{self, ClusterId, Code, EtcdVersion, Fate, Image, Life, MemberId, Node, Settings, Trouble, options};
 
 pub type Defaults = Vec<(&'static str, String)>;
 
@@ -53,12 +54,29 @@ pub fn version(image: &Image, given: Option<EtcdVersion>) -> Result<EtcdVersion,
         .hint("name a later image"))
 }
 
-/// Fails on a flag that would keep this version from starting.
-pub fn check_known<'a>(mut names: impl Iterator<Item = &'a str>, version: EtcdVersion) -> Result<(), Trouble> {
-    let unknown = names.find_map(|name| Some((name, version.flag_fate(name).explain()?)));
-    unknown.map_or(Ok(()), |(name, (why, fix))| {
-        Err(Trouble::new(Code::Usage, format!("etcd {version} wouldn't start: the flag `{name}` {why}")).hint(fix))
-    })
+/// Fails on an option that would keep this version from starting.
+pub fn check<'a>(
+    given: impl Iterator<Item = (&'a str, &'a str)>,
+    version: EtcdVersion,
+    run: &Run,
+) -> Result<(), Trouble> {
+    let given: Vec<_> = given.collect();
+    // Only the kubelet knows what a reference to a variable stands for.
+    let is_open = |fault: &options::Fault| {
+        version.flag_fate(&fault.option) == Fate::Accepted
+            && given
+                .iter()
+                .any(|(name, value)| value.contains("$(") && options::is_known(name) && fault.message.contains(name))
+    };
+    for fault in options::faults(&given, Some(version)).into_iter().filter(|fault| !is_open(fault)) {
+        if fault.is_certain {
+            return Err(
+                Trouble::new(Code::Usage, format!("etcd {version} wouldn't start: {}", fault.message)).hint(fault.hint)
+            );
+        }
+        run.warn(&fault.message);
+    }
+    Ok(())
 }
 
 pub fn is_name(text: &str) -> bool {

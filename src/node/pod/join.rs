@@ -102,6 +102,7 @@ fn stage(look: &Look, draft: &Draft, pod: &Manifest, file: &ManifestFile) -> Res
     if listed.is_some() && started.is_none() {
         return Ok(Stage::Listed);
     }
+    pod.check_quota(look.observed.answers.values().map(|answer| answer.db_size).max())?;
     check_room(look, &pod.name(), draft.version(pod)).map(|()| Stage::Outside)
 }
 

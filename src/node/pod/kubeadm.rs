@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::settings::{CERT_DIR, START_TIME, default_address, host_name};
 use super::yaml::{self, Field};
-use super::{Overrides, PodSettings, Run};
+use super::{Overrides, PodSettings};
 use crate::model::{Access, Address, Code, Image, ImageChoice, Listen, Node, Secret, Settings, Trouble};
 
 const GROUP: &str = "kubeadm.k8s.io/";
@@ -20,8 +20,8 @@ const JOIN: &str = "JoinConfiguration";
 const LOCAL_KEYS: [&str; 7] =
     ["dataDir", "extraArgs", "extraEnvs", "imageRepository", "imageTag", "peerCertSANs", "serverCertSANs"];
 
-/// The tags that kubeadm 1.34 gives, each with the first minor version of Kubernetes that gets it.
-const TAGS: [(u32, &str); 2] = [(0, "3.5.24-0"), (34, "3.6.5-0")];
+/// The tags that kubeadm gives, each with the first minor version of Kubernetes that gets it.
+const TAGS: &[(u32, &str)] = &[(0, "3.5.24-0"), (34, "3.6.5-0"), (35, "3.6.6-0"), (36, "3.6.8-0"), (37, "3.7.0-0")];
 
 /// kubeadm's documents by their kind, each with the name of its file.
 pub struct KubeadmConfig {
@@ -95,13 +95,15 @@ impl KubeadmConfig {
         Ok(folder(&self.document(CLUSTER).at("certificatesDir")?, CERT_DIR)?.into())
     }
 
-    pub fn settings(&self, overrides: &Overrides, run: &Run) -> Result<PodSettings, Trouble> {
+    pub fn settings(&self, overrides: &Overrides) -> Result<PodSettings, Trouble> {
         let cluster = self.cluster()?;
         let local = cluster.at("etcd.local")?;
         let strange = local.entries()?.into_iter().filter(|(key, _)| !LOCAL_KEYS.contains(key));
         let beside = cluster.at("etcd")?.entries()?.into_iter().filter(|(key, _)| !["local", "external"].contains(key));
-        for (_, field) in strange.chain(beside) {
-            run.warn(&field.wrong("is no key of kubeadm's, and is ignored").message);
+        if let Some((_, field)) = strange.chain(beside).next() {
+            return Err(field
+                .wrong("is no key of kubeadm's")
+                .hint(format!("`etcd.local` takes {}", LOCAL_KEYS.join(", "))));
         }
 
         let (own, endpoint) = if self.documents.contains_key(INIT) {
@@ -112,7 +114,10 @@ impl KubeadmConfig {
         let name = node_name(&own.at("nodeRegistration.name")?, overrides)?;
         let address = overrides.address.map_or_else(|| address(&own.at(endpoint)?), Ok)?;
         let env = variables(&local.at("extraEnvs")?)?;
-        let mut etcd = Settings { args: arguments(&local.at("extraArgs")?)?, ..Settings::default() };
+        let (extra_args, mut etcd) = (arguments(&local.at("extraArgs")?)?, Settings::default());
+        for (name, value) in extra_args.iter().cloned() {
+            etcd.args.entry(name).or_default().push(value);
+        }
         // Only the names count here: they keep our flags from clashing with them.
         etcd.env = env.iter().map(|variable| (variable.name.clone(), Secret::new(""))).collect();
         etcd.storage.data_root = folder(&local.at("dataDir")?, &etcd.storage.data_root)?;
@@ -129,6 +134,8 @@ impl KubeadmConfig {
                 listen: Listen::PeerAddress,
             },
             etcd,
+            extra_args,
+            unsupported: None,
             env,
             image,
             is_image_implied,
@@ -170,25 +177,25 @@ fn folder(field: &Field, default: &str) -> Result<String, Trouble> {
     Ok(path.components().collect::<PathBuf>().display().to_string())
 }
 
-/// A map in v1beta3, and a list that may repeat a name in v1beta4. kubeadm sorts the values of such a name.
-fn arguments(field: &Field) -> Result<BTreeMap<String, Vec<String>>, Trouble> {
+/// A map in v1beta3, which has no order but its names', and a list that may repeat a name in v1beta4.
+fn arguments(field: &Field) -> Result<Vec<(String, String)>, Trouble> {
     let pairs = if field.value.is_array() {
         let items = field.items()?.into_iter();
         items.map(|item| Ok((item.text_at("name")?.unwrap_or_default(), item.at("value")?))).collect()
     } else {
         field.entries()
     };
-    let mut args = BTreeMap::<_, Vec<_>>::new();
+    let mut args = Vec::new();
     for (name, value) in pairs? {
         if !super::flags::is_name(name) {
             return Err(value
                 .wrong("belongs to no flag's name")
                 .hint("use letters, digits and `-`, with no dash first"));
         }
-        args.entry(name.to_owned()).or_default().push(value.text()?.unwrap_or_default().to_owned());
+        args.push((name.to_owned(), value.text()?.unwrap_or_default().to_owned()));
     }
-    for values in args.values_mut() {
-        values.sort();
+    if !field.value.is_array() {
+        args.sort();
     }
     Ok(args)
 }

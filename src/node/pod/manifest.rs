@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use k8s_openapi::api::core::v1::{Container, Pod};
 
 use super::data::Data;
-use super::{Endpoint, flags, yaml};
+use super::{Endpoint, Run, flags, guard, yaml};
 use crate::files;
-use crate::model::{self, Address, Code, EtcdVersion, Image, Trouble};
+use crate::model::{self, Address, Code, EtcdVersion, Image, Trouble, options};
 
 /// Facts are read from the finished Pod, because extra arguments and patches may have changed any of them.
 #[derive(Clone, Debug, PartialEq)]
@@ -33,8 +33,10 @@ impl Manifest {
     }
 
     /// Fails if etcd would not start, or would lose its data with its container.
-    pub(super) fn check(&self, version: EtcdVersion) -> Result<(), Trouble> {
-        flags::check_known(flags::parse(&self.words).map(|(name, _)| name), version)?;
+    pub(super) fn check(&self, version: EtcdVersion, run: &Run) -> Result<(), Trouble> {
+        let variables = self.etcd.env.iter().flatten().filter_map(|it| Some((&*it.name, it.value.as_deref()?)));
+        let variables = variables.filter(|(name, value)| model::flag_of(name).is_some() && !value.is_empty());
+        flags::check(flags::parse(&self.words).chain(variables), version, run)?;
         for flag in ["initial-advertise-peer-urls", "advertise-client-urls"] {
             if self.urls(flag).is_empty() {
                 return Err(Trouble::new(Code::BadFile, format!("the Pod's `--{flag}` names no address and port"))
@@ -42,6 +44,69 @@ impl Manifest {
             }
         }
         self.data().map(drop)
+    }
+
+    /// Fails if a database of this size would raise the quota's alarm, which stops the whole cluster's writes.
+    pub(super) fn check_quota(&self, size: Option<u64>) -> Result<(), Trouble> {
+        let given = self.option(options::QUOTA);
+        let quota = options::quota(given.as_deref());
+        match size.filter(|size| *size >= quota && !given.is_some_and(|it| it.contains("$("))) {
+            Some(size) => {
+                Err(Trouble::new(Code::Quota, format!("the Pod's quota is {quota} bytes, and the database has {size}"))
+                    .hint("set a higher `quota-backend-bytes`, or compact and defragment first"))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn edited(&self, edit: impl FnOnce(&mut Container)) -> Result<Self, Trouble> {
+        let mut pod = self.pod.clone();
+        let mut containers = pod.spec.iter_mut().flat_map(|spec| &mut spec.containers);
+        if let Some(etcd) = containers.find(|it| it.name == self.etcd.name) {
+            edit(etcd);
+        }
+        Self::new(pod)
+    }
+
+    /// The same Pod, which if it is a founder's can't start without its log's folder.
+    pub(super) fn guarded(&self) -> Result<Self, Trouble> {
+        let in_data = || Path::new(&self.option("data-dir").unwrap_or_default()).join("member/wal");
+        let log: PathBuf = self.option("wal-dir").map_or_else(in_data, PathBuf::from).components().collect();
+        self.edited(|etcd| {
+            if !self.is_of_a_joiner() {
+                guard::add(etcd.command.iter_mut().chain(&mut etcd.args).flatten(), &log);
+            }
+        })
+    }
+
+    /// The same Pod, with this value for a flag.
+    pub(super) fn with_flag(&self, flag: &str, value: &str) -> Result<Self, Trouble> {
+        self.edited(|etcd| {
+            if self.option(flag).as_deref() != Some(value) {
+                etcd.env.iter_mut().for_each(|all| all.retain(|it| it.name != model::variable(flag)));
+                let words = if etcd.args.is_some() { &mut etcd.args } else { &mut etcd.command };
+                words.get_or_insert_default().push(format!("--{flag}={value}"));
+            }
+        })
+    }
+
+    /// Whether the two differ in nothing but the order of flags with different names.
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        let sorted = |manifest: &Self| {
+            manifest.edited(|etcd| {
+                let flags = etcd.command.as_mut().and_then(|command| command.get_mut(1..)).unwrap_or_default();
+                if flags.iter().all(|flag| flag.contains('=')) {
+                    flags.sort_by(|one, other| one.split('=').next().cmp(&other.split('=').next()));
+                }
+            })
+        };
+        sorted(self) == sorted(other)
+    }
+
+    /// The names of its flags and variables, less those that a later etcd has renamed.
+    pub(super) fn options(&self) -> impl Iterator<Item = &str> {
+        let names = flags::parse(&self.words).map(|(name, _)| name).filter(|name| !name.starts_with("experimental-"));
+        names.chain(self.etcd.env.iter().flatten().map(|variable| variable.name.as_str()))
     }
 
     /// An option's value, from a flag or from its variable.

@@ -9,7 +9,9 @@ use k8s_openapi::api::core::v1::EnvVar;
 
 use super::flags::literal;
 use super::objects::variable;
-use crate::model::{Address, Code, EtcdVersion, Image, ImageChoice, Node, Owner, Settings, Spec, Trouble};
+use crate::model::{
+    Address, Certificates, Code, EtcdVersion, Image, ImageChoice, Node, Owner, Settings, Spec, Trouble,
+};
 
 pub const CERT_DIR: &str = "/etc/kubernetes/pki";
 pub(super) const START_TIME: Duration = Duration::from_secs(240);
@@ -19,6 +21,8 @@ pub struct PodSettings {
     pub(super) node: Node,
     /// Its flags are as a Pod has them, with `$$` for `$`. The data is in its roots themselves.
     pub(super) etcd: Settings,
+    /// The flags of kubeadm's `extraArgs`, in their order.
+    pub(super) extra_args: Vec<(String, String)>,
     pub(super) env: Vec<EnvVar>,
     pub(super) image: ImageChoice,
     /// The image is only what a version of Kubernetes implies, so a member that runs a later one keeps it.
@@ -33,6 +37,8 @@ pub struct PodSettings {
     pub(super) run_as: Option<Owner>,
     /// The file asks for a user other than root, and names none.
     pub(super) needs_user: bool,
+    /// A key of the file that no Pod can honour, and what to do about it.
+    pub(super) unsupported: Option<(&'static str, &'static str)>,
 }
 
 /// Flags, which win over the file.
@@ -72,6 +78,8 @@ impl PodSettings {
             patches: None,
             run_as: Some(etcd.owner).filter(|owner| *owner != Owner::default()),
             needs_user: false,
+            unsupported: unsupported(spec),
+            extra_args: Vec::new(),
             etcd,
         }
         .overridden(overrides)
@@ -105,6 +113,28 @@ impl PodSettings {
         let given = self.etcd.args.get("initial-advertise-peer-urls").and_then(|values| values.last());
         given.cloned().unwrap_or_else(|| self.etcd.peer_url(&self.node))
     }
+}
+
+fn unsupported(spec: &Spec) -> Option<(&'static str, &'static str)> {
+    let keys = [
+        (
+            spec.backup.schedule.is_some() || spec.backup.bucket.is_some() || !spec.backup.recipients.is_empty(),
+            "backup_config",
+            "remove the keys for snapshots, and back up with `etcdctl snapshot save`",
+        ),
+        (
+            spec.certificates != Certificates::default(),
+            "certificates",
+            "remove it, and put your own CA or certificates into the folder that `--cert-dir` names",
+        ),
+        (spec.image_archive.is_some(), "image_archive", "remove it, and load the image into the container runtime"),
+        (
+            spec.registries.iter().any(|registry| registry.password.is_some()),
+            "private_registries",
+            "remove the login, and give it to the container runtime",
+        ),
+    ];
+    keys.into_iter().find(|(is_set, ..)| *is_set).map(|(_, key, hint)| (key, hint))
 }
 
 pub fn host_name() -> String {

@@ -15,6 +15,12 @@ fn a_static_pod_founds_a_cluster_and_another_joins_and_leaves() {
     lab.await_voters(1, 1);
     lab.pod_etcdctl(1, "put greeting hello");
 
+    lab.on(1, "docker kill pod; mv /var/lib/etcd /away");
+    lab.start_on(1, "docker start --attach pod").finish().exits(1).says("/var/lib/etcd/member/wal/..");
+    lab.pod(1, "init --kubeadm-config /kubeadm.yml").exits(3).says("the member's data is gone");
+    lab.on(1, "rm -r /var/lib/etcd; mv /away /var/lib/etcd; docker start pod");
+    lab.await_voters(1, 1);
+
     lab.copy_ca(1, 2);
     lab.join_under_docker(2, 1).ok().says("h2 has joined");
     lab.await_voters(2, 2);

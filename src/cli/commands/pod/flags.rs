@@ -10,7 +10,7 @@ use crate::cli::args::duration;
 use crate::model::{Code, EtcdVersion, Image, Owner, Trouble};
 use crate::node::pod::certificates::{self, Certificates};
 use crate::node::pod::{
-    CERT_DIR, Cluster, Discovery, Endpoint, KubeadmConfig, Manifest, Overrides, PodSettings, Run, host_name,
+    CERT_DIR, Cluster, Discovery, Endpoint, KubeadmConfig, Manifest, Overrides, PodSettings, host_name,
 };
 
 /// Where the node's files are.
@@ -119,13 +119,12 @@ impl Identity {
         config: Option<&KubeadmConfig>,
         (folders, contents): (&Folders, Contents),
         invocation: &Invocation,
-        run: &Run,
     ) -> Result<PodSettings, Error> {
         let Contents { patches, run_as, image, etcd_version: version } = contents;
         let (name, address, cert_dir) = (self.node, self.advertise_address, folders.cert_dir.clone());
         let overrides = Overrides { name, address, cert_dir, image, version, patches, run_as };
         if let Some(config) = config {
-            return Ok(config.settings(&overrides, run)?);
+            return Ok(config.settings(&overrides)?);
         }
         if invocation.global.local || (invocation.global.config.is_none() && !invocation.global.file().exists()) {
             let trouble = Trouble::new(Code::Usage, "no file describes this node");

@@ -127,7 +127,7 @@ pub fn run(args: Args, invocation: &Invocation, run: &Run) -> Result<(), Trouble
             owner: pod.owner,
         },
     };
-    print_object(&hosted.pod()?, invocation)
+    print_object(&hosted.pod(run)?, invocation)
 }
 
 fn label(text: &str) -> Result<String, &'static str> {

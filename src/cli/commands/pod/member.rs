@@ -66,7 +66,7 @@ pub async fn init(args: InitArgs, invocation: &Invocation, run: &Run<'_>) -> Res
     if config.as_ref().is_some_and(|config| !config.has_cluster_configuration()) {
         run.warn("the file has no ClusterConfiguration, so kubeadm's defaults hold");
     }
-    let settings = args.identity.settings(config.as_ref(), (&args.folders, args.contents), invocation, run)?;
+    let settings = args.identity.settings(config.as_ref(), (&args.folders, args.contents), invocation)?;
     let mut file = open(&args.folders, run)?;
     let draft = Draft::new(settings, file.current.as_ref(), run)?;
     Ok(report(&Box::pin(pod::init(&draft, &mut file, run)).await?, Some(&file), invocation, run)?)
@@ -77,7 +77,7 @@ pub async fn join(args: JoinArgs, invocation: &Invocation, run: &Run<'_>) -> Res
     if let Some(config) = &mut config {
         discovery.complete(config, run).await?;
     }
-    let settings = args.identity.settings(config.as_ref(), (&args.folders, args.contents), invocation, run)?;
+    let settings = args.identity.settings(config.as_ref(), (&args.folders, args.contents), invocation)?;
     let mut file = open(&args.folders, run)?;
     let draft = Draft::new(settings, file.current.as_ref(), run)?;
     let endpoints = if run.is_dry && !discovery.is_given() { Vec::new() } else { discovery.endpoints(None).await? };
@@ -97,7 +97,7 @@ pub async fn leave(args: LeaveArgs, invocation: &Invocation, run: &Run<'_>) -> R
         (None, Some(peer_url)) => Leaver { peer_url, file },
         (None, None) => {
             let described = (&args.folders, Contents::default());
-            Leaver { peer_url: args.identity.settings(config.as_ref(), described, invocation, run)?.peer_url(), file }
+            Leaver { peer_url: args.identity.settings(config.as_ref(), described, invocation)?.peer_url(), file }
         }
     };
     let mut cluster = args.folders.cluster(config.as_ref(), &discovery, own.as_ref()).await?;

@@ -13,7 +13,7 @@ use super::{LOCK_FOLDER, POD_IP, TLS, TOOLS, install};
 use crate::docker::PROGRAM;
 use crate::model::{Access, Address, Code, EtcdVersion, Image, Listen, Node, Settings, Trouble};
 use crate::node::pod::objects::{host_folder, map, mount, quantities, read_only, unless_empty};
-use crate::node::pod::{Endpoint, flags};
+use crate::node::pod::{Endpoint, Run, flags};
 
 const DATA: &str = "/var/etcd";
 /// Flags that the init container and the lock rely on, or that would act again at each restart.
@@ -58,8 +58,10 @@ pub struct HostedPod {
 }
 
 impl HostedPod {
-    pub fn pod(&self) -> Result<Pod, Trouble> {
+    pub fn pod(&self, run: &Run) -> Result<Pod, Trouble> {
         let version = flags::version(&self.image, self.version)?;
+        let etcd = self.etcd(version)?;
+        flags::check(self.args.iter().map(|(name, value)| (&**name, &**value)), version, run)?;
         let Placement { node_selector, tolerations, owner, .. } = &self.placement;
         let mut init = vec![self.helper("install", &["install"], vec![mount("quorate", TOOLS)])];
         if let Some(endpoints) = self.endpoints() {
@@ -82,7 +84,7 @@ impl HostedPod {
             },
             spec: Some(PodSpec {
                 init_containers: Some(init),
-                containers: vec![self.etcd(version)?],
+                containers: vec![etcd],
                 volumes: Some(self.volumes()),
                 host_network: Some(true),
                 restart_policy: Some("Always".to_owned()),
@@ -153,7 +155,6 @@ impl HostedPod {
             }
             args.entry(name.clone()).or_default().push(flags::literal(value));
         }
-        flags::check_known(args.keys().map(String::as_str), version)?;
         let settings = Settings { args, ..Settings::default() };
         let peer_address = Address::Name(format!("$({POD_IP})"));
         let node =

@@ -55,7 +55,17 @@ impl Desk {
         assert_eq!(theirs.as_object_mut().unwrap().remove("status"), Some(serde_json::json!({})));
         let line = "$QUORATE pod init --kubeadm-config kubeadm.yml --manifest-dir none --dry-run";
         let mut found = Vec::new();
-        compare("", &theirs, &parse(&self.run(line).ok().stdout), &mut found);
+        let mut ours = parse(&self.run(line).ok().stdout);
+        for pod in [&mut theirs, &mut ours] {
+            // This kubeadm still sorts the extra arguments in among its own, and has no guard against lost data.
+            let containers = pod["spec"]["containers"].as_array_mut().unwrap();
+            let command = &mut containers.iter_mut().find(|it| it["name"] == "etcd").unwrap()["command"];
+            let mut words: Vec<_> =
+                command.as_array().unwrap().iter().map(|it| unguarded(it.as_str().unwrap())).collect();
+            words.sort();
+            *command = words.into();
+        }
+        compare("", &theirs, &ours, &mut found);
         found
     }
 
@@ -63,6 +73,10 @@ impl Desk {
     fn agrees(&self) {
         assert_eq!(self.differences(), [""; 0]);
     }
+}
+
+fn unguarded(word: &str) -> String {
+    word.rsplit_once("/..").map_or(word.to_owned(), |(_, path)| format!("--peer-trusted-ca-file={path}"))
 }
 
 fn compare(key: &str, theirs: &Value, ours: &Value, found: &mut Vec<String>) {

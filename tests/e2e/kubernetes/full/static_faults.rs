@@ -38,7 +38,7 @@ fn a_join_that_fails_is_undone_and_one_that_is_killed_is_finished() {
     waiting.finish().exits(1).says("the join is undone");
     assert_undone();
 
-    lab.configure_node(2, lab.address(2), lab.fact("ETCD_VERSION"), "{name: heartbeat-interval, value: soon}");
+    lab.configure_node(2, lab.address(2), lab.fact("ETCD_VERSION"), "{name: log-outputs, value: /none/etcd.log}");
     let failing = lab.begin_join(2, &format!("{first} --timeout 4s"));
     lab.run_static_pod(2);
     failing.finish().exits(1).says("no progress").says("the join is undone");
@@ -78,7 +78,7 @@ fn no_command_costs_the_quorum_or_a_members_data() {
     lab.pod(2, &format!("{INIT} --image a.test/etcd:3.7.1-0")).exits(3).says("one minor version at a time");
     lab.pod(2, &format!("leave --kubeadm-config /kubeadm.yml --advertise-address {}", lab.address(3))).exits(2);
 
-    lab.configure_node(2, lab.address(2), version, "{name: heartbeat-interval, value: soon}");
+    lab.configure_node(2, lab.address(2), version, "{name: log-outputs, value: /none/etcd.log}");
     let upgrade = lab.start_pod(2, &format!("{INIT} --timeout 8s"));
     for turn in ["waiting for the kubelet", "under the old one"] {
         upgrade.expect(turn);
