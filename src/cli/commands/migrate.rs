@@ -35,6 +35,9 @@ pub struct Args {
     /// Show the steps, and change nothing
     #[arg(long)]
     dry_run: bool,
+    /// Go on though keys that can't be carried over are left behind
+    #[arg(long, value_name = "WHAT", value_parser = ["key-loss"])]
+    allow: Option<String>,
     /// The member's name [env: ETCD_NAME] [default: etcd-HOSTNAME]
     #[arg(long)]
     name: Option<String>,
@@ -194,6 +197,7 @@ impl Args {
             initial_cluster: or_env(self.initial_cluster, "INITIAL_CLUSTER"),
             ttl_directory: ttl_directory.unwrap_or_else(|| format!("{}/events", prefix.trim_end_matches('/'))),
             extra_args: ExtraArgs::parse(&or_env(self.extra_flags, "ETCD_CREDS").unwrap_or_default())?,
+            allows_key_loss: self.allow.is_some(),
             timeout: self.timeout,
         })
     }

@@ -55,12 +55,7 @@ struct Node {
     #[serde(default)]
     key: String,
     #[serde(default)]
-    dir: bool,
-    #[serde(default)]
     value: String,
-    ttl: Option<i64>,
-    #[serde(default)]
-    nodes: Vec<Node>,
 }
 
 impl Client {
@@ -163,21 +158,22 @@ impl Client {
         Ok(self.v3.clone().lease_grant(seconds, None).await.map_err(refused)?.id())
     }
 
-    pub async fn attach(&self, pair: &KeyValue, lease: i64) -> Result<(), Trouble> {
-        let options = PutOptions::new().with_lease(lease);
-        self.kv().put(pair.key(), pair.value(), Some(options)).await.map(drop).map_err(refused)
+    /// A `lease` of 0 is none.
+    pub async fn put(&self, key: &[u8], value: &[u8], lease: i64) -> Result<(), Trouble> {
+        self.kv().put(key, value, Some(PutOptions::new().with_lease(lease))).await.map(drop).map_err(refused)
     }
 
-    /// Every key and directory that the v2 store lists, parents first.
-    pub async fn read_v2(&self) -> Result<Vec<Entry>, Trouble> {
-        let root: Reply = self.get("/v2/keys/?recursive=true&quorum=true").await?;
-        let (mut entries, mut pending) = (Vec::new(), root.node.nodes);
-        while let Some(Node { key, dir, value, ttl, nodes }) = pending.pop() {
-            // One that is about to expire is still there.
-            entries.push(Entry { key, value: (!dir).then_some(value), ttl: ttl.map(|ttl| ttl.max(1).unsigned_abs()) });
-            pending.extend(nodes);
-        }
-        Ok(entries)
+    /// The users and roles of the v3 API, such as `users/root`.
+    pub async fn accounts(&self) -> Result<Vec<String>, Trouble> {
+        let mut v3 = self.v3.clone();
+        let (users, roles) = (v3.user_list().await.map_err(refused)?, v3.role_list().await.map_err(refused)?);
+        let users = users.users().iter().map(|name| format!("users/{name}"));
+        Ok(users.chain(roles.roles().iter().map(|name| format!("roles/{name}"))).collect())
+    }
+
+    /// A snapshot takes two new entries. A read is one in 2.x, where the last entry may be such a read.
+    pub async fn nudge(&self) -> Result<(), Trouble> {
+        if self.version.major < 3 { self.position().await.map(drop) } else { Ok(()) }
     }
 
     pub async fn write_v2(&self, entry: &Entry) -> Result<(), Trouble> {

@@ -119,10 +119,8 @@ impl Folder {
 
     /// False means that the member has no peers for certain.
     pub fn may_have_peers(&self) -> Result<bool, Trouble> {
-        let mut paths = files::list(&self.member().join("snap"))?;
-        paths.retain(|path| path.extension().is_some_and(|extension| extension == "snap"));
         let mut ids = BTreeSet::new();
-        for path in paths.into_iter().chain(locks::wal_files(&self.member())?) {
+        for path in raft_snapshots(&self.path)?.into_iter().chain(locks::wal_files(&self.member())?) {
             ids.extend(peers::mentioned(&files::read(&path)?.unwrap_or_default()));
         }
         Ok(ids.len() != 1)
@@ -234,6 +232,13 @@ impl Folder {
         moves.extend([clear, Box::new(|| self.remove_note())]);
         Ok(moves)
     }
+}
+
+/// The files of a data folder's Raft snapshots. Their names sort by age.
+pub fn raft_snapshots(data: &Path) -> Result<Vec<PathBuf>, Trouble> {
+    let mut paths = files::list(&data.join(MEMBER).join("snap"))?;
+    paths.retain(|path| path.extension().is_some_and(|extension| extension == "snap"));
+    Ok(paths)
 }
 
 fn exchange(one: &Path, other: &Path) -> Result<(), Errno> {

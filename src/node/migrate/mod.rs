@@ -9,6 +9,7 @@ mod files;
 mod folder;
 mod keys;
 mod locks;
+mod log;
 mod peers;
 mod process;
 mod programs;
@@ -17,6 +18,8 @@ mod server;
 mod settings;
 mod stamp;
 mod steps;
+mod storage;
+mod v2_store;
 
 use std::cell::Cell;
 use std::fs::{DirBuilder, File};
@@ -36,6 +39,7 @@ use files::cant;
 use folder::{Folder, Note};
 use locks::Hold;
 use programs::Programs;
+use road::Log;
 
 /// Something that a migration has to tell.
 #[derive(Clone, Copy)]
@@ -74,7 +78,15 @@ impl Migration {
         if let Some(from) = from
             && folder.has_data()?
         {
-            steps = road::plan(from, to, &programs.bundled)?;
+            let next = from.version.next_line().filter(|next| next.line() <= to.version.line());
+            let log = match next {
+                Some(next) if !log::is_replayable_by(&folder.path, next)? => Log::NeedsSnapshot,
+                _ => Log::Replayable,
+            };
+            steps = road::plan(from, to, log, &programs.bundled)?;
+            if log == Log::Replayable && from.version.has_v2_api() && next.is_some_and(|next| !next.has_v2_api()) {
+                log::check_v2_store_is_empty(&folder.path)?;
+            }
             warnings = road::warnings(from, &steps, to);
         }
         if !steps.is_empty() {
@@ -117,7 +129,8 @@ impl Migration {
         if let Some(from) = self.from.filter(|_| !self.steps.is_empty()) {
             let (settings, programs, changed) = (&self.settings, &self.programs, &self.changed);
             let has_peers = Cell::new(settings.listed_members() > 1 || folder.may_have_peers()?);
-            let run = Run { settings, programs, folder, lock, tell, interruption, has_peers, changed };
+            let converts = from.storage != to.storage;
+            let run = Run { settings, programs, folder, lock, tell, interruption, has_peers, converts, changed };
             let result = run.unless_interrupted(Box::pin(run.all(from, &self.steps))).await;
             // Every process has ended by now.
             let tidied = run.return_to_owner().and(folder.recover());
@@ -159,6 +172,8 @@ struct Run<'a> {
     interruption: watch::Receiver<bool>,
     /// True until the member is known to be alone.
     has_peers: Cell<bool>,
+    /// Whether the road changes the storage.
+    converts: bool,
     changed: &'a Cell<bool>,
 }
 
@@ -213,7 +228,7 @@ impl Run<'_> {
         result
     }
 
-    /// Every step here is a pass, and `version.txt` follows each.
+    /// Every step here only runs a server, and `version.txt` follows each.
     async fn in_place(&self, from: Stamp, steps: &[Step]) -> Result<(), Trouble> {
         let (folder, member) = (self.folder, self.folder.member());
         // Even after an unfinished run, since etcd may have served for weeks on what that left.

@@ -55,7 +55,7 @@ impl Programs {
         match step {
             Step::Convert(version) => self.path("etcdctl", version).map(drop),
             Step::Restore { from, to } => self.path("etcdctl", from).and_then(|_| self.restorer(to)).map(drop),
-            Step::Pass(_) | Step::Rebuild { .. } => Ok(()),
+            Step::Pass(_) | Step::Snapshot(_) | Step::Rebuild { .. } => Ok(()),
         }
     }
 

@@ -9,6 +9,8 @@ use crate::model::{Code, EtcdVersion, Trouble};
 pub enum Step {
     /// Runs a release until the cluster's version is its own.
     Pass(EtcdVersion),
+    /// Has the data's own release take a Raft snapshot, so that the next one needn't replay what it can't read.
+    Snapshot(EtcdVersion),
     /// Copies the v2 keys to the v3 store. It is a pass too.
     Convert(EtcdVersion),
     Restore {
@@ -27,6 +29,7 @@ impl Step {
     pub fn word(self) -> &'static str {
         match self {
             Self::Pass(_) => "upgrade",
+            Self::Snapshot(_) => "snapshot",
             Self::Convert(_) => "convert",
             Self::Restore { .. } => "restore",
             Self::Rebuild { .. } => "rebuild",
@@ -36,7 +39,8 @@ impl Step {
     /// The release whose data it leaves.
     pub fn version(self) -> EtcdVersion {
         match self {
-            Self::Pass(to) | Self::Convert(to) | Self::Restore { to, .. } | Self::Rebuild { to, .. } => to,
+            Self::Pass(to) | Self::Snapshot(to) | Self::Convert(to) => to,
+            Self::Restore { to, .. } | Self::Rebuild { to, .. } => to,
         }
     }
 
@@ -48,7 +52,8 @@ impl Step {
     /// The releases whose server it starts.
     pub fn servers(self) -> Vec<EtcdVersion> {
         match self {
-            Self::Pass(version) | Self::Convert(version) | Self::Restore { from: version, .. } => vec![version],
+            Self::Pass(version) | Self::Snapshot(version) | Self::Convert(version) => vec![version],
+            Self::Restore { from, .. } => vec![from],
             Self::Rebuild { from, to } => vec![from.version, to],
         }
     }
@@ -58,6 +63,9 @@ impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Pass(version) => write!(f, "start and stop etcd {version}"),
+            Self::Snapshot(version) => {
+                write!(f, "take a Raft snapshot with etcd {version}, for the next to start from")
+            }
             Self::Convert(version) => write!(f, "copy the v2 keys to the v3 store with etcd {version}"),
             Self::Restore { from, to } => write!(f, "snapshot with etcd {from}, and restore with {to}"),
             Self::Rebuild { from, to } => {
@@ -67,8 +75,15 @@ impl fmt::Display for Step {
     }
 }
 
+/// Whether the line above the data's can read all that it would replay of the log.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Log {
+    Replayable,
+    NeedsSnapshot,
+}
+
 /// The steps before the file is rewritten, using the releases in `bundled`.
-pub fn plan(from: Stamp, to: Stamp, bundled: &[EtcdVersion]) -> Result<Vec<Step>, Trouble> {
+pub fn plan(from: Stamp, to: Stamp, log: Log, bundled: &[EtcdVersion]) -> Result<Vec<Step>, Trouble> {
     let no_path = |why: String| Trouble::new(Code::Version, format!("can't migrate from {from} to {to}: {why}"));
     let pick = |wanted: EtcdVersion| {
         pick(wanted, bundled).ok_or_else(|| {
@@ -95,6 +110,9 @@ pub fn plan(from: Stamp, to: Stamp, bundled: &[EtcdVersion]) -> Result<Vec<Step>
         return Err(no_path("etcd 3.4 is the last that can convert v2 keys".into()).hint(hint));
     }
     let mut steps = Vec::new();
+    if log == Log::NeedsSnapshot && start.line() < end.line() {
+        steps.push(Step::Snapshot(pick(start)?));
+    }
     for line in EtcdVersion::lines().filter(|line| line.line() >= start.line()) {
         let is_start = line.line() == start.line();
         if converts && Some(line) == converter {
@@ -135,13 +153,6 @@ pub fn warnings(from: Stamp, steps: &[Step], to: Stamp) -> Vec<String> {
             warnings.push(format!("etcd {after} wants data that {} or later has run on, not {before}", hop.from));
         }
     }
-    if from.version.has_v2_api() && !to.version.has_v2_api() && !steps.iter().any(|step| step.word() == "restore") {
-        warnings.push(
-            "etcd 3.6 refuses data with v2 keys, or with v2 requests since its last Raft snapshot. If it does, write the \
-             3.5 version to version.txt, delete any v2 keys, and run 3.5 once with --snapshot-count=1"
-                .to_owned(),
-        );
-    }
     if to.storage == Storage::Etcd2 && to.version.line() >= (3, 4) && from != to {
         warnings.push(format!("etcd {} serves the v2 API only with --enable-v2", to.version));
     }
@@ -162,7 +173,7 @@ mod tests {
     }
 
     fn road(from: &str, to: &str, bundled: &[EtcdVersion]) -> String {
-        match plan(from.parse().unwrap(), to.parse().unwrap(), bundled) {
+        match plan(from.parse().unwrap(), to.parse().unwrap(), Log::Replayable, bundled) {
             Ok(steps) => {
                 steps.iter().map(|it| format!("{} {}", it.word(), it.version())).collect::<Vec<_>>().join(", ")
             }
@@ -212,7 +223,7 @@ mod tests {
             let server = step.servers()[0];
             assert!(can_run(at.version, server) && (server.has_v2_api() || !has_v2_keys), "{from} to {to}: {step}");
             match *step {
-                Step::Pass(_) => {}
+                Step::Pass(_) | Step::Snapshot(_) => {}
                 Step::Convert(version) => {
                     assert!(at.storage == Storage::Etcd2 && version.can_migrate_v2_keys());
                     at.storage = Storage::Etcd3;
@@ -239,13 +250,13 @@ mod tests {
             let is_far_back = to.version.major == from.version.major && to.version.minor + 1 < from.version.minor;
             let is_too_late = from.storage == Storage::Etcd2 && from.version.line() == (3, 5);
             let has_path = to.storage == Storage::Etcd2 || !(is_far_back || is_too_late);
-            let planned = plan(from, to, &all());
+            let planned = plan(from, to, Log::Replayable, &all());
             assert_eq!(planned.is_ok(), has_path, "{from} to {to}");
             let Ok(steps) = planned else { continue };
             follow(from, &steps, to);
             for missing in steps.iter().flat_map(|step| step.servers()) {
                 let rest: Vec<_> = EtcdVersion::lines().filter(|version| *version != missing).collect();
-                assert_eq!(plan(from, to, &rest).unwrap_err().code, Code::Version);
+                assert_eq!(plan(from, to, Log::Replayable, &rest).unwrap_err().code, Code::Version);
             }
         }
     }
@@ -255,7 +266,6 @@ mod tests {
         let warned = |from: &str, to: &str| warnings(from.parse().unwrap(), &[], to.parse().unwrap()).join("\n");
         assert!(warned("3.5.21/etcd3", "3.6.14/etcd3").contains("3.5.32 or later"));
         assert!(warned("3.4.23/etcd3", "3.5.1/etcd3").contains("lose commits"));
-        assert!(warned("3.5.33/etcd3", "3.6.14/etcd3").starts_with("etcd 3.6 refuses data with v2 keys"));
         assert_eq!(warned("3.6.14/etcd3", "3.7.1/etcd3"), "");
     }
 }

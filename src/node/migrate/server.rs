@@ -32,6 +32,14 @@ pub struct Launch<'a> {
     pub data: &'a Path,
     pub identity: Identity,
     pub serves_v2: bool,
+    /// Whether it takes a Raft snapshot as often as it can.
+    pub is_snapshotting: bool,
+}
+
+impl Launch<'_> {
+    pub fn snapshotting(self) -> Self {
+        Self { is_snapshotting: true, ..self }
+    }
 }
 
 pub struct Server {
@@ -67,6 +75,7 @@ impl Server {
         if launch.serves_v2 && version.line() >= (3, 2) {
             flags.push(("enable-v2", "true".into()));
         }
+        flags.extend(launch.is_snapshotting.then(|| ("snapshot-count", "1".into())));
         let mut extra = settings.extra_args.of(version);
         extra.retain(|(name, _)| flags.iter().all(|(ours, _)| ours != name));
         let quota = "quota-backend-bytes";

@@ -26,6 +26,8 @@ pub struct Settings {
     pub initial_cluster: Option<String>,
     pub ttl_directory: String,
     pub extra_args: ExtraArgs,
+    /// Whether a step may leave keys behind that it can't carry over.
+    pub allows_key_loss: bool,
     pub timeout: Duration,
 }
 

@@ -1,22 +1,17 @@
 //! Carries out one step of the road on a data folder.
 
-use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::path::Path;
 use std::time::Duration;
-
-use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::client::{Client, Member};
 use super::process::{Process, variables};
 use super::road::Step;
 use super::server::{Identity, Launch, Server, not_yet};
-use super::stamp::{Stamp, Storage};
-use super::{Run, files, keys};
+use super::v2_store::V2Store;
+use super::{Run, files, log};
 use crate::model::{Code, EtcdVersion, Trouble, WayBack};
 
-/// Writes in flight. They share their syncs.
-const WRITERS: usize = 32;
 /// How long a member stays after it has finished, since the others need it for their quorum.
 const LINGER: Duration = Duration::from_secs(5);
 /// Ends a member's name while it waits to take its snapshot, which tells the others that no client can reach it.
@@ -32,14 +27,32 @@ impl Run<'_> {
     pub async fn step(&self, step: Step, data: &Path) -> Result<(), Trouble> {
         match step {
             Step::Pass(version) => {
-                let mut server = self.upgraded(self.launch(version, data)).await?;
+                let launch = self.launch(version, data);
+                let has_v2_next = version.next_line().is_none_or(EtcdVersion::has_v2_api);
+                let mut server = self.upgraded(if has_v2_next { launch } else { launch.snapshotting() }).await?;
                 self.linger(&mut server).await?;
-                server.stop(self).await
+                self.stop_for_next_line(server, version, data).await
+            }
+            // A member snapshots what it replays, so this needs no quorum.
+            Step::Snapshot(version) => {
+                let server = Server::start(self, self.launch(version, data).snapshotting()).await?;
+                self.stop_for_next_line(server, version, data).await
             }
             Step::Convert(version) => Box::pin(self.convert(version, data)).await,
             Step::Restore { from, to } => Box::pin(self.restore(from, to, data)).await,
             Step::Rebuild { from, to } => Box::pin(self.rebuild(from, to, data)).await,
         }
+    }
+
+    /// Stops a server once the line above can run on its data.
+    async fn stop_for_next_line(&self, mut server: Server, version: EtcdVersion, data: &Path) -> Result<(), Trouble> {
+        let next = version.next_line().unwrap_or(version);
+        self.await_snapshot(&mut server, data, next).await?;
+        server.stop(self).await?;
+        if version.has_v2_api() && !next.has_v2_api() && !self.converts {
+            log::check_v2_store_is_empty(data)?;
+        }
+        Ok(())
     }
 
     /// Asks the member itself, which takes its quorum.
@@ -50,17 +63,17 @@ impl Run<'_> {
         Ok(members.len())
     }
 
-    fn launch<'a>(&self, version: EtcdVersion, data: &'a Path) -> Launch<'a> {
-        Launch { version, data, identity: self.settings.identity(None), serves_v2: false }
+    pub(super) fn launch<'a>(&self, version: EtcdVersion, data: &'a Path) -> Launch<'a> {
+        Launch { version, data, identity: self.settings.identity(None), serves_v2: false, is_snapshotting: false }
     }
 
-    async fn readable(&self, launch: Launch<'_>) -> Result<Server, Trouble> {
+    pub(super) async fn readable(&self, launch: Launch<'_>) -> Result<Server, Trouble> {
         let mut server = Server::start(self, launch).await?;
         server.until("answer a read", Client::position).await?;
         Ok(server)
     }
 
-    async fn upgraded(&self, launch: Launch<'_>) -> Result<Server, Trouble> {
+    pub(super) async fn upgraded(&self, launch: Launch<'_>) -> Result<Server, Trouble> {
         let version = launch.version;
         let mut server = Server::start(self, launch).await?;
         server.until("take a write", Client::write_version_key).await?;
@@ -81,7 +94,7 @@ impl Run<'_> {
         Ok(())
     }
 
-    async fn tool(&self, program: &Path, args: &[&dyn AsRef<OsStr>]) -> Result<(), Trouble> {
+    pub(super) async fn tool(&self, program: &Path, args: &[&dyn AsRef<OsStr>]) -> Result<(), Trouble> {
         let mut command = Process::command(program)?;
         for (name, _) in variables("ETCDCTL_").chain(variables("ETCDUTL_")) {
             command.env_remove(name);
@@ -91,47 +104,10 @@ impl Run<'_> {
         Process::start(command, name, self.folder.work().join("tool.log"), self.lock)?.succeed().await
     }
 
-    async fn convert(&self, version: EtcdVersion, data: &Path) -> Result<(), Trouble> {
-        let mut server = self.upgraded(self.launch(version, data)).await?;
-        // etcdctl writes each key at the revision that was its v2 index, over whatever has that revision.
-        let present = server.watch(Client::read_v3).await?;
-        let foreign = present.iter().filter(|pair| !keys::is_bookkeeping(pair.key()));
-        let foreign: Vec<_> = foreign.map(|pair| (pair.key(), "could be overwritten")).collect();
-        keys::none_of(&foreign, Code::Version, "are in the v3 store already, though version.txt says etcd2")
-            .map_err(|trouble| trouble.hint("if those are the ones in use, correct version.txt; else delete them"))?;
-        server.stop(self).await?;
-
-        self.begin("copy the keys to the v3 store")?;
-        self.tool(&self.programs.path("etcdctl", version)?, &[&"migrate", &"--data-dir", &data]).await?;
-
-        let mut server = self.upgraded(Launch { serves_v2: true, ..self.launch(version, data) }).await?;
-        self.begin("compare the two stores, and attach the lease")?;
-        let directory = format!("{}/", self.settings.ttl_directory.trim_end_matches('/'));
-        let lease = async |client: &Client| {
-            let (old, new) = (client.read_v2().await?, client.read_v3().await?);
-            let values: BTreeMap<_, _> = new.iter().map(|pair| (pair.key(), pair.value())).collect();
-            let old: Vec<_> = old.iter().filter_map(|entry| Some((entry, entry.value.as_ref()?))).collect();
-            let lost = old.iter().filter(|(it, value)| values.get(it.key.as_bytes()) != Some(&value.as_bytes()));
-            let lost: Vec<_> = lost.map(|(entry, _)| (entry.key.as_bytes(), "is missing or differs")).collect();
-            keys::none_of(&lost, Code::Etcd, "didn't reach the v3 store")?;
-
-            let lasting = old.iter().filter(|(it, _)| it.ttl.is_some() && !it.key.starts_with(&directory)).count();
-            if lasting > 0 {
-                self.warn(&format!("{lasting} of the keys with a TTL are outside {directory}, and will never expire"));
-            }
-            let expiring: Vec<_> = new.iter().filter(|pair| pair.key().starts_with(directory.as_bytes())).collect();
-            if expiring.is_empty() {
-                return Ok(());
-            }
-            let lease = client.grant(keys::LIFETIME).await?;
-            stream::iter(expiring).map(Ok).try_for_each_concurrent(WRITERS, |pair| client.attach(pair, lease)).await
-        };
-        server.watch(lease).await?;
-        server.stop(self).await
-    }
-
     async fn restore(&self, from: EtcdVersion, to: EtcdVersion, data: &Path) -> Result<(), Trouble> {
-        let mut launch = self.launch(from, data);
+        // After a conversion the v3 store has them all.
+        let keeps_v2_keys = from.has_v2_api() && !self.converts;
+        let mut launch = Launch { is_snapshotting: keeps_v2_keys, ..self.launch(from, data) };
         if self.has_peers.get() {
             launch.identity.name += WAITING;
         }
@@ -169,23 +145,32 @@ impl Run<'_> {
             // A name that a killed run left behind says nothing of what has been started there since.
             server.watch(all_wait).await?;
         }
-        server.stop(self).await?;
+        let v2 = if keeps_v2_keys {
+            self.stop_for_v2_store(server, data).await?
+        } else {
+            server.stop(self).await.map(|()| V2Store::default())?
+        };
+        self.check_v2_keys_can_follow(&v2, members.len())?;
 
         self.begin(&format!("restore the snapshot with {to}"))?;
         // Members whose snapshots differ get different cluster ids, and so never mistake their data for the same.
         let token = if members.len() > 1 { format!("migrate-{cluster:x}-{revision}") } else { "etcd-cluster".into() };
         let flags = [
-            ("name", identity.name),
-            ("initial-advertise-peer-urls", identity.peer_urls),
-            ("initial-cluster", identity.cluster),
-            ("initial-cluster-token", token),
+            ("name", &identity.name),
+            ("initial-advertise-peer-urls", &identity.peer_urls),
+            ("initial-cluster", &identity.cluster),
+            ("initial-cluster-token", &token),
         ];
         let [name, urls, cluster, token] = flags.map(|(name, value)| format!("--{name}={value}"));
         let copy = self.folder.copy();
         files::remove(&copy)?;
         let args: [&dyn AsRef<OsStr>; _] =
             [&"snapshot", &"restore", &snapshot, &"--data-dir", &copy, &name, &urls, &cluster, &token];
-        self.tool(&self.programs.restorer(to)?, &args).await
+        self.tool(&self.programs.restorer(to)?, &args).await?;
+        if members.len() > 1 || v2.entries.is_empty() {
+            return Ok(());
+        }
+        self.write_v2(to, identity, &v2.entries).await
     }
 
     /// From 3.6 on, a snapshot names its storage version, and an older release refuses a newer one.
@@ -212,7 +197,7 @@ impl Run<'_> {
     }
 
     /// Who the member is to be in a fresh folder.
-    fn identity_among(&self, members: &[Member]) -> Result<Identity, Trouble> {
+    pub(super) fn identity_among(&self, members: &[Member]) -> Result<Identity, Trouble> {
         let listed = self.settings.listed_members();
         if listed != members.len() {
             let count = members.len();
@@ -220,33 +205,5 @@ impl Run<'_> {
             return Err(Trouble::new(Code::Usage, message).hint("list every member in --initial-cluster"));
         }
         Ok(self.settings.identity(members.first().filter(|_| listed == 1).map(|member| &member.peer_urls[..])))
-    }
-
-    async fn rebuild(&self, from: Stamp, to: EtcdVersion, data: &Path) -> Result<(), Trouble> {
-        let serves_v2 = from.storage == Storage::Etcd2;
-        let mut server = self.readable(Launch { serves_v2, ..self.launch(from.version, data) }).await?;
-        let identity = self.identity_among(&server.until("list its members", Client::members).await?)?;
-        self.begin("read the keys")?;
-        let entries = if serves_v2 {
-            server.watch(Client::read_v2).await?
-        } else {
-            let pairs = server.watch(Client::read_v3).await?;
-            keys::for_v2(&pairs.iter().map(|pair| (pair.key(), pair.value(), pair.lease())).collect::<Vec<_>>())?
-        };
-        server.stop(self).await?;
-
-        let copy = self.folder.copy();
-        files::remove(&copy)?;
-        let mut server = self.upgraded(Launch { version: to, data: &copy, identity, serves_v2: true }).await?;
-        self.begin("write the keys")?;
-        let (directories, files): (Vec<_>, Vec<_>) = entries.iter().partition(|entry| entry.value.is_none());
-        let write = async |client: &Client| {
-            for directory in directories {
-                client.write_v2(directory).await?;
-            }
-            stream::iter(files).map(Ok).try_for_each_concurrent(WRITERS, |entry| client.write_v2(entry)).await
-        };
-        server.watch(write).await?;
-        server.stop(self).await
     }
 }
