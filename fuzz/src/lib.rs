@@ -8,6 +8,8 @@
 mod addresses;
 #[path = "../../src/config/mod.rs"]
 mod config;
+#[path = "../../src/files.rs"]
+mod files;
 #[path = "../../src/etcd/log.rs"]
 mod log;
 mod migrate;
@@ -21,9 +23,9 @@ mod ssh;
 use std::fmt::{Debug, Display};
 use std::str::FromStr;
 
-pub use migrate::migrate;
+pub use migrate::{migrate, v2_store};
 use model::{Address, EtcdVersion, Image, Secret};
-pub use snapshot::{aws_profile, database, snapshot_name};
+pub use snapshot::{aws_profile, database, snapshot_name, wal};
 pub use ssh::{known_hosts, pins, ssh_config};
 
 /// A file is refused with a reason, or gives members with distinct names. No message can steer a terminal.

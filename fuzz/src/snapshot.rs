@@ -6,12 +6,75 @@ mod bolt;
 mod name;
 #[path = "../../src/snapshot/profile.rs"]
 mod profile;
+#[path = "../../src/snapshot/wal.rs"]
+mod wal;
 
+use std::fs::File;
 use std::path::{Component, Path};
 
+use crate::model::{Code, EtcdVersion, Trouble};
 use name::Name;
 
 const PAGE: usize = 512;
+
+// What the log's reader takes from its parent module.
+const CHUNK: usize = 4096;
+
+fn bad(message: impl Into<String>) -> Trouble {
+    Trouble::new(Code::BadSnapshot, message)
+}
+
+fn unreadable(error: &std::io::Error) -> Trouble {
+    Trouble::new(Code::Snapshot, error.to_string())
+}
+
+/// No segment makes the reader panic or hang, and one that it takes is wholly committed by the record that it makes.
+pub fn wal(bytes: &[u8]) {
+    let folder = tempfile::tempdir().unwrap();
+    for segment in [bytes, &with_checksums(bytes)] {
+        std::fs::write(folder.path().join("0.wal"), segment).unwrap();
+        wal::is_replayable_by(folder.path(), EtcdVersion::new(3, 7, 0)).unwrap();
+
+        let archive = archive_of(segment);
+        wal::owner(&archive);
+        let Ok(log) = wal::read(&archive) else { continue };
+        let whole = log.segments.iter().map(|part| part.range.end - part.range.start).sum::<u64>() as usize;
+        let committed = wal::read(&archive_of(&[&segment[..whole], &log.commit_record].concat())).unwrap();
+        assert!(committed.end >= log.end && committed.commit_record.is_empty());
+    }
+    // The archive comes from a host too.
+    let path = folder.path().join("archive");
+    std::fs::write(&path, bytes).unwrap();
+    let _ = wal::read(&File::open(path).unwrap());
+}
+
+/// The fuzzer would never guess a record's checksum. So this takes its bytes as a kind, a length and that much data, over
+/// and over, and frames each as a sound record.
+fn with_checksums(mut bytes: &[u8]) -> Vec<u8> {
+    let (mut segment, mut crc) = (Vec::new(), 0);
+    let mut add = |kind: u8, data: &[u8]| {
+        crc = crc32c::crc32c_append(crc, data);
+        let mut record = Vec::new();
+        prost::encoding::int64::encode(1, &kind.into(), &mut record);
+        prost::encoding::uint32::encode(2, &crc, &mut record);
+        prost::encoding::bytes::encode(3, &data.to_vec(), &mut record);
+        segment.extend((record.len() as u64).to_le_bytes().into_iter().chain(record));
+    };
+    add(4, &[]);
+    while let [kind, length, rest @ ..] = bytes {
+        let (data, rest) = rest.split_at(rest.len().min(usize::from(*length)));
+        add(kind % 8, data);
+        bytes = rest;
+    }
+    segment
+}
+
+fn archive_of(segment: &[u8]) -> File {
+    let (mut archive, mut header) = (tar::Builder::new(tempfile::tempfile().unwrap()), tar::Header::new_gnu());
+    header.set_size(segment.len() as u64);
+    archive.append_data(&mut header, "wal/0.wal", segment).unwrap();
+    archive.into_inner().unwrap()
+}
 
 /// No page makes the reader panic, hang, or count more keys than the file has room for.
 pub fn database(pages: &[u8]) {
