@@ -103,7 +103,7 @@ fn validate() {
 fn an_rke_file() {
     let desk = Desk::with(
         "kubernetes_version: v1.28.14-rancher1-1\nnetwork: {plugin: canal}\nnodes:\n\
-         - {address: 192.0.2.11, user: rke, role: [etcd, controlplane], hostname_overide: one}\n\
+         - {address: 192.0.2.11, user: rke, role: [etcd, controlplane], node_name: one}\n\
          - {address: 192.0.2.12, user: rke, role: [worker]}\n\
          services:\n  etcd:\n    backup_config: {interval_hours: 6}\nrotate_certificates: {}\n",
     );

@@ -49,16 +49,16 @@ fn no_secret_is_shown() {
     shown.borrow_mut().push(lab.on(1, on_host));
 
     // etcd logs this variable's value, and then quotes it as the reason for its exit.
-    list(&key, password, "ETCD_SNAPSHOT_COUNT");
+    list(&key, password, "ETCD_V2_DEPRECATION");
     run("plan", 0);
     shown
         .borrow_mut()
-        .push(lab.quorate(&["up", "-vvv", "--output", "json"]).exits(1).says("SNAPSHOT_COUNT").to_string());
+        .push(lab.quorate(&["up", "-vvv", "--output", "json"]).exits(1).says("V2_DEPRECATION").to_string());
     // The log that is left was written under a file that had another variable.
     run("logs", 0);
     run("remove", 0);
     lab.write_file(&read(lab.path("cluster.yml")).replace("ssh_key:", "ssh_key").replace("password:", "password"));
-    run("validate", 0);
+    run("validate", 2);
     lab.write_file(&read(lab.path("cluster.yml")).replace("ssh_key ", "ssh_key: ["));
     run("validate", 2);
 

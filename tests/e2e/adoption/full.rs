@@ -97,7 +97,11 @@ fn a_container_that_was_started_by_hand_is_adopted() {
         .says("renamed from first")
         .says("db.example.test");
     let command = lab.etcd_command(1);
-    for kept in [&image, "777", "--quota-backend-bytes=3000000000"] {
+    let narrow = [
+        format!("client-urls=https://{address}:2379,https://127.0.0.1:2379 "),
+        format!("listen-peer-urls=https://{address}:2380 "),
+    ];
+    for kept in [&image, "777", "--quota-backend-bytes=3000000000", &narrow[0], &narrow[1]] {
         assert!(command.contains(kept), "{kept} isn't in {command}");
     }
     assert_eq!(lab.on(1, "docker inspect etcd --format '{{.Config.User}}'"), "1200:1200");

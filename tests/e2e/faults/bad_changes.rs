@@ -3,8 +3,8 @@
 use super::scene::{DEAF, MEMBERS, Scene, cases, play};
 use crate::support::{Lab, Output};
 
-const BAD_FLAG: &str = "extra_args: {heartbeat-interval: 900, election-timeout: 1000}";
-const BAD_FLAGS_LOG: &str = "should be at least as 5 times as";
+const BAD_FLAG: &str = "extra_args: {log-outputs: /none/etcd.log}";
+const BAD_FLAGS_LOG: &str = "/none/etcd.log";
 
 #[test]
 fn bad_changes_are_rolled_back() {
@@ -45,7 +45,7 @@ fn a_bad_image(scene: &Scene) {
         1,
         &format!(
             "docker create --name draft {repository}:v{version} none
-             docker commit --change 'ENV ETCD_ELECTION_TIMEOUT=1' draft {bad}:v{version}
+             docker commit --change 'ENV ETCD_LOG_OUTPUTS=/none/etcd.log' draft {bad}:v{version}
              docker rm draft; docker push {bad}:v{version}"
         ),
     );

@@ -44,12 +44,19 @@ impl Member {
         std::fs::read_to_string(self.data().join("version.txt")).unwrap()
     }
 
+    /// Oldest first.
+    pub fn releases(&self) -> Vec<String> {
+        let programs = names(&self.bin);
+        let mut releases: Vec<_> =
+            programs.iter().filter_map(|name| Some(name.strip_prefix("etcd-")?.to_owned())).collect();
+        releases.sort_by_key(|it| it.split('.').map(|number| number.parse::<u32>().unwrap()).collect::<Vec<_>>());
+        releases
+    }
+
     /// The newest release of a line, such as `3.4`.
     pub fn release(&self, line: &str) -> String {
-        let patches = names(&self.bin)
-            .into_iter()
-            .filter_map(|name| name.strip_prefix(&format!("etcd-{line}."))?.parse::<u32>().ok());
-        format!("{line}.{}", patches.max().unwrap_or_else(|| panic!("the lab has no etcd {line}")))
+        let newest = self.releases().into_iter().rfind(|release| release.starts_with(&format!("{line}.")));
+        newest.unwrap_or_else(|| panic!("the lab has no etcd {line}"))
     }
 
     pub fn command(&self, line: &str, storage: &str) -> Command {

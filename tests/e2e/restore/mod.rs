@@ -75,9 +75,9 @@ fn a_snapshot_replaces_the_data_and_a_bad_one_touches_nothing() {
     lab.on(3, "umount /var/lib/etcd");
     assert_eq!(lab.incarnations(&[1, 2]), running);
 
-    lab.list(&[1, 2], "extra_args: {no-such-flag: 1}");
+    lab.list(&[1, 2], "extra_args: {log-outputs: /none/etcd.log}");
     let failed = lab.quorate(&["snapshot", "restore", "theirs.db", "--yes"]).exits(1);
-    failed.says("never formed").says("no-such-flag").says("the old data was put back, and the cluster serves it");
+    failed.says("never formed").says("/none/etcd.log").says("the old data was put back, and the cluster serves it");
     lab.list(&[1, 2], "");
     lab.assert_members(&[1, 2]);
     assert_eq!(lab.contents(), later);

@@ -116,3 +116,44 @@ fn no_command_costs_the_quorum_or_a_members_data() {
     lab.on(1, "cp -a /var/lib/etcd /copy; sed -i 's|local: {|&dataDir: /copy, |' /kubeadm.yml");
     lab.pod(1, INIT).exits(3).says("would be in /copy");
 }
+
+/// Without `LAB_ETCD_DIR`, that is only from 3.4 to 3.5.
+#[test]
+fn members_go_up_line_by_line_and_take_a_raft_snapshot_before_3_7() {
+    let lab = Lab::up(2);
+    let more = lab.fact("ETCD_DIR_VERSIONS").split(',').filter(|it| *it > "3.5");
+    let mut releases: Vec<_> =
+        [lab.fact("ETCD_OLDER_MINOR"), lab.fact("ETCD_VERSION")].into_iter().chain(more).collect();
+    releases.reverse();
+    releases.dedup_by_key(|release| &release[..3]);
+    let oldest = releases.pop().unwrap();
+    for host in lab.hosts() {
+        lab.prepare_node(host);
+        lab.configure_node(host, lab.address(host), oldest, "");
+    }
+    lab.pod(1, INIT).ok();
+    lab.run_static_pod(1);
+    lab.await_voters(1, 1);
+    lab.copy_ca(1, 2);
+    lab.join_under_docker(2, 1).ok();
+    lab.pod_etcdctl(1, "put greeting hello");
+
+    for (release, host) in releases.iter().rev().flat_map(|release| [(release, 1), (release, 2)]) {
+        lab.configure_node(host, lab.address(host), release, "");
+        let (upgrade, mut restarts) = (lab.start_pod(host, INIT), 0);
+        while upgrade.until(|output| output.stderr.matches("waiting for the kubelet").count() > restarts) {
+            lab.run_static_pod(host);
+            restarts += 1;
+        }
+        let output = upgrade.finish().ok();
+        assert_eq!(restarts, if release.starts_with("3.7") { 2 } else { 1 }, "{output}");
+        assert!(lab.on(host, &format!("cat {MANIFEST}")).contains("--snapshot-count=10000"));
+        lab.await_voters(host, 2);
+        assert_eq!(lab.pod_etcdctl(host, "get greeting --print-value-only"), "hello");
+        let line = format!("\"etcdcluster\":\"{}.0\"", &release[..3]);
+        let keys =
+            "--cacert pki/etcd/ca.crt --cert pki/etcd/healthcheck-client.crt --key pki/etcd/healthcheck-client.key";
+        let ask = format!("curl -sS --noproxy '*' {keys} {}/version", lab.client_url(host));
+        eventually("the cluster's version has risen", || host == 1 || lab.shell(&ask).has(&line));
+    }
+}

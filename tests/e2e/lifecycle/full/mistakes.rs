@@ -77,8 +77,8 @@ fn a_peer_port_behind_a_firewall(lab: &Lab) {
 }
 
 fn a_bad_flag_with_a_new_owner(lab: &Lab) {
-    lab.list(&HOSTS, "uid: 1500\ngid: 1500\nextra_args: {no-such-flag: 1}");
-    let failed = lab.quorate(&["up", "-o", "json"]).exits(1).says("no-such-flag");
+    lab.list(&HOSTS, "uid: 1500\ngid: 1500\nextra_args: {log-outputs: /none/etcd.log}");
+    let failed = lab.quorate(&["up", "-o", "json"]).exits(1).says("/none/etcd.log");
     assert!(failed.steps().iter().all(|step| !step.starts_with("remove ")), "{failed}");
 }
 

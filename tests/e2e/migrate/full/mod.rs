@@ -1,5 +1,8 @@
 //! Every kind of step, on releases from 3.1 on, and what can go wrong on the way.
 
+mod flags;
+mod v2;
+
 use std::collections::BTreeMap;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::process::Command;
@@ -11,18 +14,24 @@ use serde_json::Value;
 use super::rig::{Etcd, Member, checksums, free_address, names};
 use crate::support::{Running, eventually};
 
+/// A member with a folder of programs that a test may change: the lab's, and those in `LAB_ETCD_DIR`.
 fn member() -> Member {
-    Member::new(&["--old"])
-}
-
-/// Gives the member a folder of programs that a test may change.
-fn own_programs(member: &mut Member) {
+    let mut member = Member::new(&["--old"]);
     let bin = member.root.path().join("bin");
     std::fs::create_dir(&bin).unwrap();
-    for name in names(&member.bin) {
+    if let Some(more) = std::env::var_os("LAB_ETCD_DIR").filter(|it| !it.is_empty()) {
+        let more = std::path::absolute(more).unwrap();
+        for release in names(&more).into_iter().filter(|name| more.join(name).join("etcd").exists()) {
+            for program in names(&more.join(&release)) {
+                symlink(more.join(&release).join(&program), bin.join(format!("{program}-{release}"))).unwrap();
+            }
+        }
+    }
+    for name in names(&member.bin).into_iter().filter(|name| !bin.join(name).exists()) {
         symlink(member.bin.join(&name), bin.join(name)).unwrap();
     }
     member.bin = bin;
+    member
 }
 
 /// Each key with its value and its lease's time.
@@ -175,9 +184,8 @@ fn a_server_that_exits_early_is_reported_at_once_with_its_log() {
 
 #[test]
 fn a_server_that_hangs_dies_with_the_run_and_holds_off_all_others_until_then() {
-    let mut member = member();
+    let member = member();
     member.seeded("3.3");
-    own_programs(&mut member);
     let program = member.bin.join(format!("etcd-{}", member.release("3.4")));
     std::fs::remove_file(&program).unwrap();
     std::fs::write(&program, "#!/bin/bash\nexec -a \"hung $1\" /bin/sleep 1000\n").unwrap();
@@ -214,9 +222,8 @@ fn a_folder_in_use_is_refused_whatever_runs_on_it() {
 
 #[test]
 fn works_in_a_mount_point_behind_a_symlink_and_installs_the_programs() {
-    let mut member = member();
+    let member = member();
     let contents = member.seeded("3.5");
-    own_programs(&mut member);
     let (data, real) = (member.data(), member.root.path().join("real"));
     std::fs::rename(&data, &real).unwrap();
     symlink(&real, &data).unwrap();
