@@ -1,6 +1,7 @@
 //! One etcd member, through etcd-client and a [`Link`]. No local port is opened.
 
 mod errors;
+mod hashes;
 pub mod log;
 mod maintenance;
 mod metrics;
@@ -18,6 +19,7 @@ use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity
 use tower::ServiceExt;
 
 pub use errors::{CallError, forwarding_prohibited, says_denied, says_full};
+pub use hashes::{Agreement, Comparison};
 pub use maintenance::Standpoint;
 pub use metrics::{Feed, Metrics};
 
