@@ -95,7 +95,10 @@ impl Cluster {
     pub(crate) async fn survey(&self, operator: Arc<dyn Operator>) -> Result<Survey, Trouble> {
         self.founded()?;
         let fleet = Fleet::new(&self.target, Manner::default(), operator)?;
-        let looking = async { survey(&fleet, &fleet.observe(Depth::Containers).await?, Reading::Handshakes).await };
+        let looking = async {
+            fleet.check_file().await?;
+            survey(&fleet, &fleet.observe(Depth::Containers).await?, Reading::Handshakes).await
+        };
         let survey = Box::pin(looking).await;
         fleet.close().await;
         survey

@@ -230,6 +230,7 @@ impl Cluster {
             if is_lost {
                 fleet.borrow_state().boxed().await?;
             }
+            fleet.check_file().await?;
             let observed = fleet.observe(Depth::Containers).await?;
             let mut status = problems::assess(&fleet, &observed).await?;
             status.warnings.extend(is_lost.then(|| {

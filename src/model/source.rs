@@ -1,8 +1,10 @@
 //! A snapshot that a cluster can be restored from, and how far a copy of the data has come.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterId, EtcdClusterId, Founder, Life, Release};
+use super::{ClusterId, EtcdClusterId, Founder, Life, MemberId, Release};
 
 /// A place in one cluster's Raft log. Of two copies of the data, the later one is the more advanced.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -39,6 +41,9 @@ pub struct Source {
     /// Whether its database has etcd's authentication on. Only a snapshot that was opened tells.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_auth: bool,
+    /// The peer URLs of the members that its database lists. Only a snapshot that was opened tells.
+    #[serde(skip)]
+    pub members: BTreeMap<MemberId, String>,
 }
 
 /// All that it takes to fill one founder's data folders from a snapshot.

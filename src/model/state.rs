@@ -55,6 +55,9 @@ pub struct Eras {
     /// Members of other eras that were stopped, and whose data was then saved or given up with `--no-snapshot`.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub saved: BTreeSet<MemberId>,
+    /// The members that restores have replaced. A snapshot that lists one of them is this cluster's own.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub former_members: BTreeSet<MemberId>,
     /// There until the current era has formed a quorum.
     pub switch: Option<Box<Switch>>,
 }

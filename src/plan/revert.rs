@@ -137,7 +137,7 @@ fn refuse_to_undo(view: &View, state: &State, values: &Values) -> Flow {
 
 /// Breaks until the state folder has seen every change, this run's too, and each host has been offered the trace.
 ///
-/// A host that can't take it, as with a full disk, holds nothing up. One must, unless `is_optional`.
+/// A host that can't take it, as with a full disk, holds nothing up. Half of them must, unless `is_optional`.
 fn leave_trace(view: &View, state: &State, values: &Values, is_optional: bool) -> Flow {
     let (trace, name) = (next_trace(view, state, values), &view.spec.name);
     if trace.changes.keys().any(|id| !state.seen_changes.contains(id)) || state.name.as_ref() != Some(name) {
@@ -157,9 +157,10 @@ fn leave_trace(view: &View, state: &State, values: &Values, is_optional: bool) -
         let task = Task::on(site, Action::Record, "note who changes the cluster");
         Some(task.doing([HostStep::WriteRecord(Box::new(record))]))
     }))?;
-    match failures.first().filter(|_| !is_optional && view.observed.trace() != Some(&trace)) {
+    let recorded = view.sites.reached().filter(|(_, host)| host.record.as_ref().is_some_and(|it| it.trace == trace));
+    match failures.first().filter(|_| !is_optional && recorded.count() < failures.len()) {
         Some(Trouble { code, .. }) => stop(
-            Trouble::new(*code, "no host can record this change, so it isn't made")
+            Trouble::new(*code, "too few hosts can record this change, so it isn't made")
                 .because(failures)
                 .hint("mend the cause and run the command again"),
         ),

@@ -7,6 +7,7 @@ mod locks;
 mod more_hosts;
 mod observe;
 mod operator;
+mod own_file;
 mod preflight;
 mod run;
 pub mod snapshots;

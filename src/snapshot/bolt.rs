@@ -1,5 +1,9 @@
 //! Reads a few facts from etcd's database, a bbolt file, without trusting any of its offsets.
 
+use std::collections::BTreeMap;
+
+use crate::model::MemberId;
+
 /// A page's header, an element of a page and a bucket's header all have this size.
 const HEADER: u64 = 16;
 const MAGIC: u64 = 0xED0C_DAED;
@@ -9,12 +13,15 @@ const LEAF: u64 = 2;
 const DEEPEST: u32 = 32;
 /// Longer than any key that is looked for.
 const LONGEST_KEY: u64 = 32;
+/// Far more than any cluster has, and than a member's entry takes.
+const MOST_MEMBERS: usize = 100;
+const LONGEST_MEMBER: u64 = 4096;
 
 /// Fills a buffer from an offset, or fails.
 pub type ReadAt<'a> = &'a dyn Fn(&mut [u8], u64) -> Option<()>;
 
 /// What a database holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Contents {
     /// The revision that a member would start with.
     pub revision: u64,
@@ -24,6 +31,8 @@ pub struct Contents {
     pub key_versions: u64,
     /// Whether etcd's authentication is on.
     pub has_auth: bool,
+    /// The peer URLs of the cluster's members.
+    pub members: BTreeMap<MemberId, String>,
 }
 
 /// The newer of a database's two headers.
@@ -59,7 +68,9 @@ pub fn declared_size(read: ReadAt) -> Option<u64> {
 pub fn contents(read: ReadAt, size: u64) -> Option<Contents> {
     let meta = newest_meta(read).filter(|meta| meta.size <= size)?;
     let mut tree = Tree { read, meta, budget: meta.size / HEADER };
-    let [keys, facts, auth] = tree.find(meta.root.checked_mul(meta.page_size)?, ["key", "meta", "auth"])?;
+    let [keys, facts, auth, members] =
+        tree.find(meta.root.checked_mul(meta.page_size)?, ["key", "meta", "auth", "members"])?;
+    let members = members.map_or(Some(BTreeMap::new()), |members| tree.members(members))?;
     let (keys, facts) = (tree.bucket(keys?)?, tree.bucket(facts?)?);
 
     let (mut key_versions, mut last) = (0, None);
@@ -76,7 +87,7 @@ pub fn contents(read: ReadAt, size: u64) -> Option<Contents> {
     let newest = last.map_or(Some(0), |item| tree.number(item.key, item.key_length))?;
     // A compaction may have dropped the newest revision, if that was a deletion. An empty store is at 1.
     let revision = newest.max(value(finished)?).max(value(scheduled)?).max(1);
-    Some(Contents { revision, consistent_index: value(index)?, key_versions, has_auth })
+    Some(Contents { revision, consistent_index: value(index)?, key_versions, has_auth, members })
 }
 
 fn little_endian(bytes: &[u8]) -> u64 {
@@ -128,6 +139,19 @@ impl Tree<'_> {
             0 => Some(value + HEADER),
             page => page.checked_mul(self.meta.page_size),
         }
+    }
+
+    /// etcd keeps each member as JSON, under its id in hex.
+    fn members(&mut self, bucket: Item) -> Option<BTreeMap<MemberId, String>> {
+        let mut items = Vec::new();
+        self.walk(self.bucket(bucket)?, 0, &mut |item| items.extend((items.len() < MOST_MEMBERS).then_some(item)))?;
+        let member = |item: Item| {
+            let key = self.bytes(item.key, item.key_length.min(LONGEST_KEY))?;
+            let value = self.bytes(item.key + item.key_length, item.value_length.min(LONGEST_MEMBER))?;
+            let entry: serde_json::Value = serde_json::from_slice(&value).ok()?;
+            Some((str::from_utf8(&key).ok()?.parse().ok()?, entry["peerURLs"][0].as_str()?.to_owned()))
+        };
+        Some(items.into_iter().filter_map(member).collect())
     }
 
     fn find<const N: usize>(&mut self, page: u64, keys: [&str; N]) -> Option<[Option<Item>; N]> {

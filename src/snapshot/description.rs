@@ -78,7 +78,7 @@ impl Description {
             taken: Some(format!("{:.0}", self.taken)),
             cluster: Some(self.cluster),
             cluster_name: Some(self.cluster_name.clone()),
-            has_auth: false,
+            ..Source::default()
         }
     }
 }

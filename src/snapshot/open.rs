@@ -47,9 +47,9 @@ pub async fn check(
     };
     pump(FromStart::new(&file), unreadable, add, (size, progress)).await?;
     let sha256 = sum.verified().ok_or_else(|| bad("it is damaged: its SHA-256 isn't the one that etcd gave it"))?;
-    let Contents { revision, has_auth, .. } = contents(&file).await?;
+    let Contents { revision, has_auth, members, .. } = contents(&file).await?;
     file.rewind().map_err(|error| unreadable(&error))?;
-    let source = Source { name: name.to_owned(), sha256, size, revision, has_auth, ..Source::default() };
+    let source = Source { name: name.to_owned(), sha256, size, revision, has_auth, members, ..Source::default() };
     Ok(Checked { source, file })
 }
 
@@ -81,7 +81,8 @@ impl Checked {
         match description {
             None => Ok(self),
             Some(it) if it.sha256 == self.source.sha256 => {
-                Ok(Self { source: Source { has_auth: self.source.has_auth, ..it.source() }, ..self })
+                let Source { has_auth, members, .. } = self.source;
+                Ok(Self { source: Source { has_auth, members, ..it.source() }, file: self.file })
             }
             Some(_) => Err(bad("it is whole, but not the snapshot that was stored under this name")
                 .hint("to use it anyway, give the path of a copy of the file")),

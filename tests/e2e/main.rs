@@ -12,6 +12,7 @@ mod lifecycle;
 mod migrate;
 mod restore;
 mod schedule;
+mod slips;
 mod snapshots;
 mod support;
 mod versions;

@@ -36,7 +36,10 @@ pub async fn run(invocation: &Invocation) -> Result<u8, Error> {
     let fleet = Fleet::new(&cluster.target, Manner::default(), invocation.terminal.clone())?;
     invocation.terminal.tell(Event::Looking);
     invocation.terminal.catch_signals();
-    let examining = async { examine(&fleet, &fleet.observe(Depth::Files).await?, invocation).await };
+    let examining = async {
+        fleet.check_file().await?;
+        examine(&fleet, &fleet.observe(Depth::Files).await?, invocation).await
+    };
     let checks = unless_interrupted(&*invocation.terminal, examining).await;
     fleet.close().await;
     let checks = checks??;

@@ -26,6 +26,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
     let cluster = invocation.cluster(None)?;
     cluster.founded()?;
     let fleet = Fleet::new(&cluster.target, Manner::default(), invocation.terminal.clone())?;
+    let fleet = fleet.checked(Fleet::check_file).await?;
     let nodes = cluster.nodes()?;
     // The first member to prove healthy is used, so a host that is down costs no time.
     let mut tries: FuturesUnordered<_> =

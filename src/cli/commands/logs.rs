@@ -29,6 +29,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
         None => nodes.iter().collect(),
     };
     let fleet = Fleet::new(&cluster.target, Manner::default(), invocation.terminal.clone())?;
+    let fleet = fleet.checked(Fleet::check_file).await?;
     let showing = async |node: &Node| show(&fleet, node, &args).await.map_err(|trouble| trouble.at(&node.name));
     let results = if args.follow {
         let warn_at_once =

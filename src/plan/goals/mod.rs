@@ -15,4 +15,5 @@ pub mod remove;
 pub mod restart;
 pub mod restore;
 pub mod rotate;
+mod snapshot_owner;
 pub mod switch;

@@ -7,7 +7,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{absent, admit, converge, found, put_back, recover, switch};
+use super::{absent, admit, converge, found, put_back, recover, snapshot_owner, switch};
 use crate::model::{
     Code, Eras, EtcdVersion, Filling, Holdings, Intent, KnownHost, Life, Phase, Record, Release, Slot, Source, State,
     Switch, Trouble, digest,
@@ -138,6 +138,9 @@ pub fn begin(view: &View) -> Flow {
     admit::hosts(view, sites())?;
     guards::all_can_be_saved(view)?;
     let mut lines = if is_recovery { recover::proposal(view)? } else { proposal(view) };
+    if let Some(source) = view.goal.source.as_ref().filter(|_| view.goal.work == Work::Restore) {
+        lines.extend(snapshot_owner::check(view, source)?);
+    }
     view.fetch_image(sites())?;
     admit::restore_tool(view)?;
     let is_agreed = view.goal.agreed.iter().any(|question| matches!(question, Question::Rewind(_)));
@@ -347,6 +350,7 @@ fn commit(view: &View, state: &State, filling: &Filling) -> Flow {
         source: Some(filling.source.sha256.clone()),
         undone: BTreeSet::new(),
         saved: other_eras::reached_members(view).collect(),
+        former_members: snapshot_owner::known_members(view),
         switch: Some(Box::new(switch)),
     };
     let release = Some(filling.release.clone());

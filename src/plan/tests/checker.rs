@@ -36,13 +36,16 @@ pub fn stage(world: &World, file: &File, goal: &Goal, unreachable: &BTreeSet<usi
         raft.serves(id) && machine.is_some_and(|it| world.machines[it].process.as_ref().is_some_and(|it| it.sees_keys))
     };
     let is_current = world.state.as_ref().is_none_or(|state| state.eras.current == raft.era);
-    let stops = stage.steps().any(|step| matches!(step, Step::Host(_, HostStep::Stop)));
+    let is_of_this_era =
+        |host| world.machines[machine_of(host)].current().is_some_and(|it| it.spec.identity.life.era == raft.era);
+    let stops = stage.steps().any(|step| matches!(step, Step::Host(host, HostStep::Stop) if is_of_this_era(host)));
     if stage.tasks.iter().any(|task| task.action == Action::Stop) {
         let has_quorum = is_current && raft.voters().any(is_heard);
         require!(
             goal.work == Work::Restore
                 || goal.allow_downgrade
-                || (goal.work == Work::Recover && !(stops && has_quorum)),
+                || !(stops && is_current)
+                || (goal.work == Work::Recover && !has_quorum),
             "ends a working cluster"
         );
         return Ok(());
@@ -179,7 +182,7 @@ fn commit(world: &World, goal: &Goal, unreachable: &BTreeSet<usize>, state: &Sta
     if goal.work == Work::Recover && best.is_some() {
         require!(is_kept(source), "recovers from less than a survivor has");
     }
-    let is_saved = world.snapshots.iter().any(|it| it.name == "before-restore" || is_kept(it));
+    let is_saved = world.snapshots.iter().any(is_kept);
     require!(is_saved || goal.no_snapshot || best.is_none(), "replaces data that it didn't save");
     Ok(())
 }

@@ -9,7 +9,7 @@ use super::file::{File, letter, machine_of, ssh_addresses};
 use super::machine::{Condition, Made};
 use super::observe::Links;
 use super::world::World;
-use super::{checker, tls};
+use super::{checker, last_copy, tls};
 use crate::model::{Code, HostId, Observed, Trouble};
 use crate::plan::{Decision, Goal, History, HostStep, Question, Ready, Stage, Step, Task, Wait, plan};
 
@@ -126,6 +126,8 @@ impl Driver<'_> {
                 self.log.extend(stage.tasks.iter().cloned().map(Entry::Task));
                 checker::stage(self.world, self.file, &self.goal, &self.links.dropped, &stage)
                     .map_err(Ending::Broken)?;
+                last_copy::note_forfeit(self.world, &self.goal);
+                last_copy::stage(self.world, &stage).map_err(Ending::Broken)?;
                 stage.tasks.iter().filter_map(|task| task.warning.as_ref()).for_each(|warning| self.warn(warning));
                 self.run_stage(&stage)?;
                 let saved = stage.mere_bookkeeping(&self.file.spec, &observed, &self.history);
@@ -184,6 +186,7 @@ impl Driver<'_> {
         let outcome = self.perform(step, mishap);
         tls::check_world(self.world).map_err(Ending::Broken)?;
         checker::note_consent(self.world, &self.goal);
+        last_copy::note_forfeit(self.world, &self.goal);
         checker::world(self.world).map_err(Ending::Broken)?;
         if matches!(mishap, Some(Mishap::KillDuring | Mishap::KillAfter)) {
             return Err(Ending::Killed);

@@ -6,6 +6,7 @@ mod faults;
 mod file;
 mod forecast;
 mod foreign;
+mod last_copy;
 mod machine;
 pub mod memo;
 mod observe;

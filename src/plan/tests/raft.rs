@@ -25,6 +25,8 @@ pub struct Raft {
     pub misdirected: BTreeSet<MemberId>,
     /// How many writes clients were told had succeeded.
     pub acknowledged: u64,
+    /// How many of them a flag has given up unsaved.
+    pub forfeited: u64,
     /// The operator has given its data up, with `remove`, `--new-cluster` or a restore.
     pub is_written_off: bool,
     /// The cluster's version, and the highest that it has had. They are 0.0 until it has a leader.
@@ -62,6 +64,7 @@ impl Raft {
             have_logged: BTreeSet::new(),
             misdirected: BTreeSet::new(),
             acknowledged: 0,
+            forfeited: 0,
             is_written_off: false,
             line: (0, 0),
             highest: (0, 0),

@@ -63,6 +63,7 @@ impl Scenario {
                     .and_then(|id| self.world.snapshot_of(id, name))
                     .unwrap_or_else(|| self.world.save_snapshot(name, None));
             }
+            ["foreign-snapshot", name] => drop(self.world.save_snapshot(name, None)),
             ["disown"] => self.world.disown(),
             ["adopt"] => return self.run(Work::Adopt, &[]),
             ["defrag"] => return self.run(Work::Defrag(Defrag::default()), &[]),
@@ -110,11 +111,14 @@ impl Scenario {
 
     fn goal(&mut self, work: Work, flags: &[&str]) -> Goal {
         let mut goal = Goal { work, seed: self.rng.u128(..), file: "cluster.yml".to_owned(), ..Goal::default() };
+        "kim@laptop, on Monday,".clone_into(&mut goal.author);
         goal.source = self.world.snapshots.last().cloned();
         goal.takeover = self.world.takeover(&self.file).filter(|_| work == Work::Adopt);
         for flag in flags {
             match flag.split_once('=') {
                 Some(("--allow", "drop-majority")) => goal.allow_drop_majority = true,
+                Some(("--allow", "revert")) => goal.allow_revert = true,
+                Some(("--allow", "other-cluster")) => goal.allow_other_cluster = true,
                 Some(("--allow", "downgrade")) => goal.allow_downgrade = true,
                 Some(("--replace", name)) => drop(goal.replace.insert(name.to_owned())),
                 Some(("--gone", name)) => goal.gone.push(name.to_owned()),

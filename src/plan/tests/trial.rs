@@ -1,6 +1,7 @@
 //! One random history of edits, faults and runs. It ends with the faults healed and a run that must converge.
 
 mod adoptions;
+mod operators;
 mod rotations;
 
 use std::collections::BTreeMap;
@@ -32,6 +33,8 @@ struct Trial<'a> {
     has_backups: bool,
     /// Whether its file moves between minor versions.
     has_versions: bool,
+    /// Draws what goes wrong at a step.
+    draw_upset: fn(&mut Rng, &[usize], &Task, &Step) -> Upset,
 }
 
 const RELEASES: [&str; 11] = [
@@ -47,8 +50,17 @@ pub fn play(seed: u64, has_versions: bool, counts: &mut Counts) -> Result<(), (S
 impl<'a> Trial<'a> {
     fn new(seed: u64, has_backups: bool, counts: &'a mut Counts) -> Self {
         let (rng, world, file) = (Rng::with_seed(seed), World::new(), File::new());
-        let mut trial =
-            Self { rng, world, file, log: Vec::new(), counts, has_had_loss: false, has_backups, has_versions: false };
+        let mut trial = Self {
+            rng,
+            world,
+            file,
+            log: Vec::new(),
+            counts,
+            has_had_loss: false,
+            has_backups,
+            has_versions: false,
+            draw_upset: any_upset,
+        };
         trial.count("totals", "histories");
         trial
     }
@@ -140,7 +152,8 @@ impl<'a> Trial<'a> {
             let addresses = if is_away { 2 } else { usize::from(machine.is(Condition::LostSshAddress)) };
             gone.extend(ssh_addresses(index).into_iter().take(addresses));
         }
-        Goal { work, gone, source: self.world.snapshots.last().cloned(), allow_drop_majority: true, ..Goal::default() }
+        let source = self.world.snapshots.last().cloned();
+        Goal { work, gone, source, allow_drop_majority: true, allow_other_cluster: true, ..Goal::default() }
     }
 
     fn list_any(&mut self) {
@@ -258,10 +271,10 @@ impl<'a> Trial<'a> {
             .map(|observed| road(&goal, &self.file.spec, &observed));
 
         let (mut dice, mut upsets, mut steps) = (self.rng.fork(), Vec::new(), 0);
-        let machines = &self.file.machines;
+        let (machines, draw) = (&self.file.machines, self.draw_upset);
         let mut upset = |task: &Task, step: &Step| {
             steps += 1;
-            let upset = (odds > 0 && dice.u32(..odds) == 0).then(|| any_upset(&mut dice, machines, task, step))?;
+            let upset = (odds > 0 && dice.u32(..odds) == 0).then(|| draw(&mut dice, machines, task, step))?;
             upsets.push(upset);
             Some(upset)
         };
@@ -424,10 +437,14 @@ impl<'a> Trial<'a> {
     }
 }
 
+fn any_mishap(dice: &mut Rng, step: &Step) -> Upset {
+    let fits = |mishap: &&Mishap| **mishap != Mishap::CommitLate || matches!(step, Step::Member(..));
+    Upset::Mishap(*dice.choice(Mishap::ALL.iter().filter(fits).collect::<Vec<_>>()).unwrap())
+}
+
 fn any_upset(dice: &mut Rng, machines: &[usize], task: &Task, step: &Step) -> Upset {
     if dice.u8(..5) < 3 {
-        let fits = |mishap: &&Mishap| **mishap != Mishap::CommitLate || matches!(step, Step::Member(..));
-        return Upset::Mishap(*dice.choice(Mishap::ALL.iter().filter(fits).collect::<Vec<_>>()).unwrap());
+        return any_mishap(dice, step);
     }
     // The file has to follow a lost address, and it can't change during a run.
     let fits = |fault: &&Fault| ![Fault::LosePeerAddress, Fault::LoseSshAddress].contains(fault);

@@ -106,6 +106,8 @@ impl World {
             size: 1,
             revision,
             origin,
+            cluster: origin.and(self.state.as_ref()).map(|state| state.cluster),
+            cluster_name: origin.map(|_| "prod".to_owned()),
             ..Source::default()
         };
         self.snapshots.push(source.clone());

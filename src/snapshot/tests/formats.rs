@@ -14,8 +14,10 @@ fn contents(bytes: &[u8]) -> Option<Contents> {
 
 #[test]
 fn a_database_says_what_its_etcd_said() {
-    let expected = Contents { revision: 63, consistent_index: 66, key_versions: 62, has_auth: false };
-    assert_eq!(contents(&bytes_of("etcdctl.db")), Some(expected));
+    let Contents { revision, consistent_index, key_versions, has_auth, members } =
+        contents(&bytes_of("etcdctl.db")).unwrap();
+    assert_eq!((revision, consistent_index, key_versions, has_auth), (63, 66, 62, false));
+    assert_eq!(format!("{members:?}"), "{}");
     // `etcdutl snapshot status` says 2, the revision of the one key that is left.
     let compacted = contents(&bytes_of("compacted.db")).unwrap();
     assert_eq!((compacted.revision, compacted.key_versions), (4, 1));

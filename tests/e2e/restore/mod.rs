@@ -36,7 +36,18 @@ impl Lab {
         self.shell(&format!("{first}; etcdctl snapshot save {file}")).ok();
     }
 
-    fn snapshot_named(&self, prefix: &str) -> String {
+    /// Boots hosts that a recovery gave up, and writes through their old cluster. No verdict may pass that.
+    pub fn revive_the_old_cluster(&self, hosts: &[usize]) {
+        hosts.iter().for_each(|host| self.host("boot", *host));
+        eventually("the old cluster has a quorum", || {
+            self.start_on(hosts[0], "docker exec etcd etcdctl put /old-cluster 1").finish().code == Some(0)
+        });
+        for command in ["status", "doctor"] {
+            self.quorate(&[command]).exits(1).says("second cluster");
+        }
+    }
+
+    pub fn snapshot_named(&self, prefix: &str) -> String {
         let list = self.quorate(&["snapshot", "list", "--output", "json"]).ok().json();
         let names = list["snapshots"].as_array().unwrap().iter().map(|it| it["name"].as_str().unwrap());
         names
@@ -83,7 +94,8 @@ fn a_snapshot_replaces_the_data_and_a_bad_one_touches_nothing() {
     assert_eq!(lab.contents(), later);
 
     lab.list(&[3], "uid: 1500\ngid: 1500");
-    lab.quorate(&["etcd", "snapshot-restore", "-name", "theirs.db", "--yes"]).ok().says("The endpoints changed");
+    let restore = ["etcd", "snapshot-restore", "-name", "theirs.db", "--yes", "--allow", "drop-majority"];
+    lab.quorate(&restore).ok().says("The endpoints changed");
     lab.assert_members(&[3]);
     lab.assert_cleared(&[1, 2]);
     assert_eq!(lab.contents(), saved);
@@ -127,16 +139,12 @@ fn recover_keeps_what_the_survivor_had_when_two_of_three_are_lost() {
     writer.pause();
 
     // The two come back as their old cluster, and are turned into members of the new one.
-    for host in [first, leader] {
-        lab.host("boot", host);
-    }
-    eventually("the old cluster has a quorum", || {
-        lab.start_on(first, "docker exec etcd etcdctl put /old-cluster 1").finish().code == Some(0)
-    });
-    assert_eq!(lab.quorate(&["status", "--output", "json"]).ok().json()["members"].as_array().unwrap().len(), 1);
+    lab.revive_the_old_cluster(&[first, leader]);
     lab.quorate(&["up"]).ok();
     writer.resume();
     writer.assert_none_lost(&lab);
     lab.assert_members(&[1, 2, 3]);
     assert_eq!(lab.etcdctl("get /old-cluster").ok().stdout, "");
+    let saved = format!("cluster.quorate/snapshots/{}.db", lab.snapshot_named("second-cluster"));
+    lab.shell(&format!("grep -q /old-cluster {saved}")).ok();
 }

@@ -40,7 +40,7 @@ struct Row {
 
 pub async fn run(invocation: &Invocation) -> Result<u8, Error> {
     let cluster = invocation.cluster(None)?;
-    let fleet = open(&cluster, invocation)?;
+    let fleet = open(&cluster, invocation)?.checked(crate::reconcile::Fleet::check_file_or_name).await?;
     let found = unless_interrupted(&*invocation.terminal, fleet.list_snapshots()).await;
     close(&fleet).await;
     let found = found?;

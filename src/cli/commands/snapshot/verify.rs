@@ -31,7 +31,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
         })?
     } else {
         let cluster = invocation.cluster(None)?;
-        let fleet = open(&cluster, invocation)?;
+        let fleet = open(&cluster, invocation)?.checked(crate::reconcile::Fleet::check_file_or_name).await?;
         let checked =
             unless_interrupted(&*invocation.terminal, Box::pin(fleet.open_snapshot(wanted, &identities))).await;
         close(&fleet).await;

@@ -66,10 +66,10 @@ const STEPS: [(Operation, &[&str]); 15] = [
     (Operation::Replace, &[LEAD, REMOVE, DELETE, ADD, RECORD, KEYS, FOLDERS, CREATE, START, WAIT, PROMOTE, EMPTY]),
     (Operation::Readdress, &[KEYS, CREATE, SET_URL, STOP, SET_ASIDE, PUT_IN_PLACE, START, WAIT, DELETE]),
     (Operation::Restart, &[RESTART, WAIT]),
-    (Operation::Remove, &[SNAPSHOT, SAVE, RECORD, DELETE, EMPTY, FORGET]),
+    (Operation::Remove, &[STOP, READ, COPY, SAVE, RECORD, DELETE, EMPTY, FORGET]),
     (
         Operation::Restore,
-        &[SAVE, RECORD, KEYS, FILL, CREATE, SNAPSHOT, STOP, SET_ASIDE, PUT_IN_PLACE, START, WAIT, DELETE, EMPTY],
+        &[SAVE, RECORD, KEYS, FILL, CREATE, STOP, READ, COPY, SET_ASIDE, PUT_IN_PLACE, START, WAIT, DELETE, EMPTY],
     ),
     (Operation::Recover, &[READ, SAVE, STOP, COPY, RECORD, FILL, CREATE, SET_ASIDE, PUT_IN_PLACE, START, WAIT, EMPTY]),
     (Operation::RotateLeaves, &[KEYS, ADMIN]),
@@ -102,7 +102,7 @@ impl Point {
         match (self.operation, self.step) {
             (Operation::Found | Operation::Restore | Operation::Recover, SAVE) | (Operation::DropCa, PHASE) => 3,
             (Operation::TrustCa, PHASE) => 2,
-            (_, CA | SAVE | FORGET | LEAD | SNAPSHOT | ADMIN | RETIRE) => 1,
+            (_, CA | SAVE | FORGET | LEAD | SNAPSHOT | COPY | ADMIN | RETIRE) => 1,
             (Operation::Restore, RECORD) => 2 * members,
             (Operation::Recover, FILL | CREATE | PUT_IN_PLACE | START | WAIT)
             | (
