@@ -1,7 +1,7 @@
 //! Members that a restore has replaced or undone, but couldn't stop. They may have formed a second cluster since, and
 //! taken writes that nothing else holds, so their data is saved before it goes.
 
-use super::tasks::{save, stop_for_good};
+use super::tasks::{known_hosts, save, stop_for_good};
 use super::view::{Site, View};
 use super::{Action, Flow, HostStep, Stage, Step, run, salvage};
 use crate::model::{Data, Life, MemberId, Run, Slot, State};
@@ -54,6 +54,9 @@ pub fn stop_and_save(view: &View, state: &State) -> Flow {
     view.end_if_halted()?;
     notice_restarts(view, state)?;
     let sites = unsaved.clone().map(|(site, _)| site);
+    // A host that was given up is found only while its member listens, so the state must name it before that stops.
+    let unknown = known_hosts(sites.clone().filter(|site| !state.knows(&site.id)));
+    run((!unknown.is_empty()).then(|| save(State { hosts: [state.hosts.clone(), unknown].concat(), ..state.clone() })))?;
     stop_for_good(sites.clone().filter(|site| is_live(site)), Action::Stop, "a restore has replaced its cluster")?;
     for era in unsaved.clone().map(|(_, life)| life.era) {
         let holders = sites.clone().filter(|site| has_data(site) && site.life.is_some_and(|life| life.era == era));

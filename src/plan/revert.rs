@@ -42,8 +42,8 @@ pub fn check(view: &View, decision: &mut Decision) -> Flow {
             }
             if writes_record {
                 // A run's first change has given the trace its present form, on every host that could take it.
-                let trace = view.observed.trace().filter(|_| has_begun).cloned();
-                let trace = trace.unwrap_or_else(|| next_trace(view, state, &values()));
+                let present = || view.observed.trace().cloned().unwrap_or_default();
+                let trace = if has_begun { present() } else { next_trace(view, state, &values()) };
                 for step in stage.tasks.iter_mut().flat_map(|task| &mut task.steps) {
                     if let Step::Host(_, HostStep::WriteRecord(record)) = step {
                         record.trace.clone_from(&trace);

@@ -2,7 +2,7 @@
 
 use super::super::driver::Ending;
 use super::super::faults::Fault;
-use super::super::file::MACHINES;
+use super::super::file::{MACHINES, machine_of};
 use super::super::{checker, simulation, tls};
 use super::Trial;
 use crate::model::Age;
@@ -58,7 +58,15 @@ impl Trial<'_> {
     fn finish_rotations(&mut self) -> Result<(), String> {
         if self.world.pki().has_expired {
             (0..MACHINES).for_each(|machine| Fault::Heal.strike(&mut self.world, machine));
+            // Only a file that names some of the cluster's hosts may rotate its CA.
+            let members = self.world.state.iter().flat_map(|state| &state.hosts);
+            let members: Vec<_> = members.map(|known| machine_of(&known.node.access.id())).collect();
+            let listed = self.file.machines.clone();
+            if !members.is_empty() && !members.iter().any(|machine| listed.contains(machine)) {
+                self.file.list([&listed[..], &members[..1]].concat());
+            }
             self.rotate(Rotation::Leaves, 0)?;
+            self.file.list(listed);
         }
         self.finish()?;
         if !checker::is_whole(&self.world) || !matches!(self.run(Goal::default(), 0)?, Ending::Done) {
