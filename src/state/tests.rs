@@ -75,7 +75,7 @@ fn a_damaged_or_newer_state_is_never_read_as_none() {
     for (edited, code) in [
         (String::new(), Code::State),
         (text[..text.len() / 2].to_owned(), Code::State),
-        (text.replace("\"format\": 1", "\"format\": 3"), Code::NewerFormat),
+        (text.replace("\"format\": 3", "\"format\": 4"), Code::NewerFormat),
         (text.replace("\"definition\": 1", "\"definition\": 2"), Code::NewerFormat),
     ] {
         folder.write(STATE, &edited).unwrap();
@@ -152,7 +152,7 @@ fn an_adoption_with_no_ca_key_opens_and_is_written_back_the_same() {
     let (text, state, keys) =
         (folder.require(STATE).unwrap(), folder.state().unwrap().unwrap(), folder.keys().unwrap());
     folder.save_state(&state).unwrap();
-    assert_eq!(folder.require(STATE).unwrap(), text);
+    assert_eq!(folder.require(STATE).unwrap(), text.replace("\"format\": 2", "\"format\": 3"));
     assert_eq!((state.adoption.unwrap().containers.len(), keys.finished().unwrap().members.len()), (3, 3));
     assert_eq!((keys.leaf_kind().word(), keys.issuer().err().map(|it| it.code)), ("RSA", Some(Code::NoCaKey)));
 }

@@ -17,7 +17,7 @@ fn a_database_says_what_its_etcd_said() {
     let Contents { revision, consistent_index, key_versions, has_auth, members } =
         contents(&bytes_of("etcdctl.db")).unwrap();
     assert_eq!((revision, consistent_index, key_versions, has_auth), (63, 66, 62, false));
-    assert_eq!(format!("{members:?}"), "{}");
+    assert_eq!(members, [("8e9e05c52164694d".parse().unwrap(), "http://localhost:2380".to_owned())].into());
     // `etcdutl snapshot status` says 2, the revision of the one key that is left.
     let compacted = contents(&bytes_of("compacted.db")).unwrap();
     assert_eq!((compacted.revision, compacted.key_versions), (4, 1));

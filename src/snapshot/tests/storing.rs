@@ -71,7 +71,8 @@ async fn with_recipients_no_plain_copy_stays() {
     assert_eq!(bytes.len() as u64, description.file_size);
     assert!(open(&bytes, &Identities::default()).await.is_err());
     let checked = open(&bytes, &test_key()).await.unwrap().described(Some(&description)).unwrap();
-    assert_eq!(checked.source, description.source());
+    assert_eq!(checked.source.members.len(), 1);
+    assert_eq!(crate::model::Source { members: [].into(), ..checked.source }, description.source());
     let other = open(&bytes_of("compacted.db"), &test_key()).await.unwrap();
     assert!(other.described(Some(&description)).unwrap_err().message.contains("not the snapshot"));
 }
