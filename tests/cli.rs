@@ -175,6 +175,27 @@ fn config_asks_when_it_has_no_addresses() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn output_that_is_lost_fails_unless_its_reader_has_gone() {
+    let desk = Desk::with(THREE);
+    for line in ["config --print 192.0.2.11", "validate -o json", "schema", "--help"] {
+        let run = |stdout: Stdio| {
+            let mut command = Command::new(env!("CARGO_BIN_EXE_quorate"));
+            let output = command.args(line.split(' ')).current_dir(desk.0.path()).stdout(stdout).output().unwrap();
+            (output.status.code(), String::from_utf8_lossy(&output.stderr).contains("can't write to stdout"))
+        };
+        assert_eq!(
+            run(std::fs::File::options().write(true).open("/dev/full").unwrap().into()),
+            (Some(1), true),
+            "{line}"
+        );
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        assert_eq!(run(writer.into()), (Some(0), false), "{line}");
+    }
+}
+
+#[test]
 fn completions_work_in_bash() {
     let script = Desk::new().stdout(&["completions", "bash"])
         + "\nCOMP_WORDS=(quorate up --dry); COMP_CWORD=2; _quorate quorate --dry up; echo \"${COMPREPLY[@]}\"";

@@ -1,13 +1,12 @@
 //! What `doctor` checks of a cluster that runs. It has the problems that `status` has, and checks too dear for that.
 
-use std::collections::BTreeMap;
-
 use futures_util::future::join_all;
 use jiff::Timestamp;
 
-use super::problems::{assess, unhealthy};
-use super::{Problem, Status};
-use crate::etcd::{Etcd, Metrics, Standpoint};
+use super::problems::{Hashes, assess_without_hashes, unhealthy};
+use super::schedule::SEE_ITS_LOG;
+use super::{MemberStatus, Problem, ScheduleError, Status};
+use crate::etcd::{Agreement, Comparison, Etcd, Metrics};
 use crate::model::{Answer, Code, Observed, Phase, Settings, Trouble};
 use crate::plan::Sites;
 use crate::reconcile::Fleet;
@@ -58,10 +57,11 @@ pub async fn checkup(fleet: &Fleet<'_>, observed: &Observed) -> Result<Vec<Check
     let serving: Vec<_> = serving.collect();
     let (metrics, hashes, status) = tokio::join!(
         join_all(serving.iter().map(|member| member.client.metrics())),
-        compare(&serving, observed.voters().count()),
-        assess(fleet, observed)
+        Hashes::compare(fleet, observed),
+        assess_without_hashes(fleet, observed)
     );
-    let status = status?;
+    let mut status = status?;
+    status.add(hashes.problems());
 
     let mut results: Vec<_> = status.problems.iter().cloned().map(Problem::checked).collect();
     for member in &status.members {
@@ -78,10 +78,13 @@ pub async fn checkup(fleet: &Fleet<'_>, observed: &Observed) -> Result<Vec<Check
         let skipped = || Verdict::Skipped(why_not.to_owned());
         results.extend(checks.map(|(check, verdict)| (member.name.clone(), check, verdict.unwrap_or_else(skipped))));
         results.extend(answer.is_none().then(|| (member.name.clone(), "hash", skipped())));
+        let is_named =
+            |problem: &Problem| problem.member.as_ref() == Some(&member.name) && problem.trouble.code == Code::NoRoom;
+        results.extend((!status.problems.iter().any(is_named)).then(|| (member.name.clone(), "space", space(member))));
     }
     // These speak only where the list of problems has nothing to say.
     let whole = [
-        ("certificates", Verdict::Sound("none expires within 30 days".to_owned())),
+        ("certificates", certificates(&sites)),
         ("ca-key", ca_key(&fleet.keys()?)),
         ("snapshots", snapshots(fleet, &status)),
     ];
@@ -89,7 +92,7 @@ pub async fn checkup(fleet: &Fleet<'_>, observed: &Observed) -> Result<Vec<Check
     let health =
         status.healthy.then(|| ("health", Verdict::Sound(format!("healthy, and can lose {}", status.can_lose))));
     results.extend(whole.chain(health).map(|(check, verdict)| (CLUSTER.to_owned(), check, verdict)));
-    results.extend(hashes.into_iter().map(|(member, verdict)| (member.to_owned(), "hash", verdict)));
+    results.extend(hash_checks(&hashes, observed.voters().count()));
     Ok(results)
 }
 
@@ -97,6 +100,13 @@ impl Problem {
     fn checked(self) -> Checked {
         let verdict = if self.fails { Verdict::Failure(self.trouble) } else { Verdict::Warning(self.trouble) };
         (self.member.unwrap_or_else(|| CLUSTER.to_owned()), self.check, verdict)
+    }
+}
+
+fn certificates(sites: &Sites) -> Verdict {
+    match sites.in_file().find(|site| site.host.is_err()) {
+        Some(site) => Verdict::Skipped(format!("those of {} can't be read", site.name())),
+        None => Verdict::Sound("none expires within 30 days".to_owned()),
     }
 }
 
@@ -111,59 +121,27 @@ fn ca_key(keys: &Keys) -> Verdict {
     }
 }
 
-/// Hashes every member at the newest revision that any has shown. One that lacks it after a linearizable read has lost
-/// writes. A compaction may come between two members' hashes, so it takes a few tries, and the last is at no fixed
-/// revision: some releases refuse the one that they have compacted to, which is the newest in an idle cluster.
-async fn compare<'a>(members: &[Serving<'a>], voters: usize) -> Vec<(&'a str, Verdict)> {
-    let mut why_not = Trouble::new(Code::Unhealthy, "the members kept compacting");
-    for is_last in [false, false, false, true].into_iter().filter(|_| members.len() > 1) {
-        let answers = join_all(members.iter().map(|member| member.client.ask())).await;
-        let newest = answers.iter().flatten().map(|(_, answer)| answer.revision).max().filter(|_| !is_last);
-        let hashes = join_all(members.iter().map(|member| member.client.hash(newest))).await;
-        match hashes.into_iter().collect::<Result<Vec<_>, _>>() {
-            Ok(hashes) => {
-                let named: Vec<_> = members.iter().map(|member| member.name).zip(hashes).collect();
-                if let Some(verdicts) = judge(&named) {
-                    return verdicts;
-                }
-            }
-            Err(trouble) => why_not = trouble,
-        }
-    }
-    let why = if members.len() > 1 { why_not.message } else { "no other member serves".to_owned() };
-    let skipped = Verdict::Skipped(format!("the data can't be compared: {why}"));
-    (voters > 1 && !members.is_empty()).then_some((CLUSTER, skipped)).into_iter().collect()
+/// Those that differ are in the list of problems. A lone voter has nothing to be compared with.
+fn hash_checks(hashes: &Hashes, voters: usize) -> Vec<Checked> {
+    let Comparison { revision, .. } = hashes.comparison;
+    let like = if hashes.comparison.has_difference() { "most" } else { "the others" };
+    let checks = hashes.members().filter(|_| voters > 1).filter_map(|(name, agreement)| {
+        let verdict = match agreement {
+            Agreement::Majority => Verdict::Sound(format!("as {like} at revision {revision}")),
+            Agreement::Unknown(why) => Verdict::Skipped(format!("its data can't be compared: {why}")),
+            Agreement::Differs => return None,
+        };
+        Some((name.clone(), "hash", verdict))
+    });
+    checks.collect()
 }
 
-/// `None` if the hashes cover different revisions. A member with no hash lacks the revision.
-fn judge<'a>(hashes: &[(&'a str, Option<(Standpoint, u32)>)]) -> Option<Vec<(&'a str, Verdict)>> {
-    let mut standpoints = hashes.iter().filter_map(|(_, hash)| Some(hash.as_ref()?.0));
-    let first = standpoints.next()?;
-    if standpoints.any(|other| other != first) {
-        return None;
+fn space(member: &MemberStatus) -> Verdict {
+    match member.disk_free {
+        Some(free) => Verdict::Sound(format!("its disk has {} MiB free", free >> 20)),
+        None if member.healthy => Verdict::Skipped("`df` can't be run on its host; that needs a shell".to_owned()),
+        None => Verdict::Skipped("its disk can't be measured".to_owned()),
     }
-    let mut votes = BTreeMap::new();
-    for (_, hash) in hashes {
-        *votes.entry(hash.map(|it| it.1)).or_insert(0) += 1;
-    }
-    let (agree, revision) = (votes.len() == 1, first.revision);
-    // However many members lack a revision, the one that has it may hold acknowledged writes.
-    let is_right = |hash: &Option<u32>| hash.is_some() && 2 * votes[hash] > hashes.len();
-    let has_majority = votes.keys().any(is_right);
-    let verdict = |name: &str, hash: Option<u32>| {
-        let differs = |fix: String| {
-            let message = format!("its data differs from the others' at revision {revision}");
-            Verdict::Failure(Trouble::new(Code::Unhealthy, message).hint(fix))
-        };
-        match is_right(&hash) {
-            true => Verdict::Sound(format!("as {} at revision {revision}", if agree { "the others" } else { "most" })),
-            false if has_majority => differs(format!("run `quorate up --replace {name}`")),
-            false => {
-                differs("no majority agrees; read each member's keys, and `--replace` those that are wrong".into())
-            }
-        }
-    };
-    Some(hashes.iter().map(|(name, hash)| (*name, verdict(name, hash.map(|it| it.1)))).collect())
 }
 
 fn milliseconds(seconds: f64) -> String {
@@ -223,7 +201,13 @@ fn release(answer: &Answer) -> Verdict {
 }
 
 fn snapshots(fleet: &Fleet<'_>, status: &Status) -> Verdict {
+    if let Some(ScheduleError { member, during, message, .. }) = status.schedule.errors.first() {
+        return warning(format!("the last {during} for {member} failed: {message}"), SEE_ITS_LOG);
+    }
     if let Some(every) = status.schedule.interval_seconds {
+        if status.schedule.running_on.is_empty() {
+            return Verdict::Skipped("no scheduler could be asked".to_owned());
+        }
         return Verdict::Sound(format!("one is taken every {every} s"));
     }
     let local = fleet.target.snapshots().list().unwrap_or_default();
@@ -247,23 +231,6 @@ mod tests {
             Verdict::Sound(_) | Verdict::Skipped(_) => "ok".to_owned(),
             Verdict::Warning(trouble) | Verdict::Failure(trouble) => trouble.hints.concat(),
         }
-    }
-
-    fn judged(hashes: &[Option<(i64, u32)>]) -> Option<Vec<String>> {
-        let hashes = hashes.iter().map(|it| it.map(|(compacted, hash)| (Standpoint { compacted, revision: 9 }, hash)));
-        let named: Vec<_> = ["a", "b", "c"].into_iter().zip(hashes).collect();
-        Some(judge(&named)?.iter().map(|(_, verdict)| word(verdict)).collect())
-    }
-
-    #[test]
-    fn only_a_minority_is_told_to_be_replaced() {
-        let replace = "run `quorate up --replace b`";
-        assert_eq!(judged(&[Some((1, 7)); 3]).unwrap(), ["ok"; 3]);
-        assert_eq!(judged(&[Some((1, 7)), Some((1, 8)), Some((1, 7))]).unwrap(), ["ok", replace, "ok"]);
-        assert_eq!(judged(&[Some((1, 7)), None, Some((1, 7))]).unwrap(), ["ok", replace, "ok"]);
-        assert!(judged(&[Some((1, 7)), Some((1, 8))]).unwrap().iter().all(|fix| fix.starts_with("no majority")));
-        assert!(judged(&[Some((1, 7)), None, None]).unwrap().iter().all(|fix| fix.starts_with("no majority")));
-        assert_eq!(judged(&[Some((1, 7)), Some((2, 8)), Some((1, 7))]), None);
     }
 
     #[test]

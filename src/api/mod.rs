@@ -8,6 +8,7 @@ mod options;
 mod problems;
 mod reports;
 mod schedule;
+mod schedulers;
 mod status;
 
 pub use certificates::{Row, Survey};

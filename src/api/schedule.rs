@@ -1,16 +1,15 @@
-//! How the scheduled snapshots are doing, from what each host's scheduler says.
+//! How the scheduled snapshots are doing, from what each host's scheduler says and from the files that are there.
 
-use futures_util::future::join_all;
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::schedulers::{Heard, Reports};
 use super::{Problem, Status};
-use crate::model::{Backup, Code, Observed, Spec, Trouble};
+use crate::model::{Backup, Code, Spec, Trouble};
 use crate::node::scheduler::{Failure, Made, Progress};
-use crate::reconcile::Fleet;
 
 const CHECK: &str = "snapshots";
-const SEE_ITS_LOG: &str = "`docker logs quorate-snapshots` on a host says why";
+pub const SEE_ITS_LOG: &str = "`docker logs quorate-snapshots` on a host says why";
 
 /// How the scheduled snapshots are doing.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -56,46 +55,14 @@ pub struct ScheduleError {
     pub age_seconds: u64,
 }
 
-/// What a reached host has to say.
-pub(crate) struct Heard {
-    member: String,
-    /// The host's own time, since its clock dated what it says.
-    now: i64,
-    is_running: bool,
-    /// `None` if it has no scheduler.
-    progress: Option<Result<Progress, String>>,
-}
-
-/// Asks the schedulers that a look has found. A host without one costs nothing.
-pub(crate) async fn hear(fleet: &Fleet<'_>, observed: &Observed) -> Vec<Heard> {
-    let asking = fleet.target.spec.nodes.iter().map(|node| async move {
-        let (id, cluster) = (node.access.id(), observed.state.as_ref()?.cluster);
-        let host = fleet.host(&id).ok()?;
-        let (scheduler, progress) = host.scheduler_progress(cluster).await.unzip();
-        Some(Heard {
-            member: node.name.clone(),
-            now: Timestamp::now().as_second() + host.docker.clock_ahead,
-            is_running: scheduler.is_some_and(|scheduler| scheduler.is_running),
-            progress,
-        })
-    });
-    join_all(asking).await.into_iter().flatten().collect()
-}
-
-impl Heard {
-    fn age(&self, time: i64) -> u64 {
-        self.now.saturating_sub(time).try_into().unwrap_or(0)
-    }
-
-    fn progress(&self) -> Option<&Progress> {
-        self.progress.as_ref()?.as_ref().ok()
-    }
-}
-
 impl Status {
-    pub(crate) fn with_schedule(mut self, spec: &Spec, heard: &[Heard]) -> Self {
-        let (schedule, problems) = judge(&spec.backup, heard);
+    pub(crate) fn with_schedule(mut self, spec: &Spec, reports: &Reports) -> Self {
+        let (schedule, problems) = judge(&spec.backup, &reports.hosts);
         self.add(problems);
+        self.add(reports.unread_bucket.iter().map(|trouble| {
+            let message = format!("the copies in the bucket can't be checked from here: {}", trouble.message);
+            Problem::warning(CHECK, Trouble { message, ..trouble.clone() })
+        }));
         Self { schedule, ..self }
     }
 }
@@ -151,13 +118,31 @@ fn judge(backup: &Backup, heard: &[Heard]) -> (ScheduleStatus, Vec<Problem>) {
     // A snapshot is dated from its start, and takes time. The bucket may also wait for another member's turn.
     let slack = every.clamp(20, 600);
     let waited = said().map(|(host, progress)| host.age(progress.started)).max();
-    let mut check = |what: &str, last: Option<&ScheduledSnapshot>, limit: u64| {
-        let is_late = last.map_or(waited.is_some_and(|age| age > 3 * slack), |it| it.age_seconds > limit);
-        problems.extend(is_late.then(|| Problem::failure(CHECK, trouble(format!("{what} is overdue"), SEE_ITS_LOG))));
+    let mut check = |during: &str, last: Option<&ScheduledSnapshot>, was_made: bool, limit: u64| {
+        let (what, place) = match during {
+            "upload" => ("an upload to the bucket", "bucket"),
+            _ => ("a scheduled snapshot", "hosts"),
+        };
+        // The first one has as long as any other, unless it is known to fail.
+        let first_limit = if status.errors.iter().any(|it| it.during == during) { limit.min(3 * slack) } else { limit };
+        let fault = match last {
+            None if was_made => {
+                let hint = "run `quorate snapshot save`, and find out what deleted them";
+                Some(trouble(format!("the scheduled snapshots are gone from the {place}"), hint))
+            }
+            _ => (last.map_or(waited.is_some_and(|age| age > first_limit), |it| it.age_seconds > limit))
+                .then(|| trouble(format!("{what} is overdue"), SEE_ITS_LOG)),
+        };
+        let is_late = fault.is_some();
+        problems.extend(fault.map(|fault| Problem::failure(CHECK, fault)));
         is_late
     };
-    status.overdue = check("a scheduled snapshot", status.last_snapshot.as_ref(), every + slack)
-        || backup.bucket.is_some() && check("an upload to the bucket", status.last_upload.as_ref(), 2 * every + slack);
+    let (has_taken, has_uploaded) = (heard.iter().any(|it| it.has_taken), heard.iter().any(|it| it.has_uploaded));
+    let no_snapshot = check("snapshot", status.last_snapshot.as_ref(), has_taken, every + slack);
+    // An upload can't be blamed for a snapshot that wasn't taken.
+    let is_upload_due = backup.bucket.is_some() && (!no_snapshot || (has_uploaded && status.last_upload.is_none()));
+    status.overdue =
+        (is_upload_due && check("upload", status.last_upload.as_ref(), has_uploaded, 2 * every + slack)) || no_snapshot;
     (status, problems)
 }
 
@@ -176,7 +161,7 @@ mod tests {
         let made = |age: i64| Made { name: member.to_owned(), at: NOW - age };
         let (last_snapshot, last_upload) = (snapshot.map(made), upload.map(made));
         let progress = Progress { started: NOW - started, last_snapshot, last_upload, ..Progress::default() };
-        Heard { member: member.to_owned(), now: NOW, is_running: true, progress: Some(Ok(progress)) }
+        Heard::new(member, NOW, true, Some(Ok(progress)))
     }
 
     #[test]
@@ -193,6 +178,7 @@ mod tests {
         let backup = Backup { bucket: Some(Bucket::default()), ..hourly() };
         for (started, snapshot, upload, late) in [
             (5, None, None, None),
+            (3600, None, None, None),
             (9000, Some(3700), Some(7000), None),
             (9000, None, None, Some("a scheduled snapshot")),
             (5, Some(9000), None, Some("a scheduled snapshot")),
@@ -203,6 +189,16 @@ mod tests {
             assert_eq!(warnings.first().and_then(|it| it.message().split(" is overdue").next()), late);
             assert_eq!(status.overdue, late.is_some());
         }
+    }
+
+    #[test]
+    fn snapshots_that_were_made_and_are_gone_fail_at_once() {
+        let backup = Backup { bucket: Some(Bucket::default()), ..hourly() };
+        let emptied = Heard { has_taken: true, has_uploaded: true, ..host("a", 5, None, None) };
+        let (status, problems) = judge(&backup, &[emptied]);
+        let places: Vec<_> = problems.iter().filter_map(|it| it.message().split_once(" gone from the ")).collect();
+        assert_eq!(places.iter().map(|it| it.1).collect::<Vec<_>>(), ["hosts", "bucket"]);
+        assert!(status.overdue && problems.iter().all(|problem| problem.fails));
     }
 
     #[test]

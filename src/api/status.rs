@@ -96,7 +96,7 @@ pub struct MemberStatus {
     pub address: String,
     /// Its part in the cluster.
     pub role: Role,
-    /// Whether it answers a linearizable read or, as a learner, follows a leader.
+    /// Whether it answers a linearizable read or, as a learner, follows a leader, and doesn't keep restarting.
     pub healthy: bool,
     /// The version of etcd that it runs.
     pub version: Option<String>,
@@ -104,6 +104,8 @@ pub struct MemberStatus {
     pub data_dir: Option<String>,
     /// The size of its database, in bytes.
     pub db_size: Option<u64>,
+    /// The bytes that are free on the disk of its data or of its log, whichever has fewer.
+    pub disk_free: Option<u64>,
     /// How many entries it has yet to apply of those that the leader has committed.
     pub lag: Option<u64>,
     /// The cluster's alarms, as this member reports them.
@@ -159,11 +161,12 @@ impl Status {
             false => ClusterState::Unknown,
         };
         let remembered = observed.state.iter().flat_map(|state| state.endpoints.clone());
+        let healthy = members.iter().filter(|member| member.healthy && member.role != Role::Learner).count();
         let mut status = Self {
             name: spec.name.clone(),
             healthy: state == ClusterState::Healthy,
             state,
-            can_lose: Margin::of(observed).can_lose(),
+            can_lose: Margin { healthy, ..Margin::of(observed) }.can_lose(),
             cluster_id: cluster_id.map(|id| id.to_string()),
             endpoints: if observed.has_quorum() { sites.endpoints(observed) } else { remembered.collect() },
             members,
@@ -173,7 +176,7 @@ impl Status {
             problems: Vec::new(),
             warnings: Vec::new(),
         };
-        status.add(problems::seen_in(&Evidence { spec, observed, sites: &sites, status: &status }));
+        status.add(problems::seen_in(&Evidence { observed, sites: &sites, status: &status }));
         status
     }
 
@@ -215,6 +218,7 @@ impl MemberStatus {
             healthy,
             version: answer.and_then(|answer| answer.version).map(|version| version.to_string()),
             data_dir: None,
+            disk_free: None,
             db_size: answer.map(|answer| answer.db_size),
             lag: answer.zip(committed).map(|(answer, committed)| committed.saturating_sub(answer.applied_index)),
             alarms: answer.map(|answer| answer.alarms.clone()).unwrap_or_default(),
@@ -242,8 +246,19 @@ impl MemberStatus {
                 (None, None) => Some(unhealthy("it has no container", "run `quorate up`")),
             },
         };
-        let trouble = on_host.or(status.trouble.clone());
-        Self { problem: trouble.as_ref().map(|trouble| trouble.message.clone()), trouble, ..status }
+        let host = site.host.ok().filter(|_| site.life.is_some_and(|life| life.member_id == id));
+        let keeps_restarting = host.is_some_and(|host| host.keeps_restarting);
+        let trouble = (host.and_then(|host| host.diagnosis.failure.clone()))
+            .or_else(|| keeps_restarting.then(|| Trouble::keeps_exiting(site.name())))
+            .or(on_host)
+            .or(status.trouble.clone());
+        Self {
+            healthy: status.healthy && !keeps_restarting,
+            disk_free: host.and_then(|host| Some(host.diagnosis.fullest()?.1.free)),
+            problem: trouble.as_ref().map(|trouble| trouble.message.clone()),
+            trouble,
+            ..status
+        }
     }
 
     fn stray(member: &Member, name: String, observed: &Observed) -> Self {

@@ -4,9 +4,11 @@ mod args;
 mod commands;
 mod render;
 mod rke;
+mod stdout;
 mod terminal;
 mod timings;
 
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -24,7 +26,21 @@ use terminal::Terminal;
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     crate::node::scheduler::offer_executable();
-    let args = Args::parse_from(rke::respell(std::env::args_os()));
+    let code = match Args::try_parse_from(rke::respell(std::env::args_os())) {
+        Ok(args) => run(args),
+        Err(error) if error.use_stderr() => error.exit(),
+        Err(help) => {
+            stdout::check(help.print());
+            0
+        }
+    };
+    let Some(trouble) = stdout::failure() else { return code.into() };
+    let _ = writeln!(std::io::stderr(), "{}", render::error(&trouble.into()));
+    // These two say that nothing was changed, which is still true.
+    if matches!(code, 2 | 3) { code.into() } else { ExitCode::FAILURE }
+}
+
+fn run(args: Args) -> u8 {
     let invocation = Invocation { terminal: Arc::new(Terminal::new(&args.global)), global: args.global };
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     let result = match &runtime {
@@ -35,9 +51,9 @@ pub fn main() -> ExitCode {
     runtime.map(tokio::runtime::Runtime::shutdown_background).unwrap_or_default();
     invocation.terminal.finish();
     invocation.terminal.show_timings();
-    ExitCode::from(result.unwrap_or_else(|error| {
+    result.unwrap_or_else(|error| {
         invocation.fail(&error, error.applied().map_or_else(|| serde_json::json!({}), |it| serde_json::json!(it)))
-    }))
+    })
 }
 
 /// What every command has.
@@ -78,7 +94,7 @@ impl Invocation {
     /// Prints a result as JSON, or else as `text` renders it.
     fn report<T: Serialize>(&self, result: &T, text: impl FnOnce(&T) -> String) {
         self.terminal.finish();
-        render::print(&match self.global.output {
+        stdout::print(&match self.global.output {
             Format::Json => serde_json::to_string_pretty(result).unwrap_or_default() + "\n",
             Format::Text => text(result),
         });

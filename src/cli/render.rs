@@ -1,16 +1,8 @@
 //! Turns results into text.
 
-use std::io::Write;
-
 use console::style;
 
 use crate::api::{ClusterState, Error, Role, Status};
-
-/// Writes to stdout. A reader that has gone, such as `head`, is no error.
-pub fn print(text: &str) -> bool {
-    let mut stdout = std::io::stdout().lock();
-    stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()).is_ok()
-}
 
 /// Keeps control characters that came from a host or a file off the terminal.
 pub fn printable(text: &str) -> String {

@@ -37,6 +37,7 @@ pub struct Listing {
     pub rke_scheduler: Option<String>,
     /// The current container's id and start time. It changes whenever the container is made or started anew.
     pub incarnation: String,
+    pub vitals: Option<Vitals>,
     /// The id of an image that one of them uses, and which therefore can't vanish.
     pub image_id: Option<String>,
     /// The schedulers of any Quorate cluster. There is more than one only while one replaces another.
@@ -56,7 +57,9 @@ pub struct Vitals {
     pub restarts: i64,
     pub exit_code: i64,
     pub is_out_of_memory: bool,
-    is_paused: bool,
+    pub is_paused: bool,
+    /// By the host's clock.
+    pub started: Option<jiff::Timestamp>,
 }
 
 impl Vitals {
@@ -69,7 +72,8 @@ impl Vitals {
             _ => Run::Stopped,
         };
         let (restarts, exit_code) = (container.restart_count.unwrap_or_default(), state.exit_code.unwrap_or_default());
-        Self { run, restarts, exit_code, is_out_of_memory: state.oom_killed == Some(true), is_paused }
+        let started = state.started_at.and_then(|time| time.parse().ok());
+        Self { run, restarts, exit_code, is_out_of_memory: state.oom_killed == Some(true), is_paused, started }
     }
 }
 
@@ -250,6 +254,7 @@ impl Listing {
         self.installed.insert(slot, installed::describe(container, run, own.is_some()));
         let Some(identity) = own.or_else(|| adopted.get(container.id.as_ref()?).cloned()) else { return Ok(()) };
         if slot == Slot::Current {
+            self.vitals = Some(Vitals::of(container));
             self.incarnation =
                 format!("{:?} {:?}", container.id, container.state.as_ref().map(|state| &state.started_at));
         }

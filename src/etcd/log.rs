@@ -5,7 +5,8 @@ use std::net::{IpAddr, SocketAddr};
 /// What etcd logs once it has applied its whole log and has a leader.
 pub const READY: &str = "ready to serve client requests";
 
-const FATAL: [&str; 8] = [
+const FATAL: [&str; 9] = [
+    "fatal error: ",
     "flag provided but not defined",
     "invalid value",
     "invalid boolean value",
@@ -16,6 +17,10 @@ const FATAL: [&str; 8] = [
     "failed to verify flags",
 ];
 const WARNING: [&str; 4] = ["\"level\":\"error\"", "\"level\":\"warn\"", " E | ", " W | "];
+
+pub fn is_fatal(line: &str) -> bool {
+    FATAL.iter().any(|sign| line.contains(sign))
+}
 
 pub fn has_full_disk(lines: &[String]) -> bool {
     lines.iter().any(|line| line.contains("no space left on device"))

@@ -39,6 +39,8 @@ impl Metrics {
 pub struct Feed {
     bytes: f64,
     is_sending_snapshot: bool,
+    /// The bytes of the member's replies. A leader goes on sending to one that is frozen.
+    replies: f64,
 }
 
 impl Feed {
@@ -46,7 +48,8 @@ impl Feed {
     const MORE_THAN_HEARTBEATS: f64 = 64.0 * 1024.0;
 
     pub fn is_ahead_of(self, earlier: Self) -> bool {
-        self.is_sending_snapshot || self.bytes - earlier.bytes > Self::MORE_THAN_HEARTBEATS
+        self.replies > earlier.replies
+            && (self.is_sending_snapshot || self.bytes - earlier.bytes > Self::MORE_THAN_HEARTBEATS)
     }
 
     /// The same count, with nothing under way.
@@ -58,6 +61,9 @@ impl Feed {
         let value = |name: &str| metrics.value(&format!("{name}{{To=\"{to}\"}}")).unwrap_or_default();
         Self {
             bytes: value("etcd_network_peer_sent_bytes_total"),
+            replies: metrics
+                .value(&format!("etcd_network_peer_received_bytes_total{{From=\"{to}\"}}"))
+                .unwrap_or_default(),
             is_sending_snapshot: value("etcd_network_snapshot_send_inflights_total") > 0.0,
         }
     }
@@ -93,16 +99,18 @@ mod tests {
 
     #[test]
     fn only_data_for_this_member_is_progress() {
-        let feed = |bytes: &str, snapshots: &str| {
+        let feed = |bytes: &str, snapshots: &str, replies: u32| {
             let text = format!(
                 "etcd_network_peer_sent_bytes_total{{To=\"abc\"}} 9e+09\n\
                  etcd_network_peer_sent_bytes_total{{To=\"ab\"}} {bytes}\n\
+                 etcd_network_peer_received_bytes_total{{From=\"ab\"}} {replies}\n\
                  etcd_network_snapshot_send_inflights_total{{To=\"ab\"}} {snapshots}\n"
             );
             Feed::parse(&Metrics(text), MemberId(0xab))
         };
-        assert!(feed("1.5e+06", "0").is_ahead_of(feed("1000", "0")));
-        assert!(feed("1000", "1").is_ahead_of(feed("1000", "1")));
-        assert!(!feed("3000", "0").is_ahead_of(feed("1000", "0")));
+        assert!(feed("1.5e+06", "0", 2).is_ahead_of(feed("1000", "0", 1)));
+        assert!(feed("1000", "1", 2).is_ahead_of(feed("1000", "1", 1)));
+        assert!(!feed("3000", "0", 2).is_ahead_of(feed("1000", "0", 1)));
+        assert!(!feed("1.5e+06", "1", 1).is_ahead_of(feed("1000", "0", 1)), "a frozen member is fed too");
     }
 }

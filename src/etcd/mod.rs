@@ -1,6 +1,7 @@
 //! One etcd member, through etcd-client and a [`Link`]. No local port is opened.
 
 mod errors;
+mod fatal;
 mod hashes;
 pub mod log;
 mod maintenance;
@@ -19,8 +20,8 @@ use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity
 use tower::ServiceExt;
 
 pub use errors::{CallError, forwarding_prohibited, says_denied, says_full};
+pub use fatal::Fatal;
 pub use hashes::{Agreement, Comparison};
-pub use maintenance::Standpoint;
 pub use metrics::{Feed, Metrics};
 
 use crate::link::Link;

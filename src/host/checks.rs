@@ -7,12 +7,14 @@ use futures_util::future::join_all;
 use super::Host;
 use crate::etcd::forwarding_prohibited;
 use crate::link::TcpError;
-use crate::model::{Address, Code, Listen, Node, Settings, Trouble};
+use crate::model::{Address, Code, Image, Listen, Node, Settings, Trouble};
 use crate::pki::BACKDATE;
 use crate::util::lock;
 
 /// Long enough for one lost packet to be sent again.
 const CONNECT_TIME: Duration = Duration::from_secs(3);
+const LISTEN_TIME: Duration = Duration::from_secs(5);
+const POLL: Duration = Duration::from_millis(20);
 /// Docker gives the time in whole seconds.
 const NOTABLE_SKEW: u64 = 3;
 
@@ -71,6 +73,14 @@ impl Host {
 
     /// Each port that something listens on already.
     pub async fn check_ports(&self, node: &Node, settings: &Settings) -> Vec<Finding> {
+        let has_litter = {
+            let listing = &lock(&self.memory).listing;
+            !listing.litter.is_empty() && listing.locked_by.is_none()
+        };
+        // A killed run's listener holds the peer port for some seconds more.
+        if has_litter {
+            let _ = self.docker.end_listener().await;
+        }
         let metrics = settings.metrics_urls.iter().flat_map(|urls| urls.split(',')).filter_map(Address::of_url);
         let mut ports: Vec<_> =
             [settings.client_port, settings.peer_port].into_iter().chain(metrics.map(|(_, port)| port)).collect();
@@ -116,6 +126,30 @@ impl Host {
                 format!("open TCP port {port} between the hosts, and check each node's internal_address"),
             )),
         }
+    }
+
+    /// What `dialling` finds while a port here is held open. Nothing, if the port wasn't open throughout.
+    pub async fn while_listening(
+        &self,
+        image: &Image,
+        port: u16,
+        dialling: impl Future<Output = Vec<Trouble>>,
+    ) -> Vec<Trouble> {
+        let listens = || self.knock(&Address::LOOPBACK, port);
+        let checking = async {
+            self.docker.start_listener(image, port).await.ok()?;
+            let opening = async {
+                while listens().await.is_err() {
+                    tokio::time::sleep(POLL).await;
+                }
+            };
+            tokio::time::timeout(LISTEN_TIME, opening).await.ok()?;
+            let troubles = dialling.await;
+            (!troubles.is_empty() && listens().await.is_ok()).then_some(troubles)
+        };
+        let troubles = checking.await.unwrap_or_default();
+        let _ = self.docker.end_listener().await;
+        troubles
     }
 
     /// A skew that is worth a warning.

@@ -9,8 +9,8 @@ use super::key_folder::{KeyFolder, SIZE_LIMIT};
 use super::{Host, split};
 use crate::docker::{Entry, Listing};
 use crate::model::{
-    Address, Backup, ClusterId, Container, Data, Holdings, Leaves, Life, Lifetime, Node, Record, Run, Slot, State,
-    Storage, Trouble,
+    Address, Backup, ClusterId, Container, Data, Diagnosis, Holdings, Leaves, Life, Lifetime, Node, Record, Run, Slot,
+    State, Storage, Trouble,
 };
 use crate::state::Keys;
 use crate::util::lock;
@@ -85,6 +85,7 @@ impl Host {
             },
         };
 
+        let keeps_restarting = containers.contains_key(&Slot::Current) && self.keeps_restarting(&listing);
         let mut memory = lock(&self.memory);
         memory.files = Some((listing.incarnation.clone(), files.clone()));
         let other_container = others.values().next().map(|container| container.identity.cluster.to_string());
@@ -104,6 +105,8 @@ impl Host {
             obstacles: Vec::new(),
             images: memory.images.clone(),
             reply: None,
+            keeps_restarting,
+            diagnosis: Diagnosis::default(),
             locked_by: listing.locked_by.clone(),
             scheduler: Self::scheduler(&listing, context.cluster(), context.backup),
             log_end: memory.log_end,

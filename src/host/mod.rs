@@ -4,11 +4,14 @@ mod addresses;
 mod checks;
 mod copies;
 mod data;
+mod diagnosis;
 mod disks;
 mod found;
 mod key_folder;
 mod leaves;
 mod look;
+mod restarts;
+mod scheduled;
 pub mod scheduler;
 pub mod snapshots;
 #[cfg(test)]
@@ -53,6 +56,8 @@ struct Memory {
     images: BTreeMap<Image, EtcdVersion>,
     clients: BTreeMap<(String, Address, u16), Etcd>,
     lock: Option<Arc<Lock>>,
+    /// The id of the container that the last look saw to keep restarting.
+    restarting: Option<String>,
     log_end: Option<Position>,
     /// That log, and the archive that it is in.
     log: Option<(Log, File)>,

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    Address, Container, EtcdClusterId, EtcdVersion, HostId, Image, KnownHost, Leaves, Life, Maker, MemberId, Minor,
-    Pki, Position, Record, Run, Scheduler, Slot, Source, Spec, State, Trace, Trouble,
+    Address, Container, Diagnosis, EtcdClusterId, EtcdVersion, HostId, Image, KnownHost, Leaves, Life, Maker, MemberId,
+    Minor, Pki, Position, Record, Run, Scheduler, Slot, Source, Spec, State, Trace, Trouble,
 };
 
 /// One look at a cluster.
@@ -165,6 +165,9 @@ pub struct Holdings {
     pub images: BTreeMap<Image, EtcdVersion>,
     /// Who the running container says it is, or why it doesn't say.
     pub reply: Option<Result<MemberId, Trouble>>,
+    /// Whether the current container has exited several times, and hasn't run for long since. It may answer meanwhile.
+    pub keeps_restarting: bool,
+    pub diagnosis: Diagnosis,
     /// Another run that holds this host's lock.
     pub locked_by: Option<String>,
     pub scheduler: Option<Scheduler>,

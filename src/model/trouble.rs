@@ -131,6 +131,11 @@ impl Trouble {
         matches!(self.code, Code::Exited | Code::Outgrown)
     }
 
+    /// For a member that keeps restarting, where the cause isn't known.
+    pub fn keeps_exiting(member: &str) -> Self {
+        Self::new(Code::Exited, "etcd keeps exiting").hint(format!("see `quorate logs {member}`"))
+    }
+
     pub fn ca_expired() -> Self {
         Self::new(Code::CaExpired, "the cluster's CA has expired, so no member takes a new connection")
             .hint("if this machine's clock is right, run `quorate cert rotate`")

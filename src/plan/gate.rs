@@ -77,12 +77,14 @@ pub fn bring_them_back(view: &View) -> String {
 /// How many voters would still work without this one.
 ///
 /// A member that can't read its keys answers nothing, yet keeps voting over the connections it has. It is counted
-/// only when no working member is at stake, since otherwise a cluster with such members could never be mended.
+/// only when no working member is at stake, since otherwise a cluster with such members could never be mended. The
+/// same goes for one that answers between two exits.
 fn working_without(view: &View, id: MemberId) -> usize {
     let observed = view.observed;
-    let may_vote = |id| view.sites.of(id).is_some_and(|site| site.holds_member() && site.cant_read_keys());
+    let may_vote =
+        |id| observed.serves(id) || view.sites.of(id).is_some_and(|site| site.holds_member() && site.cant_read_keys());
     let others = observed.voters().map(|member| member.id).filter(|other| *other != id);
-    others.filter(|other| observed.serves(*other) || (!observed.serves(id) && may_vote(*other))).count()
+    others.filter(|other| view.works(*other) || (!view.works(id) && may_vote(*other))).count()
 }
 
 /// Whether the container on a site may stop.

@@ -274,10 +274,15 @@ impl Patient<'_> {
     fn wait(&self) -> Option<Task> {
         let Self { view, site, .. } = self;
         let is_done = view.history.gave_up(&site.id).is_some() || view.history.waits(&site.id).count() >= MOST_WAITS;
-        if is_done || view.serves(site) || site.cant_read_keys() || self.host.current().is_none() {
+        let works = view.serves(site) && !self.host.keeps_restarting;
+        if is_done || works || site.cant_read_keys() || self.host.current().is_none() {
             return None;
         }
         let action = self.action(Action::Wait);
+        if view.serves(site) {
+            let wait = wait(self.life.member_id, Ready::Steady, Patience::Short);
+            return Some(Task::on(site, action, "it has kept exiting, so it must stay up for a while").doing([wait]));
+        }
         let is_ours = view.history.has_started(&site.id) || action != Action::Wait;
         let patience = if is_ours { Patience::Full } else { Patience::Short };
         let ready = if view.observed.has_quorum() { Ready::Serving } else { Ready::CaughtUp };

@@ -21,7 +21,10 @@ pub fn apply(observed: &mut Observed, step: &Step) -> Result<(), Trouble> {
         }
         Step::SaveSnapshot(..) | Step::OpenSnapshot(_) => {}
         Step::ForgetState => (observed.state, observed.trust, observed.pki) = (None, None, Pki::default()),
-        Step::Host(_, HostStep::Await(wait)) => {
+        Step::Host(id, HostStep::Await(wait)) => {
+            if let Some(Ok(host)) = observed.hosts.get_mut(id) {
+                host.keeps_restarting = false;
+            }
             let is_up = observed.answers.get(&wait.member).is_some_and(|answer| answer.serves || answer.is_learner);
             if !is_up {
                 return Err(Trouble::new(Code::Timeout, "it doesn't serve, and nothing in the plan would change that"));

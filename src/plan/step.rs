@@ -263,6 +263,8 @@ pub enum Ready {
     CaughtUp,
     /// It serves, and the other voters can dial the peer URL that the file gives it.
     Dialled,
+    /// It serves, and has run for a while with no exit.
+    Steady,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -24,9 +24,13 @@ fn complaint(view: &View, site: &Site) -> Option<Trouble> {
     if site.member.is_none() {
         return Some(view.ailment(site).hint(format!("{name} can join once the others are healthy")));
     }
-    if !view.serves(site) {
-        let hint = format!("see `quorate logs {name}`; `quorate up --replace {name}` rebuilds it from the others");
-        return Some(view.ailment(site).hint(hint));
+    if !view.serves(site) || host.keeps_restarting {
+        let ailment = view.ailment(site);
+        let is_explained = host.diagnosis.failure.is_some();
+        return Some(if is_explained { ailment } else { ailment.hint(format!("see `quorate logs {name}`")) });
+    }
+    if let Some(full_disk) = host.diagnosis.full_disk() {
+        return Some(full_disk.at(site.title()));
     }
     let tidying = [Action::Repair, Action::Tidy, Action::Clear, Action::Schedule];
     let mut chores = view.history.on(&site.id).filter(|it| tidying.contains(&it.action) && !it.is_about_starting());

@@ -192,6 +192,12 @@ impl<'a> View<'a> {
         site.member.is_some_and(|member| self.observed.serves(member.id))
     }
 
+    /// Whether a member serves, and not just between two exits.
+    pub fn works(&self, id: MemberId) -> bool {
+        let keeps_restarting = |site: &Site| site.host.is_ok_and(|host| host.keeps_restarting);
+        self.observed.serves(id) && !self.sites.of(id).is_some_and(keeps_restarting)
+    }
+
     /// Listed members that the file doesn't name.
     pub fn leavers(&self) -> impl Iterator<Item = &'a Member> + Clone {
         self.observed.members.iter().filter(|member| !self.sites.of(member.id).is_some_and(|site| site.in_file))
@@ -298,6 +304,17 @@ impl<'a> View<'a> {
     /// Why a site's member isn't serving.
     pub fn ailment(&self, site: &Site) -> Trouble {
         let failure = self.history.on(&site.id).rev().find_map(|event| event.failure());
+        let host = site.host.ok().filter(|host| host.data != Data::Missing);
+        if let Some(mut diagnosed) = host.and_then(|host| host.diagnosis.failure.clone()) {
+            // What a step has met may add to it, such as why a peer turns the member away.
+            if let Some(Trouble { message, causes, hints, .. }) = failure.cloned() {
+                let said = failure.is_some_and(|it| !it.is_exit()).then_some(message).into_iter().chain(causes);
+                let news: Vec<_> = said.filter(|cause| !diagnosed.causes.contains(cause)).collect();
+                diagnosed.causes.extend(news);
+                diagnosed = hints.into_iter().fold(diagnosed, Trouble::hint);
+            }
+            return diagnosed.at(site.title());
+        }
         let trouble = match (site.host, failure) {
             (Err(trouble), _) | (_, Some(trouble)) => trouble.clone(),
             (Ok(host), None) => match &host.reply {
@@ -308,6 +325,7 @@ impl<'a> View<'a> {
                     Trouble::new(Code::Unhealthy, "it holds a member that a restore has replaced")
                 }
                 _ if host.data == Data::Missing => Trouble::new(Code::Unhealthy, "its data is gone"),
+                _ if host.keeps_restarting => Trouble::keeps_exiting(site.name()),
                 Some(Err(trouble)) => trouble.clone(),
                 Some(Ok(_)) => Trouble::new(Code::Unhealthy, "it runs, but answers no linearizable read"),
                 None if host.current().is_none() => Trouble::new(Code::Unhealthy, "it has no container"),
@@ -333,7 +351,7 @@ impl<'a> View<'a> {
 
     /// The ailment of each voter that isn't serving.
     pub fn ailing_voters(&self) -> Vec<Trouble> {
-        let ailing = self.observed.voters().filter(|member| !self.observed.serves(member.id));
+        let ailing = self.observed.voters().filter(|member| !self.works(member.id));
         ailing
             .map(|member| match self.sites.of(member.id) {
                 Some(site) => self.ailment(site),

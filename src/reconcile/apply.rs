@@ -114,6 +114,9 @@ impl Fleet<'_> {
             HostStep::FetchImage(image) => return self.fetch_image(host, image).await.map(drop),
             HostStep::Await(wait) => {
                 Box::pin(self.wait(task, host, wait, observed)).await?;
+                if wait.ready == Ready::Steady {
+                    host.await_steady().await?;
+                }
                 let moved = task.host.as_ref().filter(|_| wait.ready == Ready::Dialled);
                 return if let Some(id) = moved { self.check_move(id, observed).await } else { Ok(()) };
             }

@@ -43,6 +43,8 @@ pub(super) struct Memory {
     pub silent: BTreeSet<MemberId>,
     /// What the checks on a host's ports and paths found.
     pub network_checks: BTreeMap<HostId, Vec<Trouble>>,
+    /// What its peers found when they dialled a listener there.
+    pub firewall_checks: BTreeMap<HostId, Vec<Trouble>>,
 }
 
 impl<'a> Fleet<'a> {

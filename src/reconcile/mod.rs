@@ -2,6 +2,8 @@
 
 mod apply;
 mod copies;
+mod diagnose;
+mod firewall;
 mod fleet;
 mod locks;
 mod more_hosts;

@@ -1,5 +1,6 @@
 //! Runs the checks that a host must pass before it gets a member.
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 
 use super::Fleet;
@@ -41,6 +42,11 @@ impl Fleet<'_> {
             };
             lock(&self.memory).network_checks.insert(site.id.clone(), troubles.clone());
             troubles.extend(failures([vec![host.check_clock()], host.check_data()].concat()));
+            // Only a run that holds the lock starts a container, and by then the host has the image.
+            let image = site.host.ok().and_then(|it| it.images.keys().next()).filter(|_| host.lock().is_some());
+            if let Some(image) = image.filter(|_| troubles.is_empty()) {
+                troubles = self.check_firewall(site, sites, seen, image).boxed().await;
+            }
             Some((site.id.clone(), troubles))
         }));
         for (id, troubles) in found.await.into_iter().flatten() {
@@ -92,6 +98,11 @@ impl Fleet<'_> {
             }
             None => host.check_data(),
         });
+        if findings.iter().all(|(_, result)| result.is_ok()) {
+            let turned_away = self.check_firewall(site, sites, observed, image).boxed().await;
+            findings.retain(|(check, _)| *check != Check::Peers || turned_away.is_empty());
+            findings.extend(turned_away.into_iter().map(|trouble| (Check::Peers, Err(trouble))));
+        }
         findings.sort_by_key(|(check, _)| *check);
         findings
     }

@@ -49,6 +49,7 @@ pub async fn run(fleet: &Fleet<'_>, goal: Goal) -> Ending {
         goal,
         stages: Vec::new(),
         unsettled_since: BTreeMap::new(),
+        is_diagnosed: false,
         may_break_locks: fleet.manner.break_lock,
         locks_to_break: Vec::new(),
     };
@@ -80,6 +81,8 @@ struct Run<'a> {
     /// The stages that ran with every step settled.
     stages: Vec<Stage>,
     unsettled_since: BTreeMap<String, Instant>,
+    /// Whether the last look has been followed by a closer one.
+    is_diagnosed: bool,
     may_break_locks: bool,
     /// Hosts and their locks' holders, which the planner isn't shown.
     locks_to_break: Vec<(HostId, String)>,
@@ -102,6 +105,14 @@ impl Run<'_> {
             let decision = plan(&self.goal, &fleet.target.spec, &self.ending.after, &self.ending.history);
             if std::mem::take(&mut is_look_kept) && (self.goal.is_interrupted || !decision.only_adds()) {
                 self.look().await?;
+                continue;
+            }
+            if !self.is_diagnosed && !self.goal.is_interrupted && self.is_verdict(&decision) {
+                let diagnosing = unless_interrupted(operator, Box::pin(fleet.diagnose(&self.ending.after))).await;
+                if let Ok(diagnosed) = diagnosing {
+                    self.ending.after = diagnosed;
+                }
+                self.is_diagnosed = true;
                 continue;
             }
             let stage = match decision {
@@ -131,6 +142,16 @@ impl Run<'_> {
         }
     }
 
+    /// Whether a decision ends the run with a word on the members' health. A restore or rotation that has reached its
+    /// end must not fail for a full disk, since it would be run again.
+    fn is_verdict(&self, decision: &Decision) -> bool {
+        match decision {
+            Decision::Done => matches!(self.goal.work, Work::Converge | Work::Restart | Work::Defrag(_)),
+            Decision::Stop(trouble) => matches!(trouble.code, Code::Unhealthy | Code::NoQuorum | Code::Quorum),
+            _ => false,
+        }
+    }
+
     /// Locks the hosts that the planner knows. Returns whether any lock changed hands.
     async fn lock(&mut self) -> Result<bool, Trouble> {
         let sites = Sites::new(&self.fleet.target.spec, &self.ending.after);
@@ -155,7 +176,7 @@ impl Run<'_> {
             self.locks_to_break =
                 hosts.filter_map(|(id, host)| Some((id.clone(), host.as_mut().ok()?.locked_by.take()?))).collect();
         }
-        self.ending.after = observed;
+        (self.ending.after, self.is_diagnosed) = (observed, false);
         Ok(())
     }
 

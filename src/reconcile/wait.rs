@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{Event, Fleet};
 use crate::docker::Vitals;
-use crate::etcd::{Etcd, log};
+use crate::etcd::{Etcd, Feed, log};
 use crate::host::Host;
 use crate::model::{Code, Life, Observed, Run, Trouble};
 use crate::plan::{Patience, Ready, Task, Wait};
@@ -57,7 +57,11 @@ impl Fleet<'_> {
         if log::has_v2_remains(&own) {
             trouble = trouble.hint("delete any v2 keys, and add `snapshot-count: 1` to `extra_args` for one run");
         }
-        let trouble = log::reason(&own).into_iter().fold(trouble, |it, line| it.cause(format!("etcd's log: {line}")));
+        // A member that was silent before this run began has logged nothing about it.
+        let is_frozen =
+            wait.patience == Patience::Short && leader.is_some() && lock(&seen).why_not.code == Code::Timeout;
+        let last_words = log::reason(&own).filter(|_| trouble.is_exit() || !is_frozen);
+        let trouble = last_words.into_iter().fold(trouble, |it, line| it.cause(format!("etcd's log: {line}")));
         // Only the member that turns a peer away knows why.
         let rejection = hosts.iter().zip(all).find_map(|((id, _), lines)| Some((id, log::rejected_source(&lines)?)));
         Err(rejection.into_iter().fold(trouble, |trouble, (id, source)| {
@@ -82,7 +86,7 @@ impl Fleet<'_> {
             Patience::Full => self.manner.timeout,
         };
         let (began, mut progressed) = (Instant::now(), Instant::now());
-        let (mut index, mut feed, mut written) = (0, crate::etcd::Feed::default(), None);
+        let (mut index, mut feed, mut written) = (0, None, None);
         while progressed.elapsed() < patience && began.elapsed() < patience.saturating_mul(MOST_TIMEOUTS) {
             sleep((patience / 4).min(Duration::from_secs(1))).await;
             let (new_index, is_silent) = {
@@ -91,11 +95,12 @@ impl Fleet<'_> {
             };
             let (new_feed, new_written) = match leader.filter(|_| is_silent) {
                 Some(leader) => tokio::join!(leader.feed(wait.member), host.database_written(life)),
-                None => (Some(feed.paused()), None),
+                None => (feed.map(Feed::paused), None),
             };
-            let new_feed = new_feed.unwrap_or(feed);
+            let new_feed = new_feed.or(feed);
+            let is_fed = new_feed.zip(feed).is_some_and(|(new, old)| new.is_ahead_of(old));
             let has_written = written.is_some() && new_written > written;
-            if (index > 0 && new_index > index) || new_feed.is_ahead_of(feed) || has_written {
+            if (index > 0 && new_index > index) || is_fed || has_written {
                 progressed = Instant::now();
                 self.operator.tell(Event::Waiting(task, "it is catching up"));
             }

@@ -15,4 +15,5 @@ mod schedule;
 mod slips;
 mod snapshots;
 mod support;
+mod verdicts;
 mod versions;

@@ -3,6 +3,7 @@
 use super::{Evidence, Problem, unhealthy};
 use crate::api::ClusterState;
 use crate::model::{Code, Holdings, Intent, Observed, Phase, Run, State, Trouble};
+use crate::plan::Site;
 
 /// A founding, restore or removal that was cut short.
 pub fn unfinished_work(Evidence { observed, sites, .. }: &Evidence) -> Vec<Problem> {
@@ -48,6 +49,33 @@ fn shows_an_uncommitted_restore(host: &Holdings, state: &State, era: u32) -> boo
         || host.containers.values().any(|container| container.identity.life.era > era)
 }
 
+/// Members that a restore has replaced or undone, and that run all the same. Clients with old endpoints may use them.
+pub fn second_cluster(Evidence { observed, sites, .. }: &Evidence) -> Vec<Problem> {
+    let is_undone = |id| observed.state.as_ref().is_some_and(|state| state.eras.undone.contains(&id));
+    let runs = |site: &&Site| match site.host {
+        Ok(host) => host.current().is_some_and(|it| {
+            it.run != Run::Stopped && (it.identity.life.era < observed.era() || is_undone(it.identity.life.member_id))
+        }),
+        Err(_) => site.life.is_some_and(|life| observed.replaced.contains_key(&life.member_id)),
+    };
+    let running: Vec<_> = sites.iter().filter(runs).collect();
+    if running.is_empty() {
+        return Vec::new();
+    }
+    let titles = running.iter().map(|site| site.title()).collect::<Vec<_>>().join(", ");
+    let state = if observed.replaced.values().any(|answer| answer.serves) {
+        "it has a quorum, and takes writes that this cluster never sees"
+    } else {
+        "it has no quorum for now"
+    };
+    let message = format!("a second cluster, of members that a restore replaced, runs on {titles}: {state}");
+    let trouble = Trouble::new(Code::OtherCluster, message);
+    let trouble = running.iter().filter(|site| site.host.is_err()).fold(trouble, |trouble, site| {
+        trouble.hint(format!("{} can't be reached by SSH: mend that, or stop etcd there by hand", site.title()))
+    });
+    vec![Problem::failure("health", trouble.hint("`quorate up` stops it, and saves its data in a snapshot first"))]
+}
+
 pub fn quorum(Evidence { status, .. }: &Evidence) -> Vec<Problem> {
     let trouble = match status.state {
         ClusterState::NoQuorum => Trouble::new(Code::NoQuorum, "the cluster has no quorum, so it takes no writes")
@@ -87,5 +115,7 @@ pub fn alarms(Evidence { observed, .. }: &Evidence) -> Vec<Problem> {
 }
 
 pub fn lock(Evidence { status, .. }: &Evidence) -> Vec<Problem> {
-    status.locked_by.iter().map(|holder| Problem::warning("lock", Trouble::locked(holder))).collect()
+    let hint = "wait for that run to end; if it hangs or its machine is gone, run `quorate up --break-lock`";
+    let locked = |holder: &String| Trouble { hints: vec![hint.to_owned()], ..Trouble::locked(holder) };
+    status.locked_by.iter().map(|holder| Problem::warning("lock", locked(holder))).collect()
 }

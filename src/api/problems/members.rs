@@ -2,7 +2,7 @@
 
 use super::{Evidence, Problem, unhealthy as trouble};
 use crate::api::{MemberStatus, Role};
-use crate::model::{Holdings, Maker};
+use crate::model::{Code, Holdings, Maker};
 use crate::plan::Site;
 
 /// A member that doesn't serve, that is still joining, or whose host can't be reached.
@@ -19,6 +19,23 @@ pub fn unhealthy(Evidence { status, .. }: &Evidence) -> Vec<Problem> {
         Some(problem.of_member(&member.name))
     };
     status.members.iter().filter_map(problem).collect()
+}
+
+/// A disk that is nearly full, unless it is named already as the reason why its member is down.
+pub fn disks(Evidence { observed, sites, .. }: &Evidence) -> Vec<Problem> {
+    let problem = |(site, Holdings { diagnosis, .. }): (&Site, &Holdings)| {
+        let problem = match diagnosis.full_disk() {
+            Some(_) if diagnosis.failure.as_ref().is_some_and(|it| it.code == Code::NoRoom) => return None,
+            Some(full) => Problem::failure("space", full),
+            None => {
+                let life = site.life?;
+                let database = observed.answers.get(&life.member_id)?.db_size;
+                Problem::warning("space", diagnosis.tight_disk(&life.data_dir, database)?)
+            }
+        };
+        Some(problem.of_member(site.name()))
+    };
+    sites.reached().filter_map(problem).collect()
 }
 
 /// A node of the file that has no member.

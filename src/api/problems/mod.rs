@@ -1,15 +1,24 @@
 //! The one list of what is wrong with a cluster. `status` and `doctor` both print it, and fail if it has a failure.
 
 mod cluster;
+mod hashes;
 mod members;
+
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use serde::Serialize;
 
-use super::{Status, certificates, schedule};
-use crate::model::{Code, Observed, Spec, Trouble};
+pub use hashes::Hashes;
+
+use super::{Status, certificates, schedulers};
+use crate::model::{Code, Observed, Trouble};
 use crate::plan::Sites;
 use crate::reconcile::Fleet;
+
+/// `status` compares the members' data only up to this size, since each member reads all of its database for that.
+const LARGEST_TO_HASH: u64 = 100 << 20;
+const HASH_TIME: Duration = Duration::from_secs(10);
 
 /// Something that is wrong with a cluster, and what to do about it.
 #[derive(Clone, Debug, Serialize)]
@@ -62,7 +71,6 @@ impl Problem {
 
 /// What the rules go by.
 pub struct Evidence<'a> {
-    pub spec: &'a Spec,
     pub observed: &'a Observed,
     pub sites: &'a Sites<'a>,
     /// It has its members and its state, and no problems yet.
@@ -72,10 +80,12 @@ pub struct Evidence<'a> {
 /// The rules that need only a look at the cluster, the gravest first. A look for `status` has read no files.
 const RULES: &[fn(&Evidence) -> Vec<Problem>] = &[
     cluster::unfinished_work,
+    cluster::second_cluster,
     cluster::quorum,
     cluster::mixed_ids,
     cluster::alarms,
     members::unhealthy,
+    members::disks,
     members::missing,
     members::intruders,
     cluster::lock,
@@ -85,13 +95,28 @@ pub fn seen_in(evidence: &Evidence) -> Vec<Problem> {
     RULES.iter().flat_map(|rule| rule(evidence)).collect()
 }
 
-/// The status with every problem: those that the look shows, and those that take more questions. `status` waits for
-/// the slowest of these, so a dear one belongs in `checkup`.
+/// The status with every problem: those that the look shows, and those that take more questions.
 pub async fn assess(fleet: &Fleet<'_>, observed: &Observed) -> Result<Status, Trouble> {
+    let hashing = async {
+        let is_small = observed.answers.values().all(|answer| answer.db_size <= LARGEST_TO_HASH);
+        let comparing = is_small.then(|| Hashes::compare(fleet, observed).boxed())?;
+        tokio::time::timeout(HASH_TIME, comparing).await.ok()
+    };
+    let (status, hashes) = tokio::join!(assess_without_hashes(fleet, observed), hashing);
+    let mut status = status?;
+    status.add(hashes.iter().flat_map(Hashes::problems));
+    Ok(status)
+}
+
+/// `status` waits for the slowest of these questions, so a dear one belongs in `checkup`.
+pub async fn assess_without_hashes(fleet: &Fleet<'_>, observed: &Observed) -> Result<Status, Trouble> {
     let spec = &*fleet.target.spec.with_kept(observed.state.as_ref());
-    let (heard, expiring) =
-        tokio::join!(schedule::hear(fleet, observed).boxed(), certificates::warnings(fleet, observed).boxed());
-    let mut status = Status::of(spec, observed).with_schedule(spec, &heard);
+    let (diagnosed, heard, expiring) = tokio::join!(
+        fleet.diagnose(observed).boxed(),
+        schedulers::hear(fleet, observed).boxed(),
+        certificates::warnings(fleet, observed).boxed()
+    );
+    let mut status = Status::of(spec, &diagnosed).with_schedule(spec, &heard);
     status.add(expiring?.iter().map(|text| {
         let (what, fix) = text.split_once("; ").unwrap_or((text, "see `quorate cert check`"));
         Problem::warning("certificates", unhealthy(what, fix))

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::api::Error;
 use crate::cli::Invocation;
-use crate::cli::render::print;
+use crate::cli::stdout::print;
 use crate::config::{Draft, template};
 use crate::model::{Code, EtcdVersion, Trouble};
 

@@ -4,14 +4,14 @@ use std::io::{IsTerminal, Write};
 use std::time::Duration;
 
 use futures_util::stream::FuturesUnordered;
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::{StreamExt, TryFutureExt, TryStreamExt};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::api::Error;
-use crate::cli::Invocation;
+use crate::cli::{Invocation, stdout};
 use crate::docker::{Exec, Output};
 use crate::host::Host;
-use crate::model::{Code, KeyPaths, Trouble};
+use crate::model::{Code, KeyPaths, Node, Trouble};
 use crate::pki::LARGEST_FILE;
 use crate::reconcile::{Fleet, Manner};
 
@@ -29,8 +29,19 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
     let fleet = fleet.checked(Fleet::check_file).await?;
     let nodes = cluster.nodes()?;
     // The first member to prove healthy is used, so a host that is down costs no time.
+    let needs_leader = needs_leader(&args.args);
+    let fit = async |node: &Node| {
+        let host = fleet.serving_host(node).await?;
+        if needs_leader {
+            let (id, answer) = host.member(&host.identity().await?, &fleet.keys()?.credentials).await?.ask().await?;
+            if answer.leader != Some(id) {
+                return Err(Trouble::new(Code::Unhealthy, "it isn't the leader"));
+            }
+        }
+        Ok(host)
+    };
     let mut tries: FuturesUnordered<_> =
-        nodes.iter().map(|node| async { fleet.serving_host(node).await.map_err(|it| it.at(&node.name)) }).collect();
+        nodes.iter().map(|node| fit(node).map_err(|trouble| trouble.at(&node.name))).collect();
     let mut troubles = Vec::new();
     let result = loop {
         match tries.next().await {
@@ -43,12 +54,18 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
                 troubles.sort_by(|a, b| a.message.cmp(&b.message));
                 let code =
                     if troubles.iter().any(|it| it.code == Code::HostKey) { Code::HostKey } else { Code::Unhealthy };
-                break Err(Trouble::new(code, "no member is healthy").because(troubles).hint("see `quorate status`"));
+                let message = if needs_leader { "the leader can't be reached" } else { "no member is healthy" };
+                break Err(Trouble::new(code, message).because(troubles).hint("see `quorate status`"));
             }
         }
     };
     fleet.close().await;
     Ok(result?)
+}
+
+/// etcdctl hands the leadership over only through the leader, which must be among its endpoints.
+fn needs_leader(args: &[String]) -> bool {
+    args.iter().any(|arg| arg == "move-leader") && !args.iter().any(|arg| arg.starts_with("--endpoints"))
 }
 
 async fn execute(host: &Host, args: Vec<String>) -> Result<u8, Trouble> {
@@ -91,10 +108,10 @@ async fn execute(host: &Host, args: Vec<String>) -> Result<u8, Trouble> {
     let printing = async {
         while let Some(chunk) = output.try_next().await? {
             let written = match chunk {
-                Output::Stdout(bytes) => std::io::stdout().write_all(&bytes).and_then(|()| std::io::stdout().flush()),
-                Output::Stderr(bytes) => std::io::stderr().write_all(&bytes),
+                Output::Stdout(bytes) => stdout::print(&bytes),
+                Output::Stderr(bytes) => std::io::stderr().write_all(&bytes).is_ok(),
             };
-            if written.is_err() {
+            if !written {
                 return Ok(false);
             }
         }

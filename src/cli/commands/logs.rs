@@ -5,7 +5,8 @@ use futures_util::future::join_all;
 
 use crate::api::{Error, find_node};
 use crate::cli::Invocation;
-use crate::cli::render::{print, printable};
+use crate::cli::render::printable;
+use crate::cli::stdout::print;
 use crate::model::{Code, Node, Slot, Trouble};
 use crate::reconcile::{Fleet, Manner};
 

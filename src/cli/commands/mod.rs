@@ -21,7 +21,7 @@ mod validate;
 
 use super::Invocation;
 use super::args::Command;
-use super::render::print;
+use super::stdout::print;
 use crate::api::Error;
 use crate::reconcile::{Fleet, Manner};
 

@@ -2,7 +2,7 @@
 
 use crate::api::Error;
 use crate::cli::Invocation;
-use crate::cli::render::print;
+use crate::cli::stdout::print;
 use crate::node::scheduler;
 
 #[derive(clap::Args)]

@@ -61,12 +61,26 @@ pub fn plan(view: &View, wish: Defrag) -> Flow {
         }
         disarm(view)?;
     }
+    if !has_room(view) {
+        let (size, quota) = (largest(view), admit::quota_in_force(view));
+        let message = format!(
+            "the database still takes {}% of its quota, {size} of {quota} bytes, so writes may soon fail",
+            size.saturating_mul(100) / quota.max(1)
+        );
+        let raise = format!(
+            "set `quota-backend-bytes: {}` under services.etcd.extra_args in {}, and run `quorate up`",
+            quota.saturating_mul(2),
+            view.goal.file
+        );
+        let shrink = "or delete keys, run `quorate etcdctl compact REVISION`, and run the command again";
+        return stop(Trouble::new(Code::Unhealthy, message).hint(raise).hint(shrink));
+    }
     verdict(view, view.sites.iter().filter(|site| site.voter().is_some()), Vec::new())
 }
 
 /// Breaks if the quota's alarm has outlived its cause, as it does when the quota is raised.
 pub fn disarm_if_there_is_room(view: &View, state: &State) -> Flow {
-    if is_full(view) && hop::is_settled(view, state) && largest(view) < admit::quota_in_force(view) / 10 * 9 {
+    if is_full(view) && hop::is_settled(view, state) && has_room(view) {
         disarm(view)?;
     }
     Flow::Continue(())
@@ -75,6 +89,10 @@ pub fn disarm_if_there_is_room(view: &View, state: &State) -> Flow {
 /// Any other alarm is a sign of damage, and only the operator may disarm it.
 fn is_full(view: &View) -> bool {
     view.observed.alarms().iter().eq([Observed::QUOTA_ALARM])
+}
+
+fn has_room(view: &View) -> bool {
+    largest(view) < admit::quota_in_force(view) / 10 * 9
 }
 
 fn largest(view: &View) -> u64 {

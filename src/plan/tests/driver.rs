@@ -316,6 +316,9 @@ impl Driver<'_> {
                 exited
             });
         };
+        if wait.ready == Ready::Steady && machine.is(super::machine::Condition::KeepsRestarting) {
+            return Err(Trouble::new(Code::Exited, "etcd keeps exiting"));
+        }
         let raft = &self.world.rafts[process.raft];
         let has_caught_up = raft.leader.is_some() && raft.connected.contains(&wait.member);
         let is_ready = raft.serves(wait.member) || (wait.ready == Ready::CaughtUp && has_caught_up);

@@ -40,6 +40,8 @@ pub enum Condition {
     ForeignEtcd,
     Locked,
     NewHostKey,
+    /// Its member exits every few seconds, until it gets a new container.
+    KeepsRestarting,
     /// A run has told the operator that it left things here.
     GivenUp,
 }
@@ -271,6 +273,7 @@ impl Machine {
         let made =
             Made { spec: Rc::new(spec.clone()), restarts_itself: true, is_started: false, was_ever_started: false };
         self.containers.insert(slot, made);
+        self.conditions.remove(&Condition::KeepsRestarting);
         Ok(())
     }
 

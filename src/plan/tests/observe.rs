@@ -100,6 +100,7 @@ impl Links {
         let mut host = Holdings::default();
         let fetched = self.fetched.iter().filter(|(machine, _)| *machine == index);
         host.images.extend(fetched.filter_map(|(_, image)| Some((image.clone(), image.version()?))));
+        host.keeps_restarting = machine.is(Condition::KeepsRestarting);
         host.locked_by = machine.is(Condition::Locked).then(|| "kim@laptop".to_owned());
         let has_stranger = machine.containers.values().any(|made| !world.recognises(made));
         host.has_foreign_etcd = machine.is(Condition::ForeignEtcd) || has_stranger;

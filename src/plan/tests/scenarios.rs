@@ -103,6 +103,7 @@ impl Scenario {
         match word {
             "foreign-etcd" => drop(machine.conditions.insert(Condition::ForeignEtcd)),
             "lock" => drop(machine.conditions.insert(Condition::Locked)),
+            "keep-restarting" => drop(machine.conditions.insert(Condition::KeepsRestarting)),
             "new-host-key" => drop(machine.conditions.insert(Condition::NewHostKey)),
             "other-cluster" => machine.keys_dir = Some("/etc/quorate/5a".to_owned()),
             _ => Fault::called(word).unwrap_or_else(|| panic!("no command {word}")).strike(&mut self.world, index),

@@ -19,7 +19,7 @@ fn a_member_with_different_data_is_found_and_rebuilt() {
     lab.etcdctl("put precious AAAA-the-right-value").ok();
     lab.etcdctl("endpoint health").ok();
     lab.on(2, "docker stop etcd; perl -pi -e 's/AAAA-the-right/BBBB-the-wrong/g' /var/lib/etcd/*/member/snap/db; docker start etcd");
-    eventually("it passes for healthy", || lab.quorate(&["status"]).code == Some(0));
+    eventually("status names it", || lab.quorate(&["status"]).exits(1).has("etcd-h2: its data differs"));
     assert!(lab.etcdctl_on(2, "get precious").contains("wrong"));
     let report = lab.quorate(&["doctor", "--output", "json"]).exits(1).json();
     let failed: Vec<_> = report["checks"].as_array().unwrap().iter().filter(|row| row["ok"] == false).collect();

@@ -7,10 +7,10 @@ use crate::support::{Lab, Writer, eventually};
 const HOSTS: [usize; 3] = [1, 2, 3];
 
 impl Lab {
-    /// Writes over one key until etcd refuses.
-    fn use_up_the_quota(&self) {
-        let put = "head -c 400000 /dev/zero | tr '\\0' x | etcdctl --command-timeout=30s put big";
-        self.shell(&format!("eval \"$(\"$QUORATE\" env)\"; for _ in $(seq 200); do {put} || break; done"))
+    /// Writes until etcd refuses: over one key or, if its name ends in `$i`, to new ones.
+    fn use_up_the_quota(&self, ending: &str) {
+        let put = format!("head -c 400000 /dev/zero | tr '\\0' x | etcdctl --command-timeout=30s put big{ending}");
+        self.shell(&format!("eval \"$(\"$QUORATE\" env)\"; for i in $(seq 200); do {put} || break; done"))
             .says("space exceeded");
         eventually("the alarm is raised", || self.etcdctl("alarm list").has("NOSPACE"));
     }
@@ -24,8 +24,10 @@ fn a_filled_quota_is_cleared_by_defrag_or_by_raising_it() {
     lab.quorate(&["defrag"]).ok().says("No member has much to gain");
     let (writer, started) = (Writer::start(&lab), lab.incarnations(&HOSTS));
 
-    lab.use_up_the_quota();
-    lab.quorate(&["up"]).exits(1).says("quorate defrag");
+    lab.use_up_the_quota("");
+    for command in ["up", "status", "doctor"] {
+        lab.quorate(&[command]).exits(1).says("NOSPACE").says("quorate defrag");
+    }
     lab.quorate(&["defrag"]).exits(3).says("--yes");
     let leader = lab.leader();
     let steps = lab.quorate(&["defrag", "--yes", "--output", "json"]).ok().steps();
@@ -35,7 +37,10 @@ fn a_filled_quota_is_cleared_by_defrag_or_by_raising_it() {
     assert_eq!(lab.incarnations(&HOSTS), started);
     lab.assert_whole(&writer, &HOSTS);
 
-    lab.use_up_the_quota();
+    // Keys that are all in use leave a defragmentation little to gain.
+    lab.use_up_the_quota("$i");
+    lab.quorate(&["defrag", "--yes"]).exits(1).says("quota-backend-bytes").never_says("a write worked");
+    lab.use_up_the_quota("$i");
     lab.list(&HOSTS, "extra_args: {quota-backend-bytes: 60000000}");
     lab.quorate(&["up"]).ok().says("disarm");
     lab.assert_whole(&writer, &HOSTS);

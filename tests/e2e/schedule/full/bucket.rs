@@ -54,7 +54,8 @@ fn a_bucket_that_refuses_or_is_down_costs_no_scheduler_and_no_snapshot() {
     s3.stop();
     await_error(&lab, "can't reach");
     await_more(&lab, 1, 2);
-    discreet(lab.quorate(&["status"])).ok().says("etcd-h1: the last upload failed").says("Last in the bucket");
+    let output = discreet(lab.quorate(&["status"])).says("etcd-h1: the last upload failed").says("Last in the bucket");
+    output.says("can't be checked from here");
     assert_eq!(lab.up_as_planned(&[]), [""; 0]);
     let during_outage = taken(&lab, 1).pop();
     s3.resume();

@@ -52,7 +52,7 @@ fn a_scheduler_that_is_stopped_or_loses_its_folder_goes_on_where_it_was() {
 
     // Docker would have to kill one that took no notice of SIGTERM.
     assert_eq!(lab.on(1, "docker stop quorate-snapshots >/dev/null; docker wait quorate-snapshots"), "0");
-    lab.quorate(&["status"]).ok().says("no snapshot scheduler runs for etcd-h1").says("s ago, scheduled-etcd-h1-");
+    lab.quorate(&["status"]).exits(1).says("no snapshot scheduler runs for etcd-h1").says("s ago, scheduled-etcd-h1-");
     assert_eq!(lab.up_as_planned(&[]), ["schedule etcd-h1"]);
     lab.on(1, "docker pause quorate-snapshots");
     assert_eq!(lab.up_as_planned(&[]), ["schedule etcd-h1"]);

@@ -1,0 +1,62 @@
+//! Members whose data differs from the others'.
+
+use super::{Problem, unhealthy};
+use crate::etcd::{Agreement, Comparison};
+use crate::model::Observed;
+use crate::plan::Sites;
+use crate::reconcile::Fleet;
+
+/// How the data of the voters that serve compares.
+pub struct Hashes {
+    names: Vec<String>,
+    pub comparison: Comparison,
+}
+
+impl Hashes {
+    /// Each member reads its whole database for this.
+    pub async fn compare(fleet: &Fleet<'_>, observed: &Observed) -> Self {
+        let sites = Sites::new(&fleet.target.spec, observed);
+        let serving = observed.voters().filter(|member| observed.serves(member.id));
+        let (names, clients): (Vec<_>, Vec<_>) =
+            serving.filter_map(|member| Some((sites.name_of(member), fleet.client(member.id)?))).unzip();
+        let clients: Vec<_> = clients.iter().collect();
+        Self { names, comparison: Comparison::of(&clients).await }
+    }
+
+    pub fn members(&self) -> impl Iterator<Item = (&String, &Agreement)> {
+        self.names.iter().zip(&self.comparison.members)
+    }
+
+    pub fn problems(&self) -> Vec<Problem> {
+        let message = format!("its data differs from the others' at revision {}", self.comparison.revision);
+        let problem = |name: &String| {
+            let hint = if self.comparison.has_majority() {
+                format!("run `quorate up --replace {name}`")
+            } else {
+                "no majority agrees; read each member's keys, and `--replace` those that are wrong".to_owned()
+            };
+            Problem::failure("hash", unhealthy(&message, hint)).of_member(name)
+        };
+        self.members().filter(|(_, it)| **it == Agreement::Differs).map(|(name, _)| problem(name)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use Agreement::{Differs, Majority};
+
+    #[test]
+    fn only_a_minority_is_told_to_be_replaced() {
+        let lines = |members: &[Agreement]| {
+            let comparison = Comparison { revision: 9, members: members.to_vec() };
+            let hashes = Hashes { names: ["a", "b", "c"].map(str::to_owned).into(), comparison };
+            hashes.problems().iter().map(Problem::line).collect::<Vec<_>>()
+        };
+        assert_eq!(
+            lines(&[Majority, Differs, Majority]),
+            ["b: its data differs from the others' at revision 9; run `quorate up --replace b`"]
+        );
+        assert_eq!(lines(&[Differs, Differs]).iter().filter(|line| line.contains("no majority")).count(), 2);
+    }
+}
