@@ -1,18 +1,70 @@
 //! Measures a host's disks. Docker's API can't, so nothing is known where the account has no shell.
 
+use std::collections::BTreeSet;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use super::Host;
-use crate::model::{Disk, Disks, Trouble};
-use crate::util::shell_word;
+use super::{Host, split};
+use crate::model::{Disk, Disks, Holdings, Life, Trouble};
+use crate::util::{lock, shell_word};
 
 /// `df` never returns from a dead network mount.
 const DF_TIME: Duration = Duration::from_secs(10);
 /// Printed before each folder's table.
 const MARK: &str = "quorate-df";
 
+/// For how long a measurement serves further looks, unless this run changes the host.
+const STILL_TRUE: Duration = Duration::from_secs(3);
+
+/// The last measurement for a look.
+#[derive(Default)]
+pub(super) struct Measured {
+    pub at: Option<Instant>,
+    folders: BTreeSet<String>,
+    disks: Disks,
+    docker_root: Option<String>,
+    tries: u32,
+    has_worked: bool,
+}
+
 impl Host {
+    /// The disks of these folders, and of all that were asked for before.
+    pub(super) async fn recent_disks(&self, folders: &BTreeSet<String>) -> Disks {
+        let folders = {
+            let last = &lock(&self.memory).disks;
+            let is_recent = last.at.is_some_and(|at| at.elapsed() < STILL_TRUE) && folders.is_subset(&last.folders);
+            // An account with no shell isn't asked again and again.
+            if is_recent || (!last.has_worked && last.tries >= 2) {
+                return last.disks.clone();
+            }
+            folders | &last.folders
+        };
+        let disks = self.disks(&folders.iter().map(String::as_str).collect::<Vec<_>>()).await;
+        let last = &mut lock(&self.memory).disks;
+        (last.tries, last.has_worked) = (last.tries + 1, last.has_worked || !disks.0.is_empty());
+        (last.at, last.folders, last.disks) = (Some(Instant::now()), folders, disks.clone());
+        disks
+    }
+
+    /// Adds what a copy of data needs to know. Whatever can't be found out here is checked when the copy is made.
+    pub async fn measure_for_copies(&self, holdings: &mut Holdings) {
+        let known = lock(&self.memory).disks.docker_root.clone();
+        let root = if known.is_some() { known } else { self.docker.root_folder().await.ok().flatten() };
+        lock(&self.memory).disks.docker_root.clone_from(&root);
+        holdings.disks = self.recent_disks(&root.iter().cloned().collect()).await;
+        holdings.docker_root = root;
+        if let Some(life) = holdings.life.as_ref().filter(|_| !matches!(holdings.reply, Some(Ok(_)))) {
+            holdings.db_size = self.database_size(life).await.unwrap_or_default();
+        }
+    }
+
+    async fn database_size(&self, life: &Life) -> Option<u64> {
+        let folders = life.data_folders();
+        let (root, path) = (split(folders.first()?).0, format!("{}/db", life.snap_path()));
+        let folder = self.docker.open_folder(root).await.ok()??;
+        Some(folder.stat(path.strip_prefix(root)?.trim_start_matches('/')).await.ok()??.size)
+    }
+
     /// The disks of these folders now, in one command.
     pub async fn disks(&self, folders: &[&str]) -> Disks {
         let output = tokio::time::timeout(DF_TIME, self.link.run(&command(folders))).await;

@@ -113,6 +113,7 @@ mod tests {
             staged: vec![],
             intent: None,
             trace: crate::model::Trace::default(),
+            mount_points: crate::model::MountPoints::default(),
         };
         to_versioned(FORMAT, &StoredRecord { serial, changed_by: "someone".into(), record })
     }

@@ -9,8 +9,8 @@ use super::key_folder::{KeyFolder, SIZE_LIMIT};
 use super::{Host, split};
 use crate::docker::{Entry, Listing};
 use crate::model::{
-    Address, Backup, ClusterId, Container, Data, Diagnosis, Holdings, Leaves, Life, Lifetime, Node, Record, Run, Slot,
-    State, Storage, Trouble,
+    Address, Backup, ClusterId, Container, Data, Diagnosis, Disks, Holdings, Leaves, Life, Lifetime, Limits, Node,
+    Record, Run, Slot, State, Storage, Trouble,
 };
 use crate::state::Keys;
 use crate::util::lock;
@@ -60,6 +60,20 @@ pub struct Files {
 impl Host {
     /// Everything but the member's reply and the obstacles, which involve other hosts.
     pub async fn look(&self, listing: Listing, context: Context<'_>) -> Result<Holdings, Trouble> {
+        if context.depth == Depth::Containers {
+            return self.holdings(listing, context).await;
+        }
+        let mut roots = data_roots(context, listing.members.values().map(|container| &container.identity.life));
+        let (holdings, _) = tokio::join!(self.holdings(listing, context).boxed(), self.recent_disks(&roots).boxed());
+        let holdings = holdings?;
+        // Only rarely does the record name a folder that wasn't measured just now.
+        let recorded = holdings.record.iter().flat_map(|record| record.mount_points.0.keys());
+        roots
+            .extend(recorded.map(|folder| split(folder).0.to_owned()).chain(data_roots(context, holdings.life.iter())));
+        Ok(Holdings { disks: self.recent_disks(&roots).boxed().await, ..holdings })
+    }
+
+    async fn holdings(&self, listing: Listing, context: Context<'_>) -> Result<Holdings, Trouble> {
         self.docker.suggest_image(listing.image_id.as_deref().unwrap_or(context.image));
         let (containers, others): (BTreeMap<_, _>, BTreeMap<_, _>) = listing
             .members
@@ -102,6 +116,12 @@ impl Host {
             has_foreign_etcd: listing.strangers().next().is_some() || !files.foreign_data.is_empty(),
             stranger: listing.strangers().find(|(slot, _)| *slot == Slot::Current).map(|(_, it)| it.maker),
             has_rke_scheduler: listing.rke_scheduler.is_some() && context.state.is_some_and(|it| it.adoption.is_some()),
+            foreign_data: files.foreign_data,
+            limits: (listing.installed.get(&Slot::Current))
+                .map_or_else(Limits::default, |it| Limits { nano_cpus: it.nano_cpus, memory: it.memory }),
+            disks: Disks::default(),
+            docker_root: None,
+            db_size: 0,
             obstacles: Vec::new(),
             images: memory.images.clone(),
             reply: None,
@@ -180,6 +200,14 @@ impl Host {
         }
         Ok(files)
     }
+}
+
+/// The folders that hold data folders: the file's, those of these lives, and those that the state folder remembers.
+fn data_roots<'a>(context: Context, lives: impl Iterator<Item = &'a Life>) -> BTreeSet<String> {
+    let remembered = context.state.iter().flat_map(|state| state.mount_points.values()).flat_map(|it| it.0.keys());
+    let folders = lives.flat_map(Life::data_folders).chain(remembered.cloned());
+    let wanted = std::iter::once(&context.storage.data_root).chain(&context.storage.wal_root);
+    folders.map(|folder| split(&folder).0.to_owned()).chain(wanted.cloned()).collect()
 }
 
 impl Files {

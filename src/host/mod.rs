@@ -14,6 +14,7 @@ mod restarts;
 mod scheduled;
 pub mod scheduler;
 pub mod snapshots;
+mod sync;
 #[cfg(test)]
 mod tests;
 
@@ -33,10 +34,7 @@ use crate::link::Link;
 use crate::model::{Address, Code, EtcdVersion, Identity, Image, Position, Slot, Source, Trouble};
 use crate::snapshot::wal::Log;
 use crate::state::Credentials;
-use crate::util::{lock, shell_word};
-
-/// A busy disk can take long to flush, and a dead network mount never does.
-const SYNC_TIME: Duration = Duration::from_secs(60);
+use crate::util::lock;
 
 pub struct Host {
     pub link: Link,
@@ -64,6 +62,8 @@ struct Memory {
     salvaged: Option<Source>,
     /// Folders with uploads that may not be on the disk yet.
     unsynced: BTreeSet<String>,
+    sync_failure: Option<Trouble>,
+    disks: disks::Measured,
 }
 
 impl Host {
@@ -111,7 +111,8 @@ impl Host {
 
     /// Makes the next look read the files again.
     pub fn forget_files(&self) {
-        lock(&self.memory).files = None;
+        let mut memory = lock(&self.memory);
+        (memory.files, memory.disks.at) = (None, None);
     }
 
     pub fn has_fetched(&self, image: &Image, version: EtcdVersion) {
@@ -134,20 +135,6 @@ impl Host {
 
     pub fn keep_lock(&self, held: Lock) {
         lock(&self.memory).lock = Some(Arc::new(held));
-    }
-
-    fn has_written(&self, folder: &str) {
-        lock(&self.memory).unsynced.insert(folder.to_owned());
-    }
-
-    /// Gets uploads onto the disk, where the account has a shell. Docker never does.
-    pub async fn sync(&self) {
-        let folders = std::mem::take(&mut lock(&self.memory).unsynced);
-        if !folders.is_empty() {
-            let words: Vec<_> = folders.iter().map(|folder| shell_word(folder)).collect();
-            let _ =
-                tokio::time::timeout(SYNC_TIME, self.link.run(&format!("sync -f {} || sync", words.join(" ")))).await;
-        }
     }
 
     /// Learns what `close` could sweep, on a host that no look has been at.

@@ -1,6 +1,9 @@
 //! The file systems under a host's folders, and how much of each must stay free.
 
 use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
 
 use super::{Code, Trouble};
 
@@ -55,9 +58,54 @@ impl Disks {
     }
 }
 
+/// The folder that holds a path.
+pub fn parent(path: &str) -> &str {
+    path.rsplit_once('/').map(|(parent, _)| parent).filter(|parent| !parent.is_empty()).unwrap_or("/")
+}
+
+/// Data folders, each with where the disk of its parent was mounted. A device's name can change at any boot.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MountPoints(pub BTreeMap<String, String>);
+
+impl MountPoints {
+    /// Notes where these folders are now.
+    ///
+    /// A member that runs keeps a disk that the host has unmounted, so a move towards the root is never believed.
+    pub fn note(&mut self, folders: impl IntoIterator<Item = String>, disks: &Disks) {
+        for folder in folders {
+            let Some(now) = disks.of(parent(&folder)).map(|disk| &disk.mount_point) else { continue };
+            if !self.0.get(&folder).is_some_and(|was| Path::new(was).starts_with(now)) {
+                self.0.insert(folder, now.clone());
+            }
+        }
+    }
+
+    /// Those whose disk isn't known to be in its place. The root's always is.
+    pub fn away(&self, disks: &Disks) -> BTreeMap<String, String> {
+        let mut away = self.0.clone();
+        away.retain(|folder, was| disks.of(parent(folder)).map_or("/", |disk| &disk.mount_point) != was.as_str());
+        away
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_disk_is_away_once_its_folder_has_another_mount_point() {
+        let at = |mount_point: &str| {
+            let disk = Disk { device: "any".into(), mount_point: mount_point.into(), size: 0, free: 0 };
+            Disks([("/data/etcd".into(), disk)].into())
+        };
+        let mut noted = MountPoints::default();
+        for mount_point in ["/", "/data", "/"] {
+            noted.note(["/data/etcd/1".to_owned()], &at(mount_point));
+        }
+        assert_eq!(noted.0["/data/etcd/1"], "/data");
+        let away = [at("/data"), at("/"), at("/data/etcd"), Disks::default()].map(|disks| noted.away(&disks).len());
+        assert_eq!(away, [0, 1, 1, 1]);
+    }
 
     #[test]
     fn folders_on_one_disk_share_its_room_and_its_reserve() {

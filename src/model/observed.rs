@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    Address, Container, Diagnosis, EtcdClusterId, EtcdVersion, HostId, Image, KnownHost, Leaves, Life, Maker, MemberId,
-    Minor, Pki, Position, Record, Run, Scheduler, Slot, Source, Spec, State, Trace, Trouble,
+    Address, Container, Diagnosis, Disks, EtcdClusterId, EtcdVersion, HostId, Image, KnownHost, Leaves, Life, Limits,
+    Maker, MemberId, Minor, Pki, Position, Record, Run, Scheduler, Slot, Source, Spec, State, Trace, Trouble,
 };
 
 /// One look at a cluster.
@@ -146,6 +146,16 @@ pub struct Holdings {
     pub data: Data,
     /// Folders of that life that still hold files, though its data isn't whole.
     pub remains: Vec<String>,
+    /// The disks of the file's data roots, and of the folders that hold this host's data folders.
+    pub disks: Disks,
+    /// Where Docker keeps containers' own files. Only a run that may copy data finds it out, and measures its disk.
+    pub docker_root: Option<String>,
+    /// The size of the database of a member that doesn't answer, in such a run.
+    pub db_size: u64,
+    /// The current container's.
+    pub limits: Limits,
+    /// Folders with etcd's data that no life accounts for. They are looked for only on a host that has no life.
+    pub foreign_data: Vec<String>,
     /// The names in the server certificate, if the whole set of keys is sound.
     pub keys: Option<BTreeSet<Address>>,
     pub leaves: Leaves,

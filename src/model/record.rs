@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterId, MemberId, Owner, Settings, Trace};
+use super::{ClusterId, MemberId, MountPoints, Owner, Settings, Trace};
 
 /// One life of a member: an id, and the folders that only this id ever uses.
 ///
@@ -75,7 +75,7 @@ pub struct Record {
     /// The digest of the CA that the member trusts.
     pub trust: String,
     pub life: Life,
-    /// Folders of earlier lives, kept until this one is healthy.
+    /// Folders of earlier lives, kept until this one is healthy and their disks are mounted.
     pub former: Vec<String>,
     /// Folders that a restore is filling for the next life.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -83,6 +83,9 @@ pub struct Record {
     pub intent: Option<Intent>,
     #[serde(default, skip_serializing_if = "super::is_default")]
     pub trace: Trace,
+    /// Of this life's data folders and the others.
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub mount_points: MountPoints,
 }
 
 impl Record {

@@ -1,10 +1,12 @@
 //! What the state folder remembers of a cluster.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Adoption, ClusterId, DEFINITION, EtcdClusterId, Founder, HostId, Life, MemberId, Node, Release};
+use super::{
+    Adoption, ClusterId, DEFINITION, EtcdClusterId, Founder, HostId, Life, MemberId, MountPoints, Node, Release,
+};
 
 /// The operator's memory of a cluster. etcd and the hosts' records win over it wherever they can be read.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,6 +37,9 @@ pub struct State {
     /// Dropped hosts whose members a restore replaced and couldn't stop. If they return, they may form a second cluster.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub given_up: Vec<KnownHost>,
+    /// Of the data folders of each host's member.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub mount_points: BTreeMap<String, MountPoints>,
 }
 
 /// Each restore begins an era: a new etcd cluster, under the same name and CA. A member of any era but the cluster's
@@ -88,6 +93,7 @@ impl State {
             adoption: None,
             seen_changes: BTreeSet::new(),
             given_up: Vec::new(),
+            mount_points: BTreeMap::new(),
         }
     }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::gate::{self, quorum};
 use super::tasks::{is_abandoned, wait};
 use super::view::{Site, View};
-use super::{Action, Flow, HostStep, MemberStep, Patience, Ready, Step, Task, run, stop};
+use super::{Action, Flow, HostStep, MemberStep, Patience, Ready, Step, Task, Work, run, stop};
 use crate::model::{
     Address, Code, ContainerSpec, Data, Holdings, Intent, Life, Phase, Record, Run, Settings, Slot, State, Trouble,
 };
@@ -192,7 +192,7 @@ impl Patient<'_> {
                 && self.listed_port().is_some_and(|port| Some(port) != port_of(&container.identity.peer_url));
             (trouble.is_exit() || is_deaf)
                 && !view.serves(site)
-                && container.identity.settings != self.container().identity.settings
+                && (container.identity.settings != self.container().identity.settings || view.has_other_limits(site))
         });
         let is_settled = host.containers.keys().all(|slot| *slot == Slot::Current);
         // One that was put back too late is seen forward again, even by a run that has failed.
@@ -241,6 +241,12 @@ impl Patient<'_> {
         }
     }
 
+    fn awaits_restart(&self) -> bool {
+        let Self { view, site, .. } = self;
+        let was_stopped = view.history.on(&site.id).any(|event| matches!(event.step, Step::Host(_, HostStep::Stop)));
+        view.goal.work == Work::Restart && view.serves(site) && !was_stopped
+    }
+
     fn start(&self) -> Option<Task> {
         let container = self.host.current()?;
         let history = self.view.history;
@@ -257,6 +263,8 @@ impl Patient<'_> {
             Run::Stopped => "its container is stopped",
             Run::Crashing => "its container keeps exiting",
             Run::Running if container.restarts_itself => return None,
+            // A start would pass for its restart, so that sees to the policy too.
+            Run::Running if self.awaits_restart() => return None,
             Run::Running => "its container wouldn't start after a reboot",
         };
         Some(Task::on(self.site, self.action(Action::Repair), reason).doing([HostStep::Start]))

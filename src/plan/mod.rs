@@ -10,12 +10,14 @@ mod guards;
 mod history;
 mod keepsake;
 mod mend;
+mod mounts;
 mod options;
 mod other_eras;
 pub mod pods;
 mod predict;
 mod revert;
 mod road;
+mod room;
 mod salvage;
 mod schedule;
 mod settle;
@@ -54,7 +56,11 @@ pub fn plan(goal: &Goal, spec: &Spec, observed: &Observed, history: &History) ->
         Work::UndoRestore => goals::switch::undo_on_request(&view),
     };
     let mut decision = flow.break_value().unwrap_or(Decision::Done);
-    check(&view, &mut decision).break_value().unwrap_or(decision)
+    decision = check(&view, &mut decision).break_value().unwrap_or(decision);
+    if let Decision::Run(stage) = &mut decision {
+        mounts::add_to_records(&view, stage);
+    }
+    decision
 }
 
 /// The rules that hold whatever the goal. Each may put something else before the decision.

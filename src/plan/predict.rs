@@ -4,12 +4,12 @@ use super::gate::quorum;
 use super::{HostStep, MemberStep, PkiStep, Step};
 use crate::model::{
     Address, Age, Answer, Bootstrap, CaPhase, Code, Container, Data, EtcdClusterId, EtcdVersion, Holdings, HostId,
-    Identity, Intent, Leaves, Member, MemberId, Observed, Pki, Position, Run, Scheduler, Slot, Source, Standing,
-    Trouble, digest,
+    Identity, Intent, Leaves, Limits, Member, MemberId, Observed, Pki, Position, Run, Scheduler, Slot, Source,
+    Standing, Trouble, digest,
 };
 
-/// Changes `observed` as the step would. A wait fails if its member isn't up by then.
-pub fn apply(observed: &mut Observed, step: &Step) -> Result<(), Trouble> {
+/// Changes `observed` as the step would. A wait fails if its member isn't up by then. `peer_port` is the file's.
+pub fn apply(observed: &mut Observed, step: &Step, peer_port: u16) -> Result<(), Trouble> {
     match step {
         Step::MakePki => observed.trust = Some("new".to_owned()),
         Step::Pki(step) => on_pki(observed, *step),
@@ -40,9 +40,9 @@ pub fn apply(observed: &mut Observed, step: &Step) -> Result<(), Trouble> {
             if matches!(step, HostStep::Create(_, spec) if matches!(spec.bootstrap, Bootstrap::Found { .. })) {
                 observed.members.clear();
             }
-            on_host(observed, id, step);
+            on_host(observed, id, step, peer_port);
         }
-        Step::Member(_, step) => on_members(observed, step),
+        Step::Member(_, step) => on_members(observed, step, peer_port),
     }
     Ok(())
 }
@@ -58,7 +58,7 @@ fn on_pki(observed: &mut Observed, step: PkiStep) {
     }
 }
 
-fn on_host(observed: &mut Observed, id: &HostId, step: &HostStep) {
+fn on_host(observed: &mut Observed, id: &HostId, step: &HostStep, peer_port: u16) {
     let usual = observed.answers.values().find_map(|answer| answer.version).unwrap_or(EtcdVersion::DEFAULT);
     let Some(Ok(host)) = observed.hosts.get_mut(id) else { return };
     let was_running = host.current().filter(|_| host.is_running()).map(|container| container.identity.life.member_id);
@@ -71,11 +71,11 @@ fn on_host(observed: &mut Observed, id: &HostId, step: &HostStep) {
         {
             host.data = Data::Present;
             host.reply = Some(Ok(identity.life.member_id));
-            come_up(observed, &identity);
+            come_up(observed, &identity, peer_port);
         }
         (_, Some(identity)) if was_hidden => {
             host.reply = Some(Ok(identity.life.member_id));
-            come_up(observed, &identity);
+            come_up(observed, &identity, peer_port);
         }
         _ if !host.is_running() => {
             host.reply = None;
@@ -89,6 +89,9 @@ fn on_host(observed: &mut Observed, id: &HostId, step: &HostStep) {
 
 /// What a step does to the files and containers of its host.
 fn edit(host: &mut Holdings, step: &HostStep, usual: EtcdVersion) {
+    if matches!(step, HostStep::Create(Slot::Current, _) | HostStep::Rename { to: Slot::Current, .. }) {
+        host.limits = Limits::default();
+    }
     match step {
         HostStep::FetchImage(image) => drop(host.images.insert(image.clone(), image.version().unwrap_or(usual))),
         HostStep::WriteRecord(record) => {
@@ -152,9 +155,9 @@ fn edit(host: &mut Holdings, step: &HostStep, usual: EtcdVersion) {
     }
 }
 
-fn come_up(observed: &mut Observed, identity: &Identity) {
+fn come_up(observed: &mut Observed, identity: &Identity, peer_port: u16) {
     if observed.members.is_empty() {
-        observed.members = presumed_members(observed, identity.life.member_id);
+        observed.members = presumed_members(observed, identity.life.member_id, peer_port);
     }
     let id = identity.life.member_id;
     let Some(member) = observed.members.iter_mut().find(|member| member.id == id) else { return };
@@ -195,7 +198,7 @@ fn come_up(observed: &mut Observed, identity: &Identity) {
 }
 
 /// With no member to ask, the founders' records or else the state folder say who the members are.
-fn presumed_members(observed: &Observed, first: MemberId) -> Vec<Member> {
+fn presumed_members(observed: &Observed, first: MemberId, peer_port: u16) -> Vec<Member> {
     let member = |id, name: &str, url: &str| Member {
         id,
         name: name.to_owned(),
@@ -218,14 +221,14 @@ fn presumed_members(observed: &Observed, first: MemberId) -> Vec<Member> {
         .filter_map(|known| {
             let host = observed.hosts.get(&known.node.access.id()).and_then(|host| host.as_ref().ok());
             let url = host.and_then(Holdings::current).map(|container| container.identity.peer_url.clone());
-            let url = url.unwrap_or_else(|| known.node.peer_address.url(2380));
+            let url = url.or(known.peer_url.clone()).unwrap_or_else(|| known.node.peer_address.url(peer_port));
             let life = known.life.as_ref().filter(|life| life.era == observed.era())?;
             Some(member(life.member_id, &known.node.name, &url))
         })
         .collect()
 }
 
-fn on_members(observed: &mut Observed, step: &MemberStep) {
+fn on_members(observed: &mut Observed, step: &MemberStep, peer_port: u16) {
     let members = &mut observed.members;
     match step {
         MemberStep::AddLearner { peer_url } => {
@@ -256,7 +259,7 @@ fn on_members(observed: &mut Observed, step: &MemberStep) {
             let running = observed.hosts.values().flatten().filter(|host| host.is_running());
             let mut identities = running.filter_map(Holdings::current).map(|container| &container.identity);
             if let Some(identity) = identities.find(|identity| identity.life.member_id == *id).cloned() {
-                come_up(observed, &identity);
+                come_up(observed, &identity, peer_port);
             }
         }
         MemberStep::DisarmAlarms => observed.answers.values_mut().for_each(|answer| answer.alarms.clear()),

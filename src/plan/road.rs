@@ -45,7 +45,7 @@ pub fn road(goal: &Goal, spec: &Spec, observed: &Observed) -> Road {
             stage.tasks.iter().flat_map(|task| task.steps.iter().map(move |step| (task, step))).collect();
         steps.sort_by_key(|(_, step)| matches!(step, Step::Host(_, HostStep::Await(_))));
         for (task, step) in steps {
-            history.push(task, step, predict::apply(&mut observed, step));
+            history.push(task, step, predict::apply(&mut observed, step, spec.settings.peer_port));
         }
         for task in stage.tasks.iter().filter(|task| task.action.is_listed() && !task.member.is_empty()) {
             let mut margin = Margin::of(&observed);

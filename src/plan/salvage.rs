@@ -7,7 +7,7 @@ use super::gate::{self, quorum};
 use super::history::Event;
 use super::tasks::stop_for_good;
 use super::view::{Site, View};
-use super::{Action, Decision, Flow, HostStep, Stage, Step, Task, keepsake, run, stop};
+use super::{Action, Decision, Flow, HostStep, Stage, Step, Task, keepsake, room, run, stop};
 use crate::model::{Life, Position, Trouble};
 
 /// A host that has a member's data.
@@ -51,6 +51,9 @@ pub fn copy(view: &View, survivor: &Survivor, label: &'static str) -> Flow<Resul
     let Survivor { site, life, .. } = survivor;
     if let Some(event) = view.history.on(&site.id).rfind(|event| is_copy(event, label, |it| it == *life)) {
         return Flow::Continue(event.outcome.clone().map_err(|trouble| trouble.at(&event.member)));
+    }
+    if let Some(lack) = room::lack_for_copy(view, site, &[]) {
+        return Flow::Continue(Err(lack));
     }
     // The etcd that wrote the data is sure to read it.
     let release = site.current().map(|container| &container.identity.release).or(view.course.running);
@@ -103,12 +106,15 @@ pub fn stop_and_save<'v>(
     if view.observed.has_quorum() && copies < quorum(view.observed.voters().count()) {
         keepsake::save(view, label)?;
     }
+    room::for_saving(view)?;
     stop_for_good(sites, action, reason)?;
     save(view, with_data(view), label)
 }
 
-/// The first reading or copy among these events that failed.
-pub fn failure<'a>(mut events: impl Iterator<Item = &'a Event>) -> Option<Trouble> {
+/// The first reading or copy among these events that failed, else one that there was no room for.
+pub fn failure<'a>(view: &View, mut events: impl Iterator<Item = &'a Event>) -> Option<Trouble> {
     let is_copying = |event: &Event| matches!(event.action, Action::Snapshot | Action::Read);
-    events.find_map(|event| Some(event.failure().filter(|_| is_copying(event))?.clone().at(&event.member)))
+    let failed =
+        events.find_map(|event| Some(event.failure().filter(|_| is_copying(event))?.clone().at(&event.member)));
+    failed.or_else(|| room::any_lack_for_copy(view))
 }

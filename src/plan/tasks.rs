@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use super::history::Event;
 use super::view::{Site, View};
-use super::{Action, Flow, HostStep, MemberStep, Patience, Ready, Step, Task, Wait, Work, run, stop};
+use super::{Action, Flow, HostStep, MemberStep, Patience, Ready, Step, Task, Wait, Work, mounts, run, stop};
 use crate::model::{
-    Bootstrap, Code, Eras, EtcdVersion, Founder, Holdings, Image, Intent, KnownHost, Life, Member, MemberId, Phase,
-    Record, Run, Slot, State, Trace, Trouble,
+    Bootstrap, Code, Eras, EtcdVersion, Founder, Holdings, Image, Intent, KnownHost, Life, Member, MemberId,
+    MountPoints, Phase, Record, Run, Slot, State, Trace, Trouble,
 };
 
 impl Task {
@@ -66,10 +66,10 @@ pub fn delete_containers(host: &Holdings) -> impl Iterator<Item = HostStep> {
 }
 
 /// Takes all that is ours off a host. The record goes last, so that a second try still finds the rest.
-pub fn clear(site: &Site, host: &Holdings, reason: &str) -> Task {
+pub fn clear(view: &View, site: &Site, host: &Holdings, reason: &str) -> Task {
     let former = host.record.iter().flat_map(Record::other_folders);
     let folders = former.chain(host.life.iter().flat_map(Life::data_folders)).chain(host.keys_dir.clone());
-    Task::on(site, Action::Clear, reason)
+    Task { warning: mounts::left_behind(view, site, host), ..Task::on(site, Action::Clear, reason) }
         .doing(host.scheduler.as_ref().map(|_| HostStep::DeleteScheduler))
         .doing(host.has_rke_scheduler.then_some(HostStep::DeleteRkeScheduler))
         .doing(delete_containers(host))
@@ -100,6 +100,7 @@ impl View<'_> {
             staged: Vec::new(),
             intent: None,
             trace: Trace::default(),
+            mount_points: MountPoints::default(),
         }
     }
 
@@ -222,6 +223,7 @@ impl View<'_> {
             etcd_cluster_id: serving.map(|answer| answer.cluster_id),
             release: self.course.held.cloned(),
             endpoints: self.sites.endpoints(self.observed),
+            mount_points: mounts::for_state(state, &kept),
             hosts: known_hosts(kept.into_iter()),
             eras: self.eras(state),
             abandoned: BTreeSet::new(),
@@ -271,6 +273,17 @@ impl View<'_> {
     pub fn end_if_halted(&self) -> Flow {
         let mut failures = self.history.halting().filter_map(|event| Some((event, event.failure()?)));
         let Some((first, trouble)) = failures.next() else { return Flow::Continue(()) };
+        // A step on the state folder fails like this only when no host can say that its lock still holds.
+        if !first.step.changes_cluster()
+            && first.step.writes()
+            && !self.observed.lost.is_empty()
+            && trouble.code != Code::State
+        {
+            let lost = self.sites.iter().filter(|site| self.observed.lost.contains(&site.id));
+            let whole = Trouble::new(Code::Unreachable, "the hosts were lost during the run");
+            let whole = whole.because(lost.map(|site| self.ailment(site)));
+            return stop(whole.hint("once they are back, run the command again; it picks up from here"));
+        }
         let describe = |event: &Event, trouble: &Trouble| match event.action {
             _ if event.member.is_empty() => trouble.clone(),
             Action::RollBack => trouble.clone().at(format!("rolling {} back", event.member)),

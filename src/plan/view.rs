@@ -278,9 +278,14 @@ impl<'a> View<'a> {
                 let key = (state.cluster, self.trust(), settings, site.node, life, release, self.is_on_the_way());
                 super::tests::memo::digest(key, digest)
             };
-            let compare = || container.identity.settings == digest();
+            let compare = || container.identity.settings == digest() && !self.has_other_limits(site);
             *self.up_to_date.borrow_mut().entry(site.id.clone()).or_insert_with(compare)
         })
+    }
+
+    /// Whether the current container's CPU or memory limit isn't the file's.
+    pub fn has_other_limits(&self, site: &Site) -> bool {
+        site.host.is_ok_and(|host| host.limits.differ_from(&self.spec.settings))
     }
 
     /// The names that a member's certificates need. While it moves, peers may know it by either address.

@@ -10,7 +10,7 @@ use crate::docker::RKE_SCHEDULER;
 use crate::etcd::CallError;
 use crate::host::{Host, time_for};
 use crate::model::{Code, Life, MemberId, Observed, Trouble};
-use crate::plan::{HostStep, MemberStep, Ready, Stage, Step, Task};
+use crate::plan::{Action, HostStep, MemberStep, Ready, Stage, Step, Task};
 
 /// How a step ended.
 pub enum Outcome {
@@ -45,8 +45,12 @@ impl Fleet<'_> {
                 break;
             }
         }
-        if let Some(Ok(host)) = task.host.as_ref().map(|id| self.host(id)) {
-            host.sync().await;
+        if let Some(Ok(host)) = task.host.as_ref().map(|id| self.host(id))
+            && host.has_unsynced()
+            && let Err(trouble) = sync(task, &host).await
+            && let Some(Outcome::Settled(last @ Ok(()))) = outcomes.last_mut()
+        {
+            *last = Err(trouble);
         }
         match outcomes.last() {
             Some(Outcome::Settled(result)) => self.operator.tell(Event::TaskEnded(task, result.as_ref().err())),
@@ -108,7 +112,7 @@ impl Fleet<'_> {
         }
         // A container must never outlast, through a power cut, the files that it needs.
         if matches!(step, HostStep::Create(..) | HostStep::Start | HostStep::Restart) {
-            host.sync().await;
+            sync(task, host).await?;
         }
         let result = match step {
             HostStep::FetchImage(image) => return self.fetch_image(host, image).await.map(drop),
@@ -155,7 +159,7 @@ impl Fleet<'_> {
 
     /// etcd writes a second database beside the first, and exits if the disk fills meanwhile.
     async fn defragment(&self, host: &Host, life: &Life, bytes: u64) -> Result<(), Trouble> {
-        host.check_room(&[(&life.data_dir, bytes)]).await.map_err(|it| Trouble { code: Code::Unhealthy, ..it })?;
+        host.check_room(&[(&life.data_dir, bytes)]).await?;
         let client = host.member(&host.identity().await?, &self.target.folder.credentials()?).await?;
         client.defragment(time_for(bytes, self.manner.timeout)).await
     }
@@ -176,4 +180,9 @@ impl Fleet<'_> {
             MemberStep::CancelDowngrade => client.cancel_downgrade().await,
         }
     }
+}
+
+/// A rollback starts a member on files from before this run, so a failed flush mustn't keep it down.
+async fn sync(task: &Task, host: &Host) -> Result<(), Trouble> {
+    host.sync().await.or_else(|trouble| if task.action == Action::RollBack { Ok(()) } else { Err(trouble) })
 }

@@ -63,6 +63,14 @@ impl Fleet<'_> {
         }
     }
 
+    /// Fills in what the planner needs to tell whether each host has room for a copy of data.
+    pub(super) async fn measure_for_copies(&self, observed: &mut Observed) {
+        let hosts = observed.hosts.iter_mut().filter_map(|(id, it)| Some((self.host(id).ok()?, it.as_mut().ok()?)));
+        let measuring: Vec<_> =
+            hosts.map(|(host, it)| async move { host.measure_for_copies(it).await }.boxed()).collect();
+        let _ = tokio::time::timeout(self.manner.timeout, join_all(measuring)).await;
+    }
+
     /// Every check on one of the file's hosts, for `doctor`.
     pub async fn examine(
         &self,

@@ -129,6 +129,9 @@ impl Run<'_> {
                 }
                 _ => return Err(self.interrupted()),
             };
+            if self.is_first_to_need_saving(&stage) {
+                fleet.target.folder.check_writable()?;
+            }
             // What was seen before the lock may be out of date, so the stage is planned again.
             if stage.steps().any(Step::writes) && self.lock().await? {
                 self.look().await?;
@@ -170,6 +173,11 @@ impl Run<'_> {
         let mut observed = self.fleet.observe(Depth::Files).await?;
         if matches!(self.goal.work, Work::Converge | Work::Restore | Work::Recover | Work::Rotate(_)) {
             self.fleet.find_obstacles(&mut observed).await;
+        }
+        if matches!(self.goal.work, Work::Restore | Work::Recover | Work::Remove | Work::UndoRestore)
+            || self.goal.allow_downgrade
+        {
+            self.fleet.measure_for_copies(&mut observed).await;
         }
         if self.may_break_locks {
             let hosts = observed.hosts.iter_mut();
@@ -222,6 +230,15 @@ impl Run<'_> {
             sleep(RETRY_AFTER).await;
         }
         lost_lock.map_or(Ok(()), Err)
+    }
+
+    /// Whether a stage is this run's first change that the state folder may have to record.
+    fn is_first_to_need_saving(&self, stage: &Stage) -> bool {
+        let counts =
+            |action: Action, step: &Step| step.changes_cluster() && action != Action::Repair && !action.settles();
+        !matches!(self.goal.work, Work::Restart | Work::Defrag(_))
+            && stage.tasks.iter().any(|task| task.steps.iter().any(|step| counts(task.action, step)))
+            && !self.ending.history.events().iter().any(|event| counts(event.action, &event.step))
     }
 
     /// Whether a stage only finishes what this run began.

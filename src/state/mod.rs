@@ -8,7 +8,7 @@ mod rotation;
 mod tests;
 
 use std::fs::{self, DirBuilder, File};
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -88,6 +88,13 @@ impl StateFolder {
             held.read(name)?.map_or(Ok(()), |text| retired.write(name, &text))?;
         }
         names.into_iter().try_for_each(|name| self.delete(name))
+    }
+
+    /// Fails unless the state could be saved now.
+    pub fn check_writable(&self) -> Result<(), Trouble> {
+        let Some(text) = self.read(STATE)? else { return Ok(()) };
+        let written = tempfile::tempfile_in(&self.0).and_then(|mut file| file.write_all(text.as_bytes()));
+        written.map_err(|error| failed("write", &self.0.join(STATE), &error))
     }
 
     pub fn pins(&self) -> Result<String, Trouble> {

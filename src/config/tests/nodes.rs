@@ -37,7 +37,6 @@ fn a_slip_never_changes_the_members() {
         ("  - address: b\n    role: [ectd]", ":4: unknown role `ectd`; did you mean `etcd`?"),
         ("  - address: b\n    role: []", ":4: `role` is an empty list"),
         ("  - address: b\n    roles: [worker]", ":4: unknown key `roles` in `nodes[]`; did you mean `role`?"),
-        ("  - adress: b", ":3: this node has no `address`"),
         ("  -\n", "this node has no `address`"),
         ("  - 192.0.2.2", "write `- address: HOST`"),
         ("    address: b", ":3: `nodes[].address` is given twice, on lines 2 and 3"),
@@ -48,7 +47,9 @@ fn a_slip_never_changes_the_members() {
     ] {
         refused(&format!("{ONE_NODE}{more}"), &[error]);
     }
-    for text in ["nodes:\nnetwork: {plugin: none}", "nodes: []", "node: [{address: a}]"] {
+    refused(&format!("{ONE_NODE}  - adress: b"), &[":3: this node has no `address`", "did you mean `address`?"]);
+    refused("node: [{address: a}]", &["the file lists no nodes", "did you mean `nodes`?"]);
+    for text in ["nodes:\nnetwork: {plugin: none}", "nodes: []"] {
         refused(text, &["the file lists no nodes"]);
     }
 }

@@ -8,7 +8,8 @@ use crate::plan::tasks::{clear, delete_containers};
 use crate::plan::verdict::verdict;
 use crate::plan::view::{Site, View};
 use crate::plan::{
-    Action, Flow, HostStep, MemberStep, Task, Work, certs, gate, guards, mend, other_eras, run, schedule, settle,
+    Action, Flow, HostStep, MemberStep, Task, Work, certs, gate, guards, mend, mounts, other_eras, room, run, schedule,
+    settle, stop,
 };
 
 pub fn plan(view: &View) -> Flow {
@@ -40,6 +41,7 @@ pub fn match_the_file(view: &View, state: &State) -> Flow {
     other_eras::stop_and_save(view, state)?;
     tidy(view)?;
     view.end_if_halted()?;
+    mounts::check(view, state)?;
     mend::require_quorum(view)?;
 
     check_first(view, state)?;
@@ -149,6 +151,11 @@ fn check_first(view: &View, state: &State) -> Flow {
     let movers = view.sites.in_file().filter(|site| site.host.is_ok() && is_moving(view, site));
     let movers = movers.filter(|site| view.serves(site) && why_rebuild(view, state, site).is_none());
     admit::hosts(view, newcomers.clone().chain(movers))?;
+    refuse_to_rebuild_the_only_voter(view, state)?;
+    // A learner that has its data has written most of what it will.
+    let is_filled =
+        |site: &Site| site.member.is_some_and(|it| it.is_learner) && site.holds_member() && view.has_data(site);
+    room::for_members(view, newcomers.clone().filter(|site| !is_filled(site)))?;
     admit::quota(view, view.sites.in_file().filter(|site| is_outdated(view, state, site)))?;
     if newcomers.clone().next().is_some() {
         admit::learners(view, newcomers.clone())?;
@@ -161,14 +168,31 @@ fn check_first(view: &View, state: &State) -> Flow {
     schedule::check(view)
 }
 
+/// No other member could hold its data meanwhile, so a reload that comes first would restart it for nothing.
+fn refuse_to_rebuild_the_only_voter(view: &View, state: &State) -> Flow {
+    let is_alone = view.spec.nodes.len() == 1 && view.observed.voters().count() == 1;
+    let mut due = view.sites.in_file().filter(|site| is_alone && view.serves(site));
+    let Some((site, reason)) = due.find_map(|site| Some((site, why_rebuild(view, state, site)?))) else {
+        return Flow::Continue(());
+    };
+    let trouble = gate::Blocked::OnlyVoter.explain(view, "rebuild", site.name());
+    stop(trouble.cause(format!("it must be removed first: {reason}")).hint(
+        "or stop its clients, run `quorate snapshot save`, and then `quorate snapshot restore` with that snapshot",
+    ))
+}
+
 /// Once a member is a healthy voter, its host can forget the founding and the lives before this one.
 fn tidy(view: &View) -> Flow {
     let sites = view.sites.reached().filter(|(site, _)| {
         site.holds_member() && view.serves(site) && !view.history.has_failed(Some(&site.id), Action::Tidy)
     });
     run(sites.filter_map(|(site, host)| {
-        let record = host.record.as_ref().filter(|record| record.intent.is_some() || !record.former.is_empty())?;
-        let tidied = Record { former: Vec::new(), intent: None, ..record.clone() };
+        // A folder whose disk isn't mounted stays in the record, to be emptied once it is.
+        let away = mounts::former_away(host);
+        let is_due =
+            |record: &&Record| record.intent.is_some() || record.former.iter().any(|it| !away.contains_key(it));
+        let record = host.record.as_ref().filter(is_due)?;
+        let tidied = Record { former: away.into_keys().collect(), intent: None, ..record.clone() };
         let task = Task::on(site, Action::Tidy, "it is a healthy voter");
         Some(
             task.doing(record.former.iter().cloned().map(HostStep::EmptyFolder))
@@ -185,7 +209,7 @@ fn clear_the_unlisted(view: &View) -> Flow {
         .filter(|(site, _)| view.is_stale(site) && !view.history.has_failed(Some(&site.id), Action::Clear));
     run(stale.filter_map(|(site, host)| {
         if !site.in_file {
-            return Some(clear(site, host, "delete its container, keys and data"));
+            return Some(clear(view, site, host, "delete its container, keys and data"));
         }
         let task = Task::on(site, Action::Clear, "delete the removed member's container");
         (!host.containers.is_empty()).then(|| task.doing(delete_containers(host)))

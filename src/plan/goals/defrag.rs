@@ -7,7 +7,9 @@ use crate::model::{Answer, Code, Observed, Slot, State, Trouble};
 use crate::plan::tasks::wait;
 use crate::plan::verdict::verdict;
 use crate::plan::view::{Site, View};
-use crate::plan::{Action, Defrag, Flow, HostStep, MemberStep, Patience, Ready, Step, Task, gate, guards, run, stop};
+use crate::plan::{
+    Action, Defrag, Flow, HostStep, MemberStep, Patience, Ready, Step, Task, gate, guards, room, run, stop,
+};
 
 /// With less than this free, or less than a tenth, the pause isn't worth it.
 const LEAST_GAIN: u64 = 1 << 20;
@@ -37,6 +39,7 @@ pub fn plan(view: &View, wish: Defrag) -> Flow {
     };
     let due = view.sites.iter().filter(|site| is_due(site));
     let due = due.filter_map(|site| Some((site, site.member?, site.life?, answer(site)?)));
+    room::for_defrag(due.clone().map(|(site, .., answer)| (site, in_use(answer))))?;
     if let Some((site, member, life, answer)) = due.min_by_key(|(_, it, ..)| view.observed.leader() == Some(it.id)) {
         if let Err(why) = gate::may_stop(view, site) {
             return stop(why.explain(view, "defragment", site.name()));
@@ -46,7 +49,7 @@ pub fn plan(view: &View, wish: Defrag) -> Flow {
         let mut task = Task { warning: defect, ..Task::on(site, Action::Defrag, sizes(answer)) };
         // Each member compacts in its own time, and asking it is the way to wait for that.
         task.steps.extend(compacts.then_some(Step::Member(member.id, MemberStep::Compact(answer.revision))));
-        let step = HostStep::Defragment { life: life.clone(), bytes: answer.db_in_use.unwrap_or(answer.db_size) };
+        let step = HostStep::Defragment { life: life.clone(), bytes: in_use(answer) };
         run([task.doing([step, wait(member.id, Ready::Serving, Patience::Full)])])?;
     }
 
@@ -97,6 +100,10 @@ fn has_room(view: &View) -> bool {
 
 fn largest(view: &View) -> u64 {
     view.observed.answers.values().map(|answer| answer.db_size).max().unwrap_or_default()
+}
+
+fn in_use(answer: &Answer) -> u64 {
+    answer.db_in_use.unwrap_or(answer.db_size)
 }
 
 fn would_gain(answer: &Answer) -> bool {

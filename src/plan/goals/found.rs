@@ -8,7 +8,7 @@ use crate::model::{Bootstrap, ClusterId, Code, Data, Founder, Holdings, Intent, 
 use crate::plan::gate::quorum;
 use crate::plan::tasks::{clear, founding_token, is_abandoned, known_hosts, save, wait};
 use crate::plan::view::{Site, View};
-use crate::plan::{Action, Flow, HostStep, Patience, Ready, Step, Task, guards, run, schedule, stop};
+use crate::plan::{Action, Flow, HostStep, Patience, Ready, Step, Task, guards, mounts, room, run, schedule, stop};
 
 /// Continues with the state of a cluster that has been founded, or may have been.
 pub fn plan<'a>(view: &View<'a>) -> Flow<&'a State> {
@@ -46,6 +46,7 @@ fn founders(host: &Holdings) -> Option<&[Founder]> {
 fn check_hosts(view: &View) -> Flow {
     view.end_if_halted()?;
     admit::hosts(view, view.sites.in_file())?;
+    room::for_members(view, view.sites.in_file())?;
     view.fetch_image(view.sites.in_file())?;
     schedule::check(view)
 }
@@ -155,7 +156,7 @@ fn abandon(view: &View, state: &State) -> Flow {
     run((given_up != *state).then(|| save(given_up)))?;
 
     // Blank founders are the proof, so they go last, and stay while a host that may have run is unseen.
-    let undo = |(site, host)| Task { action: Action::RollBack, ..clear(site, host, reason) };
+    let undo = |(site, host)| Task { action: Action::RollBack, ..clear(view, site, host, reason) };
     run(occupied().filter(|(_, host)| host.data == Data::Present).map(undo))?;
     if view.sites.in_file().any(|site| site.host.is_err()) {
         view.end_if_halted()?;
@@ -172,6 +173,7 @@ fn refuse_lost_data(view: &View, state: &State) -> Flow {
     if view.sites.iter().any(may_hold_data) {
         return Flow::Continue(());
     }
+    mounts::check(view, state)?;
     // A database without its log may be the last copy of the data, and its log may be on a disk that isn't mounted.
     let remains = view.sites.reached().flat_map(|(site, host)| {
         host.remains.iter().map(move |dir| {
@@ -195,8 +197,10 @@ fn refuse_lost_data(view: &View, state: &State) -> Flow {
     }
     check_hosts(&view.on_target())?;
     let leftovers = view.sites.reached().filter(|(_, host)| host.is_occupied());
-    run(leftovers
-        .map(|(site, host)| Task { action: Action::Found, ..clear(site, host, "the old cluster's data is gone") }))?;
+    run(leftovers.map(|(site, host)| Task {
+        action: Action::Found,
+        ..clear(view, site, host, "the old cluster's data is gone")
+    }))?;
     let warning = view.what_is_left(state, view.sites.iter().filter(|site| site.host.is_err()));
     run([Task { warning, ..Task::local(Action::Save, "set the old cluster's state aside").then(Step::ForgetState) }])
 }

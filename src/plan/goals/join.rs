@@ -108,7 +108,7 @@ pub fn undo(view: &View) -> Flow {
             let is_only_the_learners = host.record.as_ref().is_some_and(|record| record.former.is_empty())
                 && view.history.on(&site.id).any(|event| matches!(event.step, Step::Host(_, HostStep::MakeFolders(_))));
             let task = if is_only_the_learners {
-                Task { action: Action::RollBack, ..clear(site, host, reason) }
+                Task { action: Action::RollBack, ..clear(view, site, host, reason) }
             } else {
                 Task::on(site, Action::RollBack, reason).doing(delete_containers(host))
             };

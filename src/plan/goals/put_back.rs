@@ -46,7 +46,7 @@ fn discard_on(view: &View, site: &Site, host: &Holdings) -> Task {
             .doing((!shares_keys(&before.life, life)).then(|| view.write_keys(site, &before.life)))
             .doing(rename)
             .doing([HostStep::WriteRecord(Box::new(with_staged(before, record.as_ref(), life)))]),
-        Some(_) => Task { action: Action::RollBack, ..clear(site, host, REASON) },
+        Some(_) => Task { action: Action::RollBack, ..clear(view, site, host, REASON) },
         None => task.doing(rename).doing(life.data_folders().into_iter().map(HostStep::EmptyFolder)),
     }
 }

@@ -7,7 +7,7 @@ use crate::model::{Code, Holdings, Intent, KnownHost, Life, Phase, Record, State
 use crate::plan::tasks::{clear, known_hosts, save};
 use crate::plan::view::{Site, View};
 use crate::plan::{
-    Action, Decision, Flow, HostStep, Question, Step, Task, guards, keepsake, other_eras, run, salvage, stop,
+    Action, Decision, Flow, HostStep, Question, Step, Task, guards, keepsake, mounts, other_eras, run, salvage, stop,
 };
 
 pub fn plan(view: &View) -> Flow {
@@ -56,14 +56,15 @@ pub fn plan(view: &View) -> Flow {
         (record.intent != Some(Intent::Remove))
             .then(|| Task::on(site, Action::Tidy, "record the removal").doing([step]))
     }))?;
-    run(untried().map(|(site, host)| clear(site, host, "delete its container, keys and data")))?;
+    run(untried().map(|(site, host)| clear(view, site, host, "delete its container, keys and data")))?;
 
     let left =
         Trouble::new(Code::Docker, "the removal is unfinished").because(occupied().map(|(site, _)| view.ailment(site)));
     if !left.causes.is_empty() {
         return stop(left.hint("mend the cause and run `quorate remove` again"));
     }
-    let warning = view.what_is_left(state, view.sites.iter().filter(|site| is_gone(view, site)));
+    let gone = view.what_is_left(state, view.sites.iter().filter(|site| is_gone(view, site)));
+    let warning = gone.into_iter().chain(data_left(view)).reduce(|all, line| format!("{all}\n{line}"));
     run([Task { warning, ..Task::local(Action::Save, "set the state aside").then(Step::ForgetState) }])
 }
 
@@ -91,7 +92,7 @@ fn give_up_if_failed(view: &View, state: &State) -> Flow {
             Trouble::new(Code::Interrupted, "interrupted before anything was erased")
         }
         _ if !events.iter().any(|event| event.action == Action::RollBack) => return Flow::Continue(()),
-        _ => salvage::failure(events.iter()).map_or_else(
+        _ => salvage::failure(view, events.iter()).map_or_else(
             || Trouble::new(Code::Docker, "the hosts changed while the data was saved"),
             keepsake::explain,
         ),
@@ -121,6 +122,20 @@ fn refuse_strays(view: &View) -> Flow {
             .hint(format!("add their nodes to {}, so that their hosts are cleared too", view.goal.file))
     });
     guards::refuse_if_any(Code::OtherCluster, "the cluster has members on hosts that Quorate doesn't know", causes)
+}
+
+/// A line on the data that stays on hosts which now seem to hold nothing of the cluster.
+fn data_left<'v>(view: &'v View) -> impl Iterator<Item = String> {
+    view.sites.reached().flat_map(|(site, host)| {
+        let is_cleared = view.history.on(&site.id).any(|event| event.action == Action::Clear);
+        let unnamed = host.foreign_data.iter().map(|path| {
+            format!(
+                "{} keeps etcd's data in {path}, which no record names: delete it if nothing needs it",
+                site.title()
+            )
+        });
+        unnamed.chain(mounts::left_behind(view, site, host).filter(|_| !is_cleared))
+    })
 }
 
 fn is_gone(view: &View, site: &Site) -> bool {

@@ -23,7 +23,8 @@ pub fn plan(view: &View) -> Flow {
         }
         view.hand_over(member, is_due)?;
         let steps = [HostStep::Restart, wait(member.id, Ready::Serving, Patience::Full)];
-        run([Task::on(site, Action::Restart, "as asked").doing(steps)])?;
+        let policy = site.current().filter(|container| !container.restarts_itself).map(|_| HostStep::Start);
+        run([Task::on(site, Action::Restart, "as asked").doing(policy).doing(steps)])?;
     }
     verdict(view, view.sites.iter().filter(|site| site.voter().is_some()), Vec::new())
 }

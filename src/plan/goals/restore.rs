@@ -15,7 +15,8 @@ use crate::model::{
 use crate::plan::tasks::{known_hosts, save, stop_for_good};
 use crate::plan::view::{Site, View};
 use crate::plan::{
-    Action, Decision, Flow, HostStep, Question, Step, Task, Work, gate, guards, other_eras, run, salvage, stop,
+    Action, Decision, Flow, HostStep, Question, Step, Task, Work, gate, guards, mounts, other_eras, room, run, salvage,
+    stop,
 };
 
 /// More than clients can have written since any snapshot, so that no revision is used twice.
@@ -136,7 +137,9 @@ pub fn begin(view: &View) -> Flow {
     keeps_the_majority(view)?;
     absent::check(view)?;
     admit::hosts(view, sites())?;
+    view.state().map_or(Flow::Continue(()), |state| mounts::check(view, state))?;
     guards::all_can_be_saved(view)?;
+    room::for_restore(view, sites())?;
     let mut lines = if is_recovery { recover::proposal(view)? } else { proposal(view) };
     if let Some(source) = view.goal.source.as_ref().filter(|_| view.goal.work == Work::Restore) {
         lines.extend(snapshot_owner::check(view, source)?);
@@ -220,7 +223,7 @@ fn prepare(view: &View, state: &State, era: u32) -> Flow {
     let since_begin =
         view.history.events().iter().rev().take_while(|it| it.action != Action::Fill || it.host.is_some());
     if since_begin.clone().any(|event| event.action == Action::RollBack) {
-        salvage::failure(since_begin).map_or(Flow::Continue(()), |cause| stop(recover::explain(view, cause)))?;
+        salvage::failure(view, since_begin).map_or(Flow::Continue(()), |cause| stop(recover::explain(view, cause)))?;
         if view.goal.work == Work::Recover {
             recover::is_due(view)?;
         }

@@ -265,6 +265,7 @@ fn matches_node(raft: &Raft, machine: &Machine, file: &File, node: &Node) -> Ver
     require!(machine.containers.len() == 1 && made.restarts_itself, "its containers aren't settled");
     require!(machine.keys.is_some() && machine.record.is_some() && process.sees_keys, "it lacks keys or a record");
 
+    require!(made.memory.is_none(), "its memory limit differs");
     let schedule = machine.scheduler.as_ref().and_then(|scheduler| scheduler.backup.schedule);
     require!(schedule == file.spec.backup.schedule, "its schedule differs");
 
@@ -273,8 +274,9 @@ fn matches_node(raft: &Raft, machine: &Machine, file: &File, node: &Node) -> Ver
     require!(log.is_some_and(|log| log.writes == raft.acknowledged), "its disk lacks acknowledged writes");
     let life = &identity.life;
     require!(life.is_adopted || life.data_dir.starts_with(&settings.storage.data_root), "its data is elsewhere");
-    let is_users =
-        |flag: &String| ["--snapshot-count", "--log-output", "--enable-v2"].iter().any(|it| flag.starts_with(it));
+    let is_users = |flag: &String| {
+        ["--snapshot-count", "--log-output", "--enable-v2", "--quota"].iter().any(|it| flag.starts_with(it))
+    };
     let flags = made.spec.command().into_iter().filter(is_users);
     require!(flags.eq(settings.args.iter().map(|(name, value)| format!("--{name}={}", value[0]))), "its flags differ");
     if let ImageChoice::Named(image) = &file.spec.image {

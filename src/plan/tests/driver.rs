@@ -9,7 +9,7 @@ use super::file::{File, letter, machine_of, ssh_addresses};
 use super::machine::{Condition, Made};
 use super::observe::Links;
 use super::world::World;
-use super::{checker, last_copy, tls};
+use super::{checker, disks, last_copy, tls};
 use crate::model::{Code, HostId, Observed, Trouble};
 use crate::plan::{Decision, Goal, History, HostStep, Question, Ready, Stage, Step, Task, Wait, plan};
 
@@ -128,6 +128,7 @@ impl Driver<'_> {
                     .map_err(Ending::Broken)?;
                 last_copy::note_forfeit(self.world, &self.goal);
                 last_copy::stage(self.world, &stage).map_err(Ending::Broken)?;
+                disks::check_stage(self.world, self.file, &stage).map_err(Ending::Broken)?;
                 stage.tasks.iter().filter_map(|task| task.warning.as_ref()).for_each(|warning| self.warn(warning));
                 self.run_stage(&stage)?;
                 let saved = stage.mere_bookkeeping(&self.file.spec, &observed, &self.history);

@@ -86,6 +86,7 @@ impl File {
         match (key, value) {
             ("flag", "bad") => settings.args = [(BAD_FLAG.to_owned(), vec!["1".to_owned()])].into(),
             ("flag", _) => settings.args = [("snapshot-count".to_owned(), vec![value.to_owned()])].into(),
+            ("quota", _) => settings.args = [("quota-backend-bytes".to_owned(), vec![value.to_owned()])].into(),
             ("option", "none") => settings.args.clear(),
             ("option", _) => settings.args = [(value.to_owned(), vec!["true".to_owned()])].into(),
             ("via", _) => self.spec.upgrade_images.push(format!("registry.test/etcd:{value}").parse().unwrap()),

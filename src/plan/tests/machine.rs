@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
+use super::disks::FileSystems;
 use super::file::{BAD_BIND, BAD_FLAG, BAD_PATCH, BAD_REPOSITORY};
 use super::foreign::disk_of;
 use super::tls::HostCerts;
@@ -27,6 +28,7 @@ pub struct Machine {
     pub process: Option<Process>,
     pub scheduler: Option<SchedulerSpec>,
     pub has_rke_scheduler: bool,
+    pub file_systems: FileSystems,
 }
 
 /// What can be wrong with a machine for a while.
@@ -52,6 +54,8 @@ pub struct Made {
     pub restarts_itself: bool,
     pub is_started: bool,
     pub was_ever_started: bool,
+    /// From `docker update`.
+    pub memory: Option<i64>,
 }
 
 impl Made {
@@ -270,8 +274,13 @@ impl Machine {
         if spec.binds.iter().any(|bind| bind == BAD_BIND) {
             return Err(docker("invalid mode: no-such-option"));
         }
-        let made =
-            Made { spec: Rc::new(spec.clone()), restarts_itself: true, is_started: false, was_ever_started: false };
+        let made = Made {
+            spec: Rc::new(spec.clone()),
+            restarts_itself: true,
+            is_started: false,
+            was_ever_started: false,
+            memory: None,
+        };
         self.containers.insert(slot, made);
         self.conditions.remove(&Condition::KeepsRestarting);
         Ok(())

@@ -1,6 +1,7 @@
 //! Runs the real planner against a model of hosts and etcd: scenarios from text files, and random histories.
 
 mod checker;
+mod disks;
 mod driver;
 mod faults;
 mod file;
@@ -10,6 +11,7 @@ mod last_copy;
 mod machine;
 pub mod memo;
 mod observe;
+mod power_cut;
 mod raft;
 mod scenarios;
 mod simulation;

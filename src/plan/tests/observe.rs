@@ -128,6 +128,8 @@ impl Links {
         }
         (host.record, host.keys) = (machine.record.clone(), machine.keys.clone());
         world.show_certs(machine, &mut host);
+        world.show_disks(machine, &mut host);
+        host.limits.memory = machine.current().and_then(|made| made.memory);
         host.keys_dir.clone_from(&machine.keys_dir);
         (host.log_end, host.salvaged) = (self.log_ends.get(&index).copied(), self.salvaged.get(&index).cloned());
         host.scheduler = machine.scheduler.as_ref().map(|spec| Scheduler {
@@ -207,7 +209,7 @@ fn ask_members(world: &World, reached: &BTreeSet<usize>, observed: &mut Observed
                 commit_index: raft.acknowledged,
                 applied_index: raft.acknowledged,
                 revision: raft.acknowledged,
-                db_size: 0,
+                db_size: world.db_size,
                 db_in_use: None,
                 alarms: world.alarms.clone(),
                 standing: Standing {

@@ -67,6 +67,10 @@ impl Scenario {
             ["disown"] => self.world.disown(),
             ["adopt"] => return self.run(Work::Adopt, &[]),
             ["defrag"] => return self.run(Work::Defrag(Defrag::default()), &[]),
+            ["database", mebibytes] => self.world.db_size = mebibytes.parse::<u64>().unwrap() << 20,
+            ["disk", path, what, ref hosts @ ..] => {
+                hosts.iter().for_each(|host| self.world.change_disk(machine_called(host), path, what));
+            }
             ["at", ..] => self.traps.push(trap(line)),
             ["alarm", name] => self.world.alarms.push(name.to_owned()),
             [feature @ ("auth" | "v2-keys"), switch] => {
@@ -102,6 +106,7 @@ impl Scenario {
         let machine = &mut self.world.machines[index];
         match word {
             "foreign-etcd" => drop(machine.conditions.insert(Condition::ForeignEtcd)),
+            "limit-memory" => machine.containers.values_mut().for_each(|made| made.memory = Some(64 << 20)),
             "lock" => drop(machine.conditions.insert(Condition::Locked)),
             "keep-restarting" => drop(machine.conditions.insert(Condition::KeepsRestarting)),
             "new-host-key" => drop(machine.conditions.insert(Condition::NewHostKey)),

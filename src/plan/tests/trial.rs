@@ -3,6 +3,7 @@
 mod adoptions;
 mod operators;
 mod rotations;
+mod small_disks;
 
 use std::collections::BTreeMap;
 use std::fmt::Write;

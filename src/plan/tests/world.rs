@@ -21,6 +21,8 @@ pub struct World {
     /// None until a certificate ages or is rotated, which spares the other histories every check on them.
     pub expired_cas: Option<BTreeSet<String>>,
     pub alarms: Vec<String>,
+    /// Of every member and every snapshot.
+    pub db_size: u64,
     /// Every snapshot that has been saved, the newest last.
     pub snapshots: Vec<Source>,
     /// A call whose caller gave up on it, and that may still commit.
@@ -42,6 +44,7 @@ impl World {
             authority: Authority::default(),
             expired_cas: None,
             alarms: Vec::new(),
+            db_size: 0,
             snapshots: Vec::new(),
             in_flight: None,
             reborn: Vec::new(),
@@ -103,7 +106,7 @@ impl World {
         let source = Source {
             name: name.to_owned(),
             sha256: self.serial().to_string(),
-            size: 1,
+            size: self.db_size.max(1),
             revision,
             origin,
             cluster: origin.and(self.state.as_ref()).map(|state| state.cluster),

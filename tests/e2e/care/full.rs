@@ -38,8 +38,8 @@ fn a_member_with_no_room_for_a_second_database_is_not_defragmented() {
     lab.on(1, "mkdir -p /var/lib/etcd; mount -t tmpfs -o size=300m small /var/lib/etcd");
     lab.list(&[1], "");
     lab.quorate(&["up"]).ok();
-    let report = lab.quorate(&["defrag", "--all", "--yes", "--output", "json"]).exits(1).says("too full").json();
-    assert_eq!(report["error"]["code"], "unhealthy", "{report:#}");
+    let report = lab.quorate(&["defrag", "--all", "--yes", "--output", "json"]).exits(3).says("too full").json();
+    assert_eq!(report["error"]["code"], "no-room", "{report:#}");
     lab.etcdctl("put still works").ok();
 }
 

@@ -81,7 +81,7 @@ fn a_snapshot_replaces_the_data_and_a_bad_one_touches_nothing() {
 
     lab.list(&[1, 2, 3], "");
     lab.on(3, "mkdir -p /var/lib/etcd; mount -t tmpfs -o size=20m tmpfs /var/lib/etcd");
-    lab.quorate(&["snapshot", "restore", "theirs.db", "--yes"]).exits(1).says("too full").says("no member was stopped");
+    lab.quorate(&["snapshot", "restore", "theirs.db", "--yes"]).exits(3).says("too full").says("Nothing was changed");
     lab.assert_cleared(&[3]);
     lab.on(3, "umount /var/lib/etcd");
     assert_eq!(lab.incarnations(&[1, 2]), running);

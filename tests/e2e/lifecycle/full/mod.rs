@@ -1,4 +1,6 @@
 //! The longer stories of a cluster's life.
 
+mod disks;
+mod drift;
 mod mistakes;
 mod power;

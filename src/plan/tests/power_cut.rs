@@ -1,0 +1,34 @@
+//! What a run says when every host goes at once.
+
+use fastrand::Rng;
+
+use super::driver;
+use super::faults::Fault;
+use super::file::File;
+use super::observe::Links;
+use super::world::World;
+use crate::model::{Code, Trouble};
+use crate::plan::{Decision, Goal, History, plan, tasks};
+
+#[test]
+fn a_save_that_no_host_could_vouch_for_names_the_hosts() {
+    let (mut world, mut file, mut rng, mut links) = (World::new(), File::new(), Rng::with_seed(1), Links::default());
+    file.list(vec![0, 1, 2]);
+    driver::run(&mut world, &file, Goal::default(), &mut rng, &mut |_, _| None);
+    let save = tasks::save(links.observe(&world, &file, &mut rng).state.unwrap());
+    (0..3).for_each(|machine| Fault::PowerOff.strike(&mut world, machine));
+    let observed = links.observe(&world, &file, &mut rng);
+
+    let ending = |code| {
+        let mut history = History::default();
+        history.push(&save, &save.steps[0], Err(Trouble::new(code, "it failed")));
+        let Decision::Stop(trouble) = plan(&Goal::default(), &file.spec, &observed, &history) else {
+            panic!("it goes on")
+        };
+        trouble
+    };
+    let trouble = ending(Code::Unreachable);
+    assert_eq!((trouble.code, trouble.message.as_str()), (Code::Unreachable, "the hosts were lost during the run"));
+    assert_eq!(trouble.causes, ["a", "b", "c"].map(|it| format!("etcd-{it} ({it}.test): connection timed out")));
+    assert_eq!(ending(Code::State).message, "can't write the state folder");
+}
