@@ -58,6 +58,7 @@ test-full: test
 soak: protoc
 	QUORATE_HISTORIES=1000000 cargo test --locked --config profile.dev.package.quorate.opt-level=3 \
 		--config profile.dev.package.quorate.debug-assertions=false --lib -- simulation trial:: --nocapture
+	fuzz/run 300 wal v2_store database
 	tests/end-to-end soak:: --nocapture
 
 # Time against a script with no checks, and peak memory. It takes about 40 minutes, and needs a quiet machine.
