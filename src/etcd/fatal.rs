@@ -10,17 +10,20 @@ pub enum Fatal {
     PortInUse,
     BadKeys,
     BadFlag,
+    /// Its check at start has found a peer with another hash. Either of the two may be the damaged one.
+    DiffersFromPeer,
     DamagedData,
 }
 
 /// The first match counts. etcd reports an error of the system as a failure to open or repair its data, so those come first.
-const SIGNS: [(Fatal, &[&str]); 7] = [
+const SIGNS: [(Fatal, &[&str]); 8] = [
     (Fatal::FullDisk, &["no space left on device", "disk quota exceeded"]),
     (Fatal::BadFlag, &["flag provided but not defined", "invalid value", "invalid boolean value", "to verify flags"]),
     (Fatal::BrokenDisk, &["read-only file system", "input/output error"]),
     (Fatal::Permissions, &["permission denied", "operation not permitted"]),
     (Fatal::PortInUse, &["address already in use"]),
     (Fatal::BadKeys, &["tls: ", ".pem: no such file"]),
+    (Fatal::DiffersFromPeer, &["data inconsistency"]),
     (
         Fatal::DamagedData,
         &[
@@ -39,7 +42,6 @@ const SIGNS: [(Fatal, &[&str]); 7] = [
             "invalid page",
             "invalid freelist page",
             "raft log corrupted",
-            "data inconsistency",
             "of the backend is missing",
             "fatal error: fault",
         ],

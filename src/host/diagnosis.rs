@@ -172,6 +172,10 @@ impl Symptoms<'_> {
                 "correct `extra_args` or `extra_env` under services.etcd".to_owned(),
             ),
             Fatal::BadKeys => return exited("its certificates or keys are damaged", "run `quorate up`"),
+            Fatal::DiffersFromPeer => {
+                let hint = format!("if `quorate doctor` finds that the others agree, {}", self.way_to_rebuild());
+                return exited("its data differs from another member's", hint);
+            }
             Fatal::DamagedData => return exited("its data is damaged", self.way_to_rebuild()),
         };
         exited(message, format!("{fix}, and run `quorate up`"))
