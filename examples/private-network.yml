@@ -29,5 +29,5 @@ private_registries:
 
 services:
   etcd:
-    version: 3.5.33
+    version: 3.6.15
     image_repository: registry.example.com/mirror/etcd

@@ -14,7 +14,7 @@ nodes:
 
 services:
   etcd:
-    version: 3.5.33
+    version: 3.6.15
     uid: 52034
     gid: 52034
     cpus: 4

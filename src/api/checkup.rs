@@ -191,10 +191,12 @@ fn quota(answer: &Answer, metrics: &Metrics) -> Verdict {
 }
 
 fn release(answer: &Answer) -> Verdict {
-    match answer.version.map(|version| (version, version.any_defect())) {
-        Some((version, Some(defect))) => {
-            warning(format!("etcd {version}: {defect}"), "set a later `version` in the file, and run `quorate up`")
-        }
+    let flaw = |version: crate::model::EtcdVersion| {
+        let defect = version.any_defect().map(|defect| format!("etcd {version}: {defect}"));
+        version.end_of_life(crate::util::today()).into_iter().chain(defect).reduce(|one, other| one + "; " + &other)
+    };
+    match answer.version.map(|version| (version, flaw(version))) {
+        Some((_, Some(flaw))) => warning(flaw, "set a later `version` in the file, and run `quorate up`"),
         Some((version, None)) => Verdict::Sound(format!("etcd {version} has no defect that Quorate knows of")),
         None => Verdict::Sound("it names no version".to_owned()),
     }

@@ -216,6 +216,10 @@ impl Cluster {
         let holders: Vec<_> = observed.hosts.values_mut().flatten().filter_map(|host| host.locked_by.take()).collect();
         let mut plan = Plan::of(road(&goal, &self.target.spec, &observed));
         plan.warnings.extend(holders.first().map(|holder| format!("{holder} is changing the cluster now")));
+        let running = observed.state.as_ref().and_then(|state| state.release.as_ref());
+        let image = self.target.spec.image.resolve(running.map(|release| &release.image));
+        let version = running.filter(|it| it.image == image).map(|it| it.version).or(image.version());
+        plan.warnings.extend(version.and_then(|version| version.end_of_life(crate::util::today())));
         Ok((plan, Status::of(&self.target.spec, &observed)))
     }
 

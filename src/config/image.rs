@@ -3,9 +3,9 @@
 use super::file::{At, ClusterFile, Etcd, RegistryEntry, items, line_if_true};
 use super::kubernetes::{self, Implied};
 use super::problem::{Report, quoted};
-use crate::model::{DEFAULT_REPOSITORY, EtcdVersion, Image, ImageChoice, Registry};
+use crate::model::{DEFAULT_REPOSITORY, EtcdVersion, Image, ImageChoice, Registry, Settings, options};
 
-pub fn choose(file: &ClusterFile, etcd: &Etcd, report: &mut Report) -> ImageChoice {
+pub fn choose(file: &ClusterFile, etcd: &Etcd, settings: &Settings, report: &mut Report) -> ImageChoice {
     let system = file.system_images.as_ref().and_then(|images| images.etcd.as_ref());
     let mut whole = [("system_images.etcd", system), ("services.etcd.image", etcd.image.as_ref())]
         .into_iter()
@@ -35,21 +35,21 @@ pub fn choose(file: &ClusterFile, etcd: &Etcd, report: &mut Report) -> ImageChoi
         items(&file.private_registries).iter().find(|entry| line_if_true(&entry.is_default).is_some());
     let is_open = system.is_none() && etcd.image.is_none() && etcd.version.is_none();
     let implied = file.kubernetes_version.as_ref().filter(|_| is_open).and_then(|version| implied(version, report));
+    let default = options::default_version(&settings.option_values());
     let (choice, line, text): (fn(Image) -> ImageChoice, _, _) = match (&tag, repository, &implied) {
         (Some(tag), ..) => {
             let repository = repository.map_or(DEFAULT_REPOSITORY, |repository| repository);
             (ImageChoice::Named, tag.line, format!("{repository}:{}", tag.value))
         }
         (None, Some(repository), _) => {
-            let (line, version) =
-                implied.as_ref().map_or((repository.line, EtcdVersion::DEFAULT), |it| (it.line, it.version));
+            let (line, version) = implied.as_ref().map_or((repository.line, default), |it| (it.line, it.version));
             (ImageChoice::Repository, line, format!("{}:v{version}", repository.value))
         }
         (None, None, Some(implied)) => {
             let prefix = default_registry.map(|entry| url(entry) + "/").unwrap_or_default();
             (ImageChoice::Default, implied.line, format!("{prefix}{}:{}", implied.repository, implied.tag))
         }
-        (None, None, None) => (ImageChoice::Default, 0, Image::official().to_string()),
+        (None, None, None) => (ImageChoice::Default, 0, Image::official().of_version(default).to_string()),
     };
     if let (Some(entry), None, None) = (default_registry, repository, implied) {
         report

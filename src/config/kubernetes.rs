@@ -71,6 +71,9 @@ const ETCD_TAGS: &[((u32, u32), &str)] = &[
     ((31, 0), "v3.5.15"),
 ];
 
+/// In place of the first releases of 3.5, which can lose data. Rancher's mirror has only some of the later ones.
+const SAFE_3_5: &str = "v3.5.26";
+
 /// The newest patch that the table covers, for RKE's last minor versions.
 const LAST_KNOWN: &[(u32, u32)] = &[(28, 14), (29, 9), (30, 5), (31, 1), (32, 2)];
 
@@ -90,6 +93,8 @@ pub fn implied_image(kubernetes_version: &str) -> Option<Implied> {
         return None;
     };
     let (_, tag) = ETCD_TAGS.iter().rfind(|(since, _)| *since <= (minor, patch))?;
+    let loses_data = EtcdVersion::parse(tag).is_some_and(|it| it.line() == (3, 5) && it.known_defect().is_some());
+    let tag = if loses_data { SAFE_3_5 } else { tag };
     let version = EtcdVersion::parse(tag)?;
     let mirrored = version >= EtcdVersion::new(3, 4, 15);
     Some(Implied {

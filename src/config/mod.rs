@@ -88,7 +88,7 @@ fn read(bytes: &[u8], file_name: &str, report: &mut Report) -> Option<(Spec, Opt
     let (nodes, other_nodes) = nodes::read(&file, report);
     let settings = settings::read(&file, etcd, nodes.len(), report);
     inert::check(&file, etcd, report);
-    let image = image::choose(&file, etcd, report);
+    let image = image::choose(&file, etcd, &settings, report);
     options::check(etcd, &settings, &image, report);
     let spec = Spec {
         name: cluster_name(&file, file_name, report),

@@ -16,6 +16,9 @@ const FATAL: [&str; 9] = [
     " C | ",
     "failed to verify flags",
 ];
+const PANIC: [&str; 2] = ["\"level\":\"panic\"", "panic: "];
+/// Among the first lines of each start.
+const START: [&str; 2] = ["\"msg\":\"Running: \"", "etcd Version: "];
 const WARNING: [&str; 4] = ["\"level\":\"error\"", "\"level\":\"warn\"", " E | ", " W | "];
 
 pub fn is_fatal(line: &str) -> bool {
@@ -31,11 +34,21 @@ pub fn tool_error(lines: &[String]) -> Option<String> {
     lines.iter().rfind(|line| line.starts_with("Error:")).cloned()
 }
 
+fn has_any(line: &str, signs: &[&str]) -> bool {
+    signs.iter().any(|sign| line.contains(sign))
+}
+
+/// The line that ended etcd. A panic is caught and raised again in other words, so only its first line has the cause.
+fn last_words(lines: &[String]) -> Option<&String> {
+    let last = lines.iter().rposition(|line| has_any(line, &FATAL))?;
+    let start = lines[..last].iter().rposition(|line| has_any(line, &START)).unwrap_or_default();
+    lines[start..=last].iter().find(|line| has_any(line, &PANIC)).or(lines.get(last))
+}
+
 /// The last of the gravest lines, with JSON reduced to its message and error.
 pub fn reason(lines: &[String]) -> Option<String> {
-    let last_with = |signs: &[&str]| lines.iter().rfind(|line| signs.iter().any(|sign| line.contains(sign)));
-    let line =
-        last_with(&FATAL).or_else(|| last_with(&WARNING)).or_else(|| lines.iter().rfind(|line| !line.is_empty()))?;
+    let warning = || lines.iter().rfind(|line| has_any(line, &WARNING));
+    let line = last_words(lines).or_else(warning).or_else(|| lines.iter().rfind(|line| !line.is_empty()))?;
     let text = match serde_json::from_str::<serde_json::Value>(line) {
         Ok(json) if json["msg"].is_string() => {
             let parts = ["msg", "remote-addr", "error"].map(|field| json[field].as_str());
@@ -86,6 +99,15 @@ mod tests {
         assert_eq!(reason_of(&[fatal, warning]).unwrap(), "discovery failed: address already in use");
         assert_eq!(reason_of(&[warning, r#"{"level":"info","msg":"hello"}"#]).unwrap(), "slow");
         assert_eq!(reason_of(&[]), None);
+    }
+
+    #[test]
+    fn a_panic_is_told_by_its_first_line() {
+        let start = r#"{"level":"info","msg":"Running: ","args":["etcd"]}"#;
+        let cause = r#"{"level":"panic","msg":"failed to unmarshal","error":"wrong wire type"}"#;
+        let (again, last) = (r#"{"level":"panic","msg":"execute job failed"}"#, "panic: execute job failed");
+        let lines = [start, "panic: an earlier start's", start, cause, again, last, "goroutine 1 [running]:", start];
+        assert_eq!(reason_of(&lines).unwrap(), "failed to unmarshal: wrong wire type");
     }
 
     #[test]

@@ -48,6 +48,11 @@ impl Host {
         let job =
             Job { image: &release.image, command, owner: life.owner, folders: life.data_folders(), has_network: true };
         let work = self.docker.work(job).await?;
+        let tool = release.version.restore_tool();
+        if !work.files().has(tool.trim_start_matches('/')).await? {
+            let message = format!("{} has no {tool}, which restores snapshots in this version", release.image);
+            return Err(Trouble::new(Code::Image, message).hint("name an image that has it, such as etcd's own"));
+        }
         let length = snapshot.metadata().map_err(|error| Trouble::new(Code::Snapshot, error.to_string()))?.len();
         let item = Item::File { path: SNAPSHOT.to_owned(), from: snapshot, range: 0..length, extra: Vec::new() };
         work.files().upload(&[item], life.owner, pace).await?;
@@ -151,7 +156,7 @@ impl Host {
 
 fn restore_command(Filling { life, release, token, founders, bump, .. }: &Filling) -> Vec<String> {
     let members: Vec<_> = founders.iter().map(Founder::entry).collect();
-    let mut command: Vec<_> = release.version.restore_command().iter().map(|word| (*word).to_owned()).collect();
+    let mut command: Vec<_> = [release.version.restore_tool(), "snapshot", "restore"].map(str::to_owned).into();
     command.extend([
         SNAPSHOT.to_owned(),
         // Before 3.5 the tool wants a folder that isn't there, and only root could make ours. This path is not there,
@@ -167,7 +172,7 @@ fn restore_command(Filling { life, release, token, founders, bump, .. }: &Fillin
         ]);
     }
     command.extend(life.wal_dir.is_some().then(|| format!("--wal-dir={}", life.wal_path())));
-    if *bump > 0 {
+    if *bump > 0 && release.version.can_bump_revision() {
         command.extend([format!("--bump-revision={bump}"), "--mark-compacted".to_owned()]);
     }
     command

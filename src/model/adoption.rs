@@ -133,7 +133,7 @@ pub enum Maker {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{ClusterId, ImageChoice, Keep};
+    use crate::model::{ClusterId, ImageChoice, Keep, Release};
 
     fn kept() -> State {
         let flags = [("election-timeout", "5000"), ("enable-v2", "true"), ("auto-compaction-retention", "0")];
@@ -144,7 +144,12 @@ mod tests {
             schedule: Some(Schedule { every_seconds: 60, keep: Keep::Newest(1) }),
             ..Kept::default()
         };
-        State { adoption: Some(Box::new(Adoption { kept, ..Adoption::default() })), ..State::new(ClusterId(1)) }
+        let release = Some(Release::new("etcd:v3.5.33".parse().unwrap(), "3.5.33".parse().unwrap()));
+        State {
+            release,
+            adoption: Some(Box::new(Adoption { kept, ..Adoption::default() })),
+            ..State::new(ClusterId(1))
+        }
     }
 
     fn merged(edit: impl FnOnce(&mut Spec)) -> (String, Spec) {

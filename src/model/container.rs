@@ -36,11 +36,14 @@ pub struct Release {
     /// Whether it runs on data that the line above has written. Its log may say so for ever after.
     #[serde(default, skip_serializing_if = "super::is_default")]
     pub follows_newer: bool,
+    /// Whether it takes a Raft snapshot as often as it can, so that the line above needn't replay its log.
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub is_snapshotting: bool,
 }
 
 impl Release {
     pub fn new(image: Image, version: EtcdVersion) -> Self {
-        Self { image, version, follows_newer: false }
+        Self { image, version, follows_newer: false, is_snapshotting: false }
     }
 
     /// What its binary needs to be told, to open the data at all.

@@ -110,6 +110,14 @@ pub fn faults(given: &[(&str, &str)], version: Option<EtcdVersion>) -> Vec<Fault
     faults
 }
 
+/// What a new cluster with these options runs when its file names no version: the line below the default, if only
+/// that takes them.
+pub fn default_version(given: &[(&str, &str)]) -> EtcdVersion {
+    let suits = |version: &EtcdVersion| faults(given, Some(*version)).is_empty();
+    let older = EtcdVersion::DEFAULT.previous_line().filter(suits);
+    older.filter(|_| !suits(&EtcdVersion::DEFAULT)).unwrap_or(EtcdVersion::DEFAULT)
+}
+
 /// What the value should look like, if it doesn't.
 fn expected_form(flag: &str, value: &str, version: Option<EtcdVersion>) -> Option<String> {
     let is_in = |list: &str| list.split(' ').any(|name| name == flag.trim_start_matches("experimental-"));
@@ -130,6 +138,9 @@ fn expected_form(flag: &str, value: &str, version: Option<EtcdVersion>) -> Optio
         "log-level" => one_of(&value.to_lowercase(), &["debug", "info", "warn", "error", "dpanic", "panic", "fatal"]),
         "logger" if version.is_some() && is_from(5) => one_of(value, &["zap"]),
         "logger" => one_of(value, &["zap", "capnslog"]),
+        "v2-deprecation" if version.is_some() && is_from(6) => {
+            one_of(value, &["write-only", "write-only-skip-check", "write-only-drop-data", "gone"])
+        }
         GATES => {
             let known: Vec<_> = FEATURES.iter().filter(|(_, since)| is_from(*since)).map(|(name, _)| *name).collect();
             let is_right = gates(value).all(|(name, switch)| known.contains(&name) && switch.is_some());
@@ -218,6 +229,12 @@ impl<'a> Options<'a> {
 }
 
 impl super::Settings {
+    /// Drops an option, whether it was given as a flag or as a variable.
+    pub fn unset(&mut self, flag: &str) {
+        self.args.remove(flag);
+        self.env.remove(&super::variable(flag));
+    }
+
     /// The user's flags and the variables that stand for flags, each once for each value.
     pub fn option_values(&self) -> Vec<(&str, &str)> {
         let flags = self.args.iter().flat_map(|(name, values)| values.iter().map(|value| (name.as_str(), &**value)));

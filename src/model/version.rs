@@ -15,7 +15,7 @@ pub struct EtcdVersion {
 
 impl EtcdVersion {
     /// What a new cluster runs when its file names no version.
-    pub const DEFAULT: Self = Self::new(3, 5, 33);
+    pub const DEFAULT: Self = Self::new(3, 6, 15);
 
     pub const fn new(major: u32, minor: u32, patch: u32) -> Self {
         Self { major, minor, patch }

@@ -150,15 +150,15 @@ impl<'a> Course<'a> {
             };
             if let Some(hop) = next.version.hop().filter(|hop| at < hop.from) {
                 let patched = self.step(at);
-                if patched.version < hop.from {
+                if patched.version < hop.least {
                     let (image, version) = (&patched.image, patched.version);
                     return stop(
                         no_way
-                            .cause(format!("{} needs {} first, and {image} is {version}", next.version, hop.from))
+                            .cause(format!("{} needs {} first, and {image} is {version}", next.version, hop.least))
                             .hint(format!("name a later release in `upgrade_images` in {file}")),
                     );
                 }
-                route.push(patched);
+                route.extend(Some(patched).filter(|patched| patched.version > at));
             }
             at = next.version;
             route.push(next);

@@ -15,6 +15,7 @@ mod options;
 mod other_eras;
 pub mod pods;
 mod predict;
+mod raft_snapshot;
 mod revert;
 mod road;
 mod room;

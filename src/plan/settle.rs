@@ -15,6 +15,9 @@ pub fn begin(view: &View, state: &State, site: &Site, life: &Life) -> Task {
     let (action, reason) = match old {
         _ if is_moving => (Action::Readdress, format!("its peer URL becomes {peer_url}")),
         Some(old) if old.is_foreign() => (Action::Reload, "Quorate's container replaces the adopted one".to_owned()),
+        Some(old) if container.identity.release.is_snapshotting && !old.release.is_snapshotting => {
+            (Action::Reload, "it takes a Raft snapshot, since the next version can't replay its log".to_owned())
+        }
         Some(old) if old.release.image != view.image => (Action::Reload, format!("its image becomes {}", view.image)),
         Some(old) if old.member != site.name() => (Action::Reload, format!("renamed from {}", old.member)),
         Some(old) if old.trust != view.trust() => (Action::Reload, "the CAs that it trusts change".to_owned()),

@@ -1,10 +1,11 @@
 //! Matches the file's nodes, the hosts' holdings and etcd's members with one another.
 
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::course::Course;
-use super::{Goal, History};
+use super::{Goal, History, raft_snapshot};
 use crate::model::{
     Address, Code, Container, ContainerSpec, Data, EtcdVersion, Holdings, HostId, Image, Intent, Life, Member,
     MemberId, Node, Observed, Release, Settings, Spec, State, Trouble,
@@ -253,18 +254,23 @@ impl<'a> View<'a> {
         let on_host = site.host.ok().and_then(|host| host.images.get(&self.image).copied());
         let version = on_host.or(self.version).unwrap_or(EtcdVersion::DEFAULT);
         let follows_newer = self.course.follows_newer && version.can_follow_newer();
-        Release { image: self.image.clone(), version, follows_newer }
+        Release { follows_newer, ..Release::new(self.image.clone(), version) }
     }
 
-    /// Whether the file's settings were written for another image.
-    fn is_on_the_way(&self) -> bool {
-        self.image != self.course.wanted
+    /// The release and the settings that a life must run now. The file's settings were written for the file's image.
+    fn due<'s>(&self, settings: &'s Settings, site: &Site, life: &Life) -> (Release, Cow<'s, Settings>) {
+        let release = self.release(site);
+        let release = raft_snapshot::release(self, site, life, &release).unwrap_or(release);
+        if release.image == self.course.wanted {
+            return (release, Cow::Borrowed(settings));
+        }
+        let settings = raft_snapshot::settings(self, settings, &release);
+        (release, Cow::Owned(settings))
     }
 
     pub fn container_with(&self, settings: &Settings, state: &State, site: &Site, life: &Life) -> ContainerSpec {
-        let release = self.release(site);
-        let fitted = self.is_on_the_way().then(|| settings.fitted_to(release.version));
-        let settings = fitted.as_ref().unwrap_or(settings);
+        let (release, settings) = self.due(settings, site, life);
+        let settings = &*settings;
         ContainerSpec::new(state.cluster, self.trust(), settings, site.node, life.clone(), release)
     }
 
@@ -274,8 +280,8 @@ impl<'a> View<'a> {
             let digest = || self.container(state, site, life).identity.settings;
             #[cfg(test)]
             let digest = || {
-                let (settings, release) = (&self.spec.settings, &self.release(site));
-                let key = (state.cluster, self.trust(), settings, site.node, life, release, self.is_on_the_way());
+                let (release, settings) = self.due(&self.spec.settings, site, life);
+                let key = (state.cluster, self.trust(), &*settings, site.node, life, &release);
                 super::tests::memo::digest(key, digest)
             };
             let compare = || container.identity.settings == digest() && !self.has_other_limits(site);

@@ -12,7 +12,7 @@ use crate::docker::Pace;
 use crate::host::Host;
 use crate::model::{Code, Filling, Life, MemberId, Observed, Release, Source, Trouble};
 use crate::plan::Task;
-use crate::snapshot::{Checked, Identities, Kind, unwritable};
+use crate::snapshot::{Checked, Identities, Kind, copy_at_revision, unwritable};
 
 /// The snapshots that a run has checked, by their SHA-256, and the keys for any that it has yet to open.
 #[derive(Default)]
@@ -43,6 +43,21 @@ impl Fleet<'_> {
         opened.files.get(&source.sha256).cloned().ok_or_else(changed)
     }
 
+    /// A copy with a higher revision, for a release whose restore tool can't raise it. All hosts share one.
+    async fn bumped(&self, source: &Source, file: Arc<File>, bump: u64) -> Result<Arc<File>, Trouble> {
+        let (mut opened, key) = (self.opened.lock().await, format!("{}+{bump}", source.sha256));
+        if let Some(copy) = opened.files.get(&key) {
+            return Ok(Arc::clone(copy));
+        }
+        let (copy, size, revision) =
+            (self.target.snapshots().scratch()?, source.size, source.revision.saturating_add(bump));
+        let copying =
+            tokio::task::spawn_blocking(move || copy_at_revision(&file, size, revision, &copy).map(|()| copy));
+        let copy = Arc::new(copying.await.map_err(|error| Trouble::new(Code::Internal, error.to_string()))??);
+        opened.files.insert(key, Arc::clone(&copy));
+        Ok(copy)
+    }
+
     fn tell_saved(&self, source: &Source) {
         let folder = self.target.snapshots();
         self.operator.tell(Event::Note(&format!("saved the snapshot {} in {}", source.name, folder.path().display())));
@@ -55,7 +70,10 @@ impl Fleet<'_> {
     }
 
     pub(super) async fn fill(&self, task: &Task, host: &Host, filling: &Filling) -> Result<(), Trouble> {
-        let file = self.file_of(&filling.source).await?;
+        let mut file = self.file_of(&filling.source).await?;
+        if filling.bump > 0 && !filling.release.version.can_bump_revision() {
+            file = self.bumped(&filling.source, file, filling.bump).await?;
+        }
         let progress = transfer(&*self.operator, format!("sending {} to {}", filling.source.name, task.member));
         host.fill(filling, &file, Pace { stall: self.manner.timeout, progress: &progress }).await
     }

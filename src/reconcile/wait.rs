@@ -27,6 +27,8 @@ const MOST_EXITS: i64 = 3;
 const RESTART_GAP: Duration = Duration::from_secs(3);
 /// However much progress there seems to be, a wait ends after this many timeouts.
 const MOST_TIMEOUTS: u32 = 120;
+/// How much of a failed member's log is read and kept. That is several starts of one that keeps exiting.
+const KEPT_LINES: usize = 1000;
 
 /// What the member last showed.
 struct Seen {
@@ -51,17 +53,25 @@ impl Fleet<'_> {
             return Err(trouble);
         }
         let hosts = self.working();
-        let (own, all) = tokio::join!(last_lines(host), join_all(hosts.iter().map(|(_, host)| last_lines(host))));
+        let (own, all) =
+            tokio::join!(last_lines(host, KEPT_LINES), join_all(hosts.iter().map(|(_, host)| last_lines(host, 200))));
         let code = if trouble.is_exit() && log::is_outgrown(&own) { Code::Outgrown } else { trouble.code };
         let mut trouble = Trouble { code, ..trouble };
         if log::has_v2_remains(&own) {
-            trouble = trouble.hint("delete any v2 keys, and add `snapshot-count: 1` to `extra_args` for one run");
+            trouble = trouble
+                .hint("the v2 store holds keys: name 3.5 with `enable-v2: true`, run `quorate up`, and delete them");
         }
         // A member that was silent before this run began has logged nothing about it.
         let is_frozen =
             wait.patience == Patience::Short && leader.is_some() && lock(&seen).why_not.code == Code::Timeout;
         let last_words = log::reason(&own).filter(|_| trouble.is_exit() || !is_frozen);
         let trouble = last_words.into_iter().fold(trouble, |it, line| it.cause(format!("etcd's log: {line}")));
+        // A rollback deletes the container, and its log with it.
+        let kept = Some(&own)
+            .filter(|it| !it.is_empty())
+            .and_then(|it| self.target.folder.keep_log(&identity.member, it).ok());
+        let trouble =
+            kept.into_iter().fold(trouble, |it, path| it.hint(format!("its log is kept in {}", path.display())));
         // Only the member that turns a peer away knows why.
         let rejection = hosts.iter().zip(all).find_map(|((id, _), lines)| Some((id, log::rejected_source(&lines)?)));
         Err(rejection.into_iter().fold(trouble, |trouble, (id, source)| {
@@ -111,8 +121,8 @@ impl Fleet<'_> {
     }
 }
 
-async fn last_lines(host: &Host) -> Vec<String> {
-    let lines = host.docker.log(Some(200), false).filter_map(|line| std::future::ready(line.ok())).collect();
+async fn last_lines(host: &Host, count: usize) -> Vec<String> {
+    let lines = host.docker.log(Some(count), false).filter_map(|line| std::future::ready(line.ok())).collect();
     tokio::time::timeout(Duration::from_secs(5), lines).await.unwrap_or_default()
 }
 

@@ -4,6 +4,10 @@ use std::collections::BTreeMap;
 
 use crate::model::MemberId;
 
+mod bump;
+
+pub use bump::copy_at_revision;
+
 /// A page's header, an element of a page and a bucket's header all have this size.
 const HEADER: u64 = 16;
 const MAGIC: u64 = 0xED0C_DAED;

@@ -21,7 +21,7 @@ pub mod wal;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
-pub use bolt::Contents;
+pub use bolt::{Contents, copy_at_revision};
 pub use crypt::{Identities, Recipients};
 pub use description::{Description, INDEX, Kind, Stored};
 pub use local::LocalStore;

@@ -3,6 +3,7 @@
 mod clients;
 mod journal;
 mod keys;
+mod logs;
 mod rotation;
 #[cfg(test)]
 mod tests;

@@ -3,6 +3,7 @@
 mod cluster;
 mod hashes;
 mod members;
+mod versions;
 
 use std::time::Duration;
 
@@ -84,6 +85,7 @@ const RULES: &[fn(&Evidence) -> Vec<Problem>] = &[
     cluster::quorum,
     cluster::mixed_ids,
     cluster::alarms,
+    versions::unfinished_change,
     members::unhealthy,
     members::disks,
     members::missing,

@@ -30,7 +30,7 @@ fn the_file_fixes_as_much_as_it_names() {
         (ONE_NODE.to_owned(), ImageChoice::Default(Image::official())),
         (with_etcd("version: 3.6.14"), ImageChoice::Named(image("gcr.io/etcd-development/etcd:v3.6.14"))),
         (with_etcd("version: v3.5.9-x1\nimage_repository: a/b"), ImageChoice::Named(image("a/b:v3.5.9-x1"))),
-        (with_etcd("image_repository: r:5000/b"), ImageChoice::Repository(image("r:5000/b:v3.5.33"))),
+        (with_etcd("image_repository: r:5000/b"), ImageChoice::Repository(image("r:5000/b:v3.6.15"))),
         (with_etcd("image_repository: b") + "kubernetes_version: v1.25.1", ImageChoice::Repository(image("b:v3.5.6"))),
         (with_etcd("image: b:3.5.21-0\nversion: 3.5.21") + MIRROR, ImageChoice::Named(image("b:3.5.21-0"))),
         (with_etcd("image: b@sha256:ab") + "kubernetes_version: v9", ImageChoice::Named(image("b@sha256:ab"))),
@@ -70,7 +70,34 @@ fn risky_releases_get_a_warning() {
     warned(&with_etcd("image: quay.io/coreos/etcd"), &["`quay.io/coreos/etcd:latest` names no etcd version"]);
     warned(&with_etcd("version: 3.5.2"), &["silently lose commits"]);
     warned(&with_etcd("upgrade_images: [3.4.11]"), &["mode 0700"]);
-    warned(&kubernetes("v1.22.5-rancher1-1"), &[":3: this chooses etcd 3.5.0"]);
+}
+
+#[test]
+fn no_kubernetes_version_implies_a_release_that_loses_data() {
+    for version in ["v1.22.5-rancher1-1", "v1.22.9-rancher1-1", "v1.23.4-rancher1-1", "v1.24.2-rancher1-1"] {
+        let choice = clean(&kubernetes(version)).image;
+        assert_eq!(choice.resolve(None), image("rancher/mirrored-coreos-etcd:v3.5.26"));
+        assert_eq!(choice.resolve(Some(&image("a:v3.5.0"))), image("a:v3.5.0"));
+    }
+    for (minor, patch) in (8..=32).flat_map(|minor| (0..20).map(move |patch| (minor, patch))) {
+        let implied = crate::config::kubernetes::implied_image(&format!("v1.{minor}.{patch}")).unwrap();
+        assert_eq!(implied.version.known_defect(), None, "1.{minor}.{patch}");
+    }
+}
+
+#[test]
+fn a_new_cluster_gets_3_6_unless_its_options_need_3_5() {
+    for (settings, version) in [
+        ("extra_args: {snapshot-count: 5000}", "3.6.15"),
+        ("extra_args: {feature-gates: LeaseCheckpoint=true}", "3.6.15"),
+        ("extra_args: {enable-v2: true}", "3.5.35"),
+        ("extra_args: {v2-deprecation: not-yet}", "3.5.35"),
+        ("extra_env: [ETCD_ENABLE_V2=true]\nimage_repository: a/b", "3.5.35"),
+    ] {
+        let choice = clean(&with_etcd(settings)).image;
+        assert_eq!(choice.resolve(None).version(), version.parse().ok(), "{settings}");
+        assert_eq!(choice.resolve(Some(&image("a/b:v3.5.9"))), image("a/b:v3.5.9"));
+    }
 }
 
 #[test]

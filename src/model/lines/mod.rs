@@ -5,8 +5,9 @@ mod flags;
 use std::ops::RangeInclusive;
 
 pub use flags::{Fate, Successor};
+use jiff::civil::{Date, date};
 
-use super::EtcdVersion;
+use super::{EtcdVersion, Minor};
 
 const fn v3(minor: u32, patch: u32) -> EtcdVersion {
     EtcdVersion::new(3, minor, patch)
@@ -15,8 +16,10 @@ const fn v3(minor: u32, patch: u32) -> EtcdVersion {
 /// What must hold before members go up from the line below.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Hop {
-    /// The oldest release of the line below that every member must run.
+    /// The release of the line below that etcd's makers ask every member to run first.
     pub from: EtcdVersion,
+    /// The oldest with every fix that the hop needs. `upgrade_images` may name it, for a mirror that lacks `from`.
+    pub least: EtcdVersion,
     /// etcd won't start while its v2 store holds keys.
     pub needs_no_v2_data: bool,
     /// A cluster with authentication on can't roll.
@@ -49,7 +52,7 @@ struct Line {
 }
 
 const fn from(version: EtcdVersion) -> Hop {
-    Hop { from: version, needs_no_v2_data: false, needs_auth_off: false, turns_v2_off: false }
+    Hop { from: version, least: version, needs_no_v2_data: false, needs_auth_off: false, turns_v2_off: false }
 }
 
 /// Oldest first, with no gaps.
@@ -61,9 +64,14 @@ const LINES: &[Line] = &[
     Line { recommended: v3(2, 32), hop: from(v3(1, 0)), restores_below: true },
     Line { recommended: v3(3, 27), hop: from(v3(2, 0)), restores_below: true },
     Line { recommended: v3(4, 45), hop: Hop { turns_v2_off: true, ..from(v3(3, 0)) }, restores_below: true },
-    Line { recommended: v3(5, 33), hop: Hop { needs_auth_off: true, ..from(v3(4, 0)) }, restores_below: true },
-    Line { recommended: v3(6, 14), hop: Hop { needs_no_v2_data: true, ..from(v3(5, 32)) }, restores_below: false },
-    Line { recommended: v3(7, 1), hop: from(v3(6, 11)), restores_below: false },
+    Line { recommended: v3(5, 35), hop: Hop { needs_auth_off: true, ..from(v3(4, 0)) }, restores_below: true },
+    // What 3.5.32 adds for the hop is tools that find v2 data, and the first member's trial finds that too.
+    Line {
+        recommended: v3(6, 15),
+        hop: Hop { least: v3(5, 26), needs_no_v2_data: true, ..from(v3(5, 32)) },
+        restores_below: false,
+    },
+    Line { recommended: v3(7, 2), hop: from(v3(6, 11)), restores_below: false },
 ];
 
 /// Releases that can lose data, or refuse to start, in ordinary use.
@@ -86,8 +94,10 @@ const LESSER_DEFECTS: &[(RangeInclusive<EtcdVersion>, &str)] = &[
         "a member that is defragmented as it receives a snapshot can be corrupted; 3.5.23 fixed that",
     ),
     (v3(6, 0)..=v3(6, 4), "a member that is defragmented as it receives a snapshot can be corrupted; 3.6.5 fixed that"),
-    (v3(0, 0)..=v3(3, 99), "its line gets no more fixes"),
 ];
+
+/// The day from which each line, and every earlier one, gets no more fixes. That of 3.5 is an expected one.
+const ENDS_OF_LIFE: &[(Minor, Date)] = &[((3, 4), date(2026, 6, 1)), ((3, 5), date(2027, 8, 1))];
 
 impl EtcdVersion {
     /// The recommended release of each line that the table has, from 2.2 to 3.7.
@@ -141,22 +151,26 @@ impl EtcdVersion {
         self.known_defect().or_else(lesser)
     }
 
+    /// A warning, if its line is past its end of life on that day.
+    pub fn end_of_life(self, today: Date) -> Option<String> {
+        let has_ended = ENDS_OF_LIFE.iter().any(|(line, end)| self.line() <= *line && *end <= today);
+        has_ended.then(|| format!("etcd {}.{} is past its end of life, and gets no more fixes", self.major, self.minor))
+    }
+
+    /// Whether the line below can leave entries in the log that this one panics at. 3.6 can't replay a client's v2
+    /// request, and 3.7 can't replay those with which members up to 3.5 announce themselves.
+    pub fn needs_raft_snapshot_first(self) -> bool {
+        matches!(self.line(), (3, 6 | 7))
+    }
+
     /// Whether a failed login says if authentication is on. 3.1 turns every login away in the same words.
     pub fn tells_of_auth(self) -> bool {
         self.line() > (3, 1)
     }
 
-    /// The words that restore a snapshot in etcd's image. Before 3.4, etcdctl needs `ETCDCTL_API=3` for them.
-    pub fn restore_command(self) -> &'static [&'static str] {
-        if self.has_etcdutl() {
-            &["/usr/local/bin/etcdutl", "snapshot", "restore"]
-        } else {
-            &["/usr/local/bin/etcdctl", "snapshot", "restore"]
-        }
-    }
-
-    pub fn has_etcdutl(self) -> bool {
-        self.line() >= (3, 5)
+    /// The program in etcd's image that restores a snapshot. In 3.5 both do, and Kubernetes' images have only etcdctl.
+    pub fn restore_tool(self) -> &'static str {
+        if self.line() > (3, 5) { "/usr/local/bin/etcdutl" } else { "/usr/local/bin/etcdctl" }
     }
 
     /// Whether it has [`WayBack::FLAG`].
@@ -212,7 +226,7 @@ mod tests {
         let page = include_str!("../../../docs/versions.md");
         for version in EtcdVersion::lines() {
             assert_eq!(version.known_defect(), None);
-            assert!(version.any_defect().is_none() || version.line() < (3, 4));
+            assert_eq!(version.any_defect(), None);
             assert!(page.contains(&format!("| {}.{} | {version} |", version.major, version.minor)), "{version}");
             if let Some(next) = version.next_line() {
                 let from = next.hop().unwrap().from;
@@ -249,6 +263,13 @@ mod tests {
         assert_eq!(releases.map(EtcdVersion::can_bump_revision), [false, false, true, false, true, true]);
         let releases = [v3(1, 20), v3(2, 18), v3(2, 19), v3(3, 3), v3(3, 4), v3(4, 0)];
         assert_eq!(releases.map(EtcdVersion::rereads_leaves), [false, false, true, false, true, true]);
+    }
+
+    #[test]
+    fn a_line_ends_on_its_day() {
+        let ended = |today| [3, 4, 5, 6].map(|minor| v3(minor, 9).end_of_life(today).is_some());
+        assert_eq!(ended(date(2026, 6, 1)), [true, true, false, false]);
+        assert_eq!(ended(date(2027, 8, 1)), [true, true, true, false]);
     }
 
     #[test]

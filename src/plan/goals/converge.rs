@@ -8,8 +8,8 @@ use crate::plan::tasks::{clear, delete_containers};
 use crate::plan::verdict::verdict;
 use crate::plan::view::{Site, View};
 use crate::plan::{
-    Action, Flow, HostStep, MemberStep, Task, Work, certs, gate, guards, mend, mounts, other_eras, room, run, schedule,
-    settle, stop,
+    Action, Flow, HostStep, MemberStep, Task, Work, certs, gate, guards, mend, mounts, other_eras, raft_snapshot, room,
+    run, schedule, settle, stop,
 };
 
 pub fn plan(view: &View) -> Flow {
@@ -258,7 +258,8 @@ pub fn reload(view: &View, state: &State, blocked: &mut Vec<Trouble>) -> Flow {
         .filter(|(site, host)| needs_reload(view, state, site) && host.containers.keys().eq([&Slot::Current]))
         .filter_map(|(site, _)| Some((site, site.member?, site.life?)))
         .collect();
-    outdated.sort_by_key(|(site, member, _)| (!view.serves(site), is_leader(view, member)));
+    outdated
+        .sort_by_key(|(site, member, _)| (!view.serves(site), !raft_snapshot::is_taken(site), is_leader(view, member)));
     let mut first_refusal = None;
     for (site, member, life) in outdated {
         match gate::may_stop(view, site) {

@@ -3,7 +3,9 @@
 use super::{conditions, converge, restore};
 use crate::model::{Code, Minor, Release, Slot, State, Trouble, WayBack};
 use crate::plan::view::{Site, View};
-use crate::plan::{Action, Flow, Goal, HostStep, MemberStep, Step, Task, Work, gate, keepsake, run, stop};
+use crate::plan::{
+    Action, Flow, Goal, HostStep, MemberStep, Step, Task, Work, gate, keepsake, raft_snapshot, run, stop,
+};
 
 /// How the cluster would go back to this release, if it is of the line below.
 pub fn way_back(view: &View, older: &Release) -> Option<WayBack> {
@@ -35,6 +37,8 @@ pub fn advance(view: &View, state: &State, blocked: &mut Vec<Trouble>) -> Flow {
 
     match way_back(view, &next) {
         None if next.version.line() == line => {}
+        // The first member's Raft snapshot comes before the save, so that the save is the last thing on this line.
+        None if next.version.needs_raft_snapshot_first() && !view.sites.in_file().any(raft_snapshot::is_taken) => {}
         None => keepsake::save_afresh(view, "before-upgrade")?,
         Some(WayBack::Restore) => return by_restore(view, restore::begin),
         Some(WayBack::CompatibleFlag) => {

@@ -276,8 +276,7 @@ fn fill<'a>(view: &View<'a>, state: &State, era: u32, source: &Source) -> Flow<&
     let versions = founders(view).filter_map(|(_, host)| host.images.get(&view.image).copied());
     let version = versions.min().unwrap_or(EtcdVersion::DEFAULT);
     let highest = view.observed.answers.values().map(|answer| answer.revision).fold(state.eras.revision, u64::max);
-    let bump =
-        if goes_back(view) && version.can_bump_revision() { highest.saturating_sub(source.revision) + BUMP } else { 0 };
+    let bump = if goes_back(view) { highest.saturating_sub(source.revision) + BUMP } else { 0 };
     let tasks = founders(view).map(|(site, host)| {
         let life = Life { era, ..view.life(state, founder(site).member_id) };
         let container = view.container(state, site, &life);
@@ -315,21 +314,13 @@ fn make_room(view: &View, state: &State, site: &Site, host: &Holdings, filling: 
     steps
 }
 
-fn caveats(view: &View, filling: &Filling) -> Option<String> {
-    let Filling { source, release, bump, .. } = filling;
-    let revision = (*bump == 0 && goes_back(view)).then(|| {
-        format!(
-            "etcd {} can't raise the revision, so it goes back to {}: restart every client that watches or caches keys",
-            release.version, source.revision
-        )
-    });
-    let size = (source.size >= admit::quota_in_force(view)).then(|| {
+fn caveats(view: &View, Filling { source, .. }: &Filling) -> Option<String> {
+    (source.size >= admit::quota_in_force(view)).then(|| {
         format!(
             "the snapshot has {} bytes, so etcd will take no writes until quota-backend-bytes is raised",
             source.size
         )
-    });
-    revision.into_iter().chain(size).reduce(|all, line| format!("{all}\n{line}"))
+    })
 }
 
 fn commit(view: &View, state: &State, filling: &Filling) -> Flow {

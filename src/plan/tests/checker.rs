@@ -97,6 +97,10 @@ fn suits_the_version(world: &World, raft: &Raft, goal: &Goal, step: &Step) -> Ve
         Step::Host(_, HostStep::Create(_, spec)) if spec.identity.life.era == raft.era => {
             let (line, (major, minor)) = (spec.identity.release.version.line(), raft.highest);
             require!(line <= (major, minor + 1), "skips from {major}.{minor} to {line:?}");
+            let old = world.runner(spec.identity.life.member_id).and_then(|it| world.machines[it].current());
+            let old = old.filter(|old| old.line() < line && raft.serves(spec.identity.life.member_id));
+            let has_snapshot = old.is_none_or(|old| old.spec.command().iter().any(|it| it == "--snapshot-count=1"));
+            require!(!matches!(line, (3, 6 | 7)) || has_snapshot, "starts {line:?} on a log that it may panic at");
             let is_saved = raft.saved_at == raft.highest || goal.no_snapshot;
             require!(line <= raft.highest || is_saved, "goes on to {line:?} with no snapshot");
         }

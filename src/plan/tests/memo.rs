@@ -5,8 +5,8 @@ use std::cell::RefCell;
 use crate::model::{ClusterId, Life, Node, Release, Settings};
 
 /// All that a digest depends on.
-type Key<'a> = (ClusterId, &'a str, &'a Settings, &'a Node, &'a Life, &'a Release, bool);
-type Entry = (ClusterId, String, Settings, Node, Life, Release, bool, String);
+type Key<'a> = (ClusterId, &'a str, &'a Settings, &'a Node, &'a Life, &'a Release);
+type Entry = (ClusterId, String, Settings, Node, Life, Release, String);
 
 thread_local! {
     /// The last for each node.
@@ -15,10 +15,10 @@ thread_local! {
 
 pub fn digest(key: Key, compute: impl FnOnce() -> String) -> String {
     DIGESTS.with_borrow_mut(|all| {
-        if let Some(known) = all.iter().find(|it| (it.0, &*it.1, &it.2, &it.3, &it.4, &it.5, it.6) == key) {
-            return known.7.clone();
+        if let Some(known) = all.iter().find(|it| (it.0, &*it.1, &it.2, &it.3, &it.4, &it.5) == key) {
+            return known.6.clone();
         }
-        let ((cluster, trust, settings, node, life, release, is_fitted), digest) = (key, compute());
+        let ((cluster, trust, settings, node, life, release), digest) = (key, compute());
         all.retain(|it| it.0 == cluster && it.3.name != node.name);
         all.push((
             cluster,
@@ -27,7 +27,6 @@ pub fn digest(key: Key, compute: impl FnOnce() -> String) -> String {
             node.clone(),
             life.clone(),
             release.clone(),
-            is_fitted,
             digest.clone(),
         ));
         digest

@@ -24,6 +24,18 @@ fn a_database_says_what_its_etcd_said() {
 }
 
 #[test]
+fn a_copy_at_a_later_revision_differs_in_that_alone() {
+    for name in ["etcdctl.db", "compacted.db"] {
+        let (bytes, copy) = (bytes_of(name), tempfile::NamedTempFile::new().unwrap());
+        bolt::copy_at_revision(&super::file_with(&bytes), bytes.len() as u64 - 32, 1 << 33, copy.as_file()).unwrap();
+        let (copied, mut sum) = (std::fs::read(copy.path()).unwrap(), Sum::new());
+        assert_eq!(contents(&copied), Some(Contents { revision: 1 << 33, ..contents(&bytes).unwrap() }));
+        sum.add(&copied);
+        assert!(sum.verified().is_some() && copied.len() == bytes.len());
+    }
+}
+
+#[test]
 fn either_of_a_databases_headers_will_do() {
     for torn in [[40, 40], [4096 + 40, 4096 + 40], [40, 4096 + 40]] {
         let mut bytes = bytes_of("etcdctl.db");

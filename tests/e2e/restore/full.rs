@@ -73,7 +73,7 @@ fn the_bucket_alone_brings_a_cluster_back_on_new_hosts() {
 }
 
 #[test]
-fn rkes_archives_are_restored_on_an_etcd_that_cant_raise_the_revision() {
+fn rkes_archives_are_restored_on_an_etcd_whose_tool_cant_raise_the_revision() {
     let lab = Lab::up(1);
     let settings = "uid: 1500\ngid: 1500\nextra_args: {wal-dir: /srv/wal}\nextra_binds: [/srv/wal:/srv/wal]";
     lab.write_file(&lab.file(&[1], settings).replace(lab.fact("ETCD_VERSION"), lab.fact("ETCD_OLDER_MINOR")));
@@ -82,13 +82,16 @@ fn rkes_archives_are_restored_on_an_etcd_that_cant_raise_the_revision() {
     lab.save_with_etcdctl("theirs.db");
     let (saved, running) = (lab.contents(), lab.incarnations(&[1]));
     lab.etcdctl("put /later 1").ok();
+    let revision = lab.revision();
 
     archive(&lab, "climbing.zip", "../../backup/climbing");
     lab.quorate(&["snapshot", "restore", "climbing.zip", "--yes"]).exits(2).says("..").says("Nothing was changed");
     assert_eq!(lab.incarnations(&[1]), running);
 
     archive(&lab, "nightly.zip", "/backup/2026-01-01T00:00:00Z_etcd");
-    lab.quorate(&["snapshot", "restore", "nightly.zip", "--yes"]).ok().says("can't raise the revision");
+    lab.quorate(&["snapshot", "restore", "nightly.zip", "--yes"]).ok();
+    assert!(lab.revision() > revision + 100_000_000);
+    lab.etcdctl(&format!("watch --rev {revision} /plain")).says("compacted");
     assert_eq!(lab.contents(), saved);
 
     lab.etcdctl("put /kept 1").ok();
@@ -96,6 +99,8 @@ fn rkes_archives_are_restored_on_an_etcd_that_cant_raise_the_revision() {
     lab.on(1, "docker kill etcd");
     lab.quorate(&["recover", "--yes"]).ok().says("no acknowledged write is lost");
     assert_eq!(lab.contents(), saved);
+    // 3.4 gives no hash at the very revision of its last compaction.
+    lab.etcdctl("put /next 1").ok();
     lab.assert_members(&[1]);
 }
 

@@ -27,7 +27,7 @@ impl Lab {
         (keys, leases)
     }
 
-    fn revision(&self) -> u64 {
+    pub fn revision(&self) -> u64 {
         self.etcdctl("get any -w json").ok().json()["header"]["revision"].as_u64().unwrap()
     }
 

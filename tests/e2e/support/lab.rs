@@ -58,6 +58,23 @@ impl Lab {
         self
     }
 
+    /// The newest release of each line from 3.4 on that the registries have, oldest first.
+    pub fn releases(&self) -> Vec<String> {
+        let all = ["ETCD_OLDER_MINOR", "ETCD_VERSION", "ETCD_DIR_VERSIONS"].map(|key| self.fact(key)).join(",");
+        let mut releases: Vec<_> = all.split(',').filter(|it| !it.is_empty()).map(str::to_owned).collect();
+        let numbers = |release: &str| release.split('.').map(|it| it.parse::<u32>().unwrap()).collect::<Vec<_>>();
+        releases.retain(|release| numbers(release) > vec![3, 4]);
+        releases.sort_by_key(|release| std::cmp::Reverse(numbers(release)));
+        releases.dedup_by_key(|release| numbers(release)[..2].to_vec());
+        releases.reverse();
+        releases
+    }
+
+    /// Makes this the release in `ETCD_VERSION`, which cluster files name.
+    pub fn use_release(&mut self, release: &str) {
+        self.facts.insert("ETCD_VERSION".to_owned(), release.to_owned());
+    }
+
     /// A path in the operator's working folder.
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
         self.dir.path().join(name)

@@ -1,5 +1,8 @@
 //! Roads over several versions, and what goes wrong on them.
 
+mod matrix;
+mod newest;
+
 use rustix::process::Signal;
 
 use super::HOSTS;

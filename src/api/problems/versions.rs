@@ -1,0 +1,23 @@
+//! Changes of version that were begun and not finished.
+
+use super::{Evidence, Problem, unhealthy};
+use crate::model::{EtcdVersion, Minor};
+
+fn lines<'a>(evidence: &'a Evidence) -> impl Iterator<Item = Minor> + 'a {
+    evidence.observed.answers.values().filter_map(|answer| answer.version).map(EtcdVersion::line)
+}
+
+/// etcd holds the cluster's version down until every member has gone back, and says so for a few seconds more.
+pub fn unfinished_change(evidence: &Evidence) -> Vec<Problem> {
+    let lowered = evidence.observed.answers.values().find_map(|answer| answer.standing.downgrade);
+    let (oldest, newest) = (lines(evidence).min(), lines(evidence).max());
+    if let Some((major, minor)) = lowered.filter(|line| Some(*line) < newest) {
+        let message = format!("the downgrade to etcd {major}.{minor} is unfinished");
+        let hint = "run `quorate up --allow downgrade`; or name the newer version in the file and run `quorate up`";
+        return vec![Problem::failure("health", unhealthy(message, hint))];
+    }
+    let mut containers = evidence.sites.iter().filter_map(crate::plan::Site::current);
+    let is_begun = oldest != newest || containers.any(|container| container.identity.release.is_snapshotting);
+    let trouble = unhealthy("a change of etcd's minor version is unfinished", "run `quorate up`");
+    is_begun.then(|| Problem::warning("health", trouble)).into_iter().collect()
+}
