@@ -51,9 +51,14 @@ pub fn write_from(path: &Path, content: impl Read, mode: u32) -> Result<(), Trou
 }
 
 /// The temporary file's name begins with a dot, which hides it from a kubelet that watches the folder.
-pub fn replace(path: &Path, mut content: impl Read, mode: u32) -> io::Result<()> {
+pub fn replace(path: &Path, content: impl Read, mode: u32) -> io::Result<()> {
+    replace_by_way_of(path.parent().unwrap_or(path), path, content, mode)
+}
+
+/// `staging` is the folder for the temporary file, on the same file system.
+pub fn replace_by_way_of(staging: &Path, path: &Path, mut content: impl Read, mode: u32) -> io::Result<()> {
     let folder = path.parent().unwrap_or(path);
-    let mut file = tempfile::Builder::new().prefix(".quorate").tempfile_in(folder)?;
+    let mut file = tempfile::Builder::new().prefix(".quorate").tempfile_in(staging)?;
     io::copy(&mut content, &mut file)?;
     file.as_file().set_permissions(Permissions::from_mode(mode))?;
     file.as_file().sync_all()?;

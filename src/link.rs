@@ -63,6 +63,17 @@ impl Link {
         matches!(self, Self::Ssh(session) if session.is_closed())
     }
 
+    pub fn was_closed_by_host(&self) -> bool {
+        matches!(self, Self::Ssh(session) if session.was_closed_by_host())
+    }
+
+    /// See [`ssh::Session::end_with`]. This machine has no connection to end.
+    pub async fn end_with(&self, lock: &str, receipt: &str) {
+        if let Self::Ssh(session) = self {
+            session.end_with(lock, receipt).await;
+        }
+    }
+
     pub async fn close(&self) {
         if let Self::Ssh(session) = self {
             session.close().await;

@@ -7,9 +7,10 @@ use base64::engine::general_purpose::STANDARD_NO_PAD;
 
 use super::file::{At, ClusterFile, Login, line, line_if_true};
 use super::problem::{Report, quoted};
-use crate::model::{Access, Address, HostKeyChecking, SecretSource, SshSettings};
+use crate::model::{Access, Address, HostKeyChecking, Node, SecretSource, SshSettings};
 
-pub fn settings(file: &ClusterFile, report: &mut Report) -> SshSettings {
+/// Takes the inline keys out of `nodes`.
+pub fn settings(file: &ClusterFile, nodes: &mut [Node], report: &mut Report) -> SshSettings {
     let host_key_checking = match &file.ssh_host_key_checking {
         Some(mode) if mode.eq_ignore_ascii_case("strict") => HostKeyChecking::Strict,
         Some(mode) if !mode.eq_ignore_ascii_case("accept-new") => {
@@ -28,7 +29,9 @@ pub fn settings(file: &ClusterFile, report: &mut Report) -> SshSettings {
         access(&bastion.login, file, report)
     });
     let bastion = bastion.map(|(access, _)| access);
-    SshSettings { bastion, agent_only: line_if_true(&file.ssh_agent_auth).is_some(), host_key_checking }
+    let inline_keys =
+        nodes.iter_mut().filter_map(|node| Some((node.access.id(), node.access.take_inline_key()?))).collect();
+    SshSettings { bastion, inline_keys, agent_only: line_if_true(&file.ssh_agent_auth).is_some(), host_key_checking }
 }
 
 /// One login and its parsed address. `None` when it has no address, or a bad one.

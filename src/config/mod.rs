@@ -85,7 +85,7 @@ fn read(bytes: &[u8], file_name: &str, report: &mut Report) -> Option<(Spec, Opt
     if inert::refuse_external_etcd(etcd, report) {
         return None;
     }
-    let (nodes, other_nodes) = nodes::read(&file, report);
+    let (mut nodes, other_nodes) = nodes::read(&file, report);
     let settings = settings::read(&file, etcd, nodes.len(), report);
     inert::check(&file, etcd, report);
     let image = image::choose(&file, etcd, &settings, report);
@@ -96,7 +96,7 @@ fn read(bytes: &[u8], file_name: &str, report: &mut Report) -> Option<(Spec, Opt
         image,
         image_archive: login::local_path("image_archive", etcd.image_archive.as_ref(), report),
         registries: image::registries(&file, report),
-        ssh: login::settings(&file, report),
+        ssh: login::settings(&file, &mut nodes, report),
         backup: backup::read(etcd, &settings.storage, report),
         certificates: certificates::read(file.certificates.as_deref(), report),
         settings,

@@ -2,11 +2,12 @@
 
 use std::io::Read;
 
+use bollard::errors::Error;
 use bollard::query_parameters::{ContainerArchiveInfoOptions, DownloadFromContainerOptions, UploadToContainerOptions};
 use futures_util::TryStreamExt;
 use tar::{EntryType, Header};
 
-use super::{Docker, found, trouble};
+use super::{Docker, found, trouble, unless_missing};
 use crate::model::{Code, Owner, Slot, Trouble};
 
 /// A folder that a container has mounted.
@@ -63,7 +64,7 @@ impl<'a> Folder<'a> {
 
     pub async fn has(&self, path: &str) -> Result<bool, Trouble> {
         let options = ContainerArchiveInfoOptions { path: self.path(path) };
-        match found(self.docker.api.get_container_archive_info(&self.container, Some(options)).await)? {
+        match self.found(self.docker.api.get_container_archive_info(&self.container, Some(options)).await).await? {
             Some(_) => Ok(true),
             None => self.check_container().await.map(|()| false),
         }
@@ -81,9 +82,27 @@ impl<'a> Folder<'a> {
         if self.docker.is_usable(&self.container).await? {
             Ok(())
         } else {
-            self.docker.doubt_helpers();
-            Err(Trouble::new(Code::Docker, "a container was deleted while Quorate read files through it"))
+            self.docker.has_lost_a_helper();
+            Err(Trouble::new(Code::Docker, "a container was deleted while Quorate used it"))
         }
+    }
+
+    /// Turns a failure of a call on this container into a trouble, and finds out whether the container's loss caused it.
+    pub(super) async fn explain<T>(&self, result: Result<T, Error>) -> Result<T, Trouble> {
+        let failure = match result {
+            Ok(value) => return Ok(value),
+            Err(error) => trouble(error),
+        };
+        // Docker may hang up on an upload that it refuses, so this isn't only for its own answers.
+        if failure.code != Code::Timeout {
+            let _ = self.check_container().await;
+        }
+        Err(failure)
+    }
+
+    /// Turns "no such thing" into `None`, and explains any other failure.
+    pub(super) async fn found<T>(&self, result: Result<T, Error>) -> Result<Option<T>, Trouble> {
+        self.explain(unless_missing(result)).await
     }
 
     /// What the first `limit` bytes of a folder's archive hold, with paths from that folder.
@@ -92,7 +111,7 @@ impl<'a> Folder<'a> {
         let mut stream = std::pin::pin!(self.docker.api.download_from_container(&self.container, Some(options)));
         let mut bytes = Vec::new();
         while bytes.len() < limit {
-            match found(stream.try_next().await)? {
+            match self.found(stream.try_next().await).await? {
                 None => return self.check_container().await.map(|()| None),
                 Some(None) => break,
                 Some(Some(chunk)) => bytes.extend_from_slice(&chunk),
@@ -108,12 +127,9 @@ impl<'a> Folder<'a> {
         let no_overwrite_dir_non_dir = (overwrite == Overwrite::SameKind).then(|| "true".to_owned());
         let options =
             UploadToContainerOptions { path: self.root.to_owned(), no_overwrite_dir_non_dir, copy_uidgid: None };
-        self.docker
-            .api
-            .upload_to_container(&self.container, Some(options), bollard::body_full(tar.into()))
-            .await
-            .inspect_err(|_| self.docker.doubt_helpers())
-            .map_err(trouble)
+        let upload =
+            self.docker.api.upload_to_container(&self.container, Some(options), bollard::body_full(tar.into()));
+        self.explain(upload.await).await
     }
 }
 

@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use tar::EntryType;
 use tokio::sync::mpsc;
 
-use super::{Folder, archive, found, trouble};
+use super::{FOREVER, Folder, archive};
 use crate::model::{Code, Owner, Trouble};
 
 const CHUNK: u64 = 256 << 10;
@@ -22,8 +22,6 @@ const BLOCK: u64 = 512;
 const END: [u8; 1024] = [0; 1024];
 /// Far more than the headers before an archive's first file.
 const LONGEST_HEAD: usize = 1 << 20;
-/// In place of bollard's limit, which counts the time of a whole upload.
-const FOREVER: Duration = Duration::from_secs(365 * 24 * 3600);
 /// The bits of Go's file mode that say that a path is no regular file.
 const NOT_REGULAR: u32 = 0x8F28_0000;
 
@@ -62,7 +60,7 @@ impl Folder<'_> {
     /// `None` unless the path is a regular file.
     pub async fn stat(&self, path: &str) -> Result<Option<Stat>, Trouble> {
         let options = ContainerArchiveInfoOptions { path: self.path(path) };
-        match found(self.docker.api.get_container_archive_info(&self.container, Some(options)).await)? {
+        match self.found(self.docker.api.get_container_archive_info(&self.container, Some(options)).await).await? {
             Some(stat) => Ok((stat.file_mode & NOT_REGULAR == 0).then(|| Stat {
                 size: stat.size.try_into().unwrap_or_default(),
                 modified: stat.modification_time.and_then(|time| time.parse().ok()),
@@ -122,7 +120,7 @@ impl Folder<'_> {
         let api = self.docker.api.clone().with_timeout(FOREVER);
         let mut chunks = Box::pin(api.download_from_container(&self.container, Some(options)));
         loop {
-            match found(pace.step(chunks.try_next()).await?)? {
+            match self.found(pace.step(chunks.try_next()).await?).await? {
                 None => return self.check_container().await.map(|()| false),
                 Some(None) => return Ok(true),
                 Some(Some(chunk)) => write(&chunk)?,
@@ -138,11 +136,14 @@ impl Folder<'_> {
         let options = UploadToContainerOptions { path: self.path(""), no_overwrite_dir_non_dir, copy_uidgid: None };
         let api = self.docker.api.clone().with_timeout(FOREVER);
         let mut answer = Box::pin(api.upload_to_container(&self.container, Some(options), body));
-        tokio::select! {
-            answer = &mut answer => return answer.map_err(trouble),
-            sent = pack(items, owner, pace, sender) => sent?,
-        }
-        pace.step(answer).await?.map_err(trouble)
+        let answer = tokio::select! {
+            answer = &mut answer => answer,
+            sent = pack(items, owner, pace, sender) => {
+                sent?;
+                pace.step(answer).await?
+            }
+        };
+        self.explain(answer).await
     }
 }
 

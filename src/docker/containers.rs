@@ -50,6 +50,15 @@ pub struct Listing {
     pub litter: Vec<String>,
 }
 
+/// The containers that the last listing showed, as this run's own calls have changed them since.
+///
+/// Calls name a container by its id, so that a late one can't strike another that has taken its name.
+#[derive(Default)]
+pub struct Seen {
+    ids: BTreeMap<Slot, String>,
+    pub(super) other_lock: Option<ContainerSummary>,
+}
+
 /// How the current container is doing.
 #[derive(Clone, Copy, Debug)]
 pub struct Vitals {
@@ -108,6 +117,7 @@ impl Docker {
         for (slot, container) in inspected {
             container.map_or(Ok(()), |container| listing.add(slot, &container, &adopted))?;
         }
+        let mut other_lock = None;
         for summary in &all {
             if is_called(summary, installed::RKE_SCHEDULER) {
                 listing.rke_scheduler = Some(summary.command.clone().unwrap_or_default());
@@ -122,11 +132,19 @@ impl Docker {
             }
             if is_called(summary, lock::NAME) && summary.state == Some(ContainerSummaryStateEnum::RUNNING) {
                 listing.locked_by = Some(label(lock::HOLDER).cloned().unwrap_or_default());
+                other_lock = Some(summary.clone());
             } else {
                 listing.litter.extend(summary.id.clone());
             }
         }
+        let ids = listing.installed.iter().map(|(slot, container)| (*slot, container.id.clone())).collect();
+        *crate::util::lock(&self.seen) = Seen { ids, other_lock };
         Ok(listing)
+    }
+
+    fn id_of(&self, slot: Slot) -> Result<String, Trouble> {
+        let id = crate::util::lock(&self.seen).ids.get(&slot).cloned();
+        id.ok_or_else(|| Trouble::new(Code::Docker, format!("there is no container {}", slot.name())))
     }
 
     async fn inspect(&self, slot: Slot) -> Result<Option<ContainerInspectResponse>, Trouble> {
@@ -180,7 +198,9 @@ impl Docker {
             }),
             ..Default::default()
         };
-        self.create_named(slot.name(), body).await.map(drop).map_err(trouble)
+        let id = self.create_named(slot.name(), body).await.map_err(trouble)?;
+        crate::util::lock(&self.seen).ids.insert(slot, id);
+        Ok(())
     }
 
     pub(super) async fn create_named(&self, name: &str, body: ContainerCreateBody) -> Result<String, Error> {
@@ -190,39 +210,58 @@ impl Docker {
 
     /// Leaves the current container running and set to start at boot, whatever state it is in.
     pub async fn start(&self) -> Result<(), Trouble> {
-        let name = Slot::Current.name();
-        let container = self.api.inspect_container(name, None).await.map_err(trouble)?;
+        let id = &self.id_of(Slot::Current)?;
+        let container = self.api.inspect_container(id, None).await.map_err(trouble)?;
         let vitals = Vitals::of(&container);
         if vitals.is_paused {
-            self.api.unpause_container(name).await.map_err(trouble)?;
+            self.api.unpause_container(id).await.map_err(trouble)?;
         }
         // The policy goes first: a run killed between the two then leaves a member that a reboot brings back.
         if !restarts_itself(&container) {
-            self.set_policy(RestartPolicyNameEnum::ALWAYS).await?;
+            self.set_policy(id, RestartPolicyNameEnum::ALWAYS).await?;
         }
         match vitals.run {
             // Docker would otherwise sit out a pause that grows to a minute.
             Run::Crashing => self.restart().await,
-            _ => self.api.start_container(name, None).await.map_err(wont_start),
+            _ => self.api.start_container(id, None).await.map_err(wont_start),
         }
     }
 
     pub async fn stop(&self) -> Result<(), Trouble> {
-        self.set_policy(RestartPolicyNameEnum::NO).await?;
+        let (id, api) = (&self.id_of(Slot::Current)?, self.for_stopping());
+        self.set_policy(id, RestartPolicyNameEnum::NO).await?;
         let options = StopContainerOptions { t: Some(STOP_SECONDS), signal: None };
-        insist(|| self.api.stop_container(Slot::Current.name(), Some(options.clone()))).await.map_err(trouble)
+        insist(|| api.stop_container(id, Some(options.clone()))).await.map_err(trouble)
     }
 
     pub async fn restart(&self) -> Result<(), Trouble> {
         let options = RestartContainerOptions { t: Some(STOP_SECONDS), signal: None };
-        self.api.restart_container(Slot::Current.name(), Some(options)).await.map_err(wont_start)
+        self.for_stopping().restart_container(&self.id_of(Slot::Current)?, Some(options)).await.map_err(wont_start)
+    }
+
+    /// Docker answers a stop only once the container has ended.
+    fn for_stopping(&self) -> bollard::Docker {
+        self.api.clone().with_timeout(self.call_time() + Duration::from_secs(STOP_SECONDS.unsigned_abs().into()))
     }
 
     pub async fn rename(&self, from: Slot, to: Slot) -> Result<(), Trouble> {
-        self.api
-            .rename_container(from.name(), RenameContainerOptions { name: to.name().to_owned() })
-            .await
-            .map_err(trouble)
+        let id = self.id_of(from)?;
+        self.api.rename_container(&id, RenameContainerOptions { name: to.name().to_owned() }).await.map_err(trouble)?;
+        let ids = &mut crate::util::lock(&self.seen).ids;
+        ids.remove(&from);
+        ids.insert(to, id);
+        Ok(())
+    }
+
+    pub async fn delete_slot(&self, slot: Slot) -> Result<(), Trouble> {
+        let Ok(id) = self.id_of(slot) else { return Ok(()) };
+        self.delete(&id).await
+    }
+
+    /// Deletes the container that has a name now, and none that gets it later.
+    pub async fn delete_named(&self, name: &str) -> Result<(), Trouble> {
+        let Some(id) = found(self.api.inspect_container(name, None).await)?.and_then(|it| it.id) else { return Ok(()) };
+        self.delete(&id).await
     }
 
     /// Kills and deletes a container, if it is there, and returns once it is gone.
@@ -231,9 +270,9 @@ impl Docker {
         found(insist(|| self.api.remove_container(name_or_id, Some(options.clone()))).await).map(drop)
     }
 
-    async fn set_policy(&self, name: RestartPolicyNameEnum) -> Result<(), Trouble> {
+    async fn set_policy(&self, id: &str, name: RestartPolicyNameEnum) -> Result<(), Trouble> {
         let body = ContainerUpdateBody { restart_policy: Some(policy(name)), ..Default::default() };
-        insist(|| self.api.update_container(Slot::Current.name(), body.clone())).await.map_err(trouble)
+        insist(|| self.api.update_container(id, body.clone())).await.map_err(trouble)
     }
 }
 

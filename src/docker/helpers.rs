@@ -9,17 +9,20 @@ use bollard::query_parameters::{CreateImageOptions, RemoveContainerOptions, Remo
 use futures_util::TryStreamExt;
 use futures_util::future::join_all;
 
-use super::{Docker, Folder, status, trouble};
+use super::{Docker, Folder, found, status, trouble};
 use crate::model::Trouble;
 use crate::util::{lock, random};
 
 /// The label that names the run which made a helper or a lock.
 pub const RUN: &str = "quorate.run";
+pub const PREFIX: &str = "quorate-helper-";
 /// An image with no files, made on a host that has no etcd image. A helper that never starts needs no more.
 const EMPTY_IMAGE: &str = "quorate-empty:0";
 const MOUNT_POINT: &str = "/quorate-folder";
 /// For this long after a helper was seen, it is used without asking. Its loss would fail the call, and mislead nobody.
 const STILL_THERE: Duration = Duration::from_secs(2);
+/// How often work is begun when each try loses a helper.
+const MOST_TRIES: usize = 3;
 
 #[derive(Default)]
 pub struct Helpers {
@@ -29,6 +32,8 @@ pub struct Helpers {
     by_folder: HashMap<String, (String, Option<Instant>)>,
     made: Vec<String>,
     made_empty_image: bool,
+    /// How many calls have failed because their container was gone.
+    losses: u64,
 }
 
 /// A bind mount that Docker refuses, rather than makes, when its source is missing.
@@ -51,6 +56,28 @@ impl Docker {
     /// Has each helper checked before it is next used.
     pub fn doubt_helpers(&self) {
         lock(&self.helpers).by_folder.values_mut().for_each(|(_, seen)| *seen = None);
+    }
+
+    pub(super) fn has_lost_a_helper(&self) {
+        self.doubt_helpers();
+        lock(&self.helpers).losses += 1;
+    }
+
+    /// Does `work`, which must be safe to repeat, and again with new helpers if it fails because one was deleted.
+    ///
+    /// A run that lost its helpers with its lock gets no new one, since making it is a change.
+    pub async fn with_helpers<T, F>(&self, work: impl Fn() -> F) -> Result<T, Trouble>
+    where
+        F: Future<Output = Result<T, Trouble>>,
+    {
+        for _ in 1..MOST_TRIES {
+            let before = lock(&self.helpers).losses;
+            let result = work().await;
+            if result.is_ok() || lock(&self.helpers).losses == before {
+                return result;
+            }
+        }
+        work().await
     }
 
     /// Opens a folder of the host, if it exists. Nothing is made on the host's disk.
@@ -118,7 +145,7 @@ impl Docker {
 
     /// Creates a container that [`Self::clean_up`] deletes, even if this call is cancelled half-way.
     pub(super) async fn helper(&self, body: ContainerCreateBody) -> Result<String, Error> {
-        self.helper_named(format!("quorate-helper-{:016x}", random() >> 64), body).await
+        self.helper_named(format!("{PREFIX}{:016x}", random() >> 64), body).await
     }
 
     pub(super) async fn helper_named(&self, name: String, body: ContainerCreateBody) -> Result<String, Error> {
@@ -151,6 +178,19 @@ impl Docker {
         self.api.create_image(Some(options), Some(empty_tar), None).try_collect::<Vec<_>>().await.map(drop)
     }
 
+    /// Another run may have a work container under the same name by now.
+    async fn delete_own(&self, name: &str) -> Result<(), Trouble> {
+        if name.starts_with(PREFIX) {
+            return self.delete(name).await;
+        }
+        let Some(container) = found(self.api.inspect_container(name, None).await)? else { return Ok(()) };
+        let run = container.config.and_then(|config| config.labels?.remove(RUN));
+        match container.id.filter(|_| run.as_ref() == Some(&self.run_id)) {
+            Some(id) => self.delete(&id).await,
+            None => Ok(()),
+        }
+    }
+
     /// A lock that was unheld when it was listed may have been started since, and without `force` it then stays.
     async fn sweep(&self, id: &str) {
         let name = self.api.inspect_container(id, None).await.ok().and_then(|container| container.name);
@@ -162,10 +202,10 @@ impl Docker {
     }
 
     /// Deletes this run's helpers, and `litter` from other runs. A failure leaves them to the next run.
-    pub async fn clean_up(&self, litter: &[String]) {
+    pub(super) async fn clean_up(&self, litter: &[String]) {
         let helpers = std::mem::take(&mut *lock(&self.helpers));
         tokio::join!(
-            join_all(helpers.made.iter().map(|name| self.delete(name))),
+            join_all(helpers.made.iter().map(|name| self.delete_own(name))),
             join_all(litter.iter().map(|id| self.sweep(id)))
         );
         if helpers.made_empty_image || !helpers.made.is_empty() || !litter.is_empty() {

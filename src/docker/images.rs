@@ -17,8 +17,6 @@ use crate::secrets::expand_home;
 
 /// How long a host may take to receive a whole archive. A link that dies is noticed much sooner.
 const LOAD_TIME: Duration = Duration::from_secs(3600);
-/// A busy host can take this long to run any container, however short the timeout for transfers.
-const PROBE_TIME: Duration = Duration::from_secs(60);
 const OTHER_CPU: &str = "the image is for another CPU architecture; name one that suits the host";
 
 /// Where a missing image comes from.
@@ -44,9 +42,9 @@ impl Docker {
             }
         }
         let late = || Err(Trouble::new(Code::Timeout, "it printed no version in time"));
-        let said = timeout(patience.max(PROBE_TIME), self.probe(&name)).await.unwrap_or_else(|_| late());
+        let said = timeout(2 * self.call_time(), self.probe(&name)).await.unwrap_or_else(|_| late());
         let said = match said {
-            Err(trouble) if trouble.code == Code::Unreachable => return Err(trouble),
+            Err(trouble) if matches!(trouble.code, Code::Unreachable | Code::LockLost) => return Err(trouble),
             said => said.unwrap_or_else(|trouble| trouble.message),
         };
         version_in(&said).ok_or_else(|| {
@@ -111,14 +109,17 @@ impl Docker {
         if !has_etcdctl? {
             return Err(Trouble::new(Code::Image, "it has no /usr/local/bin/etcdctl"));
         }
-        let mut output = attached.map_err(trouble)?.output.take(100);
-        self.start_attached(&id).await.map_err(trouble)?;
+        let mut output = files.explain(attached).await?.output.take(100);
+        files.explain(self.start_attached(&id).await).await?;
         // The output ends only once Docker has taken the container down, which nothing need wait for.
         let mut said = String::new();
         while !(said.ends_with('\n') && version_in(&said).is_some())
             && let Some(chunk) = output.try_next().await.map_err(trouble)?
         {
             said.push_str(&chunk.to_string());
+        }
+        if said.is_empty() {
+            files.check_container().await?;
         }
         Ok(said)
     }

@@ -2,19 +2,18 @@
 //!
 //! The lock is a container, since only one can have a given name. It runs `etcdctl put` with no value, which
 //! reads its input to the end and exits if there was none. Docker closes that input when our connection goes,
-//! and then deletes the container.
+//! and then deletes the container. If the lock is killed, the host's watchdog ends our connection.
 
-use std::pin::Pin;
+use std::collections::HashMap;
 use std::time::Duration;
 
-use bollard::container::AttachContainerResults;
-use bollard::models::{ContainerStateStatusEnum, HostConfig};
-use bollard::query_parameters::{AttachContainerOptions, RemoveContainerOptions};
-use futures_util::stream::{BoxStream, Fuse};
-use futures_util::{FutureExt, StreamExt};
-use tokio::io::AsyncWrite;
-use tokio::task::coop::unconstrained;
-use tokio::time::{Instant, sleep};
+use bollard::models::{ContainerStateStatusEnum, ContainerSummary, HostConfig};
+use bollard::query_parameters::{
+    AttachContainerOptions, ListContainersOptions, RemoveContainerOptions, WaitContainerOptions,
+};
+use futures_util::StreamExt;
+use futures_util::future::try_join_all;
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{Docker, found, helpers, status, trouble};
 use crate::model::{Code, Trouble};
@@ -24,16 +23,20 @@ pub const NAME: &str = "quorate-lock";
 pub const HOLDER: &str = "quorate.holder";
 /// Within this time a holder has started the container it made, and a dead holder's has gone.
 const SETTLING: Duration = Duration::from_secs(3);
+/// Within this time a watchdog has acted, on a host that is very busy.
+const CUT_OFF_TIME: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(50);
-/// For this long after a call that Docker has answered, the connection is known to carry the news of a lock's end.
-const IN_TOUCH: Duration = Duration::from_millis(500);
 
-/// A lock of this run.
-pub struct Lock {
-    pub id: String,
-    _input: std::sync::Mutex<Pin<Box<dyn AsyncWrite + Send>>>,
-    /// It is silent until the lock ends, and then stays ended.
-    output: std::sync::Mutex<Fuse<BoxStream<'static, ()>>>,
+/// What became of a run whose lock was broken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Holder {
+    CutOff,
+    MayBeConnected,
+}
+
+/// The container that the breaker of a lock makes, and its holder's watchdog deletes once the connection has ended.
+pub(super) fn receipt(lock_id: &str) -> String {
+    format!("{}{lock_id:.16}", helpers::PREFIX)
 }
 
 impl Docker {
@@ -74,15 +77,16 @@ impl Docker {
     }
 
     /// Starts a reserved lock, tied to this connection.
-    pub async fn hold_lock(&self, id: String) -> Result<Lock, Trouble> {
+    pub async fn hold_lock(&self, id: String) -> Result<(), Trouble> {
         let options = AttachContainerOptions { stream: true, stdin: true, stdout: true, ..Default::default() };
         let holding = async {
             let attached = self.api.attach_container(&id, Some(options)).await?;
             self.start_attached(&id).await.map(|()| attached)
         };
         match holding.await {
-            Ok(AttachContainerResults { input, output }) => {
-                Ok(Lock { id, _input: input.into(), output: output.take(1).map(drop).boxed().fuse().into() })
+            Ok(attached) => {
+                self.guard.hold(id, attached);
+                Ok(())
             }
             Err(error) => {
                 let _ = self.delete(&id).await;
@@ -91,19 +95,45 @@ impl Docker {
         }
     }
 
-    /// Docker ends the attachment when the lock goes, so it is asked only if that has happened or may not have been heard.
-    pub async fn still_holds(&self, held: &Lock) -> Result<bool, Trouble> {
-        let has_news = unconstrained(lock(&held.output).next()).now_or_never().is_some();
-        if !has_news && lock(&self.contact).elapsed().is_ok_and(|since| since < IN_TOUCH) {
-            return Ok(true);
+    /// Ends the input of this run's lock, which the watchdog lets pass, and returns once the lock is gone.
+    pub(super) async fn release_lock(&self) {
+        let Some(id) = self.guard.let_go() else { return };
+        let options = WaitContainerOptions { condition: "removed".to_owned() };
+        let mut removal = std::pin::pin!(self.api.wait_container(&id, Some(options)));
+        if timeout(SETTLING, removal.next()).await.is_err() {
+            let _ = self.delete(&id).await;
         }
-        let container = found(self.api.inspect_container(&held.id, None).await)?;
-        Ok(container.and_then(|container| container.state?.running) == Some(true))
     }
 
-    /// Ends whichever run's lock is there.
-    pub async fn break_lock(&self) -> Result<(), Trouble> {
-        self.delete(NAME).await
+    /// Ends the other run's lock that the last listing showed, and takes away the helpers that it writes through.
+    pub async fn break_lock(&self) -> Result<Holder, Trouble> {
+        let seen = lock(&self.seen).other_lock.take();
+        let Some(ContainerSummary { id: Some(id), image_id, labels, .. }) = seen else { return Ok(Holder::CutOff) };
+        // Its holder may have ended while the operator answered a question.
+        if !self.is_usable(&id).await? {
+            return Ok(Holder::CutOff);
+        }
+        let body = self.helper_body(&image_id.unwrap_or_default(), &["/none"], HostConfig::default());
+        let receipt = self.helper_named(receipt(&id), body).await;
+        self.delete(&id).await?;
+
+        let (began, mut holder) = (Instant::now(), Holder::MayBeConnected);
+        while let Ok(receipt) = &receipt
+            && began.elapsed() < CUT_OFF_TIME
+        {
+            if !self.is_usable(receipt).await? {
+                holder = Holder::CutOff;
+                break;
+            }
+            sleep(POLL).await;
+        }
+
+        let run = labels.unwrap_or_default().remove(helpers::RUN).unwrap_or_default();
+        let filters = HashMap::from([("label".to_owned(), vec![format!("{}={run}", helpers::RUN)])]);
+        let options = ListContainersOptions { all: true, filters: Some(filters), ..Default::default() };
+        let its_own = self.api.list_containers(Some(options)).await.map_err(trouble)?;
+        try_join_all(its_own.iter().filter_map(|it| it.id.as_ref()).map(|id| self.delete(id))).await?;
+        Ok(holder)
     }
 
     /// Lists the host, after giving the lock of a run that has just died time to go.

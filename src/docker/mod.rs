@@ -5,11 +5,13 @@ mod bulk;
 mod containers;
 mod credentials;
 mod exits;
+mod guard;
 mod helpers;
 mod images;
 mod installed;
 mod listener;
 mod lock;
+mod pulse;
 mod scheduler;
 mod scheduler_image;
 mod streams;
@@ -18,7 +20,7 @@ mod work;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
-use std::time::SystemTime;
+use std::time::Duration;
 
 use bollard::errors::Error;
 
@@ -29,7 +31,7 @@ pub use containers::read_identity;
 pub use containers::{Listing, Vitals};
 pub use images::ImageSources;
 pub use installed::RKE_SCHEDULER;
-pub use lock::Lock;
+pub use lock::Holder;
 pub use scheduler::{PROGRAM, SchedulerContainer, SchedulerLabels};
 pub use scheduler_image::{Content, Rootfs};
 pub use streams::{Exec, Output};
@@ -39,10 +41,21 @@ use crate::link::Link;
 use crate::model::{Code, Identity, Trouble};
 use crate::util::chain;
 
+/// In place of bollard's limit, for a call that something else bounds.
+const FOREVER: Duration = Duration::from_secs(365 * 24 * 3600);
+const GREETING_TIME: Duration = Duration::from_secs(20);
+/// However short the run's timeout, a daemon may be silent for this long.
+const LEAST_PATIENCE: Duration = Duration::from_secs(5);
+/// However short the run's timeout, a daemon that is busy may take this long over one call.
+const LEAST_CALL_TIME: Duration = Duration::from_secs(15);
+
 /// A connection to one Docker daemon.
 pub struct Docker {
     api: bollard::Docker,
-    contact: transport::Contact,
+    guard: Arc<guard::Guard>,
+    pulse: Arc<pulse::Pulse>,
+    watching: Mutex<tokio::task::JoinSet<()>>,
+    seen: Mutex<containers::Seen>,
     /// Labels this run's helper containers and locks.
     run_id: String,
     helpers: Mutex<helpers::Helpers>,
@@ -56,9 +69,14 @@ pub struct Docker {
 }
 
 impl Docker {
-    pub async fn connect(link: &Link, run_id: &str) -> Result<Self, Trouble> {
-        let contact = Arc::new(Mutex::new(SystemTime::now()));
-        let (api, greeting) = transport::connect(link.clone(), Arc::clone(&contact)).await.map_err(trouble)?;
+    /// `timeout` is how long a wait may go without progress.
+    pub async fn connect(link: &Link, run_id: &str, timeout: Duration) -> Result<Self, Trouble> {
+        let patience = timeout.clamp(LEAST_PATIENCE, FOREVER);
+        let pulse = Arc::new(pulse::Pulse::new(patience));
+        let connecting = transport::connect(link.clone(), Arc::clone(&pulse), patience.max(LEAST_CALL_TIME));
+        let silent = |_| Trouble::new(Code::Docker, "Docker doesn't answer").hint(pulse::HINT);
+        let connected = tokio::time::timeout(patience.min(GREETING_TIME), connecting).await.map_err(silent)?;
+        let (api, guard, greeting) = connected.map_err(trouble)?;
         if let Some(version) = greeting.podman {
             return Err(Trouble::new(
                 Code::Docker,
@@ -70,7 +88,10 @@ impl Docker {
         let (server, clock_ahead) = (greeting.server, greeting.clock_ahead);
         Ok(Self {
             api,
-            contact,
+            guard,
+            pulse,
+            watching: Mutex::default(),
+            seen: Mutex::default(),
             run_id: run_id.to_owned(),
             helpers: Mutex::default(),
             importing: tokio::sync::Mutex::default(),
@@ -78,6 +99,16 @@ impl Docker {
             server,
             clock_ahead,
         })
+    }
+
+    /// How long one call may take.
+    fn call_time(&self) -> Duration {
+        self.api.timeout()
+    }
+
+    /// Lets the lock go, and deletes this run's helpers and `litter` from other runs.
+    pub async fn close(&self, litter: &[String]) {
+        tokio::join!(self.release_lock(), self.clean_up(litter));
     }
 }
 
@@ -89,12 +120,12 @@ fn status(error: &Error) -> Option<u16> {
 }
 
 /// Turns "no such thing" into `None`.
+fn unless_missing<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
+    result.map(Some).or_else(|error| if status(&error) == Some(404) { Ok(None) } else { Err(error) })
+}
+
 fn found<T>(result: Result<T, Error>) -> Result<Option<T>, Trouble> {
-    match result {
-        Ok(value) => Ok(Some(value)),
-        Err(error) if status(&error) == Some(404) => Ok(None),
-        Err(error) => Err(trouble(error)),
-    }
+    unless_missing(result).map_err(trouble)
 }
 
 fn trouble(error: Error) -> Trouble {

@@ -179,8 +179,9 @@ impl Docker {
         let running = async {
             self.configure(&id, settings).await?;
             let options = AttachContainerOptions { stream: true, stdout: true, stderr: true, ..Default::default() };
-            let attached = self.api.attach_container(&id, Some(options)).await.map_err(trouble)?;
-            self.api.start_container(&id, None).await.map_err(trouble)?;
+            let files = self.files_of(&id);
+            let attached = files.explain(self.api.attach_container(&id, Some(options)).await).await?;
+            files.explain(self.api.start_container(&id, None).await).await?;
             attached.output.take(200).try_collect::<Vec<_>>().await.map_err(trouble)
         };
         let chunks = running.await;

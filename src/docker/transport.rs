@@ -4,7 +4,7 @@ use std::io;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Context, Poll};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use bollard::errors::Error;
 use bollard::{API_DEFAULT_VERSION, BollardRequest};
@@ -13,11 +13,10 @@ use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::{Connected, Connection};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 
-use crate::link::{Link, Stream};
+use super::guard::Guard;
+use super::pulse::{Pulse, Watched};
+use crate::link::Link;
 use crate::util::lock;
-
-/// Seconds until a response's headers. A stop may take the container's whole stop timeout.
-const TIMEOUT: u64 = 60;
 
 /// What the headers of the daemon's first answer say.
 #[derive(Clone, Default)]
@@ -49,17 +48,23 @@ impl Greeting {
 /// It is the wall clock's time, since the other clock stands still while this machine sleeps.
 pub type Contact = Arc<Mutex<SystemTime>>;
 
-pub async fn connect(link: Link, contact: Contact) -> Result<(bollard::Docker, Greeting), Error> {
+/// `call_time` is how long a response's headers may take.
+pub async fn connect(
+    link: Link,
+    pulse: Arc<Pulse>,
+    call_time: Duration,
+) -> Result<(bollard::Docker, Arc<Guard>, Greeting), Error> {
+    let (dialled, felt) = (link.clone(), Arc::clone(&pulse));
     let connector = tower::service_fn(move |_| {
-        let link = link.clone();
-        Box::pin(async move { link.open_docker().await.map(|stream| Wire(TokioIo::new(stream))) })
+        let (link, pulse) = (dialled.clone(), Arc::clone(&felt));
+        Box::pin(async move { link.open_docker().await.map(|stream| Wire(TokioIo::new(Watched::new(stream, pulse)))) })
     });
     // Where the socket is reached through a command, sshd allows only ten at once.
     let client = Client::builder(TokioExecutor::new()).pool_max_idle_per_host(3).build(connector);
-    let greeting = Arc::new(OnceLock::<Greeting>::new());
-    let heard = Arc::clone(&greeting);
-    let transport = move |mut request: BollardRequest| {
-        let (client, heard, contact) = (client.clone(), Arc::clone(&heard), Arc::clone(&contact));
+    let (greeting, contact) = (Arc::new(OnceLock::<Greeting>::new()), Arc::new(Mutex::new(SystemTime::now())));
+    let (heard, touched) = (Arc::clone(&greeting), Arc::clone(&contact));
+    let send = move |mut request: BollardRequest| {
+        let (client, heard, contact, stuck) = (client.clone(), Arc::clone(&heard), Arc::clone(&touched), pulse.stuck());
         async move {
             // bollard 0.21 drops the version from every path, so it is put in here.
             if let (Some(greeting), Some(path)) = (heard.get(), request.uri().path_and_query()) {
@@ -67,18 +72,35 @@ pub async fn connect(link: Link, contact: Contact) -> Result<(bollard::Docker, G
             }
             mend_login(request.headers_mut());
             let sent = SystemTime::now();
-            let response = client.request(request).await.map_err(io::Error::other)?;
+            let response = tokio::select! {
+                biased;
+                trouble = stuck => Err(io::Error::other(trouble)),
+                response = client.request(request) => response.map_err(io::Error::other),
+            }?;
             *lock(&contact) = sent;
             heard.get_or_init(|| Greeting::read(response.headers()));
-            Ok(response)
+            Ok::<_, Error>(response)
         }
     };
-    let api =
-        bollard::Docker::connect_with_custom_transport(transport, Some("http://docker"), TIMEOUT, API_DEFAULT_VERSION)?;
+    let (address, seconds) = (Some("http://docker"), call_time.as_secs());
+    let unguarded =
+        bollard::Docker::connect_with_custom_transport(send.clone(), address, seconds, API_DEFAULT_VERSION)?;
+    let guard = Arc::new(Guard::new(unguarded, link, contact));
+    let passed = Arc::clone(&guard);
+    let guarded = move |request: BollardRequest| {
+        let (guard, send) = (Arc::clone(&passed), send.clone());
+        async move {
+            if !request.method().is_safe() {
+                guard.check().await.map_err(io::Error::other)?;
+            }
+            send(request).await
+        }
+    };
+    let api = bollard::Docker::connect_with_custom_transport(guarded, address, seconds, API_DEFAULT_VERSION)?;
     // A listing makes two calls at once, and opening a connection costs a round trip.
     let (first, _) = tokio::join!(api.ping(), api.ping());
     first?;
-    Ok((api, greeting.get().cloned().unwrap_or_default()))
+    Ok((api, guard, greeting.get().cloned().unwrap_or_default()))
 }
 
 /// bollard 0.21 writes a registry's login in standard base64. Docker reads only the URL-safe kind, and takes a
@@ -92,7 +114,7 @@ fn mend_login(headers: &mut http::HeaderMap) {
     }
 }
 
-struct Wire(TokioIo<Stream>);
+struct Wire(TokioIo<Watched>);
 
 impl Connection for Wire {
     fn connected(&self) -> Connected {

@@ -56,7 +56,7 @@ impl Docker {
     }
 
     pub async fn end_work(&self) -> Result<(), Trouble> {
-        self.delete(NAME).await
+        self.delete_named(NAME).await
     }
 
     /// The folder in which Docker keeps containers' files.
@@ -80,8 +80,9 @@ impl Work<'_> {
     async fn run_unlimited(&self, until: Option<&str>, limit: Duration) -> Result<Outcome, Trouble> {
         let api = self.docker.api.clone().with_timeout(limit);
         let options = AttachContainerOptions { stream: true, stdout: true, stderr: true, ..Default::default() };
-        let mut output = api.attach_container(&self.id, Some(options)).await.map_err(trouble)?.output;
-        api.start_container(&self.id, None).await.map_err(trouble)?;
+        let files = self.files();
+        let mut output = files.explain(api.attach_container(&self.id, Some(options)).await).await?.output;
+        files.explain(api.start_container(&self.id, None).await).await?;
         let (mut lines, mut text) = (VecDeque::new(), String::new());
         while let Some(chunk) = output.try_next().await.map_err(trouble)? {
             text.push_str(&chunk.to_string());

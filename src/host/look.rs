@@ -101,7 +101,10 @@ impl Host {
 
         let keeps_restarting = containers.contains_key(&Slot::Current) && self.keeps_restarting(&listing);
         let mut memory = lock(&self.memory);
-        memory.files = Some((listing.incarnation.clone(), files.clone()));
+        // A shallow look has read no files, so a later one mustn't take its word for them.
+        if context.depth == Depth::Files {
+            memory.files = Some((listing.incarnation.clone(), files.clone()));
+        }
         let other_container = others.values().next().map(|container| container.identity.cluster.to_string());
         let holdings = Holdings {
             containers,
@@ -237,4 +240,50 @@ pub(super) fn by_cluster(entries: Vec<Entry>) -> BTreeMap<String, KeyFolder> {
         }
     }
     folders
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+    use tokio::net::UnixListener;
+
+    use super::*;
+    use crate::link::Link;
+    use crate::model::{Access, Listen, Spec};
+
+    /// A daemon that answers pings and refuses every other call.
+    async fn serve(listener: UnixListener) {
+        while let Ok((stream, _)) = listener.accept().await {
+            let (mut stream, mut head) = (BufReader::new(stream), String::new());
+            while !head.ends_with("\r\n\r\n") && stream.read_line(&mut head).await.unwrap() > 0 {}
+            let status = if head.contains("/_ping") { "200 OK" } else { "403 Forbidden" };
+            let answer = format!("HTTP/1.1 {status}\r\nconnection: close\r\ncontent-length: 0\r\n\r\n");
+            let _ = stream.write_all(answer.as_bytes()).await;
+        }
+    }
+
+    #[tokio::test]
+    async fn a_deep_look_after_a_shallow_one_reads_the_files() {
+        let dir = tempfile::tempdir().unwrap();
+        let socket = dir.path().join("docker.sock");
+        tokio::spawn(serve(UnixListener::bind(&socket).unwrap()));
+        let host = Host::connect(Link::Local(socket), "run", Duration::from_secs(60)).await.unwrap();
+        let (spec, peer_address) = (Spec::new("a", Vec::new()), "a.test".parse().unwrap());
+        let node = Node { name: "a".into(), access: Access::default(), peer_address, listen: Listen::Everywhere };
+        let context = |depth| Context {
+            depth,
+            keys: None,
+            leaf_lifetime: Lifetime::LEAF,
+            storage: &spec.settings.storage,
+            backup: &spec.backup,
+            node: &node,
+            state: None,
+            image: "etcd",
+        };
+        assert!(host.look(Listing::default(), context(Depth::Containers)).await.is_ok());
+        let deep = host.look(Listing::default(), context(Depth::Files)).await;
+        assert!(deep.is_err(), "the deep look didn't ask Docker for the files");
+    }
 }

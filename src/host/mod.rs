@@ -20,7 +20,7 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 use std::time::Duration;
 
 pub use checks::{Check, Finding};
@@ -28,7 +28,7 @@ pub use copies::time_for;
 pub use found::Found;
 pub use look::{Context, Depth};
 
-use crate::docker::{Docker, Listing, Lock};
+use crate::docker::{Docker, Listing};
 use crate::etcd::Etcd;
 use crate::link::Link;
 use crate::model::{Address, Code, EtcdVersion, Identity, Image, Position, Slot, Source, Trouble};
@@ -53,7 +53,6 @@ struct Memory {
     addresses: BTreeSet<Address>,
     images: BTreeMap<Image, EtcdVersion>,
     clients: BTreeMap<(String, Address, u16), Etcd>,
-    lock: Option<Arc<Lock>>,
     /// The id of the container that the last look saw to keep restarting.
     restarting: Option<String>,
     log_end: Option<Position>,
@@ -67,15 +66,10 @@ struct Memory {
 }
 
 impl Host {
-    pub async fn connect(link: Link, run_id: &str) -> Result<Self, Trouble> {
-        match tokio::time::timeout(Duration::from_secs(20), Docker::connect(&link, run_id)).await {
-            Ok(docker) => {
-                Ok(Self { docker: docker?, link, memory: Mutex::default(), leaves: tokio::sync::OnceCell::new() })
-            }
-            Err(_) => {
-                Err(Trouble::new(Code::Docker, "Docker doesn't answer").hint("check that dockerd runs and isn't stuck"))
-            }
-        }
+    /// `timeout` is how long a wait may go without progress.
+    pub async fn connect(link: Link, run_id: &str, timeout: Duration) -> Result<Self, Trouble> {
+        let docker = Docker::connect(&link, run_id, timeout).await?;
+        Ok(Self { docker, link, memory: Mutex::default(), leaves: tokio::sync::OnceCell::new() })
     }
 
     /// A client of the etcd at an address, as this host sees it.
@@ -129,12 +123,6 @@ impl Host {
         memory.listing.image_id.clone().or_else(|| memory.images.keys().next().map(Image::to_string))
     }
 
-    pub fn lock(&self) -> Option<Arc<Lock>> {
-        lock(&self.memory).lock.clone()
-    }
-
-    pub fn keep_lock(&self, held: Lock) {
-        lock(&self.memory).lock = Some(Arc::new(held));
     }
 
     /// Learns what `close` could sweep, on a host that no look has been at.
@@ -146,20 +134,11 @@ impl Host {
 
     /// Deletes this run's helpers and lock. With `sweep`, also what dead runs left, unless another is at work.
     pub async fn close(&self, sweep: bool) {
-        let (held, litter) = {
-            let mut memory = lock(&self.memory);
-            let may_sweep = sweep && memory.listing.locked_by.is_none();
-            (memory.lock.take(), if may_sweep { memory.listing.litter.clone() } else { Vec::new() })
+        let litter = {
+            let listing = &lock(&self.memory).listing;
+            if sweep && listing.locked_by.is_none() { listing.litter.clone() } else { Vec::new() }
         };
-        let unlock = async {
-            if let Some(held) = held {
-                let _ = self.docker.delete(&held.id).await;
-            }
-        };
-        let _ = tokio::time::timeout(Duration::from_secs(15), async {
-            tokio::join!(self.docker.clean_up(&litter), unlock)
-        })
-        .await;
+        let _ = tokio::time::timeout(Duration::from_secs(15), self.docker.close(&litter)).await;
         self.link.close().await;
     }
 }

@@ -1,5 +1,6 @@
 //! How to reach a host's Docker.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
@@ -25,7 +26,8 @@ pub struct Access {
     pub address: String,
     pub port: Option<u16>,
     pub user: Option<String>,
-    /// A private key's text. It wins over `key_path`.
+    /// A private key's text. It wins over `key_path`. A node's inline key is only in [`SshSettings::inline_keys`].
+    #[serde(skip_serializing_if = "is_inline")]
     pub key: Option<SecretSource>,
     /// As written: a leading `~/` is expanded when the file is opened.
     pub key_path: Option<PathBuf>,
@@ -37,7 +39,17 @@ pub struct Access {
     pub docker_socket: Option<String>,
 }
 
+/// An earlier Quorate stored such keys. They are read, and never written again.
+#[expect(clippy::ref_option, reason = "serde passes a reference to the field")]
+fn is_inline(key: &Option<SecretSource>) -> bool {
+    matches!(key, Some(SecretSource::Inline(_)))
+}
+
 impl Access {
+    pub fn take_inline_key(&mut self) -> Option<SecretSource> {
+        self.key.take_if(|key| matches!(key, SecretSource::Inline(_)))
+    }
+
     pub fn id(&self) -> HostId {
         HostId(match self.port {
             None | Some(22) => self.address.clone(),
@@ -50,6 +62,8 @@ impl Access {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct SshSettings {
     pub bastion: Option<Access>,
+    /// The keys that the file gives its nodes as text. They are kept apart from the nodes, which the state stores.
+    pub inline_keys: BTreeMap<HostId, SecretSource>,
     /// Log in with the agent's keys alone.
     pub agent_only: bool,
     pub host_key_checking: HostKeyChecking,

@@ -61,19 +61,11 @@ impl Fleet<'_> {
     }
 
     async fn apply_step(&self, task: &Task, step: &Step, observed: &Observed) -> Outcome {
-        // Whoever broke the lock may not have reached this host, so a step that takes something away asks them all.
-        // The others don't wait for a host that has gone silent: a member may be down until they have run.
-        let on_host = match step {
-            Step::Host(_, HostStep::Stop | HostStep::Restart | HostStep::Delete(_) | HostStep::EmptyFolder(_)) => None,
-            Step::Host(id, _) => Some(id),
-            _ => None,
-        };
-        if step.writes()
-            && let Err(trouble) = self.check_locks(on_host).await
-        {
-            return Outcome::Settled(Err(trouble));
+        match self.check_locks(|host| step.asks_for_lock(host)).await {
+            Err(trouble) if step.writes() || trouble.code == Code::LockLost => return Outcome::Settled(Err(trouble)),
+            _ => {}
         }
-        let (folder, spec) = (&self.target.folder, &self.target.spec);
+        let (folder, spec) = (&self.folder(), &self.target.spec);
         Outcome::Settled(match step {
             Step::MakePki => {
                 // Keys that are on the hosts already are judged by this CA from now on.
@@ -92,7 +84,12 @@ impl Fleet<'_> {
             }
             Step::OpenSnapshot(source) => self.file_of(source).boxed().await.map(drop),
             Step::SaveSnapshot(member, label) => self.save_keepsake(*member, label).boxed().await,
-            Step::Host(id, step) => async { self.on_host(task, &*self.host(id)?, step, observed).await }.await,
+            Step::Host(id, step) => match self.host(id) {
+                // A wait uses no helper, and mustn't begin again.
+                Ok(host) if matches!(step, HostStep::Await(_)) => self.on_host(task, &host, step, observed).await,
+                Ok(host) => host.docker.with_helpers(|| self.on_host(task, &host, step, observed)).await,
+                Err(trouble) => Err(trouble),
+            },
             Step::Member(via, step) => match Box::pin(self.on_members(*via, step)).await {
                 Ok(()) => Ok(()),
                 Err(CallError::Final(trouble)) => Err(trouble),
@@ -132,7 +129,7 @@ impl Fleet<'_> {
                 return host.run_scheduler(spec, self.image_sources(), self.manner.timeout).boxed().await;
             }
             HostStep::DeleteScheduler => host.delete_scheduler().await,
-            HostStep::DeleteRkeScheduler => docker.delete(RKE_SCHEDULER).await,
+            HostStep::DeleteRkeScheduler => docker.delete_named(RKE_SCHEDULER).await,
             HostStep::Defragment { life, bytes } => self.defragment(host, life, *bytes).boxed().await,
             HostStep::Fill(filling) => return self.fill(task, host, filling).boxed().await,
             HostStep::ReadLog(life) => return self.read_log(task, host, life).boxed().await,
@@ -152,7 +149,7 @@ impl Fleet<'_> {
             HostStep::Start => docker.start().await,
             HostStep::Stop => docker.stop().await,
             HostStep::Restart => docker.restart().await,
-            HostStep::Delete(slot) => docker.delete(slot.name()).await,
+            HostStep::Delete(slot) => docker.delete_slot(*slot).await,
         };
         result.map_err(|trouble| trouble.at(format!("can't {step}")))
     }

@@ -6,14 +6,13 @@ use std::sync::{Arc, Mutex, OnceLock};
 use futures_util::future::join_all;
 
 use super::{Event, Manner, Operator, Target};
-use crate::docker::Lock;
 use crate::etcd::Etcd;
 use crate::host::Host;
 use crate::link::Link;
 use crate::model::{Access, Code, HostId, MemberId, State, Trouble};
 use crate::pki::Authority;
 use crate::ssh::Dialer;
-use crate::state::Keys;
+use crate::state::{Keys, StateFolder};
 use crate::util::{lock, random};
 
 pub struct Fleet<'a> {
@@ -35,6 +34,8 @@ pub(super) struct Memory {
     /// Every host that was connected, so that all are cleaned up.
     opened: BTreeMap<HostId, Arc<Host>>,
     failed: BTreeMap<HostId, Trouble>,
+    /// The state folder, once this run has shut out those that had the locks before.
+    pub folder: Option<StateFolder>,
     /// Every host that some look has reached.
     pub seen: BTreeSet<HostId>,
     /// The way to each member that answered at the last look.
@@ -96,8 +97,9 @@ impl<'a> Fleet<'a> {
             None => self.dialer.connect(access).await.map(Link::Ssh).map_err(Trouble::from),
         };
         self.dialer.take_notices().iter().for_each(|notice| self.operator.tell(Event::Note(notice)));
-        let host =
-            async { Host::connect(link?, &self.run_id).await }.await.map_err(|trouble| self.give_up(&id, trouble))?;
+        let host = async { Host::connect(link?, &self.run_id, self.manner.timeout).await }
+            .await
+            .map_err(|trouble| self.give_up(&id, trouble))?;
         if let Some(skew) = host.clock_skew() {
             self.operator.tell(Event::Warning(&format!("{id}: {skew}")));
         }
@@ -130,9 +132,10 @@ impl<'a> Fleet<'a> {
         ids.into_iter().filter_map(|id| self.host(&id).ok().map(|host| (id, host))).collect()
     }
 
-    /// Every lock that this run has taken, on hosts that it has lost since too.
-    pub(super) fn locks(&self) -> Vec<(HostId, Arc<Lock>)> {
-        lock(&self.memory).opened.iter().filter_map(|(id, host)| Some((id.clone(), host.lock()?))).collect()
+    /// Every host that this run has locked, with those that it has lost since.
+    pub(super) fn locked(&self) -> Vec<(HostId, Arc<Host>)> {
+        let opened = lock(&self.memory).opened.clone();
+        opened.into_iter().filter(|(_, host)| host.docker.has_locked()).collect()
     }
 
     /// Makes a host count as unreachable for the rest of the run.
@@ -153,7 +156,7 @@ impl<'a> Fleet<'a> {
     /// Pins the host keys that this run has learnt.
     pub fn save_pins(&self) -> Result<(), Trouble> {
         match self.dialer.pins() {
-            Some(pins) if pins != self.target.folder.pins()? => self.target.folder.save_pins(&pins),
+            Some(pins) if pins != self.target.folder.pins()? => self.folder().save_pins(&pins),
             _ => Ok(()),
         }
     }

@@ -3,7 +3,12 @@
 use futures_util::future::join_all;
 
 use super::{Event, Fleet};
-use crate::model::{Code, HostId, Trouble};
+use crate::docker::Holder;
+use crate::host::Host;
+use crate::model::{Code, HostId, Observed, Trouble};
+use crate::plan::{self, LockState, Sites, Stage, Step};
+use crate::state::StateFolder;
+use crate::util::lock;
 
 /// Who is running Quorate, for locks and records.
 pub fn signature() -> String {
@@ -13,11 +18,24 @@ pub fn signature() -> String {
 }
 
 impl Fleet<'_> {
-    /// Locks each of these hosts that can be and isn't yet. Returns whether there were any, so that the caller looks again.
-    pub(super) async fn lock_hosts(&self, hosts: &[HostId]) -> Result<bool, Trouble> {
-        let unlocked = self.working().into_iter().filter(|(id, host)| hosts.contains(id) && host.lock().is_none());
-        let unlocked: Vec<_> = unlocked.filter_map(|(id, host)| Some((host.etcd_image()?, id, host))).collect();
-        let Some((image, _, first)) = unlocked.first() else { return Ok(false) };
+    /// Locks the hosts that the planner knows and that aren't locked yet. Returns whether there were any, so that the
+    /// caller looks again. A host with no etcd image is left out until a stage changes it.
+    pub(super) async fn lock_hosts(&self, stage: &Stage, observed: &Observed) -> Result<bool, Trouble> {
+        let sites = Sites::new(&self.target.spec, observed);
+        let is_changed =
+            |id: &HostId| stage.steps().any(|it| it.writes() && matches!(it, Step::Host(on, _) if on == id));
+        let mut unlocked = self.working();
+        unlocked.retain(|(id, host)| sites.iter().any(|site| site.id == *id) && !host.docker.has_locked());
+        unlocked.retain(|(id, host)| host.etcd_image().is_some() || is_changed(id));
+        if unlocked.is_empty() {
+            return Ok(false);
+        }
+        let images = join_all(unlocked.iter().map(|(id, host)| async move {
+            let image = Box::pin(self.image_for_lock(host, observed)).await;
+            Some((image.map_err(|trouble| self.give_up(id, trouble.at("can't lock it"))).ok()?, id, host))
+        }));
+        let unlocked: Vec<_> = images.await.into_iter().flatten().collect();
+        let Some((image, _, first)) = unlocked.first() else { return Ok(true) };
         let holder = &signature();
         // Of two runs that start together, the one that loses the first host asks for no other.
         let mut reserved = match first.docker.reserve_lock(image, holder).await {
@@ -34,7 +52,7 @@ impl Fleet<'_> {
                 host.docker.hold_lock(reserved?).await
             };
             match locking.await {
-                Ok(held) => host.keep_lock(held),
+                Ok(()) => {}
                 Err(trouble) if trouble.code == Code::Locked => return Err(trouble),
                 Err(trouble) if trouble.code == Code::HostsNotReady => return Err(trouble.at(id)),
                 Err(trouble) => drop(self.give_up(id, trouble.at("can't lock it"))),
@@ -45,36 +63,74 @@ impl Fleet<'_> {
         results.await.into_iter().collect::<Result<(), _>>().map(|()| true)
     }
 
-    /// Ends other runs' locks, given by host and holder.
-    pub(super) async fn break_locks(&self, locked: &[(HostId, String)]) -> Result<(), Trouble> {
-        for (id, holder) in locked {
-            self.host(id)?.docker.break_lock().await?;
-            self.operator.tell(Event::Warning(&format!("broke the lock of {holder}")));
+    /// The lock runs etcdctl. The cluster's own image comes first, since the host most likely has it.
+    async fn image_for_lock(&self, host: &Host, observed: &Observed) -> Result<String, Trouble> {
+        if let Some(image) = host.etcd_image() {
+            return Ok(image);
         }
+        let own = observed.state.as_ref().and_then(|state| Some(&state.release.as_ref()?.image));
+        let wanted = self.target.spec.image.resolve(own);
+        match own.filter(|own| **own != wanted) {
+            Some(own) if self.fetch_image(host, own).await.is_ok() => Ok(own.to_string()),
+            _ => self.fetch_image(host, &wanted).await.map(|_| wanted.to_string()),
+        }
+    }
+
+    /// Once this run has locks, keeps those that had them before from writing the state folder.
+    pub(super) async fn take_state_folder(&self) -> Result<(), Trouble> {
+        if lock(&self.memory).folder.is_some() || self.locked().is_empty() {
+            return Ok(());
+        }
+        let (folder, others) = self.target.folder.for_run();
+        // With no host to ask, nothing is known of who came last, and the step's own check says so.
+        match self.check_locks(|_| true).await {
+            Err(trouble) if trouble.code == Code::LockLost => return Err(trouble),
+            Err(_) => return Ok(()),
+            Ok(()) => folder.shut_out(others)?,
+        }
+        lock(&self.memory).folder = Some(folder);
         Ok(())
     }
 
-    /// Fails if the lock on this host, or with none on any host, was broken. A host that can't be asked has no say,
-    /// but if none can be, the locks have gone with the connections.
-    pub(super) async fn check_locks(&self, only: Option<&HostId>) -> Result<(), Trouble> {
-        let mut locks = self.locks();
-        locks.retain(|(id, _)| only.is_none_or(|only| id == only));
-        let answers = join_all(
-            locks
-                .iter()
-                .map(|(id, held)| async move { (id, async { self.host(id)?.docker.still_holds(held).await }.await) }),
-        );
-        let answers = answers.await;
-        if let Some((id, _)) = answers.iter().find(|(_, answer)| *answer == Ok(false)) {
-            return Err(Trouble::new(
-                Code::LockLost,
-                format!("this run's lock on {id} was broken, so it starts no further step"),
-            )
-            .hint("once the other run has ended, run the command again"));
+    /// The state folder, for writing.
+    pub(super) fn folder(&self) -> StateFolder {
+        lock(&self.memory).folder.clone().unwrap_or_else(|| self.target.folder.clone())
+    }
+
+    /// Ends other runs' locks, given by host and holder.
+    pub(super) async fn break_locks(&self, locked: &[(HostId, String)]) -> Result<(), Trouble> {
+        if locked.is_empty() {
+            return Ok(());
         }
-        match answers.first() {
-            Some((_, Err(trouble))) if answers.iter().all(|(_, answer)| answer.is_err()) => Err(trouble.clone()),
-            _ => Ok(()),
-        }
+        // This run may have nothing to change, and so never take the state folder itself.
+        let (folder, others) = self.target.folder.for_run();
+        let breaking = join_all(locked.iter().map(|(id, holder)| async move {
+            let warning = match self.host(id)?.docker.break_lock().await? {
+                Holder::CutOff => format!("broke the lock of {holder}"),
+                Holder::MayBeConnected => format!(
+                    "broke the lock of {holder}, but {id} didn't cut that run off. If it still exists, kill it: \
+                     a call that it was just making could arrive late"
+                ),
+            };
+            self.operator.tell(Event::Warning(&warning));
+            Ok(())
+        }));
+        breaking.await.into_iter().collect::<Result<(), Trouble>>()?;
+        folder.shut_out(others)
+    }
+
+    /// Fails if this run may no longer change anything. Besides these hosts, it asks those whose lock may have ended.
+    pub(super) async fn check_locks(&self, asks: impl Fn(&HostId) -> bool) -> Result<(), Trouble> {
+        let hosts: Vec<_> = self.locked().into_iter().map(|(id, host)| (asks(&id), id, host)).collect();
+        let states = join_all(hosts.into_iter().map(|(is_asked, id, host)| async move {
+            let state = match self.host(&id) {
+                // A host that was given up would only keep the run waiting.
+                Err(trouble) if !host.docker.has_news_of_lock() => Some(LockState::Unknown(trouble)),
+                _ if is_asked || host.docker.has_news_of_lock() => host.docker.lock_state().await,
+                _ => None,
+            };
+            (id, state.unwrap_or(LockState::Held))
+        }));
+        plan::check_locks(&states.await.into_iter().collect())
     }
 }

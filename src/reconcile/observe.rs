@@ -109,6 +109,9 @@ impl Fleet<'_> {
     async fn visit_all(&self, nodes: Vec<&Node>, local: &Local, depth: Depth, observed: &mut Observed) -> Vec<Heard> {
         let visits = join_all(nodes.iter().map(|node| async move {
             let host = self.connect(&node.access).await?;
+            if depth == Depth::Files {
+                host.docker.watch();
+            }
             let visit = async {
                 // Containers come and go under a look, so one failure proves little.
                 match Box::pin(self.visit(&host, node, local, depth)).await {

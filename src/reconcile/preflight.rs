@@ -43,7 +43,7 @@ impl Fleet<'_> {
             lock(&self.memory).network_checks.insert(site.id.clone(), troubles.clone());
             troubles.extend(failures([vec![host.check_clock()], host.check_data()].concat()));
             // Only a run that holds the lock starts a container, and by then the host has the image.
-            let image = site.host.ok().and_then(|it| it.images.keys().next()).filter(|_| host.lock().is_some());
+            let image = site.host.ok().and_then(|it| it.images.keys().next()).filter(|_| host.docker.has_locked());
             if let Some(image) = image.filter(|_| troubles.is_empty()) {
                 troubles = self.check_firewall(site, sites, seen, image).boxed().await;
             }

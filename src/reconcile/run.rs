@@ -10,7 +10,7 @@ use super::operator::unless_interrupted;
 use super::{Event, Fleet};
 use crate::host::Depth;
 use crate::model::{Code, HostId, Observed, Trouble};
-use crate::plan::{Action, Decision, Goal, History, HostStep, Margin, Sites, Stage, Step, Task, Work, plan, road};
+use crate::plan::{Action, Decision, Goal, History, HostStep, Margin, Stage, Step, Task, Work, plan, road};
 
 /// The pause before a call that etcd wasn't ready for is planned again.
 const RETRY_AFTER: Duration = Duration::from_millis(100);
@@ -63,7 +63,7 @@ pub async fn run(fleet: &Fleet<'_>, goal: Goal) -> Ending {
         let unswept = unless_interrupted(&*fleet.operator, revisiting).await.ok();
         fleet.sweep_and_close().await;
         if let Some(unswept) = unswept.filter(|unswept| *unswept != visits) {
-            let _ = fleet.target.folder.save_visits(&unswept);
+            let _ = fleet.folder().save_visits(&unswept);
         }
     }
     run.ending
@@ -133,9 +133,12 @@ impl Run<'_> {
                 fleet.target.folder.check_writable()?;
             }
             // What was seen before the lock may be out of date, so the stage is planned again.
-            if stage.steps().any(Step::writes) && self.lock().await? {
-                self.look().await?;
-                continue;
+            if stage.steps().any(Step::writes) {
+                if self.break_locks().await? | fleet.lock_hosts(&stage, &self.ending.after).await? {
+                    self.look().await?;
+                    continue;
+                }
+                fleet.take_state_folder().await?;
             }
             self.apply(stage.clone()).await?;
             match stage.mere_bookkeeping(&fleet.target.spec, &self.ending.after, &self.ending.history) {
@@ -153,13 +156,6 @@ impl Run<'_> {
             Decision::Stop(trouble) => matches!(trouble.code, Code::Unhealthy | Code::NoQuorum | Code::Quorum),
             _ => false,
         }
-    }
-
-    /// Locks the hosts that the planner knows. Returns whether any lock changed hands.
-    async fn lock(&mut self) -> Result<bool, Trouble> {
-        let sites = Sites::new(&self.fleet.target.spec, &self.ending.after);
-        let hosts: Vec<_> = sites.iter().map(|site| site.id.clone()).collect();
-        Ok(self.break_locks().await? | self.fleet.lock_hosts(&hosts).await?)
     }
 
     /// Comes only after the planner's guards and the operator's answers: the lock may be another cluster's.
@@ -185,7 +181,11 @@ impl Run<'_> {
                 hosts.filter_map(|(id, host)| Some((id.clone(), host.as_mut().ok()?.locked_by.take()?))).collect();
         }
         (self.ending.after, self.is_diagnosed) = (observed, false);
-        Ok(())
+        // Hosts that have cut this run off look unreachable, and the planner would give advice for that.
+        match self.fleet.check_locks(|_| false).await {
+            Err(trouble) if trouble.code == Code::LockLost => Err(trouble),
+            _ => Ok(()),
+        }
     }
 
     async fn apply(&mut self, stage: Stage) -> Result<(), Trouble> {

@@ -25,7 +25,7 @@ impl Fleet<'_> {
         let visits = self.target.folder.visits();
         let new: Vec<_> = hosts.filter(|access| !visits.contains(access)).collect();
         if !new.is_empty() {
-            let _ = self.target.folder.save_visits(&[visits, new].concat());
+            let _ = self.folder().save_visits(&[visits, new].concat());
         }
     }
 

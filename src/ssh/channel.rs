@@ -8,7 +8,7 @@ use std::task::{Context, Poll, ready};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Fuse};
 use russh::client::Msg;
-use russh::{ChannelMsg, ChannelStream};
+use russh::{ChannelId, ChannelMsg, ChannelStream};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::runtime::Handle;
 
@@ -27,6 +27,7 @@ pub struct Output {
 
 /// An open channel. It keeps its connection alive.
 pub struct Channel {
+    id: ChannelId,
     inner: Option<russh::Channel<Msg>>,
     link: Arc<Link>,
     /// russh closes a channel by spawning a task, which would panic outside the runtime.
@@ -37,7 +38,7 @@ pub struct Channel {
 
 impl Channel {
     pub fn new(inner: russh::Channel<Msg>, link: Arc<Link>) -> Self {
-        Self { inner: Some(inner), link, runtime: Handle::current(), seat: None }
+        Self { id: inner.id(), inner: Some(inner), link, runtime: Handle::current(), seat: None }
     }
 
     /// Starts a command. `None` means that the connection was lost.
@@ -111,7 +112,7 @@ impl AsyncRead for Pipe {
         }
         ready!(self.stream()?.poll_read(cx, buf))?;
         if buf.remaining() == room {
-            if self.channel.link.is_closed() {
+            if self.channel.link.is_closed() && !self.channel.link.has_finished(self.channel.id) {
                 return Poll::Ready(Err(self.lost()));
             }
             self.ended = true;

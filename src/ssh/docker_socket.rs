@@ -91,9 +91,13 @@ impl DockerSocket {
         }
     }
 
-    /// Names the socket, so that the account's Docker context can't lead to another daemon.
+    /// For `docker -H`, so that the account's Docker context can't lead to another daemon.
+    pub fn address(&self) -> String {
+        format!("unix://{}", self.path)
+    }
+
     fn dial_command(&self) -> String {
-        format!("docker -H {} system dial-stdio", shell_word(&format!("unix://{}", self.path)))
+        format!("docker -H {} system dial-stdio", shell_word(&self.address()))
     }
 
     /// Succeeds if Docker answers through its own command, and otherwise says what is wrong.

@@ -1,5 +1,6 @@
 //! One russh connection: its algorithms, its handshake and the opening of its channels.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
@@ -68,10 +69,18 @@ fn config(wanted: &Wanted) -> client::Config {
 /// sshd's words for a refused channel, and a receipt that is dropped once they are taken.
 type Refusal = (String, oneshot::Sender<()>);
 
+/// How a connection ended.
+struct Ending {
+    why: String,
+    /// Whether the host closed it, rather than fell silent.
+    is_by_host: bool,
+}
+
 /// What russh reports from the connection's own task.
 pub struct Events {
     presented: Arc<Mutex<Option<Presented>>>,
-    ending: Arc<OnceLock<String>>,
+    ending: Arc<OnceLock<Ending>>,
+    finished: Arc<Mutex<BTreeSet<ChannelId>>>,
     refusals: mpsc::UnboundedSender<Refusal>,
     /// Dropped with the task.
     _running: watch::Sender<()>,
@@ -102,14 +111,20 @@ impl client::Handler for Events {
         Ok(())
     }
 
+    async fn channel_eof(&mut self, channel: ChannelId, _: &mut client::Session) -> Result<(), Self::Error> {
+        lock(&self.finished).insert(channel);
+        Ok(())
+    }
+
     async fn disconnected(&mut self, reason: DisconnectReason<Self::Error>) -> Result<(), Self::Error> {
         match reason {
             DisconnectReason::ReceivedDisconnect(info) => {
-                let _ = self.ending.set(format!("sshd said: {}", text::last_line(&info.message).unwrap_or_default()));
+                let why = format!("sshd said: {}", text::last_line(&info.message).unwrap_or_default());
+                let _ = self.ending.set(Ending { why, is_by_host: true });
                 Ok(())
             }
             DisconnectReason::Error(error) => {
-                let _ = self.ending.set(describe(&error));
+                let _ = self.ending.set(Ending { why: describe(&error), is_by_host: is_hang_up(&error) });
                 Err(error)
             }
         }
@@ -162,7 +177,9 @@ pub enum OpenError {
 pub struct Link {
     pub handle: Handle<Events>,
     pub proxy: Option<Proxy>,
-    ending: Arc<OnceLock<String>>,
+    ending: Arc<OnceLock<Ending>>,
+    /// The channels on which the host has said that it has no more to send.
+    finished: Arc<Mutex<BTreeSet<ChannelId>>>,
     refusals: tokio::sync::Mutex<mpsc::UnboundedReceiver<Refusal>>,
     running: watch::Receiver<()>,
     _plug: Plug,
@@ -173,17 +190,18 @@ impl Link {
     pub async fn handshake(stream: Stream, wanted: &Wanted) -> Result<(Self, Presented), russh::Error> {
         let (wire, plug) = Wire::new(stream);
         let (sender, refusals) = mpsc::unbounded_channel();
-        let (presented, ending) = (Arc::default(), Arc::default());
+        let (presented, ending, finished) = (Arc::default(), Arc::default(), Arc::default());
         let (alive, running) = watch::channel(());
         let events = Events {
             presented: Arc::clone(&presented),
             ending: Arc::clone(&ending),
+            finished: Arc::clone(&finished),
             refusals: sender,
             _running: alive,
         };
         let handle = client::connect_stream(Arc::new(config(wanted)), wire, events).await?;
         let presented = lock(&presented).clone().ok_or(russh::Error::UnknownKey)?;
-        Ok((Self { handle, proxy: None, ending, refusals: refusals.into(), running, _plug: plug }, presented))
+        Ok((Self { handle, proxy: None, ending, finished, refusals: refusals.into(), running, _plug: plug }, presented))
     }
 
     pub fn is_closed(&self) -> bool {
@@ -198,7 +216,16 @@ impl Link {
 
     /// Why the connection ended.
     pub fn ending(&self) -> &str {
-        self.ending.get().map_or("the connection closed", String::as_str)
+        self.ending.get().map_or("the connection closed", |ending| &ending.why)
+    }
+
+    pub fn was_closed_by_host(&self) -> bool {
+        self.ending.get().is_some_and(|ending| ending.is_by_host)
+    }
+
+    /// Whether the host ended a channel itself, whatever became of the connection afterwards.
+    pub fn has_finished(&self, channel: ChannelId) -> bool {
+        lock(&self.finished).contains(&channel)
     }
 
     /// Opens a channel in a task of its own, so that one which opens after the caller gave up is still closed.

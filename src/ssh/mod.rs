@@ -25,6 +25,7 @@ mod session;
 mod tests;
 mod text;
 mod verify;
+mod watchdog;
 mod wire;
 
 use std::sync::{Arc, Mutex};

@@ -93,6 +93,9 @@ pub fn choose(hop: &Hop, local: &Local, keyring: &Keyring, agent: &[AgentIdentit
         }
     }
     hidden.iter().chain(&defaults).for_each(|identity| chooser.add_file(identity));
+    // These are a guess, so they go last, and none may cost the operator a question for its passphrase.
+    let spare = hop.spare_keys.iter().map(|key| keyring.load(Place::Text(key.clone())));
+    spare.filter(|identity| identity.private().is_some()).for_each(|identity| chooser.add_file(&identity));
     chooser.offers
 }
 

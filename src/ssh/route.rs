@@ -7,7 +7,7 @@ use super::config::{Options, Query, expand_tokens};
 use super::local::Local;
 use super::text::is_plain_word;
 use super::{Error, ErrorKind, Notices};
-use crate::model::{Access, HostKeyChecking, SshSettings};
+use crate::model::{Access, HostKeyChecking, SecretSource, SshSettings};
 
 const MAX_JUMPS: usize = 8;
 const DEFAULT_PORT: u16 = 22;
@@ -45,6 +45,8 @@ pub struct Hop {
     pub checking: HostKeyChecking,
     pub known_hosts: Vec<PathBuf>,
     pub identity_files: Vec<PathBuf>,
+    /// The inline keys of the file's other nodes. A host that the file has dropped may have had one of them.
+    pub spare_keys: Vec<SecretSource>,
     pub certificate_files: Vec<PathBuf>,
     pub identities_only: bool,
     pub agent: Option<PathBuf>,
@@ -109,7 +111,12 @@ pub struct Router<'a> {
 
 impl Router<'_> {
     pub fn node(&self, access: &Access) -> Result<Hop, Error> {
-        self.hop(access, Role::Node, self.bastion()?, 0)
+        let mut hop = self.hop(access, Role::Node, self.bastion()?, 0)?;
+        match self.settings.inline_keys.get(&access.id()) {
+            Some(key) => hop.access.key = Some(key.clone()),
+            None => hop.spare_keys = self.settings.inline_keys.values().cloned().collect(),
+        }
+        Ok(hop)
     }
 
     pub fn bastion(&self) -> Result<Option<Hop>, Error> {
@@ -133,6 +140,7 @@ impl Router<'_> {
             host_key_alias: options.first("hostkeyalias").map(str::to_owned),
             checking: if strict { HostKeyChecking::Strict } else { self.settings.host_key_checking },
             known_hosts: Vec::new(),
+            spare_keys: Vec::new(),
             identity_files: Vec::new(),
             certificate_files: Vec::new(),
             identities_only: options.is_yes("identitiesonly"),

@@ -61,6 +61,10 @@ impl Session {
         self.0.link.is_closed()
     }
 
+    pub fn was_closed_by_host(&self) -> bool {
+        self.0.link.was_closed_by_host()
+    }
+
     /// Ends the connection and all of its streams.
     pub async fn close(&self) {
         let goodbye = async {
@@ -72,6 +76,10 @@ impl Session {
 
     pub(super) fn link(&self) -> &Arc<Link> {
         &self.0.link
+    }
+
+    pub(super) fn docker_address(&self) -> String {
+        self.0.docker.address()
     }
 
     pub(super) fn hop(&self) -> &Hop {

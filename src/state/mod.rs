@@ -5,6 +5,7 @@ mod journal;
 mod keys;
 mod logs;
 mod rotation;
+mod staging;
 #[cfg(test)]
 mod tests;
 
@@ -12,6 +13,7 @@ use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
@@ -39,7 +41,11 @@ const RESTORE_HINT: &str = "put the file back from a backup of the state folder"
 
 /// A state folder, which need not exist yet.
 #[derive(Clone, Debug)]
-pub struct StateFolder(PathBuf);
+pub struct StateFolder {
+    path: PathBuf,
+    /// The folder through which a run that holds locks writes.
+    staging: Option<Arc<tempfile::TempDir>>,
+}
 
 /// What a client needs to reach the cluster.
 #[derive(Clone, Debug)]
@@ -58,11 +64,11 @@ struct Visits {
 
 impl StateFolder {
     pub fn new(path: PathBuf) -> Self {
-        Self(path)
+        Self { path, staging: None }
     }
 
     pub fn path(&self) -> &Path {
-        &self.0
+        &self.path
     }
 
     pub fn state(&self) -> Result<Option<State>, Trouble> {
@@ -81,11 +87,12 @@ impl StateFolder {
     /// Moves the state and its keys to `retired/<cluster>/`. The pinned host keys stay.
     pub fn forget(&self) -> Result<(), Trouble> {
         let Some(state) = self.state()? else { return Ok(()) };
-        let retired = Self(self.0.join("retired").join(state.cluster.to_string()));
+        let retired = Self { path: self.path.join("retired").join(state.cluster.to_string()), ..self.clone() };
         // Copies come first and the state goes before its keys, so no crash leaves a state without them.
         let (held, names) =
             (self.hold()?, [STATE, CA, CA_KEY, NEXT_CA_KEY, FINISHED, NEXT_FINISHED, ADMIN, ADMIN_KEY, LEDGER]);
-        for name in names {
+        retired.save_state(&state)?;
+        for name in &names[1..] {
             held.read(name)?.map_or(Ok(()), |text| retired.write(name, &text))?;
         }
         names.into_iter().try_for_each(|name| self.delete(name))
@@ -120,7 +127,7 @@ impl StateFolder {
     }
 
     fn newer(&self, name: &str, what: &str) -> Trouble {
-        Trouble::new(Code::NewerFormat, format!("{} has {what}, from a newer Quorate", self.0.join(name).display()))
+        Trouble::new(Code::NewerFormat, format!("{} has {what}, from a newer Quorate", self.path.join(name).display()))
             .hint("upgrade Quorate")
     }
 
@@ -132,41 +139,38 @@ impl StateFolder {
         from_versioned(format, text.as_bytes()).map_err(|why| match why {
             Unreadable::Newer(format) => self.newer(name, &format!("format {format}")),
             Unreadable::Damaged(line) => {
-                Trouble::new(Code::State, format!("{}:{line}: the file is damaged", self.0.join(name).display()))
+                Trouble::new(Code::State, format!("{}:{line}: the file is damaged", self.path.join(name).display()))
                     .hint(RESTORE_HINT)
             }
         })
     }
 
     fn delete(&self, name: &str) -> Result<(), Trouble> {
-        let path = self.0.join(name);
-        let deleted = files::unless_missing(fs::remove_file(&path));
-        let synced = deleted.and_then(|deleted| deleted.map_or(Ok(()), |()| File::open(&self.0)?.sync_all()));
+        let path = self.path.join(name);
+        let deleted = files::unless_missing(self.remove(&path));
+        let synced = deleted.and_then(|deleted| deleted.map_or(Ok(()), |()| File::open(&self.path)?.sync_all()));
+        self.check_staging()?;
         synced.map_err(|error| failed("delete", &path, &error))
     }
 
     fn read(&self, name: &str) -> Result<Option<String>, Trouble> {
-        let path = self.0.join(name);
+        let path = self.path.join(name);
         files::text(&path).map_err(|error| failed("read", &path, &error))
     }
 
     fn write(&self, name: &str, text: &str) -> Result<(), Trouble> {
         let write = || {
-            if !self.0.join(".gitignore").exists() {
-                DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
+            if !self.path.join(".gitignore").exists() {
+                DirBuilder::new().recursive(true).mode(0o700).create(&self.path)?;
                 // A folder that already holds other things is the operator's, and so is its mode.
-                if fs::read_dir(&self.0)?.next().is_none() {
-                    fs::set_permissions(&self.0, fs::Permissions::from_mode(0o700))?;
+                if fs::read_dir(&self.path)?.next().is_none() {
+                    fs::set_permissions(&self.path, fs::Permissions::from_mode(0o700))?;
                 }
                 self.replace(".gitignore", "*\n")?;
             }
             self.replace(name, text)
         };
-        write().map_err(|error| failed("write", &self.0.join(name), &error))
-    }
-
-    fn replace(&self, name: &str, text: &str) -> io::Result<()> {
-        files::replace(&self.0.join(name), text.as_bytes(), files::PRIVATE)
+        write().or_else(|error| self.check_staging().and(Err(failed("write", &self.path.join(name), &error))))
     }
 }
 

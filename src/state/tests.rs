@@ -205,3 +205,22 @@ fn a_client_is_written_over_nothing_but_this_clusters_files() {
     assert_ne!(other.give("app", &theirs).unwrap(), their_cert);
     assert_eq!(mode(), 0o640);
 }
+
+#[test]
+fn an_inline_key_that_was_stored_is_dropped_at_the_next_save() {
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1/plain/state.json");
+    let old = fs::read_to_string(fixture).unwrap().replace(r#""key": null"#, r#""key": {"inline": "PRIVATE"}"#);
+    let dir = tempfile::tempdir().unwrap();
+    let folder = StateFolder::new(dir.path().to_owned());
+    folder.write(STATE, &old).unwrap();
+    let state = folder.state().unwrap().unwrap();
+    assert!(state.hosts[0].node.access.key.is_some());
+    folder.save_state(&state).unwrap();
+    folder.save_visits(&[state.hosts[0].node.access.clone()]).unwrap();
+    let saved = [STATE, VISITS].map(|name| folder.require(name).unwrap()).concat();
+
+    folder.write(STATE, &old).unwrap();
+    folder.forget().unwrap();
+    let retired = folder.require(&format!("retired/{}/{STATE}", state.cluster)).unwrap();
+    assert!(!saved.contains("PRIVATE") && !retired.contains("PRIVATE"), "{saved}{retired}");
+}

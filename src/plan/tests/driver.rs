@@ -6,6 +6,7 @@ use fastrand::Rng;
 
 use super::faults::{Fault, Mishap};
 use super::file::{File, letter, machine_of, ssh_addresses};
+use super::locks::Locks;
 use super::machine::{Condition, Made};
 use super::observe::Links;
 use super::world::World;
@@ -22,6 +23,8 @@ const MOST_TRIES: usize = 3;
 pub enum Upset {
     Mishap(Mishap),
     Fault(Fault, usize),
+    /// The run freezes, and wakes once `up --break-lock` has ended. That run may fail to reach one machine.
+    BreakLock(Option<usize>),
 }
 
 pub enum Ending {
@@ -63,6 +66,7 @@ pub struct Driver<'a> {
     upset: &'a mut dyn FnMut(&Task, &Step) -> Option<Upset>,
     goal: Goal,
     links: Links,
+    locks: Locks,
     history: History,
     unanswered: Vec<Step>,
     is_interrupted: bool,
@@ -79,8 +83,18 @@ pub fn run(
     rng: &mut Rng,
     upset: &mut dyn FnMut(&Task, &Step) -> Option<Upset>,
 ) -> (Ending, Vec<Entry>) {
-    let (links, history) = (Links::default(), History::default());
-    let (unanswered, log) = (Vec::new(), Vec::new());
+    run_with(Links::default(), world, file, goal, rng, upset)
+}
+
+fn run_with(
+    links: Links,
+    world: &mut World,
+    file: &File,
+    goal: Goal,
+    rng: &mut Rng,
+    upset: &mut dyn FnMut(&Task, &Step) -> Option<Upset>,
+) -> (Ending, Vec<Entry>) {
+    let (history, unanswered, log) = (History::default(), Vec::new(), Vec::new());
     let mut driver = Driver {
         world,
         file,
@@ -88,6 +102,7 @@ pub fn run(
         upset,
         goal,
         links,
+        locks: Locks::default(),
         history,
         unanswered,
         is_interrupted: false,
@@ -100,6 +115,7 @@ pub fn run(
 
 impl Driver<'_> {
     fn turn(&mut self) -> Result<(), Ending> {
+        self.locks.check(&self.links.dropped).map_err(Ending::Stopped)?;
         self.goal.is_interrupted = self.is_interrupted;
         let decide = |observed| (plan(&self.goal, &self.file.spec, &observed, &self.history), observed);
         let kept = self.kept_look.take().filter(|_| !self.is_interrupted).map(decide);
@@ -130,6 +146,9 @@ impl Driver<'_> {
                 last_copy::stage(self.world, &stage).map_err(Ending::Broken)?;
                 disks::check_stage(self.world, self.file, &stage).map_err(Ending::Broken)?;
                 stage.tasks.iter().filter_map(|task| task.warning.as_ref()).for_each(|warning| self.warn(warning));
+                if stage.steps().any(Step::writes) {
+                    self.locks.take(&observed);
+                }
                 self.run_stage(&stage)?;
                 let saved = stage.mere_bookkeeping(&self.file.spec, &observed, &self.history);
                 self.kept_look = saved.map(|state| Observed { state: Some(state.clone()), ..observed });
@@ -173,7 +192,9 @@ impl Driver<'_> {
 
     /// Says whether the task goes on.
     fn step(&mut self, task: &Task, step: &Step) -> Result<bool, Ending> {
-        let mishap = self.draw_upset(task, step);
+        let mishap = self.draw_upset(task, step)?;
+        self.locks.check(&self.links.dropped).map_err(Ending::Stopped)?;
+        self.locks.judge(step).map_err(Ending::Broken)?;
         self.is_interrupted |= mishap == Some(Mishap::CtrlC);
         if mishap == Some(Mishap::KillBefore) {
             return Err(Ending::Killed);
@@ -206,25 +227,44 @@ impl Driver<'_> {
         Ok(goes_on)
     }
 
-    fn draw_upset(&mut self, task: &Task, step: &Step) -> Option<Mishap> {
+    fn draw_upset(&mut self, task: &Task, step: &Step) -> Result<Option<Mishap>, Ending> {
         if self.world.in_flight.is_some() && self.rng.u8(..3) == 0 {
             self.log.push(Entry::Note("the call in flight lands".to_owned()));
             self.world.land();
         }
-        let upset = (self.upset)(task, step)?;
+        let Some(upset) = (self.upset)(task, step) else { return Ok(None) };
         let what = match upset {
             Upset::Mishap(mishap) => mishap.word().to_owned(),
             Upset::Fault(fault, machine) => format!("{} {}", fault.word(), letter(machine)),
+            Upset::BreakLock(_) => "break-lock".to_owned(),
         };
         self.log.push(Entry::Note(format!("{what}, at: {} {step}", task.member)));
         match upset {
-            Upset::Mishap(mishap) => Some(mishap),
+            Upset::Mishap(mishap) => return Ok(Some(mishap)),
             Upset::Fault(fault, machine) => {
                 fault.strike(self.world, machine);
                 self.links.dropped.extend(fault.drops_link().then_some(machine));
-                None
             }
+            Upset::BreakLock(unreached) => self.break_lock(unreached)?,
         }
+        Ok(None)
+    }
+
+    /// Has another run break this one's locks and do its work. Each host that it reaches cuts this run off.
+    fn break_lock(&mut self, unreached: Option<usize>) -> Result<(), Ending> {
+        let reached = self.locks.taken.iter().filter(|it| Some(**it) != unreached && !self.links.dropped.contains(it));
+        self.locks.broken.extend(reached);
+        if self.locks.broken.is_empty() {
+            return Ok(());
+        }
+        self.links.dropped.extend(&self.locks.broken);
+        let mut links = Links::default();
+        links.dropped.extend(unreached);
+        let goal = Goal { seed: self.rng.u128(..), file: self.goal.file.clone(), ..Goal::default() };
+        let (ending, log) = run_with(links, self.world, self.file, goal, self.rng, &mut |_, _| None);
+        self.log.extend(log);
+        self.log.push(Entry::Note(format!("the first run wakes, after the other's end: {ending}")));
+        if matches!(ending, Ending::Broken(_)) { Err(ending) } else { Ok(()) }
     }
 
     fn perform(&mut self, step: &Step, mishap: Option<Mishap>) -> Result<(), Trouble> {

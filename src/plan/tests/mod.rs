@@ -8,6 +8,7 @@ mod file;
 mod forecast;
 mod foreign;
 mod last_copy;
+mod locks;
 mod machine;
 pub mod memo;
 mod observe;

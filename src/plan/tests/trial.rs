@@ -1,6 +1,7 @@
 //! One random history of edits, faults and runs. It ends with the faults healed and a run that must converge.
 
 mod adoptions;
+mod broken_locks;
 mod operators;
 mod rotations;
 mod small_disks;
@@ -318,6 +319,7 @@ impl<'a> Trial<'a> {
             match upset {
                 Upset::Mishap(mishap) => self.count("mishaps", mishap.word()),
                 Upset::Fault(fault, _) => self.count_fault(*fault),
+                Upset::BreakLock(_) => self.count("mishaps", "break-lock"),
             }
         }
         for entry in log {

@@ -66,6 +66,19 @@ fn named_keys_go_first_and_no_key_goes_twice() {
 }
 
 #[test]
+fn a_dropped_host_is_offered_the_inline_keys_of_the_listed_ones() {
+    let home = tempfile::tempdir().unwrap();
+    let inline_keys = [("a", 1), ("b", 2), ("c", 1)].map(|(host, seed)| (access(host).id(), inline(&pem(seed)))).into();
+    let (local, settings) = (machine(home.path(), ""), SshSettings { inline_keys, ..SshSettings::default() });
+    for (host, seeds) in [("b", &[2][..]), ("dropped", &[1, 2])] {
+        let hop = resolve(&local, &settings, &access(host)).unwrap();
+        let offers = choose(&hop, &local, &Keyring::new(Arc::new(|_| None)), &[], Sources::All).list;
+        let expected = seeds.iter().map(|seed| Some(private_key(*seed).public_key().key_data().clone()));
+        assert!(offers.into_iter().map(|offer| offer.public).eq(expected), "{host}");
+    }
+}
+
+#[test]
 fn a_broken_key_is_named_but_never_quoted() {
     let node = Access { key: Some(inline(&pem(4)[..120])), ..access("a") };
     let problem = "can't use the inline ssh_key: it is not a private key in OpenSSH or PEM format";

@@ -44,6 +44,7 @@ fn no_secret_is_shown() {
         run(command, 0);
     }
     let own_keys = ["ca-key.pem", "admin-key.pem"].map(|name| key_lines(&read(lab.path("cluster.quorate").join(name))));
+    shown.borrow_mut().push(read(lab.path("cluster.quorate/state.json")));
     let on_host =
         "docker inspect etcd --format '{{.Config.Labels}} {{.Args}}'; ps -eww -o args; grep -r '' /etc/quorate";
     shown.borrow_mut().push(lab.on(1, on_host));

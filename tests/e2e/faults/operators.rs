@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 
 use super::scene::{DEAF, MEMBERS, Scene, cases, play};
-use crate::support::Running;
+use crate::support::{Output, Running, eventually};
 
 #[test]
 fn operators_keep_out_of_each_others_way() {
@@ -18,6 +18,10 @@ mod full {
         play(cases![
             a_lock_broken_on_one_host_stops_the_run_on_all,
             a_lock_broken_on_the_busy_host_stops_the_run,
+            a_reload_that_freezes_as_it_stops_a_member,
+            a_restore_that_freezes_as_it_stops_the_members,
+            a_host_with_no_image_is_locked,
+            a_frozen_docker_is_given_up,
             two_runs_at_once,
             helpers_deleted_under_a_run,
             the_wrong_cluster,
@@ -51,14 +55,77 @@ fn the_lock_refuses_others_and_dies_with_its_holder(scene: &Scene) {
 fn a_run_whose_lock_was_broken_starts_no_step(scene: &Scene) {
     let first = holder(scene);
     first.signal(Signal::STOP);
-    scene.run("up --break-lock").ok().says("broke the lock of");
-    let output = scene.sparing(&MEMBERS, || {
-        first.signal(Signal::CONT);
-        first.finish().exits(1)
-    });
+    let output = break_and_wake(scene, first);
     let since = output.stderr.split_once("done: start the container").unwrap().1;
     assert!(since.lines().all(|line| !line.contains("done: ") || line.contains("done: wait")), "{output}");
-    output.says("starts no further step");
+}
+
+/// Breaks the lock of a run that is frozen, and wakes it.
+fn break_and_wake(scene: &Scene, frozen: Running) -> Output {
+    let lab = &scene.lab;
+    scene.run("up --break-lock").ok().says("broke the lock of").never_says("didn't cut that run off");
+    // With no connection left, no call can arrive, wherever the run was frozen.
+    for host in MEMBERS {
+        let processes = format!("ps -o stat=,comm= -u {} | grep -v ^Z || true", lab.fact("SSH_USER"));
+        eventually("the host has cut the run off", || lab.on(host, &processes).is_empty());
+    }
+    // The run's way into the state folder is gone too.
+    lab.shell("! ls -A cluster.quorate | grep '^[.]run-'").ok();
+    let state = lab.read("cluster.quorate/state.json");
+    let output = scene.sparing(&MEMBERS, || {
+        frozen.signal(Signal::CONT);
+        frozen.finish().exits(1)
+    });
+    assert_eq!(lab.read("cluster.quorate/state.json"), state);
+    output.says("starts no further step")
+}
+
+fn frozen_at_a_stop(scene: &Scene, command: &str) -> Running {
+    let run = scene.start(command);
+    run.expect("begin: stop the container");
+    run.signal(Signal::STOP);
+    run
+}
+
+fn a_reload_that_freezes_as_it_stops_a_member(scene: &Scene) {
+    scene.lab.list(&MEMBERS, "extra_args: {snapshot-count: 5000}");
+    let frozen = frozen_at_a_stop(scene, "up");
+    scene.lab.list(&MEMBERS, "");
+    break_and_wake(scene, frozen);
+}
+
+/// The second run starts the same containers again, so their ids don't protect them.
+fn a_restore_that_freezes_as_it_stops_the_members(scene: &Scene) {
+    scene.run("snapshot save --name frozen").ok();
+    break_and_wake(scene, frozen_at_a_stop(scene, "snapshot restore frozen --yes"));
+}
+
+fn a_host_with_no_image_is_locked(scene: &Scene) {
+    let lab = &scene.lab;
+    lab.list(&[1, 2, 3, 4], "");
+    scene.run("up").ok();
+    let since = lab.on(4, "{ docker rm -f etcd; docker rmi -f $(docker images -q); } >/dev/null; date +%s.%N");
+    lab.list(&MEMBERS, "");
+    scene.run("up --yes").ok();
+    let events = format!("docker events --since {since} --until $(date +%s.%N) --filter event=start");
+    assert!(lab.on(4, &events).contains("name=quorate-lock"));
+}
+
+fn a_frozen_docker_is_given_up(scene: &Scene) {
+    let lab = &scene.lab;
+    let signal = |name: &str| MEMBERS.map(|host| lab.on(host, &format!("kill -{name} $(cat /run/lab/dockerd.pid)")));
+    lab.list(&MEMBERS, "extra_args: {snapshot-count: 5000}");
+    let run = frozen_at_a_stop(scene, "up --timeout 10s");
+    signal("STOP");
+    run.signal(Signal::CONT);
+    let began = std::time::Instant::now();
+    let output = run.finish();
+    println!("with --timeout 10s, the run ended {:.1?} after Docker froze", began.elapsed());
+    signal("CONT");
+    output.says("Docker hasn't answered for 10s").exits(1);
+    lab.await_unlocked();
+    lab.list(&MEMBERS, "");
+    scene.run("up").ok();
 }
 
 /// As when the other operator can't reach the host that the run is working on.
@@ -105,12 +172,18 @@ fn helpers_deleted_under_a_run(scene: &Scene) {
     run.signal(Signal::STOP);
     lab.on(3, "docker ps -aq --filter name=quorate-helper | xargs -r docker rm -f || true");
     run.signal(Signal::CONT);
-    let output = run.finish().never_says("its data is gone").never_says("its keys are missing");
-    // The helper that asks the image for its version may have been among them.
-    if output.code != Some(0) {
-        output.says("a container was deleted").says("Nothing was changed");
-        scene.run("up").ok();
-    }
+    run.finish().ok().never_says("its data is gone").never_says("its keys are missing");
+
+    // The step uses a helper that it has just seen, and doesn't ask for it first.
+    lab.list(&[1, 2, 3, 4], "");
+    let run = scene.start("up");
+    run.expect("etcd-h4: begin: write the keys");
+    run.signal(Signal::STOP);
+    lab.on(4, "docker rm -f $(docker ps -aq --filter name=quorate-helper)");
+    run.signal(Signal::CONT);
+    run.finish().ok();
+    lab.list(&MEMBERS, "");
+    scene.run("up --yes").ok();
     assert_eq!(lab.member_ids(1), ids);
 }
 

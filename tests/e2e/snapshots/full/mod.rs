@@ -1,6 +1,7 @@
 //! Snapshots with a real S3 server, several hosts, and large databases.
 
 mod bucket;
+mod frozen;
 mod hosts;
 mod large;
 

@@ -1,0 +1,44 @@
+//! One run's locks in the model, and what the run hears of them.
+
+use std::collections::BTreeSet;
+
+use super::file::{machine_of, ssh_addresses};
+use crate::model::{Access, Code, Observed, Trouble};
+use crate::plan::{LockState, Step, check_locks};
+
+/// The machines on which a run has taken the lock, and those on which another run has broken it.
+#[derive(Default)]
+pub struct Locks {
+    pub taken: BTreeSet<usize>,
+    pub broken: BTreeSet<usize>,
+}
+
+impl Locks {
+    pub fn take(&mut self, observed: &Observed) {
+        self.taken.extend(observed.hosts.iter().filter(|(_, host)| host.is_ok()).map(|(id, _)| machine_of(id)));
+    }
+
+    /// The run's own check, which comes after each look and before each step.
+    pub fn check(&self, unreachable: &BTreeSet<usize>) -> Result<(), Trouble> {
+        if self.broken.is_empty() {
+            return Ok(());
+        }
+        let states = self.taken.iter().map(|machine| {
+            let state = match (self.broken.contains(machine), unreachable.contains(machine)) {
+                (true, _) => LockState::Broken,
+                (_, true) => LockState::Unknown(Trouble::new(Code::Unreachable, "connection timed out")),
+                _ => LockState::Held,
+            };
+            (Access { address: ssh_addresses(*machine)[0].clone(), ..Access::default() }.id(), state)
+        });
+        check_locks(&states.collect())
+    }
+
+    /// The checker's rule, for a step that the run goes on to take.
+    pub fn judge(&self, step: &Step) -> Result<(), String> {
+        if self.broken.is_empty() || !step.writes() {
+            return Ok(());
+        }
+        Err(format!("goes on after its lock was broken, to {step}"))
+    }
+}

@@ -1,0 +1,28 @@
+//! Has a host end this SSH connection when the run's lock there is broken.
+//!
+//! A run can freeze, or its packets be held up, between any check and the call that follows. Only the host can make
+//! that call fail. The watchdog runs in the holder's own account, so it works whoever breaks the lock, and however.
+
+use super::Session;
+use crate::util::shell_word;
+
+/// Takes Docker's address, the lock and the receipt. Its parent is the process of sshd that serves this one connection;
+/// another SSH server's may serve all. It goes into the background, so that it doesn't count against `MaxSessions`.
+const SCRIPT: &str = concat!(
+    r#"is_connected() { grep -q ^sshd "/proc/$PPID/comm"; }; is_connected && command -v docker || exit; "#,
+    // The lock exits with 128 when its input ends, as it does when the holder lets go.
+    r#"{ [ "$(docker -H "$1" wait "$2")" = 128 ] && exit; "#,
+    // The wait also ends when Docker does, and no other run can take the lock until Docker is back.
+    r#"until running=$(docker -H "$1" ps -qf "id=$2") && [ -z "$running" ]; do sleep 1; is_connected || exit; done; "#,
+    r#"is_connected && { kill -KILL "$PPID" || exit; }; "#,
+    r#"docker -H "$1" rm "$3"; } </dev/null >/dev/null 2>&1 &"#
+);
+
+impl Session {
+    /// Ends this connection once the running container `lock` is killed, and then deletes the container `receipt`.
+    /// It does nothing where the account has no shell or no `docker`. The caller sets the deadline.
+    pub async fn end_with(&self, lock: &str, receipt: &str) {
+        let words = [SCRIPT, "sh", &self.docker_address(), lock, receipt].map(shell_word);
+        let _ = self.run(&format!("exec sh -c {}", words.join(" "))).await;
+    }
+}
