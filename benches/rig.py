@@ -74,7 +74,7 @@ class Rig:
         self.used = max(self.used, count)
         nodes = ", ".join(f"{{address: {it}, user: {self.facts['SSH_USER']}}}" for it in self.addresses(count))
         image = f"{self.facts['REPOSITORY']}:v{self.facts['ETCD_VERSION']}"
-        Path("cluster.yml").write_text(f"nodes: [{nodes}]\nservices: {{etcd: {{image: '{image}'}}}}\n")
+        Path("cluster.yml").write_text(f"nodes: [{nodes}]\nservices: {{etcd: {{image: '{image}', snapshot: false}}}}\n")
         return timed(self.program, *words, "--yes", "--quiet", "--timings")
 
     def baseline(self, count: int, work: str) -> Sample:

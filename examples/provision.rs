@@ -10,6 +10,9 @@ async fn main() -> Result<(), Error> {
         println!("will {} {}: {}", step.action, step.member, step.reason);
     }
     let applied = cluster.up(&options).await?;
+    for warning in &applied.warnings {
+        eprintln!("warning: {warning}");
+    }
     println!("endpoints: {}", applied.endpoints.join(","));
     for member in cluster.status().await?.members {
         println!("{} is a {}", member.name, member.role);

@@ -9,7 +9,7 @@ use super::error::describe;
 use super::{Applied, Error, Plan, RemoveOptions, Status, UpOptions, problems};
 use crate::host::Depth;
 use crate::model::{Access, Address, Class, Code, Image, ImageChoice, Listen, Node, Observed, Phase, Spec, Trouble};
-use crate::plan::{Goal, Work, road};
+use crate::plan::{Goal, Work, missing_schedulers, road};
 use crate::reconcile::{self, Fleet, Manner, Operator, Target, Unattended};
 use crate::state::StateFolder;
 use crate::util::random;
@@ -187,7 +187,11 @@ impl Cluster {
             fleet.close().await;
             return Err(Error::from(trouble).unchanged());
         }
+        let installs = matches!(goal.work, Work::Converge | Work::Restore | Work::Recover | Work::Adopt);
         let ending = Box::pin(reconcile::run(fleet, goal)).await;
+        if let Some(warning) = missing_schedulers(&self.target.spec, &ending.after).filter(|_| installs) {
+            operator.tell(reconcile::Event::Warning(&warning));
+        }
         let changed = Some(ending.changed_cluster());
         let applied = Applied { warnings: operator.warnings(), ..Applied::of(&ending) };
         match ending.trouble {
@@ -215,6 +219,7 @@ impl Cluster {
         let mut observed = observed??;
         let holders: Vec<_> = observed.hosts.values_mut().flatten().filter_map(|host| host.locked_by.take()).collect();
         let mut plan = Plan::of(road(&goal, &self.target.spec, &observed));
+        plan.warnings.extend(missing_schedulers(&self.target.spec, &observed));
         plan.warnings.extend(holders.first().map(|holder| format!("{holder} is changing the cluster now")));
         let running = observed.state.as_ref().and_then(|state| state.release.as_ref());
         let image = self.target.spec.image.resolve(running.map(|release| &release.image));

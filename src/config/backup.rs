@@ -7,13 +7,12 @@ use super::bucket::{self, S3};
 use super::file::{At, Etcd, Key, List, items, line, line_if_true};
 use super::problem::{Report, quoted};
 use super::{image, storage};
-use crate::model::{Backup, Keep, Schedule, Storage, go};
+use crate::model::{Backup, Explicit, Keep, Schedule, Storage, go};
 
 const HOUR: u64 = 3600;
-/// RKE's defaults, once a file asks for a schedule.
 const INTERVAL: u64 = Schedule::USUAL_INTERVAL;
 const AGE: u64 = Schedule::USUAL_AGE;
-const COUNT: u32 = 6;
+const COUNT: u32 = Schedule::USUAL_COUNT;
 
 #[derive(Default, Deserialize, JsonSchema, PartialEq)]
 pub struct BackupConfig {
@@ -30,7 +29,7 @@ pub struct BackupConfig {
     pub timeout: Key<u32>,
     /// The folder for snapshots on each host. Default: /var/lib/quorate/snapshots, under the prefix path.
     pub directory: Key<String>,
-    /// Public keys, each age1..., to which snapshots are encrypted.
+    /// Public keys, each age1..., to which snapshots are encrypted. An empty list ends their encryption.
     pub age_recipients: List<String>,
     /// An image of Quorate for the scheduler. Default: one made from the running executable.
     pub image: Key<String>,
@@ -48,9 +47,20 @@ pub fn read(etcd: &Etcd, storage: &Storage, report: &mut Report) -> Backup {
         report.warn(line, "`safe_timestamp` has no effect");
     }
     let image = config.image.as_ref().and_then(|text| image::reference("backup_config.image", text, report));
+    let asked = schedule(etcd, given, report);
+    let is_default = asked.is_none() && given.is_none() && etcd.snapshot.is_none();
+    // RKE's older keys apply in place of a `backup_config` that isn't enabled.
+    let is_enabled = !is_off(&config.enabled);
+    let has_interval = config.interval.is_some() || config.interval_hours.is_some();
     Backup {
-        schedule: schedule(etcd, given, report),
-        is_off: is_off(&etcd.snapshot),
+        schedule: asked.or(is_default.then_some(Schedule::DEFAULT)),
+        is_off: asked.is_none() && !is_default,
+        is_default,
+        explicit: Explicit {
+            interval: is_enabled && has_interval || etcd.creation.as_ref().is_some_and(|text| text.value != "0"),
+            retention: is_enabled && config.retention.is_some() || etcd.retention.is_some(),
+            recipients: config.age_recipients.is_some(),
+        },
         bucket: config.s3backupconfig.as_ref().and_then(|s3| bucket::read(s3, report)),
         recipients: recipients(items(&config.age_recipients), report),
         host_folder: storage::snapshot_folder(config.directory.as_ref(), storage, report),
@@ -64,6 +74,7 @@ fn is_off(switch: &Key<bool>) -> bool {
     switch.as_ref().is_some_and(|switch| !switch.value)
 }
 
+/// `None` if the file turns it off, or has no key for snapshots.
 fn schedule(etcd: &Etcd, config: Option<&BackupConfig>, report: &mut Report) -> Option<Schedule> {
     let creation = duration("creation", etcd.creation.as_ref(), report);
     let retention = duration("retention", etcd.retention.as_ref(), report);

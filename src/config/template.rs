@@ -30,8 +30,8 @@ pub fn template(draft: &Draft) -> Result<String, String> {
     }
     let version = answer(&draft.version).unwrap_or_else(|| EtcdVersion::DEFAULT.to_string());
     lines.push(format!("\nservices:\n  etcd:\n    version: {version}"));
-    lines.push("    # Each host snapshots its member, and keeps the newest few.".to_owned());
-    lines.push("    backup_config:\n      interval_hours: 6\n      retention: 8".to_owned());
+    lines.push("    # Each host snapshots its member every 12 hours and keeps six, unless you change that:".to_owned());
+    lines.push("    # backup_config:\n    #   interval_hours: 6\n    #   retention: 8".to_owned());
     lines.push("    # extra_args:\n    #   quota-backend-bytes: 8589934592\n".to_owned());
 
     let text = lines.join("\n");

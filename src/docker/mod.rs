@@ -60,6 +60,7 @@ pub struct Docker {
     run_id: String,
     helpers: Mutex<helpers::Helpers>,
     importing: tokio::sync::Mutex<()>,
+    cpu: tokio::sync::OnceCell<String>,
     /// The adopted containers, by id.
     adopted: Mutex<BTreeMap<String, Identity>>,
     /// What the daemon calls itself, such as `Docker/26.1.5 (linux)`.
@@ -95,6 +96,7 @@ impl Docker {
             run_id: run_id.to_owned(),
             helpers: Mutex::default(),
             importing: tokio::sync::Mutex::default(),
+            cpu: tokio::sync::OnceCell::new(),
             adopted: Mutex::default(),
             server,
             clock_ahead,

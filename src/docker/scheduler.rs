@@ -12,8 +12,8 @@ use futures_util::{StreamExt, TryStreamExt};
 
 use super::helpers::strict_mount;
 use super::{Docker, Entry, Folder, Kind, Overwrite, found, trouble};
-use crate::model::{ClusterId, Code, Owner, Run, Secret, Trouble};
-use crate::util::random;
+use crate::model::{BackupPolicy, ClusterId, Code, Owner, Run, Secret, Trouble};
+use crate::util::{from_versioned, random, to_versioned};
 
 /// Where an image of Quorate has its executable.
 pub const PROGRAM: &str = "/usr/local/bin/quorate";
@@ -21,6 +21,8 @@ pub const PROGRAM: &str = "/usr/local/bin/quorate";
 const CLUSTER: &str = "quorate.cluster";
 const SETTINGS: &str = "quorate.scheduler";
 const KEY_MARK: &str = "quorate.scheduler.mark";
+const POLICY: &str = "quorate.scheduler.policy";
+const POLICY_FORMAT: u32 = 1;
 /// Many times what a transfer needs. It is there to protect etcd.
 const MEMORY: i64 = 512 << 20;
 const STOP_SECONDS: i32 = 5;
@@ -44,6 +46,8 @@ pub struct SchedulerLabels {
     pub cluster: ClusterId,
     pub settings: String,
     pub key_mark: String,
+    /// Quorate 0.1.0 wrote none.
+    pub policy: Option<BackupPolicy>,
 }
 
 impl SchedulerContainer {
@@ -69,6 +73,7 @@ impl SchedulerContainer {
                 cluster: label(CLUSTER)?.parse().ok()?,
                 settings: label(SETTINGS)?,
                 key_mark: label(KEY_MARK).unwrap_or_default(),
+                policy: label(POLICY).and_then(|text| from_versioned(POLICY_FORMAT, text.as_bytes()).ok()),
             },
             run: match summary.state {
                 Some(RUNNING) => Run::Running,
@@ -106,8 +111,14 @@ impl Docker {
             pairs.iter().map(|(name, value)| ((*name).to_owned(), (*value).to_owned())).collect()
         };
         let cluster = labels.cluster.to_string();
+        let policy = labels.policy.map(|policy| to_versioned(POLICY_FORMAT, &policy)).unwrap_or_default();
         let body = ContainerCreateBody {
-            labels: Some(pairs(&[(CLUSTER, &cluster), (SETTINGS, &labels.settings), (KEY_MARK, &labels.key_mark)])),
+            labels: Some(pairs(&[
+                (CLUSTER, &cluster),
+                (SETTINGS, &labels.settings),
+                (KEY_MARK, &labels.key_mark),
+                (POLICY, &policy),
+            ])),
             stop_timeout: Some(STOP_SECONDS.into()),
             host_config: Some(HostConfig {
                 restart_policy: Some(RestartPolicy {
@@ -155,6 +166,11 @@ impl Docker {
             Kind::File(bytes) if entry.path == name => Some(bytes),
             _ => None,
         }))
+    }
+
+    /// What a scheduler was told, with the bucket's keys.
+    pub async fn scheduler_settings(&self, id: &str) -> Result<Option<Vec<u8>>, Trouble> {
+        self.own_file(id, SchedulerContainer::SETTINGS_FILE).await
     }
 
     /// The status that a scheduler keeps, once it has written one. No container is made.

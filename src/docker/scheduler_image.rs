@@ -76,6 +76,15 @@ impl Rootfs {
         }
         Ok(Self { pieces, variables, tag: hex::encode(&hash.finish().as_ref()[..12]) })
     }
+
+    /// Of its archive, in bytes.
+    pub fn size(&self) -> u64 {
+        let size = |piece: &Piece| match piece {
+            Piece::Bytes(bytes) => bytes.len() as u64,
+            Piece::Part { length, .. } => *length as u64,
+        };
+        self.pieces.iter().map(size).sum()
+    }
 }
 
 impl Piece {
@@ -111,7 +120,8 @@ fn header(path: &str, size: u64) -> io::Result<Vec<u8>> {
 impl Docker {
     /// The host's CPU, such as `amd64`.
     pub async fn cpu(&self) -> Result<String, Trouble> {
-        Ok(self.api.version().await.map_err(trouble)?.arch.unwrap_or_default())
+        let ask = || async { self.api.version().await.map(|version| version.arch.unwrap_or_default()) };
+        self.cpu.get_or_try_init(ask).await.cloned().map_err(trouble)
     }
 
     /// Makes the image unless the host has it, and returns its name. An upload that is cut short makes none.

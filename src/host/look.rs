@@ -100,6 +100,10 @@ impl Host {
         };
 
         let keeps_restarting = containers.contains_key(&Slot::Current) && self.keeps_restarting(&listing);
+        let scheduler = self.look_at_scheduler(&listing, context.cluster(), context.backup).boxed().await?;
+        let lacks_agent =
+            if context.depth == Depth::Files { self.lacks_agent(context.backup).boxed().await? } else { None };
+
         let mut memory = lock(&self.memory);
         // A shallow look has read no files, so a later one mustn't take its word for them.
         if context.depth == Depth::Files {
@@ -131,7 +135,8 @@ impl Host {
             keeps_restarting,
             diagnosis: Diagnosis::default(),
             locked_by: listing.locked_by.clone(),
-            scheduler: Self::scheduler(&listing, context.cluster(), context.backup),
+            scheduler,
+            lacks_agent,
             log_end: memory.log_end,
             salvaged: memory.salvaged.clone(),
         };

@@ -13,6 +13,7 @@ mod look;
 mod restarts;
 mod scheduled;
 pub mod scheduler;
+mod snapshot_upload;
 pub mod snapshots;
 mod sync;
 #[cfg(test)]

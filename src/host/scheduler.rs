@@ -10,25 +10,49 @@ use tokio::time::{Instant, sleep, timeout};
 use super::{Host, split};
 use crate::docker::{ImageSources, Listing, SchedulerContainer, SchedulerLabels};
 use crate::model::{Backup, ClusterId, Code, Run, Scheduler, SchedulerSpec, Trouble};
-use crate::node::scheduler::{Progress, Settings, key_mark, read_verdict, rootfs};
+use crate::node::scheduler::{Progress, Settings, key_mark, read_verdict, rootfs, why_no_image};
 use crate::util::{Unreadable, lock};
 
 /// A busy host can take this long to run any container, and a bucket that is silent is given up well within it.
 const RUN_TIME: Duration = Duration::from_secs(90);
 const POLL: Duration = Duration::from_millis(50);
-const NAME_AN_IMAGE: &str = "build Quorate's Dockerfile for the host's CPU, and name the image in backup_config.image";
 
 impl Host {
     /// This cluster's scheduler among a host's containers.
     pub fn scheduler(listing: &Listing, cluster: Option<ClusterId>, backup: &Backup) -> Option<Scheduler> {
         let container = foremost(listing, cluster?)?;
-        let SchedulerLabels { cluster, settings, key_mark: given } = &container.labels;
+        let SchedulerLabels { cluster, settings, key_mark: given, policy } = &container.labels;
         Some(Scheduler {
             settings: settings.clone(),
             is_running: container.run == Run::Running,
             has_old_keys: key_mark(*cluster, backup).is_ok_and(|mark| mark != *given),
             is_unsettled: listing.schedulers.len() > 1 || !container.is_named,
+            is_outdated: policy.is_none(),
+            policy: *policy,
         })
+    }
+
+    /// The same, with the policy of one that is too old to have it in a label.
+    pub(super) async fn look_at_scheduler(
+        &self,
+        listing: &Listing,
+        cluster: Option<ClusterId>,
+        backup: &Backup,
+    ) -> Result<Option<Scheduler>, Trouble> {
+        let Some(mut scheduler) = Self::scheduler(listing, cluster, backup) else { return Ok(None) };
+        if let Some(old) = cluster.and_then(|it| foremost(listing, it)).filter(|_| scheduler.policy.is_none()) {
+            let settings = self.docker.scheduler_settings(&old.id).await?;
+            scheduler.policy = settings.and_then(|bytes| Some(Settings::read(&bytes).ok()?.policy()));
+        }
+        Ok(Some(scheduler))
+    }
+
+    /// Why no scheduler's image can be made for this host, if the file's schedule needs one.
+    pub(super) async fn lacks_agent(&self, backup: &Backup) -> Result<Option<String>, Trouble> {
+        if backup.schedule.is_none() || backup.image.is_some() {
+            return Ok(None);
+        }
+        Ok(why_no_image(&self.docker.cpu().await?))
     }
 
     /// Whether the scheduler that the last look found is running, and what it says of itself. It makes no container.
@@ -65,9 +89,9 @@ impl Host {
                 .hint(format!("if nothing needs it, run `docker rm -f {name}` on the host")));
             }
             // One that only has to be started has its image, even if this machine could make none.
-            let image = match reusable(&listing, &labels(spec, &settings)) {
+            let image = match self.reusable(&listing, spec, &settings).await? {
                 Some(container) => container.image.clone(),
-                None => self.scheduler_image(&spec.backup, sources, patience).await?,
+                None => self.scheduler_image(spec, &listing, sources, patience).await?,
             };
             self.docker.suggest_image(listing.image_id.as_deref().unwrap_or(&image));
             self.check(&image, &settings, &spec.backup).await
@@ -101,25 +125,52 @@ impl Host {
             Some(image) => Trouble::new(Code::Image, format!("Quorate in {image} doesn't run")),
             None => Trouble::new(Code::Image, "this executable doesn't run there"),
         };
-        Err(settings.redact(&said).lines().take(5).fold(trouble, Trouble::cause).hint(NAME_AN_IMAGE))
+        Err(settings.redact(&said).lines().take(5).fold(trouble, Trouble::cause).hint(Backup::NAME_AN_IMAGE))
     }
 
     async fn scheduler_image(
         &self,
-        backup: &Backup,
+        spec: &SchedulerSpec,
+        listing: &Listing,
         sources: ImageSources<'_>,
         patience: Duration,
     ) -> Result<String, Trouble> {
-        if let Some(image) = &backup.image {
+        if let Some(image) = &spec.backup.image {
             return self.docker.obtain(image, sources, patience).await.map(|()| image.to_string());
         }
         let cpu = self.docker.cpu().await?;
         let files =
             tokio::task::spawn_blocking(move || rootfs(&cpu)).await.unwrap_or_else(|error| Err(error.to_string()));
-        let files = files.map_err(|why| {
-            Trouble::new(Code::Image, format!("no image can be made from this executable: {why}")).hint(NAME_AN_IMAGE)
-        })?;
+        let files = match (files, foremost(listing, spec.cluster)) {
+            (Ok(files), _) => files,
+            // Another operator's machine could make one.
+            (Err(_), Some(present)) => return Ok(present.image.clone()),
+            (Err(why), None) => {
+                let message = format!("no image can be made from this executable: {why}");
+                return Err(Trouble::new(Code::Image, message).hint(Backup::NAME_AN_IMAGE));
+            }
+        };
+        if let Some(root) = self.docker.root_folder().await? {
+            // Docker keeps the archive while it unpacks it.
+            self.check_room(&[(&root, 2 * files.size())]).await?;
+        }
         self.docker.import(files, patience).await
+    }
+
+    /// One that was made from these settings and keys, and needs at most a start.
+    async fn reusable<'a>(
+        &self,
+        listing: &'a Listing,
+        spec: &SchedulerSpec,
+        settings: &Settings,
+    ) -> Result<Option<&'a SchedulerContainer>, Trouble> {
+        let can_renew = spec.backup.image.is_none() && self.lacks_agent(&spec.backup).await?.is_none();
+        let wanted = labels(spec, settings);
+        let outdated = SchedulerLabels { policy: None, ..wanted.clone() };
+        let fitting =
+            listing.schedulers.iter().filter(|it| it.labels == wanted || (it.labels == outdated && !can_renew));
+        let sound = fitting.filter(|it| it.has_started && it.run != Run::Crashing);
+        Ok(sound.max_by_key(|container| (container.run == Run::Running, container.is_named)))
     }
 
     /// Leaves exactly one scheduler on the host, made from this spec and running.
@@ -132,7 +183,7 @@ impl Host {
         let running = async {
             let (settings, listing) = (Settings::of(spec)?, self.docker.list().await?);
             let labels = labels(spec, &settings);
-            let mut kept = reusable(&listing, &labels);
+            let mut kept = self.reusable(&listing, spec, &settings).await?;
             if let Some(container) = kept {
                 match self.start_scheduler(&container.id, &settings).await {
                     Err(trouble) if trouble.code == Code::Unreachable => return Err(trouble),
@@ -143,7 +194,7 @@ impl Host {
             let id = if let Some(container) = kept {
                 container.id.clone()
             } else {
-                let image = self.scheduler_image(&spec.backup, sources, patience).await?;
+                let image = self.scheduler_image(spec, &listing, sources, patience).await?;
                 self.add_scheduler(&image, spec, &labels, &settings).await?
             };
             for other in listing.schedulers.iter().filter(|other| other.id != id) {
@@ -205,20 +256,18 @@ impl Host {
 }
 
 fn labels(spec: &SchedulerSpec, settings: &Settings) -> SchedulerLabels {
-    SchedulerLabels { cluster: spec.cluster, settings: spec.digest(), key_mark: settings.key_mark() }
+    SchedulerLabels {
+        cluster: spec.cluster,
+        settings: spec.digest(),
+        key_mark: settings.key_mark(),
+        policy: Some(settings.policy()),
+    }
 }
 
 /// The one that speaks for a cluster while a change leaves several.
 fn foremost(listing: &Listing, cluster: ClusterId) -> Option<&SchedulerContainer> {
     let ours = listing.schedulers.iter().filter(|container| container.labels.cluster == cluster);
     ours.max_by_key(|container| (container.run == Run::Running, container.is_named))
-}
-
-/// One that was made from these settings and keys, and needs at most a start.
-fn reusable<'a>(listing: &'a Listing, labels: &SchedulerLabels) -> Option<&'a SchedulerContainer> {
-    let sound =
-        listing.schedulers.iter().filter(|it| it.labels == *labels && it.has_started && it.run != Run::Crashing);
-    sound.max_by_key(|container| (container.run == Run::Running, container.is_named))
 }
 
 /// A lost host keeps its own code, since the run must stop using it.

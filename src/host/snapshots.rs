@@ -4,16 +4,16 @@ use std::fs::File;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::{Host, split};
-use crate::docker::{Entry, Folder, Item, Kind, Overwrite, Pace};
+use super::Host;
+use super::snapshot_upload::INCOMING;
+use crate::docker::{Entry, Folder, Kind, Overwrite, Pace};
 use crate::model::{Code, Owner, Trouble};
-use crate::snapshot::{Description, INDEX, Name, Stored, taken};
-use crate::util::random;
+use crate::snapshot::{Description, INDEX, Name, PARTIAL, Stored, taken};
 
 /// Where RKE keeps its own.
 pub const RKE_FOLDER: &str = "/opt/rke/etcd-snapshots";
-/// Holds uploads until they are whole. Docker can't delete a file, but it can empty a folder.
-const INCOMING: &str = ".incoming";
+/// Enough of an archive for the names of hundreds of empty folders.
+const FIRST_FILES: usize = 256 << 10;
 /// Enough for ten thousand descriptions.
 const INDEX_LIMIT: usize = 32 << 20;
 /// Where Docker is reached through a command, sshd allows only ten connections at once.
@@ -57,52 +57,38 @@ impl Host {
         folder.download_file(&stored.file, into, pace).await?.map(drop).ok_or_else(gone)
     }
 
-    /// Only a file that is whole and on the disk gets its name. [`Self::clear_incoming`] follows, whatever happens.
-    pub async fn put_snapshot(
-        &self,
-        path: &str,
-        description: &Description,
-        file: &File,
-        pace: Pace<'_>,
-    ) -> Result<(), Trouble> {
-        let (owner, size) = (Owner::default(), description.file_size);
-        if self.docker.open_folder(path).await?.is_none() {
-            // Docker would make it readable by all.
-            let (parent, name) = split(path);
-            let parent = self.docker.make_folder(parent).await?;
-            parent.upload(&[Item::Folder(name.to_owned())], owner, pace).await?;
-        }
-        let folder = self.docker.make_folder(path).await?;
-        let partial = format!("{INCOMING}/{:016x}", random() >> 64);
-        let data = Item::File { path: partial.clone(), from: file, range: 0..size, extra: Vec::new() };
-        folder.upload(&[Item::Folder(INCOMING.to_owned()), data], owner, pace).await?;
+    /// Deletes these snapshots, and every part of one that a killed run or scheduler has left. Other files stay.
+    pub async fn delete_snapshots(&self, path: &str, snapshots: &[Stored]) -> Result<(), Trouble> {
+        let Some(folder) = self.docker.open_folder(path).await? else { return Ok(()) };
+        // The descriptions go last: a file without one would count as someone else's, and stay for ever.
+        let files = snapshots.iter().map(|stored| stored.file.clone());
+        let descriptions = snapshots.iter().map(|stored| Description::path(&stored.name));
+        let incoming = folder.has(INCOMING).await?.then(|| INCOMING.to_owned());
+        discard(&folder, incoming.into_iter().chain(files).chain(descriptions)).await?;
         self.has_written(path);
-        self.sync().await;
-        if folder.stat(&partial).await?.map(|stat| stat.size) != Some(size) {
-            return Err(Trouble::new(Code::Snapshot, "the upload didn't arrive whole"));
-        }
-
-        self.check_snapshot_free(path, &description.name).await?;
-        // A description counts only once its file is there, so it comes first.
-        let extra = description.to_json().into_bytes();
-        let items = [
-            Item::Folder(INDEX.to_owned()),
-            Item::File { path: Description::path(&description.name), from: file, range: 0..0, extra },
-            Item::HardLink { path: description.file(), to: partial },
-        ];
-        folder.upload(&items, owner, Pace { progress: &|_, _| {}, ..pace }).await?;
-        self.has_written(path);
-        self.sync().await;
-        Ok(())
-    }
-
-    /// Drops the uploads of this run and of killed ones. A failure leaves them to the next.
-    pub async fn clear_incoming(&self, path: &str) {
-        if let Ok(Some(folder)) = self.docker.open_folder(path).await {
-            let entries = [Kind::File(Vec::new()), Kind::Folder].map(|kind| Entry { path: INCOMING.to_owned(), kind });
-            let _ = folder.write(&entries, Owner::default(), Overwrite::AnyKind).await;
+        loop {
+            // Docker sends names in order, so those with a dot come first.
+            let mut partial = first_files(&folder, "").await?;
+            partial.retain(|name| name.starts_with(PARTIAL));
+            if partial.is_empty() {
+                return Ok(());
+            }
+            discard(&folder, partial).await?;
         }
     }
+}
+
+/// Docker's API can't delete, so an empty folder takes each path's place.
+pub(super) async fn discard(folder: &Folder<'_>, paths: impl IntoIterator<Item = String>) -> Result<(), Trouble> {
+    let replace = |path: String| [Kind::File(Vec::new()), Kind::Folder].map(|kind| Entry { path: path.clone(), kind });
+    let entries: Vec<_> = paths.into_iter().flat_map(replace).collect();
+    if entries.is_empty() { Ok(()) } else { folder.write(&entries, Owner::default(), Overwrite::AnyKind).await }
+}
+
+/// The names of a subfolder's first files, up to a large one. Docker can name the rest only by sending that.
+pub(super) async fn first_files(folder: &Folder<'_>, path: &str) -> Result<Vec<String>, Trouble> {
+    let entries = folder.read(path, FIRST_FILES).await?.unwrap_or_default();
+    Ok(entries.into_iter().filter(|entry| matches!(entry.kind, Kind::File(_))).map(|entry| entry.path).collect())
 }
 
 async fn those_there(

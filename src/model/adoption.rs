@@ -63,7 +63,8 @@ impl Spec {
         }
         settings.extra_names.extend(kept.names.iter().cloned());
         (settings.nano_cpus, settings.memory) = (file.nano_cpus.or(kept.nano_cpus), file.memory.or(kept.memory));
-        spec.backup.schedule = self.backup.schedule.or(kept.schedule.filter(|_| !self.backup.is_off));
+        let asked = self.backup.schedule.filter(|_| !self.backup.is_default);
+        spec.backup.schedule = asked.or(kept.schedule.filter(|_| !self.backup.is_off)).or(self.backup.schedule);
         Cow::Owned(spec)
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterId, Image, Life, Node, SecretSource, Spec, digest};
+use super::{BackupPolicy, ClusterId, Explicit, Image, Life, Node, SecretSource, Spec, digest};
 
 /// What the file says of snapshots.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -10,6 +10,9 @@ pub struct Backup {
     pub schedule: Option<Schedule>,
     /// Whether the file turns the schedule off, rather than say nothing of it.
     pub is_off: bool,
+    /// Whether the schedule is there only because the file says nothing of snapshots.
+    pub is_default: bool,
+    pub explicit: Explicit,
     pub bucket: Option<Bucket>,
     /// `age` public keys. With any, every stored snapshot is encrypted.
     pub recipients: Vec<String>,
@@ -21,11 +24,20 @@ pub struct Backup {
     pub timeout_seconds: u64,
 }
 
+impl Backup {
+    /// The advice for a host that can't run this executable.
+    pub const NAME_AN_IMAGE: &str =
+        "build Quorate's Dockerfile for the host's CPU, and name the image in backup_config.image";
+}
+
+/// With no schedule. It is a cluster file that has one by default.
 impl Default for Backup {
     fn default() -> Self {
         Self {
             schedule: None,
             is_off: false,
+            is_default: false,
+            explicit: Explicit::default(),
             bucket: None,
             recipients: Vec::new(),
             host_folder: "/var/lib/quorate/snapshots".to_owned(),
@@ -45,6 +57,8 @@ impl Schedule {
     /// RKE's defaults.
     pub const USUAL_INTERVAL: u64 = 12 * 3600;
     pub const USUAL_AGE: u64 = 72 * 3600;
+    pub const USUAL_COUNT: u32 = 6;
+    pub const DEFAULT: Self = Self { every_seconds: Self::USUAL_INTERVAL, keep: Keep::Newest(Self::USUAL_COUNT) };
 }
 
 /// Which scheduled snapshots stay.
@@ -102,7 +116,17 @@ impl SchedulerSpec {
     pub fn digest(&self) -> String {
         // What people call the cluster only labels snapshots, and is no reason to replace what works.
         let Self { cluster, cluster_name: _, member, keys_dir, trust, client_port, backup } = self;
-        let Backup { schedule, is_off: _, bucket, recipients, host_folder, image, timeout_seconds } = backup;
+        let Backup {
+            schedule,
+            is_off: _,
+            is_default: _,
+            explicit: _,
+            bucket,
+            recipients,
+            host_folder,
+            image,
+            timeout_seconds,
+        } = backup;
         let mut parts = vec![
             ("cluster", cluster.to_string()),
             ("member", member.clone()),
@@ -134,6 +158,7 @@ impl SchedulerSpec {
 
 /// A scheduler of this cluster on a host.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub struct Scheduler {
     /// The [`SchedulerSpec::digest`] that it was made from.
     pub settings: String,
@@ -143,6 +168,24 @@ pub struct Scheduler {
     pub has_old_keys: bool,
     /// Whether a change of scheduler was cut short, so that more than one container, or a misnamed one, is here.
     pub is_unsettled: bool,
+    /// Whether it is of Quorate 0.1.0, which prunes and takes snapshots without comparing the members' data.
+    pub is_outdated: bool,
+    /// `None` if its settings can't be read.
+    pub policy: Option<BackupPolicy>,
+}
+
+impl Scheduler {
+    /// One that has just been started from this spec.
+    pub fn running(spec: &SchedulerSpec) -> Self {
+        Self {
+            settings: spec.digest(),
+            is_running: true,
+            has_old_keys: false,
+            is_unsettled: false,
+            is_outdated: false,
+            policy: Some(spec.backup.policy()),
+        }
+    }
 }
 
 #[cfg(test)]

@@ -181,6 +181,8 @@ pub struct Holdings {
     /// Another run that holds this host's lock.
     pub locked_by: Option<String>,
     pub scheduler: Option<Scheduler>,
+    /// Why no scheduler's image can be made for this host, if the file's schedule needs one.
+    pub lacks_agent: Option<String>,
     /// Where a member's log ended when this run last read it.
     pub log_end: Option<Position>,
     /// The snapshot that this run has made from a copy of the data here.
@@ -245,6 +247,11 @@ pub struct Answer {
 }
 
 impl Answer {
+    /// Whether etcd has found that the data of some member differs from the others'.
+    pub fn is_corrupt(&self) -> bool {
+        self.alarms.iter().any(|alarm| alarm == "CORRUPT")
+    }
+
     /// Whether the cluster's version and the member's storage have both come to this line.
     pub fn is_on(&self, line: Minor) -> bool {
         self.standing.cluster == Some(line) && self.standing.storage.is_none_or(|storage| storage == line)

@@ -40,6 +40,8 @@ pub struct State {
     /// Of the data folders of each host's member.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub mount_points: BTreeMap<String, MountPoints>,
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub backups: super::BackupPolicy,
 }
 
 /// Each restore begins an era: a new etcd cluster, under the same name and CA. A member of any era but the cluster's
@@ -94,6 +96,7 @@ impl State {
             seen_changes: BTreeSet::new(),
             given_up: Vec::new(),
             mount_points: BTreeMap::new(),
+            backups: super::BackupPolicy::default(),
         }
     }
 

@@ -90,6 +90,8 @@ codes! {
         Downgrade = "downgrade",
         Revert = "revert",
         Quota = "quota",
+        Retention = "retention",
+        Encryption = "encryption",
         NoRoom = "no-room",
         Unmounted = "unmounted",
         Unconfirmed = "unconfirmed",;

@@ -36,6 +36,7 @@ pub use goal::{Decision, Defrag, Goal, Question, Rotation, Takeover, Work};
 pub use history::History;
 pub use locks::{LockState, check_locks};
 pub use road::{Road, road};
+pub use schedule::missing_schedulers;
 pub use step::{Action, HostStep, MemberStep, Patience, PkiStep, Ready, Stage, Step, Task, Wait};
 pub use view::{Site, Sites};
 
@@ -68,6 +69,9 @@ pub fn plan(goal: &Goal, spec: &Spec, observed: &Observed, history: &History) ->
 
 /// The rules that hold whatever the goal. Each may put something else before the decision.
 fn check(view: &view::View, decision: &mut Decision) -> Flow {
+    if let Some(refusal) = schedule::refusal(view, decision) {
+        *decision = Decision::Stop(refusal);
+    }
     revert::check(view, decision)?;
     if let Decision::Run(stage) = decision { other_eras::check(view, stage) } else { Flow::Continue(()) }
 }

@@ -135,10 +135,7 @@ fn edit(host: &mut Holdings, step: &HostStep, usual: EtcdVersion) {
         }
         HostStep::Delete(slot) => drop(host.containers.remove(slot)),
         HostStep::ReadLog(_) => host.log_end = Some(Position::default()),
-        HostStep::RunScheduler(spec) => {
-            let settings = spec.digest();
-            host.scheduler = Some(Scheduler { settings, is_running: true, has_old_keys: false, is_unsettled: false });
-        }
+        HostStep::RunScheduler(spec) => host.scheduler = Some(Scheduler::running(spec)),
         HostStep::DeleteScheduler => host.scheduler = None,
         HostStep::DeleteRkeScheduler => host.has_rke_scheduler = false,
         HostStep::Salvage { label, .. } => {
@@ -147,6 +144,8 @@ fn edit(host: &mut Holdings, step: &HostStep, usual: EtcdVersion) {
         HostStep::Await(_)
         | HostStep::AwaitLine(_)
         | HostStep::TryScheduler(_)
+        | HostStep::MoveSnapshots(_)
+        | HostStep::DeletePartialSnapshots(_)
         | HostStep::Fill(_)
         | HostStep::Defragment { .. } => {}
     }

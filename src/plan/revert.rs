@@ -55,9 +55,10 @@ pub fn check(view: &View, decision: &mut Decision) -> Flow {
         _ if has_begun => Flow::Continue(()),
         // Their hints and answers would lead the operator on to undo it.
         Decision::Ask(Question::Drop(_) | Question::Rewind(_))
-        | Decision::Stop(Trouble { code: Code::DropMajority | Code::Downgrade, .. }) => {
-            refuse_to_undo(view, state, &values())
-        }
+        | Decision::Stop(Trouble {
+            code: Code::DropMajority | Code::Downgrade | Code::Retention | Code::Encryption,
+            ..
+        }) => refuse_to_undo(view, state, &values()),
         // The cluster is as the file asks, so this state folder is up to date, unless a change is yet to take effect.
         Decision::Done if view.goal.work == Work::Converge && view.observed.trace().is_some() => {
             let values = values();

@@ -1,8 +1,12 @@
-//! Gives each member's host the scheduler that the file asks for.
+//! Gives each member's host the scheduler that the file asks for, and takes the snapshots off a host that leaves.
 
+use super::tasks::save;
 use super::view::{Site, View};
-use super::{Action, Flow, HostStep, Task, run};
-use crate::model::{ClusterId, Life, MemberId, Scheduler, SchedulerSpec};
+use super::{Action, Decision, Flow, Goal, HostStep, Step, Task, Work, run};
+use crate::model::{
+    Backup, BackupPolicy, ClusterId, Code, Holdings, Life, MemberId, Observed, Scheduler, SchedulerSpec, Spec, State,
+    Trouble,
+};
 
 /// Before there is a cluster, any id will do for a try.
 fn wanted(view: &View, site: &Site) -> Option<Box<SchedulerSpec>> {
@@ -16,8 +20,49 @@ fn is_made_from(scheduler: &Scheduler, spec: &SchedulerSpec) -> bool {
     scheduler.settings == spec.digest() && !scheduler.has_old_keys
 }
 
+/// A schedule that the file never asked for is no reason to fail where it can't run.
+fn goes_without(backup: &Backup, host: &Holdings) -> bool {
+    backup.is_default && host.lacks_agent.is_some() && host.scheduler.is_none()
+}
+
+/// A warning of the file's hosts that take no snapshots for that reason, if there are any.
+pub fn missing_schedulers(spec: &Spec, observed: &Observed) -> Option<String> {
+    let lacking = spec.nodes.iter().filter_map(|node| {
+        let host = observed.hosts.get(&node.access.id())?.as_ref().ok().filter(|it| goes_without(&spec.backup, it))?;
+        Some((node.name.as_str(), host.lacks_agent.as_deref()?))
+    });
+    let (names, reasons): (Vec<_>, Vec<_>) = lacking.unzip();
+    Some(format!(
+        "no snapshots are scheduled on {}, since no image can be made from this executable: {}; {}",
+        names.join(", "),
+        reasons.first()?,
+        Backup::NAME_AN_IMAGE
+    ))
+}
+
+/// The refusal that takes a decision's place if the file prunes more, or ends encryption, without saying so.
+pub fn refusal(view: &View, decision: &Decision) -> Option<Trouble> {
+    let Goal { work, file, .. } = view.goal;
+    if !matches!(decision, Decision::Run(_) | Decision::Ask(_))
+        || matches!(work, Work::Restart | Work::Defrag(_) | Work::UndoRestore)
+        || (*work == Work::Remove && view.goal.no_snapshot)
+        || view.history.changed_cluster()
+    {
+        return None;
+    }
+    let (backup, policies) = (&view.spec.backup, view.observed.backup_policies());
+    let mut pruning = policies.iter().filter(|_| *work != Work::Remove).map(|it| backup.check_retention(*it, file));
+    let encryption = backup.check_encryption(policies.iter().any(|it| it.is_encrypted), file);
+    encryption.err().or_else(|| pruning.find_map(Result::err))
+}
+
 /// Breaks until each host that needs a new scheduler has shown that it could run it.
+///
+/// The default schedule has no bucket to try, and holds up no other change.
 pub fn check(view: &View) -> Flow {
+    if view.spec.backup.is_default {
+        return Flow::Continue(());
+    }
     let untried = view
         .sites
         .reached()
@@ -31,6 +76,7 @@ pub fn check(view: &View) -> Flow {
 
 /// Breaks with the schedulers to start, replace or delete.
 pub fn install(view: &View) -> Flow {
+    remember_policy(view)?;
     install_ours(view)?;
     // RKE's goes only once ours runs on the same host, so that no snapshot is missed.
     run(view.sites.reached().filter_map(|(site, host)| {
@@ -45,6 +91,13 @@ pub fn install(view: &View) -> Flow {
     }))
 }
 
+/// The hosts know the policy only while they have schedulers.
+fn remember_policy(view: &View) -> Flow {
+    let (Some(state), policy) = (view.state(), view.spec.backup.policy()) else { return Flow::Continue(()) };
+    let backups = BackupPolicy { schedule: policy.schedule.or(state.backups.schedule), ..policy };
+    run((backups != state.backups).then(|| save(State { backups, ..state.clone() })))
+}
+
 /// A host waits for its own until its member is a voter.
 fn install_ours(view: &View) -> Flow {
     let untried = view
@@ -56,14 +109,39 @@ fn install_ours(view: &View) -> Flow {
             let task = || Task::on(site, Action::Schedule, "the file sets none").doing([HostStep::DeleteScheduler]);
             return host.scheduler.as_ref().map(|_| task());
         };
-        site.voter().filter(|_| site.holds_member())?;
+        site.voter().filter(|_| site.holds_member() && !goes_without(&spec.backup, host))?;
+        let can_renew = spec.backup.image.is_none() && host.lacks_agent.is_none();
         let reason = match &host.scheduler {
             None => "its host takes no snapshots yet",
             Some(scheduler) if !is_made_from(scheduler, &spec) => "its schedule or destination changed",
+            Some(scheduler) if scheduler.is_outdated && can_renew => "its scheduler doesn't look for corruption",
             Some(scheduler) if scheduler.is_unsettled => "a change of scheduler was cut short",
             Some(scheduler) if !scheduler.is_running => "its scheduler is stopped",
             Some(_) => return None,
         };
         Some(Task::on(site, Action::Schedule, reason).doing([HostStep::RunScheduler(spec)]))
     }))
+}
+
+/// Adds a step on the snapshot folder to a task that clears a host. It comes before the key folder is emptied, so that
+/// a second try still finds the host's record.
+pub fn with_snapshots(mut task: Task, host: &Holdings, step: HostStep) -> Task {
+    let place = task.steps.len().saturating_sub(usize::from(host.keys_dir.is_some()));
+    if let Some(id) = task.host.clone() {
+        task.steps.insert(place, Step::Host(id, step));
+    }
+    task
+}
+
+/// Why a dropped host still has its snapshots, if this run has failed to take them off.
+pub fn unmoved(view: &View, site: &Site) -> Option<Trouble> {
+    view.history.on(&site.id).find_map(|event| {
+        let Step::Host(_, HostStep::MoveSnapshots(folder)) = &event.step else { return None };
+        let message = format!("{} has left the cluster, but its host still has snapshots", site.name());
+        Some(
+            Trouble::new(Code::Snapshot, message)
+                .because([event.failure()?.clone()])
+                .hint(format!("mend the cause, or empty {folder} on the host yourself, and run the command again")),
+        )
+    })
 }

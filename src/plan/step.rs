@@ -218,6 +218,10 @@ pub enum HostStep {
     RunScheduler(Box<SchedulerSpec>),
     DeleteScheduler,
     DeleteRkeScheduler,
+    /// Takes the cluster's snapshots out of this folder of a dropped host. Those that no other replaces are moved.
+    MoveSnapshots(String),
+    /// Deletes what killed runs have left in this folder for snapshots.
+    DeletePartialSnapshots(String),
     /// Rewrites the member's database without its free pages. `bytes` is about how much that writes.
     Defragment {
         life: Life,
@@ -354,6 +358,8 @@ impl fmt::Display for HostStep {
             Self::Salvage { .. } => f.write_str("copy the data"),
             Self::TryScheduler(_) => f.write_str("try the scheduler"),
             Self::RunScheduler(_) => f.write_str("run the scheduler"),
+            Self::MoveSnapshots(_) => f.write_str("move the snapshots"),
+            Self::DeletePartialSnapshots(_) => f.write_str("delete partial snapshots"),
             Self::DeleteScheduler => f.write_str("delete the scheduler"),
             Self::DeleteRkeScheduler => f.write_str("delete RKE's scheduler"),
             Self::Defragment { .. } => f.write_str("defragment the database"),

@@ -214,6 +214,7 @@ impl View<'_> {
         let (kept, dropped): (Vec<_>, Vec<_>) = self.sites.iter().partition(|site| {
             // A host that was lost only in this run isn't given up yet: the next run tries it once more.
             let awaits_clearing = self.observed.lost.contains(&site.id)
+                || super::schedule::unmoved(self, site).is_some()
                 || (self.is_stale(site) && !self.history.has_failed(Some(&site.id), Action::Clear));
             site.member.is_some() || if site.in_file { is_known(site) || site.life.is_some() } else { awaits_clearing }
         });
@@ -251,8 +252,8 @@ impl View<'_> {
     /// A warning that says what stays on hosts that can't be cleared, if there are any.
     pub fn what_is_left<'s>(&self, state: &State, sites: impl Iterator<Item = &'s Site<'s>>) -> Option<String> {
         let containers = match self.spec.backup.schedule {
-            Some(_) => "containers etcd and quorate-snapshots",
-            None => "container etcd",
+            Some(_) => format!("containers etcd and quorate-snapshots, {}", self.spec.backup.host_folder),
+            None => "container etcd".to_owned(),
         };
         let line = |site: &Site| {
             let life = site.life.cloned().unwrap_or_else(|| Life {

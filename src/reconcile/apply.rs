@@ -83,7 +83,7 @@ impl Fleet<'_> {
                 folder.forget()
             }
             Step::OpenSnapshot(source) => self.file_of(source).boxed().await.map(drop),
-            Step::SaveSnapshot(member, label) => self.save_keepsake(*member, label).boxed().await,
+            Step::SaveSnapshot(member, label) => self.save_before(label, *member, observed).boxed().await,
             Step::Host(id, step) => match self.host(id) {
                 // A wait uses no helper, and mustn't begin again.
                 Ok(host) if matches!(step, HostStep::Await(_)) => self.on_host(task, &host, step, observed).await,
@@ -128,6 +128,9 @@ impl Fleet<'_> {
             HostStep::RunScheduler(spec) => {
                 return host.run_scheduler(spec, self.image_sources(), self.manner.timeout).boxed().await;
             }
+            HostStep::MoveSnapshots(folder) => self.move_snapshots(host, folder, observed).boxed().await,
+            // A folder that can't be used never took a snapshot, and must not hold a removal up.
+            HostStep::DeletePartialSnapshots(folder) => host.delete_snapshots(folder, &[]).boxed().await.or(Ok(())),
             HostStep::DeleteScheduler => host.delete_scheduler().await,
             HostStep::DeleteRkeScheduler => docker.delete_named(RKE_SCHEDULER).await,
             HostStep::Defragment { life, bytes } => self.defragment(host, life, *bytes).boxed().await,

@@ -6,13 +6,12 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::snapshots::To;
-use super::{Event, Fleet, transfer};
+use super::{Fleet, transfer};
 use crate::docker::Pace;
 use crate::host::Host;
-use crate::model::{Code, Filling, Life, MemberId, Observed, Release, Source, Trouble};
+use crate::model::{Code, Filling, Life, Observed, Release, Source, Trouble};
 use crate::plan::Task;
-use crate::snapshot::{Checked, Identities, Kind, copy_at_revision, unwritable};
+use crate::snapshot::{Checked, Identities, copy_at_revision, unwritable};
 
 /// The snapshots that a run has checked, by their SHA-256, and the keys for any that it has yet to open.
 #[derive(Default)]
@@ -58,17 +57,6 @@ impl Fleet<'_> {
         Ok(copy)
     }
 
-    fn tell_saved(&self, source: &Source) {
-        let folder = self.target.snapshots();
-        self.operator.tell(Event::Note(&format!("saved the snapshot {} in {}", source.name, folder.path().display())));
-    }
-
-    pub(super) async fn save_keepsake(&self, member: MemberId, label: &str) -> Result<(), Trouble> {
-        let name = self.fresh_snapshot_name(label);
-        self.tell_saved(&self.save_snapshot(member, &name, Kind::Automatic, &[To::Local]).await?);
-        Ok(())
-    }
-
     pub(super) async fn fill(&self, task: &Task, host: &Host, filling: &Filling) -> Result<(), Trouble> {
         let mut file = self.file_of(&filling.source).await?;
         if filling.bump > 0 && !filling.release.version.can_bump_revision() {
@@ -98,9 +86,7 @@ impl Fleet<'_> {
         // A place in another era's log says nothing of this cluster's.
         let state = observed.state.as_ref().filter(|state| state.eras.current == life.era);
         let origin = state.and_then(|state| state.etcd_cluster_id).map(|id| (id, end));
-        let name = self.fresh_snapshot_name(label);
-        let source = self.save_database(&database, &task.member, origin, &name, Kind::Automatic).await?;
-        self.tell_saved(&source);
+        let source = self.save_database(&database, &task.member, origin, label).await?;
 
         // What is stored may be encrypted to keys that aren't here, so the run goes on with this copy.
         let trailer = hex::decode(&source.sha256).unwrap_or_default();

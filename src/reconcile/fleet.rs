@@ -23,6 +23,8 @@ pub struct Fleet<'a> {
     run_id: String,
     pub(super) memory: Mutex<Memory>,
     pub(super) opened: tokio::sync::Mutex<super::copies::Opened>,
+    /// Held while snapshots are moved off a dropped host.
+    pub(super) moving_snapshots: tokio::sync::Mutex<()>,
     /// The CA or certificates that this run was given, until a step has put them in the state folder.
     pub(super) supplied: OnceLock<Authority>,
     /// What the hosts say that a lost state folder held.
@@ -42,6 +44,8 @@ pub(super) struct Memory {
     pub clients: BTreeMap<MemberId, Etcd>,
     /// Members that didn't answer through another member's host.
     pub silent: BTreeSet<MemberId>,
+    /// Whether the operator has chosen to recover although the bucket can't be read.
+    pub is_without_bucket: bool,
     /// What the checks on a host's ports and paths found.
     pub network_checks: BTreeMap<HostId, Vec<Trouble>>,
     /// What its peers found when they dialled a listener there.
@@ -64,6 +68,7 @@ impl<'a> Fleet<'a> {
             run_id: format!("{:032x}", random()),
             memory: Mutex::default(),
             opened: tokio::sync::Mutex::default(),
+            moving_snapshots: tokio::sync::Mutex::default(),
             supplied: OnceLock::new(),
             borrowed: OnceLock::new(),
         })

@@ -98,6 +98,9 @@ impl Run<'_> {
         }
         first_look??;
         self.ending.before = self.ending.after.clone();
+        if matches!(self.goal.work, Work::Restore | Work::Recover | Work::Remove) && !self.goal.no_snapshot {
+            Box::pin(fleet.check_automatic_snapshot(&self.ending.after)).await?;
+        }
 
         let mut is_look_kept = false;
         loop {

@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use tempfile::NamedTempFile;
 
-use super::{Description, INDEX, Name, Stored, open, taken, unwritable};
+use super::{Description, FromStart, INDEX, Name, Saved, Stored, open, pump, taken, unreadable, unwritable};
 use crate::model::{Code, Trouble};
 
-const PARTIAL: &str = ".partial-";
+/// Starts the name of a file that is being written.
+pub const PARTIAL: &str = ".partial-";
 
 /// The folder need not exist yet.
 #[derive(Clone, Debug)]
@@ -62,6 +63,14 @@ impl LocalStore {
     pub fn get(&self, stored: &Stored) -> Result<File, Trouble> {
         let path = self.0.join(&stored.file);
         File::open(&path).map_err(|error| failed("open", &path, &error))
+    }
+
+    /// Stores a copy of a snapshot from another place.
+    pub async fn put(&self, Saved { description, file }: &Saved) -> Result<(), Trouble> {
+        let mut partial = self.partial()?;
+        let write = |bytes: &[u8]| partial.write_all(bytes).map_err(|error| unwritable(&self.0, &error));
+        pump(FromStart::new(file), unreadable, write, (description.file_size, &|_, _| {})).await?;
+        self.keep(partial, description).await.map(drop)
     }
 
     pub fn delete(&self, stored: &Stored) -> Result<(), Trouble> {

@@ -24,7 +24,7 @@ use std::path::Path;
 pub use bolt::{Contents, copy_at_revision};
 pub use crypt::{Identities, Recipients};
 pub use description::{Description, INDEX, Kind, Stored};
-pub use local::LocalStore;
+pub use local::{LocalStore, PARTIAL};
 pub use name::Name;
 pub use open::{Checked, check, check_path, contents};
 pub use s3::S3Store;
@@ -37,6 +37,8 @@ pub type Progress<'a> = &'a (dyn Fn(u64, u64) + Sync);
 
 /// How much is read or written between two chances to stop.
 const CHUNK: usize = 256 << 10;
+
+const ANOTHER_NAME: &str = "choose another `--name`";
 
 fn bad(message: impl Into<String>) -> Trouble {
     Trouble::new(Code::BadSnapshot, message)
@@ -59,7 +61,12 @@ pub fn unwritable(folder: &Path, error: &io::Error) -> Trouble {
 
 /// The refusal to replace a snapshot.
 pub fn taken(name: &Name, place: impl std::fmt::Display) -> Trouble {
-    Trouble::new(Code::Usage, format!("{place} already has a snapshot named {name}")).hint("choose another `--name`")
+    Trouble::new(Code::Usage, format!("{place} already has a snapshot named {name}")).hint(ANOTHER_NAME)
+}
+
+/// Whether this is that refusal.
+pub fn is_taken(trouble: &Trouble) -> bool {
+    trouble.hints == [ANOTHER_NAME]
 }
 
 /// Hands on all that `from` has. Between chunks other work goes on, and this can be dropped.

@@ -10,6 +10,11 @@ use super::{Contents, Description, FromStart, Identities, LocalStore, Name, Prog
 use super::{bad, bolt, crypt, length, pump, rke, unreadable, unwritable};
 use crate::model::{Code, Source, Trouble};
 
+/// Holds both headers of a database, whatever the size of its pages.
+const HEAD: u64 = 128 << 10;
+/// A member's own file is longer than its database, since it grows by up to 16 MiB at a time.
+const MOST_SPARE: u64 = 32 << 20;
+
 /// A snapshot that is whole.
 #[derive(Debug)]
 pub struct Checked {
@@ -34,8 +39,11 @@ pub async fn check(
     }
     if starts_with(&file, rke::MAGIC) {
         let mut archive = rke::Archive::open(&file)?;
-        let (size, entry) = archive.snapshot()?;
-        let plain = unpack(entry, rke::damage, scratch, (size, progress)).await?;
+        let (size, mut entry) = archive.snapshot()?;
+        let mut head = Vec::new();
+        entry.by_ref().take(HEAD).read_to_end(&mut head).map_err(|error| rke::damage(&error))?;
+        check_head(&head, size)?;
+        let plain = unpack(io::Cursor::new(head).chain(entry), rke::damage, scratch, (size, progress)).await?;
         drop(archive);
         file = plain;
     }
@@ -133,6 +141,18 @@ fn database_size(file: &File) -> Result<u64, Trouble> {
     }
 }
 
+/// A small archive can unpack to more than any disk holds, so its first bytes must be those of a database of that size.
+fn check_head(head: &[u8], size: u64) -> Result<(), Trouble> {
+    let read = |bytes: &mut [u8], offset: u64| head.get(usize::try_from(offset).ok()?..)?.read_exact(bytes).ok();
+    match bolt::declared_size(&read) {
+        None => Err(bad("the file in the archive isn't an etcd snapshot")),
+        Some(whole) if size > whole + MOST_SPARE => {
+            Err(bad(format!("the archive is damaged: it unpacks to {size} bytes, and its database has {whole}")))
+        }
+        Some(_) => Ok(()),
+    }
+}
+
 async fn unpack(
     from: impl Read,
     damage: fn(&io::Error) -> Trouble,
@@ -140,6 +160,11 @@ async fn unpack(
     progress: (u64, Progress<'_>),
 ) -> Result<File, Trouble> {
     let mut file = scratch.scratch()?;
+    // Some file systems report no size at all.
+    let disk = rustix::fs::fstatvfs(&file).ok().filter(|disk| disk.f_blocks > 0);
+    if disk.is_some_and(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) < progress.0) {
+        return Err(unwritable(scratch.path(), &io::ErrorKind::StorageFull.into()));
+    }
     let write = |bytes: &[u8]| file.write_all(bytes).map_err(|error| unwritable(scratch.path(), &error));
     pump(from, damage, write, progress).await?;
     Ok(file)

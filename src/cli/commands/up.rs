@@ -98,13 +98,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
         return plan(PlanArgs { exit_code: false, wish: args.wish }, invocation).await;
     }
     let (cluster, goal, manner) = args.wish.prepare(&args.changing, invocation).map_err(Error::unchanged)?;
-    let code = apply(&cluster, goal, manner, invocation).await?;
-    // With --local there is no file in which to set one.
-    let state = cluster.target.folder.state()?;
-    if cluster.target.spec.with_kept(state.as_ref()).backup.schedule.is_none() && !invocation.global.local {
-        invocation.terminal.tell(Event::Note("No snapshots are scheduled; set services.etcd.backup_config for that"));
-    }
-    Ok(code)
+    apply(&cluster, goal, manner, invocation).await
 }
 
 pub async fn restart(changing: Changing, invocation: &Invocation) -> Result<u8, Error> {

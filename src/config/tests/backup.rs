@@ -1,7 +1,7 @@
 //! Schedules, buckets and the other keys for snapshots.
 
 use super::*;
-use crate::model::{Backup, Bucket, Keep, SecretSource};
+use crate::model::{Backup, Bucket, Keep, Schedule, SecretSource};
 
 const HOUR: u64 = 3600;
 
@@ -17,9 +17,10 @@ fn s3(keys: &str) -> String {
 fn schedules_have_rkes_meanings_and_defaults() {
     let age = |hours| Keep::YoungerThanSeconds(hours * HOUR);
     for (keys, expected) in [
-        ("uid: 0", None),
+        ("uid: 0", Some((12 * HOUR, Keep::Newest(6)))),
         ("snapshot: false", None),
-        ("backup_config: {}\ncreation: 0", None),
+        ("backup_config: {}\ncreation: 0", Some((12 * HOUR, Keep::Newest(6)))),
+        ("backup_config: {enabled: false}", None),
         ("backup_config: {enabled: false, retention: 6}\ncreation: 1h", None),
         ("snapshot: true", Some((12 * HOUR, age(72)))),
         ("creation: 1h30m", Some((5400, age(72)))),
@@ -31,9 +32,46 @@ fn schedules_have_rkes_meanings_and_defaults() {
     ] {
         let spec = clean(&with_etcd(keys));
         assert_eq!(spec.backup.schedule.map(|it| (it.every_seconds, it.keep)), expected, "{keys}");
+        assert_eq!(spec.backup.is_off, expected.is_none(), "{keys}");
         assert!(spec.unsupported.is_empty());
     }
-    assert_eq!(clean(ONE_NODE).backup, Backup::default());
+    let by_default = Backup { schedule: Some(Schedule::DEFAULT), is_default: true, ..Backup::default() };
+    assert_eq!(clean(ONE_NODE).backup, by_default);
+}
+
+#[test]
+fn an_edit_that_would_prune_more_must_say_so() {
+    for (before, after, keeps) in [
+        ("backup_config: {retention: 100}", "uid: 0", Some("`retention: 100` in services.etcd.backup_config")),
+        ("backup_config: {retention: 100}", "snapshot: true", Some("`retention: 100` in")),
+        ("backup_config: {retention: 100, interval: 1m}", "uid: 0", Some("`retention: 100` in")),
+        ("retention: 720h", "backup_config: {timeout: 60}", Some("`retention: 720h` in services.etcd")),
+        ("retention: 720h", "snapshot: true", Some("`retention: 720h` in")),
+        ("snapshot: true", "snapshot: true\nbackup_config: {interval: 1h}", Some("`retention: 72h` in")),
+        ("backup_config: {interval: 168h, retention: 8}", "backup_config: {retention: 8}", Some("`interval: 168h` in")),
+        ("backup_config: {retention: 100}", "backup_config: {retention: 6}", None),
+        ("backup_config: {retention: 100}", "snapshot: false", None),
+        ("backup_config: {retention: 2}", "uid: 0", None),
+        ("retention: 720h", "retention: 720h\nbackup_config: {timeout: 60}", None),
+        ("retention: 720h", "retention: 24h", None),
+        ("snapshot: true", "uid: 0", None),
+        ("uid: 0", "backup_config: {interval: 1h}", None),
+    ] {
+        let [old, new] = [before, after].map(|keys| clean(&with_etcd(keys)).backup);
+        let refusal = new.check_retention(old.policy(), "a.yml").err();
+        assert_eq!(refusal.is_some(), keeps.is_some(), "{before} to {after}: {refusal:?}");
+        assert!(
+            refusal.zip(keeps).is_none_or(|(refusal, keeps)| refusal.hints[0].contains(keeps)),
+            "{before} to {after}"
+        );
+    }
+}
+
+#[test]
+fn only_an_empty_list_of_recipients_ends_encryption() {
+    for (keys, ends) in [("timeout: 60", false), ("age_recipients: ", false), ("age_recipients: []", true)] {
+        assert_eq!(clean(&config(keys)).backup.check_encryption(true, "a.yml").is_ok(), ends, "{keys}");
+    }
 }
 
 #[test]

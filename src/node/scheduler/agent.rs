@@ -5,6 +5,7 @@ use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -40,6 +41,8 @@ pub struct Agent<'a> {
     pub bucket: OnceCell<S3Store>,
     /// Tells the bucket's loop of a new snapshot.
     pub taken: Notify,
+    /// Whether the last comparison of the members' data gave no reason to suspect corruption.
+    pub may_prune: AtomicBool,
     /// When this container first ran.
     pub started: i64,
     pub log: &'a (dyn Fn(&str) + Sync),
@@ -165,6 +168,7 @@ impl<'a> Agent<'a> {
             store: LocalStore::new(Container::SNAPSHOTS),
             bucket: OnceCell::new(),
             taken: Notify::new(),
+            may_prune: AtomicBool::new(false),
             started: progress.started,
             log,
             progress: Mutex::new(progress),
@@ -182,22 +186,26 @@ impl<'a> Agent<'a> {
 
     /// A client of the host's member, with the leaves that the member has now.
     pub async fn member(&self) -> Result<Etcd, Trouble> {
-        let Settings { key_folder, trust, client_port, .. } = &self.settings;
+        let (link, port) = (Link::Local(PathBuf::new()), self.settings.client_port);
+        Etcd::new(&link, &Address::LOOPBACK, port, &self.credentials()?).await
+    }
+
+    pub fn credentials(&self) -> Result<Credentials, Trouble> {
+        let Settings { key_folder, trust, .. } = &self.settings;
         let folder = Path::new(Container::KEYS).join(key_folder);
         let unreadable = |error| failed(format!("can't read the member's keys: {error}"));
         let read = |path: PathBuf| fs::read_to_string(path).map_err(unreadable);
         // The link is followed once, so that the certificate and the key are of one set.
         let leaves = fs::canonicalize(folder.join(KeyPaths::LINK)).map_err(unreadable)?;
         let leaf = if leaves.join(format!("{}.pem", KeyPaths::CLIENT)).exists() { KeyPaths::CLIENT } else { "server" };
-        let credentials = Credentials {
+        Ok(Credentials {
             ca_cert: read(folder.join(KeyPaths::trust_name(trust)))?,
             trust: trust.clone(),
             admin: Pair {
                 cert: read(leaves.join(format!("{leaf}.pem")))?,
                 key: Secret::new(read(leaves.join(format!("{leaf}-key.pem")))?),
             },
-        };
-        Etcd::new(&Link::Local(PathBuf::new()), &Address::LOOPBACK, *client_port, &credentials).await
+        })
     }
 
     pub fn ours(&self, all: Vec<Stored>) -> Vec<Ours> {

@@ -1,5 +1,6 @@
 //! The loop that copies snapshots to the bucket, where one for each interval is enough for the whole cluster.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::agent::{Agent, Ours, now};
@@ -54,7 +55,7 @@ impl Agent<'_> {
             }
         }
         // Only after an upload, and whichever member made them, so that those of members that have left go too.
-        if *must_prune && local.is_some() {
+        if *must_prune && local.is_some() && self.may_prune.load(Ordering::Relaxed) {
             for old in self.rules.expired(&uploaded, Ours::at, now()) {
                 store.delete(&old.stored).await?;
             }
@@ -67,6 +68,8 @@ impl Agent<'_> {
     async fn turn(&self) -> Option<Turn> {
         let etcd = self.member().await.ok()?;
         let (id, answer) = etcd.ask().await.ok()?;
+        // An upload may come long after its snapshot's check.
+        self.may_prune.fetch_and(!answer.is_corrupt(), Ordering::Relaxed);
         if answer.leader == Some(id) {
             return Some(0);
         }

@@ -30,13 +30,18 @@ pub fn offer_executable() {
     IS_QUORATE.store(true, Ordering::Relaxed);
 }
 
+/// Why this executable can't be the scheduler on a host with this CPU, if it can't.
+pub fn why_no_image(host_cpu: &str) -> Option<String> {
+    if !IS_QUORATE.load(Ordering::Relaxed) {
+        return Some("this program uses Quorate as a library".to_owned());
+    }
+    fits(std::env::consts::OS, std::env::consts::ARCH, host_cpu).err()
+}
+
 /// The image's files for a host with this CPU, as Docker names it, or why there are none. It blocks.
 pub fn rootfs(host_cpu: &str) -> Result<&'static Rootfs, String> {
     static ROOTFS: OnceLock<Result<Rootfs, String>> = OnceLock::new();
-    if !IS_QUORATE.load(Ordering::Relaxed) {
-        return Err("this program uses Quorate as a library".to_owned());
-    }
-    fits(std::env::consts::OS, std::env::consts::ARCH, host_cpu)?;
+    why_no_image(host_cpu).map_or(Ok(()), Err)?;
     // This path leads to what is running even after an upgrade has replaced the file.
     let gather = || gather(Path::new(&format!("/proc/{}/exe", std::process::id())));
     ROOTFS.get_or_init(|| gather().map_err(|error| format!("it can't be read: {error}"))).as_ref().map_err(Clone::clone)

@@ -1,14 +1,19 @@
 //! The loop that takes snapshots into the host's folder. It never waits for the bucket.
 
 use std::fs::{File, TryLockError};
+use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use indicatif::HumanBytes;
 use jiff::Timestamp;
 
 use super::agent::{Agent, Ours, failed, now, sleep_towards};
 use super::rules::space_needed;
-use crate::model::{Backup, Trouble};
+use crate::model::{Backup, Disk, Trouble};
 use crate::snapshot::{Kind, Name, Request};
+
+/// How often the disk is measured while a snapshot is written. Others write to it too.
+const MEASURE_EVERY: Duration = Duration::from_millis(50);
 
 impl Agent<'_> {
     /// Returns only when the container must start again.
@@ -54,8 +59,9 @@ impl Agent<'_> {
         self.report(|progress| progress.snapshot_error = None);
         self.taken.notify_one();
         // Only here, so that nothing is deleted while new snapshots fail.
-        for old in self.rules.expired(&self.list_folder()?, Ours::at, now()) {
-            self.store.delete(&old.stored)?;
+        let all = self.list_folder()?;
+        if self.may_prune.load(Ordering::Relaxed) {
+            self.rules.expired(&all, Ours::at, now()).iter().try_for_each(|old| self.store.delete(&old.stored))?;
         }
         Ok(self.rules.snapshot_due(Some(taken), now()))
     }
@@ -69,14 +75,11 @@ impl Agent<'_> {
 
     async fn take(&self) -> Result<i64, Trouble> {
         let (settings, etcd) = (&self.settings, self.member().await?);
-        let (_, answer) = etcd.ask().await?;
-        // A member that is cut off would date old data as new, and retention would then delete better snapshots.
-        if !answer.serves {
-            let trouble = failed("the member answers no linearizable read");
-            let advice = format!("if etcd's authentication is on, the user {} needs the root role", settings.member);
-            return Err(if answer.leader.is_some() && !answer.is_learner { trouble.cause(advice) } else { trouble });
-        }
-        self.check_space(answer.db_size)?;
+        let (id, answer) = etcd.ask().await?;
+        self.check_space(space_needed(answer.db_size, !settings.recipients.is_empty()))?;
+        let is_sound = Box::pin(self.check_source(&etcd, id, &answer)).await;
+        self.may_prune.store(is_sound == Ok(true), Ordering::Relaxed);
+        is_sound?;
         let backup = Backup {
             recipients: settings.recipients.clone(),
             timeout_seconds: settings.timeout_seconds,
@@ -90,17 +93,29 @@ impl Agent<'_> {
             member: &settings.member,
             backup: &backup,
         };
-        let description = self.store.take(&etcd, request, &|_, _| {}).await?.description;
+        let description = tokio::select! {
+            saved = self.store.take(&etcd, request, &|_, _| {}) => saved?.description,
+            trouble = self.watch_space() => return Err(trouble),
+        };
         (self.log)(&format!("took {} at revision {}", description.file(), description.revision));
         Ok(description.taken.as_second())
     }
 
-    fn check_space(&self, database: u64) -> Result<(), Trouble> {
+    /// Returns once the disk has less free than its reserve.
+    async fn watch_space(&self) -> Trouble {
+        loop {
+            tokio::time::sleep(MEASURE_EVERY).await;
+            if let Err(trouble) = self.check_space(Disk::RESERVE) {
+                return trouble;
+            }
+        }
+    }
+
+    fn check_space(&self, needed: u64) -> Result<(), Trouble> {
         let folder = &self.settings.host_folder;
         let disk = rustix::fs::statvfs(self.store.path())
             .map_err(|error| failed(format!("can't tell the free space of {folder}: {error}")))?;
         let free = disk.f_bavail.saturating_mul(disk.f_frsize);
-        let needed = space_needed(database, !self.settings.recipients.is_empty());
         if free >= needed {
             return Ok(());
         }

@@ -7,8 +7,9 @@ mod folder;
 mod reports;
 mod rules;
 mod settings;
+mod source;
 
 pub use agent::{check, run};
-pub use executable::{loader, needed, offer_executable, rootfs};
+pub use executable::{loader, needed, offer_executable, rootfs, why_no_image};
 pub use reports::{Failure, Made, Progress, read_verdict, write_verdict};
 pub use settings::{Settings, key_mark};

@@ -1,6 +1,6 @@
 //! When to take a snapshot, who uploads it, and which to delete. Times are seconds since 1970.
 
-use crate::model::{Keep, Schedule};
+use crate::model::{Disk, Keep, Schedule};
 
 const LONGEST_RETRY: i64 = 300;
 
@@ -61,7 +61,7 @@ impl Rules {
 ///
 /// What is left is for etcd, which may share the disk: a second database while it defragments, and its log.
 pub fn space_needed(database: u64, is_encrypted: bool) -> u64 {
-    database.saturating_mul(2 + u64::from(is_encrypted)).saturating_add(256 << 20)
+    database.saturating_mul(2 + u64::from(is_encrypted)).saturating_add(Disk::RESERVE)
 }
 
 #[cfg(test)]

@@ -5,7 +5,9 @@ use std::num::NonZeroU32;
 use aws_lc_rs::pbkdf2;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Backup, Bucket, ClusterId, Code, Keep, Schedule, SchedulerSpec, Secret, SecretSource, Trouble};
+use crate::model::{
+    Backup, BackupPolicy, Bucket, ClusterId, Code, Keep, Schedule, SchedulerSpec, Secret, SecretSource, Trouble,
+};
 use crate::secrets;
 use crate::util::{Unreadable, from_versioned, to_versioned};
 
@@ -89,6 +91,10 @@ impl Settings {
 
     pub fn schedule(&self) -> Schedule {
         Schedule { every_seconds: self.every_seconds.max(1), keep: self.keep }
+    }
+
+    pub fn policy(&self) -> BackupPolicy {
+        BackupPolicy { schedule: Some(self.schedule()), is_encrypted: !self.recipients.is_empty() }
     }
 
     pub fn bucket(&self) -> Option<Bucket> {

@@ -66,6 +66,7 @@ pub fn match_the_file(view: &View, state: &State) -> Flow {
         switch::close(view, state)?;
     }
     blocked.extend(lost_before_clearing(view));
+    blocked.extend(view.sites.iter().filter_map(|site| schedule::unmoved(view, site)));
     hop::advance(view, state, &mut blocked)?;
     verdict(view, view.sites.in_file(), blocked)?;
     switch::close(view, state)
@@ -209,7 +210,9 @@ fn clear_the_unlisted(view: &View) -> Flow {
         .filter(|(site, _)| view.is_stale(site) && !view.history.has_failed(Some(&site.id), Action::Clear));
     run(stale.filter_map(|(site, host)| {
         if !site.in_file {
-            return Some(clear(view, site, host, "delete its container, keys and data"));
+            let step = HostStep::MoveSnapshots(view.spec.backup.host_folder.clone());
+            let task = clear(view, site, host, "delete its container, keys and data");
+            return Some(schedule::with_snapshots(task, host, step));
         }
         let task = Task::on(site, Action::Clear, "delete the removed member's container");
         (!host.containers.is_empty()).then(|| task.doing(delete_containers(host)))

@@ -7,7 +7,7 @@ use crate::model::{Code, Holdings, Intent, KnownHost, Life, Phase, Record, State
 use crate::plan::tasks::{clear, known_hosts, save};
 use crate::plan::view::{Site, View};
 use crate::plan::{
-    Action, Decision, Flow, HostStep, Question, Step, Task, guards, keepsake, mounts, other_eras, run, salvage, stop,
+    Action, Decision, Flow, HostStep, Question, Step, Task, guards, keepsake, mounts, other_eras, run, salvage, schedule, stop,
 };
 
 pub fn plan(view: &View) -> Flow {
@@ -56,7 +56,11 @@ pub fn plan(view: &View) -> Flow {
         (record.intent != Some(Intent::Remove))
             .then(|| Task::on(site, Action::Tidy, "record the removal").doing([step]))
     }))?;
-    run(untried().map(|(site, host)| clear(view, site, host, "delete its container, keys and data")))?;
+    // Whole snapshots stay: if the removal was a mistake, they may be the last copies.
+    run(untried().map(|(site, host)| {
+        let step = HostStep::DeletePartialSnapshots(view.spec.backup.host_folder.clone());
+        schedule::with_snapshots(clear(view, site, host, "delete its container, keys and data"), host, step)
+    }))?;
 
     let left =
         Trouble::new(Code::Docker, "the removal is unfinished").because(occupied().map(|(site, _)| view.ailment(site)));

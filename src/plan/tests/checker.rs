@@ -271,7 +271,8 @@ fn matches_node(raft: &Raft, machine: &Machine, file: &File, node: &Node) -> Ver
 
     require!(made.memory.is_none(), "its memory limit differs");
     let schedule = machine.scheduler.as_ref().and_then(|scheduler| scheduler.backup.schedule);
-    require!(schedule == file.spec.backup.schedule, "its schedule differs");
+    let goes_without = file.spec.backup.is_default && machine.is(Condition::OtherCpu) && schedule.is_none();
+    require!(schedule == file.spec.backup.schedule || goes_without, "its schedule differs");
 
     let identity = &made.spec.identity;
     let log = machine.disks.get(&identity.life.data_dir).and_then(|disk| disk.log.as_ref());

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
-use crate::model::{Access, Address, Bucket, HostId, Image, ImageChoice, Keep, Listen, Node, Schedule, Spec};
+use crate::model::{Access, Address, Backup, Bucket, HostId, Image, ImageChoice, Keep, Listen, Node, Schedule, Spec};
 
 /// Machines are called `a` to `i`.
 pub const MACHINES: usize = 9;
@@ -95,7 +95,21 @@ impl File {
             ("image", "bad") => self.spec.image = image(format!("{BAD_REPOSITORY}:v3.5.33")),
             ("image", _) => self.spec.image = image(format!("registry.test/etcd:{value}")),
             ("schedule", "none") => self.spec.backup.schedule = None,
+            ("schedule", "default") => {
+                self.spec.backup = Backup { schedule: Some(Schedule::DEFAULT), is_default: true, ..Backup::default() };
+            }
+            ("retention", _) => {
+                let backup = &mut self.spec.backup;
+                backup.schedule =
+                    backup.schedule.map(|it| Schedule { keep: Keep::Newest(value.parse().unwrap()), ..it });
+                (backup.is_default, backup.explicit.retention) = (false, true);
+            }
+            ("recipients", _) => {
+                self.spec.backup.recipients = Vec::from_iter((value != "empty").then(|| value.to_owned()));
+                (self.spec.backup.is_default, self.spec.backup.explicit.recipients) = (false, true);
+            }
             ("schedule", _) => {
+                (self.spec.backup.is_default, self.spec.backup.explicit.interval) = (false, true);
                 let every_seconds = value.parse().unwrap_or(1);
                 self.spec.backup.schedule = Some(Schedule { every_seconds, keep: Keep::Newest(6) });
                 self.spec.backup.bucket = (value == "bad").then(Bucket::default);

@@ -44,6 +44,8 @@ pub enum Condition {
     NewHostKey,
     /// Its member exits every few seconds, until it gets a new container.
     KeepsRestarting,
+    /// It can't run this executable.
+    OtherCpu,
     /// A run has told the operator that it left things here.
     GivenUp,
 }
@@ -189,6 +191,8 @@ impl Machine {
             | HostStep::Await(_)
             | HostStep::AwaitLine(_)
             | HostStep::TryScheduler(_)
+            | HostStep::MoveSnapshots(_)
+            | HostStep::DeletePartialSnapshots(_)
             | HostStep::Defragment { .. } => {}
             HostStep::DeleteRkeScheduler => self.has_rke_scheduler = false,
             HostStep::ReadLog(life) => drop(self.log(life)?),

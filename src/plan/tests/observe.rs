@@ -132,12 +132,8 @@ impl Links {
         host.limits.memory = machine.current().and_then(|made| made.memory);
         host.keys_dir.clone_from(&machine.keys_dir);
         (host.log_end, host.salvaged) = (self.log_ends.get(&index).copied(), self.salvaged.get(&index).cloned());
-        host.scheduler = machine.scheduler.as_ref().map(|spec| Scheduler {
-            settings: spec.digest(),
-            is_running: true,
-            has_old_keys: false,
-            is_unsettled: false,
-        });
+        host.scheduler = machine.scheduler.as_ref().map(Scheduler::running);
+        host.lacks_agent = machine.is(Condition::OtherCpu).then(|| "it is for another CPU".to_owned());
         let mut remembered = world.state.iter().flat_map(|state| &state.hosts).filter_map(|known| known.life.as_ref());
         host.life = (machine.record.as_ref().map(|record| &record.life))
             .or(machine.containers.values().next().map(|made| &made.spec.identity.life))

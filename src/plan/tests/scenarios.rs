@@ -107,6 +107,7 @@ impl Scenario {
         match word {
             "foreign-etcd" => drop(machine.conditions.insert(Condition::ForeignEtcd)),
             "limit-memory" => machine.containers.values_mut().for_each(|made| made.memory = Some(64 << 20)),
+            "other-cpu" => drop(machine.conditions.insert(Condition::OtherCpu)),
             "lock" => drop(machine.conditions.insert(Condition::Locked)),
             "keep-restarting" => drop(machine.conditions.insert(Condition::KeepsRestarting)),
             "new-host-key" => drop(machine.conditions.insert(Condition::NewHostKey)),

@@ -3,9 +3,10 @@
 use futures_util::future::join_all;
 
 use super::{Place, at};
-use crate::model::{Source, State, Trouble};
+use crate::model::{Code, Source, State, Trouble};
 use crate::reconcile::{Event, Fleet};
 use crate::snapshot::{Name, Stored};
+use crate::util::lock;
 
 /// One copy of a snapshot.
 #[derive(Clone, Debug)]
@@ -15,18 +16,39 @@ pub struct Found {
 }
 
 impl Fleet<'_> {
-    /// Every copy in every place, oldest first. A place that can't be read is a warning.
-    pub async fn list_snapshots(&self) -> Vec<Found> {
+    /// Every copy in every place, oldest first, and why some places couldn't be read.
+    pub async fn list_snapshots(&self) -> (Vec<Found>, Vec<Trouble>) {
         let (mut all, troubles) = self.search(self.places(&[&self.target.spec.backup.host_folder]), None).await;
-        self.warn_of_unread(&troubles);
         all.sort_by_key(|found| (found.stored.time(), found.stored.name.clone()));
-        all
+        (all, troubles)
     }
 
     /// The snapshot to recover from, going by descriptions alone: the one with this name, else the newest of the etcd
     /// cluster that the state names. One from before a restore has the data that was rejected.
-    pub async fn snapshot_to_recover(&self, state: &State, name: Option<&str>) -> Option<Source> {
-        let all = self.list_snapshots().await;
+    ///
+    /// Hosts are expected to be down. Any other place that can't be read may have the newest data, so only the
+    /// operator may pass it over, by naming the source.
+    pub async fn snapshot_to_recover(&self, state: &State, name: Option<&str>) -> Result<Option<Source>, Trouble> {
+        let mut hosts = self.places(&[&self.target.spec.backup.host_folder]);
+        hosts.retain(|place| place.access().is_some());
+        let bucket = self.target.bucket().map(|_| Place::S3).into_iter().collect();
+        let (local, bucket, hosts) =
+            tokio::join!(self.search(vec![Place::Local], None), self.search(bucket, None), self.search(hosts, None));
+        let unread = [&local.1[..], &bucket.1].concat();
+        if name.is_none() && !unread.is_empty() {
+            return Err(Trouble::new(Code::DataLost, "a place that may have the newest snapshot can't be read")
+                .because(unread)
+                .hint("mend the cause, or name the member or snapshot to recover from with `--from`"));
+        }
+        self.warn_of_unread(&[unread, hosts.1].concat());
+        if !bucket.1.is_empty() {
+            lock(&self.memory).is_without_bucket = true;
+            self.operator.tell(Event::Warning("the snapshots that this run saves stay in the local folder alone"));
+        }
+        Ok(self.newest_or_named(&[local.0, bucket.0, hosts.0].concat(), state, name))
+    }
+
+    fn newest_or_named(&self, all: &[Found], state: &State, name: Option<&str>) -> Option<Source> {
         let ours = all.iter().filter_map(|found| found.stored.whole()).filter(|it| it.cluster == state.cluster);
         let mut ours: Vec<_> = ours.map(|it| (it.taken, it.source(), it.etcd_cluster_id)).collect();
         ours.sort_by_key(|(taken, ..)| std::cmp::Reverse(*taken));

@@ -1,10 +1,14 @@
 //! Snapshots in all of a cluster's places: the local folder, the hosts and the bucket.
 
+mod automatic;
+mod dropped;
 mod list;
 mod open;
 mod save;
+mod source;
 
 use std::fmt;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use list::Found;
@@ -13,7 +17,7 @@ pub use save::{Outcome, To};
 
 use super::{Fleet, Target};
 use crate::model::{Bucket, Code, Node, Trouble};
-use crate::snapshot::{LocalStore, S3Store};
+use crate::snapshot::{LocalStore, Name, S3Store};
 
 /// One place that keeps snapshots.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,6 +49,34 @@ impl Target {
         self.other_bucket.as_ref().or(self.spec.backup.bucket.as_ref())
     }
 
+    /// Has this command read the folder of an `s3://` location, with the endpoint and keys of the bucket that it has.
+    /// Returns the file's name, or `None` if the text is no such location.
+    pub fn use_bucket_of(&mut self, location: &str) -> Result<Option<String>, Trouble> {
+        let Some(rest) = location.strip_prefix("s3://") else { return Ok(None) };
+        let Some((name, key)) = rest.split_once('/').filter(|(name, key)| !name.is_empty() && !key.ends_with('/'))
+        else {
+            return Err(Trouble::new(Code::Usage, format!("{location} names no file"))
+                .hint("give it as `snapshot save` prints it, such as s3://BUCKET/FOLDER/NAME.db"));
+        };
+        let (folder, file) = key.rsplit_once('/').unwrap_or(("", key));
+        file.parse::<Name>().map_err(|why| Trouble::new(Code::Usage, why).at(location))?;
+        let bucket =
+            self.bucket().ok_or_else(|| self.no_bucket().cause("a location doesn't name the endpoint or keys"))?;
+        self.other_bucket = Some(Bucket { name: name.to_owned(), folder: folder.to_owned(), ..bucket.clone() });
+        Ok(Some(file.to_owned()))
+    }
+
+    /// What [`Fleet::open_snapshot`] takes for a snapshot that an operator has named, perhaps by its `s3://` location.
+    pub fn locate(&mut self, wanted: &Path) -> Result<PathBuf, Trouble> {
+        let file = self.use_bucket_of(&wanted.to_string_lossy())?;
+        Ok(file.map_or_else(|| wanted.to_owned(), |file| format!("{}/{file}", Place::S3).into()))
+    }
+
+    fn no_bucket(&self) -> Trouble {
+        Trouble::new(Code::Usage, format!("{} names no bucket", self.file))
+            .hint("add services.etcd.backup_config.s3backupconfig")
+    }
+
     /// Where a place keeps a file, as other tools would name it.
     pub fn location(&self, place: &Place, file: &str) -> String {
         match (place, self.bucket()) {
@@ -61,13 +93,8 @@ impl Fleet<'_> {
     }
 
     async fn bucket(&self) -> Result<S3Store, Trouble> {
-        let bucket = self.target.bucket().ok_or_else(|| self.no_bucket())?;
+        let bucket = self.target.bucket().ok_or_else(|| self.target.no_bucket())?;
         S3Store::connect(bucket, self.stall()).await
-    }
-
-    fn no_bucket(&self) -> Trouble {
-        Trouble::new(Code::Usage, format!("{} names no bucket", self.target.file))
-            .hint("add services.etcd.backup_config.s3backupconfig")
     }
 
     /// The nearest first. Hosts that the file has dropped count while the state folder knows them.

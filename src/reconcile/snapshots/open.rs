@@ -31,7 +31,7 @@ impl Found {
 }
 
 impl Fleet<'_> {
-    /// Opens `FILE`, `NAME` or `PLACE/NAME`. A copy that is damaged gives way to the next. No state is needed.
+    /// Opens `FILE`, `NAME`, `PLACE/NAME` or a location on a host. A copy that is damaged gives way to the next. No state is needed.
     pub async fn open_snapshot(&self, wanted: &Path, identities: &Identities) -> Result<Checked, Trouble> {
         let Some((places, name)) = self.read_wanted(wanted) else {
             return open_file(wanted, identities, &self.target.snapshots(), &*self.operator).await;
@@ -61,8 +61,8 @@ impl Fleet<'_> {
         let mut folders = vec![self.target.spec.backup.host_folder.as_str(), RKE_FOLDER];
         folders.dedup();
         let mut places = self.places(&folders);
-        let name = text.split_once('/').map_or(text, |(chosen, name)| {
-            places.retain(|place| place.to_string() == chosen);
+        let name = text.rsplit_once('/').map_or(text, |(chosen, name)| {
+            places.retain(|place| place.to_string() == chosen || self.target.location(place, name) == text);
             name
         });
         name.parse().ok().filter(|_| !places.is_empty()).map(|name| (places, name))

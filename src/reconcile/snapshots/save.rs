@@ -1,18 +1,17 @@
 //! Takes a snapshot into the local folder, and copies it to the other places.
 
-use std::cmp::Reverse;
-use std::fs::File;
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use jiff::{SignedDuration, Timestamp};
 
+use super::source::none_serves;
 use super::{Place, at};
 use crate::docker::Pace;
 use crate::host::Depth;
-use crate::model::{ClusterId, Code, EtcdClusterId, MemberId, Observed, Position, Source, Trouble};
+use crate::model::{Bucket, ClusterId, Code, MemberId, Observed, Trouble};
 use crate::reconcile::{Event, Fleet, transfer, unless_interrupted};
-use crate::snapshot::{Description, Kind, Name, Request, Saved, taken};
+use crate::snapshot::{Description, Kind, Name, Request, S3Store, Saved, is_taken, taken};
 
 /// Twice RKE's election timeout, which is five times etcd's.
 const ELECTION_TIME: Duration = Duration::from_secs(10);
@@ -36,7 +35,12 @@ impl Outcome {
     pub fn trouble(&self) -> Option<Trouble> {
         let troubles: Vec<_> = self.copies.iter().filter_map(|(_, result)| result.clone().err()).collect();
         let is_interrupted = troubles.iter().any(|trouble| trouble.code == Code::Interrupted);
-        let code = if is_interrupted { Code::Interrupted } else { Code::Snapshot };
+        let lacks_room = troubles.iter().all(|trouble| trouble.code == Code::NoRoom);
+        let code = match (is_interrupted, lacks_room) {
+            (true, _) => Code::Interrupted,
+            (_, true) => Code::NoRoom,
+            _ => Code::Snapshot,
+        };
         let message = format!("{} is saved in the local folder, but not in every place", self.description.name);
         (!troubles.is_empty()).then(|| Trouble::new(code, message).because(troubles))
     }
@@ -44,44 +48,56 @@ impl Outcome {
 
 impl Fleet<'_> {
     /// `prefix` and the time, as a name that the local folder doesn't have yet.
-    pub fn fresh_snapshot_name(&self, prefix: &str) -> Name {
-        let (store, mut time) = (self.target.snapshots(), Timestamp::now());
-        while store.check_free(&Name::timed(prefix, time)).is_err() {
+    pub(super) fn fresh_snapshot_name(&self, prefix: &str) -> Name {
+        Name::timed(prefix, self.free_time(prefix, Timestamp::now()))
+    }
+
+    fn free_time(&self, prefix: &str, mut time: Timestamp) -> Timestamp {
+        while self.target.snapshots().check_free(&Name::timed(prefix, time)).is_err() {
             time += SignedDuration::from_secs(1);
         }
-        Name::timed(prefix, time)
+        time
     }
 
-    /// Saves the data of a member that answered at the last look, with quorum or without.
-    pub async fn save_snapshot(&self, member: MemberId, name: &Name, kind: Kind, to: &[To]) -> Result<Source, Trouble> {
-        let places = self.destinations(name, to).await?;
-        let outcome = self.spread(self.take(member, name, kind).await?, places).await;
-        outcome.trouble().map_or_else(|| Ok(outcome.description.source()), Err)
-    }
-
-    /// Saves a copy of a member's `snap/db` in the local folder. `origin` is its cluster and where its log ended.
-    pub async fn save_database(
-        &self,
-        database: &File,
-        member: &str,
-        origin: Option<(EtcdClusterId, Position)>,
-        name: &Name,
-        kind: Kind,
-    ) -> Result<Source, Trouble> {
-        let (store, request) = (self.target.snapshots(), self.request(name, kind, self.cluster_id()?, member));
-        let progress = transfer(&*self.operator, format!("saving {name} from {member}"));
-        let saved = self.or_interrupted(store.put_database(database, request, origin, &progress)).await?;
-        Ok(saved.description.source())
-    }
-
-    /// Saves from the healthy member that can best spare the time, or from the next if that one fails.
-    pub async fn save_from_any(&self, name: &Name, to: &[To]) -> Result<Outcome, Trouble> {
+    /// Saves under this name, or else under the cluster's name and the time.
+    pub async fn save_from_any(&self, name: Option<&Name>, to: &[To]) -> Result<Outcome, Trouble> {
         let observed = self.or_interrupted(self.observe_past_election()).await?;
-        let mut members = senders(&observed).into_iter();
-        let mut member = members.next().ok_or_else(|| no_sender(&observed))?;
-        if observed.alarms().contains("CORRUPT") {
-            self.operator.tell(Event::Warning("etcd has a CORRUPT alarm, so the snapshot may hold wrong data"));
+        self.check_encryption(&observed)?;
+        if !observed.has_quorum() {
+            return Err(none_serves(&observed));
         }
+        let members = self.or_interrupted(self.sound_members(&observed)).await?;
+        let (prefix, mut time) = (&self.target.spec.name, Timestamp::now());
+        loop {
+            time = self.free_time(prefix, time);
+            let timed = Name::timed(prefix, time);
+            match Box::pin(self.save_from_first(&members, name.unwrap_or(&timed), to, &observed)).await {
+                // Another save began in the same second.
+                Err(trouble) if name.is_none() && is_taken(&trouble) => time += SignedDuration::from_secs(1),
+                result => return result,
+            }
+        }
+    }
+
+    /// Fails if the cluster's snapshots were encrypted so far, and the file no longer says whether they should be.
+    pub(super) fn check_encryption(&self, observed: &Observed) -> Result<(), Trouble> {
+        let (cluster, local) = (self.cluster_id().ok(), self.target.snapshots().list().unwrap_or_default());
+        let newest = local.iter().filter_map(|it| it.description.as_ref()).rfind(|it| Some(it.cluster) == cluster);
+        let was_encrypted =
+            newest.is_some_and(|it| it.encrypted) || observed.backup_policies().iter().any(|it| it.is_encrypted);
+        self.target.spec.backup.check_encryption(was_encrypted, &self.target.file)
+    }
+
+    /// A member that fails gives way to the next.
+    async fn save_from_first(
+        &self,
+        members: &[MemberId],
+        name: &Name,
+        to: &[To],
+        observed: &Observed,
+    ) -> Result<Outcome, Trouble> {
+        let mut members = members.iter().copied();
+        let mut member = members.next().ok_or_else(|| none_serves(observed))?;
         let places = self.destinations(name, to).await?;
         loop {
             match (self.take(member, name, Kind::Manual).await, members.next()) {
@@ -110,7 +126,7 @@ impl Fleet<'_> {
     /// Fails if one of them has the name, since two snapshots would then share it. Other faults show at the upload.
     async fn destinations(&self, name: &Name, to: &[To]) -> Result<Vec<Place>, Trouble> {
         if to.contains(&To::S3) && self.target.bucket().is_none() {
-            return Err(self.no_bucket());
+            return Err(self.target.no_bucket());
         }
         let mut places = self.places(&[&self.target.spec.backup.host_folder]);
         places.retain(|place| match place {
@@ -125,7 +141,7 @@ impl Fleet<'_> {
         }
     }
 
-    async fn take(&self, member: MemberId, name: &Name, kind: Kind) -> Result<Saved, Trouble> {
+    pub(super) async fn take(&self, member: MemberId, name: &Name, kind: Kind) -> Result<Saved, Trouble> {
         let known = self.target.folder.state()?.into_iter().flat_map(|state| state.hosts);
         let mut known = known.filter(|known| known.life.as_ref().is_some_and(|life| life.member_id == member));
         let sender = known.next().map_or_else(|| member.to_string(), |known| known.node.name);
@@ -157,60 +173,56 @@ impl Fleet<'_> {
         Outcome { description: saved.description, copies }
     }
 
-    async fn copy_to(&self, place: &Place, Saved { description, file }: &Saved) -> Result<(), Trouble> {
-        let progress = transfer(&*self.operator, format!("copying {} to {place}", description.name));
-        if let Place::Host(node, folder) = place {
-            let host = self.or_interrupted(self.connect(&node.access)).await.map_err(|it| at(place, it))?;
-            let limits = Pace { stall: self.stall(), progress: &progress };
-            let result = self.or_interrupted(host.put_snapshot(folder, description, file, limits)).await;
-            host.clear_incoming(folder).await;
-            result.map_err(|trouble| at(place, trouble))
-        } else {
-            let bucket = self.or_interrupted(self.bucket()).await?;
-            let result = self.or_interrupted(bucket.put(description, file, &progress)).await;
-            bucket.clean_up().await;
-            result
-        }
+    /// To a host or the bucket.
+    pub(super) async fn copy_to(&self, place: &Place, saved: &Saved) -> Result<(), Trouble> {
+        let Place::Host(node, folder) = place else {
+            return self.upload(self.target.bucket().ok_or_else(|| self.target.no_bucket())?, saved).await;
+        };
+        let Saved { description, file } = saved;
+        let host = self.or_interrupted(self.connect(&node.access)).await.map_err(|it| at(place, it))?;
+        let (upload, data_root) = (host.snapshot_upload(folder), &self.target.spec.settings.storage.data_root);
+        let putting = async {
+            if !host.check_room_for_snapshot((folder.as_str(), data_root.as_str()), description).await? {
+                let text = format!("{place}: its free space can't be measured, as where the SSH account has no shell");
+                self.operator.tell(Event::Warning(&text));
+            }
+            let progress = transfer(&*self.operator, format!("copying {} to {place}", description.name));
+            upload.put(description, file, Pace { stall: self.stall(), progress: &progress }).await
+        };
+        let result = self.or_interrupted(putting).await;
+        upload.clean_up().await;
+        result.map_err(|trouble| at(place, trouble))
     }
 
-    fn cluster_id(&self) -> Result<ClusterId, Trouble> {
+    pub(super) async fn upload(&self, bucket: &Bucket, Saved { description, file }: &Saved) -> Result<(), Trouble> {
+        let progress = transfer(&*self.operator, format!("copying {} to {}", description.name, Place::S3));
+        let bucket = self.or_interrupted(S3Store::connect(bucket, self.stall())).await?;
+        let result = self.or_interrupted(bucket.put(description, file, &progress)).await;
+        bucket.clean_up().await;
+        result
+    }
+
+    pub(super) fn cluster_id(&self) -> Result<ClusterId, Trouble> {
         let state = self.target.folder.state()?;
         state.map(|state| state.cluster).ok_or_else(|| Trouble::new(Code::NoCluster, "there is no cluster to save"))
     }
 
-    fn request<'a>(&'a self, name: &'a Name, kind: Kind, cluster: ClusterId, member: &'a str) -> Request<'a> {
+    pub(super) fn request<'a>(
+        &'a self,
+        name: &'a Name,
+        kind: Kind,
+        cluster: ClusterId,
+        member: &'a str,
+    ) -> Request<'a> {
         let spec = &self.target.spec;
         Request { name, kind, cluster, cluster_name: &spec.name, member, backup: &spec.backup }
     }
 
-    fn or_interrupted<T>(
+    pub(super) fn or_interrupted<T>(
         &self,
         work: impl Future<Output = Result<T, Trouble>>,
     ) -> impl Future<Output = Result<T, Trouble>> {
         let work = Box::pin(work);
         async { unless_interrupted(&*self.operator, work).await? }
     }
-}
-
-/// The members that have every acknowledged write, followers first.
-fn senders(observed: &Observed) -> Vec<MemberId> {
-    // Members from before a recovery may have come back, and have a quorum of their own.
-    let ours = observed.state.as_ref().and_then(|state| state.etcd_cluster_id);
-    let is_any_ours = observed.answers.values().any(|answer| Some(answer.cluster_id) == ours);
-    let serving = observed.answers.iter().filter(|(_, answer)| answer.serves && !answer.is_learner);
-    let mut senders: Vec<_> = serving.filter(|(_, answer)| !is_any_ours || Some(answer.cluster_id) == ours).collect();
-    senders.sort_by_key(|(id, answer)| (answer.leader == Some(**id), Reverse(answer.applied_index)));
-    senders.into_iter().map(|(id, _)| *id).collect()
-}
-
-fn no_sender(observed: &Observed) -> Trouble {
-    let trouble = if observed.answers.is_empty() {
-        Trouble::new(Code::Unhealthy, "no member answers, so there is none to take a snapshot from")
-    } else {
-        Trouble::new(Code::NoQuorum, "no member has quorum, so a snapshot might lack acknowledged writes")
-    };
-    let unreached = observed.hosts.iter().filter_map(|(id, host)| Some(host.as_ref().err()?.clone().at(id)));
-    trouble
-        .because(unreached)
-        .hint("`quorate status` shows each member; if quorum is lost for good, run `quorate recover`")
 }

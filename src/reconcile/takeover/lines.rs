@@ -88,9 +88,7 @@ pub(super) fn first(
     if holders.iter().any(|holder| holder.found.has_own_scheduler)
         && spec.with_kept(Some(state)).backup.schedule.is_none()
     {
-        lines.push(
-            "the file sets no schedule, so `quorate up` would end the one that runs; set `backup_config`".to_owned(),
-        );
+        lines.push("the file turns snapshots off, so `quorate up` would end the schedule that runs".to_owned());
     }
     lines.extend(rke_warning(holders));
     lines

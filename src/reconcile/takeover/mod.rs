@@ -227,7 +227,7 @@ fn kept(spec: &Spec, holders: &[Holder], identities: &[Identity]) -> Result<Kept
         let usual: BTreeSet<_> = settings.names(node).collect();
         kept.names.extend(Facts::of(&found.leaves.server.cert).iter().flat_map(|facts| &facts.names - &usual));
     }
-    let is_open = spec.backup.schedule.is_none() && !spec.backup.is_off;
+    let is_open = spec.backup.is_default;
     kept.schedule = holders.iter().find_map(|holder| holder.found.schedule).filter(|_| is_open);
     Ok(kept)
 }

@@ -4,9 +4,9 @@ use std::io::{Cursor, Read, Write};
 
 use zip::write::SimpleFileOptions;
 
-use super::{bytes_of, fixture, open, test_key};
+use super::{bytes_of, file_with, fixture, open, test_key};
 use crate::model::Code;
-use crate::snapshot::{Identities, LocalStore, check_path};
+use crate::snapshot::{Identities, LocalStore, check, check_path};
 
 /// A second key that protects nothing.
 fn other_key() -> Identities {
@@ -69,6 +69,18 @@ async fn each_fault_has_its_own_error() {
     assert_refused(&zip(&[("/etc/kubernetes/a.rkestate", b"{}")]), &none, "no snapshot").await;
     for name in ["../a", "/backup/../../a", "..\\a"] {
         assert_refused(&zip(&[("/backup/a", &plain), (name, b"x")]), &none, "leads out of it").await;
+    }
+}
+
+#[tokio::test]
+async fn an_archive_that_unpacks_to_zeros_is_refused_before_a_byte_is_written() {
+    let (zeros, folder) = (vec![0; 33 << 20], tempfile::tempdir().unwrap());
+    let padded = [&bytes_of("etcdctl.db")[..], &zeros].concat();
+    for (bytes, words) in [(&zeros[..1 << 20], "isn't an etcd snapshot"), (&padded[..], "its database has 49152")] {
+        let (archive, scratch) = (file_with(&zip(&[("/backup/a", bytes)])), LocalStore::new(folder.path().join("new")));
+        let trouble = check(archive, "it", &Identities::default(), &scratch, &|_, _| {}).await.unwrap_err();
+        assert!(trouble.code == Code::BadSnapshot && trouble.message.contains(words), "{trouble:?}");
+        assert!(!scratch.path().exists());
     }
 }
 

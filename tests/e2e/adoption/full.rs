@@ -39,7 +39,7 @@ fn rkes_schedule_goes_on_with_no_gap() {
     let lab = Lab::up(1);
     lab.found_as_rke(&[1], "ETCD_VERSION", "");
     lab.stand_in_for_rkes_scheduler(1);
-    lab.list_as_rke(&[1], "");
+    lab.list_as_rke(&[1], "backup_config: {}");
     let output = lab.quorate(&["adopt", "--yes", "-v"]).ok().says("a snapshot every 6h, kept for 72h");
     let at = |text| output.stderr.find(text).unwrap_or_else(|| panic!("no {text:?} in {output}"));
     assert!(at("done: run the scheduler") < at("begin: delete RKE's scheduler"));

@@ -12,8 +12,9 @@ fn shown(lab: &Lab, output: &Output) -> String {
 #[test]
 fn the_commands_do_what_they_say() {
     let lab = Lab::up(4);
-    lab.list(&[1], "");
+    lab.write_file(&lab.file_with_defaults(&[1], ""));
     through_the_library(&lab);
+    lab.list(&[1], "");
 
     // With one member, the leader is known.
     insta::assert_snapshot!("up_with_no_change", shown(&lab, &lab.quorate(&["up"]).ok()));
@@ -42,7 +43,9 @@ fn through_the_library(lab: &Lab) {
     let example = Path::new(Lab::QUORATE).with_file_name("examples/provision");
     assert!(example.exists(), "{} is missing; run `cargo build --examples`", example.display());
     let output = Running::start(&mut lab.command(example.to_str().unwrap())).finish();
-    output.ok().says("will found etcd-h1").says("etcd-h1 is a leader");
+    let output = output.ok().says("will found etcd-h1").says("etcd-h1 is a leader").never_says("will schedule");
+    // Such a program can't be a host's scheduler, just as one for another CPU can't.
+    output.says("no snapshots are scheduled on etcd-h1").says("backup_config.image");
 }
 
 fn etcdctl(lab: &Lab) {

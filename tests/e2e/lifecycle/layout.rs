@@ -38,7 +38,7 @@ fn members_are_laid_out_as_the_file_says() {
     .map(|key| lab.fact(key));
     lab.write_file(&format!(
         "{file}private_registries: [{{url: '{registry}', user: {user}, password: '{password}'}}]\n\
-         services:\n  etcd:\n    image: {repository}:v{version}\n    uid: 1500\n    gid: 1600\n    \
+         services:\n  etcd:\n    snapshot: false\n    image: {repository}:v{version}\n    uid: 1500\n    gid: 1600\n    \
          extra_args: {{snapshot-count: 5000}}\n    extra_env: [GOGC=80]\n    extra_binds: ['/srv/mine:/mine:ro']\n"
     ));
     lab.quorate(&["up"]).ok().says(&format!("https://{}:2379", lab.fact("H3_INTERNAL")));
@@ -178,7 +178,8 @@ mod full {
         write("3.5.99", "");
         lab.quorate(&["up"]).exits(3).says(&format!("asks for etcd {older_minor}"));
         // With no image in the file, a running cluster keeps its own.
-        lab.write_file(lab.file(&HOSTS, "").split("services:").next().unwrap());
+        let nodes = lab.file(&HOSTS, "").split("services:").next().unwrap().to_owned();
+        lab.write_file(&(nodes + "services: {etcd: {snapshot: false}}"));
         assert_eq!(lab.up_as_planned(&[]), [""; 0]);
         assert_eq!(lab.incarnations(&HOSTS), before);
     }

@@ -1,6 +1,6 @@
 //! One cluster through its whole life, under a client that never stops writing.
 
-use crate::support::{Lab, Writer};
+use crate::support::{Lab, Writer, eventually};
 
 /// With these, a busy machine causes no election, so the test knows which member leads.
 const STEADY: &str = "extra_args: {election-timeout: 10000, heartbeat-interval: 200}";
@@ -8,7 +8,8 @@ const STEADY: &str = "extra_args: {election-timeout: 10000, heartbeat-interval: 
 #[test]
 fn a_cluster_is_founded_resized_and_removed() {
     let lab = Lab::up(5);
-    lab.list(&[1], STEADY);
+    let list = |hosts: &[usize]| lab.write_file(&lab.file_with_defaults(hosts, STEADY));
+    list(&[1]);
     lab.quorate(&["plan", "--exit-code"]).exits(4).says("+ found");
     assert!(!lab.path("cluster.quorate/state.json").exists(), "plan made a state");
     assert!(lab.read("cluster.quorate/known_hosts").contains(lab.address(1)), "plan pinned no key");
@@ -18,10 +19,12 @@ fn a_cluster_is_founded_resized_and_removed() {
         "plan left something"
     );
     lab.quorate(&["up"]).ok().says("Back up the state folder").says("quorate etcdctl put");
+    eventually("a backup is taken", || lab.quorate(&["snapshot", "list"]).ok().has("scheduled-etcd-h1-"));
+    lab.quorate(&["snapshot", "save", "--name", "on-the-first-host", "--to", "hosts"]).ok();
     let writer = Writer::start(&lab);
     let change = |hosts: &[usize], flags: &[&str], untouched: &[usize]| {
         let before = lab.incarnations(untouched);
-        lab.list(hosts, STEADY);
+        list(hosts);
         let steps = lab.up_as_planned(flags);
         assert_eq!(lab.incarnations(untouched), before, "a member was restarted by {steps:?}");
         writer.assert_none_lost(&lab);
@@ -29,9 +32,12 @@ fn a_cluster_is_founded_resized_and_removed() {
         steps
     };
 
-    assert_eq!(change(&[1, 2, 3], &[], &[1]), ["join etcd-h2", "join etcd-h3"]);
+    assert_eq!(change(&[1, 2, 3], &[], &[1]), ["join etcd-h2", "join etcd-h3", "schedule etcd-h2", "schedule etcd-h3"]);
     assert_eq!(change(&[3, 1, 2], &[], &[1, 2, 3]), [""; 0]);
-    assert_eq!(change(&[1, 2, 3, 4, 5], &[], &[1, 2, 3]), ["join etcd-h4", "join etcd-h5"]);
+    assert_eq!(
+        change(&[1, 2, 3, 4, 5], &[], &[1, 2, 3]),
+        ["join etcd-h4", "join etcd-h5", "schedule etcd-h4", "schedule etcd-h5"]
+    );
 
     let leader = lab.leader();
     let mut rest: Vec<_> = lab.hosts().filter(|host| *host != leader).collect();
@@ -46,10 +52,14 @@ fn a_cluster_is_founded_resized_and_removed() {
     assert_eq!(steps[0], format!("join etcd-h{leader}"), "a healthy member is swapped by adding first");
     lab.assert_cleared(&[old]);
 
-    lab.list(&[leader], STEADY);
+    list(&[leader]);
     lab.quorate(&["up", "--yes"]).exits(3).says("--allow drop-majority").says("Nothing was changed");
     change(&[leader], &["--allow", "drop-majority"], &[leader]);
     lab.assert_cleared(&kept);
+    for host in lab.hosts().filter(|host| *host != leader) {
+        assert_eq!(lab.on(host, "find /var/lib/quorate -type f"), "", "h{host} still has snapshots");
+    }
+    lab.quorate(&["snapshot", "verify", &format!("etcd-h{leader}/on-the-first-host")]).ok();
     drop(writer);
 
     let first_id = lab.statuses()[0]["header"]["cluster_id"].clone();

@@ -48,7 +48,8 @@ impl Lab {
     }
 
     pub fn snapshot_named(&self, prefix: &str) -> String {
-        let list = self.quorate(&["snapshot", "list", "--output", "json"]).ok().json();
+        // It exits with 1 while a host is down.
+        let list = self.quorate(&["snapshot", "list", "--output", "json"]).json();
         let names = list["snapshots"].as_array().unwrap().iter().map(|it| it["name"].as_str().unwrap());
         names
             .filter(|name| name.starts_with(prefix))

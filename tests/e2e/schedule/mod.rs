@@ -9,13 +9,17 @@ use crate::support::{Lab, eventually};
 const FOLDER: &str = "/var/lib/quorate/snapshots";
 
 /// The names of the scheduled snapshots on a host, oldest first.
-fn taken(lab: &Lab, host: usize) -> Vec<String> {
-    let files = lab.on(host, &format!("ls {FOLDER} 2>/dev/null || true"));
-    files.lines().filter(|file| file.starts_with("scheduled-etcd-h")).map(str::to_owned).collect()
+pub fn taken(lab: &Lab, host: usize) -> Vec<String> {
+    let files = lab.on(host, &format!("ls -p {FOLDER} 2>/dev/null || true"));
+    files
+        .lines()
+        .filter(|file| file.starts_with("scheduled-etcd-h") && !file.ends_with('/'))
+        .map(str::to_owned)
+        .collect()
 }
 
 /// Waits until a host has taken this many more.
-fn await_more(lab: &Lab, host: usize, count: usize) {
+pub fn await_more(lab: &Lab, host: usize, count: usize) {
     for _ in 0..count {
         let newest = taken(lab, host).pop();
         eventually("another snapshot is taken", || taken(lab, host).pop() > newest);
@@ -35,7 +39,7 @@ fn status(lab: &Lab) -> Value {
 }
 
 /// Waits until `status` has an error that holds this text.
-fn await_error(lab: &Lab, text: &str) {
+pub fn await_error(lab: &Lab, text: &str) {
     eventually(&format!("status says {text:?}"), || status(lab)["errors"].to_string().contains(text));
 }
 
@@ -45,7 +49,7 @@ fn a_schedule_runs_from_the_executable_until_it_is_dropped() {
     let often = "backup_config: {interval: 1s, retention: 2}";
     lab.on(1, &format!("mkdir -p {FOLDER}; echo mine >{FOLDER}/scheduled-by-hand.db"));
     lab.list(&[1], often);
-    lab.quorate(&["up"]).ok().never_says("No snapshots are scheduled");
+    lab.quorate(&["up"]).ok();
     let first = scheduler(&lab, 1);
     await_more(&lab, 1, 3);
     eventually("only two are left", || taken(&lab, 1).len() == 2);
@@ -70,7 +74,7 @@ fn a_schedule_runs_from_the_executable_until_it_is_dropped() {
 
     let leftovers = "docker ps -aq --filter name=quorate; docker images -q quorate-scheduler";
     lab.list(&[1], reloaded);
-    lab.quorate(&["up"]).ok().says("No snapshots are scheduled");
+    lab.quorate(&["up"]).ok();
     assert_eq!((lab.on(1, leftovers), lab.incarnations(&[1])), (String::new(), etcd));
 
     lab.list(&[1], &format!("backup_config: {{interval_hours: 1}}\n{reloaded}"));

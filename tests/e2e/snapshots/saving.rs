@@ -32,6 +32,13 @@ fn a_snapshot_under_load_is_kept_here_and_on_the_host_and_etcds_tools_agree() {
     lab.quorate(&["snapshot", "verify", "local/a:1"]).exits(2).says("cut short");
     lab.quorate(&["snapshot", "verify", "b"]).exits(2).says("there is no snapshot or file named b");
 
+    let saves = [(); 3].map(|()| lab.start(&["snapshot", "save", "--to", "hosts", "-o", "json"]));
+    for save in saves {
+        let name = save.finish().ok().json()["name"].as_str().unwrap().to_owned();
+        lab.quorate(&["snapshot", "verify", &format!("etcd-h1/{name}")]).ok();
+    }
+    assert_eq!(lab.on(1, &format!("find {ON_HOST}/.incoming -type f; ls {ON_HOST}/*.db | wc -l")), "4");
+
     // The mount is in a namespace that ends with the shell.
     let script = "mkdir small; mount -t tmpfs -o size=8k none small
         \"$QUORATE\" snapshot save --snapshot-dir small || echo \"exit $? left [$(ls -A small)]\"";

@@ -78,7 +78,8 @@ impl Lab {
         assert!(hashes.iter().all(|hash| *hash == hashes[0]), "the members differ: {hashes:?}");
 
         for host in hosts {
-            self.assert_containers(*host, "etcd running");
+            let scheduler = if self.is_scheduling() { "\nquorate-snapshots running" } else { "" };
+            self.assert_containers(*host, &format!("etcd running{scheduler}"));
             assert_eq!(self.on(*host, "docker inspect etcd --format '{{.HostConfig.RestartPolicy.Name}}'"), "always");
             let lives = self.on(*host, "{ find /var/lib/etcd -type f -path '*/member/*' 2>/dev/null || true; } | sed 's|/member/.*||' | sort -u");
             assert!(lives.lines().count() <= 1, "h{host} has the data of several lives: {lives}");
@@ -99,10 +100,16 @@ impl Lab {
         }
     }
 
+    /// Whether the file sets a schedule, or leaves the default on.
+    fn is_scheduling(&self) -> bool {
+        let file = self.read("cluster.yml");
+        !file.contains("snapshot: false") && !file.contains("enabled: false")
+    }
+
     #[track_caller]
     fn assert_containers(&self, host: usize, expected: &str) {
         let untagged = "docker images -f dangling=true --format '{{.Size}}' | sed -n '/^0B$/p'";
-        let containers = "docker ps -a --format '{{.Names}} {{.State}}'";
+        let containers = "docker ps -a --format '{{.Names}} {{.State}}' | sort";
         let list = || self.on(host, &format!("{containers}; docker images -q quorate-empty; {untagged}"));
         // Docker deletes the lock of a killed run by itself, a moment later.
         eventually("no lock is running", || !list().contains("quorate-lock r"));

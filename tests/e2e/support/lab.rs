@@ -9,6 +9,9 @@ use super::{Output, Running};
 
 const LAB: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab/lab");
 
+/// A line of `services.etcd`. Sending the scheduler's image to each host would slow every test down.
+const NO_SCHEDULE: &str = "    snapshot: false\n";
+
 /// Hosts are numbered from 1, and host `n` runs the member `etcd-hn`.
 pub struct Lab {
     dir: tempfile::TempDir,
@@ -22,7 +25,7 @@ fn facts(text: &str) -> impl Iterator<Item = (String, String)> {
 impl Lab {
     pub const QUORATE: &str = env!("CARGO_BIN_EXE_quorate");
 
-    /// Fresh hosts with no images, and a cluster file that lists them all.
+    /// Fresh hosts with no images, and a cluster file that lists them all and turns the snapshot schedule off.
     pub fn up(hosts: usize) -> Self {
         Self::up_with(hosts, &[])
     }
@@ -34,6 +37,7 @@ impl Lab {
             Self { dir: tempfile::Builder::new().prefix("quorate-e2e-").tempdir().unwrap(), facts: BTreeMap::new() };
         Running::start(lab.script("up").arg(hosts.to_string()).envs(variables.iter().copied())).finish().ok();
         lab.facts = facts(&std::fs::read_to_string(lab.path("lab.env")).unwrap()).collect();
+        lab.write_file(&(lab.read("cluster.yml") + NO_SCHEDULE));
         lab
     }
 
@@ -100,7 +104,16 @@ impl Lab {
     }
 
     /// The text of a cluster file for these hosts. `settings` are more lines for `services.etcd`, not indented.
+    ///
+    /// It turns the snapshot schedule off, unless they have a key for snapshots.
     pub fn file(&self, hosts: &[usize], settings: &str) -> String {
+        let keys = ["backup_config:", "snapshot:", "creation:", "retention:"];
+        let has_key = settings.lines().any(|line| keys.iter().any(|key| line.starts_with(key)));
+        self.file_with_defaults(hosts, settings) + if has_key { "" } else { NO_SCHEDULE }
+    }
+
+    /// The same with nothing added, so that the default schedule runs.
+    pub fn file_with_defaults(&self, hosts: &[usize], settings: &str) -> String {
         let mut text = "nodes:\n".to_owned();
         for host in hosts {
             let (address, user) = (self.address(*host), self.fact("SSH_USER"));

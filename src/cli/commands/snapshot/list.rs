@@ -8,7 +8,7 @@ use super::{close, open};
 use crate::api::Error;
 use crate::cli::Invocation;
 use crate::cli::render::{headed_table, printable};
-use crate::model::{ClusterId, EtcdVersion};
+use crate::model::{ClusterId, Code, EtcdVersion, Trouble};
 use crate::reconcile::snapshots::Found;
 use crate::reconcile::{Operator, Target, unless_interrupted};
 use crate::snapshot::{Kind, Name};
@@ -43,14 +43,21 @@ pub async fn run(invocation: &Invocation) -> Result<u8, Error> {
     let fleet = open(&cluster, invocation)?.checked(crate::reconcile::Fleet::check_file_or_name).await?;
     let found = unless_interrupted(&*invocation.terminal, fleet.list_snapshots()).await;
     close(&fleet).await;
-    let found = found?;
+    let (found, unread) = found?;
     for copy in found.iter().filter(|copy| copy.stored.description.is_some() && copy.stored.whole().is_none()) {
         let location = cluster.target.location(&copy.place, &copy.stored.file);
         invocation.warn(&format!("{location} no longer has the size that it was saved with"));
     }
     let snapshots = found.iter().map(|copy| Row::of(copy, &cluster.target)).collect();
-    invocation.report(&Report { snapshots, warnings: invocation.terminal.warnings() }, render);
-    Ok(0)
+    let report = Report { snapshots, warnings: invocation.terminal.warnings() };
+    if unread.is_empty() || !invocation.is_json() {
+        invocation.report(&report, render);
+    }
+    if unread.is_empty() {
+        return Ok(0);
+    }
+    let trouble = Trouble::new(Code::Snapshot, "snapshots may be missing, since not every place can be read");
+    Ok(invocation.fail(&trouble.because(unread).into(), serde_json::json!(report)))
 }
 
 impl Row {

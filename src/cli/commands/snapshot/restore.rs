@@ -10,10 +10,11 @@ use crate::cli::{Invocation, rke};
 use crate::model::{Code, Trouble};
 use crate::plan::{Goal, Work};
 use crate::reconcile::{Event, Fleet, Operator, unless_interrupted};
+use crate::snapshot::Name;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A name that `snapshot list` shows, or a file of Quorate's, etcdctl's or RKE's
+    /// A name that `snapshot list` shows, an s3:// location, or a file of Quorate's, etcdctl's or RKE's
     #[arg(value_name = "NAME|FILE", required_unless_present = "undo")]
     snapshot: Option<PathBuf>,
     /// Put the old data back, after a restore that didn't finish
@@ -84,6 +85,21 @@ enum From {
     BeforeTheRestore,
 }
 
+impl From {
+    /// Makes sense of an `s3://` location.
+    fn locate(self, cluster: &mut Cluster) -> Result<Self, Trouble> {
+        Ok(match self {
+            Self::Snapshot(wanted) => Self::Snapshot(cluster.target.locate(&wanted)?),
+            Self::BestCopy(Some(from)) => {
+                let file = cluster.target.use_bucket_of(&from)?;
+                let name = file.map(|file| Name::of_file(&file).map_or(file, |name| name.to_string()));
+                Self::BestCopy(name.or(Some(from)))
+            }
+            other => other,
+        })
+    }
+}
+
 pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
     let from = args.snapshot.map_or(From::BeforeTheRestore, From::Snapshot);
     rewind(invocation.cluster(None)?, from, args.shared, invocation).await
@@ -102,6 +118,7 @@ pub async fn recover(args: RecoverArgs, invocation: &Invocation) -> Result<u8, E
 
 async fn rewind(mut cluster: Cluster, from: From, shared: Shared, invocation: &Invocation) -> Result<u8, Error> {
     shared.certs.apply(&mut cluster);
+    let from = from.locate(&mut cluster).map_err(|trouble| Error::from(trouble).unchanged())?;
     let cluster = &cluster;
     invocation.terminal.catch_signals();
     invocation.terminal.tell(Event::Looking);
@@ -170,7 +187,7 @@ async fn goal(cluster: &Cluster, fleet: &Fleet<'_>, from: From, shared: &Shared)
                 )
             })?;
             fleet.keep_identities(identities).await;
-            let source = fleet.snapshot_to_recover(&state, from.as_deref()).await;
+            let source = fleet.snapshot_to_recover(&state, from.as_deref()).await?;
             Goal { source, from, ..goal(Work::Recover) }
         }
         From::BeforeTheRestore => goal(Work::UndoRestore),

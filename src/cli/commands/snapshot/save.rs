@@ -71,8 +71,7 @@ fn usual_places(cluster: &Cluster) -> Vec<To> {
 async fn save(cluster: &Cluster, name: Option<Name>, to: &[To], invocation: &Invocation) -> Result<Outcome, Error> {
     cluster.founded()?;
     let fleet = open(cluster, invocation)?.checked(crate::reconcile::Fleet::check_file).await?;
-    let name = name.unwrap_or_else(|| fleet.fresh_snapshot_name(cluster.name()));
-    let outcome = Box::pin(fleet.save_from_any(&name, to)).await;
+    let outcome = Box::pin(fleet.save_from_any(name.as_ref(), to)).await;
     close(&fleet).await;
     Ok(outcome?)
 }

@@ -15,7 +15,7 @@ use crate::snapshot::{Checked, LocalStore, contents};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A name that `snapshot list` shows, or a file of Quorate's, etcdctl's or RKE's
+    /// A name that `snapshot list` shows, an s3:// location, or a file of Quorate's, etcdctl's or RKE's
     #[arg(value_name = "NAME|FILE")]
     snapshot: PathBuf,
     #[command(flatten)]
@@ -30,7 +30,8 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
             if wanted.exists() { it } else { it.hint("to find a snapshot by its name, give `--config FILE`") }
         })?
     } else {
-        let cluster = invocation.cluster(None)?;
+        let mut cluster = invocation.cluster(None)?;
+        let wanted = &cluster.target.locate(wanted)?;
         let fleet = open(&cluster, invocation)?.checked(crate::reconcile::Fleet::check_file_or_name).await?;
         let checked =
             unless_interrupted(&*invocation.terminal, Box::pin(fleet.open_snapshot(wanted, &identities))).await;

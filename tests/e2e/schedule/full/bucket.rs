@@ -114,7 +114,7 @@ fn the_bucket_gets_one_encrypted_copy_an_interval_and_loses_only_its_own() {
     lab.quorate(&["up", "--yes"]).ok();
     eventually("the snapshots of the member that left are gone", || (by(leader), by(follower)) == (0, 2));
     lab.assert_cleared(&[leader]);
-    assert!(!taken(&lab, leader).is_empty());
+    assert_eq!(taken(&lab, leader), [""; 0]);
     let keys = s3.keys();
     for kept in ["a folder/manual.db.age", "a folder/scheduled-by-hand.db"] {
         assert!(keys.iter().any(|key| key == kept), "{keys:?}");

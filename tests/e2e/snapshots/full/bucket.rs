@@ -90,5 +90,5 @@ fn each_fault_of_a_bucket_is_named_and_costs_no_snapshot() {
 
     s3.stop();
     fails(&sound, "can't reach");
-    lab.quorate(&["snapshot", "list"]).ok().says("snapshots may be missing").says("flags");
+    lab.quorate(&["snapshot", "list"]).exits(1).says("snapshots may be missing").says("flags");
 }

@@ -34,8 +34,8 @@ fn hosts_that_are_full_or_down_cost_only_their_own_copies() {
 
     lab.on(2, "mkdir /small; mount -t tmpfs -o size=1m none /small");
     list_with(&lab, &[1, 2, 3], &["directory: /small"]);
-    let output = lab.quorate(&["snapshot", "save", "--name", "b", "--to", "hosts"]).exits(1);
-    output.says("etcd-h2: ").says("no space left");
+    let output = lab.quorate(&["snapshot", "save", "--name", "b", "--to", "hosts"]).exits(3);
+    output.says("etcd-h2: the disk of /small is too full");
     assert_eq!(lab.on(2, "find /small -type f"), "");
     assert_eq!(listed(&lab), ["etcd-h1/b", "etcd-h3/b", "local/a", "local/b"]);
 

@@ -1,9 +1,12 @@
 //! Snapshots with a real S3 server, several hosts, and large databases.
 
+mod automatic;
 mod bucket;
+mod corruption;
 mod frozen;
 mod hosts;
 mod large;
+mod room;
 
 use crate::support::Lab;
 
