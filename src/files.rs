@@ -40,6 +40,27 @@ pub fn make_folder(path: &Path, mode: u32) -> Result<(), Trouble> {
     parents.and_then(|()| DirBuilder::new().recursive(true).mode(mode).create(path)).map_err(cant("make", path))
 }
 
+/// Makes a folder for private keys, and keeps git from offering them. `keys` are their names, or patterns.
+///
+/// A folder that is empty ignores itself. One that has other files, as a checkout's root does, ignores only the keys.
+pub fn make_key_folder(path: &Path, keys: &[&str]) -> io::Result<()> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+    let ignore = path.join(".gitignore");
+    if fs::read_dir(path)?.next().is_none() {
+        return replace(&ignore, "*\n".as_bytes(), PUBLIC);
+    }
+    let old = String::from_utf8_lossy(&unless_missing(fs::read(&ignore))?.unwrap_or_default()).into_owned();
+    let lines = keys.iter().map(|key| format!("/{key}"));
+    let missing: Vec<_> = lines.filter(|line| !old.lines().any(|it| it == "*" || it == line)).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    let start = if old.is_empty() || old.ends_with('\n') { "" } else { "\n" };
+    let mut file = File::options().create(true).append(true).open(&ignore)?;
+    io::Write::write_all(&mut file, format!("{start}{}\n", missing.join("\n")).as_bytes())
+}
+
 pub fn write(path: &Path, text: impl AsRef<str>, mode: u32) -> Result<(), Trouble> {
     write_from(path, text.as_ref().as_bytes(), mode)
 }

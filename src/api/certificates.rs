@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::Cluster;
 use crate::etcd::served;
 use crate::host::Depth;
-use crate::model::{Address, CaPhase, Lifetime, Observed, Trouble};
+use crate::model::{Address, CaPhase, Inventory, Lifetime, Observed, Trouble};
 use crate::pki::{self, Facts};
 use crate::plan::{Site, Sites};
 use crate::reconcile::{Fleet, Manner, Operator};
@@ -22,7 +22,22 @@ pub struct Survey {
     pub healthy: bool,
     pub ca_rotation: Option<CaPhase>,
     pub certificates: Vec<Row>,
+    /// Those that have yet to expire.
+    pub revoked: Vec<Revoked>,
     pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Revoked {
+    /// `client`, or `host` for one of a former member's.
+    pub kind: &'static str,
+    pub name: String,
+    pub serial: String,
+    pub expires: String,
+}
+
+fn time(seconds: i64) -> String {
+    jiff::Timestamp::from_second(seconds).unwrap_or(jiff::Timestamp::MAX).to_string()
 }
 
 #[derive(Debug, Serialize)]
@@ -49,7 +64,7 @@ impl Row {
             kind,
             name: name.to_owned(),
             names: facts.names.iter().map(Address::to_string).collect(),
-            expires: jiff::Timestamp::from_second(facts.expires).unwrap_or(jiff::Timestamp::MAX).to_string(),
+            expires: time(facts.expires),
             days_left: left.div_euclid(Lifetime::DAY),
             state: match left {
                 ..=0 => "expired",
@@ -136,13 +151,53 @@ async fn survey(fleet: &Fleet<'_>, observed: &Observed, reading: Reading) -> Res
             Err(why) => unread.push(format!("the certificates of {} can't be checked: {why}", site.title())),
         }
     }
-    certificates.extend(keys.clients().filter_map(|(name, cert)| row("client", name, cert)));
+    let (inventory, behind) = revocations(fleet, &members, &keys).await;
+    let clients = keys.clients().filter_map(|(name, cert)| row("client", name, cert));
+    certificates.extend(clients.filter(|row| !inventory.is_revoked(&row.serial)));
 
-    let mut warnings: Vec<_> = certificates.iter().filter_map(|row| row.warning(keys.phase().is_some())).collect();
+    // A leaf that ends with its CA needs a new CA, which that one's warning says.
+    let ends_with_ca = |row: &Row| certificates.iter().any(|ca| ca.kind == "ca" && ca.expires == row.expires);
+    let own_dates = certificates.iter().filter(|row| row.kind == "ca" || !ends_with_ca(row));
+    let mut warnings: Vec<_> = own_dates.filter_map(|row| row.warning(keys.phase().is_some())).collect();
     warnings.dedup();
+    warnings.extend(behind);
     // `status` has its own words for a host that is down.
     warnings.extend(unread.into_iter().filter(|_| reading == Reading::Handshakes));
-    Ok(Survey { healthy: warnings.is_empty(), ca_rotation: keys.phase(), certificates, warnings })
+    Ok(Survey {
+        healthy: warnings.is_empty(),
+        ca_rotation: keys.phase(),
+        certificates,
+        revoked: revoked(&inventory),
+        warnings,
+    })
+}
+
+/// All that the state folder and the members know of revocations, and a warning for each member that is behind.
+async fn revocations(fleet: &Fleet<'_>, members: &[&Site<'_>], keys: &Keys) -> (Inventory, Vec<String>) {
+    let copies = join_all(members.iter().map(|site| async {
+        let identity = &site.current().filter(|it| it.identity.definition().needs_crl())?.identity;
+        Some((site.title(), fleet.host(&site.id).ok()?.stored_inventory(&identity.life).await?))
+    }));
+    let copies: Vec<_> = copies.await.into_iter().flatten().collect();
+    let mut all = keys.inventory().clone();
+    copies.iter().for_each(|(_, copy)| all.merge(copy));
+    let behind = copies.iter().filter(|(_, copy)| copy.lacks_revocations_of(&all));
+    let warnings = behind.map(|(title, _)| format!("{title} still accepts a revoked certificate; run `quorate up`"));
+    let warnings = warnings.collect();
+    (all, warnings)
+}
+
+fn revoked(inventory: &Inventory) -> Vec<Revoked> {
+    let now = jiff::Timestamp::now().as_second();
+    let rows = inventory.revoked().filter(|(_, it)| it.expires > now).map(|(serial, it)| Revoked {
+        kind: if it.members.is_empty() { "client" } else { "host" },
+        name: it.name.clone(),
+        serial: serial.clone(),
+        expires: time(it.expires),
+    });
+    let mut rows: Vec<_> = rows.collect();
+    rows.sort_by(|a, b| (a.kind, &a.name).cmp(&(b.kind, &b.name)));
+    rows
 }
 
 async fn of_member(fleet: &Fleet<'_>, site: &Site<'_>, keys: &Keys, reading: Reading) -> Result<Vec<Row>, String> {
@@ -155,7 +210,11 @@ async fn of_member(fleet: &Fleet<'_>, site: &Site<'_>, keys: &Keys, reading: Rea
         // The peer port listens either everywhere or on its own address.
         let addresses = [identity.address().clone()].into_iter().chain((leaf == "peer").then(|| peer_address.clone()));
         for address in addresses.filter(|_| reading == Reading::Handshakes) {
-            if let Some(facts) = served::certificate(&host.link, &address, port, &keys.credentials).await {
+            let as_peer =
+                if leaf == "peer" { Some(host.peer_credentials(identity, &keys.credentials).await) } else { None };
+            if let Some(facts) =
+                served::certificate(&host.link, &address, port, as_peer.as_ref().unwrap_or(&keys.credentials)).await
+            {
                 return Ok(Row { served: Some(true), ..Row::new(leaf, site.name(), facts) });
             }
         }

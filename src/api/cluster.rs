@@ -152,6 +152,7 @@ impl Cluster {
             allow_revert: options.allow_revert,
             no_snapshot: options.no_snapshot,
             new_cluster: options.new_cluster,
+            upgrade_definition: options.upgrade_definition,
             gone: options.gone.clone(),
             replace: replace.collect::<Result<_, Trouble>>()?,
             ..self.goal(Work::Converge)

@@ -17,6 +17,8 @@ pub struct UpOptions {
     pub no_snapshot: bool,
     /// Founds an empty cluster where one existed and all of its data is gone.
     pub new_cluster: bool,
+    /// Moves a cluster that an older release founded to the newest defaults, one member at a time.
+    pub upgrade_definition: bool,
     /// Members to rebuild from the others.
     pub replace: Vec<String>,
     /// Hosts that a restore gave up and that can never return, so that runs needn't look for them.

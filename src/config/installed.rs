@@ -46,7 +46,11 @@ impl Setup {
                 cant("its container starts etcd through another program, so its flags can't be read").hint(hint)
             );
         }
-        let setup = Self { container: container.clone(), flags: parse_flags(words) };
+        let mut setup = Self { container: container.clone(), flags: parse_flags(words) };
+        if container.maker == crate::model::Maker::Quorate {
+            // No file can set it, so it is the definition's.
+            setup.flags.remove("peer-cert-allowed-cn");
+        }
         if container.ending == Ending::Deletes {
             return Err(cant("its container was started with `--rm`, so it couldn't be put back").hint(RECREATE));
         }
@@ -139,7 +143,10 @@ impl Setup {
             !is_set_anyway && !flag_of(name).is_some_and(|flag| is_ours(&flag)) && !settings.speaks_of(name)
         });
 
-        let is_used = |target: &str| self.options().any(|(.., values)| values.iter().any(|it| it.contains(target)));
+        let is_used = |target: &str| {
+            let names_it = |name: &str, value: &str| value.contains(target) && !is_usual(name, &[value.to_owned()]);
+            self.options().any(|(name, _, values)| values.iter().any(|value| names_it(name, value)))
+        };
         let binds =
             mounts.iter().filter(|it| is_used(&it.target) && !settings.has_bind_at(&it.target)).filter_map(|it| {
                 Some(format!("{}:{}{}", it.source.as_ref()?, it.target, if it.is_writable { "" } else { ":ro" }))

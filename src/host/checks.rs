@@ -82,8 +82,9 @@ impl Host {
             let _ = self.docker.end_listener().await;
         }
         let metrics = settings.metrics_urls.iter().flat_map(|urls| urls.split(',')).filter_map(Address::of_url);
-        let mut ports: Vec<_> =
-            [settings.client_port, settings.peer_port].into_iter().chain(metrics.map(|(_, port)| port)).collect();
+        let is_default = settings.metrics_urls.is_none() && !settings.is_set("listen-metrics-urls");
+        let metrics = metrics.map(|(_, port)| port).chain(is_default.then(|| settings.default_metrics_port()));
+        let mut ports: Vec<_> = [settings.client_port, settings.peer_port].into_iter().chain(metrics).collect();
         ports.dedup();
         let taken = join_all(ports.iter().map(|port| async move {
             let (inside, outside) =

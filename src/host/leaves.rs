@@ -7,22 +7,39 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::key_folder::{KeyFolder, SIZE_LIMIT, file};
-use super::{Host, split};
+use super::{Host, inventory, split};
 use crate::docker::{Entry, Kind};
-use crate::model::{Address, Age, KeyPaths, Leaves, Life, Lifetime, Run, Secret, Trouble};
+use crate::model::{
+    Address, Age, Identity, Intent, KeyPaths, Leaves, Life, Lifetime, MemberId, PEER_NAME, Run, Secret, Trouble,
+};
 use crate::pki::{self, Facts, MemberLeaves, Pair, Subject};
-use crate::state::{Credentials, Keys};
+use crate::state::{Credentials, Keys, StateFolder};
 use crate::util::lock;
 
-const LEAF_SETS: [&str; 2] = ["keys-a", "keys-b"];
+pub(super) const LEAF_SETS: [&str; 2] = ["keys-a", "keys-b"];
 
 impl KeyFolder {
     /// The folder that etcd's flags lead to.
-    fn leaf_set(&self) -> &str {
+    pub(super) fn leaf_set(&self) -> &str {
         match self.kind(KeyPaths::LINK) {
             Some(Kind::Link(target)) => target,
             _ => KeyPaths::LINK,
         }
+    }
+
+    /// The one that may be written.
+    pub(super) fn spare_set(&self) -> &'static str {
+        LEAF_SETS[usize::from(self.leaf_set() == LEAF_SETS[0])]
+    }
+
+    /// The members that may come to run on this folder's leaves, by its record. A restore that is undone brings one back.
+    fn members(&self) -> BTreeSet<MemberId> {
+        let Ok(Some(record)) = self.record() else { return BTreeSet::new() };
+        let before = match &record.intent {
+            Some(Intent::Restore { before: Some(before), .. }) => Some(before.life.member_id),
+            _ => None,
+        };
+        before.into_iter().chain([record.life.member_id]).collect()
     }
 
     fn leaf(&self, leaf: &str) -> Option<Pair> {
@@ -51,12 +68,14 @@ impl KeyFolder {
         // Hosts that an earlier Quorate set up have no client's leaf.
         let (own, mut names) = (MemberLeaves { server: self.leaf("server")?, peer: self.leaf("peer")? }, None);
         for leaf in self.leaf(KeyPaths::CLIENT).iter().chain([&own.peer, &own.server]) {
-            names = Some(pki::names_if_sound(leaf, ca_cert)?);
+            names = Some(pki::names_if_sound(leaf, ca_cert).filter(|_| !keys.is_revoked(&leaf.cert))?);
             let has_live_ca = pki::seconds_left(pki::signer(&leaf.cert, ca_cert)?) > 0;
-            let age = if has_live_ca { lifetime.age(pki::seconds_left(&leaf.cert)) } else { Age::Expired };
+            let age = if has_live_ca { keys.age(&leaf.cert, lifetime) } else { Age::Expired };
             leaves.age = leaves.age.max(age);
             leaves.are_of_old_ca |= keys.is_of_old_ca(&leaf.cert);
         }
+        leaves.lack_peer_name = !pki::has_common_name(&own.peer.cert, PEER_NAME);
+        leaves.lack_crl = !matches!(self.inventory(), Ok(Some(_))) || self.token_key().is_none();
         if let Some(finished) = keys.finished().filter(|_| leaves.age != Age::Expired) {
             let is_superseded = finished.members.get(address).is_some_and(|given| *given != own)
                 || (!finished.is_admin_borrowed && self.leaf(KeyPaths::CLIENT).is_some_and(|it| it != finished.admin));
@@ -71,11 +90,21 @@ fn known_bundles(keys: &Keys, trusts: &[String]) -> BTreeMap<String, String> {
     keys.bundles().into_iter().filter(|(trust, _)| trusts.contains(trust)).collect()
 }
 
+/// What new leaves are made with.
+#[derive(Clone, Copy)]
+pub struct Issuing<'a> {
+    /// Lists them before they leave this machine.
+    pub folder: &'a StateFolder,
+    pub keys: &'a Keys,
+    pub lifetime: Lifetime,
+    pub token_key: &'a Secret,
+}
+
 impl Host {
     /// Issues new leaves and switches the member to them. A running etcd uses them from its next handshake.
     pub async fn write_keys(
         &self,
-        (keys, lifetime): (&Keys, Lifetime),
+        Issuing { folder: state_folder, keys, lifetime, token_key }: Issuing<'_>,
         (member, address): (&str, &Address),
         life: &Life,
         names: &BTreeSet<Address>,
@@ -87,16 +116,23 @@ impl Host {
         };
         let (read, addresses) = tokio::join!(reading, self.addresses());
         let (folder, before) = read?;
-        let set = LEAF_SETS[usize::from(before.leaf_set() == LEAF_SETS[0])];
+        let set = before.spare_set();
+        let mut containers: Vec<_> = lock(&self.memory).listing.members.values().cloned().collect();
+        let mut members = before.members();
+        members.extend(containers.iter().map(|container| container.identity.life.member_id).chain([life.member_id]));
+        containers.retain(|container| !container.identity.is_foreign());
 
         let mut entries = vec![Entry { path: set.to_owned(), kind: Kind::Folder }];
         let issue =
-            |names| pki::issue_of_kind(&keys.issuer()?, Subject::User(member), names, lifetime, keys.leaf_kind());
+            |name, names| pki::issue_of_kind(&keys.issuer()?, Subject::User(name), names, lifetime, keys.leaf_kind());
         let all_names = names | &addresses;
         let MemberLeaves { server, peer } = match keys.finished_for(address)? {
             Some(finished) => finished.clone(),
-            None => MemberLeaves { server: issue(names)?, peer: issue(&all_names)? },
+            None => MemberLeaves { server: issue(member, names)?, peer: issue(PEER_NAME, &all_names)? },
         };
+        if containers.iter().any(|it| it.identity.has_peer_name) && !pki::has_common_name(&peer.cert, PEER_NAME) {
+            return Err(Trouble::no_peer_name());
+        }
         let client = keys.authority()?.admin(lifetime)?;
         for (leaf, Pair { cert, key }) in [("server", server), ("peer", peer), (KeyPaths::CLIENT, client)] {
             entries.extend([
@@ -104,8 +140,14 @@ impl Host {
                 file(format!("{set}/{leaf}-key.pem"), key.expose()),
             ]);
         }
-        let mut containers: Vec<_> = lock(&self.memory).listing.members.values().cloned().collect();
-        containers.retain(|container| !container.identity.is_foreign());
+        let mut listed = before.inventory()?.unwrap_or_default();
+        listed.merge(keys.inventory());
+        listed.merge(&before.unlisted(&[&listed], member, &members));
+        listed.merge(&KeyFolder(entries.clone()).list_set(set, member, &members));
+        state_folder.add_to_inventory(&listed)?;
+        entries.extend(inventory::lists(set, &listed, keys)?);
+        entries.push(file(format!("{set}/{}", KeyPaths::TOKEN_KEY), token_key.expose()));
+
         let mut trusts: Vec<_> = containers.iter().map(|container| container.identity.trust.clone()).collect();
         let is_in_use = !containers.is_empty() && before.leaves_if_sound(keys, &trusts, address, lifetime).is_some();
         // A sound bundle may be in use. With no member running, a new owner may need it written again.
@@ -137,14 +179,28 @@ impl Host {
         self.put(&folder, life, vec![file(KeyPaths::trust_name(&credentials.trust), &credentials.ca_cert)]).await
     }
 
-    /// The server's and the peer's certificates, as the member's container sees their files. It makes nothing on the host.
+    /// The key folder as the member's container sees it. It makes nothing on the host.
+    async fn read_through_member(&self, life: &Life) -> KeyFolder {
+        let view = self.docker.member_folder();
+        let entries = tokio::time::timeout(Duration::from_secs(10), view.read(&life.keys_dir, SIZE_LIMIT)).await;
+        KeyFolder(entries.ok().and_then(Result::ok).flatten().unwrap_or_default())
+    }
+
+    /// The same, read once, for commands that change nothing.
+    pub(super) async fn stored_keys(&self, life: &Life) -> &KeyFolder {
+        self.stored_keys.get_or_init(|| self.read_through_member(life)).await
+    }
+
+    /// The server's and the peer's certificates, as the member's container sees their files.
     pub async fn stored_leaves(&self, life: &Life) -> [Option<Facts>; 2] {
-        let reading = async {
-            let view = self.docker.member_folder();
-            let entries = tokio::time::timeout(Duration::from_secs(10), view.read(&life.keys_dir, SIZE_LIMIT)).await;
-            let folder = KeyFolder(entries.ok().and_then(Result::ok).flatten().unwrap_or_default());
-            ["server", "peer"].map(|leaf| Facts::of(&folder.leaf(leaf)?.cert))
-        };
-        self.leaves.get_or_init(|| reading).await.clone()
+        let folder = self.stored_keys(life).await;
+        ["server", "peer"].map(|leaf| Facts::of(&folder.leaf(leaf)?.cert))
+    }
+
+    /// What the member's peer port accepts. One that demands the peers' name refuses the admin, so this takes its own leaf.
+    pub async fn peer_credentials(&self, identity: &Identity, credentials: &Credentials) -> Credentials {
+        let own =
+            if identity.has_peer_name { self.read_through_member(&identity.life).await.leaf("peer") } else { None };
+        Credentials { admin: own.unwrap_or_else(|| credentials.admin.clone()), ..credentials.clone() }
     }
 }

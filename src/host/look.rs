@@ -52,6 +52,7 @@ pub struct Files {
     remains: Vec<String>,
     keys: Option<BTreeSet<Address>>,
     leaves: Leaves,
+    key_files: crate::model::KeyFiles,
     keys_dir: Option<String>,
     other_cluster: Option<String>,
     pub foreign_data: Vec<String>,
@@ -118,6 +119,7 @@ impl Host {
             remains: files.remains,
             keys: files.keys,
             leaves: files.leaves,
+            key_files: files.key_files,
             keys_dir: files.keys_dir,
             other_cluster: files.other_cluster.or(other_container),
             has_foreign_etcd: listing.strangers().next().is_some() || !files.foreign_data.is_empty(),
@@ -225,7 +227,10 @@ impl Files {
         let sound = context
             .keys
             .and_then(|keys| folder.leaves_if_sound(keys, named, &context.node.peer_address, context.leaf_lifetime));
+        let member = record.as_ref().map(|record| record.life.member_id);
+        let key_files = context.keys.map(|keys| folder.key_files(keys, &context.node.name, member));
         Ok(Self {
+            key_files: key_files.transpose()?.unwrap_or_default(),
             life: record.as_ref().map(|record| record.life.clone()),
             record,
             leaves: sound.as_ref().map(|(_, leaves)| *leaves).unwrap_or_default(),

@@ -7,6 +7,7 @@ mod data;
 mod diagnosis;
 mod disks;
 mod found;
+mod inventory;
 mod key_folder;
 mod leaves;
 mod look;
@@ -27,6 +28,7 @@ use std::time::Duration;
 pub use checks::{Check, Finding};
 pub use copies::time_for;
 pub use found::Found;
+pub use leaves::Issuing;
 pub use look::{Context, Depth};
 
 use crate::docker::{Docker, Listing};
@@ -42,7 +44,7 @@ pub struct Host {
     pub docker: Docker,
     memory: Mutex<Memory>,
     /// For commands that change nothing.
-    leaves: tokio::sync::OnceCell<[Option<crate::pki::Facts>; 2]>,
+    stored_keys: tokio::sync::OnceCell<key_folder::KeyFolder>,
 }
 
 /// What this run has learnt of a host or done to it.
@@ -70,7 +72,7 @@ impl Host {
     /// `timeout` is how long a wait may go without progress.
     pub async fn connect(link: Link, run_id: &str, timeout: Duration) -> Result<Self, Trouble> {
         let docker = Docker::connect(&link, run_id, timeout).await?;
-        Ok(Self { docker, link, memory: Mutex::default(), leaves: tokio::sync::OnceCell::new() })
+        Ok(Self { docker, link, memory: Mutex::default(), stored_keys: tokio::sync::OnceCell::new() })
     }
 
     /// A client of the etcd at an address, as this host sees it.
@@ -122,8 +124,6 @@ impl Host {
     pub fn etcd_image(&self) -> Option<String> {
         let memory = lock(&self.memory);
         memory.listing.image_id.clone().or_else(|| memory.images.keys().next().map(Image::to_string))
-    }
-
     }
 
     /// Learns what `close` could sweep, on a host that no look has been at.

@@ -26,7 +26,7 @@ fn a_cluster_of_format_1_and_definition_1_is_left_alone() {
 
         let (node, life) = (&spec.nodes[0], &record.life);
         let made = ContainerSpec::new(
-            state.cluster,
+            (state.cluster, state.definition()),
             &record.trust,
             &spec.settings,
             node,

@@ -74,7 +74,7 @@ impl Lifetime {
     pub fn age(self, seconds_left: i64) -> Age {
         match seconds_left {
             ..=0 => Age::Expired,
-            left if left <= (self.0 / 2).min(90 * Self::DAY) => Age::Due,
+            left if left <= self.0 / 2 => Age::Due,
             _ => Age::Fresh,
         }
     }
@@ -106,6 +106,7 @@ pub enum Age {
 
 /// What is known of a host's sound set of keys, besides its names.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a finding of its own")]
 pub struct Leaves {
     /// That of the oldest. A leaf expires with its CA.
     pub age: Age,
@@ -113,10 +114,15 @@ pub struct Leaves {
     pub are_of_old_ca: bool,
     /// Whether the host lacks the bundle that a new container would name.
     pub lack_bundle: bool,
+    /// Whether the peer's leaf has another common name than [`PEER_NAME`](super::PEER_NAME).
+    pub lack_peer_name: bool,
+    /// Whether the revocation list, or the key for tokens, is missing or cut short.
+    pub lack_crl: bool,
 }
 
 /// Where the state folder's certificates stand.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a finding of its own")]
 pub struct Pki {
     /// Whether the CA that signs the members' leaves has expired.
     pub has_expired: bool,
@@ -130,6 +136,13 @@ pub struct Pki {
     pub earlier: BTreeSet<String>,
     /// The digests of bundles that are done with. A member with one of these refuses the rest.
     pub retired: BTreeSet<String>,
+    /// The clients that the end of the rotation would lock out.
+    pub clients_of_old_ca: Vec<String>,
+    pub inventory: super::Inventory,
+    /// The serial numbers that must never be revoked, since Quorate can't replace their certificates.
+    pub needed_serials: BTreeSet<String>,
+    /// Whether one of the file's nodes has a finished certificate without [`PEER_NAME`](super::PEER_NAME).
+    pub lacks_peer_name: bool,
 }
 
 /// How far the CA's rotation has come. Within a phase, every member accepts every leaf that may be in use.
@@ -180,10 +193,10 @@ mod tests {
     }
 
     #[test]
-    fn a_leaf_is_due_in_its_last_90_days_or_its_second_half() {
+    fn a_leaf_is_due_from_half_its_life() {
         let ages = |lifetime: Lifetime, days: [i64; 4]| days.map(|days| lifetime.age(days * Lifetime::DAY));
         let expected = [Age::Fresh, Age::Due, Age::Due, Age::Expired];
-        assert_eq!(ages(Lifetime::LEAF, [91, 90, 1, 0]), expected);
+        assert_eq!(ages(Lifetime::LEAF, [914, 913, 1, 0]), expected);
         assert_eq!(ages(Lifetime(10 * Lifetime::DAY), [6, 5, 1, -1]), expected);
     }
 }

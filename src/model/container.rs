@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::adoption::bind_target;
 use super::flags::{environment, flags};
-use super::{Address, ClusterId, EtcdVersion, Image, Life, Node, Secret, Settings, WayBack, digest};
+use super::{Address, ClusterId, Definition, EtcdVersion, Image, Life, Node, Secret, Settings, WayBack, digest};
 
 /// The names that a member's containers have while one takes over from another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,6 +57,9 @@ impl Release {
 pub struct Identity {
     pub cluster: ClusterId,
     pub definition: u32,
+    /// See [`Definition`].
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub has_peer_name: bool,
     pub member: String,
     pub life: Life,
     pub release: Release,
@@ -72,6 +75,10 @@ pub struct Identity {
 }
 
 impl Identity {
+    pub fn definition(&self) -> Definition {
+        Definition { number: self.definition, has_peer_name: self.has_peer_name }
+    }
+
     pub fn is_foreign(&self) -> bool {
         self.found_at.is_some()
     }
@@ -135,13 +142,14 @@ pub struct ContainerSpec {
 
 impl ContainerSpec {
     pub fn new(
-        cluster: ClusterId,
+        (cluster, definition): (ClusterId, Definition),
         trust: &str,
         settings: &Settings,
         node: &Node,
         life: Life,
         release: Release,
     ) -> Self {
+        let settings = &*definition.apply(settings, node, &life, release.version);
         // `z` relabels only these folders on an SELinux host, and does nothing elsewhere.
         let mut binds = vec![format!("{0}:{0}:ro,z", life.keys_dir)];
         let mounted = life.mounted_folders();
@@ -153,14 +161,15 @@ impl ContainerSpec {
         let mut spec = Self {
             bootstrap: Bootstrap::Resume,
             flags,
-            env: environment(settings, &life, trust),
+            env: environment(settings, &life, trust, definition, release.version),
             binds,
             guards: [(life.snap_path(), "/quorate-guard/snap"), (life.wal_path(), "/quorate-guard/wal")],
             nano_cpus: settings.nano_cpus,
             memory: settings.memory,
             identity: Identity {
                 cluster,
-                definition: super::DEFINITION,
+                definition: definition.number,
+                has_peer_name: definition.has_peer_name,
                 member: node.name.clone(),
                 life,
                 release,
@@ -183,7 +192,12 @@ impl ContainerSpec {
         let Identity { release, life, .. } = &self.identity;
         let owner = (life.owner.uid, life.owner.gid);
         let all = (&release.image, &self.flags, env, binds, owner, self.nano_cpus, self.memory);
-        digest(&serde_json::to_vec(&all).unwrap_or_default())
+        let mut bytes = serde_json::to_vec(&all).unwrap_or_default();
+        // An old etcd has the same flags under every definition, and its label must change all the same.
+        if self.identity.definition() > Definition::FIRST {
+            bytes.extend(format!("{} {}", self.identity.definition, self.identity.has_peer_name).bytes());
+        }
+        digest(&bytes)
     }
 
     pub fn command(&self) -> Vec<String> {

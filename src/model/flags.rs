@@ -2,10 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Address, EtcdVersion, Fate, Life, Node, Secret, Settings, Successor};
-
-/// Names the defaults in this file. A cluster keeps its definition, so a newer Quorate restarts nothing.
-pub const DEFINITION: u32 = 1;
+use super::{Address, Definition, EtcdVersion, Fate, Life, Node, Secret, Settings, Successor};
 
 /// The paths in a host's key folder that flags point to.
 pub struct KeyPaths<'a>(pub &'a str);
@@ -17,6 +14,10 @@ impl KeyPaths<'_> {
     ///
     /// The server's can't be that: the JSON gateway dials with it, on behalf of any client.
     pub const CLIENT: &'static str = "client";
+    /// The revocation list, which lies beside the leaves.
+    pub const CRL: &'static str = "crl.der";
+    /// The key that signs etcd's tokens, which lies there too.
+    pub const TOKEN_KEY: &'static str = "jwt.key";
 
     /// A bundle is named by its digest, because etcd reads it only when it starts.
     pub fn trust_name(trust: &str) -> String {
@@ -32,7 +33,7 @@ impl KeyPaths<'_> {
     }
 }
 
-/// All of a member's flags but `initial-cluster*`, sorted by name.
+/// A member's flags under definition 1, but for `initial-cluster*`, sorted by name.
 pub fn flags(settings: &Settings, node: &Node, life: &Life, trust: &str, version: EtcdVersion) -> Vec<String> {
     let keys = KeyPaths(&life.keys_dir);
     let mut ours = vec![
@@ -74,16 +75,27 @@ pub fn flags(settings: &Settings, node: &Node, life: &Life, trust: &str, version
 }
 
 /// The user's variables, and those that make `docker exec etcd etcdctl` work with no flags.
-pub fn environment(settings: &Settings, life: &Life, trust: &str) -> BTreeMap<String, Secret> {
+pub fn environment(
+    settings: &Settings,
+    life: &Life,
+    trust: &str,
+    definition: Definition,
+    version: EtcdVersion,
+) -> BTreeMap<String, Secret> {
     let keys = KeyPaths(&life.keys_dir);
     let ours = [
-        ("ETCDCTL_API", "3".to_owned()),
         ("ETCDCTL_ENDPOINTS", Address::LOOPBACK.url(settings.client_port)),
         ("ETCDCTL_CACERT", keys.trust(trust)),
         ("ETCDCTL_CERT", keys.leaf("server.pem")),
         ("ETCDCTL_KEY", keys.leaf("server-key.pem")),
     ];
-    ours.into_iter().map(|(name, value)| (name.to_owned(), Secret::new(value))).chain(settings.env.clone()).collect()
+    // From 3.4 on it is the default, and later releases warn of it.
+    let api = (definition.number < 2 || version.line() < (3, 4)).then(|| ("ETCDCTL_API", "3".to_owned()));
+    ours.into_iter()
+        .chain(api)
+        .map(|(name, value)| (name.to_owned(), Secret::new(value)))
+        .chain(settings.env.clone())
+        .collect()
 }
 
 /// The variable that etcd reads in place of a flag.

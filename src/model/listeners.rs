@@ -45,12 +45,28 @@ impl Settings {
     }
 
     /// Loopback is always covered, since that is where Quorate asks.
-    pub fn listen_client_urls(&self, node: &Node) -> Vec<String> {
+    fn client_addresses(&self, node: &Node) -> Vec<Address> {
         let mut addresses = self.listen_addresses(node, |kept| &kept.client);
         if !addresses.iter().any(|it| is_everywhere(it) || *it == Address::LOOPBACK) {
             addresses.push(Address::LOOPBACK);
         }
-        addresses.iter().map(|address| address.url(self.client_port)).collect()
+        addresses
+    }
+
+    pub fn listen_client_urls(&self, node: &Node) -> Vec<String> {
+        self.client_addresses(node).iter().map(|address| address.url(self.client_port)).collect()
+    }
+
+    /// The port after the peers', which with the usual ports is the 2381 that kubeadm uses too.
+    pub fn default_metrics_port(&self) -> u16 {
+        let mut above = (self.peer_port..=u16::MAX).chain(2381..u16::MAX);
+        above.find(|port| ![self.client_port, self.peer_port].contains(port)).unwrap_or(2381)
+    }
+
+    /// Metrics and health in plain HTTP, on the addresses that take clients.
+    pub(super) fn default_metrics_urls(&self, node: &Node) -> Vec<String> {
+        let urls = self.client_addresses(node).into_iter().map(|address| address.url(self.default_metrics_port()));
+        urls.map(|url| url.replacen("https", "http", 1)).collect()
     }
 
     pub fn listen_peer_urls(&self, node: &Node) -> Vec<String> {

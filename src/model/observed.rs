@@ -107,6 +107,12 @@ impl Observed {
         hosts
     }
 
+    /// The key for etcd's tokens that most hosts have, if any has one.
+    pub fn token_key(&self) -> Option<&super::Secret> {
+        let keys = || self.hosts.values().flatten().filter_map(|host| host.key_files.token_key.as_ref());
+        keys().max_by_key(|key| (keys().filter(|other| other == key).count(), key.expose()))
+    }
+
     pub fn member(&self, id: MemberId) -> Option<&Member> {
         self.members.iter().find(|member| member.id == id)
     }
@@ -159,6 +165,7 @@ pub struct Holdings {
     /// The names in the server certificate, if the whole set of keys is sound.
     pub keys: Option<BTreeSet<Address>>,
     pub leaves: Leaves,
+    pub key_files: super::KeyFiles,
     /// The key folder, if anything is in it.
     pub keys_dir: Option<String>,
     /// The name or id of another Quorate cluster that lives here.

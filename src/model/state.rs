@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Adoption, ClusterId, DEFINITION, EtcdClusterId, Founder, HostId, Life, MemberId, MountPoints, Node, Release,
+    Adoption, ClusterId, DEFINITION, Definition, EtcdClusterId, Founder, HostId, Life, MemberId, MountPoints, Node,
+    Release,
 };
 
 /// The operator's memory of a cluster. etcd and the hosts' records win over it wherever they can be read.
@@ -17,6 +18,9 @@ pub struct State {
     pub name: Option<String>,
     /// Fixes the defaults that the cluster's containers are made with.
     pub definition: u32,
+    /// See [`Definition`].
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub has_peer_name: bool,
     pub phase: Phase,
     pub etcd_cluster_id: Option<EtcdClusterId>,
     /// What the cluster runs, for when no container is left to say so.
@@ -85,6 +89,7 @@ impl State {
             cluster,
             name: None,
             definition: DEFINITION,
+            has_peer_name: false,
             phase: Phase::Preparing,
             etcd_cluster_id: None,
             release: None,
@@ -98,6 +103,10 @@ impl State {
             mount_points: BTreeMap::new(),
             backups: super::BackupPolicy::default(),
         }
+    }
+
+    pub fn definition(&self) -> Definition {
+        Definition { number: self.definition, has_peer_name: self.has_peer_name }
     }
 
     /// Whether any of these nodes is on a host that it knows, by either address.

@@ -60,6 +60,8 @@ codes! {
         Interrupted = "interrupted",
         Snapshot = "snapshot",
         Schedule = "schedule",
+        NotRevoked = "not-revoked",
+        Outdated = "outdated",
         Internal = "internal",;
     Usage:
         Usage = "usage",
@@ -75,6 +77,7 @@ codes! {
         RetiredCa = "retired-ca",
         CaExpired = "ca-expired",
         NoCaKey = "no-ca-key",
+        OldClients = "old-clients",
         CantAdopt = "cant-adopt",
         Unsettled = "unsettled",
         NewerFormat = "newer-format",
@@ -147,6 +150,15 @@ impl Trouble {
         Self::new(Code::NoCaKey, "Quorate lacks the CA's key, so it can issue no certificate")
             .hint("bring finished certificates with `quorate up --custom-certs`, or the key with `quorate adopt --ca-key FILE`")
             .hint("or move to a new CA with `quorate cert rotate --rotate-ca`")
+    }
+
+    pub fn no_peer_name() -> Self {
+        let message = format!(
+            "members accept only peers with the common name {:?}, and a given certificate lacks it",
+            super::PEER_NAME
+        );
+        Self::new(Code::BadCertificate, message)
+            .hint("have the requests of `quorate cert generate-csr` signed as they are")
     }
 
     pub fn cause(mut self, cause: impl Into<String>) -> Self {

@@ -130,6 +130,12 @@ impl Authority {
         }
     }
 
+    /// Whether it brings a finished certificate that a peer port which demands the peers' name would refuse.
+    pub fn lacks_peer_name(&self) -> bool {
+        let Signer::Finished(finished) = &self.signer else { return false };
+        finished.members.values().any(|leaves| !super::has_common_name(&leaves.peer.cert, crate::model::PEER_NAME))
+    }
+
     /// Reads and checks what the file names, if anything. All faults are reported at once.
     pub fn read(spec: &Spec) -> Result<Option<Self>, Trouble> {
         match &spec.certificates.origin {

@@ -7,7 +7,7 @@ use x509_parser::certificate::X509Certificate;
 use x509_parser::extensions::GeneralName;
 use x509_parser::pem::parse_x509_pem;
 
-use crate::model::{Address, digest};
+use crate::model::{Address, Age, Certificate, Inventory, Lifetime, MemberId, digest};
 
 pub(super) const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
 pub(super) const END: &str = "-----END CERTIFICATE-----";
@@ -25,7 +25,8 @@ pub struct Facts {
     pub names: BTreeSet<Address>,
     /// Names such as `*.example.com`, which are no addresses.
     pub wildcards: Vec<String>,
-    /// In seconds since 1970.
+    /// This and the next are in seconds since 1970.
+    pub begins: i64,
     pub expires: i64,
 }
 
@@ -44,6 +45,7 @@ impl Facts {
             serial: hex::encode(cert.serial.to_bytes_be()),
             names: names.unwrap_or_default().iter().filter_map(address).collect(),
             wildcards: names.unwrap_or_default().iter().filter_map(wildcard).collect(),
+            begins: cert.validity().not_before.timestamp(),
             expires: cert.validity().not_after.timestamp(),
         })
     }
@@ -131,4 +133,35 @@ fn direct_signer<'a>(cert: &str, bundle: &'a str) -> Option<&'a str> {
 /// The seconds until a certificate expires. One that can't be read has none.
 pub fn seconds_left(cert: &str) -> i64 {
     Facts::of(cert).map_or(0, |facts| facts.seconds_left())
+}
+
+/// When the first of these certificates expires, in seconds since 1970.
+pub(super) fn first_expiry(chain: &str) -> Option<i64> {
+    blocks(chain).filter_map(|cert| Some(Facts::of(cert)?.expires)).min()
+}
+
+/// The age of a leaf, by its own lifetime or by the one that a new leaf would get, whichever is longer.
+///
+/// One that lasts as long as the CAs in `issuer` is never due, since a new one would end no later.
+pub fn age(cert: &str, issuer: &str, lifetime: Lifetime) -> Age {
+    let Some(facts) = Facts::of(cert) else { return Age::Expired };
+    let own = facts.expires - facts.begins - super::BACKDATE.whole_seconds();
+    match Lifetime(lifetime.0.max(own)).age(facts.seconds_left()) {
+        Age::Due if first_expiry(issuer).is_some_and(|end| end <= facts.expires) => Age::Fresh,
+        age => age,
+    }
+}
+
+pub fn has_common_name(cert: &str, name: &str) -> bool {
+    let has_it =
+        |cert: X509Certificate| cert.subject().iter_common_name().last().is_some_and(|it| it.as_str() == Ok(name));
+    der(cert).is_some_and(|der| parse(&der).is_some_and(has_it))
+}
+
+/// Puts a certificate on a list, as that of these members or, with none, of a client.
+pub fn list(inventory: &mut Inventory, cert: &str, name: &str, members: &BTreeSet<MemberId>) {
+    if let Some(Facts { serial, expires, .. }) = Facts::of(cert) {
+        inventory
+            .add(&serial, &Certificate { name: name.to_owned(), members: members.clone(), expires, revoked: false });
+    }
 }

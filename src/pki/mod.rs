@@ -1,6 +1,7 @@
 //! Makes and checks certificates. The keys that it makes are ECDSA P-256, or for members that need it RSA.
 
 mod authority;
+mod crl;
 mod facts;
 mod issuer_name;
 mod verify;
@@ -18,7 +19,10 @@ pub use authority::{
     Authority, Finished, LARGEST_FILE, MemberLeaves, RKE_CA, RKE_CLIENT, Signer, ca_of, private_key, read_key,
     read_text, rke_name,
 };
-pub use facts::{Facts, blocks, bundle, fingerprint, is_within, lineage, seconds_left, signer};
+pub use crl::{revocation_list, revoked_serials};
+pub use facts::{
+    Facts, age, blocks, bundle, fingerprint, has_common_name, is_within, lineage, list, seconds_left, signer,
+};
 pub use verify::check_leaf;
 
 use crate::model::{Address, Code, KeyKind, Lifetime, Secret, Trouble};
@@ -120,6 +124,8 @@ fn leaf_params(
 }
 
 /// Issues a leaf with the first of `ca`'s certificates. Those of them that are intermediates follow the leaf.
+///
+/// The leaf ends no later than any of them, so its own date is the one on which it stops working.
 pub fn issue_of_kind(
     ca: &Pair,
     subject: Subject,
@@ -128,6 +134,8 @@ pub fn issue_of_kind(
     kind: KeyKind,
 ) -> Result<Pair, Trouble> {
     let mut params = leaf_params(subject, names, lifetime, kind)?;
+    let end = facts::first_expiry(&ca.cert).and_then(|end| OffsetDateTime::from_unix_timestamp(end).ok());
+    params.not_after = end.map_or(params.not_after, |end| end.min(params.not_after));
     params.is_ca = IsCa::ExplicitNoCa;
     params.use_authority_key_identifier_extension = true;
     let issuer =
@@ -203,6 +211,17 @@ mod tests {
             let key = Secret::new(&leaf.key.expose()[..length]);
             assert_eq!(names_if_sound(&Pair { key, ..leaf.clone() }, &ca.cert), None);
         }
+    }
+
+    #[test]
+    fn a_leaf_ends_with_its_ca_and_is_then_not_due() {
+        use crate::model::Age;
+
+        let ca = new_ca_lasting("a", Lifetime(10 * Lifetime::DAY)).unwrap();
+        let leaf = |days| issue_client(&ca, Subject::User("a"), Lifetime(days * Lifetime::DAY)).unwrap().cert;
+        assert_eq!(Facts::of(&leaf(100)).unwrap().expires, Facts::of(&ca.cert).unwrap().expires);
+        assert_eq!([100, 5].map(|days| age(&leaf(days), &ca.cert, Lifetime::LEAF)), [Age::Fresh, Age::Due]);
+        assert_eq!(age(&leaf(5), &ca.cert, Lifetime(Lifetime::DAY)), Age::Fresh);
     }
 
     #[test]

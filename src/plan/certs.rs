@@ -5,7 +5,7 @@ use super::{Action, Flow, HostStep, PkiStep, Step, Task, Work, run, stop};
 use crate::model::{Age, CaPhase, Code, Holdings, Life, Record, Slot, Trouble};
 
 /// The hosts that have a life of the cluster's era, and may be members.
-fn holders<'v, 'a>(view: &'v View<'a>) -> impl Iterator<Item = (&'v Site<'a>, &'a Holdings, &'a Life)> {
+pub fn holders<'v, 'a>(view: &'v View<'a>) -> impl Iterator<Item = (&'v Site<'a>, &'a Holdings, &'a Life)> {
     let lives = view.sites.reached().filter_map(|(site, host)| Some((site, host, site.life?)));
     lives.filter(|(site, _, life)| life.era == view.era && !view.is_stale(site))
 }
@@ -18,7 +18,7 @@ pub fn restart_warning(site: &Site) -> Option<String> {
 }
 
 /// A task for each sound set of keys that has a reason to be replaced, and hasn't been in this run.
-fn new_leaves(view: &View, action: Action, why: impl Fn(&Site, &Holdings) -> Option<&'static str>) -> Vec<Task> {
+pub fn new_leaves(view: &View, action: Action, why: impl Fn(&Site, &Holdings) -> Option<&'static str>) -> Vec<Task> {
     let is_write = |step: &Step| matches!(step, Step::Host(_, HostStep::WriteKeys { .. }));
     let tasks = holders(view).filter_map(|(site, host, life)| {
         let reason = why(site, host).filter(|_| host.keys.is_some())?;

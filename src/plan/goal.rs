@@ -24,6 +24,10 @@ pub struct Goal {
     pub allow_other_cluster: bool,
     /// Found a cluster although one existed and its data is gone.
     pub new_cluster: bool,
+    /// Move the members to the newest definition.
+    pub upgrade_definition: bool,
+    /// The client to revoke.
+    pub client: String,
     /// Names of members to rebuild from the others.
     pub replace: BTreeSet<String>,
     /// Members whose hosts can't be reached and won't come back.
@@ -59,6 +63,8 @@ pub enum Work {
     /// Put the old data back, after a restore that didn't finish.
     UndoRestore,
     Rotate(Rotation),
+    /// Shut a client out.
+    Revoke,
     /// Take over a cluster that runs already, with its members and image as they are.
     Adopt,
     Defrag(Defrag),

@@ -141,6 +141,9 @@ impl Patient<'_> {
             Some(names) if view.observed.has_quorum() && self.needs_other_names(names) => {
                 ("its certificates need other names", keys)
             }
+            Some(_) if view.definition.needs_crl() && super::definition::lacks_files(view.observed, host) => {
+                ("its revocation list or its key for tokens is missing or damaged", keys)
+            }
             Some(_) if record.is_some() => ("its record is missing", None),
             Some(_) => return None,
         };

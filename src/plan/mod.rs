@@ -3,11 +3,13 @@
 mod bookkeeping;
 mod certs;
 mod course;
+mod definition;
 mod gate;
 mod goal;
 mod goals;
 mod guards;
 mod history;
+mod inventory;
 mod keepsake;
 mod locks;
 mod mend;
@@ -53,6 +55,7 @@ pub fn plan(goal: &Goal, spec: &Spec, observed: &Observed, history: &History) ->
         Work::Converge => goals::converge::plan(&view),
         Work::Adopt => goals::adopt::plan(&view),
         Work::Defrag(wish) => goals::defrag::plan(&view, wish),
+        Work::Revoke => goals::revoke::plan(&view),
         Work::Restart => goals::restart::plan(&view),
         Work::Rotate(wish) => goals::rotate::plan(&view, wish),
         Work::Remove => goals::remove::plan(&view),

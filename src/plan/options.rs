@@ -7,7 +7,8 @@ use crate::model::{Code, Trouble, options};
 /// The file's options are for the release that the cluster ends on, which the file may not name. Releases on the way
 /// get them under the names that they know.
 pub fn check(view: &View) -> Flow {
-    let makes_members = !matches!(view.goal.work, Work::Remove | Work::UndoRestore | Work::Defrag(_) | Work::Restart);
+    let makes_members =
+        !matches!(view.goal.work, Work::Remove | Work::UndoRestore | Work::Defrag(_) | Work::Restart | Work::Revoke);
     let Some(target) = view.course.target.filter(|_| makes_members) else { return Flow::Continue(()) };
     let mut given = view.spec.settings.option_values();
     // Any other name has passed the file's own checks, or comes from a container that ran with it.

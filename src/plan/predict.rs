@@ -19,6 +19,7 @@ pub fn apply(observed: &mut Observed, step: &Step, peer_port: u16) -> Result<(),
             }
             observed.state = Some((**state).clone());
         }
+        Step::SaveInventory(inventory) => observed.pki.inventory.merge(inventory),
         Step::SaveSnapshot(..) | Step::OpenSnapshot(_) => {}
         Step::ForgetState => (observed.state, observed.trust, observed.pki) = (None, None, Pki::default()),
         Step::Host(id, HostStep::Await(wait)) => {
@@ -60,7 +61,12 @@ fn on_pki(observed: &mut Observed, step: PkiStep) {
 
 fn on_host(observed: &mut Observed, id: &HostId, step: &HostStep, peer_port: u16) {
     let usual = observed.answers.values().find_map(|answer| answer.version).unwrap_or(EtcdVersion::DEFAULT);
+    let token_key = observed.token_key().cloned();
     let Some(Ok(host)) = observed.hosts.get_mut(id) else { return };
+    if matches!(step, HostStep::WriteKeys { .. } | HostStep::WriteInventory(_)) {
+        host.key_files.inventory.merge(&observed.pki.inventory);
+        host.key_files.token_key = token_key;
+    }
     let was_running = host.current().filter(|_| host.is_running()).map(|container| container.identity.life.member_id);
     let was_hidden =
         was_running.is_some() && host.leaves.age == Age::Expired && matches!(step, HostStep::WriteKeys { .. });
@@ -142,6 +148,7 @@ fn edit(host: &mut Holdings, step: &HostStep, usual: EtcdVersion) {
             host.salvaged = Some(Source { name: (*label).to_owned(), ..Source::default() });
         }
         HostStep::Await(_)
+        | HostStep::WriteInventory(_)
         | HostStep::AwaitLine(_)
         | HostStep::TryScheduler(_)
         | HostStep::MoveSnapshots(_)

@@ -12,19 +12,21 @@ use crate::model::{Code, Image, Record, Setting, State, Trace, Trouble, Values};
 
 /// Whether a step brings something of the file to the cluster, or takes away what the file lacks.
 fn applies_the_file(step: &Step) -> bool {
-    use HostStep::{Defragment, Restart, Start};
+    use HostStep::{Defragment, Restart, Start, WriteInventory};
     use MemberStep::{Compact, DisarmAlarms, MoveLeader, TryWrite};
     step.changes_cluster()
         && !matches!(
             step,
-            Step::Host(_, Start | Restart | Defragment { .. })
+            Step::Host(_, Start | Restart | WriteInventory(_) | Defragment { .. })
                 | Step::Member(_, MoveLeader(_) | Compact(_) | DisarmAlarms | TryWrite)
         )
 }
 
 /// Breaks with whatever must come before this decision. Else it gives the decision's records the trace.
 pub fn check(view: &View, decision: &mut Decision) -> Flow {
-    let Some(state) = view.state().filter(|_| !matches!(view.goal.work, Work::Remove | Work::UndoRestore)) else {
+    let Some(state) =
+        view.state().filter(|_| !matches!(view.goal.work, Work::Remove | Work::UndoRestore | Work::Revoke))
+    else {
         return Flow::Continue(());
     };
     let mut events = view.history.events().iter().filter(|event| event.action != Action::Record);

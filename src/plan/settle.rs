@@ -21,6 +21,12 @@ pub fn begin(view: &View, state: &State, site: &Site, life: &Life) -> Task {
         Some(old) if old.release.image != view.image => (Action::Reload, format!("its image becomes {}", view.image)),
         Some(old) if old.member != site.name() => (Action::Reload, format!("renamed from {}", old.member)),
         Some(old) if old.trust != view.trust() => (Action::Reload, "the CAs that it trusts change".to_owned()),
+        Some(old) if old.definition < view.definition.number => {
+            (Action::Reload, format!("it moves to definition {}", view.definition.number))
+        }
+        Some(old) if old.definition() < view.definition => {
+            (Action::Reload, "its peer port is closed to clients".to_owned())
+        }
         Some(old) if old.settings == container.identity.settings => {
             (Action::Reload, "its CPU or memory limit was changed by hand".to_owned())
         }

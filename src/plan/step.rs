@@ -74,6 +74,8 @@ pub enum Action {
     Tidy,
     /// Leaves a change's trace on a host.
     Record,
+    /// Brings a host's list of certificates, and so its revocation list, up to date.
+    Revoke,
     Save,
 }
 
@@ -107,6 +109,7 @@ impl Action {
             Self::Wait | Self::Attend => "wait",
             Self::Tidy => "tidy",
             Self::Record => "record",
+            Self::Revoke => "revoke",
             Self::Save => "save",
         }
     }
@@ -114,7 +117,15 @@ impl Action {
     pub fn is_listed(self) -> bool {
         !matches!(
             self,
-            Self::Pull | Self::Check | Self::Read | Self::Wait | Self::Attend | Self::Tidy | Self::Record | Self::Save
+            Self::Pull
+                | Self::Check
+                | Self::Read
+                | Self::Wait
+                | Self::Attend
+                | Self::Tidy
+                | Self::Record
+                | Self::Revoke
+                | Self::Save
         )
     }
 
@@ -123,7 +134,10 @@ impl Action {
     pub fn halts(self) -> bool {
         let is_judged_by_its_rule = matches!(self, Self::Snapshot | Self::Restore | Self::Read | Self::Attend);
         !is_judged_by_its_rule
-            && !matches!(self, Self::Repair | Self::Schedule | Self::Wait | Self::Clear | Self::Tidy | Self::Record)
+            && !matches!(
+                self,
+                Self::Repair | Self::Schedule | Self::Wait | Self::Clear | Self::Tidy | Self::Record | Self::Revoke
+            )
     }
 
     /// Whether it stops a working member, so that even an interrupted run must see the member back.
@@ -148,6 +162,8 @@ pub enum Step {
     MakePki,
     Pki(PkiStep),
     SaveState(Box<State>),
+    /// Adds to the state folder's list of certificates.
+    SaveInventory(Box<crate::model::Inventory>),
     /// Sets the state and its keys aside, so that the folder names no cluster.
     ForgetState,
     /// Saves a snapshot from a member on the operator's machine, under a name that starts with the label.
@@ -186,6 +202,8 @@ pub enum HostStep {
     },
     /// Puts the bundle that a new container names beside those in use.
     WriteTrust(Life),
+    /// Adds the state folder's list of certificates to the host's, and makes its revocation list anew.
+    WriteInventory(Life),
     /// Makes a life's guarded folders. This happens once, before its first start.
     MakeFolders(Life),
     EmptyFolder(String),
@@ -318,6 +336,7 @@ impl fmt::Display for Step {
             Self::Pki(PkiStep::Finish) => f.write_str("retire the old CA"),
             Self::Pki(PkiStep::ReplaceExpired) => f.write_str("replace the CA"),
             Self::SaveState(_) => f.write_str("save the state"),
+            Self::SaveInventory(_) => f.write_str("save the list of certificates"),
             Self::ForgetState => f.write_str("set the state aside"),
             Self::OpenSnapshot(_) => f.write_str("check the snapshot"),
             Self::SaveSnapshot(..) => f.write_str("save a snapshot"),
@@ -343,6 +362,7 @@ impl fmt::Display for HostStep {
             Self::WriteRecord(_) => f.write_str("write the record"),
             Self::WriteKeys { .. } => f.write_str("write the keys"),
             Self::WriteTrust(_) => f.write_str("write the CAs"),
+            Self::WriteInventory(_) => f.write_str("write the revocation list"),
             Self::MakeFolders(_) => f.write_str("make the data folders"),
             Self::EmptyFolder(path) => write!(f, "empty the folder {path}"),
             Self::Create(slot, _) => write!(f, "create the container {}", slot.name()),

@@ -219,7 +219,10 @@ impl View<'_> {
             site.member.is_some() || if site.in_file { is_known(site) || site.life.is_some() } else { awaits_clearing }
         });
         let serving = self.observed.answers.values().find(|answer| answer.serves);
+        let definition = super::definition::settled(self, state);
         let wanted = State {
+            definition: definition.number,
+            has_peer_name: definition.has_peer_name,
             phase: Phase::Running,
             etcd_cluster_id: serving.map(|answer| answer.cluster_id),
             release: self.course.held.cloned(),

@@ -32,7 +32,7 @@ fn complaint(view: &View, site: &Site) -> Option<Trouble> {
     if let Some(full_disk) = host.diagnosis.full_disk() {
         return Some(full_disk.at(site.title()));
     }
-    let tidying = [Action::Repair, Action::Tidy, Action::Clear, Action::Schedule];
+    let tidying = [Action::Repair, Action::Tidy, Action::Clear, Action::Schedule, Action::Revoke];
     let mut chores = view.history.on(&site.id).filter(|it| tidying.contains(&it.action) && !it.is_about_starting());
     let trouble = if let Some(failure) = chores.find_map(|event| event.failure()) {
         failure.clone()

@@ -148,6 +148,8 @@ pub struct View<'a> {
     /// What members must run for now, which during a change of version isn't yet the file's image.
     pub image: Image,
     pub version: Option<EtcdVersion>,
+    /// What members must run for now.
+    pub definition: crate::model::Definition,
     /// Many rules ask, and each answer costs a digest.
     up_to_date: RefCell<BTreeMap<HostId, bool>>,
 }
@@ -157,7 +159,20 @@ impl<'a> View<'a> {
         let (sites, era) = (Sites::new(spec, observed), observed.era());
         let course = Course::new(spec, observed, &sites, era);
         let (image, version) = course.present(&sites, history);
-        Self { goal, spec, observed, history, sites, era, course, image, version, up_to_date: RefCell::default() }
+        let definition = super::definition::wanted(goal, observed, &sites);
+        Self {
+            goal,
+            spec,
+            observed,
+            history,
+            sites,
+            era,
+            course,
+            image,
+            version,
+            definition,
+            up_to_date: RefCell::default(),
+        }
     }
 
     fn with_image(&self, image: Image, version: Option<EtcdVersion>) -> Self {
@@ -271,7 +286,7 @@ impl<'a> View<'a> {
     pub fn container_with(&self, settings: &Settings, state: &State, site: &Site, life: &Life) -> ContainerSpec {
         let (release, settings) = self.due(settings, site, life);
         let settings = &*settings;
-        ContainerSpec::new(state.cluster, self.trust(), settings, site.node, life.clone(), release)
+        ContainerSpec::new((state.cluster, self.definition), self.trust(), settings, site.node, life.clone(), release)
     }
 
     /// Whether the host's current container is the one that the file asks for.
@@ -281,7 +296,7 @@ impl<'a> View<'a> {
             #[cfg(test)]
             let digest = || {
                 let (release, settings) = self.due(&self.spec.settings, site, life);
-                let key = (state.cluster, self.trust(), &*settings, site.node, life, &release);
+                let key = ((state.cluster, self.definition), self.trust(), &*settings, site.node, life, &release);
                 super::tests::memo::digest(key, digest)
             };
             let compare = || container.identity.settings == digest() && !self.has_other_limits(site);

@@ -8,7 +8,7 @@ use super::operator::unless_interrupted;
 use super::{Event, Fleet};
 use crate::docker::RKE_SCHEDULER;
 use crate::etcd::CallError;
-use crate::host::{Host, time_for};
+use crate::host::{Host, Issuing, time_for};
 use crate::model::{Code, Life, MemberId, Observed, Trouble};
 use crate::plan::{Action, HostStep, MemberStep, Ready, Stage, Step, Task};
 
@@ -78,6 +78,14 @@ impl Fleet<'_> {
                 self.check_clocks().and_then(|()| folder.change_pki(*step, spec, self.supplied.get()))
             }
             Step::SaveState(state) => folder.save_state(state),
+            Step::SaveInventory(inventory) => {
+                // A host's keys aren't sound once they are revoked.
+                if folder.keys().is_ok_and(|keys| keys.inventory().lacks_revocations_of(inventory)) {
+                    self.forget_files();
+                }
+                let key = observed.token_key().map(|key| folder.keep_token_key(Some(key)));
+                key.transpose().and_then(|_| folder.add_to_inventory(inventory))
+            }
             Step::ForgetState => {
                 self.note_known_hosts();
                 folder.forget()
@@ -141,9 +149,11 @@ impl Fleet<'_> {
             }
             HostStep::WriteRecord(record) => host.write_record(record, &signature()).await,
             HostStep::WriteKeys { member, address, life, names } => {
-                let issuing = (&self.target.folder.keys()?, self.target.spec.certificates.leaf_lifetime);
-                host.write_keys(issuing, (member, address), life, names).await
+                let (folder, lifetime) = (&self.target.folder, self.target.spec.certificates.leaf_lifetime);
+                let (keys, token_key) = (&folder.keys()?, &folder.keep_token_key(observed.token_key())?);
+                host.write_keys(Issuing { folder, keys, lifetime, token_key }, (member, address), life, names).await
             }
+            HostStep::WriteInventory(life) => host.write_inventory(&self.target.folder.keys()?, life).boxed().await,
             HostStep::WriteTrust(life) => host.write_trust(&self.target.folder.credentials()?, life).await,
             HostStep::MakeFolders(life) => host.make_folders(life).await,
             HostStep::EmptyFolder(path) => host.empty_folder(path).await,

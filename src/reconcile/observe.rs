@@ -46,7 +46,11 @@ impl Fleet<'_> {
     pub async fn observe(&self, depth: Depth) -> Result<Observed, Trouble> {
         let local = self.local()?;
         let trust = local.credentials().map(|credentials| credentials.trust.clone());
-        let pki = local.keys.as_ref().map(|keys| keys.standing(&self.target.spec.certificates)).unwrap_or_default();
+        let pki = local
+            .keys
+            .as_ref()
+            .map(|keys| keys.standing_for(&self.target.spec.certificates, &self.target.spec.nodes))
+            .unwrap_or_default();
         let mut observed = Observed { state: local.state.clone(), trust, pki, ..Observed::default() };
 
         let mut heard = self.visit_all(self.target.spec.nodes.iter().collect(), &local, depth, &mut observed).await;
@@ -194,10 +198,13 @@ impl Fleet<'_> {
         let running = observed.hosts.iter().filter_map(|(id, host)| {
             let container = host.as_ref().ok().filter(|host| host.is_running())?.current()?;
             let container = Some(container).filter(|container| container.identity.life.era == observed.era())?;
-            Some((self.host(id).ok()?, &container.identity.peer_url))
+            Some((self.host(id).ok()?, &container.identity))
         });
         let running: Vec<_> = running.collect();
-        let lists = join_all(running.iter().map(|(host, url)| peer::members(&host.link, url, credentials)));
+        let lists = join_all(running.iter().map(|(host, identity)| async move {
+            let credentials = host.peer_credentials(identity, credentials).boxed().await;
+            peer::members(&host.link, &identity.peer_url, &credentials).await
+        }));
         lists.await.into_iter().flatten().next().unwrap_or_default()
     }
 

@@ -58,7 +58,7 @@ impl Fleet<'_> {
         let Some(keys) = observed.state.as_ref().and_then(|_| self.keys().ok()) else { return };
         for node in &self.target.spec.nodes {
             if let Some(Ok(host)) = observed.hosts.get_mut(&node.access.id()) {
-                host.obstacles.extend(keys.finished_for(&node.peer_address).err());
+                host.obstacles.extend(keys.authority().and_then(|_| keys.finished_for(&node.peer_address)).err());
             }
         }
     }

@@ -17,7 +17,8 @@ const LEAST_PATIENCE: Duration = Duration::from_secs(15);
 /// Asks the peer port for the cluster's version, if the client port serves no plain HTTP.
 pub(super) async fn complete(answer: &mut Answer, host: &Host, identity: &Identity, credentials: &Credentials) {
     if answer.serves && answer.standing.cluster.is_none() {
-        answer.standing.cluster = peer::cluster_line(&host.link, &identity.peer_url, credentials).await;
+        let credentials = host.peer_credentials(identity, credentials).await;
+        answer.standing.cluster = peer::cluster_line(&host.link, &identity.peer_url, &credentials).await;
     }
 }
 

@@ -43,6 +43,9 @@ impl Fleet<'_> {
             None => {}
         }
 
+        if state.has_peer_name && given.as_ref().is_some_and(Authority::lacks_peer_name) {
+            return Err(Trouble::no_peer_name());
+        }
         let kind = keys.with(given.as_ref()).leaf_kind();
         if !kind.suits(&spec.settings) {
             let message =

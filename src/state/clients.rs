@@ -1,13 +1,15 @@
 //! Issues certificates to applications, and remembers them so that their expiry is noticed.
 
-use std::fs::{self, DirBuilder, File};
+use std::collections::BTreeSet;
+use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use super::{CA, Keys, LEDGER, STATE, StateFolder};
+use super::journal::Held;
+use super::{CA, INVENTORY, INVENTORY_FORMAT, Keys, LEDGER, STATE, StateFolder};
 use crate::model::{CaPhase, Code, Lifetime, Trouble};
 use crate::pki::{self, Facts, Pair, Subject};
+use crate::util::to_versioned;
 
 /// What an application was given.
 pub struct Issued {
@@ -19,9 +21,13 @@ pub struct Issued {
 }
 
 impl Keys {
-    /// Each client's name and certificate.
+    /// Each client's name and last certificate, unless that is revoked.
     pub fn clients(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.ledger.clients.iter().map(|(name, cert)| (name.as_str(), cert.as_str()))
+        self.ledger
+            .clients
+            .iter()
+            .filter(|(_, cert)| !self.is_revoked(cert))
+            .map(|(name, cert)| (name.as_str(), cert.as_str()))
     }
 
     /// The clients whose last certificate is from the CA that a rotation replaces.
@@ -99,10 +105,9 @@ impl StateFolder {
                 .hint("name another folder with `--out`")
         };
         // No file is replaced until all are written and the certificate is on record.
+        crate::files::make_key_folder(out, &[&format!("{name}-key.pem")]).map_err(unwritable)?;
         let staged = stage(out, &files).map_err(unwritable)?;
-        let mut ledger = keys.ledger.clone();
-        ledger.clients.insert(name.to_owned(), leaf.cert.clone());
-        held.commit([(LEDGER, Some(ledger.text().as_str()))])?;
+        record(held, keys, name, &leaf.cert)?;
         for (file, (path, _)) in staged.into_iter().zip(files) {
             file.persist(path).map_err(|error| unwritable(error.error))?;
         }
@@ -113,28 +118,24 @@ impl StateFolder {
     /// Puts a certificate that was issued in another way on record.
     pub fn record_client(&self, name: &str, cert: &str) -> Result<(), Trouble> {
         let held = self.hold()?;
-        let mut ledger = self.keys_in(&held)?.ledger;
-        ledger.clients.insert(name.to_owned(), cert.to_owned());
-        held.commit([(LEDGER, Some(ledger.text().as_str()))])
+        let keys = self.keys_in(&held)?;
+        record(held, keys, name, cert)
     }
+}
 
-    /// Takes a client off the record. Its certificate stays valid.
-    pub fn forget_client(&self, name: &str) -> Result<(), Trouble> {
-        let held = self.hold()?;
-        let mut ledger = self.keys_in(&held)?.ledger;
-        if ledger.clients.remove(name).is_none() {
-            return Err(Trouble::new(Code::Usage, format!("no certificate of a client {name:?} is on record"))
-                .hint("`quorate cert check` lists the clients"));
-        }
-        held.commit([(LEDGER, Some(ledger.text().as_str()))])
-    }
+/// A client's earlier certificates stay valid, so the inventory keeps them for `cert revoke`.
+fn record(held: Held, keys: Keys, name: &str, cert: &str) -> Result<(), Trouble> {
+    let (mut ledger, mut inventory) = (keys.ledger, keys.inventory);
+    ledger.clients.insert(name.to_owned(), cert.to_owned());
+    pki::list(&mut inventory, cert, name, &BTreeSet::new());
+    let inventory = to_versioned(INVENTORY_FORMAT, &inventory);
+    held.commit([(LEDGER, Some(ledger.text().as_str())), (INVENTORY, Some(inventory.as_str()))])
 }
 
 /// A file that is replaced keeps its mode and, where that is allowed, its owner: the application must still read it.
 fn stage(out: &Path, files: &[(&Path, &str)]) -> io::Result<Vec<tempfile::NamedTempFile>> {
     use std::os::unix::fs::{MetadataExt, fchown};
 
-    DirBuilder::new().recursive(true).mode(0o700).create(out)?;
     let staged = files.iter().map(|(path, text)| {
         let mut file = tempfile::NamedTempFile::new_in(out)?;
         if let Ok(old) = fs::metadata(path) {

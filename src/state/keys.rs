@@ -8,7 +8,7 @@ use super::journal::Held;
 use super::{
     ADMIN, ADMIN_KEY, CA, CA_KEY, Credentials, FINISHED, LEDGER, NEXT_CA_KEY, NEXT_FINISHED, RESTORE_HINT, StateFolder,
 };
-use crate::model::{Address, Age, CaPhase, Certificates, Code, KeyKind, Pki, Secret, Trouble};
+use crate::model::{Address, Age, CaPhase, Certificates, Code, Inventory, KeyKind, Node, Pki, Secret, Trouble};
 use crate::pki::{self, Authority, Finished, MemberLeaves, Pair, Signer};
 use crate::util::to_versioned;
 
@@ -55,6 +55,7 @@ impl Rotation {
 pub struct Keys {
     pub credentials: Credentials,
     pub(super) ledger: Ledger,
+    pub(super) inventory: Inventory,
     signer: Option<Signer>,
     next_signer: Option<Signer>,
     /// Whether the signer is one that the run was given, and that the folder has yet to take.
@@ -95,7 +96,8 @@ impl StateFolder {
         };
         let (signer, next_signer) = (signer(FINISHED, CA_KEY)?, signer(NEXT_FINISHED, NEXT_CA_KEY)?);
         let credentials = Credentials { ca_cert, trust, admin };
-        Ok(Keys { credentials, ledger, signer, next_signer, has_news: false, folder: self.clone() })
+        let inventory = self.inventory_in(held, &ledger.clients)?;
+        Ok(Keys { credentials, ledger, inventory, signer, next_signer, has_news: false, folder: self.clone() })
     }
 
     pub(super) fn missing(&self, name: &str) -> Trouble {
@@ -110,6 +112,7 @@ impl Keys {
         Ok(Self {
             credentials: Credentials { trust: pki::fingerprint(&ca_cert).unwrap_or_default(), ca_cert, admin },
             ledger: Ledger { former: authority.former.clone(), leaf_key: authority.kind, ..Ledger::default() },
+            inventory: Inventory::default(),
             signer: Some(authority.signer.clone()),
             next_signer: None,
             has_news: false,
@@ -148,6 +151,11 @@ impl Keys {
         self.ledger.leaf_key
     }
 
+    /// The present one, and that of a rotation's new CA.
+    pub(super) fn signers(&self) -> impl Iterator<Item = &Signer> {
+        self.signer.iter().chain(&self.next_signer)
+    }
+
     /// The members' certificates, if Quorate can't issue them.
     pub fn finished(&self) -> Option<&Finished> {
         match &self.signer {
@@ -160,6 +168,9 @@ impl Keys {
     pub fn finished_for(&self, address: &Address) -> Result<Option<&MemberLeaves>, Trouble> {
         let Some(finished) = self.finished() else { return Ok(None) };
         match finished.members.get(address) {
+            Some(leaves) if self.is_revoked(&leaves.server.cert) || self.is_revoked(&leaves.peer.cert) => {
+                Err(Trouble::no_ca_key().cause(format!("the certificate for {address} was revoked when its host left")))
+            }
             Some(leaves) if [&leaves.server, &leaves.peer].iter().all(|it| pki::seconds_left(&it.cert) > 0) => {
                 Ok(Some(leaves))
             }
@@ -190,9 +201,26 @@ impl Keys {
         }
     }
 
+    /// The signer that was read from a file, unless that is missing or holds no whole key.
+    fn whole(&self, signer: Option<&Signer>, file: &str) -> Result<Signer, Trouble> {
+        match signer.ok_or_else(|| self.folder.missing(file))? {
+            Signer::Key { key, .. } if pki::key_kind(key).is_none() => {
+                let message = format!("{} is cut short or damaged", self.folder.path().join(file).display());
+                Err(Trouble::new(Code::State, message).hint(RESTORE_HINT))
+            }
+            signer => Ok(signer.clone()),
+        }
+    }
+
+    /// How near a leaf is to its renewal.
+    pub fn age(&self, cert: &str, lifetime: crate::model::Lifetime) -> Age {
+        let ca = pki::signer(cert, &self.credentials.ca_cert).unwrap_or_default();
+        pki::age(cert, &pki::lineage(ca, &self.ledger.chain), lifetime)
+    }
+
     /// What the members' leaves come from.
     pub fn authority(&self) -> Result<Authority, Trouble> {
-        let signer = self.signer.clone().ok_or_else(|| self.folder.missing(CA_KEY))?;
+        let signer = self.whole(self.signer.as_ref(), CA_KEY)?;
         Ok(Authority { trust: self.issuer_cert().to_owned(), signer, kind: self.leaf_kind(), former: Vec::new() })
     }
 
@@ -206,7 +234,7 @@ impl Keys {
         let Some(rotation) = self.ledger.rotation.as_ref().filter(|it| it.phase < CaPhase::Reissuing) else {
             return Ok(None);
         };
-        let signer = self.next_signer.clone().ok_or_else(|| self.folder.missing(NEXT_CA_KEY))?;
+        let signer = self.whole(self.next_signer.as_ref(), NEXT_CA_KEY)?;
         Ok(Some(Authority { trust: rotation.new.clone(), signer, kind: self.leaf_kind(), former: Vec::new() }))
     }
 
@@ -223,10 +251,19 @@ impl Keys {
             .collect()
     }
 
-    /// What the planner needs to know.
+    /// What the planner needs to know, for a file with these nodes.
+    pub fn standing_for(&self, wishes: &Certificates, nodes: &[Node]) -> Pki {
+        Pki {
+            needed_serials: self.needed_serials(nodes),
+            lacks_peer_name: self.lack_peer_name(nodes),
+            ..self.standing(wishes)
+        }
+    }
+
+    /// The part of that which depends on no node.
     pub fn standing(&self, wishes: &Certificates) -> Pki {
         let Credentials { trust, admin, .. } = &self.credentials;
-        let (is_finished, age) = (self.finished().is_some(), wishes.leaf_lifetime.age(pki::seconds_left(&admin.cert)));
+        let (is_finished, age) = (self.finished().is_some(), self.age(&admin.cert, wishes.leaf_lifetime));
         Pki {
             has_expired: pki::seconds_left(pki::signer(&admin.cert, self.issuer_cert()).unwrap_or(self.issuer_cert()))
                 <= 0,
@@ -236,6 +273,9 @@ impl Keys {
             phase: self.phase(),
             earlier: self.bundles().into_keys().filter(|digest| digest != trust).collect(),
             retired: self.ledger.retired.iter().filter(|digest| *digest != trust).cloned().collect(),
+            clients_of_old_ca: self.clients_of_old_ca(),
+            inventory: self.inventory.clone(),
+            ..Pki::default()
         }
     }
 }

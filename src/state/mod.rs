@@ -1,6 +1,7 @@
 //! The state folder on the operator's machine: the cluster's id, its CA and the hosts' pinned keys.
 
 mod clients;
+mod inventory;
 mod journal;
 mod keys;
 mod logs;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
+pub use inventory::{INVENTORY_FORMAT, token_key};
 pub use keys::Keys;
 
 use crate::files;
@@ -35,6 +37,8 @@ const NEXT_CA_KEY: &str = "next-ca-key.pem";
 const FINISHED: &str = "finished.json";
 const NEXT_FINISHED: &str = "next-finished.json";
 const LEDGER: &str = "pki.json";
+const INVENTORY: &str = "certificates.json";
+const TOKEN_KEY: &str = "jwt.key";
 pub const ADMIN: &str = "admin.pem";
 pub const ADMIN_KEY: &str = "admin-key.pem";
 const RESTORE_HINT: &str = "put the file back from a backup of the state folder";
@@ -89,8 +93,10 @@ impl StateFolder {
         let Some(state) = self.state()? else { return Ok(()) };
         let retired = Self { path: self.path.join("retired").join(state.cluster.to_string()), ..self.clone() };
         // Copies come first and the state goes before its keys, so no crash leaves a state without them.
-        let (held, names) =
-            (self.hold()?, [STATE, CA, CA_KEY, NEXT_CA_KEY, FINISHED, NEXT_FINISHED, ADMIN, ADMIN_KEY, LEDGER]);
+        let (held, names) = (
+            self.hold()?,
+            [STATE, CA, CA_KEY, NEXT_CA_KEY, FINISHED, NEXT_FINISHED, ADMIN, ADMIN_KEY, LEDGER, INVENTORY, TOKEN_KEY],
+        );
         retired.save_state(&state)?;
         for name in &names[1..] {
             held.read(name)?.map_or(Ok(()), |text| retired.write(name, &text))?;
@@ -101,8 +107,8 @@ impl StateFolder {
     /// Fails unless the state could be saved now.
     pub fn check_writable(&self) -> Result<(), Trouble> {
         let Some(text) = self.read(STATE)? else { return Ok(()) };
-        let written = tempfile::tempfile_in(&self.0).and_then(|mut file| file.write_all(text.as_bytes()));
-        written.map_err(|error| failed("write", &self.0.join(STATE), &error))
+        let written = tempfile::tempfile_in(&self.path).and_then(|mut file| file.write_all(text.as_bytes()));
+        written.map_err(|error| failed("write", &self.path.join(STATE), &error))
     }
 
     pub fn pins(&self) -> Result<String, Trouble> {

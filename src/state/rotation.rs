@@ -1,7 +1,9 @@
 //! Makes the CA, and takes the state folder from one phase of its rotation to the next.
 
 use super::keys::{FORMAT, Ledger, Rotation};
-use super::{ADMIN, ADMIN_KEY, CA, CA_KEY, FINISHED, Keys, LEDGER, NEXT_CA_KEY, NEXT_FINISHED, StateFolder};
+use super::{
+    ADMIN, ADMIN_KEY, CA, CA_KEY, FINISHED, INVENTORY, Keys, LEDGER, NEXT_CA_KEY, NEXT_FINISHED, StateFolder, TOKEN_KEY,
+};
 use crate::model::{CaPhase, Code, KeyKind, Spec, Trouble};
 use crate::pki::{self, Authority, Signer};
 use crate::plan::PkiStep;
@@ -131,7 +133,7 @@ impl StateFolder {
         };
         let authority = given.cloned().map_or_else(made, Ok)?;
         let ledger = Ledger { leaf_key: authority.kind, former: authority.former.clone(), ..Ledger::default() };
-        let mut edit = Edit { spec, ledger, files: Vec::new() };
+        let mut edit = Edit { spec, ledger, files: vec![(INVENTORY, None), (TOKEN_KEY, None)] };
         edit.write(CA, &authority.trust);
         edit.sign_with(&authority)?;
         edit.commit(self.hold()?)

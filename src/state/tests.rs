@@ -76,7 +76,7 @@ fn a_damaged_or_newer_state_is_never_read_as_none() {
         (String::new(), Code::State),
         (text[..text.len() / 2].to_owned(), Code::State),
         (text.replace("\"format\": 3", "\"format\": 4"), Code::NewerFormat),
-        (text.replace("\"definition\": 1", "\"definition\": 2"), Code::NewerFormat),
+        (text.replace("\"definition\": 2", "\"definition\": 3"), Code::NewerFormat),
     ] {
         folder.write(STATE, &edited).unwrap();
         assert_eq!(folder.state().unwrap_err().code, code);
@@ -223,4 +223,70 @@ fn an_inline_key_that_was_stored_is_dropped_at_the_next_save() {
     folder.forget().unwrap();
     let retired = folder.require(&format!("retired/{}/{STATE}", state.cluster)).unwrap();
     assert!(!saved.contains("PRIVATE") && !retired.contains("PRIVATE"), "{saved}{retired}");
+}
+
+#[test]
+fn a_ca_key_that_was_cut_short_is_refused_by_name() {
+    let (parent, folder, _) = founded();
+    let key = folder.require(CA_KEY).unwrap();
+    for length in [0, 30, key.len() / 2, key.trim_end().len() - 1] {
+        folder.write(CA_KEY, &key[..length]).unwrap();
+        let trouble = folder.give("app", &parent.path().join("out")).unwrap_err();
+        assert!(trouble.message.ends_with("ca-key.pem is cut short or damaged"), "{trouble}");
+    }
+}
+
+#[test]
+fn git_offers_no_key_of_a_client() {
+    let (_parent, folder, _) = founded();
+    let checkout = tempfile::tempdir().unwrap();
+    let git = |args: &str| {
+        let output = std::process::Command::new("git").args(args.split(' ')).current_dir(&checkout).output().unwrap();
+        assert!(output.status.success());
+        String::from_utf8(output.stdout).unwrap()
+    };
+    git("init -q");
+    fs::write(checkout.path().join(".gitignore"), "target").unwrap();
+    for out in ["certs", "certs", ".", "."] {
+        folder.give("app", &checkout.path().join(out)).unwrap();
+    }
+    assert_eq!(git("ls-files --others --exclude-standard"), ".gitignore\napp.pem\nca.pem\nendpoints.txt\n");
+    assert_eq!(fs::read_to_string(checkout.path().join(".gitignore")).unwrap(), "target\n/app-key.pem\n");
+}
+
+#[test]
+fn every_certificate_of_a_client_is_listed_and_a_revoked_one_holds_no_rotation_up() {
+    let (parent, folder, _) = founded();
+    for name in ["app", "app", "other"] {
+        folder.give(name, &parent.path().join("out")).unwrap();
+    }
+    let mut inventory = folder.take(PkiStep::Enter(CaPhase::Trusting)).unwrap().inventory().clone();
+    inventory.revoke(|_, certificate| certificate.is_of_client("app"));
+    folder.add_to_inventory(&inventory).unwrap();
+    let keys = folder.keys().unwrap();
+    assert_eq!((keys.inventory().revoked().count(), keys.clients_of_old_ca()), (2, vec!["other".to_owned()]));
+}
+
+#[test]
+fn a_list_of_certificates_of_format_1_opens_and_is_written_the_same() {
+    let ((_parent, folder, _), text) = (founded(), include_str!("../../tests/fixtures/format-1/certificates.json"));
+    folder.write(INVENTORY, text).unwrap();
+    let inventory = folder.keys().unwrap().inventory().clone();
+    assert!(inventory.revoked().map(|(_, certificate)| &certificate.name).eq(["etcd-c"]));
+    folder.delete(INVENTORY).unwrap();
+    folder.add_to_inventory(&inventory).unwrap();
+    assert_eq!(folder.require(INVENTORY).unwrap(), text);
+    for (edited, code) in [(&text[..text.len() / 2], Code::State), ("{\"format\": 2}", Code::NewerFormat)] {
+        folder.write(INVENTORY, edited).unwrap();
+        assert_eq!(folder.keys().unwrap_err().code, code);
+    }
+}
+
+#[test]
+fn the_key_for_tokens_is_made_once_and_the_hosts_win() {
+    let (_parent, folder, _) = founded();
+    let (own, theirs) = (folder.keep_token_key(None).unwrap(), token_key(&"ab".repeat(32)).unwrap());
+    assert_eq!(folder.keep_token_key(None), Ok(own));
+    assert_eq!(folder.keep_token_key(Some(&theirs)).as_ref(), Ok(&theirs));
+    assert_eq!(folder.keep_token_key(None), Ok(theirs));
 }

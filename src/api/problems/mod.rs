@@ -1,6 +1,7 @@
 //! The one list of what is wrong with a cluster. `status` and `doctor` both print it, and fail if it has a failure.
 
 mod cluster;
+mod definition;
 mod hashes;
 mod members;
 mod versions;
@@ -91,6 +92,7 @@ const RULES: &[fn(&Evidence) -> Vec<Problem>] = &[
     members::missing,
     members::intruders,
     cluster::lock,
+    definition::outdated,
 ];
 
 pub fn seen_in(evidence: &Evidence) -> Vec<Problem> {

@@ -35,10 +35,14 @@ pub struct PlanArgs {
 
 /// The flags that bear on what `up` does.
 #[derive(clap::Args)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 struct Wish {
     /// Allow a change that an edit could make by accident
     #[arg(long, value_enum, value_delimiter = ',', value_name = "CHANGE")]
     allow: Vec<Allow>,
+    /// Move the members to this release's defaults, restarting one at a time
+    #[arg(long)]
+    upgrade_definition: bool,
     /// Rebuild a member from the others
     #[arg(long, value_name = "MEMBER")]
     replace: Vec<String>,
@@ -82,6 +86,7 @@ impl Wish {
             gone: self.gone,
             no_snapshot: self.no_snapshot,
             new_cluster: self.new_cluster,
+            upgrade_definition: self.upgrade_definition,
             replace: self.replace,
             break_lock: changing.break_lock,
             timeout: changing.timeout,

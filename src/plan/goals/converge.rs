@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 
 use super::{admit, adopt, conditions, defrag, found, hop, join, put_back, restore, switch};
 use crate::model::{Address, Age, Code, Holdings, Member, Record, Slot, State, Trouble};
+use crate::plan::inventory::{self, Urgency};
 use crate::plan::tasks::{clear, delete_containers};
 use crate::plan::verdict::verdict;
 use crate::plan::view::{Site, View};
 use crate::plan::{
-    Action, Flow, HostStep, MemberStep, Task, Work, certs, gate, guards, mend, mounts, other_eras, raft_snapshot, room,
-    run, schedule, settle, stop,
+    Action, Flow, HostStep, MemberStep, Task, Work, certs, definition, gate, guards, mend, mounts, other_eras,
+    raft_snapshot, room, run, schedule, settle, stop,
 };
 
 pub fn plan(view: &View) -> Flow {
@@ -45,7 +46,10 @@ pub fn match_the_file(view: &View, state: &State) -> Flow {
     mend::require_quorum(view)?;
 
     check_first(view, state)?;
+    // A host that is cleared can no longer show which certificates it had.
+    inventory::update(view, Urgency::Revocations)?;
     certs::renew(view)?;
+    definition::prepare(view)?;
     clear_the_unlisted(view)?;
     move_the_only_voter(view, state)?;
     // If the last old member left first, the cluster's version would rise under the others.
@@ -59,13 +63,14 @@ pub fn match_the_file(view: &View, state: &State) -> Flow {
     remove_the_living(view, &mut blocked)?;
     reload(view, state, &mut blocked)?;
     rebuild(view, state, &mut blocked)?;
+    inventory::update(view, Urgency::Everything)?;
     schedule::install(view)?;
     defrag::disarm_if_there_is_room(view, state)?;
     // A restore that ends in an error is run again, and must not then start afresh.
     if view.goal.work == Work::Converge {
         switch::close(view, state)?;
     }
-    blocked.extend(lost_before_clearing(view));
+    blocked.extend(lost_before_clearing(view).chain(definition::blocked(view)));
     blocked.extend(view.sites.iter().filter_map(|site| schedule::unmoved(view, site)));
     hop::advance(view, state, &mut blocked)?;
     verdict(view, view.sites.in_file(), blocked)?;

@@ -14,6 +14,7 @@ mod recover;
 pub mod remove;
 pub mod restart;
 pub mod restore;
+pub mod revoke;
 pub mod rotate;
 mod snapshot_owner;
 pub mod switch;

@@ -7,7 +7,8 @@ use crate::model::{Code, Holdings, Intent, KnownHost, Life, Phase, Record, State
 use crate::plan::tasks::{clear, known_hosts, save};
 use crate::plan::view::{Site, View};
 use crate::plan::{
-    Action, Decision, Flow, HostStep, Question, Step, Task, guards, keepsake, mounts, other_eras, run, salvage, schedule, stop,
+    Action, Decision, Flow, HostStep, Question, Step, Task, guards, keepsake, mounts, other_eras, run, salvage,
+    schedule, stop,
 };
 
 pub fn plan(view: &View) -> Flow {

@@ -5,6 +5,7 @@
 
 use super::{converge, put_back};
 use crate::model::{Age, CaPhase, Code, Phase, Release, State, Trouble};
+use crate::plan::inventory::{self, Urgency};
 use crate::plan::verdict::verdict;
 use crate::plan::view::{Site, View};
 use crate::plan::{Flow, PkiStep, Rotation, Step, certs, guards, mend, settle, stop};
@@ -38,6 +39,7 @@ pub fn plan(view: &View, wish: Rotation) -> Flow {
     }
     certs::renew(view)?;
     if let Some((phase, reason)) = next_phase(view, wish) {
+        spare_the_clients(view, wish)?;
         require_settled(view, state)?;
         if let Some(Release { version, .. }) = view.course.oldest.filter(|it| !it.version.rereads_leaves()) {
             let message = format!("etcd {version} reads its leaves only when it starts, so its CA can't be rotated");
@@ -45,6 +47,7 @@ pub fn plan(view: &View, wish: Rotation) -> Flow {
         }
         certs::take(PkiStep::Enter(phase), reason)?;
     }
+    inventory::update(view, Urgency::Everything)?;
     verdict(view, view.sites.iter().filter(|site| site.voter().is_some()), Vec::new())
 }
 
@@ -59,6 +62,20 @@ fn next_phase(view: &View, wish: Rotation) -> Option<(CaPhase, &'static str)> {
         (Some(CaPhase::Reissued), Rotation::Drop) => Some((CaPhase::Dropping, "members are to drop the old CA")),
         _ => None,
     }
+}
+
+/// Breaks with a refusal, before either of the steps that end a rotation, while it would lock a listed client out.
+fn spare_the_clients(view: &View, wish: Rotation) -> Flow {
+    let clients = &view.observed.pki.clients_of_old_ca;
+    if wish != Rotation::Drop || clients.is_empty() {
+        return Flow::Continue(());
+    }
+    let message = format!("dropping the old CA would lock out these clients: {}", clients.join(", "));
+    stop(
+        Trouble::new(Code::OldClients, message)
+            .hint("give each a new certificate, from `quorate cert issue NAME --out DIR` or the `export` that made it")
+            .hint("for one that is out of use, run `quorate cert forget NAME`"),
+    )
 }
 
 /// A phase reloads members with the file's settings, so it must have no other change to carry along.

@@ -222,7 +222,7 @@ pub fn world(world: &World) -> Verdict {
 /// What must hold when a run says that it is done.
 pub fn done(world: &World, file: &File, goal: &Goal, unreachable: &BTreeSet<usize>) -> Verdict {
     match goal.work {
-        Work::Converge => converged(world, file),
+        Work::Converge => converged(world, file).and_then(|()| super::revocation::check_converged(world)),
         Work::Restore | Work::Recover => {
             let restored = world.raft().and_then(|raft| raft.source.as_ref()).ok_or("is done with nothing restored")?;
             require!(goal.work == Work::Recover || goal.source.as_ref() == Some(restored), "is done with other data");
@@ -235,7 +235,7 @@ pub fn done(world: &World, file: &File, goal: &Goal, unreachable: &BTreeSet<usiz
             }
             converged(world, &reached)
         }
-        Work::UndoRestore | Work::Downgrade => Ok(()),
+        Work::UndoRestore | Work::Downgrade | Work::Revoke => Ok(()),
         // A cluster of Quorate's own gets its state back in any condition, so that it can be recovered.
         Work::Adopt if world.state.as_ref().is_none_or(|state| state.adoption.is_none()) => Ok(()),
         Work::Restart | Work::Rotate(_) | Work::Adopt | Work::Defrag(_) => {

@@ -207,6 +207,7 @@ impl Driver<'_> {
         tls::check_step(self.world, &self.goal, step).map_err(Ending::Broken)?;
         let outcome = self.perform(step, mishap);
         tls::check_world(self.world).map_err(Ending::Broken)?;
+        super::revocation::check_world(self.world).map_err(Ending::Broken)?;
         checker::note_consent(self.world, &self.goal);
         last_copy::note_forfeit(self.world, &self.goal);
         checker::world(self.world).map_err(Ending::Broken)?;
@@ -308,6 +309,7 @@ impl Driver<'_> {
             }
             Step::Pki(step) => self.world.change_pki(*step),
             Step::SaveState(state) => self.world.state = Some((**state).clone()),
+            Step::SaveInventory(inventory) => self.world.authority.inventory.merge(inventory),
             Step::ForgetState => (self.world.state, self.world.trust) = (None, None),
         }
         if mishap == Some(Mishap::LoseReply) { failure } else { Ok(()) }
@@ -317,6 +319,7 @@ impl Driver<'_> {
         let machine = self.links.reach(self.world, host)?;
         let outcome = self.world.machines[machine].apply(step);
         self.world.write_certs(machine, step);
+        self.world.write_lists(machine, step);
         match step {
             HostStep::FetchImage(image) if outcome.is_ok() => drop(self.links.fetched.insert((machine, image.clone()))),
             HostStep::Fill(filling) => self.world.fill(machine, filling),

@@ -39,6 +39,8 @@ impl World {
             machine.disks.insert(FOLDER.to_owned(), disk);
             identity.life = Life { data_dir: FOLDER.to_owned(), is_adopted: true, ..identity.life.clone() };
             (identity.found_at, identity.settings) = (Some(Address::LOOPBACK), String::new());
+            identity.has_peer_name = false;
+            machine.certs.issued = super::revocation::Issued::default();
             (machine.keys, machine.keys_dir, machine.record) = (None, None, None);
             machine.has_rke_scheduler = machine.scheduler.take().is_some();
         }

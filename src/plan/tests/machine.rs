@@ -214,7 +214,7 @@ impl Machine {
             HostStep::WriteKeys { life, names, .. } => {
                 (self.keys_dir, self.keys) = (Some(life.keys_dir.clone()), Some(names.clone()));
             }
-            HostStep::WriteTrust(life) => self.keys_dir = Some(life.keys_dir.clone()),
+            HostStep::WriteTrust(life) | HostStep::WriteInventory(life) => self.keys_dir = Some(life.keys_dir.clone()),
             HostStep::MakeFolders(life) => self.make_folder(&life.data_dir).has_guards = true,
             HostStep::EmptyFolder(path) if self.keys_dir.as_ref() == Some(path) => self.lose_keys(),
             HostStep::EmptyFolder(path) => drop(self.disks.remove(disk_of(path))),

@@ -2,11 +2,11 @@
 
 use std::cell::RefCell;
 
-use crate::model::{ClusterId, Life, Node, Release, Settings};
+use crate::model::{ClusterId, Definition, Life, Node, Release, Settings};
 
 /// All that a digest depends on.
-type Key<'a> = (ClusterId, &'a str, &'a Settings, &'a Node, &'a Life, &'a Release);
-type Entry = (ClusterId, String, Settings, Node, Life, Release, String);
+type Key<'a> = ((ClusterId, Definition), &'a str, &'a Settings, &'a Node, &'a Life, &'a Release);
+type Entry = ((ClusterId, Definition), String, Settings, Node, Life, Release, String);
 
 thread_local! {
     /// The last for each node.

@@ -14,6 +14,7 @@ pub mod memo;
 mod observe;
 mod power_cut;
 mod raft;
+mod revocation;
 mod scenarios;
 mod simulation;
 mod tls;

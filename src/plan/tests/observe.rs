@@ -143,6 +143,7 @@ impl Links {
                 machine.disks.get(&life.data_dir).is_some_and(|disk| !life.is_adopted || is_own(disk))
             }))
             .cloned();
+        world.show_lists(index, &mut host);
         host.data = match host.life.as_ref().and_then(|life| machine.disks.get(&life.data_dir)) {
             Some(disk) if disk.log.is_some() => Data::Present,
             Some(disk) if disk.has_guards => Data::Blank,

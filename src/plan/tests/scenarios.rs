@@ -64,6 +64,14 @@ impl Scenario {
                     .unwrap_or_else(|| self.world.save_snapshot(name, None));
             }
             ["foreign-snapshot", name] => drop(self.world.save_snapshot(name, None)),
+            ["serials"] => self.world.has_serials = true,
+            ["definition-1"] => self.world.make_old(&self.file),
+            ["issue", client] => self.world.issue(client),
+            ["revoke", client] => return self.run(Work::Revoke, &[&format!("--client={client}")]),
+            ["revoked"] => {
+                let names = self.world.authority.inventory.revoked().map(|(_, it)| it.name.as_str());
+                return format!("{:?}\n", names.collect::<std::collections::BTreeSet<_>>());
+            }
             ["disown"] => self.world.disown(),
             ["adopt"] => return self.run(Work::Adopt, &[]),
             ["defrag"] => return self.run(Work::Defrag(Defrag::default()), &[]),
@@ -134,6 +142,8 @@ impl Scenario {
                 None if !flag.starts_with('-') => {
                     goal.source = self.world.snapshots.iter().find(|it| it.name == *flag).cloned();
                 }
+                Some(("--client", name)) => name.clone_into(&mut goal.client),
+                None if *flag == "--upgrade-definition" => goal.upgrade_definition = true,
                 None if *flag == "--new-cluster" => goal.new_cluster = true,
                 _ => panic!("no flag {flag}"),
             }

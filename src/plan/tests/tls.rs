@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use super::file::{letter, machine_of};
 use super::machine::Machine;
 use super::world::World;
-use crate::model::{Age, CaPhase, Holdings, Leaves, Pki};
+use crate::model::{Age, CaPhase, Holdings, Inventory, Leaves, Pki};
 use crate::plan::{Goal, HostStep, PkiStep, Rotation, Step, Work};
 
 /// The state folder's part.
@@ -17,6 +17,7 @@ pub struct Authority {
     pub rotation: Option<(CaPhase, String, String)>,
     retired: BTreeSet<String>,
     admin: Age,
+    pub inventory: Inventory,
 }
 
 /// A machine's part.
@@ -25,6 +26,7 @@ pub struct HostCerts {
     signer: String,
     age: Age,
     bundles: BTreeSet<String>,
+    pub issued: super::revocation::Issued,
 }
 
 fn holds(bundle: &str, ca: &str) -> bool {
@@ -138,8 +140,9 @@ impl World {
     }
 
     pub fn pki(&self) -> Pki {
+        let inventory = self.authority.inventory.clone();
         if self.expired_cas.is_none() || self.state.is_none() {
-            return Pki::default();
+            return Pki { inventory, ..Pki::default() };
         }
         Pki {
             has_expired: self.has_expired(self.issuer()),
@@ -147,6 +150,7 @@ impl World {
             phase: self.authority.rotation.as_ref().map(|(phase, ..)| *phase),
             earlier: self.known_bundles().into_iter().filter(|it| it != self.bundle()).collect(),
             retired: self.authority.retired.clone(),
+            inventory,
             ..Pki::default()
         }
     }
@@ -156,7 +160,7 @@ impl World {
         if self.expired_cas.is_none() {
             return;
         }
-        let HostCerts { signer, age, bundles } = &machine.certs;
+        let HostCerts { signer, age, bundles, .. } = &machine.certs;
         let (needed, lack_bundle) = (self.needed_bundles(machine), !bundles.contains(self.bundle()));
         if !holds(self.bundle(), signer) || !needed.is_subset(bundles) || (needed.is_empty() && lack_bundle) {
             host.keys = None;
@@ -165,6 +169,7 @@ impl World {
                 age: if self.has_expired(signer) { Age::Expired } else { *age },
                 are_of_old_ca: self.authority.rotation.as_ref().is_some_and(|(.., new)| new != signer),
                 lack_bundle,
+                ..host.leaves
             };
         }
     }

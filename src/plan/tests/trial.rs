@@ -2,6 +2,7 @@
 
 mod adoptions;
 mod broken_locks;
+mod definitions;
 mod operators;
 mod rotations;
 mod small_disks;
@@ -63,6 +64,7 @@ impl<'a> Trial<'a> {
             has_versions: false,
             draw_upset: any_upset,
         };
+        trial.world.has_serials = has_backups && seed % 2 == 0;
         trial.count("totals", "histories");
         trial
     }

@@ -20,6 +20,8 @@ pub struct World {
     pub authority: Authority,
     /// None until a certificate ages or is rotated, which spares the other histories every check on them.
     pub expired_cas: Option<BTreeSet<String>>,
+    /// Whether leaves get serial numbers. Most histories are spared the time that those take.
+    pub has_serials: bool,
     pub alarms: Vec<String>,
     /// Of every member and every snapshot.
     pub db_size: u64,
@@ -43,6 +45,7 @@ impl World {
             trust: None,
             authority: Authority::default(),
             expired_cas: None,
+            has_serials: false,
             alarms: Vec::new(),
             db_size: 0,
             snapshots: Vec::new(),

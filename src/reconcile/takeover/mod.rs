@@ -165,7 +165,11 @@ fn own_state(spec: &Spec, holders: &[Holder]) -> Result<State, Trouble> {
         let peer_url = holder.and_then(|holder| Some(holder.found.label.as_ref()?.peer_url.clone()));
         KnownHost { node: node.clone(), life: holder.and_then(Holder::life).cloned(), peer_url }
     };
+    // A member that demanded the peers' name would refuse those that are yet to be adopted.
+    let definition = labels().map(Identity::definition).max();
     Ok(State {
+        definition: definition.map_or(crate::model::DEFINITION, |it| it.number),
+        has_peer_name: definition.is_some_and(|it| it.has_peer_name),
         phase: if is_founding { Phase::Starting } else { Phase::Running },
         release: labels().filter(|it| it.life.era == era).map(|it| it.release.clone()).max_by_key(|it| it.version),
         endpoints: holders.iter().map(|holder| spec.settings.client_url(holder.node)).collect(),
@@ -198,7 +202,7 @@ fn kept(spec: &Spec, holders: &[Holder], identities: &[Identity]) -> Result<Kept
     let settings = &spec.settings;
     let each = holders.iter().zip(identities).map(|(holder, identity)| {
         let Identity { cluster, trust, life, release, .. } = identity.clone();
-        let ours = ContainerSpec::new(cluster, &trust, settings, holder.node, life, release);
+        let ours = ContainerSpec::new((cluster, identity.definition()), &trust, settings, holder.node, life, release);
         let is_as_asked = ours.identity.settings == identity.settings;
         if is_as_asked { Kept::default() } else { holder.found.setup.kept(settings, &ours.command()) }
     });

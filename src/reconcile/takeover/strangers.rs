@@ -146,6 +146,7 @@ impl Fleet<'_> {
         let identity = Identity {
             cluster: state.cluster,
             definition: state.definition,
+            has_peer_name: false,
             member: setup.value("name").unwrap_or("default").to_owned(),
             life,
             release: Release::new(image, version),

@@ -36,6 +36,17 @@ impl Lab {
         serial.strip_prefix("serial=").unwrap().to_lowercase()
     }
 
+    /// Whether a port of a host answers the client `app` from a folder.
+    fn admits(&self, host: usize, port: u16, client: &str) -> bool {
+        // The peer port refuses a certificate whose names don't include the address that it comes from.
+        let [cert, key] = [".pem", "-key.pem"].map(|ending| self.read(&format!("{client}/app{ending}")));
+        let script = format!(
+            "cat >/run/app.pem <<'END'\n{cert}\n{key}\nEND\nprintf 'GET /version HTTP/1.0\\r\\n\\r\\n' \
+             | openssl s_client -quiet -connect 127.0.0.1:{port} -cert /run/app.pem 2>&1 || true"
+        );
+        self.on(host, &script).contains("etcdserver")
+    }
+
     /// What a port of a host says to the client `app` from a folder.
     fn greeting(&self, host: usize, port: u16, client: &str) -> String {
         let address = self.address(host);
@@ -100,7 +111,22 @@ fn certificates_are_checked_issued_renewed_and_rotated() {
     assert_eq!(lab.incarnations(&[1]), started);
     lab.assert_admits("old", "old");
 
+    assert!(lab.admits(1, 2379, "old") && !lab.admits(1, 2380, "old"));
+    lab.shell("cp -a old older").ok();
+    lab.cert("issue app --out old").ok();
+    lab.cert("revoke app").ok().says("Revoked 2 certificates of app");
+    assert!(!lab.admits(1, 2379, "old") && !lab.admits(1, 2379, "older"));
+    lab.cert("check").ok().says("REVOKED").never_says("CN=app");
+    lab.cert("revoke nobody").exits(2).says("is on record");
+    lab.cert("issue app --out old").ok();
+    lab.assert_admits("old", "old");
+    assert_eq!(lab.incarnations(&[1]), started);
+    lab.quorate(&["export", "prometheus", "--dir", "metrics"]).ok();
+    assert_eq!(lab.shell("ls -A metrics").ok().stdout, "alerts.yml\nscrape.yml\n");
+
     lab.cert("rotate --rotate-ca").ok().says("need a new certificate: app").says("--continue reissue");
+    lab.cert("rotate --continue drop --yes").exits(3).says("would lock out these clients: app");
+    lab.assert_admits("old", "old");
     lab.cert("issue app --out new").ok();
     lab.cert("rotate --continue drop").ok().says("The CA is replaced");
     lab.assert_admits("new", "new");

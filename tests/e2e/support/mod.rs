@@ -4,6 +4,7 @@ mod checks;
 mod disks;
 mod lab;
 mod output;
+mod released;
 mod s3;
 mod writer;
 

@@ -36,5 +36,14 @@ fn render(survey: &Survey) -> String {
             printable(&if row.names.is_empty() { row.subject.clone() } else { row.names.join(" ") }),
         ]
     };
-    headed_table(&["KIND", "OF", "EXPIRES", "DAYS", "STATE", "NAMES"], survey.certificates.iter().map(row))
+    let revoked = survey.revoked.iter().map(|row| {
+        let expires = row.expires.split('T').next().unwrap_or_default();
+        vec![row.kind.to_owned(), printable(&row.name), expires.to_owned(), printable(&row.serial)]
+    });
+    let mut text =
+        headed_table(&["KIND", "OF", "EXPIRES", "DAYS", "STATE", "NAMES"], survey.certificates.iter().map(row));
+    if !survey.revoked.is_empty() {
+        text = format!("{text}\n{}", headed_table(&["REVOKED", "OF", "EXPIRES", "SERIAL"], revoked));
+    }
+    text
 }

@@ -1,4 +1,4 @@
-//! `quorate cert issue` and `quorate cert forget`. Neither makes a connection.
+//! `quorate cert issue`. It makes no connection.
 
 use std::path::PathBuf;
 
@@ -64,16 +64,6 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<u8, Error> {
     Ok(0)
 }
 
-pub fn forget(name: &str, invocation: &Invocation) -> Result<u8, Error> {
-    let cluster = invocation.cluster(None)?;
-    cluster.founded()?;
-    cluster.target.folder.forget_client(name)?;
-    invocation.report(&json!({ "name": name }), |_| {
-        printable(&format!("Forgot {name}. Its certificate stays valid until it expires or the CA is rotated.\n"))
-    });
-    Ok(0)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -83,7 +73,20 @@ mod tests {
         for text in ["patroni", "system:node", "kim@example.test", "größe"] {
             assert_eq!(name(text).as_deref(), Ok(text));
         }
-        for text in ["", "../a", "a/b", ".a", "-a", "a b", "a\n", "CA", "app-key", "$(id)", &"a".repeat(65)] {
+        for text in [
+            "",
+            "../a",
+            "a/b",
+            ".a",
+            "-a",
+            "a b",
+            "a\n",
+            "CA",
+            "app-key",
+            "$(id)",
+            crate::model::PEER_NAME,
+            &"a".repeat(65),
+        ] {
             assert!(name(text).is_err(), "{text}");
         }
     }

@@ -3,6 +3,7 @@
 mod check;
 mod issue;
 mod requests;
+mod revoke;
 pub mod rotate;
 
 use clap::Subcommand;
@@ -18,18 +19,18 @@ pub struct Args {
 
 #[derive(Subcommand)]
 enum Command {
-    /// List the certificates in use, and fail if one expires within 30 days
+    /// List the certificates in use and those revoked, and fail if one expires within 30 days
     #[command(after_help = "Example:\n  quorate cert check --output json")]
     Check,
     /// Write a client certificate for an application, with the CA and the endpoints
     #[command(after_help = "Example:\n  quorate cert issue patroni --out patroni-tls --no-common-name")]
     Issue(issue::Args),
-    /// Stop checking a client's certificate. It stays valid
+    /// Have the members refuse every certificate of a client, with no restart
+    #[command(after_help = "Example:\n  quorate cert revoke patroni")]
+    Revoke(revoke::Args),
+    /// Revoke a client that is out of use, and only warn if the members can't enforce that
     #[command(after_help = "Example:\n  quorate cert forget patroni")]
-    Forget {
-        /// The name that it was issued under
-        name: String,
-    },
+    Forget(revoke::Args),
     /// Write keys and signing requests, for a CA whose key Quorate can't have
     #[command(after_help = "Example:\n  quorate cert generate-csr --cert-dir certs")]
     GenerateCsr(requests::Args),
@@ -42,7 +43,8 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
     match args.command {
         Command::Check => check::run(invocation).await,
         Command::Issue(args) => issue::run(&args, invocation),
-        Command::Forget { name } => issue::forget(&name, invocation),
+        Command::Revoke(args) => revoke::run(args, revoke::IfUnable::Fail, invocation).await,
+        Command::Forget(args) => revoke::run(args, revoke::IfUnable::Warn, invocation).await,
         Command::GenerateCsr(args) => requests::run(&args, invocation),
         Command::Rotate(args) => rotate::run(args, invocation).await,
     }

@@ -9,7 +9,7 @@ use crate::api::Error;
 use crate::cli::render::printable;
 use crate::cli::{Invocation, rke};
 use crate::files;
-use crate::model::{KeyKind, Trouble};
+use crate::model::{KeyKind, PEER_NAME, Trouble};
 use crate::pki::{self, RKE_CA, RKE_CLIENT};
 use crate::secrets::expand_home;
 use crate::util::shell_word;
@@ -26,8 +26,7 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<u8, Error> {
     let (folder, state) =
         (expand_home(&rke::cert_dir(args.cert_dir.as_deref(), &cluster)), cluster.target.folder.state()?);
     let spec = cluster.target.spec.with_kept(state.as_ref());
-    let members =
-        spec.nodes.iter().map(|node| (pki::rke_name(node), node.name.as_str(), spec.settings.names(node).collect()));
+    let members = spec.nodes.iter().map(|node| (pki::rke_name(node), PEER_NAME, spec.settings.names(node).collect()));
     let wanted = members.chain([(RKE_CLIENT.to_owned(), "root", BTreeSet::new())]);
 
     // Nothing is written until every key that is there has been read.
@@ -39,7 +38,7 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<u8, Error> {
         Ok((kept.is_none().then_some((path, key)), request))
     });
     let made = made.collect::<Result<Vec<_>, Trouble>>()?;
-    files::make_folder(&folder, 0o700)?;
+    files::make_key_folder(&folder, &["*-key.pem"]).map_err(files::cant("make", &folder))?;
     for (key, (path, request)) in &made {
         key.iter().try_for_each(|(path, key)| files::write(path, key.expose(), 0o600))?;
         files::write(path, request, files::PUBLIC)?;

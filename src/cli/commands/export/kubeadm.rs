@@ -7,15 +7,13 @@ use serde_json::json;
 
 use crate::api::Error;
 use crate::cli::Invocation;
-use crate::model::{Code, Lifetime, Trouble};
+use crate::model::{Age, Code, Trouble};
 use crate::node::pod::certificates::{self, API_SERVER, API_SERVER_USER, CA, cert_path, key_path};
 use crate::node::pod::{CERT_DIR, yaml};
 use crate::reconcile::{Event, Operator};
 use crate::{files, pki};
 
 const BLOCK: &str = "etcd-external.yaml";
-/// A certificate with less time left is issued again, unless that is still half of its lifetime.
-const LEAST_LEFT: i64 = 365 * Lifetime::DAY;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -44,7 +42,8 @@ pub fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
     let lifetime = cluster.target.spec.certificates.leaf_lifetime;
     let kept = certificates::read_pair(&dir, API_SERVER)?.filter(|pair| {
         certificates::check(pair, &ca.cert, &BTreeSet::new()).is_ok()
-            && pki::seconds_left(&pair.cert) >= LEAST_LEFT.min(lifetime.0 / 2)
+            && keys.age(&pair.cert, lifetime) == Age::Fresh
+            && !keys.is_revoked(&pair.cert)
     });
     let fresh =
         kept.is_none().then(|| pki::issue_client(&ca, pki::Subject::User(API_SERVER_USER), lifetime)).transpose()?;
@@ -53,7 +52,7 @@ pub fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
     let external = json!({ "endpoints": endpoints, "caFile": ca_file, "certFile": cert_file, "keyFile": key_file });
     let block = yaml::write(&json!({ "etcd": { "external": external } }))?;
 
-    files::make_folder(&dir, 0o700)?;
+    files::make_key_folder(&dir, &[&format!("{API_SERVER}.key")]).map_err(files::cant("make", &dir))?;
     fresh.iter().try_for_each(|pair| state.record_client(API_SERVER_USER, &pair.cert))?;
     files::write(&cert_path(&dir, CA), trusted, files::PUBLIC)?;
     fresh.iter().try_for_each(|pair| certificates::write_pair(&dir, API_SERVER, pair))?;

@@ -1,8 +1,10 @@
 //! The cases that take longer, or need more programs.
 
+mod definition;
 mod expiry;
 mod own;
 mod patroni;
+mod revocation;
 mod rotation;
 
 const HOSTS: [usize; 3] = [1, 2, 3];

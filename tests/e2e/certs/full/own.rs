@@ -33,6 +33,8 @@ fn an_intermediate_signs_for_the_cluster_and_another_ca_replaces_it() {
     lab.list_with_certificates(&[1], "", "ca_file: next.pem, ca_key: {file: next-key.pem}");
     lab.quorate(&["up"]).ok().says("names another CA");
     lab.cert("rotate --rotate-ca").ok();
+    lab.cert("forget app").ok();
+    assert!(!lab.admits(1, 2379, "old"));
     lab.cert("rotate --continue drop").ok();
     lab.cert("check").ok().says("CN=next").never_says("etcd CA");
     lab.assert_members(&[1]);
@@ -76,6 +78,16 @@ fn finished_certificates_are_requested_checked_used_and_renewed() {
     sign("-copy_extensions copy");
     lab.quorate(&["up", "--custom-certs"]).ok();
     assert_eq!(lab.on(2, "cat /etc/quorate/*/keys/client.pem"), lab.read("cluster_certs/kube-node.pem").trim_end());
+
+    // The requests ask for the peers' name, and etcd checks no signature on a revocation list.
+    lab.copy_leaf(2, "server", "dropped");
+    lab.copy_leaf(2, "client", "admin");
+    assert!(lab.admits(1, 2380, "dropped") && !lab.admits(1, 2380, "admin"));
+    lab.list(&[1], "");
+    lab.quorate(&["up", "--yes"]).ok().says("has held the admin's too");
+    assert!(!lab.admits(1, 2379, "dropped") && lab.admits(1, 2379, "admin"));
+    lab.list(&[1, 2], "");
+    lab.quorate(&["up"]).exits(3).says("was revoked when its host left");
 }
 
 #[test]

@@ -22,6 +22,8 @@ pub enum Operation {
     DropCa,
     /// Of a cluster that is laid out as RKE's.
     Adopt,
+    /// Of a cluster that the last release founded.
+    UpgradeDefinition,
 }
 
 // Each kind of step, by how its line in `quorate -v` begins.
@@ -56,11 +58,13 @@ const ADMIN: &str = "renew the admin certificate";
 const PHASE: &str = "save the phase";
 const CAS: &str = "write the CAs";
 const RETIRE: &str = "retire the old CA";
+const LIST: &str = "save the list of certificates";
+const CRL: &str = "write the revocation list";
 
-const STEPS: [(Operation, &[&str]); 15] = [
+const STEPS: [(Operation, &[&str]); 16] = [
     (Operation::Found, &[FETCH, CA, SAVE, RECORD, KEYS, FOLDERS, CREATE, START, WAIT]),
     (Operation::Grow, &[FETCH, SAVE, ADD, RECORD, KEYS, FOLDERS, CREATE, START, WAIT, PROMOTE]),
-    (Operation::Shrink, &[LEAD, REMOVE, DELETE, EMPTY, SAVE]),
+    (Operation::Shrink, &[LEAD, REMOVE, LIST, CRL, DELETE, EMPTY, SAVE]),
     (Operation::Swap, &[ADD, START, PROMOTE, LEAD, REMOVE, DELETE, EMPTY]),
     (Operation::Reload, &[CREATE, STOP, SET_ASIDE, PUT_IN_PLACE, START, WAIT, DELETE, LEAD]),
     (Operation::Replace, &[LEAD, REMOVE, DELETE, ADD, RECORD, KEYS, FOLDERS, CREATE, START, WAIT, PROMOTE, EMPTY]),
@@ -79,6 +83,7 @@ const STEPS: [(Operation, &[&str]); 15] = [
         &[PHASE, KEYS, CAS, RECORD, CREATE, STOP, SET_ASIDE, PUT_IN_PLACE, START, WAIT, DELETE, RETIRE],
     ),
     (Operation::Adopt, &[CA, SAVE, SNAPSHOT, RECORD, KEYS, CREATE, STOP, SET_ASIDE, PUT_IN_PLACE, START, WAIT, DELETE]),
+    (Operation::UpgradeDefinition, &[LIST, KEYS, CREATE, STOP, SET_ASIDE, PUT_IN_PLACE, START, WAIT, DELETE, CRL]),
 ];
 
 /// Whether a line of `quorate -v` begins a step that the matrix doesn't know.
@@ -102,7 +107,7 @@ impl Point {
         match (self.operation, self.step) {
             (Operation::Found | Operation::Restore | Operation::Recover, SAVE) | (Operation::DropCa, PHASE) => 3,
             (Operation::TrustCa, PHASE) => 2,
-            (_, CA | SAVE | FORGET | LEAD | SNAPSHOT | COPY | ADMIN | RETIRE) => 1,
+            (_, CA | SAVE | FORGET | LEAD | SNAPSHOT | COPY | ADMIN | RETIRE | LIST | CRL) => 1,
             (Operation::Restore, RECORD) => 2 * members,
             (Operation::Recover, FILL | CREATE | PUT_IN_PLACE | START | WAIT)
             | (
@@ -114,7 +119,8 @@ impl Point {
                 | Operation::RotateLeaves
                 | Operation::TrustCa
                 | Operation::DropCa
-                | Operation::Adopt,
+                | Operation::Adopt
+                | Operation::UpgradeDefinition,
                 _,
             ) => members,
             _ => 1,
@@ -212,4 +218,11 @@ pub fn rotations() -> Vec<Case> {
         (Operation::Adopt, "done", SET_ASIDE, Fault::Kill),
     ];
     cases.map(case).into()
+}
+
+/// A few cases of the move to the newest definition. They need the last release's program, which takes minutes to build.
+pub fn definitions() -> Vec<Case> {
+    let case =
+        |(edge, step, fault)| Case { point: Point { operation: Operation::UpgradeDefinition, edge, step }, fault };
+    [("done", KEYS, Fault::KillAndTear), ("done", SET_ASIDE, Fault::KillAndPowerCut)].map(case).into()
 }

@@ -109,6 +109,13 @@ mod full {
     }
 
     #[test]
+    fn a_move_to_the_newest_definition_that_is_cut_short_is_finished_by_the_next_run() {
+        let cases = super::cases::definitions();
+        let count = cases.len();
+        super::play(cases, 1).assert_passed(count);
+    }
+
+    #[test]
     fn rotations_and_adoptions_that_are_cut_short_are_finished_by_the_next_run() {
         let cases = super::cases::rotations();
         let count = cases.len();

@@ -40,7 +40,9 @@ impl Rig {
     /// The operation that must come first, if this one doesn't fit the cluster as it is.
     pub fn needs(&self, operation: Operation) -> Option<Operation> {
         match (operation, self.writer.as_ref().map(|_| self.layout.members.len())) {
-            (Operation::Found | Operation::Adopt, size) => size.map(|_| Operation::Remove),
+            (Operation::Found | Operation::Adopt | Operation::UpgradeDefinition, size) => {
+                size.map(|_| Operation::Remove)
+            }
             (_, None) => Some(Operation::Found),
             (Operation::Grow | Operation::Swap, Some(HOSTS)) => Some(Operation::Shrink),
             (Operation::Shrink | Operation::Readdress | Operation::Recover, Some(..3)) => Some(Operation::Grow),
@@ -119,6 +121,13 @@ impl Rig {
                 self.cluster_id = list["header"]["cluster_id"].as_u64();
                 self.writer = Some(Writer::with(&self.lab, &["cluster.quorate", "rke"]));
                 "adopt".clone_into(&mut command);
+            }
+            Operation::UpgradeDefinition => {
+                self.layout = Layout { members: self.three_hosts(), ..Layout::default() };
+                self.write_file();
+                self.lab.released(&["up"]).ok();
+                self.writer = Some(Writer::start(&self.lab));
+                command.push_str(" --upgrade-definition");
             }
             Operation::Grow => self.layout.members.push(self.spare()),
             Operation::Shrink | Operation::Swap | Operation::Replace => {
@@ -199,7 +208,9 @@ impl Rig {
             Operation::Found | Operation::Remove if self.rng.bool() => self.layout.members = self.three_hosts(),
             // These apply no change of the file.
             Operation::Restart | Operation::RotateLeaves => self.layout.members.reverse(),
-            Operation::TrustCa | Operation::DropCa | Operation::Adopt => self.layout.revision += 1,
+            Operation::TrustCa | Operation::DropCa | Operation::Adopt | Operation::UpgradeDefinition => {
+                self.layout.revision += 1
+            }
             Operation::Restore | Operation::Recover if self.rng.bool() => {
                 self.layout.members = self.with_another_host();
             }
@@ -239,6 +250,9 @@ impl Rig {
             assert_eq!(phase.as_str(), (operation == Operation::TrustCa).then_some("trusted"));
             self.lab.quorate(&["up"]).ok();
             self.lab.quorate(&["cert", "rotate", "--continue", "drop"]).ok();
+        }
+        if operation == Operation::UpgradeDefinition {
+            self.lab.quorate(&["status"]).ok().never_says("definition");
         }
         if is_rewind {
             assert_eq!(self.lab.etcdctl("get /too-late").ok().stdout, "", "the old data is still there");

@@ -1,0 +1,34 @@
+//! What a cluster lacks because it runs on older defaults, or on certificates that Quorate didn't issue.
+
+use super::{Evidence, Problem};
+use crate::model::{Code, DEFINITION, Definition, PEER_NAME, Trouble};
+
+const MOVE: &str = "`quorate up --upgrade-definition` adds that, and restarts one member at a time";
+
+pub fn outdated(Evidence { observed, sites, .. }: &Evidence) -> Vec<Problem> {
+    let containers = sites.iter().filter(|site| site.holds_member()).filter_map(|site| site.current());
+    let least = containers.map(|container| container.identity.definition()).min();
+    let trouble = match least.or(observed.state.as_ref().map(crate::model::State::definition)) {
+        Some(Definition { number: number @ ..DEFINITION, .. }) => {
+            let message = format!(
+                "members run definition {number}, which lacks corruption checks, revocation of certificates, JWT tokens \
+                 and a peer port that is closed to clients"
+            );
+            Trouble::new(Code::Outdated, message).hint(MOVE)
+        }
+        Some(Definition { has_peer_name: false, .. }) => {
+            let trouble =
+                Trouble::new(Code::Outdated, "the peer port lacks a check that keeps clients' certificates out");
+            if observed.pki.lacks_peer_name {
+                trouble.hint(format!(
+                    "that needs the common name \"{PEER_NAME}\" in each member's certificate: have the requests of \
+                     `quorate cert generate-csr` signed, and run `quorate up --custom-certs --upgrade-definition`"
+                ))
+            } else {
+                trouble.hint(MOVE)
+            }
+        }
+        _ => return Vec::new(),
+    };
+    vec![Problem::warning("definition", trouble)]
+}
