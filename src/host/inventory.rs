@@ -101,7 +101,7 @@ impl Host {
         }));
         entries.extend(lists(set, &inventory, keys)?);
         self.put(&folder, life, entries).await?;
-        self.sync().await;
+        self.sync().await?;
         self.put(&folder, life, vec![Entry { path: KeyPaths::LINK.to_owned(), kind: Kind::Link(set.to_owned()) }]).await
     }
 

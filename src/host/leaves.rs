@@ -163,7 +163,7 @@ impl Host {
             // A host that would refuse the others' new leaves keeps its own.
             self.check_clock().1?;
             self.put(&folder, life, entries).await?;
-            self.sync().await;
+            self.sync().await?;
             entries = Vec::new();
         }
         entries.push(Entry { path: KeyPaths::LINK.to_owned(), kind: Kind::Link(set.to_owned()) });

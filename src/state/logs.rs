@@ -11,17 +11,17 @@ const MOST_LOGS: usize = 20;
 impl StateFolder {
     /// Returns the log's path. The oldest logs make room for it.
     pub fn keep_log(&self, member: &str, lines: &[String]) -> Result<PathBuf, Trouble> {
-        let folder = Self(self.0.join("logs"));
+        let folder = Self { path: self.path.join("logs"), ..self.clone() };
         // The name comes from a container's label.
         let member = member.replace(|letter: char| !letter.is_ascii_alphanumeric() && letter != '.', "-");
         let name = format!("{}-{member}.log", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ"));
         folder.write(&name, &(lines.join("\n") + "\n"))?;
-        let entries = std::fs::read_dir(&folder.0).map_err(files::cant("list", &folder.0))?;
+        let entries = std::fs::read_dir(&folder.path).map_err(files::cant("list", &folder.path))?;
         let mut logs: Vec<_> = entries.flatten().map(|entry| entry.path()).collect();
         logs.retain(|path| path.extension().is_some_and(|ending| ending == "log"));
         logs.sort();
         logs.iter().rev().skip(MOST_LOGS).try_for_each(|path| files::delete(path))?;
-        Ok(folder.0.join(name))
+        Ok(folder.path.join(name))
     }
 }
 
