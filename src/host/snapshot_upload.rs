@@ -98,7 +98,7 @@ impl Upload<'_> {
             trouble = host.watch_room(self.folder) => return Err(trouble),
         }
         host.has_written(self.folder);
-        host.sync().await;
+        host.sync().await?;
         if folder.stat(&self.partial).await?.map(|stat| stat.size) != Some(size) {
             return Err(Trouble::new(Code::Snapshot, "the upload didn't arrive whole"));
         }
@@ -113,8 +113,7 @@ impl Upload<'_> {
         ];
         folder.upload(&items, owner, Pace { progress: &|_, _| {}, ..pace }).await?;
         host.has_written(self.folder);
-        host.sync().await;
-        Ok(())
+        host.sync().await
     }
 
     /// Drops this upload's file and those of killed runs. A failure leaves them to the next run.

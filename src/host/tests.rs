@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::key_folder::KeyFolder;
 use crate::docker::{Entry, Kind, read_identity};
 use crate::model::{Answer, Container, ContainerSpec, Data, Holdings, Intent, Member, Observed, Run, Slot};
-use crate::plan::{Decision, Goal, History, plan};
+use crate::plan::{Action, Goal, road};
 use crate::state::StateFolder;
 
 fn fixture(name: &str) -> PathBuf {
@@ -84,7 +84,9 @@ fn a_cluster_of_format_1_and_definition_1_is_left_alone() {
             answers: [(id, answer)].into(),
             ..Observed::default()
         };
-        assert_eq!(plan(&Goal::default(), &spec, &observed, &History::default()), Decision::Done, "{case}");
+        // Backups are on by default now, and starting them touches no member.
+        let road = road(&Goal::default(), &spec, &observed);
+        assert!(road.end.is_ok() && road.legs.iter().all(|leg| leg.action == Action::Schedule), "{case}: {road:?}");
     }
 }
 

@@ -1,4 +1,4 @@
-//! The program of the last release, built from the repository's history.
+//! The program of the last release, built from the repository's history unless `QUORATE_RELEASED` names it.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -22,6 +22,9 @@ cd "$SOURCE"
 "#;
 
 static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
+    if let Some(program) = std::env::var_os("QUORATE_RELEASED") {
+        return program.into();
+    }
     let scratch = Path::new(env!("CARGO_TARGET_TMPDIR"));
     let target = scratch.parent().unwrap();
     let mut build = Command::new("bash");
