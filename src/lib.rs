@@ -9,24 +9,20 @@
 //! # }
 //! ```
 
+#![warn(missing_docs)]
+
+mod adopt;
 mod api;
+mod backend;
+mod backup;
 mod cli;
 mod config;
 mod docker;
-mod etcd;
-mod files;
 mod host;
 mod link;
-mod model;
-mod node;
-mod pki;
-mod plan;
-mod reconcile;
-mod secrets;
-mod snapshot;
+mod session;
 mod ssh;
 mod state;
-mod util;
 
 pub use api::{
     Applied, Change, Cluster, ClusterState, Error, MemberStatus, Plan, PlannedStep, Problem, RemoveOptions, Role,

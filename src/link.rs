@@ -3,11 +3,11 @@
 use std::io::ErrorKind;
 use std::path::PathBuf;
 
-use tokio::net::{TcpStream, UnixStream};
+use tokio::net::UnixStream;
+use quorate_core::model::{Code, Trouble};
+use quorate_adapters::net::{Connector, Direct, Stream, TcpError};
 
-use crate::model::{Code, Trouble};
 use crate::ssh;
-pub use crate::ssh::{Stream, TcpError};
 
 #[derive(Clone)]
 pub enum Link {
@@ -29,21 +29,6 @@ impl Link {
                     };
                     Err(Trouble::new(Code::Docker, format!("can't open {}: {error}", socket.display())).hint(hint))
                 }
-            },
-        }
-    }
-
-    /// Connects to an address as the host sees it. The caller sets the deadline.
-    pub async fn open_tcp(&self, host: &str, port: u16) -> Result<Stream, TcpError> {
-        match self {
-            Self::Ssh(session) => session.open_tcp(host, port).await,
-            Self::Local(_) => match TcpStream::connect((host, port)).await {
-                Ok(stream) => {
-                    let _ = stream.set_nodelay(true);
-                    Ok(Box::new(stream))
-                }
-                Err(error) if error.kind() == ErrorKind::ConnectionRefused => Err(TcpError::Refused),
-                Err(error) => Err(TcpError::Failed(error.to_string())),
             },
         }
     }
@@ -77,6 +62,15 @@ impl Link {
     pub async fn close(&self) {
         if let Self::Ssh(session) = self {
             session.close().await;
+        }
+    }
+}
+
+impl Connector for Link {
+    async fn open_tcp(&self, host: &str, port: u16) -> Result<Stream, TcpError> {
+        match self {
+            Self::Ssh(session) => session.open_tcp(host, port).await,
+            Self::Local(_) => Direct.open_tcp(host, port).await,
         }
     }
 }

@@ -1,17 +1,15 @@
 //! The certificates of a cluster, and how near each is to its end.
 
-use std::sync::Arc;
-
 use futures_util::future::join_all;
 use serde::Serialize;
+use quorate_adapters::etcd::served;
+use quorate_core::model::{Address, CaPhase, Inventory, Lifetime, Observed, Trouble};
+use quorate_adapters::pki::{self, Facts};
+use quorate_core::planner::{Site, Sites};
 
 use super::Cluster;
-use crate::etcd::served;
 use crate::host::Depth;
-use crate::model::{Address, CaPhase, Inventory, Lifetime, Observed, Trouble};
-use crate::pki::{self, Facts};
-use crate::plan::{Site, Sites};
-use crate::reconcile::{Fleet, Manner, Operator};
+use crate::session::{Session, check_file};
 use crate::state::Keys;
 
 const WARNING_TIME: i64 = 30 * Lifetime::DAY;
@@ -107,34 +105,28 @@ enum Reading {
 }
 
 impl Cluster {
-    pub(crate) async fn survey(&self, operator: Arc<dyn Operator>) -> Result<Survey, Trouble> {
+    pub(crate) async fn survey(&self, session: &Session<'_>) -> Result<Survey, Trouble> {
         self.founded()?;
-        let fleet = Fleet::new(&self.target, Manner::default(), operator)?;
-        let looking = async {
-            fleet.check_file().await?;
-            survey(&fleet, &fleet.observe(Depth::Containers).await?, Reading::Handshakes).await
-        };
-        let survey = Box::pin(looking).await;
-        fleet.close().await;
-        survey
+        check_file(session).await?;
+        survey(session, &session.observer().observe(Depth::Containers).await?, Reading::Handshakes).await
     }
 }
 
 /// A warning for each certificate that is near its end.
-pub async fn warnings(fleet: &Fleet<'_>, observed: &Observed) -> Result<Vec<String>, Trouble> {
-    Ok(survey(fleet, observed, Reading::Files).await?.warnings)
+pub async fn warnings(session: &Session<'_>, observed: &Observed) -> Result<Vec<String>, Trouble> {
+    Ok(survey(session, observed, Reading::Files).await?.warnings)
 }
 
-async fn survey(fleet: &Fleet<'_>, observed: &Observed, reading: Reading) -> Result<Survey, Trouble> {
-    let keys = fleet.keys()?;
-    let sites = Sites::new(&fleet.target.spec, observed);
+async fn survey(session: &Session<'_>, observed: &Observed, reading: Reading) -> Result<Survey, Trouble> {
+    let keys = session.store.keys()?;
+    let sites = Sites::new(&session.target.spec, observed);
     let is_member = |site: &&Site| {
         site.member.is_some()
             || site.life.is_some()
             || (!observed.has_quorum() && observed.state.as_ref().is_some_and(|state| state.knows(&site.id)))
     };
     let members: Vec<_> = sites.iter().filter(is_member).collect();
-    let found = join_all(members.iter().map(|site| of_member(fleet, site, &keys, reading))).await;
+    let found = join_all(members.iter().map(|site| of_member(session, site, &keys, reading))).await;
 
     let ca_name = |ca: &str| match keys.old_ca() {
         Some(old) if pki::blocks(old).any(|it| pki::fingerprint(it) == pki::fingerprint(ca)) => "old",
@@ -151,7 +143,7 @@ async fn survey(fleet: &Fleet<'_>, observed: &Observed, reading: Reading) -> Res
             Err(why) => unread.push(format!("the certificates of {} can't be checked: {why}", site.title())),
         }
     }
-    let (inventory, behind) = revocations(fleet, &members, &keys).await;
+    let (inventory, behind) = revocations(session, &members, &keys).await;
     let clients = keys.clients().filter_map(|(name, cert)| row("client", name, cert));
     certificates.extend(clients.filter(|row| !inventory.is_revoked(&row.serial)));
 
@@ -173,10 +165,10 @@ async fn survey(fleet: &Fleet<'_>, observed: &Observed, reading: Reading) -> Res
 }
 
 /// All that the state folder and the members know of revocations, and a warning for each member that is behind.
-async fn revocations(fleet: &Fleet<'_>, members: &[&Site<'_>], keys: &Keys) -> (Inventory, Vec<String>) {
+async fn revocations(session: &Session<'_>, members: &[&Site<'_>], keys: &Keys) -> (Inventory, Vec<String>) {
     let copies = join_all(members.iter().map(|site| async {
         let identity = &site.current().filter(|it| it.identity.definition().needs_crl())?.identity;
-        Some((site.title(), fleet.host(&site.id).ok()?.stored_inventory(&identity.life).await?))
+        Some((site.title(), session.hosts.get(&site.id).ok()?.stored_inventory(&identity.life).await?))
     }));
     let copies: Vec<_> = copies.await.into_iter().flatten().collect();
     let mut all = keys.inventory().clone();
@@ -200,9 +192,9 @@ fn revoked(inventory: &Inventory) -> Vec<Revoked> {
     rows
 }
 
-async fn of_member(fleet: &Fleet<'_>, site: &Site<'_>, keys: &Keys, reading: Reading) -> Result<Vec<Row>, String> {
+async fn of_member(session: &Session<'_>, site: &Site<'_>, keys: &Keys, reading: Reading) -> Result<Vec<Row>, String> {
     site.host.map_err(|trouble| trouble.message.clone())?;
-    let host = fleet.host(&site.id).map_err(|trouble| trouble.message)?;
+    let host = session.hosts.get(&site.id).map_err(|trouble| trouble.message)?;
     let identity = &site.current().ok_or("it has no container")?.identity;
     let (peer_address, peer_port) = Address::of_url(&identity.peer_url).ok_or("its peer URL can't be read")?;
     let (host, peer_address) = (&host, &peer_address);

@@ -2,14 +2,14 @@
 
 use futures_util::future::join_all;
 use jiff::Timestamp;
+use quorate_adapters::etcd::{Agreement, Comparison, Etcd, Metrics};
+use quorate_core::model::{Answer, Code, Observed, Phase, Settings, Trouble};
+use quorate_core::planner::Sites;
 
 use super::problems::{Hashes, assess_without_hashes, unhealthy};
 use super::schedule::SEE_ITS_LOG;
 use super::{MemberStatus, Problem, ScheduleError, Status};
-use crate::etcd::{Agreement, Comparison, Etcd, Metrics};
-use crate::model::{Answer, Code, Observed, Phase, Settings, Trouble};
-use crate::plan::Sites;
-use crate::reconcile::Fleet;
+use crate::session::Session;
 use crate::state::Keys;
 
 /// etcd's own advice for the 99th percentile, in seconds.
@@ -44,21 +44,21 @@ struct Serving<'a> {
 }
 
 /// Nothing before the cluster is founded.
-pub async fn checkup(fleet: &Fleet<'_>, observed: &Observed) -> Result<Vec<Checked>, Trouble> {
-    let spec = &*fleet.target.spec.with_kept(observed.state.as_ref());
+pub async fn checkup(session: &Session<'_>, observed: &Observed) -> Result<Vec<Checked>, Trouble> {
+    let spec = &*session.target.spec.with_kept(observed.state.as_ref());
     if observed.state.as_ref().is_none_or(|state| state.phase == Phase::Preparing) {
         return Ok(Vec::new());
     }
     let sites = Sites::new(spec, observed);
     let serving = sites.iter().filter_map(|site| {
         let id = site.voter().filter(|member| observed.serves(member.id))?.id;
-        Some(Serving { name: site.name(), answer: observed.answers.get(&id)?, client: fleet.client(id)? })
+        Some(Serving { name: site.name(), answer: observed.answers.get(&id)?, client: session.observer().client(id)? })
     });
     let serving: Vec<_> = serving.collect();
     let (metrics, hashes, status) = tokio::join!(
         join_all(serving.iter().map(|member| member.client.metrics())),
-        Hashes::compare(fleet, observed),
-        assess_without_hashes(fleet, observed)
+        Hashes::compare(session, observed),
+        assess_without_hashes(session, observed)
     );
     let mut status = status?;
     status.add(hashes.problems());
@@ -85,8 +85,8 @@ pub async fn checkup(fleet: &Fleet<'_>, observed: &Observed) -> Result<Vec<Check
     // These speak only where the list of problems has nothing to say.
     let whole = [
         ("certificates", certificates(&sites)),
-        ("ca-key", ca_key(&fleet.keys()?)),
-        ("snapshots", snapshots(fleet, &status)),
+        ("ca-key", ca_key(&session.store.keys()?)),
+        ("snapshots", snapshots(session, &status)),
     ];
     let whole = whole.into_iter().filter(|(check, _)| status.problems.iter().all(|problem| problem.check != *check));
     let health =
@@ -191,9 +191,9 @@ fn quota(answer: &Answer, metrics: &Metrics) -> Verdict {
 }
 
 fn release(answer: &Answer) -> Verdict {
-    let flaw = |version: crate::model::EtcdVersion| {
+    let flaw = |version: quorate_core::model::EtcdVersion| {
         let defect = version.any_defect().map(|defect| format!("etcd {version}: {defect}"));
-        version.end_of_life(crate::util::today()).into_iter().chain(defect).reduce(|one, other| one + "; " + &other)
+        version.end_of_life(quorate_adapters::util::today()).into_iter().chain(defect).reduce(|one, other| one + "; " + &other)
     };
     match answer.version.map(|version| (version, flaw(version))) {
         Some((_, Some(flaw))) => warning(flaw, "set a later `version` in the file, and run `quorate up`"),
@@ -202,7 +202,7 @@ fn release(answer: &Answer) -> Verdict {
     }
 }
 
-fn snapshots(fleet: &Fleet<'_>, status: &Status) -> Verdict {
+fn snapshots(session: &Session<'_>, status: &Status) -> Verdict {
     if let Some(ScheduleError { member, during, message, .. }) = status.schedule.errors.first() {
         return warning(format!("the last {during} for {member} failed: {message}"), SEE_ITS_LOG);
     }
@@ -212,8 +212,8 @@ fn snapshots(fleet: &Fleet<'_>, status: &Status) -> Verdict {
         }
         return Verdict::Sound(format!("one is taken every {every} s"));
     }
-    let local = fleet.target.snapshots().list().unwrap_or_default();
-    let newest = local.iter().filter_map(crate::snapshot::Stored::time).max();
+    let local = session.target.snapshots().list().unwrap_or_default();
+    let newest = local.iter().filter_map(quorate_adapters::snapshot::Stored::time).max();
     let fix = "set services.etcd.backup_config, or run `quorate snapshot save`";
     match newest.map(|time| (Timestamp::now().as_second() - time.as_second()) / 86_400) {
         Some(..OLD_SNAPSHOT_DAYS) => {

@@ -4,15 +4,19 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use futures_util::FutureExt;
+use quorate_core::model::{Access, Address, Class, Code, Image, ImageChoice, Listen, Node, Observed, Phase, Spec, Trouble};
+use quorate_core::planner::{Goal, Work, missing_schedulers, road};
+use quorate_adapters::util::random;
+use quorate_core::engine::Event;
 
 use super::error::describe;
 use super::{Applied, Error, Plan, RemoveOptions, Status, UpOptions, problems};
 use crate::host::Depth;
-use crate::model::{Access, Address, Class, Code, Image, ImageChoice, Listen, Node, Observed, Phase, Spec, Trouble};
-use crate::plan::{Goal, Work, missing_schedulers, road};
-use crate::reconcile::{self, Fleet, Manner, Operator, Target, Unattended};
+use crate::adopt::Adopter;
+use crate::backend;
+use crate::backup::Backups;
+use crate::session::{Manner, Session, Target, Unattended, admit_certificates, check_file, signature, unless_interrupted};
 use crate::state::StateFolder;
-use crate::util::random;
 use crate::{config, ssh};
 
 /// An etcd cluster that may or may not exist yet.
@@ -93,9 +97,11 @@ impl Cluster {
 
     /// Shows what [`up`](Self::up) would do, or why it would refuse. It changes nothing.
     pub async fn plan(&self, options: &UpOptions) -> Result<Plan, Error> {
-        let operator = Arc::new(Unattended::default());
-        let (mut plan, _) = self.plan_with(self.up_goal(options)?, options.manner(), operator.clone()).await?;
-        plan.warnings.extend(operator.warnings());
+        let (goal, session) = (self.up_goal(options)?, self.unattended(options.manner())?);
+        let planned = self.plan_in(&session, &goal).await;
+        session.close().await;
+        let (mut plan, _) = planned?;
+        plan.warnings.extend(session.operator.warnings());
         match plan.unfinished.take_if(|error| error.trouble.code.class() != Class::Failed) {
             Some(refusal) => Err(refusal),
             None => Ok(plan),
@@ -109,9 +115,11 @@ impl Cluster {
 
     /// Reports the cluster's health, even with hosts down or quorum lost.
     pub async fn status(&self) -> Result<Status, Error> {
-        let operator = Arc::new(Unattended::default());
-        let (_, mut status) = self.glance(operator.clone()).await?;
-        status.warnings.extend(operator.warnings());
+        let session = self.unattended(Manner::default())?;
+        let probed = self.status_in(&session).boxed().await;
+        session.close().await;
+        let (_, mut status) = probed?;
+        status.warnings.extend(session.operator.warnings());
         Ok(status)
     }
 
@@ -120,13 +128,19 @@ impl Cluster {
         self.run_unattended(self.remove_goal(options)?, options.manner()).await
     }
 
+    fn unattended(&self, manner: Manner) -> Result<Session<'_>, Trouble> {
+        Session::open(&self.target, manner, Arc::new(Unattended::default()))
+    }
+
     async fn run_unattended(&self, goal: Goal, manner: Manner) -> Result<Applied, Error> {
-        let operator = Arc::new(Unattended::default());
-        Ok(self.run(goal, manner, operator).await?.0)
+        let session = self.unattended(manner)?;
+        let result = self.run_in(&Backups::new(&session), &goal).await;
+        session.close().await;
+        Ok(result?.0)
     }
 
     pub(crate) fn goal(&self, work: Work) -> Goal {
-        Goal { work, seed: random(), file: self.target.file.clone(), author: reconcile::signature(), ..Goal::default() }
+        Goal { work, seed: random(), file: self.target.file.clone(), author: signature(), ..Goal::default() }
     }
 
     /// Fails if the file has a key that bears on etcd and that Quorate can't honour.
@@ -169,32 +183,17 @@ impl Cluster {
         Ok(self.target.spec.all_nodes(self.target.folder.state()?))
     }
 
-    pub(crate) async fn run(
-        &self,
-        goal: Goal,
-        manner: Manner,
-        operator: Arc<dyn Operator>,
-    ) -> Result<(Applied, Status), Error> {
-        self.run_with(&Fleet::new(&self.target, manner, Arc::clone(&operator))?, goal, &*operator).await
-    }
-
-    pub(crate) async fn run_with(
-        &self,
-        fleet: &Fleet<'_>,
-        goal: Goal,
-        operator: &dyn Operator,
-    ) -> Result<(Applied, Status), Error> {
-        if let Err(trouble) = fleet.admit_certificates(goal.work) {
-            fleet.close().await;
-            return Err(Error::from(trouble).unchanged());
-        }
+    /// `backups` has the session, and any snapshot that was opened for the goal.
+    pub(crate) async fn run_in(&self, backups: &Backups<'_>, goal: &Goal) -> Result<(Applied, Status), Error> {
+        let operator = &backups.session.operator;
+        admit_certificates(backups.session, goal).map_err(|trouble| Error::from(trouble).unchanged())?;
+        let ending = backend::run(backups, goal).await;
         let installs = matches!(goal.work, Work::Converge | Work::Restore | Work::Recover | Work::Adopt);
-        let ending = Box::pin(reconcile::run(fleet, goal)).await;
         if let Some(warning) = missing_schedulers(&self.target.spec, &ending.after).filter(|_| installs) {
-            operator.tell(reconcile::Event::Warning(&warning));
+            operator.tell(Event::Warning(&warning));
         }
-        let changed = Some(ending.changed_cluster());
-        let applied = Applied { warnings: operator.warnings(), ..Applied::of(&ending) };
+        let changed = Some(ending.memory.changed_cluster());
+        let applied = Applied { warnings: operator.warnings(), ..Applied::of(&ending, goal.work) };
         match ending.trouble {
             Some(trouble) => Err(Error { trouble, changed, applied: Some(Box::new(applied)) }),
             None => Ok((applied, Status::of(&self.target.spec, &ending.after))),
@@ -202,56 +201,36 @@ impl Cluster {
     }
 
     /// The plan, with any refusal in it, and the status that it starts from.
-    pub(crate) async fn plan_with(
-        &self,
-        goal: Goal,
-        manner: Manner,
-        operator: Arc<dyn Operator>,
-    ) -> Result<(Plan, Status), Error> {
-        let fleet = Fleet::new(&self.target, manner, Arc::clone(&operator))?;
-        fleet.admit_certificates(goal.work)?;
-        let looking = async {
-            let mut observed = fleet.observe(Depth::Files).await?;
-            fleet.find_obstacles(&mut observed).await;
-            Ok::<_, Trouble>(observed)
-        };
-        let observed = reconcile::unless_interrupted(&*operator, looking).await;
-        fleet.close().await;
-        let mut observed = observed??;
+    pub(crate) async fn plan_in(&self, session: &Session<'_>, goal: &Goal) -> Result<(Plan, Status), Error> {
+        admit_certificates(session, goal)?;
+        let mut observed = unless_interrupted(&*session.operator, backend::observe(session, goal.needs())).await??;
         let holders: Vec<_> = observed.hosts.values_mut().flatten().filter_map(|host| host.locked_by.take()).collect();
-        let mut plan = Plan::of(road(&goal, &self.target.spec, &observed));
+        let mut plan = Plan::of(road(goal, &self.target.spec, &observed));
         plan.warnings.extend(missing_schedulers(&self.target.spec, &observed));
         plan.warnings.extend(holders.first().map(|holder| format!("{holder} is changing the cluster now")));
         let running = observed.state.as_ref().and_then(|state| state.release.as_ref());
         let image = self.target.spec.image.resolve(running.map(|release| &release.image));
         let version = running.filter(|it| it.image == image).map(|it| it.version).or(image.version());
-        plan.warnings.extend(version.and_then(|version| version.end_of_life(crate::util::today())));
-        Ok((plan, Status::of(&self.target.spec, &observed)))
+        plan.warnings.extend(version.and_then(|version| version.end_of_life(quorate_adapters::util::today())));
+        Ok((plan, Status::of(&self.target.spec, &observed).without_newcomers()))
     }
 
     /// Looks at a cluster that exists, making nothing on its hosts.
-    pub(crate) async fn glance(&self, operator: Arc<dyn Operator>) -> Result<(Observed, Status), Trouble> {
+    pub(crate) async fn status_in(&self, session: &Session<'_>) -> Result<(Observed, Status), Trouble> {
         let is_lost = self.target.folder.state()?.is_none();
-        if !is_lost {
+        if is_lost {
+            Adopter { session }.borrow_state().boxed().await?;
+        } else {
             self.founded()?;
         }
-        let fleet = Fleet::new(&self.target, Manner::default(), operator)?;
-        let looking = async {
-            if is_lost {
-                fleet.borrow_state().boxed().await?;
-            }
-            fleet.check_file().await?;
-            let observed = fleet.observe(Depth::Containers).await?;
-            let mut status = problems::assess(&fleet, &observed).await?;
-            status.warnings.extend(is_lost.then(|| {
-                let folder = self.state_dir().display();
-                format!("{folder} doesn't know this cluster; put the state folder back, or run `quorate adopt`")
-            }));
-            Ok((observed, status))
-        };
-        let seen = Box::pin(looking).await;
-        fleet.close().await;
-        seen
+        check_file(session).await?;
+        let observed = session.observer().observe(Depth::Containers).await?;
+        let mut status = problems::assess(session, &observed).await?;
+        status.warnings.extend(is_lost.then(|| {
+            let folder = self.state_dir().display();
+            format!("{folder} doesn't know this cluster; put the state folder back, or run `quorate adopt`")
+        }));
+        Ok((observed, status))
     }
 
     /// The voters' client URLs, as a quorum last showed them.
@@ -262,7 +241,7 @@ impl Cluster {
     }
 
     /// The state of a founded cluster, for a command that makes no connection and so must go by addresses.
-    pub(crate) fn own_state(&self) -> Result<crate::model::State, Trouble> {
+    pub(crate) fn own_state(&self) -> Result<quorate_core::model::State, Trouble> {
         let state = self.founded()?;
         if state.knows_any(&self.target.spec.nodes) {
             return Ok(state);
@@ -271,7 +250,7 @@ impl Cluster {
     }
 
     /// The state, if it is of a cluster that has been started.
-    pub(crate) fn founded(&self) -> Result<crate::model::State, Trouble> {
+    pub(crate) fn founded(&self) -> Result<quorate_core::model::State, Trouble> {
         self.target.folder.state()?.filter(|state| state.phase != Phase::Preparing).ok_or_else(|| {
             Trouble::new(Code::NoCluster, format!("{} names no cluster", self.state_dir().display()))
                 .hint("run `quorate up` to found one or `quorate adopt` for one that runs, or name its state folder with `--state-dir`")

@@ -3,10 +3,10 @@
 use std::fmt;
 
 use serde::Serialize;
+use quorate_core::model::{Class, Code, Trouble};
 
 use super::Applied;
 use crate::config::{Invalid, Problem};
-use crate::model::{Class, Code, Trouble};
 
 /// A failure or a refusal: what happened and where, and what to do.
 #[derive(Clone, Debug, Serialize)]

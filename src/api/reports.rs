@@ -1,11 +1,11 @@
 //! What `plan`, `up` and `remove` return.
 
 use serde::Serialize;
+use quorate_core::model::{Observed, Phase};
+use quorate_core::planner::{Action, Road, Work};
+use quorate_core::engine::Ending;
 
 use super::Error;
-use crate::model::{Observed, Phase};
-use crate::plan::{Action, Road};
-use crate::reconcile::Ending;
 
 /// What `up` would do.
 #[derive(Clone, Debug, Serialize)]
@@ -76,9 +76,9 @@ pub struct Change {
 }
 
 impl Applied {
-    pub(crate) fn of(ending: &Ending) -> Self {
+    pub(crate) fn of(ending: &Ending, work: Work) -> Self {
         let mut steps: Vec<Change> = Vec::new();
-        for event in ending.history.events().iter().filter(|it| it.action.is_listed() && !it.member.is_empty()) {
+        for event in ending.memory.events().iter().filter(|it| it.action.is_listed() && !it.member.is_empty()) {
             let change = Change { action: event.action.word(), member: event.member.clone() };
             let is_another = event.action == Action::Reload && event.step.begins_a_reload();
             if is_another || steps.iter().rfind(|earlier| earlier.member == change.member) != Some(&change) {
@@ -89,9 +89,9 @@ impl Applied {
         let saved = |observed: &Observed| observed.state.as_ref().map(|it| it.endpoints.clone()).unwrap_or_default();
         let (before, endpoints) = (saved(&ending.before), saved(&ending.after));
         // A cluster that ran before it had a state was adopted.
-        let is_adopted = ending.before.state.is_none() && ending.is_adoption;
+        let is_adopted = ending.before.state.is_none() && work == Work::Adopt;
         let was_running = is_adopted || ending.before.state.as_ref().is_some_and(|state| state.phase == Phase::Running);
-        let has_founded = ending.history.events().iter().any(|event| event.action == Action::Found);
+        let has_founded = ending.memory.events().iter().any(|event| event.action == Action::Found);
         Self {
             steps,
             founded: !endpoints.is_empty() && (has_founded || !was_running),

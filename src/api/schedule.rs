@@ -2,11 +2,11 @@
 
 use jiff::Timestamp;
 use serde::Serialize;
+use quorate_core::model::{Backup, Code, Spec, Trouble};
+use quorate_agent::{Failure, Made, Progress};
 
 use super::schedulers::{Heard, Reports};
 use super::{Problem, Status};
-use crate::model::{Backup, Code, Spec, Trouble};
-use crate::node::scheduler::{Failure, Made, Progress};
 
 const CHECK: &str = "snapshots";
 pub const SEE_ITS_LOG: &str = "`docker logs quorate-snapshots` on a host says why";
@@ -148,8 +148,9 @@ fn judge(backup: &Backup, heard: &[Heard]) -> (ScheduleStatus, Vec<Problem>) {
 
 #[cfg(test)]
 mod tests {
+    use quorate_core::model::{Bucket, Keep, Schedule};
+
     use super::*;
-    use crate::model::{Bucket, Keep, Schedule};
 
     const NOW: i64 = 1_700_000_000;
 

@@ -5,11 +5,11 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use jiff::Timestamp;
+use quorate_core::model::{Bucket, ClusterId, Code, Observed, Trouble};
+use quorate_agent::{Made, Progress};
+use quorate_adapters::snapshot::{Description, Kind, S3Store, Stored};
 
-use crate::model::{Bucket, ClusterId, Code, Observed, Trouble};
-use crate::node::scheduler::{Made, Progress};
-use crate::reconcile::Fleet;
-use crate::snapshot::{Description, Kind, S3Store, Stored};
+use crate::session::Session;
 
 const READ_TIME: Duration = Duration::from_secs(10);
 
@@ -52,10 +52,10 @@ impl Heard {
 }
 
 /// Asks the schedulers that a look has found. A host without one costs nothing.
-pub(crate) async fn hear(fleet: &Fleet<'_>, observed: &Observed) -> Reports {
+pub(crate) async fn hear(session: &Session<'_>, observed: &Observed) -> Reports {
     let Some(cluster) = observed.state.as_ref().map(|state| state.cluster) else { return Reports::default() };
-    let asking = fleet.target.spec.nodes.iter().map(|node| async move {
-        let host = fleet.host(&node.access.id()).ok()?;
+    let asking = session.target.spec.nodes.iter().map(|node| async move {
+        let host = session.hosts.get(&node.access.id()).ok()?;
         let (scheduler, progress) = host.scheduler_progress(cluster).await.unzip();
         let now = Timestamp::now().as_second() + host.docker.clock_ahead;
         let mut heard = Heard::new(&node.name, now, scheduler.is_some_and(|it| it.is_running), progress);
@@ -69,7 +69,7 @@ pub(crate) async fn hear(fleet: &Fleet<'_>, observed: &Observed) -> Reports {
     let mut reports = Reports { hosts: join_all(asking).await.into_iter().flatten().collect(), unread_bucket: None };
 
     let uploads = reports.hosts.iter().filter_map(|host| host.progress()?.last_upload.clone());
-    let Some((bucket, claimed)) = fleet.target.spec.backup.bucket.as_ref().zip(uploads.max_by_key(|it| it.at)) else {
+    let Some((bucket, claimed)) = session.target.spec.backup.bucket.as_ref().zip(uploads.max_by_key(|it| it.at)) else {
         return reports;
     };
     let silent = |_| Err(Trouble::new(Code::Timeout, "it doesn't answer"));

@@ -3,11 +3,11 @@
 use std::fmt;
 
 use serde::Serialize;
+use quorate_core::model::{Answer, CaPhase, Code, Member, MemberId, Observed, Spec, Trouble};
+use quorate_core::planner::{Margin, Site, Sites};
 
 use super::problems::{self, Evidence, unhealthy};
 use super::{Problem, ScheduleStatus};
-use crate::model::{Answer, CaPhase, Code, Member, MemberId, Observed, Spec, Trouble};
-use crate::plan::{Margin, Site, Sites};
 
 /// How a cluster is doing.
 #[derive(Clone, Debug, Serialize)]
@@ -180,6 +180,16 @@ impl Status {
         status
     }
 
+    /// The health of the members that exist, for a plan that is about to add the rest.
+    pub(crate) fn without_newcomers(mut self) -> Self {
+        let is_member = |name: &str| self.members.iter().any(|member| member.name == name);
+        let mut failures = self.problems.iter().filter(|problem| problem.fails);
+        if self.state == ClusterState::Degraded && failures.all(|it| it.member.as_deref().is_some_and(|it| !is_member(it))) {
+            (self.healthy, self.state) = (true, ClusterState::Healthy);
+        }
+        self
+    }
+
     /// The one way in which a cluster that has quorum comes to be unhealthy.
     pub(crate) fn add(&mut self, problems: impl IntoIterator<Item = Problem>) {
         for problem in problems {
@@ -262,7 +272,7 @@ impl MemberStatus {
     }
 
     fn stray(member: &Member, name: String, observed: &Observed) -> Self {
-        let address = member.peer_urls.first().and_then(|url| crate::model::Address::of_url(url));
+        let address = member.peer_urls.first().and_then(|url| quorate_core::model::Address::of_url(url));
         Self::new(name, address.map(|(address, _)| address.to_string()).unwrap_or_default(), member.id, observed)
     }
 }

@@ -8,7 +8,7 @@ use clap::{ArgAction, Parser, Subcommand, ValueEnum};
 use super::commands::{
     adopt, cert, config, defrag, etcdctl, export, logs, migrate, pod, remove, scheduler, snapshot, up,
 };
-use crate::reconcile::Manner;
+use crate::session::Manner;
 
 /// Runs etcd on plain Linux hosts, over SSH and Docker, from one file.
 #[derive(Parser)]

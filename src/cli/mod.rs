@@ -15,17 +15,20 @@ use std::sync::Arc;
 
 use clap::Parser;
 use serde::Serialize;
-
-use crate::api::{Applied, Cluster, Error};
-use crate::model::{Code, Image, Trouble};
-use crate::reconcile::{Event, Operator};
-use crate::util::shell_word;
+use quorate_core::model::{Code, Image, Trouble};
+use quorate_adapters::util::shell_word;
 use args::{Args, Format, Global};
 use terminal::Terminal;
+use quorate_core::planner::Goal;
+use quorate_core::engine::Event;
+
+use crate::api::{Applied, Cluster, Error, Status};
+use crate::backup::Backups;
+use crate::session::{Manner, Operator, Session, unless_interrupted};
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    crate::node::scheduler::offer_executable();
+    crate::docker::executable::offer_executable();
     let code = match Args::try_parse_from(rke::respell(std::env::args_os())) {
         Ok(args) => run(args),
         Err(error) if error.use_stderr() => error.exit(),
@@ -81,6 +84,37 @@ impl Invocation {
         cluster.summary.iter().for_each(|summary| self.terminal.tell(Event::Note(summary)));
         cluster.warnings().iter().for_each(|warning| self.warn(warning));
         Ok(cluster)
+    }
+
+    /// Gives `work` a session on the cluster, and closes that whatever comes of it.
+    async fn session<T, E: Into<Error>>(
+        &self,
+        cluster: &Cluster,
+        manner: Manner,
+        work: impl AsyncFnOnce(&Session) -> Result<T, E>,
+    ) -> Result<T, Error> {
+        let session = Session::open(&cluster.target, manner, self.terminal.clone())?;
+        let result = Box::pin(work(&session)).await;
+        session.close().await;
+        result.map_err(Into::into)
+    }
+
+    /// The same for work that changes no member, so that Ctrl-C ends it at once.
+    async fn read<T>(&self, cluster: &Cluster, work: impl AsyncFnOnce(&Session) -> Result<T, Trouble>) -> Result<T, Error> {
+        self.begin();
+        self.session(cluster, Manner::default(), async |it| unless_interrupted(&*self.terminal, work(it)).await?).await
+    }
+
+    /// Drives a goal to its end.
+    async fn run(&self, cluster: &Cluster, goal: Goal, manner: Manner) -> Result<(Applied, Status), Error> {
+        self.begin();
+        self.session(cluster, manner, async |session| cluster.run_in(&Backups::new(session), &goal).await).await
+    }
+
+    /// From here on, the first Ctrl-C only asks the work to stop.
+    fn begin(&self) {
+        self.terminal.catch_signals();
+        self.terminal.tell(Event::Looking);
     }
 
     fn is_json(&self) -> bool {

@@ -2,14 +2,9 @@
 
 use console::style;
 
-use crate::api::{ClusterState, Error, Role, Status};
+pub use quorate_adapters::text::printable;
 
-/// Keeps control characters that came from a host or a file off the terminal.
-pub fn printable(text: &str) -> String {
-    text.chars()
-        .map(|it| if it.is_control() && it != '\n' && it != '\t' { char::REPLACEMENT_CHARACTER } else { it })
-        .collect()
-}
+use crate::api::{ClusterState, Error, Role, Status};
 
 pub fn error(error: &Error) -> String {
     let mut lines =

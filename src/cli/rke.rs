@@ -3,8 +3,9 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use quorate_core::model::{Code, Origin, Trouble};
+
 use crate::api::Cluster;
-use crate::model::{Code, Origin, Trouble};
 
 const LONG_FLAGS: [&str; 30] = [
     "config",

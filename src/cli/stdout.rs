@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind, Write};
 use std::sync::OnceLock;
 
-use crate::model::{Code, Trouble};
+use quorate_core::model::{Code, Trouble};
 
 static FAILURE: OnceLock<String> = OnceLock::new();
 

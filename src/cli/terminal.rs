@@ -12,14 +12,15 @@ use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use rustix::termios::{LocalModes, OptionalActions, SpecialCodeIndex, tcgetattr, tcsetattr};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
+use quorate_core::model::{Code, Secret, Trouble};
+use quorate_core::planner::{Action, Question, Task};
+use quorate_adapters::util::lock;
+use quorate_core::engine::Event;
 
 use super::args::Global;
 use super::render::printable;
 use super::timings::Timings;
-use crate::model::{Code, Secret, Trouble};
-use crate::plan::{Action, Question, Task};
-use crate::reconcile::{Event, Operator};
-use crate::util::lock;
+use crate::session::{Operator};
 
 const CTRL_C: u8 = 3;
 
@@ -174,8 +175,8 @@ impl Terminal {
             }
             Event::StepBegan(task, step) if is_live => self.spin(&task.member, &step.to_string()),
             Event::StepBegan(task, step) if is_verbose => self.line(&about(&task.member, &format!("begin: {step}"))),
-            Event::StepEnded(task, step, result) if is_verbose => {
-                self.line(&about(&task.member, &format!("{}: {step}", if result.is_ok() { "done" } else { "failed" })));
+            Event::StepEnded(task, step, failure) if is_verbose => {
+                self.line(&about(&task.member, &format!("{}: {step}", if failure.is_none() { "done" } else { "failed" })));
             }
             Event::Waiting(task, why) if is_live => self.spin(&task.member, &format!("waiting: {why}")),
             Event::Waiting(task, why) => self.announce(task, true, &format!("waiting: {why}")),

@@ -2,12 +2,12 @@
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use quorate_core::model::{Backup, Explicit, Keep, Schedule, Storage, go};
 
 use super::bucket::{self, S3};
 use super::file::{At, Etcd, Key, List, items, line, line_if_true};
 use super::problem::{Report, quoted};
 use super::{image, storage};
-use crate::model::{Backup, Explicit, Keep, Schedule, Storage, go};
 
 const HOUR: u64 = 3600;
 const INTERVAL: u64 = Schedule::USUAL_INTERVAL;

@@ -3,11 +3,11 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 use x509_parser::pem::Pem;
+use quorate_core::model::{Address, Bucket};
 
 use super::file::{At, Key};
 use super::problem::{Report, quoted};
 use super::schema::SecretValue;
-use crate::model::{Address, Bucket};
 
 #[derive(Default, Deserialize, JsonSchema, PartialEq)]
 pub struct S3 {

@@ -2,12 +2,12 @@
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use quorate_core::model::{Certificates, Lifetime, Origin};
 
 use super::file::{Key, line};
 use super::login::local_path;
 use super::problem::{Report, quoted};
 use super::schema::SecretValue;
-use crate::model::{Certificates, Lifetime, Origin};
 
 #[derive(Deserialize, JsonSchema)]
 pub struct CertificatesEntry {

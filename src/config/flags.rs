@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use quorate_core::model::{Secret, flag_of, go};
+
 use super::file::{At, Etcd, items};
 use super::problem::{Report, quoted};
 use super::suggest;
-use crate::model::{Secret, flag_of, go};
 
 /// Flags by name, without dashes.
 pub type Args = BTreeMap<String, At<Vec<String>>>;

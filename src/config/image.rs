@@ -1,9 +1,10 @@
 //! Chooses the etcd image, and reads the logins for registries.
 
+use quorate_core::model::{DEFAULT_REPOSITORY, EtcdVersion, Image, ImageChoice, Registry, Settings, options};
+
 use super::file::{At, ClusterFile, Etcd, RegistryEntry, items, line_if_true};
 use super::kubernetes::{self, Implied};
 use super::problem::{Report, quoted};
-use crate::model::{DEFAULT_REPOSITORY, EtcdVersion, Image, ImageChoice, Registry, Settings, options};
 
 pub fn choose(file: &ClusterFile, etcd: &Etcd, settings: &Settings, report: &mut Report) -> ImageChoice {
     let system = file.system_images.as_ref().and_then(|images| images.etcd.as_ref());

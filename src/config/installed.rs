@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use quorate_core::model::{Code, Ending, Image, Installed, Kept, Owner, Settings, Trouble, flag_of, variable};
+
 use super::flags;
 use super::storage::{beneath, is_system, normalise};
-use crate::model::{Code, Ending, Image, Installed, Kept, Owner, Settings, Trouble, flag_of, variable};
 
 /// Options that Quorate sets itself, to the same effect.
 const OURS: &str = "name data-dir wal-dir initial-advertise-peer-urls listen-peer-urls advertise-client-urls \
@@ -47,7 +48,7 @@ impl Setup {
             );
         }
         let mut setup = Self { container: container.clone(), flags: parse_flags(words) };
-        if container.maker == crate::model::Maker::Quorate {
+        if container.maker == quorate_core::model::Maker::Quorate {
             // No file can set it, so it is the definition's.
             setup.flags.remove("peer-cert-allowed-cn");
         }
@@ -166,8 +167,9 @@ fn is_ours(flag: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use quorate_core::model::{Maker, Mounted, Run, Secret};
+
     use super::*;
-    use crate::model::{Maker, Mounted, Run, Secret};
 
     fn container(line: &str) -> Installed {
         let bind = |source: Option<&str>, target: &str| Mounted {

@@ -5,8 +5,7 @@ use std::collections::BTreeSet;
 use schemars::Schema;
 use schemars::transform::Transform;
 use serde_json::{Value, json};
-
-use crate::model::EtcdVersion;
+use quorate_core::model::EtcdVersion;
 
 /// Adds keys, separated by spaces, that may hold anything to a section's schema.
 pub struct Ignored(pub &'static str);

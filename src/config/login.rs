@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
+use quorate_core::model::{Access, Address, HostKeyChecking, Node, SecretSource, SshSettings};
 
 use super::file::{At, ClusterFile, Login, line, line_if_true};
 use super::problem::{Report, quoted};
-use crate::model::{Access, Address, HostKeyChecking, Node, SecretSource, SshSettings};
 
 /// Takes the inline keys out of `nodes`.
 pub fn settings(file: &ClusterFile, nodes: &mut [Node], report: &mut Report) -> SshSettings {

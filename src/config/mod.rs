@@ -35,7 +35,7 @@ pub use problem::{Invalid, Problem};
 pub use schema::schema;
 pub use template::{Draft, template};
 
-use crate::model::Spec;
+use quorate_core::model::Spec;
 use file::{ClusterFile, Etcd};
 use problem::Report;
 
@@ -109,9 +109,9 @@ fn read(bytes: &[u8], file_name: &str, report: &mut Report) -> Option<(Spec, Opt
 fn cluster_name(file: &ClusterFile, file_name: &str, report: &mut Report) -> String {
     let Some(name) = &file.cluster_name else {
         let stem = Path::new(file_name).file_stem().map_or("cluster".into(), |stem| stem.to_string_lossy());
-        return problem::escape(&stem);
+        return quorate_adapters::text::escape(&stem);
     };
-    if name.chars().count() > 128 || problem::escape(name) != name.value {
+    if name.chars().count() > 128 || quorate_adapters::text::escape(name) != name.value {
         report.error(name.line, "`cluster_name` must be one line of at most 128 printable characters");
     }
     name.value.clone()

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use quorate_core::model::{Address, Listen, Node};
+
 use super::file::{At, ClusterFile, NodeEntry, line};
 use super::problem::{Report, quoted};
 use super::{login, suggest};
-use crate::model::{Address, Listen, Node};
 
 pub const MAX_MEMBERS: usize = 15;
 const ADVISED_MEMBERS: usize = 7;

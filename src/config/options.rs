@@ -1,9 +1,10 @@
 //! Holds the user's flags and variables against the etcd release that the file names.
 
+use quorate_core::model::{ImageChoice, Settings, flag_of, go, options, variable};
+
 use super::file::{Etcd, items};
 use super::flags;
 use super::problem::Report;
-use crate::model::{ImageChoice, Settings, flag_of, go, options, variable};
 
 const MODE: &str = "auto-compaction-mode";
 const RETENTION: &str = "auto-compaction-retention";

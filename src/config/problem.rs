@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use quorate_adapters::text::escape;
+
 /// One thing that is wrong with a file. It never holds a secret or a control character.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Problem {
@@ -79,21 +81,6 @@ fn add<'a>(problems: &'a mut Vec<Problem>, file: &str, line: Option<usize>, mess
     let index = problems.len();
     problems.push(Problem { file: file.to_owned(), line, message: escape(message), hint: None });
     &mut problems[index]
-}
-
-/// Spells out the characters that a terminal would obey or hide.
-pub fn escape(text: &str) -> String {
-    let mut escaped = String::with_capacity(text.len());
-    for character in text.chars() {
-        let hidden = matches!(character, '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{feff}')
-            || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}');
-        if hidden || character.is_control() {
-            escaped.extend(character.escape_default());
-        } else {
-            escaped.push(character);
-        }
-    }
-    escaped
 }
 
 /// A value for a message, in backticks.

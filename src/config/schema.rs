@@ -6,9 +6,9 @@ use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use quorate_core::model::{Secret, SecretSource};
 
 use super::file::{At, ClusterFile};
-use crate::model::{Secret, SecretSource};
 
 /// Text that is kept exactly as written and never shown.
 #[derive(Deserialize, JsonSchema, PartialEq)]

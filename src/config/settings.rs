@@ -1,9 +1,10 @@
 //! Reads what every member has in common: ports, names, limits and owner, with flags and storage.
 
+use quorate_core::model::{Address, Owner, Settings, variable};
+
 use super::file::{At, ClusterFile, Etcd, items, line};
 use super::problem::{Report, quoted};
 use super::{flags, login, storage};
-use crate::model::{Address, Owner, Settings, variable};
 
 const METRICS_FLAG: &str = "listen-metrics-urls";
 

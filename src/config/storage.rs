@@ -1,9 +1,10 @@
 //! Works out the host folders for data, keys and snapshots from `prefix_path`, `extra_binds`, `data-dir` and `wal-dir`.
 
+use quorate_core::model::{Backup, Storage};
+
 use super::file::{At, ClusterFile, Etcd, items};
 use super::flags::Args;
 use super::problem::{Report, quoted};
-use crate::model::{Backup, Storage};
 
 /// Paths in the container that stand for the data root: RKE's, then the host's own.
 const BUILT_IN: [&str; 2] = ["/var/lib/rancher/etcd", "/var/lib/etcd"];

@@ -1,6 +1,6 @@
 //! Writes the file that `quorate config` starts a cluster with.
 
-use crate::model::EtcdVersion;
+use quorate_core::model::EtcdVersion;
 
 /// The answers to `quorate config`.
 #[derive(Clone, Debug, Default)]

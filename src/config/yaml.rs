@@ -91,29 +91,16 @@ pub fn read(bytes: &[u8], report: &mut Report) -> Option<Rc<Item>> {
     Some(first)
 }
 
-/// Reads UTF-8 or UTF-16, with or without a byte-order mark.
 fn decode(bytes: &[u8], report: &mut Report) -> Option<String> {
     if bytes.len() > MAX_BYTES {
         report.error(None, format!("the file is larger than the limit of {} MiB", MAX_BYTES >> 20));
         return None;
     }
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = bytes.chunks_exact(2).map(|pair| unit([pair[0], pair[1]])).collect();
-        String::from_utf16(&units).ok().filter(|_| bytes.len().is_multiple_of(2)).ok_or(None)
-    };
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => utf16(u16::from_be_bytes),
-        _ => str::from_utf8(bytes)
-            .map(str::to_owned)
-            .map_err(|error| Some(bytes[..error.valid_up_to()].split(|byte| *byte == b'\n').count())),
-    };
+    let text = quorate_adapters::text::decode(bytes);
     // The parser takes a NUL for the end of the file, which would hide the nodes after it.
-    let text = text.and_then(|text| match text.split_once('\0') {
-        Some((before, _)) => Err(Some(before.split('\n').count())),
-        None => Ok(text.trim_start_matches('\u{feff}').to_owned()),
-    });
-    text.map_err(|line| report.error(line, "the file is not UTF-8 or UTF-16 text").hint("save it as UTF-8")).ok()
+    let Some((before, _)) = text.split_once(['\0', char::REPLACEMENT_CHARACTER]) else { return Some(text) };
+    report.error(before.split('\n').count(), "the file is not UTF-8 or UTF-16 text").hint("save it as UTF-8");
+    None
 }
 
 fn syntax_error(error: &ScanError, text: &str, report: &mut Report) {

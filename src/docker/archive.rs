@@ -6,9 +6,9 @@ use bollard::errors::Error;
 use bollard::query_parameters::{ContainerArchiveInfoOptions, DownloadFromContainerOptions, UploadToContainerOptions};
 use futures_util::TryStreamExt;
 use tar::{EntryType, Header};
+use quorate_core::model::{Code, Owner, Slot, Trouble};
 
 use super::{Docker, found, trouble, unless_missing};
-use crate::model::{Code, Owner, Slot, Trouble};
 
 /// A folder that a container has mounted.
 #[derive(Clone)]

@@ -12,9 +12,9 @@ use futures_util::{TryStreamExt, stream};
 use jiff::Timestamp;
 use tar::EntryType;
 use tokio::sync::mpsc;
+use quorate_core::model::{Code, Owner, Trouble};
 
 use super::{FOREVER, Folder, archive};
-use crate::model::{Code, Owner, Trouble};
 
 const CHUNK: u64 = 256 << 10;
 const BLOCK: u64 = 512;

@@ -14,10 +14,10 @@ use bollard::query_parameters::{
     RestartContainerOptions, StopContainerOptions,
 };
 use tokio::time::{Instant, sleep};
+use quorate_core::model::{Code, Container, ContainerSpec, DEFINITION, Identity, Installed, Run, Slot, Trouble};
+use quorate_adapters::util::{Unreadable, from_versioned, to_versioned};
 
 use super::{Docker, SchedulerContainer, found, helpers, installed, lock, status, trouble};
-use crate::model::{Code, Container, ContainerSpec, DEFINITION, Identity, Installed, Run, Slot, Trouble};
-use crate::util::{Unreadable, from_versioned, to_versioned};
 
 const FORMAT: u32 = 1;
 const IDENTITY: &str = "quorate.identity";
@@ -113,7 +113,7 @@ impl Docker {
                 inspected.push((slot, self.inspect(slot).await?));
             }
         }
-        let adopted = crate::util::lock(&self.adopted).clone();
+        let adopted = quorate_adapters::util::lock(&self.adopted).clone();
         for (slot, container) in inspected {
             container.map_or(Ok(()), |container| listing.add(slot, &container, &adopted))?;
         }
@@ -138,12 +138,12 @@ impl Docker {
             }
         }
         let ids = listing.installed.iter().map(|(slot, container)| (*slot, container.id.clone())).collect();
-        *crate::util::lock(&self.seen) = Seen { ids, other_lock };
+        *quorate_adapters::util::lock(&self.seen) = Seen { ids, other_lock };
         Ok(listing)
     }
 
     fn id_of(&self, slot: Slot) -> Result<String, Trouble> {
-        let id = crate::util::lock(&self.seen).ids.get(&slot).cloned();
+        let id = quorate_adapters::util::lock(&self.seen).ids.get(&slot).cloned();
         id.ok_or_else(|| Trouble::new(Code::Docker, format!("there is no container {}", slot.name())))
     }
 
@@ -199,7 +199,7 @@ impl Docker {
             ..Default::default()
         };
         let id = self.create_named(slot.name(), body).await.map_err(trouble)?;
-        crate::util::lock(&self.seen).ids.insert(slot, id);
+        quorate_adapters::util::lock(&self.seen).ids.insert(slot, id);
         Ok(())
     }
 
@@ -247,7 +247,7 @@ impl Docker {
     pub async fn rename(&self, from: Slot, to: Slot) -> Result<(), Trouble> {
         let id = self.id_of(from)?;
         self.api.rename_container(&id, RenameContainerOptions { name: to.name().to_owned() }).await.map_err(trouble)?;
-        let ids = &mut crate::util::lock(&self.seen).ids;
+        let ids = &mut quorate_adapters::util::lock(&self.seen).ids;
         ids.remove(&from);
         ids.insert(to, id);
         Ok(())

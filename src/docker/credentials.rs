@@ -9,9 +9,8 @@ use base64::Engine;
 use bollard::auth::DockerCredentials;
 use serde::Deserialize;
 use tokio::io::AsyncWriteExt;
-
-use crate::model::{Code, Image, Registry, Trouble};
-use crate::secrets::{self, expand_home};
+use quorate_core::model::{Code, Image, Registry, Trouble};
+use quorate_adapters::secrets::{self, expand_home};
 
 const HUB: &str = "docker.io";
 /// What Docker's own config calls the Hub.
@@ -85,12 +84,12 @@ async fn from_docker_config(host: &str) -> Result<Option<(DockerCredentials, Str
     let folder = std::env::var_os("DOCKER_CONFIG").filter(|folder| !folder.is_empty());
     let path = expand_home(&PathBuf::from(folder.unwrap_or("~/.docker".into())).join("config.json"));
     let name = path.display().to_string();
-    let text = match std::fs::read_to_string(&path) {
+    let text = match quorate_adapters::text::read(&path) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
         read => read.map_err(|error| format!("can't read {name}: {error}"))?,
     };
     // serde's own message may quote a secret.
-    let config: DockerConfig = serde_json::from_str(text.trim_start_matches('\u{feff}'))
+    let config: DockerConfig = serde_json::from_str(&text)
         .map_err(|error| format!("{name} is not valid at line {}", error.line()))?;
     let helper = config.cred_helpers.iter().find(|(key, _)| host_name(key) == host).map(|(_, helper)| helper);
     let asked = match helper.or(config.creds_store.as_ref()).filter(|helper| !helper.is_empty()) {

@@ -6,9 +6,9 @@ use std::time::Duration;
 use bollard::query_parameters::EventsOptions;
 use futures_util::StreamExt;
 use jiff::Timestamp;
+use quorate_core::model::{Run, Slot};
 
 use super::{Docker, Vitals};
-use crate::model::{Run, Slot};
 
 /// Docker pauses for a minute at most between an exit and the next start.
 const LONGEST_PAUSE: i64 = 70;

@@ -9,13 +9,13 @@ use futures_util::future::{BoxFuture, Shared};
 use futures_util::{FutureExt, StreamExt};
 use tokio::io::AsyncWrite;
 use tokio::task::coop::unconstrained;
+use quorate_core::model::Trouble;
+use quorate_core::planner::LockState;
+use quorate_adapters::util::lock;
 
 use super::transport::Contact;
 use super::{Docker, found};
 use crate::link::Link;
-use crate::model::Trouble;
-use crate::plan::LockState;
-use crate::util::lock;
 
 /// For this long after a call that Docker has answered, the connection is known to carry the news of a lock's end.
 const IN_TOUCH: Duration = Duration::from_millis(500);

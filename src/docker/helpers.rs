@@ -8,10 +8,10 @@ use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountType};
 use bollard::query_parameters::{CreateImageOptions, RemoveContainerOptions, RemoveImageOptions};
 use futures_util::TryStreamExt;
 use futures_util::future::join_all;
+use quorate_core::model::Trouble;
+use quorate_adapters::util::{lock, random};
 
 use super::{Docker, Folder, found, status, trouble};
-use crate::model::Trouble;
-use crate::util::{lock, random};
 
 /// The label that names the run which made a helper or a lock.
 pub const RUN: &str = "quorate.run";

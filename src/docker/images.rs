@@ -9,11 +9,11 @@ use bollard::query_parameters::{AttachContainerOptions, CreateImageOptions, Impo
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use tokio::io::AsyncReadExt;
 use tokio::time::timeout;
+use quorate_core::model::{Code, EtcdVersion, Image, Registry, Trouble};
+use quorate_adapters::secrets::expand_home;
 
 use super::credentials::Login;
 use super::{Docker, Folder, credentials, found, trouble};
-use crate::model::{Code, EtcdVersion, Image, Registry, Trouble};
-use crate::secrets::expand_home;
 
 /// How long a host may take to receive a whole archive. A link that dies is noticed much sooner.
 const LOAD_TIME: Duration = Duration::from_secs(3600);

@@ -1,10 +1,10 @@
 //! Containers that Quorate didn't make.
 
 use bollard::models::{ContainerInspectResponse, MountPoint};
+use quorate_core::model::{Ending, Installed, Maker, Mounted, Run, Secret, State};
+use quorate_adapters::util::lock;
 
 use super::Docker;
-use crate::model::{Ending, Installed, Maker, Mounted, Run, Secret, State};
-use crate::util::lock;
 
 pub const RKE_SCHEDULER: &str = "etcd-rolling-snapshots";
 const RKE_LABEL: &str = "io.rancher.rke.container.name";

@@ -5,9 +5,9 @@
 //! exits after 10 s, even if the run that started it is killed.
 
 use bollard::models::HostConfig;
+use quorate_core::model::{Image, Trouble};
 
 use super::{Docker, trouble};
-use crate::model::{Image, Trouble};
 
 const NAME: &str = "quorate-listener";
 

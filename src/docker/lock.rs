@@ -14,10 +14,10 @@ use bollard::query_parameters::{
 use futures_util::StreamExt;
 use futures_util::future::try_join_all;
 use tokio::time::{Instant, sleep, timeout};
+use quorate_core::model::{Code, Trouble};
+use quorate_adapters::util::lock;
 
 use super::{Docker, found, helpers, status, trouble};
-use crate::model::{Code, Trouble};
-use crate::util::lock;
 
 pub const NAME: &str = "quorate-lock";
 pub const HOLDER: &str = "quorate.holder";

@@ -4,6 +4,7 @@ mod archive;
 mod bulk;
 mod containers;
 mod credentials;
+pub mod executable;
 mod exits;
 mod guard;
 mod helpers;
@@ -32,14 +33,15 @@ pub use containers::{Listing, Vitals};
 pub use images::ImageSources;
 pub use installed::RKE_SCHEDULER;
 pub use lock::Holder;
-pub use scheduler::{PROGRAM, SchedulerContainer, SchedulerLabels};
+pub use scheduler::{SchedulerContainer, SchedulerLabels};
 pub use scheduler_image::{Content, Rootfs};
 pub use streams::{Exec, Output};
 pub use work::{Job, Outcome};
 
+use quorate_core::model::{Code, Identity, Trouble};
+use quorate_adapters::util::chain;
+
 use crate::link::Link;
-use crate::model::{Code, Identity, Trouble};
-use crate::util::chain;
 
 /// In place of bollard's limit, for a call that something else bounds.
 const FOREVER: Duration = Duration::from_secs(365 * 24 * 3600);

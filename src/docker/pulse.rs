@@ -12,11 +12,11 @@ use futures_util::future::BoxFuture;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
+use quorate_core::model::{Code, Trouble};
+use quorate_adapters::util::lock;
+use quorate_adapters::net::Stream;
 
 use super::Docker;
-use crate::link::Stream;
-use crate::model::{Code, Trouble};
-use crate::util::lock;
 
 pub const HINT: &str = "check that dockerd runs and isn't stuck";
 /// Silence is counted in these rather than by the clock, which goes on while this process is suspended.

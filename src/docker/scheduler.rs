@@ -9,14 +9,12 @@ use bollard::models::{
 };
 use bollard::query_parameters::{AttachContainerOptions, LogsOptions, RenameContainerOptions, StopContainerOptions};
 use futures_util::{StreamExt, TryStreamExt};
+use quorate_agent::paths;
+use quorate_core::model::{BackupPolicy, ClusterId, Code, Owner, PROGRAM, Run, Secret, Trouble};
+use quorate_adapters::util::{from_versioned, random, to_versioned};
 
 use super::helpers::strict_mount;
 use super::{Docker, Entry, Folder, Kind, Overwrite, found, trouble};
-use crate::model::{BackupPolicy, ClusterId, Code, Owner, Run, Secret, Trouble};
-use crate::util::{from_versioned, random, to_versioned};
-
-/// Where an image of Quorate has its executable.
-pub const PROGRAM: &str = "/usr/local/bin/quorate";
 
 const CLUSTER: &str = "quorate.cluster";
 const SETTINGS: &str = "quorate.scheduler";
@@ -52,13 +50,6 @@ pub struct SchedulerLabels {
 
 impl SchedulerContainer {
     pub const NAME: &str = "quorate-snapshots";
-    /// Where it sees the folder that holds the key folder.
-    pub const KEYS: &str = "/quorate-keys";
-    /// Where it sees the host's folder for snapshots.
-    pub const SNAPSHOTS: &str = "/quorate-snapshots";
-    /// Two files in its own file system. Each has a folder to itself, so that one can be read without the other.
-    pub const SETTINGS_FILE: (&str, &str) = ("/quorate-settings", "settings.json");
-    pub const STATUS_FILE: (&str, &str) = ("/quorate-status", "status.json");
 
     pub(super) fn of(summary: &ContainerSummary) -> Option<Self> {
         use ContainerSummaryStateEnum::{CREATED, DEAD, REMOVING, RESTARTING, RUNNING};
@@ -126,8 +117,8 @@ impl Docker {
                     maximum_retry_count: None,
                 }),
                 binds: Some(vec![
-                    format!("{keys_root}:{}:ro", SchedulerContainer::KEYS),
-                    format!("{snapshots}:{}", SchedulerContainer::SNAPSHOTS),
+                    format!("{keys_root}:{}:ro", paths::KEYS),
+                    format!("{snapshots}:{}", paths::SNAPSHOTS),
                 ]),
                 log_config: Some(HostConfigLogConfig {
                     typ: Some("json-file".to_owned()),
@@ -147,14 +138,14 @@ impl Docker {
     }
 
     async fn configure(&self, id: &str, settings: &Secret) -> Result<(), Trouble> {
-        let (folder, name) = SchedulerContainer::SETTINGS_FILE;
+        let (folder, name) = paths::SETTINGS_FILE;
         let (folder, bytes) = (folder.trim_start_matches('/'), settings.expose().as_bytes());
         let entries = [
             Entry { path: folder.to_owned(), kind: Kind::Folder },
             Entry { path: format!("{folder}/{name}"), kind: Kind::File(bytes.to_vec()) },
         ];
         Folder::new(self, id.to_owned(), "/").write(&entries, Owner::default(), Overwrite::AnyKind).await?;
-        if self.own_file(id, SchedulerContainer::SETTINGS_FILE).await?.as_deref() == Some(bytes) {
+        if self.own_file(id, paths::SETTINGS_FILE).await?.as_deref() == Some(bytes) {
             return Ok(());
         }
         Err(Trouble::new(Code::Docker, "its settings didn't arrive whole").hint("check the host's free space"))
@@ -170,12 +161,12 @@ impl Docker {
 
     /// What a scheduler was told, with the bucket's keys.
     pub async fn scheduler_settings(&self, id: &str) -> Result<Option<Vec<u8>>, Trouble> {
-        self.own_file(id, SchedulerContainer::SETTINGS_FILE).await
+        self.own_file(id, paths::SETTINGS_FILE).await
     }
 
     /// The status that a scheduler keeps, once it has written one. No container is made.
     pub async fn scheduler_status(&self, id: &str) -> Result<Option<Vec<u8>>, Trouble> {
-        self.own_file(id, SchedulerContainer::STATUS_FILE).await
+        self.own_file(id, paths::STATUS_FILE).await
     }
 
     /// Runs a scheduler's check in a helper, and returns its stdout and stderr. `snapshots` must exist if it is given.
@@ -185,7 +176,7 @@ impl Docker {
         snapshots: Option<&str>,
         settings: &Secret,
     ) -> Result<(String, String), Trouble> {
-        let mounts = snapshots.map(|folder| vec![strict_mount(folder, SchedulerContainer::SNAPSHOTS, false)]);
+        let mounts = snapshots.map(|folder| vec![strict_mount(folder, paths::SNAPSHOTS, false)]);
         let body = ContainerCreateBody {
             host_config: Some(HostConfig { mounts, ..confined() }),
             user: Some("0:0".to_owned()),

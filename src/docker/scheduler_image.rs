@@ -12,9 +12,9 @@ use aws_lc_rs::digest::{Context, SHA256};
 use bollard::query_parameters::{CreateImageOptions, ListImagesOptions, RemoveImageOptions};
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
+use quorate_core::model::{Code, Image, Trouble};
 
 use super::{Docker, ImageSources, found, trouble};
-use crate::model::{Code, Image, Trouble};
 
 const REPOSITORY: &str = "quorate-scheduler";
 /// Tells our images from a user's that have the same name.

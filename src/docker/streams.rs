@@ -10,10 +10,10 @@ use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryFutureExt, TryStreamExt};
 use tokio::io::AsyncWrite;
+use quorate_core::model::{Code, Secret, Slot, Trouble};
+use quorate_adapters::secrets::redact;
 
 use super::{Docker, trouble};
-use crate::model::{Code, Secret, Slot, Trouble};
-use crate::secrets::redact;
 
 /// A piece of what a command wrote.
 pub enum Output {

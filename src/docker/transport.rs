@@ -12,11 +12,11 @@ use hyper::rt::{Read, ReadBufCursor, Write};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::{Connected, Connection};
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use quorate_adapters::util::lock;
 
 use super::guard::Guard;
 use super::pulse::{Pulse, Watched};
 use crate::link::Link;
-use crate::util::lock;
 
 /// What the headers of the daemon's first answer say.
 #[derive(Clone, Default)]

@@ -7,9 +7,9 @@ use bollard::errors::Error;
 use bollard::models::HostConfig;
 use bollard::query_parameters::{AttachContainerOptions, StopContainerOptions, WaitContainerOptions};
 use futures_util::{StreamExt, TryStreamExt};
+use quorate_core::model::{Code, Image, Owner, Trouble};
 
 use super::{Docker, Folder, helpers, trouble};
-use crate::model::{Code, Image, Owner, Trouble};
 
 /// There is one name, so that none can be left writing into a folder that is being emptied.
 const NAME: &str = "quorate-work";

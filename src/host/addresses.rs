@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv6Addr};
 
-use crate::model::Address;
+use quorate_core::model::Address;
 
 /// Hosts that proxy Kubernetes services can have thousands.
 pub const MOST: usize = 64;

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use quorate_adapters::etcd::forwarding_prohibited;
+use quorate_adapters::net::{Connector, TcpError};
+use quorate_core::model::{Address, Code, Image, Listen, Node, Settings, Trouble};
+use quorate_adapters::pki::BACKDATE;
+use quorate_adapters::util::lock;
 
 use super::Host;
-use crate::etcd::forwarding_prohibited;
-use crate::link::TcpError;
-use crate::model::{Address, Code, Image, Listen, Node, Settings, Trouble};
-use crate::pki::BACKDATE;
-use crate::util::lock;
 
 /// Long enough for one lost packet to be sent again.
 const CONNECT_TIME: Duration = Duration::from_secs(3);
@@ -18,7 +18,8 @@ const POLL: Duration = Duration::from_millis(20);
 /// Docker gives the time in whole seconds.
 const NOTABLE_SKEW: u64 = 3;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr, strum::VariantArray)]
+#[strum(serialize_all = "lowercase")]
 pub enum Check {
     Login,
     Docker,
@@ -31,20 +32,8 @@ pub enum Check {
 }
 
 impl Check {
-    pub const ALL: [Self; 8] =
-        [Self::Login, Self::Docker, Self::Forwarding, Self::Image, Self::Ports, Self::Peers, Self::Clock, Self::Data];
-
     pub fn word(self) -> &'static str {
-        match self {
-            Self::Login => "login",
-            Self::Docker => "docker",
-            Self::Forwarding => "forwarding",
-            Self::Image => "image",
-            Self::Ports => "ports",
-            Self::Peers => "peers",
-            Self::Clock => "clock",
-            Self::Data => "data",
-        }
+        self.into()
     }
 }
 

@@ -3,12 +3,13 @@
 use std::fs::File;
 use std::time::Duration;
 
+use quorate_adapters::etcd::log;
+use quorate_core::model::{Code, Filling, Founder, Life, Owner, Position, Release, Trouble};
+use quorate_adapters::snapshot::wal;
+use quorate_adapters::util::lock;
+
 use super::{Host, split};
 use crate::docker::{Entry, Item, Job, Kind, Outcome, Overwrite, Pace};
-use crate::etcd::log;
-use crate::model::{Code, Filling, Founder, Life, Owner, Position, Release, Trouble};
-use crate::snapshot::wal;
-use crate::util::lock;
 
 const SNAPSHOT: &str = "/quorate-snapshot.db";
 const COPY: &str = "quorate-copy";
@@ -62,13 +63,13 @@ impl Host {
         self.docker.end_work().await
     }
 
-    pub async fn read_log(&self, life: &Life, scratch: Scratch<'_>, pace: Pace<'_>) -> Result<(), Trouble> {
+    pub async fn read_log(&self, life: &Life, scratch: Scratch<'_>, pace: Pace<'_>) -> Result<Position, Trouble> {
         lock(&self.memory).log = None;
         let archive = self.download(&life.wal_path(), scratch, pace).await?;
         let log = wal::read(&archive)?;
-        let mut memory = lock(&self.memory);
-        (memory.log_end, memory.log) = (Some(log.end), Some((log, archive)));
-        Ok(())
+        let end = log.end;
+        lock(&self.memory).log = Some((log, archive));
+        Ok(end)
     }
 
     /// Whether the log in a life's folders is that member's. It downloads the log, so it is a last resort.

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use jiff::Timestamp;
+use quorate_core::model::{Code, Data, Life, Owner, Trouble};
 
 use super::{Host, split};
 use crate::docker::{Docker, Entry, Folder, Kind, Overwrite};
-use crate::model::{Code, Data, Life, Owner, Trouble};
 
 /// Enough of an archive to see the name of a folder's first file.
 const FIRST_NAME: usize = 4 << 10;

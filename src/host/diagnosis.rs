@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use tokio::time::timeout;
+use quorate_adapters::etcd::{Fatal, log};
+use quorate_core::model::{Code, Diagnosis, Holdings, Life, Observed, Run, Trouble};
+use quorate_adapters::util::lock;
 
 use super::Host;
 use super::restarts::MANY_EXITS;
 use crate::docker::Vitals;
-use crate::etcd::{Fatal, log};
-use crate::model::{Code, Diagnosis, Holdings, Life, Observed, Run, Trouble};
-use crate::util::lock;
 
 /// After a panic, the line that says why is followed by a trace of every goroutine.
 const LOG_LINES: usize = 1000;
@@ -192,8 +192,9 @@ impl Symptoms<'_> {
 
 #[cfg(test)]
 mod tests {
+    use quorate_core::model::{ClusterId, MemberId, Settings};
+
     use super::*;
-    use crate::model::{ClusterId, MemberId, Settings};
 
     fn explained(edit: impl FnOnce(&mut Symptoms)) -> String {
         let life = Life::new(ClusterId(1), MemberId(2), &Settings::default());

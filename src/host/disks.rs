@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use quorate_core::model::{Disk, Disks, Holdings, Life, Trouble};
+use quorate_adapters::util::{lock, shell_word};
+
 use super::{Host, split};
-use crate::model::{Disk, Disks, Holdings, Life, Trouble};
-use crate::util::{lock, shell_word};
 
 /// `df` never returns from a dead network mount.
 const DF_TIME: Duration = Duration::from_secs(10);

@@ -1,11 +1,12 @@
 //! Reads a member from its container, with no state folder to say what to expect.
 
+use quorate_core::model::{Code, Identity, Installed, Keep, KeyPaths, Maker, Record, Schedule, Secret, Slot, Trouble};
+use quorate_adapters::pki::{self, MemberLeaves, Pair};
+
 use super::key_folder::{KeyFolder, SIZE_LIMIT};
 use super::{Host, look};
 use crate::config::{Setup, parse_flags};
 use crate::docker::Folder;
-use crate::model::{Code, Identity, Installed, Keep, KeyPaths, Maker, Record, Schedule, Secret, Slot, Trouble};
-use crate::pki::{self, MemberLeaves, Pair};
 
 /// What a host's container shows.
 pub struct Found {

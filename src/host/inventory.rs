@@ -6,14 +6,15 @@
 
 use std::collections::BTreeSet;
 
+use quorate_core::model::{Code, Inventory, KeyFiles, KeyPaths, Life, MemberId, Secret, Trouble};
+use quorate_adapters::pki;
+use quorate_adapters::util::{Unreadable, from_versioned, to_versioned};
+
 use super::key_folder::{KeyFolder, file};
 use super::leaves::LEAF_SETS;
 use super::{Host, split};
 use crate::docker::{Entry, Kind};
-use crate::model::{Code, Inventory, KeyFiles, KeyPaths, Life, MemberId, Secret, Trouble};
-use crate::pki;
 use crate::state::{INVENTORY_FORMAT, Keys, token_key};
-use crate::util::{Unreadable, from_versioned, to_versioned};
 
 const INVENTORY: &str = "certificates.json";
 

@@ -4,11 +4,11 @@
 //! written: the newer sound record wins, and a symlink picks the leaves.
 
 use serde::{Deserialize, Serialize};
+use quorate_core::model::{Code, Life, Record, Trouble};
+use quorate_adapters::util::{Unreadable, from_versioned, to_versioned};
 
 use super::{Host, split};
 use crate::docker::{Entry, Folder, Kind, Overwrite};
-use crate::model::{Code, Life, Record, Trouble};
-use crate::util::{Unreadable, from_versioned, to_versioned};
 
 const FORMAT: u32 = 2;
 const RECORDS: [&str; 2] = ["record-a.json", "record-b.json"];
@@ -99,8 +99,9 @@ impl Host {
 
 #[cfg(test)]
 mod tests {
+    use quorate_core::model::{ClusterId, MemberId, Settings};
+
     use super::*;
-    use crate::model::{ClusterId, MemberId, Settings};
 
     fn stored(serial: u64) -> String {
         let life = Life::new(ClusterId(1), MemberId(serial), &Settings::default());
@@ -112,8 +113,8 @@ mod tests {
             former: vec![],
             staged: vec![],
             intent: None,
-            trace: crate::model::Trace::default(),
-            mount_points: crate::model::MountPoints::default(),
+            trace: quorate_core::model::Trace::default(),
+            mount_points: quorate_core::model::MountPoints::default(),
         };
         to_versioned(FORMAT, &StoredRecord { serial, changed_by: "someone".into(), record })
     }

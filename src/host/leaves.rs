@@ -6,15 +6,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use quorate_core::model::{
+    Address, Age, Identity, Intent, KeyPaths, Leaves, Life, Lifetime, MemberId, PEER_NAME, Run, Secret, Trouble,
+};
+use quorate_adapters::pki::{self, Facts, MemberLeaves, Pair, Subject};
+use quorate_adapters::pki::Credentials;
+use quorate_adapters::util::lock;
+
 use super::key_folder::{KeyFolder, SIZE_LIMIT, file};
 use super::{Host, inventory, split};
 use crate::docker::{Entry, Kind};
-use crate::model::{
-    Address, Age, Identity, Intent, KeyPaths, Leaves, Life, Lifetime, MemberId, PEER_NAME, Run, Secret, Trouble,
-};
-use crate::pki::{self, Facts, MemberLeaves, Pair, Subject};
-use crate::state::{Credentials, Keys, StateFolder};
-use crate::util::lock;
+use crate::state::{Keys, StateFolder};
 
 pub(super) const LEAF_SETS: [&str; 2] = ["keys-a", "keys-b"];
 
@@ -65,9 +67,9 @@ impl KeyFolder {
         if (needed.is_empty() && leaves.lack_bundle) || !needed.keys().all(|trust| self.has_bundle(trust)) {
             return None;
         }
-        // Hosts that an earlier Quorate set up have no client's leaf.
+        let client = self.leaf(KeyPaths::CLIENT)?;
         let (own, mut names) = (MemberLeaves { server: self.leaf("server")?, peer: self.leaf("peer")? }, None);
-        for leaf in self.leaf(KeyPaths::CLIENT).iter().chain([&own.peer, &own.server]) {
+        for leaf in [&client, &own.peer, &own.server] {
             names = Some(pki::names_if_sound(leaf, ca_cert).filter(|_| !keys.is_revoked(&leaf.cert))?);
             let has_live_ca = pki::seconds_left(pki::signer(&leaf.cert, ca_cert)?) > 0;
             let age = if has_live_ca { keys.age(&leaf.cert, lifetime) } else { Age::Expired };
@@ -78,7 +80,7 @@ impl KeyFolder {
         leaves.lack_crl = !matches!(self.inventory(), Ok(Some(_))) || self.token_key().is_none();
         if let Some(finished) = keys.finished().filter(|_| leaves.age != Age::Expired) {
             let is_superseded = finished.members.get(address).is_some_and(|given| *given != own)
-                || (!finished.is_admin_borrowed && self.leaf(KeyPaths::CLIENT).is_some_and(|it| it != finished.admin));
+                || (!finished.is_admin_borrowed && client != finished.admin);
             leaves.age = if is_superseded { Age::Due } else { Age::Fresh };
         }
         Some((names?, leaves))

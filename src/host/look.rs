@@ -3,17 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::FutureExt;
+use quorate_core::model::{
+    Address, Backup, ClusterId, Container, Data, Diagnosis, Disks, Holdings, Leaves, Life, Lifetime, Limits, Node,
+    Record, Run, Slot, State, Storage, Trouble,
+};
+use quorate_adapters::util::lock;
 
 use super::data::Roots;
 use super::key_folder::{KeyFolder, SIZE_LIMIT};
 use super::{Host, split};
 use crate::docker::{Entry, Listing};
-use crate::model::{
-    Address, Backup, ClusterId, Container, Data, Diagnosis, Disks, Holdings, Leaves, Life, Lifetime, Limits, Node,
-    Record, Run, Slot, State, Storage, Trouble,
-};
 use crate::state::Keys;
-use crate::util::lock;
 
 /// How much a look reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,7 +52,7 @@ pub struct Files {
     remains: Vec<String>,
     keys: Option<BTreeSet<Address>>,
     leaves: Leaves,
-    key_files: crate::model::KeyFiles,
+    key_files: quorate_core::model::KeyFiles,
     keys_dir: Option<String>,
     other_cluster: Option<String>,
     pub foreign_data: Vec<String>,
@@ -139,8 +139,6 @@ impl Host {
             locked_by: listing.locked_by.clone(),
             scheduler,
             lacks_agent,
-            log_end: memory.log_end,
-            salvaged: memory.salvaged.clone(),
         };
         memory.listing = listing;
         Ok(holdings)
@@ -258,10 +256,10 @@ mod tests {
 
     use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
     use tokio::net::UnixListener;
+    use quorate_core::model::{Access, Listen, Spec};
 
     use super::*;
     use crate::link::Link;
-    use crate::model::{Access, Listen, Spec};
 
     /// A daemon that answers pings and refuses every other call.
     async fn serve(listener: UnixListener) {

@@ -31,13 +31,14 @@ pub use found::Found;
 pub use leaves::Issuing;
 pub use look::{Context, Depth};
 
+use quorate_adapters::etcd::Etcd;
+use quorate_core::model::{Address, Code, EtcdVersion, Identity, Image, Slot, Trouble};
+use quorate_adapters::snapshot::wal::Log;
+use quorate_adapters::pki::Credentials;
+use quorate_adapters::util::lock;
+
 use crate::docker::{Docker, Listing};
-use crate::etcd::Etcd;
 use crate::link::Link;
-use crate::model::{Address, Code, EtcdVersion, Identity, Image, Position, Slot, Source, Trouble};
-use crate::snapshot::wal::Log;
-use crate::state::Credentials;
-use crate::util::lock;
 
 pub struct Host {
     pub link: Link,
@@ -58,10 +59,8 @@ struct Memory {
     clients: BTreeMap<(String, Address, u16), Etcd>,
     /// The id of the container that the last look saw to keep restarting.
     restarting: Option<String>,
-    log_end: Option<Position>,
     /// That log, and the archive that it is in.
     log: Option<(Log, File)>,
-    salvaged: Option<Source>,
     /// Folders with uploads that may not be on the disk yet.
     unsynced: BTreeSet<String>,
     sync_failure: Option<Trouble>,
@@ -114,10 +113,6 @@ impl Host {
 
     pub fn has_fetched(&self, image: &Image, version: EtcdVersion) {
         lock(&self.memory).images.insert(image.clone(), version);
-    }
-
-    pub fn has_salvaged(&self, source: Source) {
-        lock(&self.memory).salvaged = Some(source);
     }
 
     /// An etcd image that is known to be on the host. The lock needs one.

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use tokio::time::sleep;
+use quorate_core::model::{Code, Run, Slot, Trouble};
+use quorate_adapters::util::lock;
 
 use super::Host;
 use crate::docker::{Listing, Vitals};
-use crate::model::{Code, Run, Slot, Trouble};
-use crate::util::lock;
 
 /// A joiner may exit once or twice while its peers learn of it.
 pub const MANY_EXITS: i64 = 3;

@@ -2,11 +2,12 @@
 
 use std::cmp::Reverse;
 
+use quorate_core::model::{ClusterId, Run, Trouble};
+use quorate_adapters::snapshot::{Description, INDEX, Kind};
+use quorate_adapters::util::lock;
+
 use super::Host;
-use crate::docker::{self, SchedulerContainer};
-use crate::model::{ClusterId, Run, Trouble};
-use crate::snapshot::{Description, INDEX, Kind};
-use crate::util::lock;
+use crate::docker;
 
 /// Enough for ten thousand descriptions.
 const INDEX_LIMIT: usize = 32 << 20;
@@ -18,7 +19,7 @@ impl Host {
         let ours = schedulers.iter().filter(|container| container.labels.cluster == cluster);
         let Some(scheduler) = ours.max_by_key(|container| container.run == Run::Running) else { return Ok(None) };
         let files = self.docker.files_of(&scheduler.id);
-        let path = |name: &str| format!("{}/{name}", SchedulerContainer::SNAPSHOTS);
+        let path = |name: &str| format!("{}/{name}", quorate_agent::paths::SNAPSHOTS);
         let entries = files.read(&path(INDEX), INDEX_LIMIT).await?.unwrap_or_default();
         let all = entries.iter().filter_map(|entry| match &entry.kind {
             docker::Kind::File(bytes) => Description::parse(bytes),

@@ -6,12 +6,13 @@
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
+use quorate_core::model::{Backup, ClusterId, Code, Run, Scheduler, SchedulerSpec, Trouble};
+use quorate_agent::{Progress, Settings, key_mark, read_verdict};
+use quorate_adapters::util::{Unreadable, lock};
 
 use super::{Host, split};
 use crate::docker::{ImageSources, Listing, SchedulerContainer, SchedulerLabels};
-use crate::model::{Backup, ClusterId, Code, Run, Scheduler, SchedulerSpec, Trouble};
-use crate::node::scheduler::{Progress, Settings, key_mark, read_verdict, rootfs, why_no_image};
-use crate::util::{Unreadable, lock};
+use crate::docker::executable::{rootfs, why_no_image};
 
 /// A busy host can take this long to run any container, and a bucket that is silent is given up well within it.
 const RUN_TIME: Duration = Duration::from_secs(90);

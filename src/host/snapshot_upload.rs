@@ -4,13 +4,13 @@ use std::fs::File;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use quorate_core::model::{Code, Owner, Trouble};
+use quorate_adapters::snapshot::{Description, INDEX};
+use quorate_adapters::util::random;
 
 use super::snapshots::{discard, first_files};
 use super::{Host, split};
 use crate::docker::{Entry, Folder, Item, Kind, Overwrite, Pace};
-use crate::model::{Code, Owner, Trouble};
-use crate::snapshot::{Description, INDEX};
-use crate::util::random;
 
 /// Holds uploads until they are whole. Docker can't delete a file, but it can empty a folder.
 pub(super) const INCOMING: &str = ".incoming";

@@ -3,12 +3,12 @@
 use std::fs::File;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
+use quorate_core::model::{Code, Owner, Trouble};
+use quorate_adapters::snapshot::{Description, INDEX, Name, PARTIAL, Stored, taken};
 
 use super::Host;
 use super::snapshot_upload::INCOMING;
 use crate::docker::{Entry, Folder, Kind, Overwrite, Pace};
-use crate::model::{Code, Owner, Trouble};
-use crate::snapshot::{Description, INDEX, Name, PARTIAL, Stored, taken};
 
 /// Where RKE keeps its own.
 pub const RKE_FOLDER: &str = "/opt/rke/etcd-snapshots";

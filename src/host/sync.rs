@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use quorate_core::model::{Code, Trouble};
+use quorate_adapters::util::{lock, shell_word};
+
 use super::Host;
-use crate::model::{Code, Trouble};
-use crate::util::{lock, shell_word};
 
 /// A busy disk can take long to flush, and a dead network mount never does.
 const SYNC_TIME: Duration = Duration::from_secs(60);

@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
+use quorate_core::model::{Answer, Container, ContainerSpec, Data, Holdings, Intent, Member, Observed, Run, Slot};
+use quorate_core::planner::{Action, Goal, road};
+
 use super::key_folder::KeyFolder;
 use crate::docker::{Entry, Kind, read_identity};
-use crate::model::{Answer, Container, ContainerSpec, Data, Holdings, Intent, Member, Observed, Run, Slot};
-use crate::plan::{Action, Goal, road};
 use crate::state::StateFolder;
 
 fn fixture(name: &str) -> PathBuf {
@@ -64,7 +65,7 @@ fn a_cluster_of_format_1_and_definition_1_is_left_alone() {
             revision: 1,
             db_size: 0,
             alarms: Vec::new(),
-            standing: crate::model::Standing::default(),
+            standing: quorate_core::model::Standing::default(),
         };
         let holdings = Holdings {
             containers: [(Slot::Current, Container { identity, run: Run::Running, restarts_itself: true })].into(),

@@ -96,7 +96,7 @@ impl Config {
 
     fn parse(&mut self, file: &File, include: &mut dyn FnMut(&str) -> Vec<File>, depth: usize) -> Vec<Line> {
         let mut lines = Vec::new();
-        for (text, number) in file.text.trim_start_matches('\u{feff}').lines().zip(1_usize..) {
+        for (text, number) in file.text.lines().zip(1_usize..) {
             let (keyword, rest) = split_keyword(text);
             let name = keyword.to_ascii_lowercase();
             let opens_block = name == "host" || name == "match";

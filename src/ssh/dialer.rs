@@ -8,6 +8,7 @@ use futures_util::future::{BoxFuture, OptionFuture};
 use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
+use quorate_core::model::{Access, SshSettings};
 
 use super::deadline::Deadline;
 use super::host_keys::{HostKeys, parse_fingerprint};
@@ -20,7 +21,6 @@ use super::route::{Hop, Router, Via, parse_jump};
 use super::verify::{Expected, Presented, Verdict};
 use super::wire::{Proxy, Shelter};
 use super::{AskPassphrase, Error, ErrorKind, Notices, Session, Stream, TcpError, lock, text};
-use crate::model::{Access, SshSettings};
 
 /// How long a failed bastion is taken to be still failing.
 const REMEMBER_FAILURE: Duration = Duration::from_secs(30);

@@ -6,13 +6,13 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use tokio::sync::Mutex;
+use quorate_adapters::util::shell_word;
 
 use super::channel::{Output, Pipe};
 use super::deadline::Deadline;
 use super::link::{OpenError, Target};
 use super::text::last_line;
 use super::{Error, ErrorKind, Session, Stream};
-use crate::util::shell_word;
 
 const DEFAULT_PATH: &str = "/var/run/docker.sock";
 const PING: &[u8] = b"GET /_ping HTTP/1.0\r\nHost: docker\r\n\r\n";

@@ -5,10 +5,10 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use russh::keys::ssh_key::public::KeyData;
 use russh::keys::{Certificate, PrivateKey, PublicKey, decode_secret_key};
+use quorate_core::model::{Secret, SecretSource};
+use quorate_adapters::secrets;
 
 use super::{AskPassphrase, lock, text};
-use crate::model::{Secret, SecretSource};
-use crate::secrets;
 
 const PASSPHRASE_TRIES: usize = 3;
 
@@ -35,7 +35,7 @@ impl Identity {
     fn load(place: &Place) -> Self {
         let (name, text) = match place {
             Place::File(path) => {
-                (path.display().to_string(), std::fs::read_to_string(path).map_err(|error| text::describe(&error)))
+                (path.display().to_string(), quorate_adapters::text::read(path).map_err(|error| text::describe(&error)))
             }
             Place::Text(source) => {
                 let name = match source {
@@ -88,16 +88,16 @@ impl Identity {
 
 fn read_beside(key: &Path, suffix: &str) -> Option<String> {
     let key = key.to_str()?;
-    std::fs::read_to_string(format!("{}{suffix}", key.strip_suffix(".pub").unwrap_or(key))).ok()
+    quorate_adapters::text::read(format!("{}{suffix}", key.strip_suffix(".pub").unwrap_or(key))).ok()
 }
 
 pub fn parse_certificate(text: &str) -> Option<Certificate> {
     Certificate::from_openssh(&text.split_ascii_whitespace().take(2).collect::<Vec<_>>().join(" ")).ok()
 }
 
-/// Undoes what YAML and Windows do to a key: indents, CRLF and a byte-order mark.
+/// Undoes what YAML and Windows do to a key: indents and CRLF.
 fn tidy(text: &str) -> String {
-    text.trim_start_matches('\u{feff}').trim().lines().flat_map(|line| [line.trim(), "\n"]).collect()
+    text.trim().lines().flat_map(|line| [line.trim(), "\n"]).collect()
 }
 
 /// Decodes a key, or gives `None` if it needs a passphrase. The decoder's errors may quote the key, so none is kept.

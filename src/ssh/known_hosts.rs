@@ -74,7 +74,7 @@ fn hash_matches(hashed: &str, name: &str) -> Option<()> {
 
 /// Reads a file, skipping comments and lines that make no sense, as OpenSSH does.
 pub fn parse(text: &str) -> Vec<Entry> {
-    text.trim_start_matches('\u{feff}').lines().zip(1..).filter_map(|(text, line)| parse_line(text, line)).collect()
+    text.lines().zip(1..).filter_map(|(text, line)| parse_line(text, line)).collect()
 }
 
 fn parse_line(text: &str, line: usize) -> Option<Entry> {

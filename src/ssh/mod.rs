@@ -30,26 +30,15 @@ mod wire;
 
 use std::sync::{Arc, Mutex};
 
-use tokio::io::{AsyncRead, AsyncWrite};
-
-use crate::model::Secret;
-use crate::util::lock;
+use quorate_adapters::net::{Stream, TcpError};
+use quorate_core::model::Secret;
+use quorate_adapters::util::lock;
 pub use {
     dialer::Dialer,
-    error::{Error, ErrorKind, TcpError},
+    error::{Error, ErrorKind},
     route::host_name,
     session::Session,
 };
-
-/// A two-way byte stream.
-pub trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
-
-/// A connection carried by SSH. Dropping it closes its channel.
-///
-/// Read it or drop it: once its buffer is full, it stalls every stream that shares its SSH connection.
-pub type Stream = Box<dyn Io>;
 
 /// Shows the prompt it is given and reads a passphrase, blocking. It returns `None` when there is no terminal.
 pub type AskPassphrase = Arc<dyn Fn(&str) -> Option<Secret> + Send + Sync>;
@@ -60,7 +49,7 @@ struct Notices(Mutex<(Vec<String>, usize)>);
 
 impl Notices {
     fn add(&self, notice: impl AsRef<str>) {
-        let notice = text::printable(notice.as_ref());
+        let notice = quorate_adapters::text::escape(notice.as_ref());
         let (all, _) = &mut *lock(&self.0);
         if !all.contains(&notice) {
             all.push(notice);

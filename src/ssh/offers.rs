@@ -101,7 +101,7 @@ pub fn choose(hop: &Hop, local: &Local, keyring: &Keyring, agent: &[AgentIdentit
 
 impl Chooser<'_> {
     fn add_certificate_file(&mut self, path: &Path) {
-        let text = std::fs::read_to_string(path).map_err(|error| text::describe(&error));
+        let text = quorate_adapters::text::read(path).map_err(|error| text::describe(&error));
         self.add_certificate(&path.display().to_string(), text);
     }
 

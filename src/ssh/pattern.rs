@@ -1,28 +1,10 @@
-//! OpenSSH's wildcard patterns. This file imports nothing, so a fuzz target can include it.
+//! OpenSSH's wildcard patterns.
 
-/// Matches `*` and `?`, ignoring ASCII case, in at most `pattern.len() * text.len()` steps.
+use wildmatch::WildMatch;
+
+/// Matches `*` and `?`, ignoring case.
 pub fn matches(pattern: &str, text: &str) -> bool {
-    let (pattern, text) = (pattern.as_bytes(), text.as_bytes());
-    let (mut in_pattern, mut in_text) = (0, 0);
-    let mut last_star = None;
-    while let Some(byte) = text.get(in_text) {
-        match (pattern.get(in_pattern), last_star) {
-            (Some(b'*'), _) => {
-                in_pattern += 1;
-                last_star = Some((in_pattern, in_text));
-            }
-            (Some(wanted), _) if *wanted == b'?' || wanted.eq_ignore_ascii_case(byte) => {
-                in_pattern += 1;
-                in_text += 1;
-            }
-            (_, Some((after_star, swallowed))) => {
-                (in_pattern, in_text) = (after_star, swallowed + 1);
-                last_star = Some((in_pattern, in_text));
-            }
-            (_, None) => return false,
-        }
-    }
-    pattern.iter().skip(in_pattern).all(|byte| *byte == b'*')
+    WildMatch::new_case_insensitive(pattern).matches(text)
 }
 
 /// A list matches when one of its patterns does, and none of those negated with `!`.

@@ -11,7 +11,8 @@ const HEADER: &str = "# quorate known_hosts, format ";
 const FORMAT: u32 = 1;
 
 /// How a key came to be pinned. An accepted key outranks the user's `known_hosts`; a learnt one yields to it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Origin {
     Learnt,
     Accepted,
@@ -19,10 +20,7 @@ pub enum Origin {
 
 impl Origin {
     fn word(self) -> &'static str {
-        match self {
-            Self::Learnt => "learnt",
-            Self::Accepted => "accepted",
-        }
+        self.into()
     }
 
     pub fn of(entry: &Entry) -> Self {
@@ -40,7 +38,6 @@ pub struct Pins {
 impl Pins {
     /// Refuses a damaged line: skipping it would make its host a stranger, and any key would then be learnt.
     pub fn parse(text: &str) -> Result<Self, Error> {
-        let text = text.trim_start_matches('\u{feff}');
         let format = text.lines().next().and_then(|line| line.strip_prefix(HEADER)).map(str::trim);
         if let Some(format) = format.filter(|format| format.parse() != Ok(FORMAT)) {
             let message = format!("{FILE} has format {format}, and this Quorate reads format {FORMAT}");

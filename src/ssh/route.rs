@@ -3,11 +3,12 @@
 use std::fmt;
 use std::path::PathBuf;
 
+use quorate_core::model::{Access, HostKeyChecking, SecretSource, SshSettings};
+
 use super::config::{Options, Query, expand_tokens};
 use super::local::Local;
 use super::text::is_plain_word;
 use super::{Error, ErrorKind, Notices};
-use crate::model::{Access, HostKeyChecking, SecretSource, SshSettings};
 
 const MAX_JUMPS: usize = 8;
 const DEFAULT_PORT: u16 = 22;

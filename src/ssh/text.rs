@@ -1,19 +1,16 @@
 //! Makes text from elsewhere safe for a shell or a terminal.
 
+use quorate_adapters::text::escape;
+
 /// Whether every shell reads the text as one plain word.
 pub fn is_plain_word(text: &str) -> bool {
     !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:/@+%".contains(c))
 }
 
-/// Replaces control characters with spaces.
-pub fn printable(text: &str) -> String {
-    text.replace(char::is_control, " ")
-}
-
 /// The last line that a program wrote, cut to fit in a message.
 pub fn last_line(output: &str) -> Option<String> {
     let line = output.lines().map(str::trim).rfind(|line| !line.is_empty())?;
-    Some(printable(line).chars().take(300).collect())
+    Some(escape(line).chars().take(300).collect())
 }
 
 /// An I/O error as a phrase, without its number.

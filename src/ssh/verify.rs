@@ -5,12 +5,12 @@
 
 use russh::keys::ssh_key::certificate::CertType;
 use russh::keys::{Certificate, PublicKey, PublicKeyOrCertificate};
+use quorate_core::model::HostKeyChecking;
+use quorate_adapters::util::shell_word;
 
 use super::known_hosts::{Entry, Key, Marker};
 use super::route::Hop;
 use super::{Error, ErrorKind, pattern};
-use crate::model::HostKeyChecking;
-use crate::util::shell_word;
 
 /// A key that a host has proved it holds.
 #[derive(Clone, Debug)]

@@ -3,8 +3,9 @@
 //! A run can freeze, or its packets be held up, between any check and the call that follows. Only the host can make
 //! that call fail. The watchdog runs in the holder's own account, so it works whoever breaks the lock, and however.
 
+use quorate_adapters::util::shell_word;
+
 use super::Session;
-use crate::util::shell_word;
 
 /// Takes Docker's address, the lock and the receipt. Its parent is the process of sshd that serves this one connection;
 /// another SSH server's may serve all. It goes into the background, so that it doesn't count against `MaxSessions`.

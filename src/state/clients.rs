@@ -1,15 +1,18 @@
 //! Issues certificates to applications, and remembers them so that their expiry is noticed.
 
+use std::os::unix::fs::MetadataExt;
 use std::collections::BTreeSet;
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::fs;
+use std::io;
 use std::path::{Path, PathBuf};
+
+use quorate_adapters::files;
+use quorate_core::model::{CaPhase, Code, Lifetime, Trouble};
+use quorate_adapters::pki::{self, Facts, Pair, Subject};
+use quorate_adapters::util::to_versioned;
 
 use super::journal::Held;
 use super::{CA, INVENTORY, INVENTORY_FORMAT, Keys, LEDGER, STATE, StateFolder};
-use crate::model::{CaPhase, Code, Lifetime, Trouble};
-use crate::pki::{self, Facts, Pair, Subject};
-use crate::util::to_versioned;
 
 /// What an application was given.
 pub struct Issued {
@@ -105,13 +108,12 @@ impl StateFolder {
                 .hint("name another folder with `--out`")
         };
         // No file is replaced until all are written and the certificate is on record.
-        crate::files::make_key_folder(out, &[&format!("{name}-key.pem")]).map_err(unwritable)?;
+        files::make_key_folder(out, &[&format!("{name}-key.pem")]).map_err(unwritable)?;
         let staged = stage(out, &files).map_err(unwritable)?;
         record(held, keys, name, &leaf.cert)?;
         for (file, (path, _)) in staged.into_iter().zip(files) {
-            file.persist(path).map_err(|error| unwritable(error.error))?;
+            files::commit(file, path).map_err(unwritable)?;
         }
-        File::open(out).and_then(|folder| folder.sync_all()).map_err(unwritable)?;
         Ok(issued)
     }
 
@@ -134,20 +136,9 @@ fn record(held: Held, keys: Keys, name: &str, cert: &str) -> Result<(), Trouble>
 
 /// A file that is replaced keeps its mode and, where that is allowed, its owner: the application must still read it.
 fn stage(out: &Path, files: &[(&Path, &str)]) -> io::Result<Vec<tempfile::NamedTempFile>> {
-    use std::os::unix::fs::{MetadataExt, fchown};
-
-    let staged = files.iter().map(|(path, text)| {
-        let mut file = tempfile::NamedTempFile::new_in(out)?;
-        if let Ok(old) = fs::metadata(path) {
-            if old.is_dir() {
-                return Err(io::Error::other(format!("{} is a folder", path.display())));
-            }
-            let _ = fchown(file.as_file(), Some(old.uid()), Some(old.gid()));
-            file.as_file().set_permissions(old.permissions())?;
-        }
-        file.write_all(text.as_bytes())?;
-        file.as_file().sync_all()?;
-        Ok(file)
+    let staged = files.iter().map(|(path, text)| match fs::metadata(path).ok() {
+        Some(old) if old.is_dir() => Err(io::Error::other(format!("{} is a folder", path.display()))),
+        old => files::stage(out, text.as_bytes(), old.as_ref().map_or(files::PRIVATE, MetadataExt::mode), old.as_ref()),
     });
     staged.collect()
 }

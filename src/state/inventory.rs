@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use quorate_core::model::{Inventory, Node, PEER_NAME, Secret, Trouble};
+use quorate_adapters::pki::{self, Facts, MemberLeaves, Signer};
+use quorate_adapters::util::{random, to_versioned};
+
 use super::journal::Held;
 use super::{INVENTORY, Keys, StateFolder, TOKEN_KEY};
-use crate::model::{Inventory, Node, PEER_NAME, Secret, Trouble};
-use crate::pki::{self, Facts, MemberLeaves, Signer};
-use crate::util::{random, to_versioned};
 
 /// Of the list, in the state folder and on hosts alike.
 pub const INVENTORY_FORMAT: u32 = 1;

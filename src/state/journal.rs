@@ -9,10 +9,10 @@ use std::time::{Duration, Instant};
 use rustix::fs::{FlockOperation, flock};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
+use quorate_core::model::{Secret, Trouble};
+use quorate_adapters::util::to_versioned;
 
 use super::StateFolder;
-use crate::model::{Secret, Trouble};
-use crate::util::to_versioned;
 
 const FORMAT: u32 = 1;
 const JOURNAL: &str = "pending.json";

@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
+use quorate_core::model::{Address, Age, CaPhase, Certificates, Code, Inventory, KeyKind, Node, Pki, Secret, Trouble};
+use quorate_adapters::pki::{self, Authority, Finished, MemberLeaves, Pair, Signer};
+use quorate_adapters::util::to_versioned;
 
 use super::journal::Held;
 use super::{
     ADMIN, ADMIN_KEY, CA, CA_KEY, Credentials, FINISHED, LEDGER, NEXT_CA_KEY, NEXT_FINISHED, RESTORE_HINT, StateFolder,
 };
-use crate::model::{Address, Age, CaPhase, Certificates, Code, Inventory, KeyKind, Node, Pki, Secret, Trouble};
-use crate::pki::{self, Authority, Finished, MemberLeaves, Pair, Signer};
-use crate::util::to_versioned;
 
 pub(super) const FORMAT: u32 = 1;
 
@@ -213,7 +213,7 @@ impl Keys {
     }
 
     /// How near a leaf is to its renewal.
-    pub fn age(&self, cert: &str, lifetime: crate::model::Lifetime) -> Age {
+    pub fn age(&self, cert: &str, lifetime: quorate_core::model::Lifetime) -> Age {
         let ca = pki::signer(cert, &self.credentials.ca_cert).unwrap_or_default();
         pki::age(cert, &pki::lineage(ca, &self.ledger.chain), lifetime)
     }

@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
+use quorate_adapters::files;
+use quorate_core::model::Trouble;
+
 use super::StateFolder;
-use crate::files;
-use crate::model::Trouble;
 
 const MOST_LOGS: usize = 20;
 

@@ -10,7 +10,7 @@ mod staging;
 #[cfg(test)]
 mod tests;
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, DirBuilder};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -21,10 +21,10 @@ use serde::de::DeserializeOwned;
 pub use inventory::{INVENTORY_FORMAT, token_key};
 pub use keys::Keys;
 
-use crate::files;
-use crate::model::{Access, Code, DEFINITION, State, Trouble};
-use crate::pki::Pair;
-use crate::util::{Unreadable, from_versioned, to_versioned};
+use quorate_adapters::files;
+use quorate_core::model::{Access, Code, DEFINITION, State, Trouble};
+use quorate_adapters::pki::Credentials;
+use quorate_adapters::util::{Unreadable, from_versioned, to_versioned};
 
 const FORMAT: u32 = 3;
 const VISITS_FORMAT: u32 = 1;
@@ -49,16 +49,6 @@ pub struct StateFolder {
     path: PathBuf,
     /// The folder through which a run that holds locks writes.
     staging: Option<Arc<tempfile::TempDir>>,
-}
-
-/// What a client needs to reach the cluster.
-#[derive(Clone, Debug)]
-pub struct Credentials {
-    /// The CAs to trust.
-    pub ca_cert: String,
-    /// Their digest.
-    pub trust: String,
-    pub admin: Pair,
 }
 
 #[derive(serde::Serialize, serde::Deserialize)]
@@ -154,7 +144,7 @@ impl StateFolder {
     fn delete(&self, name: &str) -> Result<(), Trouble> {
         let path = self.path.join(name);
         let deleted = files::unless_missing(self.remove(&path));
-        let synced = deleted.and_then(|deleted| deleted.map_or(Ok(()), |()| File::open(&self.path)?.sync_all()));
+        let synced = deleted.and_then(|deleted| deleted.map_or(Ok(()), |()| files::sync(&self.path)));
         self.check_staging()?;
         synced.map_err(|error| failed("delete", &path, &error))
     }

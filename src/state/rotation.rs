@@ -1,13 +1,14 @@
 //! Makes the CA, and takes the state folder from one phase of its rotation to the next.
 
+use quorate_core::model::{CaPhase, Code, KeyKind, Spec, Trouble};
+use quorate_adapters::pki::{self, Authority, Signer};
+use quorate_core::planner::PkiStep;
+use quorate_adapters::util::to_versioned;
+
 use super::keys::{FORMAT, Ledger, Rotation};
 use super::{
     ADMIN, ADMIN_KEY, CA, CA_KEY, FINISHED, INVENTORY, Keys, LEDGER, NEXT_CA_KEY, NEXT_FINISHED, StateFolder, TOKEN_KEY,
 };
-use crate::model::{CaPhase, Code, KeyKind, Spec, Trouble};
-use crate::pki::{self, Authority, Signer};
-use crate::plan::PkiStep;
-use crate::util::to_versioned;
 
 /// The files that change together.
 struct Edit<'a> {
@@ -64,7 +65,7 @@ impl Edit<'_> {
         if let Some(given) = given.filter(|given| !keys.trusts(given)) {
             return Ok(given.clone());
         }
-        let name = format!("quorate-ca {:08x} {}", crate::util::random() >> 96, self.spec.name);
+        let name = format!("quorate-ca {:08x} {}", quorate_adapters::util::random() >> 96, self.spec.name);
         Ok(Authority::of_key(pki::new_ca_lasting(&name, self.spec.certificates.ca_lifetime)?, keys.leaf_kind()))
     }
 

@@ -9,9 +9,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use quorate_adapters::files;
+use quorate_core::model::Trouble;
+
 use super::{StateFolder, failed};
-use crate::files;
-use crate::model::Trouble;
 
 const PREFIX: &str = ".run-";
 
@@ -65,8 +66,9 @@ impl StateFolder {
 
 #[cfg(test)]
 mod tests {
+    use quorate_core::model::{ClusterId, Code, State};
+
     use super::*;
-    use crate::model::{ClusterId, Code, State};
 
     #[test]
     fn a_run_that_was_shut_out_neither_writes_nor_deletes() {

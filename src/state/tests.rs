@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use quorate_core::model::{CaPhase, Certificates, ClusterId, Lifetime, Phase, Spec};
+use quorate_adapters::pki::{self, Subject};
+use quorate_core::planner::PkiStep;
+
 use super::*;
-use crate::model::{CaPhase, Certificates, ClusterId, Lifetime, Phase, Spec};
-use crate::pki::{self, Subject};
-use crate::plan::PkiStep;
 
 impl StateFolder {
     fn require(&self, name: &str) -> Result<String, Trouble> {

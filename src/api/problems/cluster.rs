@@ -1,9 +1,10 @@
 //! Problems of the cluster as a whole.
 
+use quorate_core::model::{Code, Holdings, Intent, Observed, Phase, Run, State, Trouble};
+use quorate_core::planner::Site;
+
 use super::{Evidence, Problem, unhealthy};
 use crate::api::ClusterState;
-use crate::model::{Code, Holdings, Intent, Observed, Phase, Run, State, Trouble};
-use crate::plan::Site;
 
 /// A founding, restore or removal that was cut short.
 pub fn unfinished_work(Evidence { observed, sites, .. }: &Evidence) -> Vec<Problem> {

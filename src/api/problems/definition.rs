@@ -1,14 +1,15 @@
 //! What a cluster lacks because it runs on older defaults, or on certificates that Quorate didn't issue.
 
+use quorate_core::model::{Code, DEFINITION, Definition, PEER_NAME, Trouble};
+
 use super::{Evidence, Problem};
-use crate::model::{Code, DEFINITION, Definition, PEER_NAME, Trouble};
 
 const MOVE: &str = "`quorate up --upgrade-definition` adds that, and restarts one member at a time";
 
 pub fn outdated(Evidence { observed, sites, .. }: &Evidence) -> Vec<Problem> {
     let containers = sites.iter().filter(|site| site.holds_member()).filter_map(|site| site.current());
     let least = containers.map(|container| container.identity.definition()).min();
-    let trouble = match least.or(observed.state.as_ref().map(crate::model::State::definition)) {
+    let trouble = match least.or(observed.state.as_ref().map(quorate_core::model::State::definition)) {
         Some(Definition { number: number @ ..DEFINITION, .. }) => {
             let message = format!(
                 "members run definition {number}, which lacks corruption checks, revocation of certificates, JWT tokens \

@@ -1,10 +1,11 @@
 //! Members whose data differs from the others'.
 
+use quorate_adapters::etcd::{Agreement, Comparison};
+use quorate_core::model::Observed;
+use quorate_core::planner::Sites;
+
 use super::{Problem, unhealthy};
-use crate::etcd::{Agreement, Comparison};
-use crate::model::Observed;
-use crate::plan::Sites;
-use crate::reconcile::Fleet;
+use crate::session::Session;
 
 /// How the data of the voters that serve compares.
 pub struct Hashes {
@@ -14,11 +15,11 @@ pub struct Hashes {
 
 impl Hashes {
     /// Each member reads its whole database for this.
-    pub async fn compare(fleet: &Fleet<'_>, observed: &Observed) -> Self {
-        let sites = Sites::new(&fleet.target.spec, observed);
+    pub async fn compare(session: &Session<'_>, observed: &Observed) -> Self {
+        let sites = Sites::new(&session.target.spec, observed);
         let serving = observed.voters().filter(|member| observed.serves(member.id));
         let (names, clients): (Vec<_>, Vec<_>) =
-            serving.filter_map(|member| Some((sites.name_of(member), fleet.client(member.id)?))).unzip();
+            serving.filter_map(|member| Some((sites.name_of(member), session.observer().client(member.id)?))).unzip();
         let clients: Vec<_> = clients.iter().collect();
         Self { names, comparison: Comparison::of(&clients).await }
     }
@@ -43,8 +44,9 @@ impl Hashes {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use Agreement::{Differs, Majority};
+
+    use super::*;
 
     #[test]
     fn only_a_minority_is_told_to_be_replaced() {

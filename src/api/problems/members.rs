@@ -1,9 +1,10 @@
 //! Problems of single members and their hosts.
 
+use quorate_core::model::{Code, Holdings, Maker};
+use quorate_core::planner::Site;
+
 use super::{Evidence, Problem, unhealthy as trouble};
 use crate::api::{MemberStatus, Role};
-use crate::model::{Code, Holdings, Maker};
-use crate::plan::Site;
 
 /// A member that doesn't serve, that is still joining, or whose host can't be reached.
 pub fn unhealthy(Evidence { status, .. }: &Evidence) -> Vec<Problem> {

@@ -13,10 +13,11 @@ use serde::Serialize;
 
 pub use hashes::Hashes;
 
+use quorate_core::model::{Code, Observed, Trouble};
+use quorate_core::planner::Sites;
+
 use super::{Status, certificates, schedulers};
-use crate::model::{Code, Observed, Trouble};
-use crate::plan::Sites;
-use crate::reconcile::Fleet;
+use crate::session::Session;
 
 /// `status` compares the members' data only up to this size, since each member reads all of its database for that.
 const LARGEST_TO_HASH: u64 = 100 << 20;
@@ -100,25 +101,26 @@ pub fn seen_in(evidence: &Evidence) -> Vec<Problem> {
 }
 
 /// The status with every problem: those that the look shows, and those that take more questions.
-pub async fn assess(fleet: &Fleet<'_>, observed: &Observed) -> Result<Status, Trouble> {
+pub async fn assess(session: &Session<'_>, observed: &Observed) -> Result<Status, Trouble> {
     let hashing = async {
         let is_small = observed.answers.values().all(|answer| answer.db_size <= LARGEST_TO_HASH);
-        let comparing = is_small.then(|| Hashes::compare(fleet, observed).boxed())?;
+        let comparing = is_small.then(|| Hashes::compare(session, observed).boxed())?;
         tokio::time::timeout(HASH_TIME, comparing).await.ok()
     };
-    let (status, hashes) = tokio::join!(assess_without_hashes(fleet, observed), hashing);
+    let (status, hashes) = tokio::join!(assess_without_hashes(session, observed), hashing);
     let mut status = status?;
     status.add(hashes.iter().flat_map(Hashes::problems));
     Ok(status)
 }
 
 /// `status` waits for the slowest of these questions, so a dear one belongs in `checkup`.
-pub async fn assess_without_hashes(fleet: &Fleet<'_>, observed: &Observed) -> Result<Status, Trouble> {
-    let spec = &*fleet.target.spec.with_kept(observed.state.as_ref());
+pub async fn assess_without_hashes(session: &Session<'_>, observed: &Observed) -> Result<Status, Trouble> {
+    let spec = &*session.target.spec.with_kept(observed.state.as_ref());
+    let observer = session.observer();
     let (diagnosed, heard, expiring) = tokio::join!(
-        fleet.diagnose(observed).boxed(),
-        schedulers::hear(fleet, observed).boxed(),
-        certificates::warnings(fleet, observed).boxed()
+        observer.diagnose(observed).boxed(),
+        schedulers::hear(session, observed).boxed(),
+        certificates::warnings(session, observed).boxed()
     );
     let mut status = Status::of(spec, &diagnosed).with_schedule(spec, &heard);
     status.add(expiring?.iter().map(|text| {

@@ -1,7 +1,8 @@
 //! Changes of version that were begun and not finished.
 
+use quorate_core::model::{EtcdVersion, Minor};
+
 use super::{Evidence, Problem, unhealthy};
-use crate::model::{EtcdVersion, Minor};
 
 fn lines<'a>(evidence: &'a Evidence) -> impl Iterator<Item = Minor> + 'a {
     evidence.observed.answers.values().filter_map(|answer| answer.version).map(EtcdVersion::line)
@@ -16,7 +17,7 @@ pub fn unfinished_change(evidence: &Evidence) -> Vec<Problem> {
         let hint = "run `quorate up --allow downgrade`; or name the newer version in the file and run `quorate up`";
         return vec![Problem::failure("health", unhealthy(message, hint))];
     }
-    let mut containers = evidence.sites.iter().filter_map(crate::plan::Site::current);
+    let mut containers = evidence.sites.iter().filter_map(quorate_core::planner::Site::current);
     let is_begun = oldest != newest || containers.any(|container| container.identity.release.is_snapshotting);
     let trouble = unhealthy("a change of etcd's minor version is unfinished", "run `quorate up`");
     is_begun.then(|| Problem::warning("health", trouble)).into_iter().collect()

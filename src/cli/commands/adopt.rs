@@ -3,13 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
+use quorate_core::planner::{Goal, Work};
 
 use crate::api::{Applied, Error};
 use crate::cli::Invocation;
 use crate::cli::args::Changing;
 use crate::cli::render::{headline, printable};
-use crate::plan::{Goal, Work};
-use crate::reconcile::{Event, Fleet, KeySources, Operator, unless_interrupted};
+use crate::adopt::{Adopter, KeySources};
+use crate::backup::Backups;
+use crate::session::{Session, unless_interrupted};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,27 +43,24 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
     cluster.supported()?;
     let beside = Some(Path::new(&cluster.target.file).with_extension("rkestate")).filter(|path| path.exists());
     let sources = KeySources { ca_key: args.ca_key, rkestate: args.rkestate.or(beside) };
-    invocation.terminal.catch_signals();
-    invocation.terminal.tell(Event::Looking);
-    let fleet = Fleet::new(&cluster.target, args.changing.manner(), invocation.terminal.clone())?;
-    let found = unless_interrupted(&*invocation.terminal, Box::pin(fleet.find_takeover(&sources)))
-        .await
-        .and_then(|found| found);
-    if found.is_err() || args.dry_run {
-        fleet.close().await;
-    }
-    let takeover = found.map_err(|trouble| Error::from(trouble).unchanged())?;
-    let findings = takeover.as_ref().map(|takeover| takeover.lines.clone()).unwrap_or_default();
-    if args.dry_run {
+    invocation.begin();
+    let adopting = async |session: &Session| {
+        let adopter = Adopter { session };
+        let found = unless_interrupted(&*invocation.terminal, adopter.find_takeover(&sources)).await.flatten();
+        let takeover = found.map_err(|trouble| Error::from(trouble).unchanged())?.map(Box::new);
+        let findings = takeover.as_ref().map(|takeover| takeover.lines.clone()).unwrap_or_default();
+        let goal = Goal { takeover, no_snapshot: args.no_snapshot, ..cluster.goal(Work::Adopt) };
+        let done = if args.dry_run { None } else { Some(cluster.run_in(&Backups::new(session), &goal).await?) };
+        Ok::<_, Error>((findings, done))
+    };
+    let (findings, done) = invocation.session(&cluster, args.changing.manner(), adopting).await?;
+    let Some((applied, status)) = done else {
         invocation.report(&Report { applied: None, findings }, |report| match &report.findings[..] {
             [] => invocation.with_flags("The state folder knows every container; `quorate plan` shows what is left.\n"),
             lines => printable(&invocation.with_flags(&(lines.join("\n  ") + "\n"))),
         });
         return Ok(0);
-    }
-
-    let goal = Goal { takeover: takeover.map(Box::new), no_snapshot: args.no_snapshot, ..cluster.goal(Work::Adopt) };
-    let (applied, status) = cluster.run_with(&fleet, goal, &*invocation.terminal).await?;
+    };
     let next = if cluster.target.folder.keys()?.finished().is_some() {
         "Without the CA's key, no member can be added and no certificate renewed. Pass it with `quorate adopt \
          --ca-key FILE`, or move to a new CA with `quorate cert rotate --rotate-ca`."

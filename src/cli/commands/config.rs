@@ -3,11 +3,12 @@
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
+use quorate_core::model::{Code, EtcdVersion, Trouble};
+
 use crate::api::Error;
 use crate::cli::Invocation;
 use crate::cli::stdout::print;
 use crate::config::{Draft, template};
-use crate::model::{Code, EtcdVersion, Trouble};
 
 #[derive(clap::Args)]
 pub struct Args {

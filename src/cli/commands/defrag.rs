@@ -2,11 +2,12 @@
 
 use std::fmt::Write;
 
+use quorate_core::planner::{Action, Defrag, Work};
+
 use crate::api::Error;
 use crate::cli::Invocation;
 use crate::cli::args::Changing;
 use crate::cli::render::{count, headline};
-use crate::plan::{Action, Defrag, Work};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -22,9 +23,8 @@ pub struct Args {
 
 pub async fn run(Args { all, no_compact, changing }: Args, invocation: &Invocation) -> Result<u8, Error> {
     let cluster = invocation.cluster(None)?;
-    invocation.terminal.catch_signals();
     let goal = cluster.goal(Work::Defrag(Defrag { all, no_compact }));
-    let (applied, status) = cluster.run(goal, changing.manner(), invocation.terminal.clone()).await?;
+    let (applied, status) = invocation.run(&cluster, goal, changing.manner()).await?;
     invocation.report(&applied, |applied| {
         let times = |action: Action| applied.steps.iter().filter(|step| step.action == action.word()).count();
         let mut text = headline(&status);

@@ -3,14 +3,15 @@
 use console::style;
 use futures_util::future::join_all;
 use serde::Serialize;
+use strum::VariantArray;
+use quorate_core::model::{Code, Observed, Trouble};
+use quorate_core::planner::Sites;
 
 use crate::api::{Error, Verdict, checkup};
 use crate::cli::Invocation;
 use crate::cli::render::{count, printable, table};
 use crate::host::{Check, Depth};
-use crate::model::{Code, Observed, Trouble};
-use crate::plan::Sites;
-use crate::reconcile::{Event, Fleet, Manner, Operator, unless_interrupted};
+use crate::session::{Session, check_file};
 
 #[derive(Serialize)]
 struct Report {
@@ -33,30 +34,26 @@ struct Row {
 
 pub async fn run(invocation: &Invocation) -> Result<u8, Error> {
     let cluster = invocation.cluster(None)?;
-    let fleet = Fleet::new(&cluster.target, Manner::default(), invocation.terminal.clone())?;
-    invocation.terminal.tell(Event::Looking);
-    invocation.terminal.catch_signals();
-    let examining = async {
-        fleet.check_file().await?;
-        examine(&fleet, &fleet.observe(Depth::Files).await?, invocation).await
+    let examining = async |session: &Session| {
+        check_file(session).await?;
+        examine(session, &session.observer().observe(Depth::Files).await?, invocation).await
     };
-    let checks = unless_interrupted(&*invocation.terminal, examining).await;
-    fleet.close().await;
-    let checks = checks??;
+    let checks = invocation.read(&cluster, examining).await?;
     let report = Report { healthy: checks.iter().all(|row| row.ok), checks };
     invocation.report(&report, render);
     let distrusts_a_host = report.checks.iter().any(|row| row.code == Some(Code::HostKey));
     Ok(if distrusts_a_host { 3 } else { u8::from(!report.healthy) })
 }
 
-async fn examine(fleet: &Fleet<'_>, observed: &Observed, invocation: &Invocation) -> Result<Vec<Row>, Trouble> {
-    let spec = &fleet.target.spec;
+async fn examine(session: &Session<'_>, observed: &Observed, invocation: &Invocation) -> Result<Vec<Row>, Trouble> {
+    let spec = &session.target.spec;
     let sites = Sites::new(spec, observed);
     let image = spec.image.resolve(observed.state.as_ref().and_then(|state| Some(&state.release.as_ref()?.image)));
-    let findings = join_all(sites.in_file().map(|site| fleet.examine(site, &sites, observed, &image))).await;
+    let preflight = session.preflight();
+    let findings = join_all(sites.in_file().map(|site| preflight.examine(site, &sites, observed, &image))).await;
     let of_hosts = sites.in_file().zip(findings).flat_map(|(site, findings)| {
         let unmade: Vec<_> =
-            Check::ALL.into_iter().filter(|it| findings.iter().all(|(check, _)| check != it)).collect();
+            Check::VARIANTS.iter().copied().filter(|it| findings.iter().all(|(check, _)| check != it)).collect();
         let failed = findings.iter().find(|(_, result)| result.is_err()).map_or("", |(check, _)| check.word());
         let unmade =
             unmade.into_iter().map(move |check| (check, Verdict::Skipped(format!("`{failed}` must pass first"))));
@@ -64,7 +61,7 @@ async fn examine(fleet: &Fleet<'_>, observed: &Observed, invocation: &Invocation
             findings.into_iter().map(|(check, result)| (check, result.map_or_else(Verdict::Failure, Verdict::Sound)));
         made.chain(unmade).map(|(check, verdict)| (site.name().to_owned(), check.word(), verdict))
     });
-    let mut all: Vec<_> = of_hosts.chain(Box::pin(checkup(fleet, observed)).await?).collect();
+    let mut all: Vec<_> = of_hosts.chain(Box::pin(checkup(session, observed)).await?).collect();
     all.sort_by_key(|(member, ..)| sites.iter().position(|site| site.name() == member).unwrap_or(usize::MAX));
     let row = |(member, check, verdict)| {
         let (ok, skipped) = (!matches!(verdict, Verdict::Failure(_)), matches!(verdict, Verdict::Skipped(_)));

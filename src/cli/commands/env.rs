@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
+use quorate_adapters::util::shell_word;
+
 use crate::api::Error;
 use crate::cli::Invocation;
 use crate::state::{ADMIN, ADMIN_KEY, CA};
-use crate::util::shell_word;
 
 pub fn run(invocation: &Invocation) -> Result<u8, Error> {
     let cluster = invocation.cluster(None)?;

@@ -6,14 +6,13 @@ use std::time::Duration;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{StreamExt, TryFutureExt, TryStreamExt};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use quorate_core::model::{Code, KeyPaths, Node, Trouble};
 
 use crate::api::Error;
 use crate::cli::{Invocation, stdout};
 use crate::docker::{Exec, Output};
 use crate::host::Host;
-use crate::model::{Code, KeyPaths, Node, Trouble};
-use crate::pki::LARGEST_FILE;
-use crate::reconcile::{Fleet, Manner};
+use crate::session::{Manner, Session, check_file};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,15 +24,17 @@ pub struct Args {
 pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
     let cluster = invocation.cluster(None)?;
     cluster.founded()?;
-    let fleet = Fleet::new(&cluster.target, Manner::default(), invocation.terminal.clone())?;
-    let fleet = fleet.checked(Fleet::check_file).await?;
-    let nodes = cluster.nodes()?;
+    invocation.session(&cluster, Manner::default(), async |session| run_in(session, &cluster.nodes()?, args).await).await
+}
+
+async fn run_in(session: &Session<'_>, nodes: &[Node], args: Args) -> Result<u8, Trouble> {
+    check_file(session).await?;
     // The first member to prove healthy is used, so a host that is down costs no time.
     let needs_leader = needs_leader(&args.args);
     let fit = async |node: &Node| {
-        let host = fleet.serving_host(node).await?;
+        let host = session.observer().serving_host(node).await?;
         if needs_leader {
-            let (id, answer) = host.member(&host.identity().await?, &fleet.keys()?.credentials).await?.ask().await?;
+            let (id, answer) = host.member(&host.identity().await?, &session.store.keys()?.credentials).await?.ask().await?;
             if answer.leader != Some(id) {
                 return Err(Trouble::new(Code::Unhealthy, "it isn't the leader"));
             }
@@ -43,7 +44,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
     let mut tries: FuturesUnordered<_> =
         nodes.iter().map(|node| fit(node).map_err(|trouble| trouble.at(&node.name))).collect();
     let mut troubles = Vec::new();
-    let result = loop {
+    loop {
         match tries.next().await {
             Some(Ok(host)) => {
                 drop(tries);
@@ -58,9 +59,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
                 break Err(Trouble::new(code, message).because(troubles).hint("see `quorate status`"));
             }
         }
-    };
-    fleet.close().await;
-    Ok(result?)
+    }
 }
 
 /// etcdctl hands the leadership over only through the leader, which must be among its endpoints.
@@ -76,14 +75,13 @@ async fn execute(host: &Host, args: Vec<String>) -> Result<u8, Trouble> {
         .into_iter()
         .filter(is_given)
         .map(|flag| format!("ETCDCTL_{}", flag.to_uppercase()));
-    // With etcd's own authentication on, the server's certificate is no user. A member of an older release has no other.
+    // With etcd's own authentication on, the server's certificate is no user.
     let identity = host.identity().await?;
     let client = [("cert", ".pem"), ("key", "-key.pem")]
         .map(|(flag, ending)| (flag, KeyPaths(&identity.life.keys_dir).leaf(&format!("{}{ending}", KeyPaths::CLIENT))));
     let is_own = !identity.is_foreign() && !["cert", "key", "user"].iter().any(is_given);
-    let has_client = is_own && host.docker.member_folder().read_file(&client[0].1, LARGEST_FILE).await?.is_some();
     let as_root =
-        client.iter().filter(|_| has_client).map(|(flag, path)| format!("ETCDCTL_{}={path}", flag.to_uppercase()));
+        client.iter().filter(|_| is_own).map(|(flag, path)| format!("ETCDCTL_{}={path}", flag.to_uppercase()));
     let env = unset.chain(as_root).collect();
     // Docker can't signal a command that it runs, but a terminal can: these would otherwise go on for ever.
     let is_endless = args.iter().any(|arg| ["watch", "lock", "elect", "keep-alive"].contains(&arg.as_str()));

@@ -2,13 +2,13 @@
 
 use futures_util::TryStreamExt;
 use futures_util::future::join_all;
+use quorate_core::model::{Code, Node, Slot, Trouble};
 
 use crate::api::{Error, find_node};
 use crate::cli::Invocation;
 use crate::cli::render::printable;
 use crate::cli::stdout::print;
-use crate::model::{Code, Node, Slot, Trouble};
-use crate::reconcile::{Fleet, Manner};
+use crate::session::{Manner, Session, check_file};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,23 +29,24 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
         Some(name) => vec![find_node(nodes.iter(), name)?],
         None => nodes.iter().collect(),
     };
-    let fleet = Fleet::new(&cluster.target, Manner::default(), invocation.terminal.clone())?;
-    let fleet = fleet.checked(Fleet::check_file).await?;
-    let showing = async |node: &Node| show(&fleet, node, &args).await.map_err(|trouble| trouble.at(&node.name));
-    let results = if args.follow {
+    let reading = async |session: &Session| {
+    check_file(session).await?;
+    let showing = async |node: &Node| show(session, node, &args).await.map_err(|trouble| trouble.at(&node.name));
+    Ok::<_, Trouble>(if args.follow {
         let warn_at_once =
             async |node: &Node| showing(node).await.inspect_err(|trouble| invocation.warn(&trouble.message));
         join_all(chosen.iter().map(|node| warn_at_once(node))).await
     } else {
         // Connect side by side, but keep each member's lines together.
-        join_all(chosen.iter().map(|node| fleet.connect(&node.access))).await;
+        join_all(chosen.iter().map(|node| session.hosts.connect(&node.access))).await;
         let mut results = Vec::new();
         for node in chosen {
             results.push(showing(node).await);
         }
         results
+    })
     };
-    fleet.close().await;
+    let results = invocation.session(&cluster, Manner::default(), reading).await?;
     let troubles: Vec<_> = results.into_iter().filter_map(Result::err).collect();
     match troubles.first() {
         Some(first) => Err(Trouble::new(first.code, "not every log could be read").because(troubles).into()),
@@ -53,8 +54,8 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
     }
 }
 
-async fn show(fleet: &Fleet<'_>, node: &Node, args: &Args) -> Result<(), Trouble> {
-    let host = fleet.connect(&node.access).await?;
+async fn show(session: &Session<'_>, node: &Node, args: &Args) -> Result<(), Trouble> {
+    let host = session.hosts.connect(&node.access).await?;
     if !host.docker.list().await?.installed.contains_key(&Slot::Current) {
         return Err(Trouble::new(Code::NoCluster, "its host has no container named etcd").hint("run `quorate up`"));
     }

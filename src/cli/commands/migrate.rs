@@ -6,13 +6,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::Serialize;
+use quorate_core::model::{Code, EtcdVersion, Trouble};
+use quorate_migrate::{ExtraArgs, Migration, Progress, Settings, Stamp, Storage, become_tethered};
+use quorate_core::engine::Event;
 
 use crate::api::Error;
 use crate::cli::Invocation;
 use crate::cli::render::{printable, table};
-use crate::model::{Code, EtcdVersion, Trouble};
-use crate::node::migrate::{ExtraArgs, Migration, Progress, Settings, Stamp, Storage, become_tethered};
-use crate::reconcile::{Event, Operator};
+use crate::session::{Operator};
 
 #[derive(clap::Args)]
 #[expect(clippy::doc_markdown, reason = "the comments are the help")]

@@ -23,7 +23,7 @@ use super::Invocation;
 use super::args::Command;
 use super::stdout::print;
 use crate::api::Error;
-use crate::reconcile::{Fleet, Manner};
+use crate::session::Manner;
 
 pub async fn run(command: Command, invocation: &Invocation) -> Result<u8, Error> {
     match command {
@@ -62,7 +62,7 @@ fn emit(text: &str) -> u8 {
 
 async fn trust_host(host: &str, fingerprint: &str, invocation: &Invocation) -> Result<u8, Error> {
     let cluster = invocation.cluster(None)?;
-    Fleet::new(&cluster.target, Manner::default(), invocation.terminal.clone())?.trust(host, fingerprint).await?;
+    invocation.session(&cluster, Manner::default(), async |session| session.trust(host, fingerprint).await).await?;
     let report = serde_json::json!({ "host": host, "fingerprint": fingerprint });
     invocation.report(&report, |_| format!("Pinned the key {fingerprint} for {host}.\n"));
     Ok(0)

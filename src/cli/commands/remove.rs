@@ -1,9 +1,10 @@
 //! `quorate remove`: destroys the cluster.
 
+use quorate_core::model::{Code, Trouble};
+
 use crate::api::{Error, RemoveOptions};
 use crate::cli::args::Changing;
 use crate::cli::{Invocation, rke};
-use crate::model::{Code, Trouble};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -46,10 +47,9 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
         timeout: args.changing.timeout,
     };
     invocation.terminal.expect_name(if args.force { "" } else { cluster.name() });
-    invocation.terminal.catch_signals();
     let existed = cluster.target.folder.state()?.is_some();
     let (applied, _) =
-        cluster.run(cluster.remove_goal(&options)?, options.manner(), invocation.terminal.clone()).await?;
+        invocation.run(&cluster, cluster.remove_goal(&options)?, options.manner()).await?;
     invocation.report(&applied, |_| {
         if existed { format!("Cluster {} is removed.\n", cluster.name()) } else { "Nothing to remove.\n".to_owned() }
     });

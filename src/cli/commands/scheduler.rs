@@ -1,9 +1,10 @@
 //! `quorate scheduler`: what the scheduler's container runs.
 
+use quorate_agent as scheduler;
+
 use crate::api::Error;
 use crate::cli::Invocation;
 use crate::cli::stdout::print;
-use crate::node::scheduler;
 
 #[derive(clap::Args)]
 pub struct Args {

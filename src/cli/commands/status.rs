@@ -2,18 +2,17 @@
 
 use console::style;
 use indicatif::HumanBytes;
+use quorate_core::model::{Code, Trouble};
 
 use super::cert::rotate::phase_line;
 use crate::api::{Error, MemberStatus, ScheduleStatus, ScheduledSnapshot, Status};
 use crate::cli::Invocation;
 use crate::cli::render::{headed_table, headline, printable};
-use crate::model::{Code, Trouble};
-use crate::reconcile::{Event, Operator};
+use crate::session::{Operator};
 
 pub async fn run(invocation: &Invocation) -> Result<u8, Error> {
     let cluster = invocation.cluster(None)?;
-    invocation.terminal.tell(Event::Looking);
-    let (observed, mut status) = cluster.glance(invocation.terminal.clone()).await?;
+    let (observed, mut status) = invocation.read(&cluster, async |session| cluster.status_in(session).await).await?;
     status.warnings.iter().for_each(|warning| invocation.warn(warning));
     status.warnings = invocation.terminal.warnings();
 

@@ -2,14 +2,14 @@
 
 use clap::ValueEnum;
 use console::style;
+use quorate_core::model::{Class, Image, Origin};
+use quorate_core::planner::{Goal, Work};
 
 use crate::api::{Applied, Cluster, Error, Plan, PlannedStep, Status, UpOptions};
 use crate::cli::args::Changing;
 use crate::cli::render::{count, headline, printable, table};
 use crate::cli::{Invocation, rke};
-use crate::model::{Class, Image, Origin};
-use crate::plan::{Goal, Work};
-use crate::reconcile::{Event, Manner, Operator, PortChecks};
+use crate::session::{Manner, Operator, PortChecks};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -112,8 +112,7 @@ pub async fn restart(changing: Changing, invocation: &Invocation) -> Result<u8, 
 }
 
 async fn apply(cluster: &Cluster, goal: Goal, manner: Manner, invocation: &Invocation) -> Result<u8, Error> {
-    invocation.terminal.catch_signals();
-    let result = cluster.run(goal, manner, invocation.terminal.clone()).await;
+    let result = invocation.run(cluster, goal, manner).await;
     let (applied, status) = result.inspect_err(|error| invocation.report_news(error, |it| news(it, cluster)))?;
     invocation.report(&applied, |applied| {
         let nothing = if applied.steps.is_empty() { "Nothing to change.\n" } else { "" };
@@ -146,9 +145,8 @@ fn news(applied: &Applied, cluster: &Cluster) -> String {
 
 pub async fn plan(args: PlanArgs, invocation: &Invocation) -> Result<u8, Error> {
     let (cluster, goal, manner) = args.wish.prepare(&Changing { timeout: None, break_lock: false }, invocation)?;
-    invocation.terminal.tell(Event::Looking);
-    invocation.terminal.catch_signals();
-    let (mut plan, status) = cluster.plan_with(goal, manner, invocation.terminal.clone()).await?;
+    invocation.begin();
+    let (mut plan, status) = invocation.session(&cluster, manner, async |it| cluster.plan_in(it, &goal).await).await?;
     plan.warnings.iter().for_each(|warning| invocation.warn(warning));
     plan.warnings = invocation.terminal.warnings();
 

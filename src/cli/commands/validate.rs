@@ -1,11 +1,11 @@
 //! `quorate validate`: checks the file with no connection and no key files.
 
 use serde::Serialize;
+use quorate_core::model::{Code, Trouble};
 
 use crate::api::Error;
 use crate::cli::Invocation;
 use crate::cli::render::{count, table};
-use crate::model::{Code, Trouble};
 
 #[derive(Serialize)]
 struct Report<'a> {

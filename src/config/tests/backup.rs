@@ -1,7 +1,8 @@
 //! Schedules, buckets and the other keys for snapshots.
 
+use quorate_core::model::{Backup, Bucket, Keep, Schedule, SecretSource};
+
 use super::*;
-use crate::model::{Backup, Bucket, Keep, Schedule, SecretSource};
 
 const HOUR: u64 = 3600;
 

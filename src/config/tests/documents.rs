@@ -71,7 +71,7 @@ fn the_template_names_its_version_and_keeps_its_answers() {
         assert_eq!((&*spec.name, access.key_path.clone()), (text, Some(text.into())));
         assert_eq!((&*access.address, access.user.as_deref()), ("2001:db8::", Some("no")));
         assert!(spec.backup.schedule.is_some());
-        assert_eq!(spec.image, crate::model::ImageChoice::Named(crate::model::Image::official()));
+        assert_eq!(spec.image, quorate_core::model::ImageChoice::Named(quorate_core::model::Image::official()));
     }
 }
 

@@ -1,7 +1,8 @@
 //! The choice of image, and registries.
 
+use quorate_core::model::{Image, ImageChoice};
+
 use super::*;
-use crate::model::{Image, ImageChoice};
 
 const MIRROR: &str = "private_registries: [{url: 'https://r.example:5000/m/', is_default: true}]\n";
 

@@ -9,8 +9,9 @@ mod rke;
 mod settings;
 mod syntax;
 
+use quorate_core::model::Spec;
+
 use super::{Loaded, Problem, parse};
-use crate::model::Spec;
 
 /// Two lines that make a valid file.
 const ONE_NODE: &str = "nodes:\n  - address: 192.0.2.1\n";

@@ -1,7 +1,8 @@
 //! Members, their addresses and their logins.
 
+use quorate_core::model::{Access, HostKeyChecking, Listen, Secret, SecretSource};
+
 use super::*;
-use crate::model::{Access, HostKeyChecking, Listen, Secret, SecretSource};
 
 fn nodes(count: usize) -> String {
     format!("nodes: [{}]", (1..=count).map(|host| format!("{{address: 192.0.2.{host}}}")).collect::<Vec<_>>().join(","))
@@ -13,7 +14,7 @@ fn an_address_is_enough() {
     let node = &loaded.spec.nodes[0];
     assert_eq!((&*loaded.spec.name, &*node.name, loaded.summary), ("prod", "etcd-192.0.2.1", None));
     assert_eq!(node.access, Access { address: "192.0.2.1".to_owned(), ..Access::default() });
-    assert_eq!(loaded.spec.settings, crate::model::Settings::default());
+    assert_eq!(loaded.spec.settings, quorate_core::model::Settings::default());
 }
 
 #[test]

@@ -1,7 +1,8 @@
 //! Flags, variables, storage and the other settings that members share.
 
+use quorate_core::model::{Owner, variable};
+
 use super::*;
-use crate::model::{Owner, variable};
 
 #[test]
 fn flags_keep_their_text_and_lose_their_dashes() {

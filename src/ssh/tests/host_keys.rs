@@ -1,9 +1,9 @@
 //! The order in which sources judge a host's key.
 
 use russh::keys::ssh_key::certificate::CertType;
+use quorate_core::model::{Access, SshSettings};
 
 use super::{access, certificate, key, machine, resolve};
-use crate::model::{Access, SshSettings};
 use crate::ssh::host_keys::HostKeys;
 use crate::ssh::known_hosts::Key;
 use crate::ssh::verify::{Presented, Verdict};

@@ -11,13 +11,13 @@ use std::path::Path;
 use russh::keys::PrivateKey;
 use russh::keys::ssh_key::certificate::{Builder, CertType};
 use russh::keys::ssh_key::private::Ed25519Keypair;
+use quorate_core::model::{Access, SshSettings};
 
 use super::config::File;
 use super::known_hosts::Key;
 use super::local::Local;
 use super::route::{Hop, Router};
 use super::{Error, Notices};
-use crate::model::{Access, SshSettings};
 
 fn private_key(seed: u8) -> PrivateKey {
     Ed25519Keypair::from_seed(&[seed; 32]).into()

@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use russh::keys::agent::AgentIdentity;
 use russh::keys::ssh_key::LineEnding;
 use russh::keys::ssh_key::certificate::CertType;
+use quorate_core::model::{Access, Secret, SecretSource, SshSettings};
 
 use super::{access, certificate, key, machine, private_key, resolve};
-use crate::model::{Access, Secret, SecretSource, SshSettings};
 use crate::ssh::keyring::{Keyring, Place};
 use crate::ssh::offers::{Holder, Offers, Sources, choose};
 

@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
+use quorate_core::model::{Access, SshSettings};
+
 use super::{access, machine, resolve};
-use crate::model::{Access, SshSettings};
 use crate::ssh::Error;
 use crate::ssh::route::{Hop, Via};
 

@@ -67,7 +67,7 @@ fn rkes_cluster_is_adopted_under_load_then_grown_shrunk_and_upgraded() {
     assert_eq!(lab.up_as_planned(&[]), ["join etcd-h4"]);
     lab.as_kube_node(&[4], "endpoint health").ok();
     lab.list_as_rke(&[2, 3, 4], "");
-    lab.quorate(&["up"]).ok();
+    lab.quorate(&["up", "--yes"]).ok();
     lab.list_as_rke(&[2, 3, 4], &format!("version: '{}'", lab.fact("ETCD_VERSION")));
     lab.quorate(&["up"]).ok();
     assert!(lab.statuses().iter().all(|status| status["version"] == lab.fact("ETCD_VERSION")));

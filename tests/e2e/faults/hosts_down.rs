@@ -19,7 +19,7 @@ fn a_dead_host_stays_a_member_until_the_file_drops_it() {
     lab.host("off", dead);
     lab.on(living, "docker stop etcd");
     lab.list(&MEMBERS, &CALM.replace('}', ", max-txn-ops: 200}"));
-    let output = scene.sparing(&[leader], || scene.run("up --yes"));
+    let output = scene.sparing(&[leader], || scene.run("up"));
     assert_ne!(output.code, Some(0), "{output}");
     output.says("its container is stopped").says("can't reload").says(&format!("etcd-h{dead} ("));
     assert_eq!(lab.member_ids(leader), ids);

@@ -106,7 +106,7 @@ fn a_host_with_no_image_is_locked(scene: &Scene) {
     scene.run("up").ok();
     let since = lab.on(4, "{ docker rm -f etcd; docker rmi -f $(docker images -q); } >/dev/null; date +%s.%N");
     lab.list(&MEMBERS, "");
-    scene.run("up --yes").ok();
+    scene.run("up").ok();
     let events = format!("docker events --since {since} --until $(date +%s.%N) --filter event=start");
     assert!(lab.on(4, &events).contains("name=quorate-lock"));
 }
@@ -183,7 +183,7 @@ fn helpers_deleted_under_a_run(scene: &Scene) {
     run.signal(Signal::CONT);
     run.finish().ok();
     lab.list(&MEMBERS, "");
-    scene.run("up --yes").ok();
+    scene.run("up").ok();
     assert_eq!(lab.member_ids(1), ids);
 }
 
@@ -201,12 +201,12 @@ fn the_wrong_cluster(scene: &Scene) {
         ("--state-dir empty.quorate", "a cluster that the state folder doesn't know"),
     ] {
         for command in ["up --allow drop-majority --new-cluster", "remove"] {
-            let output = scene.sparing(&[1, 2, 3, 4], || scene.run(&format!("{command} --yes {flags}")).exits(3));
+            let output = scene.sparing(&[1, 2, 3, 4], || scene.run(&format!("{command} {flags}")).exits(3));
             output.says(reason).says("Nothing was changed");
         }
     }
     assert!(!lab.path("empty.quorate/ca.pem").exists());
-    scene.run("remove --yes --config other.yml").ok();
+    scene.run("remove --config other.yml").ok();
 }
 
 /// The folder names this cluster, but has a CA that the members don't trust.
@@ -215,7 +215,7 @@ fn a_retired_ca(scene: &Scene) {
     std::fs::write(lab.path("donor.yml"), lab.file(&[4], "")).unwrap();
     scene.run("up --config donor.yml").ok();
     lab.shell("cp -a cluster.quorate stale.quorate; cp donor.quorate/*.pem stale.quorate/").ok();
-    scene.run("remove --yes --config donor.yml").ok();
+    scene.run("remove --config donor.yml").ok();
     for command in ["up", "remove --yes"] {
         let output = scene.sparing(&MEMBERS, || scene.run(&format!("{command} --state-dir stale.quorate")).exits(3));
         output.says("the state folder's CA isn't the cluster's").says("Nothing was changed");

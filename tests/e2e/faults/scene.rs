@@ -55,9 +55,9 @@ impl Scene {
         Self { cluster_id: lab.cluster_id(), writer, lab }
     }
 
-    /// Starts `quorate -v` with these words.
+    /// Starts `quorate -v --yes` with these words, as a pipeline would.
     pub fn start(&self, command: &str) -> Running {
-        self.lab.start(&command.split(' ').chain(["-v"]).collect::<Vec<_>>())
+        self.lab.start(&command.split(' ').chain(["-v", "--yes"]).collect::<Vec<_>>())
     }
 
     #[track_caller]

@@ -6,16 +6,15 @@ use super::rotate::phase_line;
 use crate::api::{Error, Row, Survey};
 use crate::cli::Invocation;
 use crate::cli::render::{headed_table, printable};
-use crate::reconcile::{Event, Operator};
+use crate::session::{Operator};
 
 pub async fn run(invocation: &Invocation) -> Result<u8, Error> {
     let cluster = invocation.cluster(None)?;
-    invocation.terminal.tell(Event::Looking);
-    let mut survey = cluster.survey(invocation.terminal.clone()).await?;
+    let mut survey = invocation.read(&cluster, async |session| cluster.survey(session).await).await?;
     survey.warnings.iter().for_each(|warning| invocation.warn(warning));
     survey.warnings = invocation.terminal.warnings();
     invocation.report(&survey, |survey| {
-        render(survey) + &invocation.with_flags(&phase_line(survey.ca_rotation.map(crate::model::CaPhase::word)))
+        render(survey) + &invocation.with_flags(&phase_line(survey.ca_rotation.map(quorate_core::model::CaPhase::word)))
     });
     Ok(u8::from(!survey.healthy))
 }

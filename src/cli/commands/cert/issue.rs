@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 
 use serde_json::json;
+use quorate_core::model::{CaPhase, Lifetime};
+use quorate_adapters::pki::Subject;
 
 use crate::api::{Error, Row};
 use crate::cli::Invocation;
 use crate::cli::render::printable;
-use crate::model::{CaPhase, Lifetime};
-use crate::pki::Subject;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -52,7 +52,7 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<u8, Error> {
         [issued.cert, issued.key, issued.ca, issued.endpoints].map(|it| it.display().to_string());
     let report = json!({
         "name": args.name, "cert": cert, "key": key, "ca": ca, "endpoints_file": list, "endpoints": endpoints,
-        "expires": expires, "warnings": crate::reconcile::Operator::warnings(&*invocation.terminal),
+        "expires": expires, "warnings": crate::session::Operator::warnings(&*invocation.terminal),
     });
     invocation.report(&report, |_| {
         printable(&format!(
@@ -84,7 +84,7 @@ mod tests {
             "CA",
             "app-key",
             "$(id)",
-            crate::model::PEER_NAME,
+            quorate_core::model::PEER_NAME,
             &"a".repeat(65),
         ] {
             assert!(name(text).is_err(), "{text}");

@@ -4,15 +4,15 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use serde_json::json;
+use quorate_adapters::files;
+use quorate_core::model::{KeyKind, PEER_NAME, Trouble};
+use quorate_adapters::pki::{self, RKE_CA, RKE_CLIENT};
+use quorate_adapters::secrets::expand_home;
+use quorate_adapters::util::shell_word;
 
 use crate::api::Error;
 use crate::cli::render::printable;
 use crate::cli::{Invocation, rke};
-use crate::files;
-use crate::model::{KeyKind, PEER_NAME, Trouble};
-use crate::pki::{self, RKE_CA, RKE_CLIENT};
-use crate::secrets::expand_home;
-use crate::util::shell_word;
 
 #[derive(clap::Args)]
 pub struct Args {

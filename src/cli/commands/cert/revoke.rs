@@ -1,14 +1,14 @@
 //! `quorate cert revoke`, and `quorate cert forget`, which does the same but accepts a cluster that can't revoke.
 
 use serde_json::json;
+use quorate_core::model::Code;
+use quorate_core::planner::{Goal, Work};
 
 use crate::api::Error;
 use crate::cli::Invocation;
 use crate::cli::args::Changing;
 use crate::cli::render::{count, printable};
-use crate::model::Code;
-use crate::plan::{Goal, Work};
-use crate::reconcile::Operator;
+use crate::session::Operator;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,9 +28,8 @@ pub enum IfUnable {
 pub async fn run(Args { name, changing }: Args, if_unable: IfUnable, invocation: &Invocation) -> Result<u8, Error> {
     let cluster = invocation.cluster(None)?;
     cluster.own_state()?;
-    invocation.terminal.catch_signals();
     let goal = Goal { client: name.clone(), ..cluster.goal(Work::Revoke) };
-    let is_in_force = match cluster.run(goal, changing.manner(), invocation.terminal.clone()).await {
+    let is_in_force = match invocation.run(&cluster, goal, changing.manner()).await {
         Ok(_) => true,
         Err(error) if error.trouble.code == Code::NotRevoked && if_unable == IfUnable::Warn => {
             let trouble = error.trouble;

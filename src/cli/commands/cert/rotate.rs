@@ -4,14 +4,14 @@ use std::fmt::Write;
 
 use clap::ValueEnum;
 use serde::Serialize;
+use quorate_core::model::{CaPhase, Code, Trouble};
+use quorate_core::planner::{Rotation, Work};
 
 use crate::api::{Applied, Error};
 use crate::cli::Invocation;
 use crate::cli::args::Changing;
 use crate::cli::render::{headline, printable};
 use crate::cli::rke::CustomCerts;
-use crate::model::{CaPhase, Code, Trouble};
-use crate::plan::{Rotation, Work};
 use crate::state::{CA, Keys};
 
 #[derive(clap::Args)]
@@ -68,8 +68,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
         None => Rotation::Leaves,
     };
     let manner = args.changing.manner();
-    invocation.terminal.catch_signals();
-    let (applied, status) = cluster.run(cluster.goal(Work::Rotate(wish)), manner, invocation.terminal.clone()).await?;
+    let (applied, status) = invocation.run(&cluster, cluster.goal(Work::Rotate(wish)), manner).await?;
 
     let after = folder.keys()?;
     let report = Report { applied, ca_rotation: after.phase(), clients_to_reissue: to_reissue(&before, &after) };

@@ -4,14 +4,15 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
+use quorate_core::model::{Age, Code, Trouble};
+use quorate_kube::certificates::{self, API_SERVER, API_SERVER_USER, CA, cert_path, key_path};
+use quorate_kube::{CERT_DIR, yaml};
+use quorate_adapters::{files, pki};
+use quorate_core::engine::Event;
 
 use crate::api::Error;
 use crate::cli::Invocation;
-use crate::model::{Age, Code, Trouble};
-use crate::node::pod::certificates::{self, API_SERVER, API_SERVER_USER, CA, cert_path, key_path};
-use crate::node::pod::{CERT_DIR, yaml};
-use crate::reconcile::{Event, Operator};
-use crate::{files, pki};
+use crate::session::{Operator};
 
 const BLOCK: &str = "etcd-external.yaml";
 

@@ -5,14 +5,14 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
+use quorate_adapters::files;
+use quorate_core::model::{Address, Code, Settings, State, Trouble};
+use quorate_kube::yaml;
 
 use crate::api::Error;
 use crate::cli::Invocation;
 use crate::cli::render::printable;
-use crate::files;
-use crate::model::{Address, Code, Settings, State, Trouble};
-use crate::node::pod::yaml;
-use crate::reconcile::Operator;
+use crate::session::Operator;
 use crate::state::{CA, Keys};
 
 const CLIENT: &str = "prometheus";
@@ -87,8 +87,9 @@ fn delete_earlier_key(dir: &Path, keys: &Keys) -> Result<(), Trouble> {
 
 #[cfg(test)]
 mod tests {
+    use quorate_core::model::ClusterId;
+
     use super::*;
-    use crate::model::ClusterId;
 
     #[test]
     fn only_a_plain_port_that_others_can_reach_will_do() {

@@ -2,14 +2,14 @@
 
 use console::style;
 use serde::Serialize;
+use quorate_core::model::{EtcdClusterId, EtcdVersion, Member, MemberId};
+use quorate_kube::{Look, ManifestFile};
+use quorate_core::planner::Margin;
 
 use super::flags::{Finding, Folders};
 use crate::api::{Error, Role};
 use crate::cli::Invocation;
 use crate::cli::render::{count, headed_table, printable};
-use crate::model::{EtcdClusterId, EtcdVersion, Member, MemberId};
-use crate::node::pod::{Look, ManifestFile};
-use crate::plan::Margin;
 
 #[derive(clap::Args)]
 pub struct Args {

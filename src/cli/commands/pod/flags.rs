@@ -4,14 +4,15 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use quorate_core::model::{Code, EtcdVersion, Image, Owner, Trouble};
+use quorate_kube::certificates::{self, Certificates};
+use quorate_kube::{
+    CERT_DIR, Cluster, Discovery, Endpoint, KubeadmConfig, Manifest, Overrides, PodSettings, host_name,
+};
+
 use crate::api::{Error, find_node};
 use crate::cli::Invocation;
 use crate::cli::args::duration;
-use crate::model::{Code, EtcdVersion, Image, Owner, Trouble};
-use crate::node::pod::certificates::{self, Certificates};
-use crate::node::pod::{
-    CERT_DIR, Cluster, Discovery, Endpoint, KubeadmConfig, Manifest, Overrides, PodSettings, host_name,
-};
 
 /// Where the node's files are.
 #[derive(clap::Args)]

@@ -4,14 +4,14 @@ use std::path::PathBuf;
 
 use k8s_openapi::api::core::v1::Toleration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use quorate_core::model::{Address, Code, EtcdVersion, Image, Trouble};
+use quorate_kube::certificates::{Certificates, Cluster};
+use quorate_kube::hosted::{Beginning, HostedPod, Placement, secret};
+use quorate_kube::{Endpoint, Run};
+use quorate_adapters::util::random;
 
 use super::print_object;
 use crate::cli::Invocation;
-use crate::model::{Address, Code, EtcdVersion, Image, Trouble};
-use crate::node::pod::certificates::{Certificates, Cluster};
-use crate::node::pod::hosted::{Beginning, HostedPod, Placement, secret};
-use crate::node::pod::{Endpoint, Run};
-use crate::util::random;
 
 type Pair = (String, String);
 

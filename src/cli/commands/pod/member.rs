@@ -1,15 +1,15 @@
 //! `quorate pod init`, `join` and `leave`: the commands that change this node's member.
 
 use serde_json::json;
+use quorate_core::model::{Address, Trouble};
+use quorate_kube::{self as pod, Done, Draft, KubeadmConfig, Leaver, Manifest, ManifestFile, Outcome, Run};
 
 use super::flags::{Contents, Finding, Folders, Identity, Manner};
 use super::print_object;
 use crate::api::Error;
 use crate::cli::Invocation;
 use crate::cli::render::printable;
-use crate::model::{Address, Trouble};
-use crate::node::pod::{self, Done, Draft, KubeadmConfig, Leaver, Manifest, ManifestFile, Outcome, Run};
-use crate::reconcile::Operator;
+use crate::session::Operator;
 
 #[derive(clap::Args)]
 pub struct InitArgs {

@@ -9,12 +9,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::Serialize;
+use quorate_core::model::{EtcdVersion, Trouble};
+use quorate_kube::{self as pod, Endpoint, Run, Tell, yaml};
+use quorate_core::engine::Event;
 
 use crate::api::Error;
 use crate::cli::Invocation;
-use crate::model::{EtcdVersion, Trouble};
-use crate::node::pod::{self, Endpoint, Run, Tell, yaml};
-use crate::reconcile::{Event, Operator};
+use crate::session::{Operator};
 
 /// Enough for a kubelet to pull an image.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);

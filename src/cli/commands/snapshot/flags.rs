@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
+use quorate_core::model::{Bucket, Code, Secret, SecretSource, Trouble};
+use quorate_adapters::snapshot::Identities;
+
 use crate::api::Cluster;
 use crate::cli::Invocation;
-use crate::model::{Bucket, Code, Secret, SecretSource, Trouble};
-use crate::snapshot::Identities;
 
 #[derive(clap::Args)]
 pub struct Keys {
@@ -72,7 +73,7 @@ impl S3 {
             return Err(usage("S3 is reached only over HTTPS").hint("give --s3-endpoint a host and an optional port"));
         }
         let read = |path: String| {
-            std::fs::read_to_string(&path).map_err(|error| usage(&format!("can't read {path}: {error}")))
+            quorate_adapters::text::read(&path).map_err(|error| usage(&format!("can't read {path}: {error}")))
         };
         let inline = |text| SecretSource::Inline(Secret::new(text));
         Ok(Some(Bucket {

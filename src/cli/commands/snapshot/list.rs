@@ -3,15 +3,16 @@
 use indicatif::HumanBytes;
 use jiff::Timestamp;
 use serde::Serialize;
+use quorate_core::model::{ClusterId, Code, EtcdVersion, Trouble};
+use quorate_adapters::snapshot::{Kind, Name};
 
-use super::{close, open};
+use crate::backup::Backups;
+use crate::session::{Session, check_file_or_name};
 use crate::api::Error;
 use crate::cli::Invocation;
 use crate::cli::render::{headed_table, printable};
-use crate::model::{ClusterId, Code, EtcdVersion, Trouble};
-use crate::reconcile::snapshots::Found;
-use crate::reconcile::{Operator, Target, unless_interrupted};
-use crate::snapshot::{Kind, Name};
+use crate::backup::Found;
+use crate::session::{Operator, Target};
 
 #[derive(Serialize)]
 struct Report {
@@ -40,10 +41,11 @@ struct Row {
 
 pub async fn run(invocation: &Invocation) -> Result<u8, Error> {
     let cluster = invocation.cluster(None)?;
-    let fleet = open(&cluster, invocation)?.checked(crate::reconcile::Fleet::check_file_or_name).await?;
-    let found = unless_interrupted(&*invocation.terminal, fleet.list_snapshots()).await;
-    close(&fleet).await;
-    let (found, unread) = found?;
+    let listing = async |session: &Session| {
+        check_file_or_name(session).await?;
+        Ok(Backups::new(session).list_snapshots().await)
+    };
+    let (found, unread) = invocation.read(&cluster, listing).await?;
     for copy in found.iter().filter(|copy| copy.stored.description.is_some() && copy.stored.whole().is_none()) {
         let location = cluster.target.location(&copy.place, &copy.stored.file);
         invocation.warn(&format!("{location} no longer has the size that it was saved with"));

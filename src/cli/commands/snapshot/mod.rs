@@ -6,10 +6,9 @@ pub mod restore;
 mod save;
 mod verify;
 
-use crate::api::{Cluster, Error};
+
+use crate::api::Error;
 use crate::cli::Invocation;
-use crate::model::Trouble;
-use crate::reconcile::{Event, Fleet, Manner, Operator};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -65,15 +64,3 @@ pub async fn run_as_rke(args: RkeArgs, invocation: &Invocation) -> Result<u8, Er
     }
 }
 
-/// The connections for a command that takes no lock. [`close`] ends them.
-fn open<'a>(cluster: &'a Cluster, invocation: &Invocation) -> Result<Fleet<'a>, Trouble> {
-    invocation.terminal.catch_signals();
-    invocation.terminal.tell(Event::Looking);
-    Fleet::new(&cluster.target, Manner::default(), invocation.terminal.clone())
-}
-
-async fn close(fleet: &Fleet<'_>) {
-    fleet.close().await;
-    // A copy of the state folder that can't be written still serves for reading.
-    let _ = fleet.save_pins();
-}

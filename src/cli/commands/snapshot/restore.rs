@@ -2,15 +2,17 @@
 
 use std::path::PathBuf;
 
-use super::{close, flags};
+use quorate_core::model::{Code, Trouble};
+use quorate_core::planner::{Goal, Work};
+use quorate_adapters::snapshot::Name;
+
+use super::flags;
 use crate::api::{Applied, Cluster, Error};
 use crate::cli::args::Changing;
 use crate::cli::render::{headline, printable};
 use crate::cli::{Invocation, rke};
-use crate::model::{Code, Trouble};
-use crate::plan::{Goal, Work};
-use crate::reconcile::{Event, Fleet, Operator, unless_interrupted};
-use crate::snapshot::Name;
+use crate::backup::Backups;
+use crate::session::{Session, unless_interrupted};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -120,22 +122,15 @@ async fn rewind(mut cluster: Cluster, from: From, shared: Shared, invocation: &I
     shared.certs.apply(&mut cluster);
     let from = from.locate(&mut cluster).map_err(|trouble| Error::from(trouble).unchanged())?;
     let cluster = &cluster;
-    invocation.terminal.catch_signals();
-    invocation.terminal.tell(Event::Looking);
-    let fleet = Fleet::new(&cluster.target, shared.changing.manner(), invocation.terminal.clone())?;
-    let goal = match unless_interrupted(&*invocation.terminal, Box::pin(goal(cluster, &fleet, from, &shared)))
-        .await
-        .and_then(|goal| goal)
-    {
-        Ok(goal) => goal,
-        Err(trouble) => {
-            close(&fleet).await;
-            return Err(Error::from(trouble).unchanged());
-        }
+    invocation.begin();
+    let restoring = async |session: &Session| {
+        let backups = Backups::new(session);
+        let goal = unless_interrupted(&*invocation.terminal, goal(cluster, &backups, from, &shared)).await.flatten();
+        let goal = goal.map_err(|trouble| Error::from(trouble).unchanged())?;
+        cluster.run_in(&backups, &goal).await.map(|done| (goal.work, done))
     };
-    let work = goal.work;
-    let result = cluster.run_with(&fleet, goal, &*invocation.terminal).await;
-    let (applied, status) = result.inspect_err(|error| invocation.report_news(error, |it| news(it, cluster)))?;
+    let result = invocation.session(cluster, shared.changing.manner(), restoring).await;
+    let (work, (applied, status)) = result.inspect_err(|error| invocation.report_news(error, |it| news(it, cluster)))?;
     invocation.report(&applied, |applied| {
         let done = match work {
             Work::UndoRestore => "The restore is undone.",
@@ -164,7 +159,7 @@ fn news(applied: &Applied, cluster: &Cluster) -> String {
 }
 
 /// Reads and checks all of a named snapshot before any host is changed.
-async fn goal(cluster: &Cluster, fleet: &Fleet<'_>, from: From, shared: &Shared) -> Result<Goal, Trouble> {
+async fn goal(cluster: &Cluster, backups: &Backups<'_>, from: From, shared: &Shared) -> Result<Goal, Trouble> {
     cluster.supported()?;
     let identities = shared.keys.read()?;
     let goal = |work| Goal {
@@ -177,7 +172,7 @@ async fn goal(cluster: &Cluster, fleet: &Fleet<'_>, from: From, shared: &Shared)
     };
     Ok(match from {
         From::Snapshot(wanted) => {
-            let source = fleet.keep_open(fleet.open_snapshot(&wanted, &identities).await?).await;
+            let source = backups.keep_open(backups.open_snapshot(&wanted, &identities).await?).await;
             Goal { source: Some(source), ..goal(Work::Restore) }
         }
         From::BestCopy(from) => {
@@ -186,8 +181,8 @@ async fn goal(cluster: &Cluster, fleet: &Fleet<'_>, from: From, shared: &Shared)
                     "name its state folder with `--state-dir`, or run `quorate snapshot restore NAME` on empty hosts",
                 )
             })?;
-            fleet.keep_identities(identities).await;
-            let source = fleet.snapshot_to_recover(&state, from.as_deref()).await?;
+            backups.keep_identities(identities).await;
+            let source = backups.snapshot_to_recover(&state, from.as_deref()).await?;
             Goal { source, from, ..goal(Work::Recover) }
         }
         From::BeforeTheRestore => goal(Work::UndoRestore),

@@ -2,14 +2,16 @@
 
 use indicatif::HumanBytes;
 use serde_json::json;
+use quorate_adapters::snapshot::Name;
 
-use super::{close, flags, open};
+use crate::backup::Backups;
+use crate::session::{Manner, Session, check_file};
+use super::flags;
 use crate::api::{Cluster, Error};
 use crate::cli::Invocation;
 use crate::cli::render::printable;
-use crate::reconcile::Operator;
-use crate::reconcile::snapshots::{Outcome, Place, To};
-use crate::snapshot::Name;
+use crate::session::Operator;
+use crate::backup::{Outcome, Place, To};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -70,10 +72,12 @@ fn usual_places(cluster: &Cluster) -> Vec<To> {
 
 async fn save(cluster: &Cluster, name: Option<Name>, to: &[To], invocation: &Invocation) -> Result<Outcome, Error> {
     cluster.founded()?;
-    let fleet = open(cluster, invocation)?.checked(crate::reconcile::Fleet::check_file).await?;
-    let outcome = Box::pin(fleet.save_from_any(name.as_ref(), to)).await;
-    close(&fleet).await;
-    Ok(outcome?)
+    invocation.begin();
+    let saving = async |session: &Session| {
+        check_file(session).await?;
+        Backups::new(session).save_from_any(name.as_ref(), to).await
+    };
+    invocation.session(cluster, Manner::default(), saving).await
 }
 
 fn report(cluster: &Cluster, outcome: &Outcome, invocation: &Invocation) -> u8 {

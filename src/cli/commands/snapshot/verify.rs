@@ -4,14 +4,16 @@ use std::path::{Path, PathBuf};
 
 use indicatif::HumanBytes;
 use serde_json::json;
+use quorate_adapters::snapshot::{Checked, LocalStore, contents};
 
-use super::{close, flags, open};
+use crate::backup::Backups;
+use crate::session::{Session, check_file_or_name};
+use super::flags;
 use crate::api::Error;
 use crate::cli::Invocation;
 use crate::cli::render::printable;
-use crate::reconcile::snapshots::open_file;
-use crate::reconcile::{Operator, unless_interrupted};
-use crate::snapshot::{Checked, LocalStore, contents};
+use crate::backup::open_file;
+use crate::session::{Operator};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,11 +34,11 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
     } else {
         let mut cluster = invocation.cluster(None)?;
         let wanted = &cluster.target.locate(wanted)?;
-        let fleet = open(&cluster, invocation)?.checked(crate::reconcile::Fleet::check_file_or_name).await?;
-        let checked =
-            unless_interrupted(&*invocation.terminal, Box::pin(fleet.open_snapshot(wanted, &identities))).await;
-        close(&fleet).await;
-        checked??
+        let opening = async |session: &Session| {
+            check_file_or_name(session).await?;
+            Backups::new(session).open_snapshot(wanted, &identities).await
+        };
+        invocation.read(&cluster, opening).await?
     };
     let key_versions = contents(&file).await?.key_versions;
     let report = json!({

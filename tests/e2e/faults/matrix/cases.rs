@@ -50,6 +50,8 @@ const SET_URL: &str = "set the peer URL";
 pub const LEAD: &str = "move the leadership";
 
 const SNAPSHOT: &str = "save a snapshot";
+const MOVE: &str = "move the snapshots";
+const PARTS: &str = "delete partial snapshots";
 const FILL: &str = "fill the data folders";
 const READ: &str = "read the log";
 const COPY: &str = "copy the data";
@@ -64,13 +66,13 @@ const CRL: &str = "write the revocation list";
 const STEPS: [(Operation, &[&str]); 16] = [
     (Operation::Found, &[FETCH, CA, SAVE, RECORD, KEYS, FOLDERS, CREATE, START, WAIT]),
     (Operation::Grow, &[FETCH, SAVE, ADD, RECORD, KEYS, FOLDERS, CREATE, START, WAIT, PROMOTE]),
-    (Operation::Shrink, &[LEAD, REMOVE, LIST, CRL, DELETE, EMPTY, SAVE]),
+    (Operation::Shrink, &[LEAD, REMOVE, LIST, CRL, DELETE, EMPTY, MOVE, SAVE]),
     (Operation::Swap, &[ADD, START, PROMOTE, LEAD, REMOVE, DELETE, EMPTY]),
     (Operation::Reload, &[CREATE, STOP, SET_ASIDE, PUT_IN_PLACE, START, WAIT, DELETE, LEAD]),
     (Operation::Replace, &[LEAD, REMOVE, DELETE, ADD, RECORD, KEYS, FOLDERS, CREATE, START, WAIT, PROMOTE, EMPTY]),
     (Operation::Readdress, &[KEYS, CREATE, SET_URL, STOP, SET_ASIDE, PUT_IN_PLACE, START, WAIT, DELETE]),
     (Operation::Restart, &[RESTART, WAIT]),
-    (Operation::Remove, &[STOP, READ, COPY, SAVE, RECORD, DELETE, EMPTY, FORGET]),
+    (Operation::Remove, &[STOP, READ, COPY, SAVE, RECORD, DELETE, EMPTY, PARTS, FORGET]),
     (
         Operation::Restore,
         &[SAVE, RECORD, KEYS, FILL, CREATE, STOP, READ, COPY, SET_ASIDE, PUT_IN_PLACE, START, WAIT, DELETE, EMPTY],

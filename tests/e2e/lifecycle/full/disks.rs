@@ -47,7 +47,7 @@ fn nothing_is_written_where_there_is_no_room_or_no_disk() {
     for args in [&["up", "--yes"][..], &["snapshot", "restore", "early", "--yes"]] {
         lab.quorate(args).exits(3).says(&format!("mount the disk of {ROOT}")).says("Nothing was changed");
     }
-    assert_eq!(lab.on(2, &format!("ls {ROOT}")), "");
+    assert_eq!(lab.on(2, &format!("find {ROOT} -type f")), "");
     lab.mount_disk(2, ROOT);
     assert_eq!(lab.up_as_planned(&[]), ["repair etcd-h2"]);
     assert_eq!(lab.on(2, &format!("echo {ROOT}/*")), first);

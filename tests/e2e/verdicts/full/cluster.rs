@@ -30,9 +30,9 @@ fn what_stands_between_the_file_and_a_whole_cluster_is_named() {
 fn host_keys_are_pinned_before_a_founding(lab: &Lab) {
     for (command, host) in [("doctor", 1), ("plan", 2)] {
         lab.list(&[host], "");
-        lab.quorate(&[command]).ok().says("Learnt the host key");
+        lab.quorate(&[command]).ok().says("learnt the host key");
         assert!(lab.read("cluster.quorate/known_hosts").contains(lab.address(host)));
-        lab.quorate(&[command]).ok().never_says("Learnt the host key");
+        lab.quorate(&[command]).ok().never_says("learnt the host key");
     }
 }
 

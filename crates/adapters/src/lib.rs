@@ -1,0 +1,11 @@
+//! What the command line, the agent, the Pod commands and `migrate` share.
+
+pub mod elf;
+pub mod etcd;
+pub mod files;
+pub mod net;
+pub mod pki;
+pub mod secrets;
+pub mod snapshot;
+pub mod text;
+pub mod util;

@@ -1,0 +1,159 @@
+//! Makes a snapshot in a local folder, from a member or from a copy of its database.
+
+use std::fs::File;
+use std::io::Write;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tempfile::NamedTempFile;
+use quorate_core::model::{Backup, ClusterId, Code, EtcdClusterId, EtcdVersion, Position, Trouble};
+
+use super::crypt::Sealer;
+use super::trailer::{self, Sum};
+use super::{Description, FromStart, Kind, LocalStore, Name, Progress, Recipients};
+use super::{contents, length, pump, unreadable, unwritable};
+use crate::etcd::Etcd;
+
+/// Which snapshot to make.
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub name: &'a Name,
+    pub kind: Kind,
+    pub cluster: ClusterId,
+    pub cluster_name: &'a str,
+    /// The name of the member whose data it is.
+    pub member: &'a str,
+    /// For its recipients and timeout.
+    pub backup: &'a Backup,
+}
+
+/// A snapshot that is in a local folder.
+#[derive(Debug)]
+pub struct Saved {
+    pub description: Description,
+    /// As it is stored, for copying to other places.
+    pub file: File,
+}
+
+/// What the database itself doesn't say.
+struct Origin {
+    taken: Timestamp,
+    version: Option<EtcdVersion>,
+    cluster_id: Option<EtcdClusterId>,
+    term: Option<u64>,
+    /// Without it, the database says.
+    index: Option<u64>,
+}
+
+/// A snapshot that is being written. Dropping it leaves nothing.
+struct Draft<'a> {
+    store: &'a LocalStore,
+    partial: NamedTempFile,
+    /// The partial file, or a nameless one if it is to be encrypted: its revision can only be read once it is whole.
+    plain: File,
+    sealer: Option<Sealer>,
+    sum: Sum,
+}
+
+impl LocalStore {
+    /// Streams a member's snapshot into the folder. A member with no quorum gives one with no position.
+    pub async fn take(&self, etcd: &Etcd, request: Request<'_>, progress: Progress<'_>) -> Result<Saved, Trouble> {
+        let mut draft = Draft::new(self, request)?;
+        let taken = now();
+        let (sender, mut pieces) = etcd.snapshot(Duration::from_secs(request.backup.timeout_seconds)).await?;
+        while let Some((bytes, left)) = pieces.next().await? {
+            draft.write(bytes)?;
+            progress(draft.sum.length, draft.sum.length.saturating_add(left));
+        }
+        let origin = Origin {
+            taken,
+            version: sender.version,
+            cluster_id: Some(sender.cluster_id),
+            term: sender.term,
+            index: None,
+        };
+        draft.finish(request, origin, progress).await
+    }
+
+    /// Stores a copy of a member's `snap/db`, which has no trailer. `origin` is its cluster and where its log ended:
+    /// the etcd that opened the copy has added entries of its own.
+    pub async fn put_database(
+        &self,
+        database: &File,
+        request: Request<'_>,
+        origin: Option<(EtcdClusterId, Position)>,
+        progress: Progress<'_>,
+    ) -> Result<Saved, Trouble> {
+        let size = length(database)?;
+        if !size.is_multiple_of(trailer::SECTOR) {
+            return Err(Trouble::new(Code::Snapshot, format!("a database has whole pages, and not {size} bytes")));
+        }
+        let mut draft = Draft::new(self, request)?;
+        pump(FromStart::new(database), unreadable, |bytes| draft.write(bytes), (size, progress)).await?;
+        draft.write(&draft.sum.trailer())?;
+        let (cluster_id, end) = origin.unzip();
+        let (term, index) = end.map(|end| (end.term, end.index)).unzip();
+        draft.finish(request, Origin { taken: now(), version: None, cluster_id, term, index }, progress).await
+    }
+}
+
+fn now() -> Timestamp {
+    let now = Timestamp::now();
+    Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now)
+}
+
+impl<'a> Draft<'a> {
+    fn new(store: &'a LocalStore, request: Request) -> Result<Self, Trouble> {
+        let sealer = Recipients::parse(&request.backup.recipients)?.encryptor()?;
+        store.check_free(request.name)?;
+        store.sweep();
+        let partial = store.partial()?;
+        let plain = match sealer {
+            Some(_) => store.scratch()?,
+            None => partial.as_file().try_clone().map_err(|error| unwritable(store.path(), &error))?,
+        };
+        Ok(Self { store, partial, plain, sealer, sum: Sum::new() })
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> Result<(), Trouble> {
+        self.sum.add(bytes);
+        self.plain.write_all(bytes).map_err(|error| unwritable(self.store.path(), &error))
+    }
+
+    async fn finish(self, request: Request<'_>, origin: Origin, progress: Progress<'_>) -> Result<Saved, Trouble> {
+        let Self { store, partial, plain, sealer, sum } = self;
+        let failed = |why: &str| Trouble::new(Code::Snapshot, format!("the snapshot wasn't kept: {why}"));
+        let size = sum.length.saturating_sub(trailer::LENGTH);
+        let sha256 = sum.verified().ok_or_else(|| failed("what arrived doesn't match etcd's SHA-256"))?;
+        let contents = contents(&plain).await.map_err(|trouble| failed(&trouble.message))?;
+        let encrypted = sealer.is_some();
+        if let Some(sealer) = sealer {
+            let unwritable = |error| unwritable(store.path(), &error);
+            let mut writer = sealer.writing_to(partial.as_file()).map_err(unwritable)?;
+            let write = |bytes: &[u8]| writer.write_all(bytes).map_err(unwritable);
+            pump(FromStart::new(&plain), unreadable, write, (size, progress)).await?;
+            writer.finish().map_err(unwritable)?;
+        }
+        drop(plain);
+        let description = Description {
+            name: request.name.clone(),
+            taken: origin.taken,
+            kind: request.kind,
+            cluster: request.cluster,
+            cluster_name: request.cluster_name.to_owned(),
+            member: request.member.to_owned(),
+            etcd_version: origin.version,
+            etcd_cluster_id: origin.cluster_id,
+            position: origin
+                .term
+                .map(|term| Position { term, index: origin.index.unwrap_or(contents.consistent_index) }),
+            revision: contents.revision,
+            size,
+            sha256,
+            encrypted,
+            file_size: length(partial.as_file())?,
+        };
+        let file = store.keep(partial, &description).await?;
+        Ok(Saved { description, file })
+    }
+}

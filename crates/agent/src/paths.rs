@@ -1,0 +1,9 @@
+//! What the agent sees in its container.
+
+/// Where it sees the folder that holds the key folder.
+pub const KEYS: &str = "/quorate-keys";
+/// Where it sees the host's folder for snapshots.
+pub const SNAPSHOTS: &str = "/quorate-snapshots";
+/// Two files in its own file system. Each has a folder to itself, so that one can be read without the other.
+pub const SETTINGS_FILE: (&str, &str) = ("/quorate-settings", "settings.json");
+pub const STATUS_FILE: (&str, &str) = ("/quorate-status", "status.json");

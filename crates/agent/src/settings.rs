@@ -1,0 +1,171 @@
+//! What a scheduler is told. It holds the bucket's keys, so it lives only in the container's own file system.
+
+use std::num::NonZeroU32;
+
+use aws_lc_rs::pbkdf2;
+use serde::{Deserialize, Serialize};
+use quorate_core::model::{
+    Backup, BackupPolicy, Bucket, ClusterId, Code, Keep, Schedule, SchedulerSpec, Secret, SecretSource, Trouble,
+};
+use quorate_adapters::secrets;
+use quorate_adapters::util::{Unreadable, from_versioned, to_versioned};
+
+const FORMAT: u32 = 1;
+const MARK_ROUNDS: NonZeroU32 = NonZeroU32::new(4096).unwrap();
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Settings {
+    pub cluster: ClusterId,
+    pub cluster_name: String,
+    pub member: String,
+    /// The name of the member's key folder, within the folder that is mounted.
+    pub key_folder: String,
+    pub trust: String,
+    pub client_port: u16,
+    /// Only for messages: the container sees the folder at a path of its own.
+    pub host_folder: String,
+    every_seconds: u64,
+    keep: Keep,
+    pub timeout_seconds: u64,
+    pub recipients: Vec<String>,
+    bucket: Option<StoredBucket>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct StoredBucket {
+    endpoint: String,
+    name: String,
+    region: Option<String>,
+    folder: String,
+    keys: Option<[Secret; 2]>,
+    ca: Option<String>,
+}
+
+impl Settings {
+    /// Reads the bucket's keys from where the file says they are.
+    pub fn of(spec: &SchedulerSpec) -> Result<Self, Trouble> {
+        let backup = &spec.backup;
+        let schedule = backup.schedule.ok_or_else(|| Trouble::new(Code::Internal, "a scheduler needs a schedule"))?;
+        let keys = read_keys(backup)?;
+        let bucket = backup.bucket.clone().map(|Bucket { endpoint, name, region, folder, keys: _, ca }| StoredBucket {
+            endpoint,
+            name,
+            region,
+            folder,
+            keys,
+            ca,
+        });
+        Ok(Self {
+            cluster: spec.cluster,
+            cluster_name: spec.cluster_name.clone(),
+            member: spec.member.clone(),
+            key_folder: spec.keys_dir.rsplit('/').next().unwrap_or_default().to_owned(),
+            trust: spec.trust.clone(),
+            client_port: spec.client_port,
+            host_folder: backup.host_folder.clone(),
+            every_seconds: schedule.every_seconds,
+            keep: schedule.keep,
+            timeout_seconds: backup.timeout_seconds,
+            recipients: backup.recipients.clone(),
+            bucket,
+        })
+    }
+
+    pub fn read(bytes: &[u8]) -> Result<Self, Trouble> {
+        from_versioned(FORMAT, bytes).map_err(|why| match why {
+            Unreadable::Newer(format) => {
+                Trouble::new(Code::NewerFormat, format!("the settings have format {format}, which is too new for it"))
+                    .hint("name a newer image in backup_config.image")
+            }
+            Unreadable::Damaged(line) => {
+                Trouble::new(Code::Schedule, format!("the settings are damaged at line {line}"))
+                    .hint("run `quorate up`")
+            }
+        })
+    }
+
+    pub fn to_secret(&self) -> Secret {
+        Secret::new(to_versioned(FORMAT, self))
+    }
+
+    pub fn schedule(&self) -> Schedule {
+        Schedule { every_seconds: self.every_seconds.max(1), keep: self.keep }
+    }
+
+    pub fn policy(&self) -> BackupPolicy {
+        BackupPolicy { schedule: Some(self.schedule()), is_encrypted: !self.recipients.is_empty() }
+    }
+
+    pub fn bucket(&self) -> Option<Bucket> {
+        let StoredBucket { endpoint, name, region, folder, keys, ca } = self.bucket.clone()?;
+        let keys = keys.map(|[access, secret]| (SecretSource::Inline(access), SecretSource::Inline(secret)));
+        Some(Bucket { endpoint, name, region, folder, keys, ca })
+    }
+
+    fn keys(&self) -> Option<&[Secret; 2]> {
+        self.bucket.as_ref()?.keys.as_ref()
+    }
+
+    /// A server's error may repeat the key that it was given.
+    pub fn redact(&self, text: &str) -> String {
+        let keys = self.keys().into_iter().flatten().map(Secret::expose).filter(|key| !key.is_empty());
+        let mut keys: Vec<_> = keys.collect();
+        keys.sort_by_key(|key| std::cmp::Reverse(key.len()));
+        keys.iter().fold(text.to_owned(), |text, key| text.replace(key, "<hidden>"))
+    }
+
+    /// The [`key_mark`] of these settings.
+    pub fn key_mark(&self) -> String {
+        mark(self.cluster, self.keys())
+    }
+}
+
+/// Tells one pair of keys from the next, for a label. It is salted, slow, and too short to confirm a guess.
+pub fn key_mark(cluster: ClusterId, backup: &Backup) -> Result<String, Trouble> {
+    Ok(mark(cluster, read_keys(backup)?.as_ref()))
+}
+
+fn mark(cluster: ClusterId, keys: Option<&[Secret; 2]>) -> String {
+    let Some([access, secret]) = keys else { return "none".to_owned() };
+    let (both, mut mark) = (format!("{}\n{}", access.expose(), secret.expose()), [0; 4]);
+    pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA256, MARK_ROUNDS, cluster.to_string().as_bytes(), both.as_bytes(), &mut mark);
+    hex::encode(mark)
+}
+
+fn read_keys(backup: &Backup) -> Result<Option<[Secret; 2]>, Trouble> {
+    let Some((access, secret)) = backup.bucket.as_ref().and_then(|bucket| bucket.keys.as_ref()) else {
+        return Ok(None);
+    };
+    let read = |key: &str, source| {
+        secrets::read(source)
+            .map_err(|why| Trouble::new(Code::Schedule, format!("can't read the bucket's {key}: {why}")))
+    };
+    Ok(Some([read("access_key", access)?, read("secret_key", secret)?]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FIXTURE: &str = include_str!("../../../tests/fixtures/scheduler/settings-1.json");
+
+    #[test]
+    fn released_settings_read_and_write_back_alike() {
+        let settings = Settings::read(FIXTURE.as_bytes()).unwrap();
+        assert_eq!(settings.to_secret().expose(), FIXTURE);
+        assert_eq!(settings.schedule(), Schedule { every_seconds: 3600, keep: Keep::Newest(6) });
+        assert_eq!(Settings::read(br#"{"format": 2}"#).unwrap_err().code, Code::NewerFormat);
+        assert_eq!(Settings::read(&FIXTURE.as_bytes()[..90]).unwrap_err().code, Code::Schedule);
+    }
+
+    #[test]
+    fn keys_are_hidden_and_their_mark_stays() {
+        let settings = Settings::read(FIXTURE.as_bytes()).unwrap();
+        assert!(!format!("{settings:?}").contains("example-"));
+        assert_eq!(settings.redact("<Key>example-access</Key> example-secret"), "<Key><hidden></Key> <hidden>");
+        assert_eq!(settings.key_mark(), "0fccd71b");
+        let backup = Backup { bucket: settings.bucket(), ..Backup::default() };
+        assert_eq!(key_mark(settings.cluster, &backup), Ok(settings.key_mark()));
+        assert_ne!(key_mark(ClusterId(2), &backup), Ok(settings.key_mark()));
+    }
+}

@@ -1,0 +1,80 @@
+//! Plain data with no I/O: what the file asks for and what the hosts hold.
+
+mod access;
+mod address;
+mod adoption;
+mod backup;
+mod backup_policy;
+mod certificates;
+mod container;
+mod definition;
+mod diagnosis;
+mod disk;
+mod flags;
+pub mod go;
+mod ids;
+mod image;
+mod inventory;
+mod limits;
+mod lines;
+mod listeners;
+mod observed;
+pub mod options;
+mod record;
+mod secret;
+mod source;
+mod spec;
+mod state;
+mod trace;
+mod trouble;
+mod version;
+
+pub use access::{Access, HostId, HostKeyChecking, SshSettings};
+pub use address::Address;
+pub use adoption::{Adoption, Ending, Installed, Kept, Maker, Mounted};
+pub use backup::{Backup, Bucket, Keep, Schedule, Scheduler, SchedulerSpec};
+pub use backup_policy::{BackupPolicy, Explicit};
+pub use certificates::{Age, CaPhase, Certificates, KeyKind, Leaves, Lifetime, Origin, Pki};
+pub use container::{Bootstrap, Container, ContainerSpec, Identity, Release, Run, Slot};
+pub use definition::{DEFINITION, Definition, PEER_NAME};
+pub use diagnosis::Diagnosis;
+pub use disk::{Disk, Disks, MountPoints, parent};
+pub use flags::{KeyPaths, flag_of, flags, variable};
+pub use ids::{ClusterId, EtcdClusterId, MemberId, digest};
+pub use image::{DEFAULT_REPOSITORY, Image, ImageChoice, PROGRAM, Registry};
+pub use inventory::{Certificate, Inventory, KeyFiles};
+pub use limits::Limits;
+pub use lines::{Fate, Successor, WayBack};
+pub use listeners::Listeners;
+pub use observed::{Answer, Data, Holdings, Member, Observed, Standing};
+pub use record::{Founder, Intent, Life, Record};
+pub use secret::{Secret, SecretSource};
+pub use source::{Filling, Position, Source};
+pub use spec::{Listen, Node, Owner, Settings, Spec, Storage};
+pub use state::{Eras, KnownHost, Phase, State, Switch};
+pub use trace::{Setting, Trace, Values};
+pub use trouble::{Class, Code, Trouble};
+pub use version::{EtcdVersion, Minor};
+
+/// Keeps a field that has its default out of what is stored.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// Stores a type as the text that its `Display` writes and its `FromStr` reads.
+macro_rules! stored_as_text {
+    ($name:ty) => {
+        impl serde::Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    };
+}
+use stored_as_text;

@@ -1,0 +1,119 @@
+//! What a run is for, and what the planner can answer.
+
+use std::collections::{BTreeSet};
+
+use crate::model::{MemberId, Source, State, Trouble};
+use super::{Stage};
+
+/// What the operator asked for and agreed to.
+#[derive(Clone, Debug, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a wish of its own")]
+pub struct Goal {
+    pub work: Work,
+    /// The source of a new cluster's id and token.
+    pub seed: u128,
+    /// The cluster file's name, for messages.
+    pub file: String,
+    /// Who runs the command and when, for the hosts' trace.
+    pub author: String,
+    pub allow_drop_majority: bool,
+    pub allow_downgrade: bool,
+    /// Undo changes that the state folder hasn't seen.
+    pub allow_revert: bool,
+    /// Replace the cluster's data with another cluster's snapshot.
+    pub allow_other_cluster: bool,
+    /// Found a cluster although one existed and its data is gone.
+    pub new_cluster: bool,
+    /// Move the members to the newest definition.
+    pub upgrade_definition: bool,
+    /// The client to revoke.
+    pub client: String,
+    /// Names of members to rebuild from the others.
+    pub replace: BTreeSet<String>,
+    /// Members whose hosts can't be reached and won't come back.
+    pub gone: Vec<String>,
+    /// The snapshot to restore or, for a recovery, the newest one.
+    pub source: Option<Source>,
+    /// The member or snapshot that a recovery must use.
+    pub from: Option<String>,
+    /// What an adoption found on the hosts, if the state folder lacks any of it.
+    pub takeover: Option<Box<Takeover>>,
+    /// Destroy data without saving a snapshot of it first.
+    pub no_snapshot: bool,
+}
+
+/// The goals that change a cluster.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Work {
+    /// Make the cluster match the file.
+    #[default]
+    Converge,
+    Restart,
+    Remove,
+    /// Replace the data with a snapshot's.
+    Restore,
+    /// Found the cluster anew from the best copy of its data.
+    Recover,
+    /// Put the old data back, after a restore that didn't finish.
+    UndoRestore,
+    Rotate(Rotation),
+    /// Shut a client out.
+    Revoke,
+    /// Take over a cluster that runs already, with its members and image as they are.
+    Adopt,
+    Defrag(Defrag),
+}
+
+/// The state of a cluster as its hosts show it.
+#[derive(Clone, Debug)]
+pub struct Takeover {
+    pub state: State,
+    /// What taking it over comes to. The first line is a heading.
+    pub lines: Vec<String>,
+}
+
+/// How far a defragmentation goes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Defrag {
+    /// Members with little to gain too.
+    pub all: bool,
+    /// No offer to compact, under the quota's alarm.
+    pub no_compact: bool,
+}
+
+/// Which certificates to replace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rotation {
+    Leaves,
+    /// The CA, until members trust both.
+    Begin,
+    /// The CA whose rotation is under way, until members have leaves from the new one.
+    Reissue,
+    /// The same, to the end.
+    Drop,
+}
+
+/// The planner's answer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Decision {
+    Run(Stage),
+    Ask(Question),
+    Done,
+    /// The operator has asked the run to end, and nothing that it began is left to finish.
+    Interrupted,
+    /// A refusal, or the end of a run that failed.
+    Stop(Trouble),
+}
+
+/// Something that the operator must agree to first.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Question {
+    /// Take these members, each with a line about it, out of the cluster.
+    Drop(Vec<(MemberId, String)>),
+    /// Destroy the cluster. There is a line for each host.
+    Destroy(Vec<String>),
+    /// Replace the cluster's data. The first line says with what.
+    Rewind(Vec<String>),
+    /// Go on with what the goal can't do without. The first line says what, and the rest what comes of it.
+    Proceed(Vec<String>),
+}

@@ -1,0 +1,97 @@
+//! Decides what to do next. Pure: no I/O, no clock, no randomness but the goal's seed.
+
+mod action;
+pub mod adoption;
+mod bookkeeping;
+pub mod external_ca;
+mod gate;
+mod goal;
+mod interrupt;
+mod locks;
+mod memory;
+mod needs;
+mod ops;
+pub mod pods;
+mod predict;
+pub mod preflight;
+mod preview;
+mod rules;
+mod step;
+mod task;
+mod view;
+
+pub use action::Action;
+pub use gate::Margin;
+pub use goal::{Decision, Defrag, Goal, Question, Rotation, Takeover, Work};
+pub use locks::{LockState, check_locks};
+pub use memory::RunMemory;
+pub use needs::Needs;
+pub use preview::{Road, interruption, road};
+pub use rules::schedule::missing_schedulers;
+pub use step::{HostStep, MemberStep, Output, Patience, PkiStep, Ready, Step, Wait};
+pub use task::{OnFailure, OnInterrupt, Purpose, Stage, Task};
+pub use view::{Site, Sites};
+
+use rules::restore::Kind;
+use view::View;
+
+use crate::model::{Code, Observed, Spec, Trouble};
+
+/// The next stage towards a goal, or the reason why there is none.
+pub fn plan(goal: &Goal, spec: &Spec, observed: &Observed, memory: &RunMemory) -> Decision {
+    let spec = spec.with_kept(observed.state.as_ref());
+    let view = View::new(goal, &spec, observed, memory);
+    let mut decision = operation(&view).break_value().unwrap_or(Decision::Done);
+    decision = check(&view, &spec, &mut decision).break_value().unwrap_or(decision);
+    if let Decision::Run(stage) = &mut decision {
+        rules::mounts::add_to_records(&view, stage);
+    }
+    if memory.is_interrupted { interrupt::restrict(decision, memory) } else { decision }
+}
+
+fn operation(view: &View) -> Flow {
+    rules::options::check(view)?;
+    match view.goal.work {
+        Work::Converge => ops::up::plan(view),
+        Work::Adopt => ops::adopt::plan(view),
+        Work::Defrag(wish) => ops::defrag::plan(view, wish),
+        Work::Revoke => ops::revoke::plan(view),
+        Work::Restart => ops::restart::plan(view),
+        Work::Rotate(wish) => ops::rotate::plan(view, wish),
+        Work::Remove => ops::remove::plan(view),
+        Work::Restore => ops::restore::plan(view, Kind::Restore),
+        Work::Recover => ops::restore::plan(view, Kind::Recover),
+        Work::UndoRestore => ops::restore::undo(view),
+    }
+}
+
+/// The rules that hold whatever the operation. Each may put something else before the decision.
+fn check(view: &View, spec: &Spec, decision: &mut Decision) -> Flow {
+    if let Some(refusal) = rules::schedule::refusal(view, decision) {
+        *decision = Decision::Stop(refusal);
+    }
+    rules::revert::check(view, spec, decision)?;
+    if let Decision::Run(stage) = decision { rules::other_epochs::check(view, stage) } else { Flow::Continue(()) }
+}
+
+/// A rule either breaks with a decision, or has nothing to say and lets the next rule speak.
+type Flow<T = ()> = std::ops::ControlFlow<Decision, T>;
+
+/// Breaks with these tasks as one stage, if there are any.
+fn run(tasks: impl IntoIterator<Item = Task>) -> Flow {
+    let tasks: Vec<_> = tasks.into_iter().collect();
+    if tasks.is_empty() { Flow::Continue(()) } else { Flow::Break(Decision::Run(Stage { tasks })) }
+}
+
+fn run_one<T>(task: Task) -> Flow<T> {
+    Flow::Break(Decision::Run(Stage { tasks: vec![task] }))
+}
+
+fn stop<T>(trouble: Trouble) -> Flow<T> {
+    Flow::Break(Decision::Stop(trouble))
+}
+
+fn refuse_if_any(code: Code, message: &str, causes: impl IntoIterator<Item = Trouble>) -> Flow {
+    let trouble = Trouble::new(code, message).because(causes);
+    if trouble.causes.is_empty() { Flow::Continue(()) } else { stop(trouble) }
+}

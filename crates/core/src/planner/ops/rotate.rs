@@ -1,0 +1,155 @@
+//! Replaces the leaves, or the CA.
+//!
+//! The state folder records which CAs members should trust. Each phase of the CA's rotation changes that record, and the
+//! usual rules then restart each member that trusts a different set.
+
+use crate::model::{Age, CaPhase, Code, Phase, Release, State, Trouble};
+use crate::planner::{Flow, PkiStep, Rotation, Step, stop};
+use crate::planner::view::{Site, View};
+use crate::planner::rules::guards::{Overrides, self};
+use crate::planner::rules::inventory::{Urgency, self};
+use crate::planner::rules::{certs, converge, running, verdict};
+
+enum RotatePhase<'a> {
+    NoCluster,
+    /// No member takes a new connection, for the reason that this heading gives.
+    Expired(&'static str),
+    /// The members are yet to get what the present phase of the CA's rotation asks for.
+    Rolling(&'a State),
+    /// No rotation of the CA is under way, or it waits for the clients.
+    Paused(&'a State),
+}
+
+impl<'a> RotatePhase<'a> {
+    fn of(view: &View<'a>, wish: Rotation) -> Self {
+        let pki = &view.observed.pki;
+        let cant_be_renewed = wish == Rotation::Begin && pki.is_finished && pki.admin == Age::Expired && !pki.has_news;
+        match view.state() {
+            Some(_) if pki.has_expired => Self::Expired("The CA has expired, so it can't be replaced step by step:"),
+            Some(_) if cant_be_renewed => Self::Expired(
+                "The certificates have expired and Quorate lacks their CA's key, so it can't be replaced step by step:",
+            ),
+            None | Some(State { phase: Phase::Preparing, .. }) => Self::NoCluster,
+            Some(state) if pki.phase.is_some_and(|phase| !phase.is_pause()) => Self::Rolling(state),
+            Some(state) => Self::Paused(state),
+        }
+    }
+}
+
+pub fn plan(view: &View, wish: Rotation) -> Flow {
+    guards::preamble(view, Overrides::Nothing)?;
+    match RotatePhase::of(view, wish) {
+        RotatePhase::NoCluster => {
+            stop(Trouble::new(Code::NoCluster, "there is no cluster").hint("run `quorate up` to found one"))
+        }
+        RotatePhase::Expired(heading) => replace_expired_ca(view, heading),
+        RotatePhase::Rolling(state) => {
+            prepare(view, state, wish)?;
+            converge::cluster(view)
+        }
+        RotatePhase::Paused(state) => {
+            prepare(view, state, wish)?;
+            running::members(view, state)?;
+            go_on(view, state, wish)
+        }
+    }
+}
+
+/// New leaves need no quorum, and may be what brings one back.
+fn prepare(view: &View, state: &State, wish: Rotation) -> Flow {
+    guards::not_restoring(view, state)?;
+    certs::prepare(view)?;
+    if wish == Rotation::Leaves && !view.memory.is_interrupted {
+        certs::renew_all(view)?;
+    }
+    Flow::Continue(())
+}
+
+/// Enters the next phase of the CA's rotation, if the operator has asked for it.
+fn go_on(view: &View, state: &State, wish: Rotation) -> Flow {
+    if wish == Rotation::Leaves {
+        certs::renew_all(view)?;
+    }
+    certs::renew(view)?;
+    if let Some((phase, reason)) = next_phase(view, wish) {
+        spare_the_clients(view, wish)?;
+        require_settled(view, state)?;
+        if let Some(Release { version, .. }) = view.course.oldest.filter(|it| !it.version.rereads_leaves()) {
+            let message = format!("etcd {version} reads its leaves only when it starts, so its CA can't be rotated");
+            return stop(Trouble::new(Code::Version, message).hint("upgrade etcd first"));
+        }
+        certs::take(PkiStep::Enter(phase), reason)?;
+    }
+    inventory::update(view, Urgency::Everything)?;
+    verdict::of_voters(view)
+}
+
+/// A wish names the last step that the operator allows, so running a command twice never goes further than once.
+fn next_phase(view: &View, wish: Rotation) -> Option<(CaPhase, &'static str)> {
+    let has_finished = view.memory.has_tried_step(&Step::Pki(PkiStep::Finish));
+    match (view.observed.pki.phase, wish) {
+        (None, Rotation::Begin) if !has_finished => Some((CaPhase::Trusting, "members are to trust a new CA too")),
+        (Some(CaPhase::Trusted), Rotation::Reissue | Rotation::Drop) => {
+            Some((CaPhase::Reissuing, "the new CA signs from now on"))
+        }
+        (Some(CaPhase::Reissued), Rotation::Drop) => Some((CaPhase::Dropping, "members are to drop the old CA")),
+        _ => None,
+    }
+}
+
+/// Breaks with a refusal, before either of the steps that end a rotation, while it would lock a listed client out.
+fn spare_the_clients(view: &View, wish: Rotation) -> Flow {
+    let clients = &view.observed.pki.clients_of_old_ca;
+    if wish != Rotation::Drop || clients.is_empty() {
+        return Flow::Continue(());
+    }
+    let message = format!("dropping the old CA would lock out these clients: {}", clients.join(", "));
+    stop(
+        Trouble::new(Code::OldClients, message)
+            .hint("give each a new certificate, from `quorate cert issue NAME --out DIR` or the `export` that made it")
+            .hint("for one that is out of use, run `quorate cert forget NAME`"),
+    )
+}
+
+/// A phase reloads members with the file's settings, so it must have no other change to carry along.
+fn require_settled(view: &View, state: &State) -> Flow {
+    let differs = |site: &&Site| {
+        site.member.is_some_and(|member| {
+            !view.is_up_to_date(state, site)
+                || member.peer_urls != [view.peer_url(site)]
+                || !view.has_right_life(state, site, member.id)
+        })
+    };
+    let differing = view.sites.in_file().filter(|site| site.host.is_ok() && view.serves(site)).filter(differs);
+    let differing = differing
+        .map(|site| Trouble::new(Code::Unsettled, format!("it isn't as {} asks", view.goal.file)).at(site.title()));
+    let message = format!("the CA's rotation needs every member to be healthy, and as {} asks", view.goal.file);
+    let trouble = Trouble::new(Code::Unsettled, message).because(certs::laggards(view)).because(differing);
+    let version = view.course.pending().map(|version| format!("the members don't run etcd {version} yet"));
+    let trouble = view.with_alarms(version.into_iter().fold(trouble, Trouble::cause));
+    if trouble.causes.is_empty() { Flow::Continue(()) } else { stop(trouble.hint("run `quorate up` first")) }
+}
+
+/// Under an expired CA no member takes a new connection, so one that restarts can't rejoin the rest: all restart together.
+/// So too when finished certificates have expired, and there is no key to renew them.
+fn replace_expired_ca(view: &View, heading: &str) -> Flow {
+    view.end_if_halted()?;
+    view.ask_once(|| {
+        let lines = [
+            heading,
+            "every member restarts at once, on its own data, and connections that are still open end",
+            "every client then needs the new CA and a new certificate",
+        ];
+        let away = view.sites.iter().filter(|site| site.host.is_err());
+        let away = away.map(|site| format!("{} can't be reached, and stays cut off until a later run", site.title()));
+        let is_tried = view.state().is_some_and(|state| view.sites.iter().any(|site| view.is_up_to_date(state, site)));
+        let untried = (!is_tried).then(|| {
+            format!(
+                "no member runs as {} asks now, and this can't be rolled back; take untried edits out first",
+                view.goal.file
+            )
+        });
+        lines.map(str::to_owned).into_iter().chain(untried).chain(away).collect()
+    })?;
+    certs::take(PkiStep::ReplaceExpired, "a new CA takes the place of the expired one")
+}

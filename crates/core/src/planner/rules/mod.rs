@@ -1,0 +1,34 @@
+//! What the operations share. A rule either breaks with a decision, or has nothing to say and lets the next one speak.
+
+pub mod admit;
+pub mod adoption;
+pub mod alarms;
+pub mod bootstrap;
+pub mod certs;
+pub mod conditions;
+pub mod converge;
+pub mod definition;
+pub mod drift;
+pub mod failure;
+pub mod guards;
+pub mod inventory;
+pub mod join;
+pub mod leave;
+pub mod mounts;
+pub mod options;
+pub mod other_epochs;
+pub mod reload;
+pub mod repair;
+pub mod restore;
+pub mod revert;
+pub mod room;
+pub mod running;
+pub mod safety_snapshot;
+pub mod salvage;
+pub mod schedule;
+pub mod settle;
+pub mod state;
+pub mod tasks;
+pub mod tidy;
+pub mod upgrade;
+pub mod verdict;

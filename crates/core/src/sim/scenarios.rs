@@ -1,0 +1,257 @@
+//! Runs each file in `tests/scenarios`, whose `README.md` describes the language.
+
+use std::fmt::Write;
+use std::path::Path;
+
+use fastrand::Rng;
+
+use super::faults::{Fault, Mishap};
+use super::file::{File, machine_called, machine_of};
+use super::machine::Condition;
+use super::observe::Links;
+use super::run::{self, Ending, Entry, Upset};
+use super::tls::Authority;
+use super::world::World;
+use crate::model::{Age, State};
+use crate::planner::{Defrag, Goal, Question, Rotation, Step, Task, Work, road};
+
+/// Set this variable to rewrite the expected output.
+const REWRITE: &str = "QUORATE_REWRITE";
+
+/// An upset that awaits its step in the next run.
+struct Trap {
+    machine: Option<usize>,
+    step: String,
+    upset: Upset,
+}
+
+struct Scenario {
+    world: World,
+    file: File,
+    rng: Rng,
+    traps: Vec<Trap>,
+    /// Another copy of the state folder.
+    copy: (Option<State>, Option<String>, Authority),
+}
+
+impl Scenario {
+    /// Carries out one line, and returns what it prints.
+    fn obey(&mut self, line: &str) -> String {
+        let words: Vec<_> = line.split_whitespace().collect();
+        let machines = || words[1..].iter().map(|word| machine_called(word));
+        match words[..] {
+            ["cluster", ..] => {
+                self.file.list(machines().collect());
+                let output = self.run(Work::Converge, &[]);
+                assert!(output.ends_with("done\n"), "{output}");
+            }
+            ["file", ..] => self.file.list(machines().collect()),
+            ["set", key, value] => self.file.set(key, value),
+            [key @ ("rename" | "new-ssh-address" | "new-peer-address"), ..] => {
+                machines().for_each(|machine| self.file.edit(key, machine));
+            }
+            ["plan", ref flags @ ..] => return self.plan(flags),
+            ["up", ref flags @ ..] => return self.run(Work::Converge, flags),
+            ["restart", ref flags @ ..] => return self.run(Work::Restart, flags),
+            ["remove", ref flags @ ..] => return self.run(Work::Remove, flags),
+            ["restore", "--undo", ref flags @ ..] => return self.run(Work::UndoRestore, flags),
+            ["restore", ref flags @ ..] => return self.run(Work::Restore, flags),
+            ["recover", ref flags @ ..] => return self.run(Work::Recover, flags),
+            ["snapshot", name] => {
+                let leader = self.world.raft().and_then(|raft| raft.leader);
+                leader
+                    .and_then(|id| self.world.snapshot_of(id, name))
+                    .unwrap_or_else(|| self.world.save_snapshot(name, None));
+            }
+            ["foreign-snapshot", name] => drop(self.world.save_snapshot(name, None)),
+            ["serials"] => self.world.has_serials = true,
+            ["definition-1"] => self.world.make_old(&self.file),
+            ["issue", client] => self.world.issue(client),
+            ["revoke", client] => return self.run(Work::Revoke, &[&format!("--client={client}")]),
+            ["revoked"] => {
+                let names = self.world.authority.inventory.revoked().map(|(_, it)| it.name.as_str());
+                return format!("{:?}\n", names.collect::<std::collections::BTreeSet<_>>());
+            }
+            ["disown"] => self.world.disown(),
+            ["adopt"] => return self.run(Work::Adopt, &[]),
+            ["defrag"] => return self.run(Work::Defrag(Defrag::default()), &[]),
+            ["database", mebibytes] => self.world.db_size = mebibytes.parse::<u64>().unwrap() << 20,
+            ["disk", path, what, ref hosts @ ..] => {
+                hosts.iter().for_each(|host| self.world.change_disk(machine_called(host), path, what));
+            }
+            ["at", ..] => self.traps.push(trap(line)),
+            ["alarm", name] => self.world.alarms.push(name.to_owned()),
+            [feature @ ("auth" | "v2-keys"), switch] => {
+                let raft = self.world.rafts.last_mut().unwrap();
+                *(if feature == "auth" { &mut raft.has_auth } else { &mut raft.has_v2_keys }) = switch == "on";
+            }
+            ["wait"] => (0..3).for_each(|_| self.world.tick()),
+            ["copy-state"] => self.copy = self.folder(),
+            ["swap-state"] => {
+                let folder = self.folder();
+                (self.world.state, self.world.trust, self.world.authority) = std::mem::replace(&mut self.copy, folder);
+            }
+            ["rotate"] => return self.run(Work::Rotate(Rotation::Leaves), &[]),
+            ["rotate", "--rotate-ca"] => return self.run(Work::Rotate(Rotation::Begin), &[]),
+            ["rotate", "--continue=reissue"] => return self.run(Work::Rotate(Rotation::Reissue), &[]),
+            ["rotate", "--continue=drop"] => return self.run(Work::Rotate(Rotation::Drop), &[]),
+            ["leaves", "due"] => self.world.age_leaves(Age::Due),
+            ["leaves", "expired"] => self.world.age_leaves(Age::Expired),
+            ["expire-ca"] => self.world.expire_ca(),
+            ["retire-ca"] => self.world.trust = Some("retired".to_owned()),
+            ["lose-state"] => (self.world.state, self.world.trust) = (None, None),
+            [word, ..] => machines().for_each(|machine| self.strike(word, machine)),
+            [] => {}
+        }
+        String::new()
+    }
+
+    fn folder(&self) -> (Option<State>, Option<String>, Authority) {
+        (self.world.state.clone(), self.world.trust.clone(), self.world.authority.clone())
+    }
+
+    fn strike(&mut self, word: &str, index: usize) {
+        let machine = &mut self.world.machines[index];
+        match word {
+            "foreign-etcd" => drop(machine.conditions.insert(Condition::ForeignEtcd)),
+            "limit-memory" => machine.containers.values_mut().for_each(|made| made.memory = Some(64 << 20)),
+            "other-cpu" => drop(machine.conditions.insert(Condition::OtherCpu)),
+            "lock" => drop(machine.conditions.insert(Condition::Locked)),
+            "keep-restarting" => drop(machine.conditions.insert(Condition::KeepsRestarting)),
+            "new-host-key" => drop(machine.conditions.insert(Condition::NewHostKey)),
+            "other-cluster" => machine.keys_dir = Some("/etc/quorate/5a".to_owned()),
+            _ => {
+                word.parse::<Fault>().ok().unwrap_or_else(|| panic!("no command {word}")).strike(&mut self.world, index)
+            }
+        }
+    }
+
+    fn goal(&mut self, work: Work, flags: &[&str]) -> Goal {
+        let mut goal = Goal { work, seed: self.rng.u128(..), file: "cluster.yml".to_owned(), ..Goal::default() };
+        "kim@laptop, on Monday,".clone_into(&mut goal.author);
+        goal.source = self.world.snapshots.last().cloned();
+        goal.takeover = self.world.takeover(&self.file).filter(|_| work == Work::Adopt);
+        for flag in flags {
+            match flag.split_once('=') {
+                Some(("--allow", "drop-majority")) => goal.allow_drop_majority = true,
+                Some(("--allow", "revert")) => goal.allow_revert = true,
+                Some(("--allow", "other-cluster")) => goal.allow_other_cluster = true,
+                Some(("--allow", "downgrade")) => goal.allow_downgrade = true,
+                Some(("--replace", name)) => drop(goal.replace.insert(name.to_owned())),
+                Some(("--gone", name)) => goal.gone.push(name.to_owned()),
+                Some(("--from", name)) => goal.from = Some(name.to_owned()),
+                None if *flag == "--no-snapshot" => goal.no_snapshot = true,
+                None if !flag.starts_with('-') => {
+                    goal.source = self.world.snapshots.iter().find(|it| it.name == *flag).cloned();
+                }
+                Some(("--client", name)) => name.clone_into(&mut goal.client),
+                None if *flag == "--upgrade-definition" => goal.upgrade_definition = true,
+                None if *flag == "--new-cluster" => goal.new_cluster = true,
+                _ => panic!("no flag {flag}"),
+            }
+        }
+        goal
+    }
+
+    fn plan(&mut self, flags: &[&str]) -> String {
+        let goal = self.goal(Work::Converge, flags);
+        let road = road(&goal, &self.file.spec, &Links::default().observe(&self.world, &self.file, &mut self.rng));
+        let mut output = String::new();
+        for leg in road.legs {
+            let margin = format!("voters {}, can lose {}", leg.margin.voters, leg.margin.can_lose());
+            writeln!(output, "{} {}: {} [{margin}]", leg.action.word(), leg.member, leg.reason).unwrap();
+        }
+        format!("{output}{}\n", road.end.map_or_else(Ending::Stopped, |()| Ending::Done))
+    }
+
+    fn run(&mut self, work: Work, flags: &[&str]) -> String {
+        let (goal, mut traps) = (self.goal(work, flags), std::mem::take(&mut self.traps));
+        let mut upset = |task: &Task, step: &Step| {
+            let machine = task.host.as_ref().map(machine_of);
+            let due = traps.iter().position(|trap| trap.machine == machine && step.to_string().starts_with(&trap.step));
+            Some(traps.remove(due?).upset)
+        };
+        let (ending, log) = run::run(&mut self.world, &self.file, goal, &mut self.rng, &mut upset);
+        assert!(traps.is_empty(), "the run never came to the step `{}`", traps[0].step);
+        assert!(!matches!(ending, Ending::Broken(_)), "{ending}");
+        let mut lines: Vec<_> = log.iter().flat_map(describe).collect();
+        lines.dedup();
+        format!("{}{ending}\n", lines.into_iter().map(|line| line + "\n").collect::<String>())
+    }
+}
+
+/// Reads `at MACHINE STEP: UPSET`.
+fn trap(line: &str) -> Trap {
+    let (place, upset) = line.split_once(": ").unwrap_or_else(|| panic!("no upset in `{line}`"));
+    let (machine, step) = place["at ".len()..].split_once(' ').unwrap_or_else(|| panic!("no step in `{line}`"));
+    let upset = match upset.split_once(' ') {
+        Some((fault, machine)) => fault.parse::<Fault>().ok().map(|fault| Upset::Fault(fault, machine_called(machine))),
+        None => upset.parse::<Mishap>().ok().map(Upset::Mishap),
+    };
+    let machine = (machine != "local").then(|| machine_called(machine));
+    Trap { machine, step: step.to_owned(), upset: upset.unwrap_or_else(|| panic!("no such upset in `{line}`")) }
+}
+
+/// What the operator would see of an entry.
+fn describe(entry: &Entry) -> Vec<String> {
+    match entry {
+        Entry::Task(task) => {
+            let leg = (task.action.is_listed() && !task.member.is_empty())
+                .then(|| format!("{} {}: {}", task.action.word(), task.member, task.reason));
+            let leg = leg.or_else(|| matches!(task.steps[..], [Step::Pki(_)]).then(|| task.steps[0].to_string()));
+            leg.into_iter().chain(task.warning.iter().map(|warning| format!("warning: {warning}"))).collect()
+        }
+        Entry::Question(Question::Drop(members)) => members.iter().map(|(_, line)| format!("drop? {line}")).collect(),
+        Entry::Question(Question::Destroy(lines)) => lines.iter().map(|line| format!("destroy? {line}")).collect(),
+        Entry::Question(Question::Rewind(lines) | Question::Proceed(lines)) => {
+            lines.iter().map(|line| format!("? {line}")).collect()
+        }
+        Entry::Note(_) => Vec::new(),
+    }
+}
+
+/// The file as it should be: its own lines, each followed by what it prints.
+fn play(text: &str) -> String {
+    let fresh = || Scenario {
+        world: World::new(),
+        file: File::new(),
+        rng: Rng::with_seed(1),
+        traps: Vec::new(),
+        copy: Default::default(),
+    };
+    let (mut scenario, mut played) = (fresh(), String::new());
+    for line in text.lines().filter(|line| !line.starts_with('|')) {
+        writeln!(played, "{line}").unwrap();
+        if line == "---" {
+            scenario = fresh();
+        } else if !line.starts_with('#') {
+            scenario.obey(line).lines().for_each(|printed| writeln!(played, "| {printed}").unwrap());
+        }
+    }
+    played
+}
+
+#[test]
+fn each_file_prints_what_it_expects() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/scenarios");
+    let paths = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let paths: Vec<_> = paths.filter(|path| path.extension().is_some_and(|extension| extension == "txt")).collect();
+    assert!(!paths.is_empty());
+    let mut differences = String::new();
+    for path in paths {
+        // The last of these lines names the file in which a panic happened.
+        println!("{}", path.display());
+        let text = std::fs::read_to_string(&path).unwrap();
+        let played = play(&text);
+        if std::env::var_os(REWRITE).is_some() {
+            std::fs::write(&path, played).unwrap();
+        } else if !played.lines().eq(text.lines()) {
+            let same = played.lines().zip(text.lines()).take_while(|(now, then)| now == then).count();
+            let line = |text: &str| text.lines().nth(same).unwrap_or("(nothing)").to_owned();
+            let (expected, got) = (line(&text), line(&played));
+            writeln!(differences, "{}:{}\n  expected: {expected}\n  got:      {got}", path.display(), same + 1)
+                .unwrap();
+        }
+    }
+    assert!(differences.is_empty(), "{differences}If the new output is right, run again with {REWRITE}=1.");
+}

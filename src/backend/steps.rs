@@ -1,0 +1,152 @@
+//! Carries out one step.
+
+use quorate_core::engine::StepError;
+use futures_util::FutureExt;
+use quorate_adapters::etcd::CallError;
+use quorate_core::model::{Code, Life, MemberId, Observed, Trouble};
+use quorate_core::planner::{HostStep, MemberStep, Output, Ready, Step, Task};
+
+use super::{Hosts, flush};
+use crate::session::{Cleanup, signature};
+use crate::docker::RKE_SCHEDULER;
+use crate::host::{Host, Issuing, time_for};
+
+impl Hosts<'_> {
+    pub(super) async fn apply_step(&self, task: &Task, step: &Step, observed: &Observed) -> Result<Output, StepError> {
+        let (folder, spec) = (self.session.store.folder(), &self.session.target.spec);
+        let done = match step {
+            Step::MakePki => {
+                // Keys that are on the hosts already are judged by this CA from now on.
+                self.session.store.supplied.get().inspect(|_| self.session.hosts.forget_files());
+                folder.make_pki(spec, self.session.store.supplied.get())
+            }
+            Step::Pki(step) => {
+                // What a host's files amount to depends on the CAs.
+                self.session.hosts.forget_files();
+                self.session.preflight().check_clocks().and_then(|()| folder.change_pki(*step, spec, self.session.store.supplied.get()))
+            }
+            Step::SaveState(state) => folder.save_state(state),
+            Step::SaveInventory(inventory) => {
+                // A host's keys aren't sound once they are revoked.
+                if folder.keys().is_ok_and(|keys| keys.inventory().lacks_revocations_of(inventory)) {
+                    self.session.hosts.forget_files();
+                }
+                let key = observed.token_key().map(|key| folder.keep_token_key(Some(key)));
+                key.transpose().and_then(|_| folder.add_to_inventory(inventory))
+            }
+            Step::ForgetState => {
+                Cleanup(self.session).note_known_hosts();
+                folder.forget()
+            }
+            Step::OpenSnapshot(source) => self.backups.file_of(source).boxed().await.map(drop),
+            Step::SaveSnapshot(member, label) => self.backups.save_before(label, *member, observed).boxed().await,
+            Step::Host(id, step) => {
+                let host = self.session.hosts.get(id)?;
+                let apply = || self.on_host(task, &host, step, observed);
+                // A wait uses no helper, and mustn't begin again.
+                let is_wait = matches!(step, HostStep::Await(_));
+                return Ok(if is_wait { apply().await } else { host.docker.with_helpers(apply).await }?);
+            }
+            Step::Member(via, step) => match Box::pin(self.on_members(*via, step)).await {
+                Ok(()) => Ok(()),
+                Err(CallError::Final(trouble)) => Err(trouble),
+                Err(CallError::Unsettled(trouble)) => return Err(StepError::Unsettled(trouble)),
+            },
+        };
+        Ok(done.map(|()| Output::Nothing)?)
+    }
+
+    /// The large steps are boxed as trait objects, or a caller's compiler would overflow in proving a run to be `Send`.
+    async fn on_host(&self, task: &Task, host: &Host, step: &HostStep, observed: &Observed) -> Result<Output, Trouble> {
+        if !matches!(
+            step,
+            HostStep::FetchImage(_) | HostStep::TryScheduler(_) | HostStep::ReadLog(_) | HostStep::AwaitLine(_)
+        ) {
+            host.forget_files();
+        }
+        // A container must never outlast, through a power cut, the files that it needs.
+        if matches!(step, HostStep::Create(..) | HostStep::Start | HostStep::Restart) {
+            flush(task, host).await?;
+        }
+        match step {
+            HostStep::ReadLog(life) => self.backups.read_log(task, host, life).boxed().await.map(Output::LogEnd),
+            HostStep::Salvage { life, release, label } => {
+                let source = self.backups.salvage(task, host, (life, release, label), observed).boxed().await?;
+                Ok(Output::Snapshot(Box::new(source)))
+            }
+            _ => self.change_host(task, host, step, observed).await.map(|()| Output::Nothing),
+        }
+    }
+
+    async fn change_host(&self, task: &Task, host: &Host, step: &HostStep, observed: &Observed) -> Result<(), Trouble> {
+        let docker = &host.docker;
+        let result = match step {
+            HostStep::FetchImage(image) => return self.session.preflight().fetch_image(host, image).await.map(drop),
+            HostStep::Await(wait) => {
+                Box::pin(self.wait(task, host, wait, observed)).await?;
+                if wait.ready == Ready::Steady {
+                    host.await_steady().await?;
+                }
+                let moved = task.host.as_ref().filter(|_| wait.ready == Ready::Dialled);
+                return if let Some(id) = moved { self.session.preflight().check_move(id, observed).await } else { Ok(()) };
+            }
+            HostStep::AwaitLine(line) => return self.await_line(host, *line).boxed().await,
+            HostStep::TryScheduler(spec) => {
+                return host.try_scheduler(spec, self.session.preflight().image_sources(), self.session.manner.timeout).boxed().await;
+            }
+            HostStep::RunScheduler(spec) => {
+                return host.run_scheduler(spec, self.session.preflight().image_sources(), self.session.manner.timeout).boxed().await;
+            }
+            HostStep::MoveSnapshots(folder) => self.backups.move_snapshots(host, folder, observed).boxed().await,
+            // A folder that can't be used never took a snapshot, and must not hold a removal up.
+            HostStep::DeletePartialSnapshots(folder) => host.delete_snapshots(folder, &[]).boxed().await.or(Ok(())),
+            HostStep::DeleteScheduler => host.delete_scheduler().await,
+            HostStep::DeleteRkeScheduler => docker.delete_named(RKE_SCHEDULER).await,
+            HostStep::Defragment { life, bytes } => self.defragment(host, life, *bytes).boxed().await,
+            HostStep::Fill(filling) => return self.backups.fill(task, host, filling).boxed().await,
+            HostStep::ReadLog(_) | HostStep::Salvage { .. } => Ok(()),
+            HostStep::WriteRecord(record) => host.write_record(record, &signature()).await,
+            HostStep::WriteKeys { member, address, life, names } => {
+                let (folder, lifetime) = (&self.session.target.folder, self.session.target.spec.certificates.leaf_lifetime);
+                let (keys, token_key) = (&folder.keys()?, &folder.keep_token_key(observed.token_key())?);
+                host.write_keys(Issuing { folder, keys, lifetime, token_key }, (member, address), life, names).await
+            }
+            HostStep::WriteInventory(life) => host.write_inventory(&self.session.target.folder.keys()?, life).boxed().await,
+            HostStep::WriteTrust(life) => host.write_trust(&self.session.target.folder.credentials()?, life).await,
+            HostStep::MakeFolders(life) => host.make_folders(life).await,
+            HostStep::EmptyFolder(path) => host.empty_folder(path).await,
+            HostStep::Create(slot, spec) => docker.create(*slot, spec).await,
+            HostStep::Rename { from, to } => docker.rename(*from, *to).await,
+            HostStep::Start => docker.start().await,
+            HostStep::Stop => docker.stop().await,
+            HostStep::Restart => docker.restart().await,
+            HostStep::Delete(slot) => docker.delete_slot(*slot).await,
+        };
+        result.map_err(|trouble| trouble.at(format!("can't {step}")))
+    }
+
+    /// etcd writes a second database beside the first, and exits if the disk fills meanwhile.
+    async fn defragment(&self, host: &Host, life: &Life, bytes: u64) -> Result<(), Trouble> {
+        host.check_room(&[(&life.data_dir, bytes)]).await?;
+        let client = host.member(&host.identity().await?, &self.session.target.folder.credentials()?).await?;
+        client.defragment(time_for(bytes, self.session.manner.timeout)).await
+    }
+
+    async fn on_members(&self, via: MemberId, step: &MemberStep) -> Result<(), CallError> {
+        let lost = || CallError::Unsettled(Trouble::new(Code::Etcd, format!("member {via} no longer answers")));
+        let client = self.session.observer().client(via).ok_or_else(lost)?;
+        match step {
+            MemberStep::AddLearner { peer_url } => client.add_learner(peer_url).await,
+            MemberStep::Promote(id) => client.promote(*id).await,
+            MemberStep::Remove(id) => client.remove(*id).await,
+            MemberStep::SetPeerUrl(id, url) => client.set_peer_url(*id, url).await,
+            MemberStep::MoveLeader(id) => client.move_leader(*id).await,
+            MemberStep::DisarmAlarms => client.disarm_alarms().await,
+            MemberStep::Compact(revision) => client.compact(*revision).await,
+            MemberStep::TryWrite => client.try_write().await,
+            MemberStep::Downgrade(line) => client.downgrade(*line).await,
+            MemberStep::CancelDowngrade => client.cancel_downgrade().await,
+        }
+    }
+}
+

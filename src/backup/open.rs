@@ -1,0 +1,146 @@
+//! Finds the snapshot that an operator means, and checks it.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::path::Path;
+
+use quorate_core::model::{Code, Trouble};
+use quorate_adapters::snapshot::{Checked, Identities, LocalStore, Name, check, check_path};
+use quorate_core::engine::Event;
+
+use super::Backups;
+use super::{Found, Place};
+use crate::docker::Pace;
+use crate::host::snapshots::RKE_FOLDER;
+use crate::session::{Operator, transfer};
+
+/// Checks a file of this machine. It needs no cluster.
+pub async fn open_file(
+    path: &Path,
+    identities: &Identities,
+    scratch: &LocalStore,
+    operator: &dyn Operator,
+) -> Result<Checked, Trouble> {
+    let progress = transfer(operator, format!("checking {}", path.display()));
+    Box::pin(check_path(path, identities, scratch, &progress)).await
+}
+
+impl Found {
+    /// RKE has each host take its own snapshot under one name, so any of those is the one that is meant.
+    fn is_rkes(&self) -> bool {
+        let is_archive = Path::new(&self.stored.file).extension().is_some_and(|ending| ending == "zip");
+        is_archive || matches!(&self.place, Place::Host(_, folder) if folder == RKE_FOLDER)
+    }
+}
+
+impl Backups<'_> {
+    /// Opens `FILE`, `NAME`, `PLACE/NAME` or a location on a host. A copy that is damaged gives way to the next. No state is needed.
+    pub async fn open_snapshot(&self, wanted: &Path, identities: &Identities) -> Result<Checked, Trouble> {
+        let Some((places, name)) = self.read_wanted(wanted) else {
+            return open_file(wanted, identities, &self.target.snapshots(), self.operator).await;
+        };
+        let (mut copies, unread) = self.search(places.clone(), Some(&name)).await;
+        copies.retain(|copy| copy.stored.name == name);
+        // People also give the name of a file, with its ending. Its description is under the name without.
+        if let Some(shorter) = Name::of_file(name.as_str()).filter(|_| copies.is_empty()) {
+            copies = self.search(places, Some(&shorter)).await.0;
+            copies.retain(|copy| copy.stored.file.starts_with(name.as_str()));
+        }
+        if copies.is_empty() {
+            let trouble = if unread.is_empty() {
+                Trouble::new(Code::BadSnapshot, format!("there is no snapshot or file named {}", wanted.display()))
+            } else {
+                Trouble::new(Code::Snapshot, format!("no place that can be read has a snapshot named {name}"))
+            };
+            return Err(trouble.because(unread).hint("`quorate snapshot list` shows the snapshots"));
+        }
+        self.warn_of_unread(&unread);
+        Box::pin(self.open_one_of(&name, copies, identities)).await
+    }
+
+    /// The places to search and the name, unless a file is meant.
+    fn read_wanted(&self, wanted: &Path) -> Option<(Vec<Place>, Name)> {
+        let text = wanted.to_str().filter(|_| !wanted.exists() || wanted.is_dir())?;
+        let mut folders = vec![self.target.spec.backup.host_folder.as_str(), RKE_FOLDER];
+        folders.dedup();
+        let mut places = self.places(&folders);
+        let name = text.rsplit_once('/').map_or(text, |(chosen, name)| {
+            places.retain(|place| place.to_string() == chosen || self.target.location(place, name) == text);
+            name
+        });
+        name.parse().ok().filter(|_| !places.is_empty()).map(|name| (places, name))
+    }
+
+    async fn open_one_of(&self, name: &Name, copies: Vec<Found>, identities: &Identities) -> Result<Checked, Trouble> {
+        let (described, others): (Vec<_>, Vec<_>) = copies.iter().partition(|copy| copy.stored.description.is_some());
+        let sources = described.iter().filter_map(|copy| Some((*copy, copy.stored.description.as_ref()?.source())));
+        let mut sources: Vec<_> = sources.collect();
+        let (mut good, mut troubles) = (None, Vec::new());
+        // Only reading tells what a copy with no description is.
+        for copy in others {
+            if copy.is_rkes() && sources.iter().any(|(other, _)| other.is_rkes()) {
+                continue;
+            }
+            match self.open_copy(copy, identities).await {
+                Ok(checked) => {
+                    sources.push((copy, checked.source.clone()));
+                    good.get_or_insert(checked);
+                }
+                Err(trouble) => troubles.push(trouble),
+            }
+        }
+        if sources.iter().map(|(_, source)| &source.sha256).collect::<BTreeSet<_>>().len() > 1 {
+            let trouble = Trouble::new(Code::BadSnapshot, format!("different snapshots are named {name}"));
+            let lines = sources.iter().map(|(Found { place, stored }, source)| {
+                let taken = source.taken.as_ref().map(|time| format!(", taken {time}")).unwrap_or_default();
+                format!("{place}/{}: revision {}{taken}", stored.file, source.revision)
+            });
+            return Err(lines.fold(trouble, Trouble::cause).hint("name one of them as it is shown here"));
+        }
+        for copy in &described {
+            if good.is_none() {
+                good = self.open_copy(copy, identities).await.map_err(|trouble| troubles.push(trouble)).ok();
+            }
+        }
+        match good {
+            Some(checked) => {
+                for trouble in troubles {
+                    self.operator.tell(Event::Warning(&format!("{}; another copy is used", trouble.message)));
+                }
+                checked.described(described.first().and_then(|copy| copy.stored.description.as_ref()))
+            }
+            None if troubles.len() == 1 => Err(troubles.remove(0)),
+            None => {
+                let is_bad = troubles.iter().all(|trouble| trouble.code == Code::BadSnapshot);
+                let code = if is_bad { Code::BadSnapshot } else { Code::Snapshot };
+                Err(Trouble::new(code, format!("no copy of {name} can be used")).because(troubles))
+            }
+        }
+    }
+
+    async fn open_copy(&self, copy: &Found, identities: &Identities) -> Result<Checked, Trouble> {
+        let (stored, location) = (&copy.stored, self.target.location(&copy.place, &copy.stored.file));
+        let opening = async {
+            if stored.description.as_ref().is_some_and(|description| description.encrypted) {
+                identities.require_some()?;
+            }
+            let file = self.fetch(copy, &location).await?;
+            let progress = transfer(self.operator, format!("checking {location}"));
+            let checked = check(file, stored.name.as_str(), identities, &self.target.snapshots(), &progress).await?;
+            checked.described(stored.description.as_ref())
+        };
+        Box::pin(opening).await.map_err(|trouble| trouble.at(&location))
+    }
+
+    async fn fetch(&self, Found { place, stored }: &Found, location: &str) -> Result<File, Trouble> {
+        let (local, progress) = (self.target.snapshots(), transfer(self.operator, format!("fetching {location}")));
+        match place {
+            Place::Local => local.get(stored),
+            Place::S3 => self.bucket().await?.get(stored, &local, &progress).await,
+            Place::Host(node, folder) => {
+                let (file, pace) = (local.scratch()?, Pace { stall: self.stall(), progress: &progress });
+                self.session.hosts.connect(&node.access).await?.get_snapshot(folder, stored, &file, pace).await.map(|()| file)
+            }
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! The connections of one run. A host that fails once is not tried again, so it costs one timeout at most.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use quorate_adapters::util::{lock, random};
+use quorate_core::engine::Event;
+use quorate_core::model::{Access, Code, HostId, Trouble};
+
+use super::{Operator, Target};
+use crate::host::Host;
+use crate::link::Link;
+use crate::ssh::Dialer;
+
+pub struct Connections<'a> {
+    target: &'a Target,
+    timeout: Duration,
+    operator: Arc<dyn Operator>,
+    pub(super) dialer: Dialer,
+    run_id: String,
+    memory: Mutex<Memory>,
+}
+
+#[derive(Default)]
+struct Memory {
+    /// Every host that was connected, so that all are cleaned up.
+    opened: BTreeMap<HostId, Arc<Host>>,
+    failed: BTreeMap<HostId, Trouble>,
+}
+
+impl<'a> Connections<'a> {
+    pub(super) fn new(target: &'a Target, timeout: Duration, operator: Arc<dyn Operator>) -> Result<Self, Trouble> {
+        let asker = Arc::clone(&operator);
+        let ask = Arc::new(move |prompt: &str| asker.passphrase(prompt));
+        let dialer = Dialer::new(target.spec.ssh.clone(), &target.folder.pins()?, ask);
+        Ok(Self { target, timeout, operator, dialer, run_id: format!("{:032x}", random()), memory: Mutex::default() })
+    }
+
+    /// Connects to a host, or returns what the first try gave.
+    pub async fn connect(&self, access: &Access) -> Result<Arc<Host>, Trouble> {
+        let id = access.id();
+        if let Some(known) = self.known(&id) {
+            return known;
+        }
+        let link = match &self.target.local_docker {
+            Some(socket) => Ok(Link::Local(socket.clone())),
+            None => self.dialer.connect(access).await.map(Link::Ssh).map_err(Trouble::from),
+        };
+        self.dialer.take_notices().iter().for_each(|notice| self.operator.tell(Event::Note(notice)));
+        let host = async { Host::connect(link?, &self.run_id, self.timeout).await }
+            .await
+            .map_err(|trouble| self.give_up(&id, trouble))?;
+        if let Some(skew) = host.clock_skew() {
+            self.operator.tell(Event::Warning(&format!("{id}: {skew}")));
+        }
+        Ok(Arc::clone(lock(&self.memory).opened.entry(id).or_insert(Arc::new(host))))
+    }
+
+    fn known(&self, id: &HostId) -> Option<Result<Arc<Host>, Trouble>> {
+        let memory = lock(&self.memory);
+        match (memory.failed.get(id), memory.opened.get(id)) {
+            (Some(trouble), _) => Some(Err(trouble.clone())),
+            (None, Some(host)) if host.link.is_closed() => {
+                Some(Err(Trouble::new(Code::Unreachable, "the SSH connection was lost")))
+            }
+            (None, host) => host.cloned().map(Ok),
+        }
+    }
+
+    pub fn has_opened(&self, id: &HostId) -> bool {
+        lock(&self.memory).opened.contains_key(id)
+    }
+
+    /// A host that the last look reached.
+    pub fn get(&self, id: &HostId) -> Result<Arc<Host>, Trouble> {
+        self.known(id).unwrap_or_else(|| Err(Trouble::new(Code::Internal, format!("{id} was never connected"))))
+    }
+
+    /// The hosts that still work, in the one order in which all runs lock them.
+    pub fn working(&self) -> Vec<(HostId, Arc<Host>)> {
+        let ids: Vec<_> = lock(&self.memory).opened.keys().cloned().collect();
+        ids.into_iter().filter_map(|id| self.get(&id).ok().map(|host| (id, host))).collect()
+    }
+
+    /// Every host that this run has locked, with those that it has lost since.
+    pub(super) fn locked(&self) -> Vec<(HostId, Arc<Host>)> {
+        let opened = lock(&self.memory).opened.clone();
+        opened.into_iter().filter(|(_, host)| host.docker.has_locked()).collect()
+    }
+
+    /// Makes a host count as unreachable for the rest of the run.
+    pub(super) fn give_up(&self, id: &HostId, trouble: Trouble) -> Trouble {
+        lock(&self.memory).failed.entry(id.clone()).or_insert(trouble).clone()
+    }
+
+    /// Makes the next look read every host's files again.
+    pub fn forget_files(&self) {
+        self.working().iter().for_each(|(_, host)| host.forget_files());
+    }
+
+    /// Deletes this run's helpers and locks, and disconnects. With `sweep`, also the helpers of runs that died.
+    pub(super) async fn close(&self, sweep: bool) {
+        let hosts: Vec<_> = std::mem::take(&mut lock(&self.memory).opened).into_values().collect();
+        join_all(hosts.iter().filter(|host| !host.link.is_closed()).map(|host| host.close(sweep))).await;
+    }
+}
