@@ -6,7 +6,7 @@ SCRIPTS = $(shell grep -rlE '^\#!/usr/bin/env bash|^\# shellcheck shell=bash' .c
 .PHONY: build install dist demo lint test in-its-pauses test-full soak bench protoc
 
 build: protoc
-	cargo build --locked --release
+	cargo build --locked --release -p quorate
 
 install: protoc
 	cargo install --locked --path .
@@ -23,7 +23,7 @@ demo: protoc
 
 lint: protoc
 	@tests/need shellcheck:shellcheck flake8:flake8 mypy:mypy
-	cargo fmt --check
+	cargo fmt --all --check
 	cargo clippy --locked --all-targets -- -D warnings
 	cargo clippy --locked --test e2e -- -D warnings
 	shellcheck -x $(SCRIPTS)
@@ -33,7 +33,7 @@ lint: protoc
 # Lints, unit tests, and one real case for each goal.
 test: protoc
 	@tests/need shellcheck:shellcheck flake8:flake8 mypy:mypy
-	cargo fmt --check
+	cargo fmt --all --check
 	cargo test --locked -- --skip simulation --skip trial::
 	cargo test --locked --test e2e --no-run
 	chrt --idle 0 $(MAKE) in-its-pauses & pauses=$$!; \
@@ -56,8 +56,7 @@ test-full: test
 
 # The long runs.
 soak: protoc
-	QUORATE_HISTORIES=1000000 cargo test --locked --config profile.dev.package.quorate.opt-level=3 \
-		--config profile.dev.package.quorate.debug-assertions=false --lib -- simulation trial:: --nocapture
+	QUORATE_HISTORIES=1000000 cargo test --locked --profile soak -p quorate-core --lib -- simulation trial:: --nocapture
 	fuzz/run 300 wal v2_store database
 	tests/end-to-end soak:: --nocapture
 

@@ -3,9 +3,9 @@
 use std::io::ErrorKind;
 use std::path::PathBuf;
 
-use tokio::net::UnixStream;
-use quorate_core::model::{Code, Trouble};
 use quorate_adapters::net::{Connector, Direct, Stream, TcpError};
+use quorate_core::model::{Code, Diagnostic};
+use tokio::net::UnixStream;
 
 use crate::ssh;
 
@@ -17,7 +17,7 @@ pub enum Link {
 }
 
 impl Link {
-    pub async fn open_docker(&self) -> Result<Stream, Trouble> {
+    pub async fn open_docker(&self) -> Result<Stream, Diagnostic> {
         match self {
             Self::Ssh(session) => Ok(session.open_docker().await?),
             Self::Local(socket) => match UnixStream::connect(socket).await {
@@ -27,7 +27,7 @@ impl Link {
                         ErrorKind::PermissionDenied => "add this user to the docker group and log in again",
                         _ => "install and start Docker, or name its socket with DOCKER_HOST=unix:///path",
                     };
-                    Err(Trouble::new(Code::Docker, format!("can't open {}: {error}", socket.display())).hint(hint))
+                    Err(Diagnostic::new(Code::Docker, format!("can't open {}: {error}", socket.display())).hint(hint))
                 }
             },
         }
@@ -75,7 +75,7 @@ impl Connector for Link {
     }
 }
 
-impl From<ssh::Error> for Trouble {
+impl From<ssh::Error> for Diagnostic {
     fn from(error: ssh::Error) -> Self {
         let code = match error.kind {
             ssh::ErrorKind::Unreachable | ssh::ErrorKind::Login => Code::Unreachable,

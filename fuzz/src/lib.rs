@@ -4,27 +4,30 @@
 
 #![allow(dead_code, unused_imports, reason = "only the parsers in these files are used")]
 
+// The real crate would bring gRPC, TLS and S3 into the build, and the parsers need only its `text`.
+extern crate self as quorate_adapters;
+
 #[path = "../../src/host/addresses.rs"]
 mod addresses;
 #[path = "../../src/config/mod.rs"]
 mod config;
-#[path = "../../src/files.rs"]
+#[path = "../../crates/adapters/src/files.rs"]
 mod files;
-#[path = "../../src/etcd/log.rs"]
+#[path = "../../crates/adapters/src/etcd/log.rs"]
 mod log;
 mod migrate;
-#[path = "../../src/model/mod.rs"]
-mod model;
-#[path = "../../src/secrets.rs"]
+#[path = "../../crates/adapters/src/secrets.rs"]
 mod secrets;
 mod snapshot;
 mod ssh;
+#[path = "../../crates/adapters/src/text.rs"]
+mod text;
 
 use std::fmt::{Debug, Display};
 use std::str::FromStr;
 
 pub use migrate::{migrate, v2_store};
-use model::{Address, EtcdVersion, Image, Secret};
+use quorate_core::model::{Address, EtcdVersion, Image, Secret};
 pub use snapshot::{aws_profile, database, snapshot_name, wal};
 pub use ssh::{known_hosts, pins, ssh_config};
 

@@ -1,35 +1,35 @@
 //! What `quorate migrate` reads.
 
-#[path = "../../src/node/migrate/extra_args.rs"]
+#[path = "../../crates/migrate/src/extra_args.rs"]
 mod extra_args;
-#[path = "../../src/node/migrate/keys.rs"]
+#[path = "../../crates/migrate/src/keys.rs"]
 mod keys;
-#[path = "../../src/node/migrate/peers.rs"]
+#[path = "../../crates/migrate/src/peers.rs"]
 mod peers;
-#[path = "../../src/node/migrate/road.rs"]
-mod road;
-#[path = "../../src/node/migrate/stamp.rs"]
+#[path = "../../crates/migrate/src/route.rs"]
+mod route;
+#[path = "../../crates/migrate/src/stamp.rs"]
 mod stamp;
-#[path = "../../src/node/migrate/v2_store.rs"]
+#[path = "../../crates/migrate/src/v2_store.rs"]
 mod v2_store;
 
-use crate::model::EtcdVersion;
+use quorate_core::model::EtcdVersion;
 use extra_args::{ExtraArgs, RESERVED};
 use stamp::Stamp;
 use v2_store::V2Store;
 
-/// `version.txt` reads back as it is written and has a short road or none. No reserved flag reaches a server, and
+/// `version.txt` reads back as it is written and has a short route or none. No reserved flag reaches a server, and
 /// nothing in a WAL hides a member that follows it.
 pub fn migrate(bytes: &[u8]) {
     if let Ok(stamp) = Stamp::read(bytes) {
         assert_eq!(stamp.to_string().parse(), Ok(stamp));
-        let (bundled, other): (Vec<_>, _) = (EtcdVersion::lines().collect(), "3.3.27/etcd3".parse().unwrap());
+        let (bundled, other): (Vec<_>, _) = (EtcdVersion::minors().collect(), "3.3.27/etcd3".parse().unwrap());
         for (from, to) in [(stamp, other), (other, stamp)] {
-            assert!(road::plan(from, to, road::Log::Replayable, &bundled).unwrap_or_default().len() <= bundled.len());
+            assert!(route::plan(from, to, route::Log::Replayable, &bundled).unwrap_or_default().len() <= bundled.len());
         }
     }
     if let Ok(args) = ExtraArgs::parse(&String::from_utf8_lossy(bytes)) {
-        assert!(EtcdVersion::lines().flat_map(|version| args.of(version)).all(|(name, _)| !RESERVED.contains(&name)));
+        assert!(EtcdVersion::minors().flat_map(|version| args.of(version)).all(|(name, _)| !RESERVED.contains(&name)));
     }
     assert!(peers::mentioned(&[bytes, b"/0/members/2a/attributes"].concat()).contains(&42));
 }

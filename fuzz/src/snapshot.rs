@@ -1,18 +1,18 @@
 //! What must hold of the parsers for snapshots and their places.
 
-#[path = "../../src/snapshot/bolt.rs"]
+#[path = "../../crates/adapters/src/snapshot/bolt.rs"]
 mod bolt;
-#[path = "../../src/snapshot/name.rs"]
+#[path = "../../crates/adapters/src/snapshot/name.rs"]
 mod name;
-#[path = "../../src/snapshot/profile.rs"]
+#[path = "../../crates/adapters/src/snapshot/profile.rs"]
 mod profile;
-#[path = "../../src/snapshot/wal.rs"]
+#[path = "../../crates/adapters/src/snapshot/wal.rs"]
 mod wal;
 
 use std::fs::File;
 use std::path::{Component, Path};
 
-use crate::model::{Code, EtcdVersion, Trouble};
+use quorate_core::model::{Code, EtcdVersion, Diagnostic};
 use name::Name;
 
 const PAGE: usize = 512;
@@ -20,12 +20,12 @@ const PAGE: usize = 512;
 // What the log's reader takes from its parent module.
 const CHUNK: usize = 4096;
 
-fn bad(message: impl Into<String>) -> Trouble {
-    Trouble::new(Code::BadSnapshot, message)
+fn bad(message: impl Into<String>) -> Diagnostic {
+    Diagnostic::new(Code::BadSnapshot, message)
 }
 
-fn unreadable(error: &std::io::Error) -> Trouble {
-    Trouble::new(Code::Snapshot, error.to_string())
+fn unreadable(error: &std::io::Error) -> Diagnostic {
+    Diagnostic::new(Code::Snapshot, error.to_string())
 }
 
 /// No segment makes the reader panic or hang, and one that it takes is wholly committed by the record that it makes.

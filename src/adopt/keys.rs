@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use quorate_core::model::{Address, Code, Maker, Origin, Secret, Spec, Trouble};
 use quorate_adapters::pki::{self, Authority, Finished, Signer};
+use quorate_core::model::{Address, Code, Diagnostic, Maker, Origin, Secret, Spec};
 
 use super::{Holder, refusal};
 use crate::config::rkestate;
@@ -20,7 +20,7 @@ pub(super) fn authority(
     holders: &[Holder],
     sources: &KeySources,
     spec: &Spec,
-) -> Result<(Authority, Option<String>), Trouble> {
+) -> Result<(Authority, Option<String>), Diagnostic> {
     // In the middle of a rotation, the members that trust both CAs are the ones to follow.
     let bundles = || holders.iter().flat_map(|holder| holder.found.bundles.iter().map(move |bundle| (holder, bundle)));
     let trust = bundles().map(|(_, it)| it).max_by_key(|it| pki::blocks(it).count()).cloned().unwrap_or_default();
@@ -30,7 +30,9 @@ pub(super) fn authority(
     };
     let apart = bundles().filter(|(holder, bundle)| is_apart(holder, bundle));
     refusal(
-        apart.map(|(holder, _)| Trouble::new(Code::CantAdopt, "it trusts other CAs than the rest").at(holder.title())),
+        apart.map(|(holder, _)| {
+            Diagnostic::new(Code::CantAdopt, "it trusts other CAs than the rest").at(holder.title())
+        }),
     )?;
     let mut former: Vec<_> = bundles().map(|(_, it)| it.clone()).filter(|it| *it != trust).collect();
     former.sort();
@@ -49,7 +51,7 @@ pub(super) fn authority(
                 checks.map(|(kind, leaf, name)| {
                     let fault = pki::check_leaf(leaf, &trust, [name]).err()?;
                     Some(
-                        Trouble::new(Code::CantAdopt, format!("its {kind} certificate {fault}"))
+                        Diagnostic::new(Code::CantAdopt, format!("its {kind} certificate {fault}"))
                             .at(holder.title())
                             .hint(hint),
                     )
@@ -62,7 +64,8 @@ pub(super) fn authority(
     let all = clients.chain(holders.iter().map(|holder| &holder.found.leaves.peer));
     let sound = all.filter(|pair| pki::names_if_sound(pair, &trust).is_some());
     let admin = sound.min_by_key(|pair| pki::check_leaf(pair, &trust, []).is_err()).cloned();
-    let admin = admin.ok_or_else(|| Trouble::new(Code::CantAdopt, "no member has a sound certificate").hint(hint))?;
+    let admin =
+        admin.ok_or_else(|| Diagnostic::new(Code::CantAdopt, "no member has a sound certificate").hint(hint))?;
     // A member that is about to move has the certificates of where it is.
     let members = holders.iter().map(|Holder { node, found }| {
         let listed = found.label.as_ref().and_then(|label| Address::of_url(&label.peer_url));
@@ -83,7 +86,7 @@ pub(super) fn signing(
     holders: &[Holder],
     sources: &KeySources,
     spec: &Spec,
-) -> Result<Option<(Authority, String)>, Trouble> {
+) -> Result<Option<(Authority, String)>, Diagnostic> {
     let fits = |key: &Secret| {
         let has_signed = |ca| holders.iter().any(|holder| pki::signer(&holder.found.leaves.server.cert, ca).is_some());
         pki::ca_of(key, trust).is_some_and(has_signed)
@@ -92,7 +95,7 @@ pub(super) fn signing(
     if let Some(path) = &sources.ca_key {
         let key = pki::read_key(path)?;
         if !fits(&key) {
-            return Err(Trouble::new(
+            return Err(Diagnostic::new(
                 Code::BadCertificate,
                 format!("{} isn't the key of the members' CA", path.display()),
             ));
@@ -106,7 +109,7 @@ pub(super) fn signing(
     }
     if let Some(path) = &sources.rkestate {
         let texts = rkestate::ca_keys(&pki::read_text(path)?).map_err(|line| {
-            Trouble::new(Code::BadFile, format!("{}:{line}: this isn't an RKE state file", path.display()))
+            Diagnostic::new(Code::BadFile, format!("{}:{line}: this isn't an RKE state file", path.display()))
                 .hint("name a whole copy with `--rkestate`, or move it away to do without")
         })?;
         let sound = texts.iter().filter_map(|text| pki::private_key(text.expose()).ok());

@@ -1,25 +1,27 @@
-//! Works out a cluster's state from its hosts: for an adoption, and for a look with the state folder gone.
+//! Works out a cluster's state from its hosts: for an adoption, and for an observation with the state folder gone.
 //!
 //! It only reads. What it finds is saved by the planner's first stage, once the operator has agreed.
 
 mod keys;
-mod lines;
+mod summary;
 mod unmanaged;
 
 use std::collections::BTreeSet;
 
-use quorate_core::planner::adoption::{self, Holding, refusal};
 use futures_util::future::join_all;
+use quorate_core::planner::adoption::{self, FoundContainer, refusal};
 
 use crate::session::Session;
 
 pub use keys::KeySources;
 
-use quorate_core::model::{Adoption, ClusterId, Code, ContainerSpec, HostId, Identity, Kept, Listeners, Maker, Node, Spec, State, Trouble,
-};
 use quorate_adapters::pki::Facts;
-use quorate_core::planner::Takeover;
 use quorate_adapters::util::random;
+use quorate_core::model::{
+    Adoption, ClusterId, Code, ContainerSpec, Diagnostic, HostId, Identity, Inherited, Listeners, Maker, Node, Spec,
+    State,
+};
+use quorate_core::planner::Adopted;
 
 use crate::host::Found;
 use crate::state::Keys;
@@ -39,9 +41,15 @@ impl Holder<'_> {
         format!("{} ({})", self.node.name, self.id())
     }
 
-    fn holding(&self) -> Holding<'_> {
-        let Found { label, records, strangers, uploads, .. } = &self.found;
-        Holding { node: self.node, label: label.as_ref(), records, has_strangers: !strangers.is_empty(), uploads: *uploads }
+    fn holding(&self) -> FoundContainer<'_> {
+        let Found { label, records, unmanaged, uploads, .. } = &self.found;
+        FoundContainer {
+            node: self.node,
+            label: label.as_ref(),
+            records,
+            has_unmanaged: !unmanaged.is_empty(),
+            uploads: *uploads,
+        }
     }
 }
 
@@ -51,35 +59,35 @@ pub struct Adopter<'a> {
 
 impl<'a> Adopter<'a> {
     /// What the state folder must learn. `None` if it knows every container already.
-    pub async fn find_takeover(&self, sources: &KeySources) -> Result<Option<Takeover>, Trouble> {
+    pub async fn find_adoptable(&self, sources: &KeySources) -> Result<Option<Adopted>, Diagnostic> {
         let (spec, known) = (&self.session.target.spec, self.session.target.folder.state()?);
         let (holders, absent) = self.holders(known.as_ref(), |_| true).await?;
-        let has_strangers = holders.iter().any(|holder| !holder.found.strangers.is_empty());
+        let has_unmanaged = holders.iter().any(|holder| !holder.found.unmanaged.is_empty());
         if let Some(state) = known.clone() {
             let keys = self.session.target.folder.keys()?;
             let signing = keys::signing(&keys.credentials.ca_cert, &holders, sources, spec)?;
-            let lines = lines::again(spec, &holders, signing.is_some() && keys.finished().is_some());
+            let lines = summary::again(spec, &holders, signing.is_some() && keys.finished().is_some());
             self.session.store.supply(signing.map(|(authority, _)| authority));
-            let state = if has_strangers { self.identify(state, &holders, &keys.credentials).await?.0 } else { state };
-            return Ok((!lines.is_empty()).then_some(Takeover { state, lines }));
+            let state = if has_unmanaged { self.identify(state, &holders, &keys.credentials).await?.0 } else { state };
+            return Ok((!lines.is_empty()).then_some(Adopted { state, lines }));
         }
         if holders.is_empty() {
             return Err(self.nothing_found(absent, "there is no container named etcd to adopt"));
         }
-        adoption::check(spec, &holdings(&holders), &absent)?;
+        adoption::check(spec, &host_status(&holders), &absent)?;
 
         let (authority, key_source) = keys::authority(&holders, sources, spec)?;
         let credentials = Keys::in_memory(&self.session.target.folder, &authority, &spec.certificates)?.credentials;
         let (mut state, identities) = self.identify(own_state(spec, &holders)?, &holders, &credentials).await?;
-        let kept = kept(spec, &holders, &identities)?;
-        let adoption = Adoption { kept, ..state.adoption.take().map(|it| *it).unwrap_or_default() };
+        let inherited = inherited(spec, &holders, &identities)?;
+        let adoption = Adoption { inherited, ..state.adoption.take().map(|it| *it).unwrap_or_default() };
         state.adoption = (adoption != Adoption::default()).then(|| Box::new(adoption));
         self.session.store.supply(Some(authority));
-        Ok(Some(Takeover { lines: lines::first(spec, &holders, &absent, &state, key_source.as_deref()), state }))
+        Ok(Some(Adopted { lines: summary::first(spec, &holders, &absent, &state, key_source.as_deref()), state }))
     }
 
     /// Has this run look at the cluster with what its hosts hold, and a member's certificate. Nothing is written.
-    pub async fn borrow_state(&self) -> Result<(), Trouble> {
+    pub async fn borrow_state(&self) -> Result<(), Diagnostic> {
         let spec = &self.session.target.spec;
         let (holders, absent) = self.holders(None, |makers| makers.iter().all(|it| *it == Maker::Quorate)).await?;
         if holders.is_empty() {
@@ -93,9 +101,9 @@ impl<'a> Adopter<'a> {
         Ok(())
     }
 
-    fn nothing_found(&self, absent: Vec<Trouble>, message: &str) -> Trouble {
-        let unseen = absent.into_iter().filter(|trouble| trouble.code != Code::NoCluster);
-        Trouble::new(Code::NoCluster, message).because(unseen).hint(format!(
+    fn nothing_found(&self, absent: Vec<Diagnostic>, message: &str) -> Diagnostic {
+        let unseen = absent.into_iter().filter(|error| error.code != Code::NoCluster);
+        Diagnostic::new(Code::NoCluster, message).because(unseen).hint(format!(
             "check the addresses in {}, and `--state-dir`; `quorate up` founds a cluster",
             self.session.target.file
         ))
@@ -106,16 +114,17 @@ impl<'a> Adopter<'a> {
         &self,
         state: Option<&State>,
         is_wanted: fn(&[Maker]) -> bool,
-    ) -> Result<(Vec<Holder<'a>>, Vec<Trouble>), Trouble> {
+    ) -> Result<(Vec<Holder<'a>>, Vec<Diagnostic>), Diagnostic> {
         let spec = &self.session.target.spec;
         let finding = join_all(spec.nodes.iter().map(|node| async move {
             let host = self.session.hosts.connect(&node.access).await?;
             host.docker.recognise(state);
             if !is_wanted(&host.makers().await?) {
-                let trouble = Trouble::new(Code::OtherCluster, "it has a container etcd that Quorate didn't make");
-                return Err(trouble.hint("`quorate adopt` takes a running cluster over"));
+                let diagnostic =
+                    Diagnostic::new(Code::OtherCluster, "it has a container etcd that Quorate didn't make");
+                return Err(diagnostic.hint("`quorate adopt` takes a running cluster over"));
             }
-            let empty = Trouble::new(Code::NoCluster, "it has no container named etcd").hint(format!(
+            let empty = Diagnostic::new(Code::NoCluster, "it has no container named etcd").hint(format!(
                 "list just the cluster's members in {}; `quorate up` can add others later",
                 self.session.target.file
             ));
@@ -123,45 +132,48 @@ impl<'a> Adopter<'a> {
         }));
         let (mut holders, mut absent) = (Vec::new(), Vec::new());
         for (node, found) in spec.nodes.iter().zip(finding.await) {
-            match found.map_err(|trouble| trouble.at(format!("{} ({})", node.name, node.access.id()))) {
+            match found.map_err(|diagnostic| diagnostic.at(format!("{} ({})", node.name, node.access.id()))) {
                 Ok(found) => holders.push(Holder { node, found }),
-                Err(trouble) if matches!(trouble.code, Code::HostKey | Code::NewerFormat) => return Err(trouble),
-                Err(trouble) => absent.push(trouble),
+                Err(diagnostic) if matches!(diagnostic.code, Code::HostKey | Code::NewerFormat) => {
+                    return Err(diagnostic);
+                }
+                Err(diagnostic) => absent.push(diagnostic),
             }
         }
         // With no other member to go by, what can't be read is the whole answer.
-        refusal(absent.iter().filter(|trouble| holders.is_empty() && trouble.code == Code::CantAdopt).cloned())?;
+        refusal(absent.iter().filter(|diagnostic| holders.is_empty() && diagnostic.code == Code::CantAdopt).cloned())?;
         Ok((holders, absent))
     }
 }
 
-fn holdings<'h>(holders: &'h [Holder]) -> Vec<Holding<'h>> {
+fn host_status<'h>(holders: &'h [Holder]) -> Vec<FoundContainer<'h>> {
     holders.iter().map(Holder::holding).collect()
 }
 
-fn own_state(spec: &Spec, holders: &[Holder]) -> Result<State, Trouble> {
-    adoption::state(spec, &holdings(holders), ClusterId((random() >> 64) as u64))
+fn own_state(spec: &Spec, holders: &[Holder]) -> Result<State, Diagnostic> {
+    adoption::state(spec, &host_status(holders), ClusterId((random() >> 64) as u64))
 }
 
 /// What the members run with beyond the file. There is one file for all, so they must agree.
-fn kept(spec: &Spec, holders: &[Holder], identities: &[Identity]) -> Result<Kept, Trouble> {
+fn inherited(spec: &Spec, holders: &[Holder], identities: &[Identity]) -> Result<Inherited, Diagnostic> {
     let settings = &spec.settings;
     let each = holders.iter().zip(identities).map(|(holder, identity)| {
-        let Identity { cluster, trust, life, release, .. } = identity.clone();
-        let ours = ContainerSpec::new((cluster, identity.definition()), &trust, settings, holder.node, life, release);
+        let Identity { cluster, trust, instance, release, .. } = identity.clone();
+        let ours =
+            ContainerSpec::new((cluster, identity.definition()), &trust, settings, holder.node, instance, release);
         let is_as_asked = ours.identity.settings == identity.settings;
-        if is_as_asked { Kept::default() } else { holder.found.setup.kept(settings, &ours.command()) }
+        if is_as_asked { Inherited::default() } else { holder.found.setup.inherited(settings, &ours.command()) }
     });
-    let mut kept = adoption::agreed(&each.collect::<Vec<_>>())?;
+    let mut inherited = adoption::agreed(&each.collect::<Vec<_>>())?;
     for Holder { node, found } in holders {
         let [client, peer] =
             ["listen-client-urls", "listen-peer-urls"].map(|flag| node.narrower(found.setup.urls(flag)));
         let listeners = Some(Listeners { client, peer }).filter(|it| *it != Listeners::default());
-        kept.listeners.extend(listeners.map(|it| (node.peer_address.clone(), it)));
+        inherited.listeners.extend(listeners.map(|it| (node.peer_address.clone(), it)));
         let usual: BTreeSet<_> = settings.names(node).collect();
-        kept.names.extend(Facts::of(&found.leaves.server.cert).iter().flat_map(|facts| &facts.names - &usual));
+        inherited.names.extend(Facts::of(&found.leaves.server.cert).iter().flat_map(|facts| &facts.names - &usual));
     }
     let is_open = spec.backup.is_default;
-    kept.schedule = holders.iter().find_map(|holder| holder.found.schedule).filter(|_| is_open);
-    Ok(kept)
+    inherited.schedule = holders.iter().find_map(|holder| holder.found.schedule).filter(|_| is_open);
+    Ok(inherited)
 }

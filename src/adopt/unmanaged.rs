@@ -1,17 +1,17 @@
 //! Finds out which member each container that Quorate didn't make is running.
 
 use futures_util::future::join_all;
-use quorate_core::model::{
-    Address, Answer, Code, Identity, Life, Maker, Member, MemberId, Release, Run, Slot, State, Trouble,
-};
 use quorate_adapters::pki::Credentials;
+use quorate_core::model::{
+    Address, Answer, Code, Diagnostic, Identity, Maker, Member, MemberId, MemberInstance, Release, Run, Slot, State,
+};
 
 use super::Adopter;
 use super::{Holder, refusal};
 use crate::config::Setup;
 
-fn cant(message: impl Into<String>) -> Trouble {
-    Trouble::new(Code::CantAdopt, message)
+fn cant(message: impl Into<String>) -> Diagnostic {
+    Diagnostic::new(Code::CantAdopt, message)
 }
 
 /// What a running container said.
@@ -23,13 +23,13 @@ struct Reply {
 }
 
 impl Adopter<'_> {
-    /// Adds the strangers to the state. Returns it, with an identity for each holder's container.
+    /// Adds the unmanaged containers to the state. Returns it, with an identity for each holder's container.
     pub(super) async fn identify(
         &self,
         mut state: State,
         holders: &[Holder<'_>],
         credentials: &Credentials,
-    ) -> Result<(State, Vec<Identity>), Trouble> {
+    ) -> Result<(State, Vec<Identity>), Diagnostic> {
         let is_first = self.session.target.folder.state()?.is_none();
         let results = join_all(holders.iter().map(|it| Box::pin(self.identity_of(it, &state, credentials)))).await;
         let failures =
@@ -42,8 +42,9 @@ impl Adopter<'_> {
                 if *state.etcd_cluster_id.get_or_insert(answer.cluster_id) != answer.cluster_id {
                     refusal([cant("it runs a member of another etcd cluster").at(holder.title())])?;
                 }
-                let unlisted =
-                    members.iter().filter(|it| is_first && identities.iter().all(|own| own.life.member_id != it.id));
+                let unlisted = members
+                    .iter()
+                    .filter(|it| is_first && identities.iter().all(|own| own.instance.member_id != it.id));
                 refusal(unlisted.map(|member| {
                     cant(format!(
                         "the member {} at {} isn't in {}",
@@ -54,25 +55,26 @@ impl Adopter<'_> {
                     .hint("add its node to the file, or remove it with `etcdctl member remove`")
                 }))?;
             }
-            for stranger in &holder.found.strangers {
+            for unmanaged in &holder.found.unmanaged {
                 // One under another of a member's names will be deleted, so it must be what an adoption has set aside.
-                let (main, life) = (&holder.found.setup.container, &identity.life);
-                let folders = Setup::of(stranger).and_then(|setup| setup.folders()).ok();
-                let is_set_aside =
-                    main.maker == Maker::Quorate && folders == Some((life.data_dir.clone(), life.wal_dir.clone()));
-                if stranger.id != main.id && !is_set_aside {
-                    let trouble = cant("it has a container etcd-previous or etcd-next, and Quorate needs those names");
-                    refusal([trouble.at(holder.title()).hint("give it another name, with `docker rename`")])?;
+                let (main, instance) = (&holder.found.setup.container, &identity.instance);
+                let folders = Setup::of(unmanaged).and_then(|setup| setup.folders()).ok();
+                let is_set_aside = main.maker == Maker::Quorate
+                    && folders == Some((instance.data_dir.clone(), instance.wal_dir.clone()));
+                if unmanaged.id != main.id && !is_set_aside {
+                    let diagnostic =
+                        cant("it has a container etcd-previous or etcd-next, and Quorate needs those names");
+                    refusal([diagnostic.at(holder.title()).hint("give it another name, with `docker rename`")])?;
                 }
                 let identity = Identity {
                     found_at: Some(identity.address().clone()),
                     settings: String::new(),
                     ..identity.clone()
                 };
-                state.adoption.get_or_insert_default().containers.insert(stranger.id.clone(), identity);
+                state.adoption.get_or_insert_default().containers.insert(unmanaged.id.clone(), identity);
             }
-            for known in state.hosts.iter_mut().filter(|known| known.node == *holder.node && known.life.is_none()) {
-                (known.life, known.peer_url) = (Some(identity.life.clone()), Some(identity.peer_url.clone()));
+            for known in state.hosts.iter_mut().filter(|known| known.node == *holder.node && known.instance.is_none()) {
+                (known.instance, known.peer_url) = (Some(identity.instance.clone()), Some(identity.peer_url.clone()));
             }
         }
         let newest = identities.iter().map(|it| &it.release).max_by_key(|release| release.version);
@@ -85,12 +87,12 @@ impl Adopter<'_> {
         holder: &Holder<'_>,
         state: &State,
         credentials: &Credentials,
-    ) -> Result<(Identity, Option<Reply>), Trouble> {
+    ) -> Result<(Identity, Option<Reply>), Diagnostic> {
         let (Holder { node, found }, settings) = (holder, &self.session.target.spec.settings);
         let (setup, host) = (&found.setup, self.session.hosts.get(&holder.id())?);
         if let Some(label) = found.label.clone().filter(|_| setup.container.maker == Maker::Quorate) {
             // One that is set aside beside ours listens where the file says.
-            let found_at = (!found.strangers.is_empty()).then(|| node.peer_address.clone());
+            let found_at = (!found.unmanaged.is_empty()).then(|| node.peer_address.clone());
             return Ok((Identity { found_at, ..label }, None));
         }
         if let Some(adopted) = state.adoption.as_ref().and_then(|it| it.containers.get(&setup.container.id)) {
@@ -121,34 +123,37 @@ impl Adopter<'_> {
             let message = format!("it runs etcd {running}, but {image} has since become {version}");
             return Err(cant(message).hint("put the tag back on the image that the container runs"));
         }
-        let life = Life {
+        let instance = MemberInstance {
             data_dir,
             wal_dir,
             owner: setup.owner()?,
             is_adopted: true,
-            ..Life::new(state.cluster, reply.id, settings)
+            ..MemberInstance::new(state.cluster, reply.id, settings)
         };
-        // A container that has come back must be on the very life that Quorate knows.
+        // A container that has come back must be on the very instance that Quorate knows.
         let known = state.hosts.iter().find(|known| known.node.access.id() == holder.id());
-        let life = match known.and_then(|known| known.life.as_ref()).or(found.records.first().map(|it| &it.life)) {
-            Some(known) if (known.member_id, known.data_folders()) == (life.member_id, life.data_folders()) => {
+        let instance = match known
+            .and_then(|known| known.instance.as_ref())
+            .or(found.records.first().map(|it| &it.instance))
+        {
+            Some(known) if (known.member_id, known.data_folders()) == (instance.member_id, instance.data_folders()) => {
                 known.clone()
             }
             Some(known) => {
                 return Err(cant(format!(
                     "it runs member {} in {}, and Quorate knows {} in {}",
-                    life.member_id, life.data_dir, known.member_id, known.data_dir
+                    instance.member_id, instance.data_dir, known.member_id, known.data_dir
                 ))
                 .hint("run `docker rm -f etcd` on that host, and then `quorate up`"));
             }
-            None => life,
+            None => instance,
         };
         let identity = Identity {
             cluster: state.cluster,
             definition: state.definition,
             has_peer_name: false,
             member: setup.value("name").unwrap_or("default").to_owned(),
-            life,
+            instance,
             release: Release::new(image, version),
             peer_url,
             client_port: settings.client_port,
@@ -160,21 +165,21 @@ impl Adopter<'_> {
     }
 
     /// RKE's members don't listen on loopback if they have an internal address, and behind NAT a host can't dial itself.
-    async fn ask(&self, holder: &Holder<'_>, credentials: &Credentials) -> Result<Reply, Trouble> {
+    async fn ask(&self, holder: &Holder<'_>, credentials: &Credentials) -> Result<Reply, Diagnostic> {
         let (host, port) = (self.session.hosts.get(&holder.id())?, self.session.target.spec.settings.client_port);
-        let mut troubles = Vec::new();
+        let mut diagnostics = Vec::new();
         for address in [Address::LOOPBACK, holder.node.peer_address.clone()] {
             let client = host.etcd(&address, port, credentials).await?;
             match client.ask().await {
                 Ok((id, answer)) if answer.serves => {
                     return Ok(Reply { id, answer, members: client.members().await?, address });
                 }
-                Ok(_) => troubles.push(cant("it answers no linearizable read").at(address)),
-                Err(trouble) => troubles.push(trouble.at(address)),
+                Ok(_) => diagnostics.push(cant("it answers no linearizable read").at(address)),
+                Err(diagnostic) => diagnostics.push(diagnostic.at(address)),
             }
         }
         Err(cant("its member isn't healthy, or doesn't take Quorate's certificate")
-            .because(troubles)
+            .because(diagnostics)
             .hint("every member must be a healthy voter; with etcd's own authentication on, give the CA's key with `--ca-key`"))
     }
 }

@@ -1,11 +1,11 @@
 //! The certificates of a cluster, and how near each is to its end.
 
 use futures_util::future::join_all;
-use serde::Serialize;
 use quorate_adapters::etcd::served;
-use quorate_core::model::{Address, CaPhase, Inventory, Lifetime, Observed, Trouble};
 use quorate_adapters::pki::{self, Facts};
-use quorate_core::planner::{Site, Sites};
+use quorate_core::model::{Address, CaPhase, Diagnostic, Inventory, Lifetime, Observed};
+use quorate_core::planner::{NodeView, NodeViews};
+use serde::Serialize;
 
 use super::Cluster;
 use crate::host::Depth;
@@ -105,7 +105,7 @@ enum Reading {
 }
 
 impl Cluster {
-    pub(crate) async fn survey(&self, session: &Session<'_>) -> Result<Survey, Trouble> {
+    pub(crate) async fn survey(&self, session: &Session<'_>) -> Result<Survey, Diagnostic> {
         self.founded()?;
         check_file(session).await?;
         survey(session, &session.observer().observe(Depth::Containers).await?, Reading::Handshakes).await
@@ -113,20 +113,20 @@ impl Cluster {
 }
 
 /// A warning for each certificate that is near its end.
-pub async fn warnings(session: &Session<'_>, observed: &Observed) -> Result<Vec<String>, Trouble> {
+pub async fn warnings(session: &Session<'_>, observed: &Observed) -> Result<Vec<String>, Diagnostic> {
     Ok(survey(session, observed, Reading::Files).await?.warnings)
 }
 
-async fn survey(session: &Session<'_>, observed: &Observed, reading: Reading) -> Result<Survey, Trouble> {
+async fn survey(session: &Session<'_>, observed: &Observed, reading: Reading) -> Result<Survey, Diagnostic> {
     let keys = session.store.keys()?;
-    let sites = Sites::new(&session.target.spec, observed);
-    let is_member = |site: &&Site| {
-        site.member.is_some()
-            || site.life.is_some()
-            || (!observed.has_quorum() && observed.state.as_ref().is_some_and(|state| state.knows(&site.id)))
+    let nodes = NodeViews::new(&session.target.spec, observed);
+    let is_member = |node: &&NodeView| {
+        node.member.is_some()
+            || node.instance.is_some()
+            || (!observed.has_quorum() && observed.state.as_ref().is_some_and(|state| state.knows(&node.id)))
     };
-    let members: Vec<_> = sites.iter().filter(is_member).collect();
-    let found = join_all(members.iter().map(|site| of_member(session, site, &keys, reading))).await;
+    let members: Vec<_> = nodes.iter().filter(is_member).collect();
+    let found = join_all(members.iter().map(|node| of_member(session, node, &keys, reading))).await;
 
     let ca_name = |ca: &str| match keys.old_ca() {
         Some(old) if pki::blocks(old).any(|it| pki::fingerprint(it) == pki::fingerprint(ca)) => "old",
@@ -137,10 +137,10 @@ async fn survey(session: &Session<'_>, observed: &Observed, reading: Reading) ->
     let cas = pki::blocks(&keys.credentials.ca_cert).filter_map(|ca| row("ca", ca_name(ca), ca));
     let mut certificates: Vec<_> = cas.chain(row("admin", "admin", &keys.credentials.admin.cert)).collect();
     let mut unread = Vec::new();
-    for (site, rows) in members.iter().zip(found) {
+    for (node, rows) in members.iter().zip(found) {
         match rows {
             Ok(rows) => certificates.extend(rows),
-            Err(why) => unread.push(format!("the certificates of {} can't be checked: {why}", site.title())),
+            Err(why) => unread.push(format!("the certificates of {} can't be checked: {why}", node.title())),
         }
     }
     let (inventory, behind) = revocations(session, &members, &keys).await;
@@ -165,10 +165,10 @@ async fn survey(session: &Session<'_>, observed: &Observed, reading: Reading) ->
 }
 
 /// All that the state folder and the members know of revocations, and a warning for each member that is behind.
-async fn revocations(session: &Session<'_>, members: &[&Site<'_>], keys: &Keys) -> (Inventory, Vec<String>) {
-    let copies = join_all(members.iter().map(|site| async {
-        let identity = &site.current().filter(|it| it.identity.definition().needs_crl())?.identity;
-        Some((site.title(), session.hosts.get(&site.id).ok()?.stored_inventory(&identity.life).await?))
+async fn revocations(session: &Session<'_>, members: &[&NodeView<'_>], keys: &Keys) -> (Inventory, Vec<String>) {
+    let copies = join_all(members.iter().map(|node| async {
+        let identity = &node.current().filter(|it| it.identity.definition().needs_crl())?.identity;
+        Some((node.title(), session.hosts.get(&node.id).ok()?.stored_inventory(&identity.instance).await?))
     }));
     let copies: Vec<_> = copies.await.into_iter().flatten().collect();
     let mut all = keys.inventory().clone();
@@ -192,10 +192,15 @@ fn revoked(inventory: &Inventory) -> Vec<Revoked> {
     rows
 }
 
-async fn of_member(session: &Session<'_>, site: &Site<'_>, keys: &Keys, reading: Reading) -> Result<Vec<Row>, String> {
-    site.host.map_err(|trouble| trouble.message.clone())?;
-    let host = session.hosts.get(&site.id).map_err(|trouble| trouble.message)?;
-    let identity = &site.current().ok_or("it has no container")?.identity;
+async fn of_member(
+    session: &Session<'_>,
+    node: &NodeView<'_>,
+    keys: &Keys,
+    reading: Reading,
+) -> Result<Vec<Row>, String> {
+    node.host.map_err(|diagnostic| diagnostic.message.clone())?;
+    let host = session.hosts.get(&node.id).map_err(|diagnostic| diagnostic.message)?;
+    let identity = &node.current().ok_or("it has no container")?.identity;
     let (peer_address, peer_port) = Address::of_url(&identity.peer_url).ok_or("its peer URL can't be read")?;
     let (host, peer_address) = (&host, &peer_address);
     let read = |leaf: &'static str, port| async move {
@@ -207,15 +212,15 @@ async fn of_member(session: &Session<'_>, site: &Site<'_>, keys: &Keys, reading:
             if let Some(facts) =
                 served::certificate(&host.link, &address, port, as_peer.as_ref().unwrap_or(&keys.credentials)).await
             {
-                return Ok(Row { served: Some(true), ..Row::new(leaf, site.name(), facts) });
+                return Ok(Row { served: Some(true), ..Row::new(leaf, node.name(), facts) });
             }
         }
         let stored = {
-            let [server, peer] = host.stored_leaves(&identity.life).await;
+            let [server, peer] = host.stored_leaves(&identity.instance).await;
             if leaf == "peer" { peer } else { server }
         };
         let facts = stored.ok_or_else(|| format!("its {leaf} certificate can't be read"))?;
-        Ok(Row { served: Some(false), ..Row::new(leaf, site.name(), facts) })
+        Ok(Row { served: Some(false), ..Row::new(leaf, node.name(), facts) })
     };
     <[_; 2]>::from(tokio::join!(read("server", identity.client_port), read("peer", peer_port))).into_iter().collect()
 }

@@ -3,8 +3,8 @@
 use futures_util::future::join_all;
 use jiff::Timestamp;
 use quorate_adapters::etcd::{Agreement, Comparison, Etcd, Metrics};
-use quorate_core::model::{Answer, Code, Observed, Phase, Settings, Trouble};
-use quorate_core::planner::Sites;
+use quorate_core::model::{Answer, Code, Diagnostic, Observed, Phase, Settings};
+use quorate_core::planner::NodeViews;
 
 use super::problems::{Hashes, assess_without_hashes, unhealthy};
 use super::schedule::SEE_ITS_LOG;
@@ -25,8 +25,8 @@ pub enum Verdict {
     Sound(String),
     /// The check couldn't be made, for this reason.
     Skipped(String),
-    Warning(Trouble),
-    Failure(Trouble),
+    Warning(Diagnostic),
+    Failure(Diagnostic),
 }
 
 /// A member's name, or `cluster`, a check's name, and what came of it.
@@ -44,15 +44,15 @@ struct Serving<'a> {
 }
 
 /// Nothing before the cluster is founded.
-pub async fn checkup(session: &Session<'_>, observed: &Observed) -> Result<Vec<Checked>, Trouble> {
+pub async fn checkup(session: &Session<'_>, observed: &Observed) -> Result<Vec<Checked>, Diagnostic> {
     let spec = &*session.target.spec.with_kept(observed.state.as_ref());
     if observed.state.as_ref().is_none_or(|state| state.phase == Phase::Preparing) {
         return Ok(Vec::new());
     }
-    let sites = Sites::new(spec, observed);
-    let serving = sites.iter().filter_map(|site| {
-        let id = site.voter().filter(|member| observed.serves(member.id))?.id;
-        Some(Serving { name: site.name(), answer: observed.answers.get(&id)?, client: session.observer().client(id)? })
+    let nodes = NodeViews::new(spec, observed);
+    let serving = nodes.iter().filter_map(|node| {
+        let id = node.voter().filter(|member| observed.serves(member.id))?.id;
+        Some(Serving { name: node.name(), answer: observed.answers.get(&id)?, client: session.observer().client(id)? })
     });
     let serving: Vec<_> = serving.collect();
     let (metrics, hashes, status) = tokio::join!(
@@ -78,13 +78,14 @@ pub async fn checkup(session: &Session<'_>, observed: &Observed) -> Result<Vec<C
         let skipped = || Verdict::Skipped(why_not.to_owned());
         results.extend(checks.map(|(check, verdict)| (member.name.clone(), check, verdict.unwrap_or_else(skipped))));
         results.extend(answer.is_none().then(|| (member.name.clone(), "hash", skipped())));
-        let is_named =
-            |problem: &Problem| problem.member.as_ref() == Some(&member.name) && problem.trouble.code == Code::NoRoom;
+        let is_named = |problem: &Problem| {
+            problem.member.as_ref() == Some(&member.name) && problem.diagnostic.code == Code::NoRoom
+        };
         results.extend((!status.problems.iter().any(is_named)).then(|| (member.name.clone(), "space", space(member))));
     }
     // These speak only where the list of problems has nothing to say.
     let whole = [
-        ("certificates", certificates(&sites)),
+        ("certificates", certificates(&nodes)),
         ("ca-key", ca_key(&session.store.keys()?)),
         ("snapshots", snapshots(session, &status)),
     ];
@@ -98,14 +99,14 @@ pub async fn checkup(session: &Session<'_>, observed: &Observed) -> Result<Vec<C
 
 impl Problem {
     fn checked(self) -> Checked {
-        let verdict = if self.fails { Verdict::Failure(self.trouble) } else { Verdict::Warning(self.trouble) };
+        let verdict = if self.fails { Verdict::Failure(self.diagnostic) } else { Verdict::Warning(self.diagnostic) };
         (self.member.unwrap_or_else(|| CLUSTER.to_owned()), self.check, verdict)
     }
 }
 
-fn certificates(sites: &Sites) -> Verdict {
-    match sites.in_file().find(|site| site.host.is_err()) {
-        Some(site) => Verdict::Skipped(format!("those of {} can't be read", site.name())),
+fn certificates(nodes: &NodeViews) -> Verdict {
+    match nodes.in_file().find(|node| node.host.is_err()) {
+        Some(node) => Verdict::Skipped(format!("those of {} can't be read", node.name())),
         None => Verdict::Sound("none expires within 30 days".to_owned()),
     }
 }
@@ -115,8 +116,8 @@ fn ca_key(keys: &Keys) -> Verdict {
     match keys.issuer() {
         Ok(_) => Verdict::Sound("the state folder has it".to_owned()),
         Err(_) if keys.finished().is_some() => Verdict::Sound("the certificates are issued elsewhere".to_owned()),
-        Err(trouble) => Verdict::Failure(
-            trouble.cause("without it, no member can join, and no certificate can be issued or renewed"),
+        Err(diagnostic) => Verdict::Failure(
+            diagnostic.cause("without it, no member can join, and no certificate can be issued or renewed"),
         ),
     }
 }
@@ -193,7 +194,11 @@ fn quota(answer: &Answer, metrics: &Metrics) -> Verdict {
 fn release(answer: &Answer) -> Verdict {
     let flaw = |version: quorate_core::model::EtcdVersion| {
         let defect = version.any_defect().map(|defect| format!("etcd {version}: {defect}"));
-        version.end_of_life(quorate_adapters::util::today()).into_iter().chain(defect).reduce(|one, other| one + "; " + &other)
+        version
+            .end_of_life(quorate_adapters::util::today())
+            .into_iter()
+            .chain(defect)
+            .reduce(|one, other| one + "; " + &other)
     };
     match answer.version.map(|version| (version, flaw(version))) {
         Some((_, Some(flaw))) => warning(flaw, "set a later `version` in the file, and run `quorate up`"),
@@ -231,7 +236,7 @@ mod tests {
     fn word(verdict: &Verdict) -> String {
         match verdict {
             Verdict::Sound(_) | Verdict::Skipped(_) => "ok".to_owned(),
-            Verdict::Warning(trouble) | Verdict::Failure(trouble) => trouble.hints.concat(),
+            Verdict::Warning(diagnostic) | Verdict::Failure(diagnostic) => diagnostic.hints.concat(),
         }
     }
 

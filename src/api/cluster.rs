@@ -4,18 +4,22 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use quorate_core::model::{Access, Address, Class, Code, Image, ImageChoice, Listen, Node, Observed, Phase, Spec, Trouble};
-use quorate_core::planner::{Goal, Work, missing_schedulers, road};
 use quorate_adapters::util::random;
 use quorate_core::engine::Event;
+use quorate_core::model::{
+    Access, Address, Class, Code, Diagnostic, Image, ImageChoice, Listen, Node, Observed, Phase, Spec,
+};
+use quorate_core::planner::{Goal, Operation, missing_schedulers, preview};
 
 use super::error::describe;
 use super::{Applied, Error, Plan, RemoveOptions, Status, UpOptions, problems};
-use crate::host::Depth;
 use crate::adopt::Adopter;
 use crate::backend;
 use crate::backup::Backups;
-use crate::session::{Manner, Session, Target, Unattended, admit_certificates, check_file, signature, unless_interrupted};
+use crate::host::Depth;
+use crate::session::{
+    RunOptions, Session, Target, Unattended, admit_certificates, check_file, signature, unless_interrupted,
+};
 use crate::state::StateFolder;
 use crate::{config, ssh};
 
@@ -97,12 +101,12 @@ impl Cluster {
 
     /// Shows what [`up`](Self::up) would do, or why it would refuse. It changes nothing.
     pub async fn plan(&self, options: &UpOptions) -> Result<Plan, Error> {
-        let (goal, session) = (self.up_goal(options)?, self.unattended(options.manner())?);
+        let (goal, session) = (self.up_goal(options)?, self.unattended(options.run_options())?);
         let planned = self.plan_in(&session, &goal).await;
         session.close().await;
         let (mut plan, _) = planned?;
-        plan.warnings.extend(session.operator.warnings());
-        match plan.unfinished.take_if(|error| error.trouble.code.class() != Class::Failed) {
+        plan.warnings.extend(session.ui.warnings());
+        match plan.unfinished.take_if(|error| error.diagnostic.code.class() != Class::Failed) {
             Some(refusal) => Err(refusal),
             None => Ok(plan),
         }
@@ -110,53 +114,54 @@ impl Cluster {
 
     /// Makes the cluster match the file. It removes members that the file has dropped, without asking.
     pub async fn up(&self, options: &UpOptions) -> Result<Applied, Error> {
-        self.run_unattended(self.up_goal(options)?, options.manner()).await
+        self.run_unattended(self.up_goal(options)?, options.run_options()).await
     }
 
     /// Reports the cluster's health, even with hosts down or quorum lost.
     pub async fn status(&self) -> Result<Status, Error> {
-        let session = self.unattended(Manner::default())?;
+        let session = self.unattended(RunOptions::default())?;
         let probed = self.status_in(&session).boxed().await;
         session.close().await;
         let (_, mut status) = probed?;
-        status.warnings.extend(session.operator.warnings());
+        status.warnings.extend(session.ui.warnings());
         Ok(status)
     }
 
     /// Destroys the cluster and all of its data, without asking. A last snapshot is saved in the state folder first.
     pub async fn remove(&self, options: &RemoveOptions) -> Result<Applied, Error> {
-        self.run_unattended(self.remove_goal(options)?, options.manner()).await
+        self.run_unattended(self.remove_goal(options)?, options.run_options()).await
     }
 
-    fn unattended(&self, manner: Manner) -> Result<Session<'_>, Trouble> {
-        Session::open(&self.target, manner, Arc::new(Unattended::default()))
+    fn unattended(&self, run_options: RunOptions) -> Result<Session<'_>, Diagnostic> {
+        Session::open(&self.target, run_options, Arc::new(Unattended::default()))
     }
 
-    async fn run_unattended(&self, goal: Goal, manner: Manner) -> Result<Applied, Error> {
-        let session = self.unattended(manner)?;
+    async fn run_unattended(&self, goal: Goal, run_options: RunOptions) -> Result<Applied, Error> {
+        let session = self.unattended(run_options)?;
         let result = self.run_in(&Backups::new(&session), &goal).await;
         session.close().await;
         Ok(result?.0)
     }
 
-    pub(crate) fn goal(&self, work: Work) -> Goal {
-        Goal { work, seed: random(), file: self.target.file.clone(), author: signature(), ..Goal::default() }
+    pub(crate) fn goal(&self, operation: Operation) -> Goal {
+        Goal { operation, seed: random(), file: self.target.file.clone(), author: signature(), ..Goal::default() }
     }
 
     /// Fails if the file has a key that bears on etcd and that Quorate can't honour.
-    pub(crate) fn supported(&self) -> Result<(), Trouble> {
+    pub(crate) fn supported(&self) -> Result<(), Diagnostic> {
         let unsupported = &self.target.spec.unsupported;
-        let trouble =
-            Trouble::new(Code::Unsupported, format!("{} asks for what Quorate can't do yet", self.target.file));
-        if unsupported.is_empty() { Ok(()) } else { Err(unsupported.iter().fold(trouble, Trouble::cause)) }
+        let diagnostic =
+            Diagnostic::new(Code::Unsupported, format!("{} asks for what Quorate can't do yet", self.target.file));
+        if unsupported.is_empty() { Ok(()) } else { Err(unsupported.iter().fold(diagnostic, Diagnostic::cause)) }
     }
 
     pub(crate) fn up_goal(&self, options: &UpOptions) -> Result<Goal, Error> {
         self.supported()?;
         let given_up = self.target.folder.state()?.map(|state| state.given_up).unwrap_or_default();
         if let Some(name) = options.gone.iter().find(|name| !given_up.iter().any(|it| it.node.is_called(name))) {
-            let trouble = Trouble::new(Code::Usage, format!("--gone names {name:?}, which no restore has given up"));
-            return Err(trouble.hint(format!("to give a member up, drop it from {}", self.target.file)).into());
+            let diagnostic =
+                Diagnostic::new(Code::Usage, format!("--gone names {name:?}, which no restore has given up"));
+            return Err(diagnostic.hint(format!("to give a member up, drop it from {}", self.target.file)).into());
         }
         let nodes = &self.target.spec.nodes;
         let replace = options.replace.iter().map(|name| Ok(find_node(nodes.iter(), name)?.name.clone()));
@@ -168,34 +173,35 @@ impl Cluster {
             new_cluster: options.new_cluster,
             upgrade_definition: options.upgrade_definition,
             gone: options.gone.clone(),
-            replace: replace.collect::<Result<_, Trouble>>()?,
-            ..self.goal(Work::Converge)
+            replace: replace.collect::<Result<_, Diagnostic>>()?,
+            ..self.goal(Operation::Converge)
         })
     }
 
     pub(crate) fn remove_goal(&self, options: &RemoveOptions) -> Result<Goal, Error> {
         let nodes = self.nodes()?;
         options.gone.iter().try_for_each(|name| find_node(nodes.iter(), name).map(drop))?;
-        Ok(Goal { gone: options.gone.clone(), no_snapshot: options.no_snapshot, ..self.goal(Work::Remove) })
+        Ok(Goal { gone: options.gone.clone(), no_snapshot: options.no_snapshot, ..self.goal(Operation::Remove) })
     }
 
-    pub(crate) fn nodes(&self) -> Result<Vec<Node>, Trouble> {
+    pub(crate) fn nodes(&self) -> Result<Vec<Node>, Diagnostic> {
         Ok(self.target.spec.all_nodes(self.target.folder.state()?))
     }
 
     /// `backups` has the session, and any snapshot that was opened for the goal.
     pub(crate) async fn run_in(&self, backups: &Backups<'_>, goal: &Goal) -> Result<(Applied, Status), Error> {
-        let operator = &backups.session.operator;
-        admit_certificates(backups.session, goal).map_err(|trouble| Error::from(trouble).unchanged())?;
+        let ui = &backups.session.ui;
+        admit_certificates(backups.session, goal).map_err(|diagnostic| Error::from(diagnostic).unchanged())?;
         let ending = backend::run(backups, goal).await;
-        let installs = matches!(goal.work, Work::Converge | Work::Restore | Work::Recover | Work::Adopt);
+        let installs =
+            matches!(goal.operation, Operation::Converge | Operation::Restore | Operation::Recover | Operation::Adopt);
         if let Some(warning) = missing_schedulers(&self.target.spec, &ending.after).filter(|_| installs) {
-            operator.tell(Event::Warning(&warning));
+            ui.tell(Event::Warning(&warning));
         }
         let changed = Some(ending.memory.changed_cluster());
-        let applied = Applied { warnings: operator.warnings(), ..Applied::of(&ending, goal.work) };
-        match ending.trouble {
-            Some(trouble) => Err(Error { trouble, changed, applied: Some(Box::new(applied)) }),
+        let applied = Applied { warnings: ui.warnings(), ..Applied::of(&ending, goal.operation) };
+        match ending.diagnostic {
+            Some(diagnostic) => Err(Error { diagnostic, changed, applied: Some(Box::new(applied)) }),
             None => Ok((applied, Status::of(&self.target.spec, &ending.after))),
         }
     }
@@ -203,9 +209,9 @@ impl Cluster {
     /// The plan, with any refusal in it, and the status that it starts from.
     pub(crate) async fn plan_in(&self, session: &Session<'_>, goal: &Goal) -> Result<(Plan, Status), Error> {
         admit_certificates(session, goal)?;
-        let mut observed = unless_interrupted(&*session.operator, backend::observe(session, goal.needs())).await??;
+        let mut observed = unless_interrupted(&*session.ui, backend::observe(session, goal.needs())).await??;
         let holders: Vec<_> = observed.hosts.values_mut().flatten().filter_map(|host| host.locked_by.take()).collect();
-        let mut plan = Plan::of(road(goal, &self.target.spec, &observed));
+        let mut plan = Plan::of(preview(goal, &self.target.spec, &observed));
         plan.warnings.extend(missing_schedulers(&self.target.spec, &observed));
         plan.warnings.extend(holders.first().map(|holder| format!("{holder} is changing the cluster now")));
         let running = observed.state.as_ref().and_then(|state| state.release.as_ref());
@@ -216,7 +222,7 @@ impl Cluster {
     }
 
     /// Looks at a cluster that exists, making nothing on its hosts.
-    pub(crate) async fn status_in(&self, session: &Session<'_>) -> Result<(Observed, Status), Trouble> {
+    pub(crate) async fn status_in(&self, session: &Session<'_>) -> Result<(Observed, Status), Diagnostic> {
         let is_lost = self.target.folder.state()?.is_none();
         if is_lost {
             Adopter { session }.borrow_state().boxed().await?;
@@ -234,48 +240,48 @@ impl Cluster {
     }
 
     /// The voters' client URLs, as a quorum last showed them.
-    pub(crate) fn endpoints(&self) -> Result<Vec<String>, Trouble> {
+    pub(crate) fn endpoints(&self) -> Result<Vec<String>, Diagnostic> {
         let unfinished =
-            || Trouble::new(Code::NoCluster, "the cluster's founding is unfinished").hint("run `quorate up`");
+            || Diagnostic::new(Code::NoCluster, "the cluster's founding is unfinished").hint("run `quorate up`");
         Some(self.own_state()?.endpoints).filter(|endpoints| !endpoints.is_empty()).ok_or_else(unfinished)
     }
 
     /// The state of a founded cluster, for a command that makes no connection and so must go by addresses.
-    pub(crate) fn own_state(&self) -> Result<quorate_core::model::State, Trouble> {
+    pub(crate) fn own_state(&self) -> Result<quorate_core::model::State, Diagnostic> {
         let state = self.founded()?;
         if state.knows_any(&self.target.spec.nodes) {
             return Ok(state);
         }
-        Err(Trouble::other_file(state.name.as_deref(), &self.target.file))
+        Err(Diagnostic::other_file(state.name.as_deref(), &self.target.file))
     }
 
     /// The state, if it is of a cluster that has been started.
-    pub(crate) fn founded(&self) -> Result<quorate_core::model::State, Trouble> {
+    pub(crate) fn founded(&self) -> Result<quorate_core::model::State, Diagnostic> {
         self.target.folder.state()?.filter(|state| state.phase != Phase::Preparing).ok_or_else(|| {
-            Trouble::new(Code::NoCluster, format!("{} names no cluster", self.state_dir().display()))
+            Diagnostic::new(Code::NoCluster, format!("{} names no cluster", self.state_dir().display()))
                 .hint("run `quorate up` to found one or `quorate adopt` for one that runs, or name its state folder with `--state-dir`")
         })
     }
 }
 
 impl UpOptions {
-    pub(crate) fn manner(&self) -> Manner {
-        Manner::new(self.timeout, self.break_lock)
+    pub(crate) fn run_options(&self) -> RunOptions {
+        RunOptions::new(self.timeout, self.break_lock)
     }
 }
 
 impl RemoveOptions {
-    pub(crate) fn manner(&self) -> Manner {
-        Manner::new(self.timeout, self.break_lock)
+    pub(crate) fn run_options(&self) -> RunOptions {
+        RunOptions::new(self.timeout, self.break_lock)
     }
 }
 
 /// The node that an operator means by a name or an address.
-pub fn find_node<'a>(mut nodes: impl Iterator<Item = &'a Node> + Clone, name: &str) -> Result<&'a Node, Trouble> {
+pub fn find_node<'a>(mut nodes: impl Iterator<Item = &'a Node> + Clone, name: &str) -> Result<&'a Node, Diagnostic> {
     let names: Vec<_> = nodes.clone().map(|node| node.name.as_str()).collect();
     let exact = nodes.clone().find(|node| node.name == name);
     exact.or_else(|| nodes.find(|node| node.is_called(name))).ok_or_else(|| {
-        Trouble::new(Code::Usage, format!("there is no member {name:?}"))
+        Diagnostic::new(Code::Usage, format!("there is no member {name:?}"))
             .hint(format!("the members are {}", names.join(", ")))
     })
 }

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
+use quorate_core::model::{Class, Code, Diagnostic};
 use serde::Serialize;
-use quorate_core::model::{Class, Code, Trouble};
 
 use super::Applied;
 use crate::config::{Invalid, Problem};
@@ -12,7 +12,7 @@ use crate::config::{Invalid, Problem};
 #[derive(Clone, Debug, Serialize)]
 pub struct Error {
     #[serde(flatten)]
-    pub(crate) trouble: Trouble,
+    pub(crate) diagnostic: Diagnostic,
     /// Unknown to commands that never change anything.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) changed: Option<bool>,
@@ -23,12 +23,12 @@ pub struct Error {
 impl Error {
     /// A stable word for the kind of error, such as `no-quorum`. Later releases may add more.
     pub fn code(&self) -> &'static str {
-        self.trouble.code.word()
+        self.diagnostic.code.word()
     }
 
     /// What to do about it.
     pub fn hints(&self) -> &[String] {
-        &self.trouble.hints
+        &self.diagnostic.hints
     }
 
     /// Whether the cluster may have been changed before the error.
@@ -43,7 +43,7 @@ impl Error {
 
     /// What the command line exits with: 1 for a failure, 2 for bad input, 3 for a refusal.
     pub fn exit_code(&self) -> u8 {
-        match self.trouble.code.class() {
+        match self.diagnostic.code.class() {
             Class::Usage if !self.changed() => 2,
             Class::Refused if !self.changed() => 3,
             _ => 1,
@@ -56,9 +56,9 @@ impl Error {
     }
 }
 
-impl From<Trouble> for Error {
-    fn from(trouble: Trouble) -> Self {
-        Self { trouble, changed: None, applied: None }
+impl From<Diagnostic> for Error {
+    fn from(diagnostic: Diagnostic) -> Self {
+        Self { diagnostic, changed: None, applied: None }
     }
 }
 
@@ -69,24 +69,24 @@ pub fn describe(problem: &Problem) -> String {
 
 impl From<Invalid> for Error {
     fn from(invalid: Invalid) -> Self {
-        let mut trouble = match invalid.errors.as_slice() {
-            [only] => only.hint.iter().fold(Trouble::new(Code::BadFile, only.to_string()), Trouble::hint),
+        let mut diagnostic = match invalid.errors.as_slice() {
+            [only] => only.hint.iter().fold(Diagnostic::new(Code::BadFile, only.to_string()), Diagnostic::hint),
             all => {
                 let file = all.first().map_or("the file", |problem| &problem.file);
                 all.iter()
                     .map(describe)
-                    .fold(Trouble::new(Code::BadFile, format!("{file} has {} errors", all.len())), Trouble::cause)
+                    .fold(Diagnostic::new(Code::BadFile, format!("{file} has {} errors", all.len())), Diagnostic::cause)
             }
         };
         // A warning often explains an error: a misspelt key is also a missing one.
-        trouble.causes.extend(invalid.warnings.iter().map(|warning| format!("warning: {}", describe(warning))));
-        trouble.into()
+        diagnostic.causes.extend(invalid.warnings.iter().map(|warning| format!("warning: {}", describe(warning))));
+        diagnostic.into()
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.trouble.fmt(f)
+        self.diagnostic.fmt(f)
     }
 }
 

@@ -1,9 +1,9 @@
 //! What `plan`, `up` and `remove` return.
 
-use serde::Serialize;
-use quorate_core::model::{Observed, Phase};
-use quorate_core::planner::{Action, Road, Work};
 use quorate_core::engine::Ending;
+use quorate_core::model::{Observed, Phase};
+use quorate_core::planner::{Action, Operation, Preview};
+use serde::Serialize;
 
 use super::Error;
 
@@ -37,15 +37,15 @@ pub struct PlannedStep {
 }
 
 impl Plan {
-    pub(crate) fn of(road: Road) -> Self {
-        let steps = road.legs.into_iter().map(|leg| PlannedStep {
-            action: leg.action.word(),
-            member: leg.member,
-            reason: leg.reason,
-            voters: leg.margin.voters,
-            can_lose: leg.margin.can_lose(),
+    pub(crate) fn of(preview: Preview) -> Self {
+        let steps = preview.steps.into_iter().map(|plan_step| PlannedStep {
+            action: plan_step.action.word(),
+            member: plan_step.member,
+            reason: plan_step.reason,
+            voters: plan_step.margin.voters,
+            can_lose: plan_step.margin.can_lose(),
         });
-        Self { steps: steps.collect(), warnings: Vec::new(), unfinished: road.end.err().map(Error::from) }
+        Self { steps: steps.collect(), warnings: Vec::new(), unfinished: preview.end.err().map(Error::from) }
     }
 }
 
@@ -76,7 +76,7 @@ pub struct Change {
 }
 
 impl Applied {
-    pub(crate) fn of(ending: &Ending, work: Work) -> Self {
+    pub(crate) fn of(ending: &Ending, operation: Operation) -> Self {
         let mut steps: Vec<Change> = Vec::new();
         for event in ending.memory.events().iter().filter(|it| it.action.is_listed() && !it.member.is_empty()) {
             let change = Change { action: event.action.word(), member: event.member.clone() };
@@ -89,7 +89,7 @@ impl Applied {
         let saved = |observed: &Observed| observed.state.as_ref().map(|it| it.endpoints.clone()).unwrap_or_default();
         let (before, endpoints) = (saved(&ending.before), saved(&ending.after));
         // A cluster that ran before it had a state was adopted.
-        let is_adopted = ending.before.state.is_none() && work == Work::Adopt;
+        let is_adopted = ending.before.state.is_none() && operation == Operation::Adopt;
         let was_running = is_adopted || ending.before.state.as_ref().is_some_and(|state| state.phase == Phase::Running);
         let has_founded = ending.memory.events().iter().any(|event| event.action == Action::Found);
         Self {

@@ -1,11 +1,11 @@
 //! How the scheduled snapshots are doing, from what each host's scheduler says and from the files that are there.
 
 use jiff::Timestamp;
-use serde::Serialize;
-use quorate_core::model::{Backup, Code, Spec, Trouble};
 use quorate_agent::{Failure, Made, Progress};
+use quorate_core::model::{Backup, Code, Diagnostic, Spec};
+use serde::Serialize;
 
-use super::schedulers::{Heard, Reports};
+use super::schedulers::{Reply, Reports};
 use super::{Problem, Status};
 
 const CHECK: &str = "snapshots";
@@ -59,15 +59,15 @@ impl Status {
     pub(crate) fn with_schedule(mut self, spec: &Spec, reports: &Reports) -> Self {
         let (schedule, problems) = judge(&spec.backup, &reports.hosts);
         self.add(problems);
-        self.add(reports.unread_bucket.iter().map(|trouble| {
-            let message = format!("the copies in the bucket can't be checked from here: {}", trouble.message);
-            Problem::warning(CHECK, Trouble { message, ..trouble.clone() })
+        self.add(reports.unread_bucket.iter().map(|diagnostic| {
+            let message = format!("the copies in the bucket can't be checked from here: {}", diagnostic.message);
+            Problem::warning(CHECK, Diagnostic { message, ..diagnostic.clone() })
         }));
         Self { schedule, ..self }
     }
 }
 
-fn judge(backup: &Backup, heard: &[Heard]) -> (ScheduleStatus, Vec<Problem>) {
+fn judge(backup: &Backup, heard: &[Reply]) -> (ScheduleStatus, Vec<Problem>) {
     let said = || heard.iter().filter_map(|host| Some((host, host.progress()?)));
     let newest = |pick: fn(&Progress) -> Option<&Made>| {
         let all = said().filter_map(|(host, progress)| {
@@ -83,7 +83,7 @@ fn judge(backup: &Backup, heard: &[Heard]) -> (ScheduleStatus, Vec<Problem>) {
             Some(ScheduleError { member: host.member.clone(), during, message, age_seconds: host.age(at) })
         })
     });
-    let names = |pick: fn(&&Heard) -> bool| heard.iter().filter(pick).map(|it| it.member.clone()).collect::<Vec<_>>();
+    let names = |pick: fn(&&Reply) -> bool| heard.iter().filter(pick).map(|it| it.member.clone()).collect::<Vec<_>>();
     let mut status = ScheduleStatus {
         interval_seconds: backup.schedule.map(|schedule| schedule.every_seconds),
         running_on: names(|host| host.is_running),
@@ -95,24 +95,25 @@ fn judge(backup: &Backup, heard: &[Heard]) -> (ScheduleStatus, Vec<Problem>) {
     status.errors.sort_by_key(|error| error.age_seconds);
 
     let mut problems = Vec::new();
-    let trouble = |message: String, hint: &str| Trouble::new(Code::Schedule, message).hint(hint);
+    let diagnostic = |message: String, hint: &str| Diagnostic::new(Code::Schedule, message).hint(hint);
     let Some(every) = status.interval_seconds else {
         if !status.running_on.is_empty() {
-            let trouble =
-                trouble("the file sets no snapshot schedule".into(), "`quorate up` deletes the one that runs");
-            problems.push(Problem::warning(CHECK, trouble));
+            let diagnostic =
+                diagnostic("the file sets no snapshot schedule".into(), "`quorate up` deletes the one that runs");
+            problems.push(Problem::warning(CHECK, diagnostic));
         }
         return (status, problems);
     };
     let idle = names(|host| !host.is_running);
     if !idle.is_empty() {
-        let trouble = trouble(format!("no snapshot scheduler runs for {}", idle.join(", ")), "`quorate up` starts it");
-        problems.push(Problem { fails: status.running_on.is_empty(), ..Problem::warning(CHECK, trouble) });
+        let diagnostic =
+            diagnostic(format!("no snapshot scheduler runs for {}", idle.join(", ")), "`quorate up` starts it");
+        problems.push(Problem { fails: status.running_on.is_empty(), ..Problem::warning(CHECK, diagnostic) });
     }
     for host in heard.iter().filter(|host| host.is_running) {
         if let Some(Err(why)) = &host.progress {
             let message = format!("the status of the scheduler for {} can't be read: {why}", host.member);
-            problems.push(Problem::warning(CHECK, trouble(message, SEE_ITS_LOG)));
+            problems.push(Problem::warning(CHECK, diagnostic(message, SEE_ITS_LOG)));
         }
     }
     // A snapshot is dated from its start, and takes time. The bucket may also wait for another member's turn.
@@ -128,10 +129,10 @@ fn judge(backup: &Backup, heard: &[Heard]) -> (ScheduleStatus, Vec<Problem>) {
         let fault = match last {
             None if was_made => {
                 let hint = "run `quorate snapshot save`, and find out what deleted them";
-                Some(trouble(format!("the scheduled snapshots are gone from the {place}"), hint))
+                Some(diagnostic(format!("the scheduled snapshots are gone from the {place}"), hint))
             }
             _ => (last.map_or(waited.is_some_and(|age| age > first_limit), |it| it.age_seconds > limit))
-                .then(|| trouble(format!("{what} is overdue"), SEE_ITS_LOG)),
+                .then(|| diagnostic(format!("{what} is overdue"), SEE_ITS_LOG)),
         };
         let is_late = fault.is_some();
         problems.extend(fault.map(|fault| Problem::failure(CHECK, fault)));
@@ -158,11 +159,11 @@ mod tests {
         Backup { schedule: Some(Schedule { every_seconds: 3600, keep: Keep::Newest(2) }), ..Backup::default() }
     }
 
-    fn host(member: &str, started: i64, snapshot: Option<i64>, upload: Option<i64>) -> Heard {
+    fn host(member: &str, started: i64, snapshot: Option<i64>, upload: Option<i64>) -> Reply {
         let made = |age: i64| Made { name: member.to_owned(), at: NOW - age };
         let (last_snapshot, last_upload) = (snapshot.map(made), upload.map(made));
         let progress = Progress { started: NOW - started, last_snapshot, last_upload, ..Progress::default() };
-        Heard::new(member, NOW, true, Some(Ok(progress)))
+        Reply::new(member, NOW, true, Some(Ok(progress)))
     }
 
     #[test]
@@ -195,7 +196,7 @@ mod tests {
     #[test]
     fn snapshots_that_were_made_and_are_gone_fail_at_once() {
         let backup = Backup { bucket: Some(Bucket::default()), ..hourly() };
-        let emptied = Heard { has_taken: true, has_uploaded: true, ..host("a", 5, None, None) };
+        let emptied = Reply { has_taken: true, has_uploaded: true, ..host("a", 5, None, None) };
         let (status, problems) = judge(&backup, &[emptied]);
         let places: Vec<_> = problems.iter().filter_map(|it| it.message().split_once(" gone from the ")).collect();
         assert_eq!(places.iter().map(|it| it.1).collect::<Vec<_>>(), ["hosts", "bucket"]);
@@ -204,7 +205,7 @@ mod tests {
 
     #[test]
     fn a_scheduler_that_is_missing_or_unwanted_gets_a_warning() {
-        let none = || Heard { is_running: false, progress: None, ..host("b", 0, None, None) };
+        let none = || Reply { is_running: false, progress: None, ..host("b", 0, None, None) };
         assert!(judge(&hourly(), &[host("a", 5, Some(1), None), none()]).1[0].line().contains("runs for b;"));
         assert!(
             judge(&Backup::default(), &[host("a", 5, Some(1), None)]).1[0].line().contains("deletes the one that runs")

@@ -5,9 +5,9 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use jiff::Timestamp;
-use quorate_core::model::{Bucket, ClusterId, Code, Observed, Trouble};
-use quorate_agent::{Made, Progress};
 use quorate_adapters::snapshot::{Description, Kind, S3Store, Stored};
+use quorate_agent::{Made, Progress};
+use quorate_core::model::{Bucket, ClusterId, Code, Diagnostic, Observed};
 
 use crate::session::Session;
 
@@ -16,13 +16,13 @@ const READ_TIME: Duration = Duration::from_secs(10);
 /// What the schedulers say, without any snapshot that has been deleted since.
 #[derive(Default)]
 pub(crate) struct Reports {
-    pub hosts: Vec<Heard>,
+    pub hosts: Vec<Reply>,
     /// Why their word on the bucket had to be taken on trust.
-    pub unread_bucket: Option<Trouble>,
+    pub unread_bucket: Option<Diagnostic>,
 }
 
 /// What a reached host has to say.
-pub(crate) struct Heard {
+pub(crate) struct Reply {
     pub member: String,
     /// The host's own time, since its clock dated what it says.
     pub now: i64,
@@ -34,7 +34,7 @@ pub(crate) struct Heard {
     pub has_uploaded: bool,
 }
 
-impl Heard {
+impl Reply {
     pub fn new(member: &str, now: i64, is_running: bool, progress: Option<Result<Progress, String>>) -> Self {
         let said = progress.as_ref().and_then(|progress| progress.as_ref().ok());
         let has_taken = said.is_some_and(|progress| progress.last_snapshot.is_some());
@@ -51,14 +51,14 @@ impl Heard {
     }
 }
 
-/// Asks the schedulers that a look has found. A host without one costs nothing.
-pub(crate) async fn hear(session: &Session<'_>, observed: &Observed) -> Reports {
+/// Asks the schedulers that an observation has found. A host without one costs nothing.
+pub(crate) async fn probe(session: &Session<'_>, observed: &Observed) -> Reports {
     let Some(cluster) = observed.state.as_ref().map(|state| state.cluster) else { return Reports::default() };
     let asking = session.target.spec.nodes.iter().map(|node| async move {
         let host = session.hosts.get(&node.access.id()).ok()?;
         let (scheduler, progress) = host.scheduler_progress(cluster).await.unzip();
         let now = Timestamp::now().as_second() + host.docker.clock_ahead;
-        let mut heard = Heard::new(&node.name, now, scheduler.is_some_and(|it| it.is_running), progress);
+        let mut heard = Reply::new(&node.name, now, scheduler.is_some_and(|it| it.is_running), progress);
         if let Some(Ok(progress)) = &mut heard.progress
             && let Ok(Ok(newest)) = tokio::time::timeout(READ_TIME, host.newest_scheduled(cluster).boxed()).await
         {
@@ -72,20 +72,20 @@ pub(crate) async fn hear(session: &Session<'_>, observed: &Observed) -> Reports 
     let Some((bucket, claimed)) = session.target.spec.backup.bucket.as_ref().zip(uploads.max_by_key(|it| it.at)) else {
         return reports;
     };
-    let silent = |_| Err(Trouble::new(Code::Timeout, "it doesn't answer"));
+    let silent = |_| Err(Diagnostic::new(Code::Timeout, "it doesn't answer"));
     match tokio::time::timeout(READ_TIME, newest_in(bucket, cluster, claimed).boxed()).await.unwrap_or_else(silent) {
         Ok(newest) => {
             for progress in reports.hosts.iter_mut().filter_map(|host| host.progress.as_mut()?.as_mut().ok()) {
                 progress.last_upload.clone_from(&newest);
             }
         }
-        Err(trouble) => reports.unread_bucket = Some(trouble),
+        Err(diagnostic) => reports.unread_bucket = Some(diagnostic),
     }
     reports
 }
 
 /// A large bucket is slow to list, so that is done only if the snapshot that the schedulers name isn't there.
-async fn newest_in(bucket: &Bucket, cluster: ClusterId, claimed: Made) -> Result<Option<Made>, Trouble> {
+async fn newest_in(bucket: &Bucket, cluster: ClusterId, claimed: Made) -> Result<Option<Made>, Diagnostic> {
     let store = S3Store::connect(bucket, READ_TIME).await?;
     if let Ok(name) = claimed.name.parse()
         && store.find(&name).await?.iter().any(|stored| stored.whole().is_some())

@@ -2,9 +2,9 @@
 
 use std::fmt;
 
+use quorate_core::model::{Answer, CaPhase, Code, Diagnostic, Member, MemberId, Observed, Spec};
+use quorate_core::planner::{Margin, NodeView, NodeViews};
 use serde::Serialize;
-use quorate_core::model::{Answer, CaPhase, Code, Member, MemberId, Observed, Spec, Trouble};
-use quorate_core::planner::{Margin, Site, Sites};
 
 use super::problems::{self, Evidence, unhealthy};
 use super::{Problem, ScheduleStatus};
@@ -114,40 +114,42 @@ pub struct MemberStatus {
     pub problem: Option<String>,
     /// The same, with its causes and hints.
     #[serde(skip)]
-    pub(crate) trouble: Option<Trouble>,
+    pub(crate) diagnostic: Option<Diagnostic>,
 }
 
 impl Status {
     pub(crate) fn of(spec: &Spec, observed: &Observed) -> Self {
-        let sites = Sites::new(spec, observed);
+        let nodes = NodeViews::new(spec, observed);
         let mut members = Vec::new();
-        for site in sites.iter() {
+        for node in nodes.iter() {
             let remembered =
-                observed.state.iter().flat_map(|state| &state.hosts).find(|known| known.node.access.id() == site.id);
-            let life = site.life.or(remembered.and_then(|known| known.life.as_ref()));
-            let id = site
+                observed.state.iter().flat_map(|state| &state.hosts).find(|known| known.node.access.id() == node.id);
+            let instance = node.instance.or(remembered.and_then(|known| known.instance.as_ref()));
+            let id = node
                 .member
                 .map(|member| member.id)
-                .or(life.filter(|_| observed.members.is_empty()).map(|life| life.member_id));
-            if let Some(id) = id.filter(|id| sites.of(*id).is_none_or(|owner| owner.id == site.id)) {
+                .or(instance.filter(|_| observed.members.is_empty()).map(|instance| instance.member_id));
+            if let Some(id) = id.filter(|id| nodes.of(*id).is_none_or(|owner| owner.id == node.id)) {
                 members.push(MemberStatus {
-                    data_dir: life.filter(|life| life.member_id == id).map(|life| life.data_dir.clone()),
-                    ..MemberStatus::on(site, id, observed)
+                    data_dir: instance
+                        .filter(|instance| instance.member_id == id)
+                        .map(|instance| instance.data_dir.clone()),
+                    ..MemberStatus::on(node, id, observed)
                 });
             }
         }
-        let strays = observed.members.iter().filter(|member| sites.of(member.id).is_none());
-        members.extend(strays.map(|member| MemberStatus::stray(member, sites.name_of(member), observed)));
+        let strays = observed.members.iter().filter(|member| nodes.of(member.id).is_none());
+        members.extend(strays.map(|member| MemberStatus::stray(member, nodes.name_of(member), observed)));
 
         let known_id = observed
             .state
             .as_ref()
-            .filter(|state| state.eras.current == observed.era())
+            .filter(|state| state.epochs.current == observed.epoch())
             .and_then(|state| state.etcd_cluster_id);
         let cluster_id = known_id.or(observed.answers.values().map(|answer| answer.cluster_id).next());
         // A member that hangs or is stopped shows a lack of quorum. One that we can't talk to shows nothing.
-        let shows_something = sites.reached().any(|(site, host)| {
-            site.life.is_some()
+        let shows_something = nodes.reached().any(|(node, host)| {
+            node.instance.is_some()
                 && host
                     .reply
                     .as_ref()
@@ -155,7 +157,7 @@ impl Status {
         });
         let state = match observed.has_quorum() {
             true => ClusterState::Healthy,
-            false if shows_something || sites.iter().all(|site| site.host.is_ok_and(|host| !host.is_running())) => {
+            false if shows_something || nodes.iter().all(|node| node.host.is_ok_and(|host| !host.is_running())) => {
                 ClusterState::NoQuorum
             }
             false => ClusterState::Unknown,
@@ -168,15 +170,15 @@ impl Status {
             state,
             can_lose: Margin { healthy, ..Margin::of(observed) }.can_lose(),
             cluster_id: cluster_id.map(|id| id.to_string()),
-            endpoints: if observed.has_quorum() { sites.endpoints(observed) } else { remembered.collect() },
+            endpoints: if observed.has_quorum() { nodes.endpoints(observed) } else { remembered.collect() },
             members,
             schedule: ScheduleStatus::default(),
             ca_rotation: observed.pki.phase.map(CaPhase::word),
-            locked_by: sites.reached().find_map(|(_, host)| host.locked_by.clone()),
+            locked_by: nodes.reached().find_map(|(_, host)| host.locked_by.clone()),
             problems: Vec::new(),
             warnings: Vec::new(),
         };
-        status.add(problems::seen_in(&Evidence { observed, sites: &sites, status: &status }));
+        status.add(problems::seen_in(&Evidence { observed, nodes: &nodes, status: &status }));
         status
     }
 
@@ -184,7 +186,9 @@ impl Status {
     pub(crate) fn without_newcomers(mut self) -> Self {
         let is_member = |name: &str| self.members.iter().any(|member| member.name == name);
         let mut failures = self.problems.iter().filter(|problem| problem.fails);
-        if self.state == ClusterState::Degraded && failures.all(|it| it.member.as_deref().is_some_and(|it| !is_member(it))) {
+        if self.state == ClusterState::Degraded
+            && failures.all(|it| it.member.as_deref().is_some_and(|it| !is_member(it)))
+        {
             (self.healthy, self.state) = (true, ClusterState::Healthy);
         }
         self
@@ -213,8 +217,8 @@ impl MemberStatus {
         let why_not = |answer: &Answer| {
             if answer.leader.is_some() { "it answers no linearizable read" } else { "it knows no leader" }
         };
-        let look = format!("see `quorate logs {name}`");
-        let trouble = (!healthy).then(|| unhealthy(answer.map_or("it doesn't answer", why_not), look));
+        let hint = format!("see `quorate logs {name}`");
+        let diagnostic = (!healthy).then(|| unhealthy(answer.map_or("it doesn't answer", why_not), hint));
         Self {
             name,
             id: id.to_string(),
@@ -232,20 +236,20 @@ impl MemberStatus {
             db_size: answer.map(|answer| answer.db_size),
             lag: answer.zip(committed).map(|(answer, committed)| committed.saturating_sub(answer.applied_index)),
             alarms: answer.map(|answer| answer.alarms.clone()).unwrap_or_default(),
-            problem: trouble.as_ref().map(|trouble| trouble.message.clone()),
-            trouble,
+            problem: diagnostic.as_ref().map(|diagnostic| diagnostic.message.clone()),
+            diagnostic,
         }
     }
 
-    fn on(site: &Site, id: MemberId, observed: &Observed) -> Self {
-        let status = Self::new(site.name().to_owned(), site.node.access.address.clone(), id, observed);
-        let on_host = match site.host {
-            Err(trouble) => {
-                Some(trouble.clone().hint("bring the host back, or drop it from the file and run `quorate up`"))
+    fn on(node: &NodeView, id: MemberId, observed: &Observed) -> Self {
+        let status = Self::new(node.name().to_owned(), node.spec.access.address.clone(), id, observed);
+        let on_host = match node.host {
+            Err(diagnostic) => {
+                Some(diagnostic.clone().hint("bring the host back, or drop it from the file and run `quorate up`"))
             }
             Ok(host) => match (&host.reply, &host.other_cluster) {
                 (Some(reply), _) => {
-                    reply.clone().err().map(|it| it.hint(format!("see `quorate logs {}`", site.name())))
+                    reply.clone().err().map(|it| it.hint(format!("see `quorate logs {}`", node.name())))
                 }
                 (None, Some(other)) => {
                     Some(unhealthy(format!("its host belongs to cluster {other}"), "check its address in the file"))
@@ -256,17 +260,17 @@ impl MemberStatus {
                 (None, None) => Some(unhealthy("it has no container", "run `quorate up`")),
             },
         };
-        let host = site.host.ok().filter(|_| site.life.is_some_and(|life| life.member_id == id));
+        let host = node.host.ok().filter(|_| node.instance.is_some_and(|instance| instance.member_id == id));
         let keeps_restarting = host.is_some_and(|host| host.keeps_restarting);
-        let trouble = (host.and_then(|host| host.diagnosis.failure.clone()))
-            .or_else(|| keeps_restarting.then(|| Trouble::keeps_exiting(site.name())))
+        let diagnostic = (host.and_then(|host| host.diagnosis.failure.clone()))
+            .or_else(|| keeps_restarting.then(|| Diagnostic::keeps_exiting(node.name())))
             .or(on_host)
-            .or(status.trouble.clone());
+            .or(status.diagnostic.clone());
         Self {
             healthy: status.healthy && !keeps_restarting,
             disk_free: host.and_then(|host| Some(host.diagnosis.fullest()?.1.free)),
-            problem: trouble.as_ref().map(|trouble| trouble.message.clone()),
-            trouble,
+            problem: diagnostic.as_ref().map(|diagnostic| diagnostic.message.clone()),
+            diagnostic,
             ..status
         }
     }

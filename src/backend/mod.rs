@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use quorate_core::engine::{self, Backend, Ending, Event, StepError};
-use quorate_core::model::{Code, HostId, Observed, Trouble};
+use quorate_core::model::{Code, Diagnostic, HostId, Observed};
 use quorate_core::planner::{Goal, LockState, Needs, Output, Question, Stage, Step, Task};
 use tokio::time::Instant;
 
@@ -31,17 +31,18 @@ pub async fn run(backups: &Backups<'_>, goal: &Goal) -> Ending {
         Cleanup(session).note_new_hosts();
     }
     let hosts = Hosts { session, backups, may_write_state, began: Instant::now() };
-    let options = engine::Options { timeout: session.manner.timeout, break_lock: session.manner.break_lock };
+    let options =
+        engine::Options { timeout: session.run_options.timeout(), break_lock: session.run_options.break_lock };
     let ending = engine::run(&hosts, goal, &session.target.spec, options).boxed().await;
     // Another run holds the lock, so the helper containers that we saw are in use. Leave them.
-    if !ending.trouble.as_ref().is_some_and(|trouble| matches!(trouble.code, Code::Locked | Code::LockLost)) {
+    if !ending.diagnostic.as_ref().is_some_and(|diagnostic| matches!(diagnostic.code, Code::Locked | Code::LockLost)) {
         Cleanup(session).sweep().await;
     }
     ending
 }
 
 /// The observation that the planner goes by.
-pub async fn observe(session: &Session<'_>, needs: Needs) -> Result<Observed, Trouble> {
+pub async fn observe(session: &Session<'_>, needs: Needs) -> Result<Observed, Diagnostic> {
     let mut observed = session.observer().observe(Depth::Files).boxed().await?;
     if needs.obstacles {
         session.preflight().find_obstacles(&mut observed).boxed().await;
@@ -52,12 +53,12 @@ pub async fn observe(session: &Session<'_>, needs: Needs) -> Result<Observed, Tr
     Ok(observed)
 }
 
-async fn flush(task: &Task, host: &Host) -> Result<(), Trouble> {
-    host.sync().await.or_else(|trouble| if task.policy.needs_flush { Err(trouble) } else { Ok(()) })
+async fn flush(task: &Task, host: &Host) -> Result<(), Diagnostic> {
+    host.sync().await.or_else(|diagnostic| if task.policy.needs_flush { Err(diagnostic) } else { Ok(()) })
 }
 
 impl Backend for Hosts<'_> {
-    async fn observe(&self, needs: Needs) -> Result<Observed, Trouble> {
+    async fn observe(&self, needs: Needs) -> Result<Observed, Diagnostic> {
         let observed = observe(self.session, needs).await?;
         if self.may_write_state {
             self.session.save_pins()?;
@@ -73,15 +74,15 @@ impl Backend for Hosts<'_> {
         self.session.hosts.forget_files();
     }
 
-    async fn check_snapshot_store(&self, observed: &Observed) -> Result<(), Trouble> {
+    async fn check_snapshot_store(&self, observed: &Observed) -> Result<(), Diagnostic> {
         self.backups.check_automatic_snapshot(observed).boxed().await
     }
 
-    fn check_state_store(&self) -> Result<(), Trouble> {
+    fn check_state_store(&self) -> Result<(), Diagnostic> {
         self.session.target.folder.check_writable()
     }
 
-    async fn lock(&self, stage: &Stage, observed: &Observed) -> Result<bool, Trouble> {
+    async fn lock(&self, stage: &Stage, observed: &Observed) -> Result<bool, Diagnostic> {
         let locks = self.session.locks();
         if locks.lock_hosts(stage, observed).boxed().await? {
             return Ok(true);
@@ -89,7 +90,7 @@ impl Backend for Hosts<'_> {
         locks.take_state_folder().await.map(|()| false)
     }
 
-    async fn break_locks(&self, locks: &[(HostId, String)]) -> Result<(), Trouble> {
+    async fn break_locks(&self, locks: &[(HostId, String)]) -> Result<(), Diagnostic> {
         self.session.locks().break_locks(locks).boxed().await
     }
 
@@ -105,7 +106,7 @@ impl Backend for Hosts<'_> {
         self.apply_step(task, step, observed).boxed().await
     }
 
-    async fn flush(&self, task: &Task) -> Result<(), Trouble> {
+    async fn flush(&self, task: &Task) -> Result<(), Diagnostic> {
         match task.host.as_ref().map(|id| self.session.hosts.get(id)) {
             Some(Ok(host)) if host.has_unsynced() => flush(task, &host).await,
             _ => Ok(()),
@@ -113,15 +114,15 @@ impl Backend for Hosts<'_> {
     }
 
     fn tell(&self, event: Event) {
-        self.session.operator.tell(event);
+        self.session.ui.tell(event);
     }
 
-    fn confirm(&self, question: &Question) -> Result<(), Trouble> {
-        self.session.operator.confirm(question)
+    fn confirm(&self, question: &Question) -> Result<(), Diagnostic> {
+        self.session.ui.confirm(question)
     }
 
     async fn interruption(&self) {
-        let _ = unless_interrupted(&*self.session.operator, std::future::pending::<()>()).await;
+        let _ = unless_interrupted(&*self.session.ui, std::future::pending::<()>()).await;
     }
 
     fn now(&self) -> Duration {

@@ -1,15 +1,15 @@
 //! Carries out one step.
 
-use quorate_core::engine::StepError;
 use futures_util::FutureExt;
 use quorate_adapters::etcd::CallError;
-use quorate_core::model::{Code, Life, MemberId, Observed, Trouble};
+use quorate_core::engine::StepError;
+use quorate_core::model::{Code, Diagnostic, MemberId, MemberInstance, Observed};
 use quorate_core::planner::{HostStep, MemberStep, Output, Ready, Step, Task};
 
 use super::{Hosts, flush};
-use crate::session::{Cleanup, signature};
 use crate::docker::RKE_SCHEDULER;
 use crate::host::{Host, Issuing, time_for};
+use crate::session::{Cleanup, signature};
 
 impl Hosts<'_> {
     pub(super) async fn apply_step(&self, task: &Task, step: &Step, observed: &Observed) -> Result<Output, StepError> {
@@ -23,7 +23,10 @@ impl Hosts<'_> {
             Step::Pki(step) => {
                 // What a host's files amount to depends on the CAs.
                 self.session.hosts.forget_files();
-                self.session.preflight().check_clocks().and_then(|()| folder.change_pki(*step, spec, self.session.store.supplied.get()))
+                self.session
+                    .preflight()
+                    .check_clocks()
+                    .and_then(|()| folder.change_pki(*step, spec, self.session.store.supplied.get()))
             }
             Step::SaveState(state) => folder.save_state(state),
             Step::SaveInventory(inventory) => {
@@ -49,18 +52,24 @@ impl Hosts<'_> {
             }
             Step::Member(via, step) => match Box::pin(self.on_members(*via, step)).await {
                 Ok(()) => Ok(()),
-                Err(CallError::Final(trouble)) => Err(trouble),
-                Err(CallError::Unsettled(trouble)) => return Err(StepError::Unsettled(trouble)),
+                Err(CallError::Final(diagnostic)) => Err(diagnostic),
+                Err(CallError::Unsettled(diagnostic)) => return Err(StepError::Unsettled(diagnostic)),
             },
         };
         Ok(done.map(|()| Output::Nothing)?)
     }
 
     /// The large steps are boxed as trait objects, or a caller's compiler would overflow in proving a run to be `Send`.
-    async fn on_host(&self, task: &Task, host: &Host, step: &HostStep, observed: &Observed) -> Result<Output, Trouble> {
+    async fn on_host(
+        &self,
+        task: &Task,
+        host: &Host,
+        step: &HostStep,
+        observed: &Observed,
+    ) -> Result<Output, Diagnostic> {
         if !matches!(
             step,
-            HostStep::FetchImage(_) | HostStep::TryScheduler(_) | HostStep::ReadLog(_) | HostStep::AwaitLine(_)
+            HostStep::FetchImage(_) | HostStep::TryScheduler(_) | HostStep::ReadLog(_) | HostStep::AwaitMinor(_)
         ) {
             host.forget_files();
         }
@@ -69,16 +78,24 @@ impl Hosts<'_> {
             flush(task, host).await?;
         }
         match step {
-            HostStep::ReadLog(life) => self.backups.read_log(task, host, life).boxed().await.map(Output::LogEnd),
-            HostStep::Salvage { life, release, label } => {
-                let source = self.backups.salvage(task, host, (life, release, label), observed).boxed().await?;
+            HostStep::ReadLog(instance) => {
+                self.backups.read_log(task, host, instance).boxed().await.map(Output::LogEnd)
+            }
+            HostStep::Salvage { instance, release, label } => {
+                let source = self.backups.salvage(task, host, (instance, release, label), observed).boxed().await?;
                 Ok(Output::Snapshot(Box::new(source)))
             }
             _ => self.change_host(task, host, step, observed).await.map(|()| Output::Nothing),
         }
     }
 
-    async fn change_host(&self, task: &Task, host: &Host, step: &HostStep, observed: &Observed) -> Result<(), Trouble> {
+    async fn change_host(
+        &self,
+        task: &Task,
+        host: &Host,
+        step: &HostStep,
+        observed: &Observed,
+    ) -> Result<(), Diagnostic> {
         let docker = &host.docker;
         let result = match step {
             HostStep::FetchImage(image) => return self.session.preflight().fetch_image(host, image).await.map(drop),
@@ -88,32 +105,47 @@ impl Hosts<'_> {
                     host.await_steady().await?;
                 }
                 let moved = task.host.as_ref().filter(|_| wait.ready == Ready::Dialled);
-                return if let Some(id) = moved { self.session.preflight().check_move(id, observed).await } else { Ok(()) };
+                return if let Some(id) = moved {
+                    self.session.preflight().check_move(id, observed).await
+                } else {
+                    Ok(())
+                };
             }
-            HostStep::AwaitLine(line) => return self.await_line(host, *line).boxed().await,
+            HostStep::AwaitMinor(line) => return self.await_line(host, *line).boxed().await,
             HostStep::TryScheduler(spec) => {
-                return host.try_scheduler(spec, self.session.preflight().image_sources(), self.session.manner.timeout).boxed().await;
+                return host
+                    .try_scheduler(spec, self.session.preflight().image_sources(), self.session.run_options.timeout())
+                    .boxed()
+                    .await;
             }
             HostStep::RunScheduler(spec) => {
-                return host.run_scheduler(spec, self.session.preflight().image_sources(), self.session.manner.timeout).boxed().await;
+                return host
+                    .run_scheduler(spec, self.session.preflight().image_sources(), self.session.run_options.timeout())
+                    .boxed()
+                    .await;
             }
             HostStep::MoveSnapshots(folder) => self.backups.move_snapshots(host, folder, observed).boxed().await,
             // A folder that can't be used never took a snapshot, and must not hold a removal up.
             HostStep::DeletePartialSnapshots(folder) => host.delete_snapshots(folder, &[]).boxed().await.or(Ok(())),
             HostStep::DeleteScheduler => host.delete_scheduler().await,
             HostStep::DeleteRkeScheduler => docker.delete_named(RKE_SCHEDULER).await,
-            HostStep::Defragment { life, bytes } => self.defragment(host, life, *bytes).boxed().await,
+            HostStep::Defragment { instance, bytes } => self.defragment(host, instance, *bytes).boxed().await,
             HostStep::Fill(filling) => return self.backups.fill(task, host, filling).boxed().await,
             HostStep::ReadLog(_) | HostStep::Salvage { .. } => Ok(()),
             HostStep::WriteRecord(record) => host.write_record(record, &signature()).await,
-            HostStep::WriteKeys { member, address, life, names } => {
-                let (folder, lifetime) = (&self.session.target.folder, self.session.target.spec.certificates.leaf_lifetime);
+            HostStep::WriteKeys { member, address, instance, names } => {
+                let (folder, lifetime) =
+                    (&self.session.target.folder, self.session.target.spec.certificates.leaf_lifetime);
                 let (keys, token_key) = (&folder.keys()?, &folder.keep_token_key(observed.token_key())?);
-                host.write_keys(Issuing { folder, keys, lifetime, token_key }, (member, address), life, names).await
+                host.write_keys(Issuing { folder, keys, lifetime, token_key }, (member, address), instance, names).await
             }
-            HostStep::WriteInventory(life) => host.write_inventory(&self.session.target.folder.keys()?, life).boxed().await,
-            HostStep::WriteTrust(life) => host.write_trust(&self.session.target.folder.credentials()?, life).await,
-            HostStep::MakeFolders(life) => host.make_folders(life).await,
+            HostStep::WriteInventory(instance) => {
+                host.write_inventory(&self.session.target.folder.keys()?, instance).boxed().await
+            }
+            HostStep::WriteTrust(instance) => {
+                host.write_trust(&self.session.target.folder.credentials()?, instance).await
+            }
+            HostStep::MakeFolders(instance) => host.make_folders(instance).await,
             HostStep::EmptyFolder(path) => host.empty_folder(path).await,
             HostStep::Create(slot, spec) => docker.create(*slot, spec).await,
             HostStep::Rename { from, to } => docker.rename(*from, *to).await,
@@ -122,18 +154,18 @@ impl Hosts<'_> {
             HostStep::Restart => docker.restart().await,
             HostStep::Delete(slot) => docker.delete_slot(*slot).await,
         };
-        result.map_err(|trouble| trouble.at(format!("can't {step}")))
+        result.map_err(|diagnostic| diagnostic.at(format!("can't {step}")))
     }
 
     /// etcd writes a second database beside the first, and exits if the disk fills meanwhile.
-    async fn defragment(&self, host: &Host, life: &Life, bytes: u64) -> Result<(), Trouble> {
-        host.check_room(&[(&life.data_dir, bytes)]).await?;
+    async fn defragment(&self, host: &Host, instance: &MemberInstance, bytes: u64) -> Result<(), Diagnostic> {
+        host.check_room(&[(&instance.data_dir, bytes)]).await?;
         let client = host.member(&host.identity().await?, &self.session.target.folder.credentials()?).await?;
-        client.defragment(time_for(bytes, self.session.manner.timeout)).await
+        client.defragment(time_for(bytes, self.session.run_options.timeout())).await
     }
 
     async fn on_members(&self, via: MemberId, step: &MemberStep) -> Result<(), CallError> {
-        let lost = || CallError::Unsettled(Trouble::new(Code::Etcd, format!("member {via} no longer answers")));
+        let lost = || CallError::Unsettled(Diagnostic::new(Code::Etcd, format!("member {via} no longer answers")));
         let client = self.session.observer().client(via).ok_or_else(lost)?;
         match step {
             MemberStep::AddLearner { peer_url } => client.add_learner(peer_url).await,
@@ -149,4 +181,3 @@ impl Hosts<'_> {
         }
     }
 }
-

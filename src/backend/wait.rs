@@ -4,20 +4,20 @@ use std::convert::Infallible;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use quorate_core::model::Minor;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
-use tokio::time::{Instant, sleep};
 use quorate_adapters::etcd::{Etcd, Feed, log};
-use quorate_core::model::{Code, Life, Observed, Run, Trouble};
-use quorate_core::planner::{Patience, Ready, Task, Wait};
 use quorate_adapters::util::lock;
 use quorate_core::engine::Event;
+use quorate_core::model::Minor;
+use quorate_core::model::{Code, Diagnostic, MemberInstance, Observed, Run};
+use quorate_core::planner::{Patience, Ready, Task, Wait};
+use tokio::time::{Instant, sleep};
 
 use super::Hosts;
-use crate::session::observer::version;
 use crate::docker::Vitals;
 use crate::host::Host;
+use crate::session::observer::version;
 
 const ASK_EVERY: Duration = Duration::from_millis(25);
 const WATCH_EVERY: Duration = Duration::from_millis(250);
@@ -40,49 +40,57 @@ const LEAST_PATIENCE: Duration = Duration::from_secs(15);
 /// What the member last showed.
 struct Seen {
     applied_index: u64,
-    why_not: Trouble,
+    why_not: Diagnostic,
 }
 
 impl Hosts<'_> {
-    pub(super) async fn wait(&self, task: &Task, host: &Host, wait: &Wait, observed: &Observed) -> Result<(), Trouble> {
+    pub(super) async fn wait(
+        &self,
+        task: &Task,
+        host: &Host,
+        wait: &Wait,
+        observed: &Observed,
+    ) -> Result<(), Diagnostic> {
         let identity = host.identity().await?;
         let client = host.member(&identity, &self.session.target.folder.credentials()?).await?;
         let others = observed.voters().map(|member| member.id).filter(|id| *id != wait.member && observed.serves(*id));
-        let leader = others.max_by_key(|id| observed.leader() == Some(*id)).and_then(|id| self.session.observer().client(id));
-        let seen = Mutex::new(Seen { applied_index: 0, why_not: Trouble::new(Code::Timeout, "etcd doesn't answer") });
+        let leader =
+            others.max_by_key(|id| observed.leader() == Some(*id)).and_then(|id| self.session.observer().client(id));
+        let seen =
+            Mutex::new(Seen { applied_index: 0, why_not: Diagnostic::new(Code::Timeout, "etcd doesn't answer") });
 
-        let trouble = tokio::select! {
+        let diagnostic = tokio::select! {
             result = until_ready(&client, leader.as_ref(), wait, &seen) => return result,
-            Err(trouble) = while_it_runs(host) => trouble,
-            trouble = self.while_it_progresses(task, (host, &identity.life), leader.as_ref(), wait, &seen) => trouble,
+            Err(diagnostic) = while_it_runs(host) => diagnostic,
+            diagnostic = self.while_it_progresses(task, (host, &identity.instance), leader.as_ref(), wait, &seen) => diagnostic,
         };
-        if trouble.code == Code::Unreachable {
-            return Err(trouble);
+        if diagnostic.code == Code::Unreachable {
+            return Err(diagnostic);
         }
         let hosts = self.session.hosts.working();
         let (own, all) =
             tokio::join!(last_lines(host, KEPT_LINES), join_all(hosts.iter().map(|(_, host)| last_lines(host, 200))));
-        let code = if trouble.is_exit() && log::is_outgrown(&own) { Code::Outgrown } else { trouble.code };
-        let mut trouble = Trouble { code, ..trouble };
+        let code = if diagnostic.is_exit() && log::is_outgrown(&own) { Code::Outgrown } else { diagnostic.code };
+        let mut diagnostic = Diagnostic { code, ..diagnostic };
         if log::has_v2_remains(&own) {
-            trouble = trouble
+            diagnostic = diagnostic
                 .hint("the v2 store holds keys: name 3.5 with `enable-v2: true`, run `quorate up`, and delete them");
         }
         // A member that was silent before this run began has logged nothing about it.
         let is_frozen =
             wait.patience == Patience::Short && leader.is_some() && lock(&seen).why_not.code == Code::Timeout;
-        let last_words = log::reason(&own).filter(|_| trouble.is_exit() || !is_frozen);
-        let trouble = last_words.into_iter().fold(trouble, |it, line| it.cause(format!("etcd's log: {line}")));
+        let last_words = log::reason(&own).filter(|_| diagnostic.is_exit() || !is_frozen);
+        let diagnostic = last_words.into_iter().fold(diagnostic, |it, line| it.cause(format!("etcd's log: {line}")));
         // A rollback deletes the container, and its log with it.
         let kept = Some(&own)
             .filter(|it| !it.is_empty())
             .and_then(|it| self.session.target.folder.keep_log(&identity.member, it).ok());
-        let trouble =
-            kept.into_iter().fold(trouble, |it, path| it.hint(format!("its log is kept in {}", path.display())));
+        let diagnostic =
+            kept.into_iter().fold(diagnostic, |it, path| it.hint(format!("its log is kept in {}", path.display())));
         // Only the member that turns a peer away knows why.
         let rejection = hosts.iter().zip(all).find_map(|((id, _), lines)| Some((id, log::rejected_source(&lines)?)));
-        Err(rejection.into_iter().fold(trouble, |trouble, (id, source)| {
-            trouble
+        Err(rejection.into_iter().fold(diagnostic, |diagnostic, (id, source)| {
+            diagnostic
                 .cause(format!("{id} rejected a peer that connects from {source}, which its certificate doesn't list"))
                 .hint(format!("if {source} is a member's address, add it to services.etcd.extra_names"))
         }))
@@ -93,14 +101,14 @@ impl Hosts<'_> {
     async fn while_it_progresses(
         &self,
         task: &Task,
-        (host, life): (&Host, &Life),
+        (host, instance): (&Host, &MemberInstance),
         leader: Option<&Etcd>,
         wait: &Wait,
         seen: &Mutex<Seen>,
-    ) -> Trouble {
+    ) -> Diagnostic {
         let patience = match wait.patience {
-            Patience::Short => SHORT_PATIENCE.min(self.session.manner.timeout),
-            Patience::Full => self.session.manner.timeout,
+            Patience::Short => SHORT_PATIENCE.min(self.session.run_options.timeout()),
+            Patience::Full => self.session.run_options.timeout(),
         };
         let (began, mut progressed) = (Instant::now(), Instant::now());
         let (mut index, mut feed, mut written) = (0, None, None);
@@ -111,7 +119,7 @@ impl Hosts<'_> {
                 (seen.applied_index, seen.why_not.code == Code::Timeout)
             };
             let (new_feed, new_written) = match leader.filter(|_| is_silent) {
-                Some(leader) => tokio::join!(leader.feed(wait.member), host.database_written(life)),
+                Some(leader) => tokio::join!(leader.feed(wait.member), host.database_written(instance)),
                 None => (feed.map(Feed::paused), None),
             };
             let new_feed = new_feed.or(feed);
@@ -119,12 +127,12 @@ impl Hosts<'_> {
             let has_written = written.is_some() && new_written > written;
             if (index > 0 && new_index > index) || is_fed || has_written {
                 progressed = Instant::now();
-                self.session.operator.tell(Event::Waiting(task, "it is catching up"));
+                self.session.ui.tell(Event::Waiting(task, "it is catching up"));
             }
             (index, feed, written) = (new_index, new_feed, new_written);
         }
         let message = format!("it isn't healthy, and has made no progress for {}s", patience.as_secs());
-        Trouble::new(Code::Timeout, message).because([lock(seen).why_not.clone()])
+        Diagnostic::new(Code::Timeout, message).because([lock(seen).why_not.clone()])
     }
 }
 
@@ -133,7 +141,7 @@ async fn last_lines(host: &Host, count: usize) -> Vec<String> {
     tokio::time::timeout(Duration::from_secs(5), lines).await.unwrap_or_default()
 }
 
-async fn until_ready(client: &Etcd, leader: Option<&Etcd>, wait: &Wait, seen: &Mutex<Seen>) -> Result<(), Trouble> {
+async fn until_ready(client: &Etcd, leader: Option<&Etcd>, wait: &Wait, seen: &Mutex<Seen>) -> Result<(), Diagnostic> {
     // A fixed mark, since a learner under load is always a little behind the leader's latest.
     let (mut mark, mut first_commit) = (None, None);
     loop {
@@ -142,7 +150,7 @@ async fn until_ready(client: &Etcd, leader: Option<&Etcd>, wait: &Wait, seen: &M
         let reply = if let Ok(reply) = tokio::time::timeout(WATCH_EVERY, &mut asking).await {
             reply
         } else {
-            lock(seen).why_not = Trouble::new(Code::Timeout, "etcd doesn't answer");
+            lock(seen).why_not = Diagnostic::new(Code::Timeout, "etcd doesn't answer");
             asking.await
         };
         match reply {
@@ -156,7 +164,7 @@ async fn until_ready(client: &Etcd, leader: Option<&Etcd>, wait: &Wait, seen: &M
                         |alarm: &&String| wait.known_alarms.as_ref().is_some_and(|known| !known.contains(*alarm));
                     let alarm = answer.alarms.iter().find(is_new);
                     return alarm.map_or(Ok(()), |alarm| {
-                        Err(Trouble::new(Code::Alarm, format!("etcd raised the alarm {alarm}")))
+                        Err(Diagnostic::new(Code::Alarm, format!("etcd raised the alarm {alarm}")))
                     });
                 }
                 // Keeping up with new writes is no progress towards health.
@@ -164,19 +172,19 @@ async fn until_ready(client: &Etcd, leader: Option<&Etcd>, wait: &Wait, seen: &M
                     answer.applied_index.min(mark.unwrap_or(*first_commit.get_or_insert(answer.commit_index)));
                 let why =
                     if answer.leader.is_some() { "it answers no linearizable read" } else { "it knows no leader" };
-                *lock(seen) = Seen { applied_index, why_not: Trouble::new(Code::Unhealthy, why) };
+                *lock(seen) = Seen { applied_index, why_not: Diagnostic::new(Code::Unhealthy, why) };
             }
-            Err(trouble) => lock(seen).why_not = trouble,
+            Err(diagnostic) => lock(seen).why_not = diagnostic,
         }
         sleep(ASK_EVERY).await;
     }
 }
 
-async fn while_it_runs(host: &Host) -> Result<Infallible, Trouble> {
+async fn while_it_runs(host: &Host) -> Result<Infallible, Diagnostic> {
     let (mut first, mut last_up) = (None, Instant::now());
     loop {
         let Some(vitals) = host.docker.vitals().await? else {
-            return Err(Trouble::new(Code::Exited, "its container is gone"));
+            return Err(Diagnostic::new(Code::Exited, "its container is gone"));
         };
         let Vitals { run, restarts, exit_code, is_out_of_memory, .. } = vitals;
         let exits = if run == Run::Crashing { restarts } else { restarts - *first.get_or_insert(restarts) };
@@ -189,31 +197,32 @@ async fn while_it_runs(host: &Host) -> Result<Infallible, Trouble> {
                 (_, 0) => String::new(),
                 (_, code) => format!(" with code {code}"),
             };
-            return Err(Trouble::new(Code::Exited, format!("etcd exits{how}")));
+            return Err(Diagnostic::new(Code::Exited, format!("etcd exits{how}")));
         }
         sleep(WATCH_EVERY).await;
     }
 }
 
 impl Hosts<'_> {
-    pub(super) async fn await_line(&self, host: &Host, line: Minor) -> Result<(), Trouble> {
+    pub(super) async fn await_line(&self, host: &Host, line: Minor) -> Result<(), Diagnostic> {
         let (identity, credentials) = (host.identity().await?, self.session.target.folder.credentials()?);
         let client = host.member(&identity, &credentials).await?;
-        let deadline = Instant::now() + self.session.manner.timeout.max(LEAST_PATIENCE);
+        let deadline = Instant::now() + self.session.run_options.timeout().max(LEAST_PATIENCE);
         loop {
-            let why_not = match tokio::join!(client.ask(), client.cluster_line()) {
+            let why_not = match tokio::join!(client.ask(), client.cluster_minor()) {
                 (Ok((_, mut answer)), cluster) => {
-                    answer.standing.cluster = cluster;
+                    answer.version_info.cluster = cluster;
                     version::complete(&mut answer, host, &identity, &credentials).await;
                     if answer.is_on(line) {
                         return Ok(());
                     }
                     let name = |line: Option<Minor>| line.map_or("unknown".to_owned(), |(x, y)| format!("{x}.{y}"));
-                    let storage = answer.standing.storage.map(|it| format!(", and its storage's {}", name(Some(it))));
-                    let message = format!("the cluster's version is {}", name(answer.standing.cluster));
-                    Trouble::new(Code::Timeout, message + &storage.unwrap_or_default())
+                    let storage =
+                        answer.version_info.storage.map(|it| format!(", and its storage's {}", name(Some(it))));
+                    let message = format!("the cluster's version is {}", name(answer.version_info.cluster));
+                    Diagnostic::new(Code::Timeout, message + &storage.unwrap_or_default())
                 }
-                (Err(trouble), _) => trouble,
+                (Err(diagnostic), _) => diagnostic,
             };
             if Instant::now() > deadline {
                 return Err(why_not.hint("see `quorate status` and `quorate logs`"));

@@ -1,19 +1,19 @@
 //! Takes a cluster's snapshots off a host that the file has dropped, and loses none that is still of use.
 
-use quorate_core::model::{Code, Observed, Trouble};
 use quorate_adapters::snapshot::{Description, Kind, Saved, Stored};
 use quorate_core::engine::Event;
+use quorate_core::model::{Code, Diagnostic, Observed};
 
 use super::Backups;
 use super::{Found, Place};
 use crate::docker::Pace;
 use crate::host::Host;
-use crate::session::{transfer};
+use crate::session::transfer;
 
 impl Backups<'_> {
     /// Deletes each of them once a host of the file or the bucket has it, or has a newer one in place of a scheduled
     /// one. The others are moved first.
-    pub async fn move_snapshots(&self, host: &Host, folder: &str, observed: &Observed) -> Result<(), Trouble> {
+    pub async fn move_snapshots(&self, host: &Host, folder: &str, observed: &Observed) -> Result<(), Diagnostic> {
         // Hosts that are dropped together often have the same snapshots.
         let _turn = self.moving_snapshots.lock().await;
         let cluster = self.cluster_id()?;
@@ -34,7 +34,7 @@ impl Backups<'_> {
         for (stored, description) in own.iter().filter_map(|stored| Some((stored, stored.whole()?))) {
             if !elsewhere.iter().any(|other| replaces(other, description, may_prune)) {
                 let moving = Box::pin(self.move_one(host, (folder, stored), description, &places));
-                moving.await.map_err(|trouble| trouble.at(format!("{folder}/{}", stored.file)))?;
+                moving.await.map_err(|diagnostic| diagnostic.at(format!("{folder}/{}", stored.file)))?;
                 elsewhere.push(description.clone());
             }
         }
@@ -48,27 +48,27 @@ impl Backups<'_> {
         (folder, stored): (&str, &Stored),
         description: &Description,
         places: &[Place],
-    ) -> Result<(), Trouble> {
+    ) -> Result<(), Diagnostic> {
         let (local, name) = (self.target.snapshots(), &description.name);
-        let (file, progress) = (local.scratch()?, transfer(self.operator, format!("fetching {name}")));
+        let (file, progress) = (local.scratch()?, transfer(self.ui, format!("fetching {name}")));
         from.get_snapshot(folder, stored, &file, Pace { stall: self.stall(), progress: &progress }).await?;
         let saved = Saved { description: description.clone(), file };
         for place in places.iter().filter(|place| **place != Place::S3) {
             match Box::pin(self.copy_to(place, &saved)).await {
                 Ok(()) => {
-                    self.operator.tell(Event::Note(&format!("moved the snapshot {name} to {place}")));
+                    self.ui.tell(Event::Note(&format!("moved the snapshot {name} to {place}")));
                     return Ok(());
                 }
-                Err(trouble) if trouble.code == Code::Interrupted => return Err(trouble),
-                Err(trouble) => {
-                    self.operator.tell(Event::Warning(&format!("can't move {name} to {}", trouble.message)))
+                Err(diagnostic) if diagnostic.code == Code::Interrupted => return Err(diagnostic),
+                Err(diagnostic) => {
+                    self.ui.tell(Event::Warning(&format!("can't move {name} to {}", diagnostic.message)))
                 }
             }
         }
         if !local.find(name).iter().any(|it| it.whole() == Some(description)) {
             local.put(&saved).await?;
         }
-        self.operator.tell(Event::Warning(&format!("the snapshot {name} is now only in {}", local.path().display())));
+        self.ui.tell(Event::Warning(&format!("the snapshot {name} is now only in {}", local.path().display())));
         Ok(())
     }
 }

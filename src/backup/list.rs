@@ -3,9 +3,9 @@
 use std::sync::atomic::Ordering;
 
 use futures_util::future::join_all;
-use quorate_core::model::{Code, Source, State, Trouble};
 use quorate_adapters::snapshot::{Name, Stored};
 use quorate_core::engine::Event;
+use quorate_core::model::{Code, Diagnostic, Source, State};
 
 use super::Backups;
 use super::{Place, at};
@@ -19,10 +19,10 @@ pub struct Found {
 
 impl Backups<'_> {
     /// Every copy in every place, oldest first, and why some places couldn't be read.
-    pub async fn list_snapshots(&self) -> (Vec<Found>, Vec<Trouble>) {
-        let (mut all, troubles) = self.search(self.places(&[&self.target.spec.backup.host_folder]), None).await;
+    pub async fn list_snapshots(&self) -> (Vec<Found>, Vec<Diagnostic>) {
+        let (mut all, diagnostics) = self.search(self.places(&[&self.target.spec.backup.host_folder]), None).await;
         all.sort_by_key(|found| (found.stored.time(), found.stored.name.clone()));
-        (all, troubles)
+        (all, diagnostics)
     }
 
     /// The snapshot to recover from, going by descriptions alone: the one with this name, else the newest of the etcd
@@ -30,7 +30,7 @@ impl Backups<'_> {
     ///
     /// Hosts are expected to be down. Any other place that can't be read may have the newest data, so only the
     /// operator may pass it over, by naming the source.
-    pub async fn snapshot_to_recover(&self, state: &State, name: Option<&str>) -> Result<Option<Source>, Trouble> {
+    pub async fn snapshot_to_recover(&self, state: &State, name: Option<&str>) -> Result<Option<Source>, Diagnostic> {
         let mut hosts = self.places(&[&self.target.spec.backup.host_folder]);
         hosts.retain(|place| place.access().is_some());
         let bucket = self.target.bucket().map(|_| Place::S3).into_iter().collect();
@@ -38,14 +38,14 @@ impl Backups<'_> {
             tokio::join!(self.search(vec![Place::Local], None), self.search(bucket, None), self.search(hosts, None));
         let unread = [&local.1[..], &bucket.1].concat();
         if name.is_none() && !unread.is_empty() {
-            return Err(Trouble::new(Code::DataLost, "a place that may have the newest snapshot can't be read")
+            return Err(Diagnostic::new(Code::DataLost, "a place that may have the newest snapshot can't be read")
                 .because(unread)
-                .hint("mend the cause, or name the member or snapshot to recover from with `--from`"));
+                .hint("fix the cause, or name the member or snapshot to recover from with `--from`"));
         }
         self.warn_of_unread(&[unread, hosts.1].concat());
         if !bucket.1.is_empty() {
             self.is_without_bucket.store(true, Ordering::Relaxed);
-            self.operator.tell(Event::Warning("the snapshots that this run saves stay in the local folder alone"));
+            self.ui.tell(Event::Warning("the snapshots that this run saves stay in the local folder alone"));
         }
         Ok(self.newest_or_named(&[local.0, bucket.0, hosts.0].concat(), state, name))
     }
@@ -60,13 +60,13 @@ impl Backups<'_> {
         if let Some((_, other, _)) = ours.first().filter(|(.., id)| *id != state.etcd_cluster_id) {
             let text =
                 format!("the snapshot {} is the newest, but of another etcd cluster; `--from` picks it", other.name);
-            self.operator.tell(Event::Warning(&text));
+            self.ui.tell(Event::Warning(&text));
         }
         ours.into_iter().find(|(.., id)| *id == state.etcd_cluster_id).map(|(_, source, _)| source)
     }
 
     /// The copies in these places, of one name or of any, and why some places couldn't be read.
-    pub(super) async fn search(&self, places: Vec<Place>, name: Option<&Name>) -> (Vec<Found>, Vec<Trouble>) {
+    pub(super) async fn search(&self, places: Vec<Place>, name: Option<&Name>) -> (Vec<Found>, Vec<Diagnostic>) {
         // A host may be two places, and must be connected only once.
         let mut accesses: Vec<_> = places.iter().filter_map(Place::access).collect();
         accesses.sort_by_key(|access| access.id());
@@ -74,34 +74,29 @@ impl Backups<'_> {
         join_all(accesses.into_iter().map(|access| self.session.hosts.connect(access))).await;
 
         let results = join_all(places.iter().map(|place| Box::pin(self.look_in(place, name)))).await;
-        let (mut all, mut troubles) = (Vec::new(), Vec::new());
+        let (mut all, mut diagnostics) = (Vec::new(), Vec::new());
         for (place, result) in places.iter().zip(results) {
-            match result.map_err(|trouble| at(place, trouble)) {
+            match result.map_err(|diagnostic| at(place, diagnostic)) {
                 Ok(stored) => all.extend(stored.into_iter().map(|stored| Found { place: place.clone(), stored })),
-                Err(trouble) if troubles.contains(&trouble) => {}
-                Err(trouble) => troubles.push(trouble),
+                Err(diagnostic) if diagnostics.contains(&diagnostic) => {}
+                Err(diagnostic) => diagnostics.push(diagnostic),
             }
         }
-        (all, troubles)
+        (all, diagnostics)
     }
 
-    async fn look_in(&self, place: &Place, name: Option<&Name>) -> Result<Vec<Stored>, Trouble> {
-        match (place, name) {
-            (Place::Local, None) => self.target.snapshots().list(),
-            (Place::Local, Some(name)) => Ok(self.target.snapshots().find(name)),
-            (Place::S3, None) => self.bucket().await?.list().await,
-            (Place::S3, Some(name)) => self.bucket().await?.find(name).await,
-            (Place::Host(node, folder), None) => self.session.hosts.connect(&node.access).await?.snapshots(folder).await,
-            (Place::Host(node, folder), Some(name)) => {
-                self.session.hosts.connect(&node.access).await?.find_snapshot(folder, name).await
-            }
+    async fn look_in(&self, place: &Place, name: Option<&Name>) -> Result<Vec<Stored>, Diagnostic> {
+        let store = self.store(place).await?;
+        match name {
+            Some(name) => store.find(name).await,
+            None => store.list().await,
         }
     }
 
-    pub(super) fn warn_of_unread(&self, troubles: &[Trouble]) {
-        for trouble in troubles {
-            let hint = trouble.hints.first().map(|hint| format!("; {hint}")).unwrap_or_default();
-            self.operator.tell(Event::Warning(&format!("snapshots may be missing: {}{hint}", trouble.message)));
+    pub(super) fn warn_of_unread(&self, diagnostics: &[Diagnostic]) {
+        for diagnostic in diagnostics {
+            let hint = diagnostic.hints.first().map(|hint| format!("; {hint}")).unwrap_or_default();
+            self.ui.tell(Event::Warning(&format!("snapshots may be missing: {}{hint}", diagnostic.message)));
         }
     }
 }

@@ -7,20 +7,21 @@ mod open;
 mod restore;
 mod save;
 mod source;
+mod store;
 
-use std::sync::atomic::AtomicBool;
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 pub use list::Found;
 pub use open::open_file;
 pub use save::{Outcome, To};
 
-use quorate_core::model::{Bucket, Code, Node, Trouble};
 use quorate_adapters::snapshot::{LocalStore, Name, S3Store};
+use quorate_core::model::{Bucket, Code, Diagnostic, Node};
 
-use crate::session::{Operator, Session, Target};
+use crate::session::{Session, Target, Ui};
 
 /// One place that keeps snapshots.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,15 +55,15 @@ impl Target {
 
     /// Has this command read the folder of an `s3://` location, with the endpoint and keys of the bucket that it has.
     /// Returns the file's name, or `None` if the text is no such location.
-    pub fn use_bucket_of(&mut self, location: &str) -> Result<Option<String>, Trouble> {
+    pub fn use_bucket_of(&mut self, location: &str) -> Result<Option<String>, Diagnostic> {
         let Some(rest) = location.strip_prefix("s3://") else { return Ok(None) };
         let Some((name, key)) = rest.split_once('/').filter(|(name, key)| !name.is_empty() && !key.ends_with('/'))
         else {
-            return Err(Trouble::new(Code::Usage, format!("{location} names no file"))
+            return Err(Diagnostic::new(Code::Usage, format!("{location} names no file"))
                 .hint("give it as `snapshot save` prints it, such as s3://BUCKET/FOLDER/NAME.db"));
         };
         let (folder, file) = key.rsplit_once('/').unwrap_or(("", key));
-        file.parse::<Name>().map_err(|why| Trouble::new(Code::Usage, why).at(location))?;
+        file.parse::<Name>().map_err(|why| Diagnostic::new(Code::Usage, why).at(location))?;
         let bucket =
             self.bucket().ok_or_else(|| self.no_bucket().cause("a location doesn't name the endpoint or keys"))?;
         self.other_bucket = Some(Bucket { name: name.to_owned(), folder: folder.to_owned(), ..bucket.clone() });
@@ -70,13 +71,13 @@ impl Target {
     }
 
     /// What [`Backups::open_snapshot`] takes for a snapshot that an operator has named, perhaps by its `s3://` location.
-    pub fn locate(&mut self, wanted: &Path) -> Result<PathBuf, Trouble> {
+    pub fn locate(&mut self, wanted: &Path) -> Result<PathBuf, Diagnostic> {
         let file = self.use_bucket_of(&wanted.to_string_lossy())?;
         Ok(file.map_or_else(|| wanted.to_owned(), |file| format!("{}/{file}", Place::S3).into()))
     }
 
-    fn no_bucket(&self) -> Trouble {
-        Trouble::new(Code::Usage, format!("{} names no bucket", self.file))
+    fn no_bucket(&self) -> Diagnostic {
+        Diagnostic::new(Code::Usage, format!("{} names no bucket", self.file))
             .hint("add services.etcd.backup_config.s3backupconfig")
     }
 
@@ -94,7 +95,7 @@ impl Target {
 pub struct Backups<'a> {
     pub session: &'a Session<'a>,
     target: &'a Target,
-    operator: &'a dyn Operator,
+    ui: &'a dyn Ui,
     opened: tokio::sync::Mutex<restore::Opened>,
     /// Held while snapshots are moved off a dropped host.
     moving_snapshots: tokio::sync::Mutex<()>,
@@ -107,20 +108,17 @@ impl<'a> Backups<'a> {
         Self {
             session,
             target: session.target,
-            operator: &*session.operator,
+            ui: &*session.ui,
             opened: tokio::sync::Mutex::default(),
             moving_snapshots: tokio::sync::Mutex::default(),
             is_without_bucket: AtomicBool::new(false),
         }
     }
 
+    /// How long a transfer may go without progress. A `--timeout` shorter than the file's limit wins.
     fn stall(&self) -> Duration {
-        Duration::from_secs(self.target.spec.backup.timeout_seconds)
-    }
-
-    async fn bucket(&self) -> Result<S3Store, Trouble> {
-        let bucket = self.target.bucket().ok_or_else(|| self.target.no_bucket())?;
-        S3Store::connect(bucket, self.stall()).await
+        let limit = Duration::from_secs(self.target.spec.backup.timeout_seconds);
+        self.session.run_options.given_timeout.map_or(limit, |given| given.min(limit))
     }
 
     /// The nearest first. Hosts that the file has dropped count while the state folder knows them.
@@ -135,7 +133,7 @@ impl<'a> Backups<'a> {
     }
 }
 
-/// Says which host a trouble is of. The other places name themselves.
-fn at(place: &Place, trouble: Trouble) -> Trouble {
-    if matches!(place, Place::Host(..)) { trouble.at(place) } else { trouble }
+/// Says which host an error is of. The other places name themselves.
+fn at(place: &Place, diagnostic: Diagnostic) -> Diagnostic {
+    if matches!(place, Place::Host(..)) { diagnostic.at(place) } else { diagnostic }
 }

@@ -4,24 +4,23 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::Path;
 
-use quorate_core::model::{Code, Trouble};
 use quorate_adapters::snapshot::{Checked, Identities, LocalStore, Name, check, check_path};
 use quorate_core::engine::Event;
+use quorate_core::model::{Code, Diagnostic};
 
 use super::Backups;
 use super::{Found, Place};
-use crate::docker::Pace;
 use crate::host::snapshots::RKE_FOLDER;
-use crate::session::{Operator, transfer};
+use crate::session::{Ui, transfer};
 
 /// Checks a file of this machine. It needs no cluster.
 pub async fn open_file(
     path: &Path,
     identities: &Identities,
     scratch: &LocalStore,
-    operator: &dyn Operator,
-) -> Result<Checked, Trouble> {
-    let progress = transfer(operator, format!("checking {}", path.display()));
+    ui: &dyn Ui,
+) -> Result<Checked, Diagnostic> {
+    let progress = transfer(ui, format!("checking {}", path.display()));
     Box::pin(check_path(path, identities, scratch, &progress)).await
 }
 
@@ -35,9 +34,9 @@ impl Found {
 
 impl Backups<'_> {
     /// Opens `FILE`, `NAME`, `PLACE/NAME` or a location on a host. A copy that is damaged gives way to the next. No state is needed.
-    pub async fn open_snapshot(&self, wanted: &Path, identities: &Identities) -> Result<Checked, Trouble> {
+    pub async fn open_snapshot(&self, wanted: &Path, identities: &Identities) -> Result<Checked, Diagnostic> {
         let Some((places, name)) = self.read_wanted(wanted) else {
-            return open_file(wanted, identities, &self.target.snapshots(), self.operator).await;
+            return open_file(wanted, identities, &self.target.snapshots(), self.ui).await;
         };
         let (mut copies, unread) = self.search(places.clone(), Some(&name)).await;
         copies.retain(|copy| copy.stored.name == name);
@@ -47,12 +46,12 @@ impl Backups<'_> {
             copies.retain(|copy| copy.stored.file.starts_with(name.as_str()));
         }
         if copies.is_empty() {
-            let trouble = if unread.is_empty() {
-                Trouble::new(Code::BadSnapshot, format!("there is no snapshot or file named {}", wanted.display()))
+            let diagnostic = if unread.is_empty() {
+                Diagnostic::new(Code::BadSnapshot, format!("there is no snapshot or file named {}", wanted.display()))
             } else {
-                Trouble::new(Code::Snapshot, format!("no place that can be read has a snapshot named {name}"))
+                Diagnostic::new(Code::Snapshot, format!("no place that can be read has a snapshot named {name}"))
             };
-            return Err(trouble.because(unread).hint("`quorate snapshot list` shows the snapshots"));
+            return Err(diagnostic.because(unread).hint("`quorate snapshot list` shows the snapshots"));
         }
         self.warn_of_unread(&unread);
         Box::pin(self.open_one_of(&name, copies, identities)).await
@@ -71,11 +70,16 @@ impl Backups<'_> {
         name.parse().ok().filter(|_| !places.is_empty()).map(|name| (places, name))
     }
 
-    async fn open_one_of(&self, name: &Name, copies: Vec<Found>, identities: &Identities) -> Result<Checked, Trouble> {
+    async fn open_one_of(
+        &self,
+        name: &Name,
+        copies: Vec<Found>,
+        identities: &Identities,
+    ) -> Result<Checked, Diagnostic> {
         let (described, others): (Vec<_>, Vec<_>) = copies.iter().partition(|copy| copy.stored.description.is_some());
         let sources = described.iter().filter_map(|copy| Some((*copy, copy.stored.description.as_ref()?.source())));
         let mut sources: Vec<_> = sources.collect();
-        let (mut good, mut troubles) = (None, Vec::new());
+        let (mut good, mut diagnostics) = (None, Vec::new());
         // Only reading tells what a copy with no description is.
         for copy in others {
             if copy.is_rkes() && sources.iter().any(|(other, _)| other.is_rkes()) {
@@ -86,61 +90,54 @@ impl Backups<'_> {
                     sources.push((copy, checked.source.clone()));
                     good.get_or_insert(checked);
                 }
-                Err(trouble) => troubles.push(trouble),
+                Err(diagnostic) => diagnostics.push(diagnostic),
             }
         }
         if sources.iter().map(|(_, source)| &source.sha256).collect::<BTreeSet<_>>().len() > 1 {
-            let trouble = Trouble::new(Code::BadSnapshot, format!("different snapshots are named {name}"));
+            let diagnostic = Diagnostic::new(Code::BadSnapshot, format!("different snapshots are named {name}"));
             let lines = sources.iter().map(|(Found { place, stored }, source)| {
                 let taken = source.taken.as_ref().map(|time| format!(", taken {time}")).unwrap_or_default();
                 format!("{place}/{}: revision {}{taken}", stored.file, source.revision)
             });
-            return Err(lines.fold(trouble, Trouble::cause).hint("name one of them as it is shown here"));
+            return Err(lines.fold(diagnostic, Diagnostic::cause).hint("name one of them as it is shown here"));
         }
         for copy in &described {
             if good.is_none() {
-                good = self.open_copy(copy, identities).await.map_err(|trouble| troubles.push(trouble)).ok();
+                good = self.open_copy(copy, identities).await.map_err(|diagnostic| diagnostics.push(diagnostic)).ok();
             }
         }
         match good {
             Some(checked) => {
-                for trouble in troubles {
-                    self.operator.tell(Event::Warning(&format!("{}; another copy is used", trouble.message)));
+                for diagnostic in diagnostics {
+                    self.ui.tell(Event::Warning(&format!("{}; another copy is used", diagnostic.message)));
                 }
                 checked.described(described.first().and_then(|copy| copy.stored.description.as_ref()))
             }
-            None if troubles.len() == 1 => Err(troubles.remove(0)),
+            None if diagnostics.len() == 1 => Err(diagnostics.remove(0)),
             None => {
-                let is_bad = troubles.iter().all(|trouble| trouble.code == Code::BadSnapshot);
+                let is_bad = diagnostics.iter().all(|error| error.code == Code::BadSnapshot);
                 let code = if is_bad { Code::BadSnapshot } else { Code::Snapshot };
-                Err(Trouble::new(code, format!("no copy of {name} can be used")).because(troubles))
+                Err(Diagnostic::new(code, format!("no copy of {name} can be used")).because(diagnostics))
             }
         }
     }
 
-    async fn open_copy(&self, copy: &Found, identities: &Identities) -> Result<Checked, Trouble> {
+    async fn open_copy(&self, copy: &Found, identities: &Identities) -> Result<Checked, Diagnostic> {
         let (stored, location) = (&copy.stored, self.target.location(&copy.place, &copy.stored.file));
         let opening = async {
             if stored.description.as_ref().is_some_and(|description| description.encrypted) {
                 identities.require_some()?;
             }
             let file = self.fetch(copy, &location).await?;
-            let progress = transfer(self.operator, format!("checking {location}"));
+            let progress = transfer(self.ui, format!("checking {location}"));
             let checked = check(file, stored.name.as_str(), identities, &self.target.snapshots(), &progress).await?;
             checked.described(stored.description.as_ref())
         };
-        Box::pin(opening).await.map_err(|trouble| trouble.at(&location))
+        Box::pin(opening).await.map_err(|diagnostic| diagnostic.at(&location))
     }
 
-    async fn fetch(&self, Found { place, stored }: &Found, location: &str) -> Result<File, Trouble> {
-        let (local, progress) = (self.target.snapshots(), transfer(self.operator, format!("fetching {location}")));
-        match place {
-            Place::Local => local.get(stored),
-            Place::S3 => self.bucket().await?.get(stored, &local, &progress).await,
-            Place::Host(node, folder) => {
-                let (file, pace) = (local.scratch()?, Pace { stall: self.stall(), progress: &progress });
-                self.session.hosts.connect(&node.access).await?.get_snapshot(folder, stored, &file, pace).await.map(|()| file)
-            }
-        }
+    pub(super) async fn fetch(&self, Found { place, stored }: &Found, location: &str) -> Result<File, Diagnostic> {
+        let progress = transfer(self.ui, format!("fetching {location}"));
+        self.store(place).await?.get(stored, &self.target.snapshots(), &progress).await
     }
 }

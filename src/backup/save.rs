@@ -4,14 +4,13 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use jiff::{SignedDuration, Timestamp};
-use quorate_core::model::{Bucket, ClusterId, Code, MemberId, Observed, Trouble};
-use quorate_adapters::snapshot::{Description, Kind, Name, Request, S3Store, Saved, is_taken, taken};
+use quorate_adapters::snapshot::{Description, Kind, Name, Request, Saved, is_taken, taken};
 use quorate_core::engine::Event;
+use quorate_core::model::{ClusterId, Code, Diagnostic, MemberId, Observed};
 
 use super::Backups;
 use super::source::none_serves;
 use super::{Place, at};
-use crate::docker::Pace;
 use crate::host::Depth;
 use crate::session::{transfer, unless_interrupted};
 
@@ -29,22 +28,22 @@ pub enum To {
 /// A snapshot that was taken, and how each copy of it fared.
 pub struct Outcome {
     pub description: Description,
-    pub copies: Vec<(Place, Result<(), Trouble>)>,
+    pub copies: Vec<(Place, Result<(), Diagnostic>)>,
 }
 
 impl Outcome {
     /// Why some copies are missing.
-    pub fn trouble(&self) -> Option<Trouble> {
-        let troubles: Vec<_> = self.copies.iter().filter_map(|(_, result)| result.clone().err()).collect();
-        let is_interrupted = troubles.iter().any(|trouble| trouble.code == Code::Interrupted);
-        let lacks_room = troubles.iter().all(|trouble| trouble.code == Code::NoRoom);
+    pub fn diagnostic(&self) -> Option<Diagnostic> {
+        let diagnostics: Vec<_> = self.copies.iter().filter_map(|(_, result)| result.clone().err()).collect();
+        let is_interrupted = diagnostics.iter().any(|error| error.code == Code::Interrupted);
+        let lacks_room = diagnostics.iter().all(|error| error.code == Code::NoRoom);
         let code = match (is_interrupted, lacks_room) {
             (true, _) => Code::Interrupted,
             (_, true) => Code::NoRoom,
             _ => Code::Snapshot,
         };
         let message = format!("{} is saved in the local folder, but not in every place", self.description.name);
-        (!troubles.is_empty()).then(|| Trouble::new(code, message).because(troubles))
+        (!diagnostics.is_empty()).then(|| Diagnostic::new(code, message).because(diagnostics))
     }
 }
 
@@ -62,7 +61,7 @@ impl Backups<'_> {
     }
 
     /// Saves under this name, or else under the cluster's name and the time.
-    pub async fn save_from_any(&self, name: Option<&Name>, to: &[To]) -> Result<Outcome, Trouble> {
+    pub async fn save_from_any(&self, name: Option<&Name>, to: &[To]) -> Result<Outcome, Diagnostic> {
         let observed = self.or_interrupted(self.observe_past_election()).await?;
         self.check_encryption(&observed)?;
         if !observed.has_quorum() {
@@ -75,14 +74,14 @@ impl Backups<'_> {
             let timed = Name::timed(prefix, time);
             match Box::pin(self.save_from_first(&members, name.unwrap_or(&timed), to, &observed)).await {
                 // Another save began in the same second.
-                Err(trouble) if name.is_none() && is_taken(&trouble) => time += SignedDuration::from_secs(1),
+                Err(diagnostic) if name.is_none() && is_taken(&diagnostic) => time += SignedDuration::from_secs(1),
                 result => return result,
             }
         }
     }
 
     /// Fails if the cluster's snapshots were encrypted so far, and the file no longer says whether they should be.
-    pub(super) fn check_encryption(&self, observed: &Observed) -> Result<(), Trouble> {
+    pub(super) fn check_encryption(&self, observed: &Observed) -> Result<(), Diagnostic> {
         let (cluster, local) = (self.cluster_id().ok(), self.target.snapshots().list().unwrap_or_default());
         let newest = local.iter().filter_map(|it| it.description.as_ref()).rfind(|it| Some(it.cluster) == cluster);
         let was_encrypted =
@@ -97,16 +96,16 @@ impl Backups<'_> {
         name: &Name,
         to: &[To],
         observed: &Observed,
-    ) -> Result<Outcome, Trouble> {
+    ) -> Result<Outcome, Diagnostic> {
         let mut members = members.iter().copied();
         let mut member = members.next().ok_or_else(|| none_serves(observed))?;
         let places = self.destinations(name, to).await?;
         loop {
             match (self.take(member, name, Kind::Manual).await, members.next()) {
-                (Err(trouble), Some(next))
-                    if matches!(trouble.code, Code::Etcd | Code::Timeout | Code::Unreachable) =>
+                (Err(diagnostic), Some(next))
+                    if matches!(diagnostic.code, Code::Etcd | Code::Timeout | Code::Unreachable) =>
                 {
-                    self.operator.tell(Event::Warning(&format!("{}; trying another member", trouble.message)));
+                    self.ui.tell(Event::Warning(&format!("{}; trying another member", diagnostic.message)));
                     member = next;
                 }
                 (saved, _) => return Ok(self.spread(saved?, places).await),
@@ -114,8 +113,8 @@ impl Backups<'_> {
         }
     }
 
-    /// One look can't tell an election from a lost quorum.
-    async fn observe_past_election(&self) -> Result<Observed, Trouble> {
+    /// One observation can't tell an election from a lost quorum.
+    async fn observe_past_election(&self) -> Result<Observed, Diagnostic> {
         let mut observed = self.session.observer().observe(Depth::Containers).await?;
         let began = Instant::now();
         while !observed.has_quorum() && !observed.answers.is_empty() && began.elapsed() < ELECTION_TIME {
@@ -126,7 +125,7 @@ impl Backups<'_> {
     }
 
     /// Fails if one of them has the name, since two snapshots would then share it. Other faults show at the upload.
-    async fn destinations(&self, name: &Name, to: &[To]) -> Result<Vec<Place>, Trouble> {
+    async fn destinations(&self, name: &Name, to: &[To]) -> Result<Vec<Place>, Diagnostic> {
         if to.contains(&To::S3) && self.target.bucket().is_none() {
             return Err(self.target.no_bucket());
         }
@@ -143,16 +142,21 @@ impl Backups<'_> {
         }
     }
 
-    pub(super) async fn take(&self, member: MemberId, name: &Name, kind: Kind) -> Result<Saved, Trouble> {
+    pub(super) async fn take(&self, member: MemberId, name: &Name, kind: Kind) -> Result<Saved, Diagnostic> {
         let known = self.target.folder.state()?.into_iter().flat_map(|state| state.hosts);
-        let mut known = known.filter(|known| known.life.as_ref().is_some_and(|life| life.member_id == member));
+        let mut known =
+            known.filter(|known| known.instance.as_ref().is_some_and(|instance| instance.member_id == member));
         let sender = known.next().map_or_else(|| member.to_string(), |known| known.node.name);
-        let etcd = self.session.observer().client(member).ok_or_else(|| Trouble::new(Code::Etcd, "it doesn't answer").at(&sender))?;
+        let etcd = self
+            .session
+            .observer()
+            .client(member)
+            .ok_or_else(|| Diagnostic::new(Code::Etcd, "it doesn't answer").at(&sender))?;
         let (store, request) = (self.target.snapshots(), self.request(name, kind, self.cluster_id()?, &sender));
-        let progress = transfer(self.operator, format!("saving {name} from {sender}"));
-        self.or_interrupted(store.take(&etcd, request, &progress)).await.map_err(|trouble| match trouble.code {
-            Code::Etcd | Code::Timeout | Code::Unreachable => trouble.at(&sender),
-            _ => trouble,
+        let progress = transfer(self.ui, format!("saving {name} from {sender}"));
+        self.or_interrupted(store.take(&etcd, request, &progress)).await.map_err(|diagnostic| match diagnostic.code {
+            Code::Etcd | Code::Timeout | Code::Unreachable => diagnostic.at(&sender),
+            _ => diagnostic,
         })
     }
 
@@ -175,38 +179,15 @@ impl Backups<'_> {
         Outcome { description: saved.description, copies }
     }
 
-    /// To a host or the bucket.
-    pub(super) async fn copy_to(&self, place: &Place, saved: &Saved) -> Result<(), Trouble> {
-        let Place::Host(node, folder) = place else {
-            return self.upload(self.target.bucket().ok_or_else(|| self.target.no_bucket())?, saved).await;
-        };
-        let Saved { description, file } = saved;
-        let host = self.or_interrupted(self.session.hosts.connect(&node.access)).await.map_err(|it| at(place, it))?;
-        let (upload, data_root) = (host.snapshot_upload(folder), &self.target.spec.settings.storage.data_root);
-        let putting = async {
-            if !host.check_room_for_snapshot((folder.as_str(), data_root.as_str()), description).await? {
-                let text = format!("{place}: its free space can't be measured, as where the SSH account has no shell");
-                self.operator.tell(Event::Warning(&text));
-            }
-            let progress = transfer(self.operator, format!("copying {} to {place}", description.name));
-            upload.put(description, file, Pace { stall: self.stall(), progress: &progress }).await
-        };
-        let result = self.or_interrupted(putting).await;
-        upload.clean_up().await;
-        result.map_err(|trouble| at(place, trouble))
+    pub(super) async fn copy_to(&self, place: &Place, saved: &Saved) -> Result<(), Diagnostic> {
+        let progress = transfer(self.ui, format!("copying {} to {place}", saved.description.name));
+        let copying = async { self.or_interrupted(self.store(place)).await?.put(saved, self, &progress).await };
+        copying.await.map_err(|diagnostic| at(place, diagnostic))
     }
 
-    pub(super) async fn upload(&self, bucket: &Bucket, Saved { description, file }: &Saved) -> Result<(), Trouble> {
-        let progress = transfer(self.operator, format!("copying {} to {}", description.name, Place::S3));
-        let bucket = self.or_interrupted(S3Store::connect(bucket, self.stall())).await?;
-        let result = self.or_interrupted(bucket.put(description, file, &progress)).await;
-        bucket.clean_up().await;
-        result
-    }
-
-    pub(super) fn cluster_id(&self) -> Result<ClusterId, Trouble> {
+    pub(super) fn cluster_id(&self) -> Result<ClusterId, Diagnostic> {
         let state = self.target.folder.state()?;
-        state.map(|state| state.cluster).ok_or_else(|| Trouble::new(Code::NoCluster, "there is no cluster to save"))
+        state.map(|state| state.cluster).ok_or_else(|| Diagnostic::new(Code::NoCluster, "there is no cluster to save"))
     }
 
     pub(super) fn request<'a>(
@@ -217,14 +198,22 @@ impl Backups<'_> {
         member: &'a str,
     ) -> Request<'a> {
         let spec = &self.target.spec;
-        Request { name, kind, cluster, cluster_name: &spec.name, member, backup: &spec.backup }
+        Request {
+            name,
+            kind,
+            cluster,
+            cluster_name: &spec.name,
+            member,
+            recipients: &spec.backup.recipients,
+            stall: self.stall(),
+        }
     }
 
     pub(super) fn or_interrupted<T>(
         &self,
-        work: impl Future<Output = Result<T, Trouble>>,
-    ) -> impl Future<Output = Result<T, Trouble>> {
+        work: impl Future<Output = Result<T, Diagnostic>>,
+    ) -> impl Future<Output = Result<T, Diagnostic>> {
         let work = Box::pin(work);
-        async { unless_interrupted(self.operator, work).await? }
+        async { unless_interrupted(self.ui, work).await? }
     }
 }

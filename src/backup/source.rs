@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 
 use quorate_adapters::etcd::{Agreement, Comparison};
-use quorate_core::model::{Answer, Code, MemberId, Observed, Trouble};
-use quorate_core::planner::Sites;
 use quorate_core::engine::Event;
+use quorate_core::model::{Answer, Code, Diagnostic, MemberId, Observed};
+use quorate_core::planner::NodeViews;
 
 use super::Backups;
 
@@ -13,7 +13,7 @@ impl Backups<'_> {
     /// The members that have every acknowledged write and the majority's data, followers first. None without a quorum.
     ///
     /// Fails if the data may be corrupt, and nothing tells which copy is right.
-    pub(super) async fn sound_members(&self, observed: &Observed) -> Result<Vec<MemberId>, Trouble> {
+    pub(super) async fn sound_members(&self, observed: &Observed) -> Result<Vec<MemberId>, Diagnostic> {
         if observed.answers.values().any(Answer::is_corrupt) {
             return Err(suspect(Code::Alarm, "etcd has a CORRUPT alarm"));
         }
@@ -21,15 +21,15 @@ impl Backups<'_> {
         if comparison.has_difference() && !comparison.has_majority() {
             return Err(suspect(Code::Unhealthy, "the members' data differs, and no majority agrees"));
         }
-        let sites = Sites::new(&self.target.spec, observed);
+        let nodes = NodeViews::new(&self.target.spec, observed);
         for (id, agreement) in ids.iter().zip(&comparison.members) {
-            let name = observed.member(*id).map_or_else(|| id.to_string(), |member| sites.name_of(member));
+            let name = observed.member(*id).map_or_else(|| id.to_string(), |member| nodes.name_of(member));
             let warning = match agreement {
                 Agreement::Differs => format!("{name}'s data differs from the majority's; see `quorate doctor`"),
                 Agreement::Unknown(why) if ids.len() > 1 => format!("{name}'s data can't be compared: {why}"),
                 _ => continue,
             };
-            self.operator.tell(Event::Warning(&warning));
+            self.ui.tell(Event::Warning(&warning));
         }
         Ok(ids.into_iter().enumerate().filter(|(index, _)| comparison.is_trusted(*index)).map(|(_, id)| id).collect())
     }
@@ -47,8 +47,8 @@ impl Backups<'_> {
     }
 }
 
-fn suspect(code: Code, why: &str) -> Trouble {
-    Trouble::new(code, format!("{why}, so a snapshot might hold wrong data"))
+fn suspect(code: Code, why: &str) -> Diagnostic {
+    Diagnostic::new(code, format!("{why}, so a snapshot might hold wrong data"))
         .hint("`quorate doctor` names the members that differ; `etcdctl snapshot save` copies one member as it is")
 }
 
@@ -63,14 +63,14 @@ fn serving(observed: &Observed) -> Vec<MemberId> {
 }
 
 /// Why no member serves.
-pub(super) fn none_serves(observed: &Observed) -> Trouble {
-    let trouble = if observed.answers.is_empty() {
-        Trouble::new(Code::Unhealthy, "no member answers, so there is none to take a snapshot from")
+pub(super) fn none_serves(observed: &Observed) -> Diagnostic {
+    let diagnostic = if observed.answers.is_empty() {
+        Diagnostic::new(Code::Unhealthy, "no member answers, so there is none to take a snapshot from")
     } else {
-        Trouble::new(Code::NoQuorum, "no member has quorum, so a snapshot might lack acknowledged writes")
+        Diagnostic::new(Code::NoQuorum, "no member has quorum, so a snapshot might lack acknowledged writes")
     };
     let unreached = observed.hosts.iter().filter_map(|(id, host)| Some(host.as_ref().err()?.clone().at(id)));
-    trouble
+    diagnostic
         .because(unreached)
         .hint("`quorate status` shows each member; if quorum is lost for good, run `quorate recover`")
 }

@@ -8,7 +8,7 @@ use clap::{ArgAction, Parser, Subcommand, ValueEnum};
 use super::commands::{
     adopt, cert, config, defrag, etcdctl, export, logs, migrate, pod, remove, scheduler, snapshot, up,
 };
-use crate::session::Manner;
+use crate::session::RunOptions;
 
 /// Runs etcd on plain Linux hosts, over SSH and Docker, from one file.
 #[derive(Parser)]
@@ -95,8 +95,8 @@ pub struct Changing {
 }
 
 impl Changing {
-    pub fn manner(&self) -> Manner {
-        Manner::new(self.timeout, self.break_lock)
+    pub fn run_options(&self) -> RunOptions {
+        RunOptions::new(self.timeout, self.break_lock)
     }
 }
 

@@ -13,18 +13,18 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use clap::Parser;
-use serde::Serialize;
-use quorate_core::model::{Code, Image, Trouble};
-use quorate_adapters::util::shell_word;
 use args::{Args, Format, Global};
-use terminal::Terminal;
-use quorate_core::planner::Goal;
+use clap::Parser;
+use quorate_adapters::util::shell_word;
 use quorate_core::engine::Event;
+use quorate_core::model::{Code, Diagnostic, Image};
+use quorate_core::planner::Goal;
+use serde::Serialize;
+use terminal::Terminal;
 
 use crate::api::{Applied, Cluster, Error, Status};
 use crate::backup::Backups;
-use crate::session::{Manner, Operator, Session, unless_interrupted};
+use crate::session::{RunOptions, Session, Ui, unless_interrupted};
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
@@ -37,8 +37,8 @@ pub fn main() -> ExitCode {
             0
         }
     };
-    let Some(trouble) = stdout::failure() else { return code.into() };
-    let _ = writeln!(std::io::stderr(), "{}", render::error(&trouble.into()));
+    let Some(diagnostic) = stdout::failure() else { return code.into() };
+    let _ = writeln!(std::io::stderr(), "{}", render::error(&diagnostic.into()));
     // These two say that nothing was changed, which is still true.
     if matches!(code, 2 | 3) { code.into() } else { ExitCode::FAILURE }
 }
@@ -48,7 +48,7 @@ fn run(args: Args) -> u8 {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     let result = match &runtime {
         Ok(runtime) => runtime.block_on(commands::run(args.command, &invocation)),
-        Err(error) => Err(Trouble::new(Code::Internal, format!("can't start: {error}")).into()),
+        Err(error) => Err(Diagnostic::new(Code::Internal, format!("can't start: {error}")).into()),
     };
     // A read of the terminal may still be blocking a thread.
     runtime.map(tokio::runtime::Runtime::shutdown_background).unwrap_or_default();
@@ -72,7 +72,7 @@ impl Invocation {
             Cluster::local(local_socket()?, local_state_dir(), local_image)
         } else if local_image.is_some() {
             let hint = format!("name the image under services.etcd in {}", self.global.file().display());
-            return Err(Trouble::new(Code::Usage, "--image goes with --local").hint(hint).into());
+            return Err(Diagnostic::new(Code::Usage, "--image goes with --local").hint(hint).into());
         } else {
             Cluster::load(self.global.file())?
         };
@@ -90,25 +90,30 @@ impl Invocation {
     async fn session<T, E: Into<Error>>(
         &self,
         cluster: &Cluster,
-        manner: Manner,
+        run_options: RunOptions,
         work: impl AsyncFnOnce(&Session) -> Result<T, E>,
     ) -> Result<T, Error> {
-        let session = Session::open(&cluster.target, manner, self.terminal.clone())?;
+        let session = Session::open(&cluster.target, run_options, self.terminal.clone())?;
         let result = Box::pin(work(&session)).await;
         session.close().await;
         result.map_err(Into::into)
     }
 
     /// The same for work that changes no member, so that Ctrl-C ends it at once.
-    async fn read<T>(&self, cluster: &Cluster, work: impl AsyncFnOnce(&Session) -> Result<T, Trouble>) -> Result<T, Error> {
+    async fn read<T>(
+        &self,
+        cluster: &Cluster,
+        work: impl AsyncFnOnce(&Session) -> Result<T, Diagnostic>,
+    ) -> Result<T, Error> {
         self.begin();
-        self.session(cluster, Manner::default(), async |it| unless_interrupted(&*self.terminal, work(it)).await?).await
+        self.session(cluster, RunOptions::default(), async |it| unless_interrupted(&*self.terminal, work(it)).await?)
+            .await
     }
 
     /// Drives a goal to its end.
-    async fn run(&self, cluster: &Cluster, goal: Goal, manner: Manner) -> Result<(Applied, Status), Error> {
+    async fn run(&self, cluster: &Cluster, goal: Goal, run_options: RunOptions) -> Result<(Applied, Status), Error> {
         self.begin();
-        self.session(cluster, manner, async |session| cluster.run_in(&Backups::new(session), &goal).await).await
+        self.session(cluster, run_options, async |session| cluster.run_in(&Backups::new(session), &goal).await).await
     }
 
     /// From here on, the first Ctrl-C only asks the work to stop.
@@ -145,7 +150,7 @@ impl Invocation {
     /// Prints an error, in JSON beside the fields of `report`, and returns its exit code.
     fn fail(&self, error: &Error, mut report: serde_json::Value) -> u8 {
         let mut error = error.clone();
-        error.trouble.hints.iter_mut().for_each(|hint| *hint = self.with_flags(hint));
+        error.diagnostic.hints.iter_mut().for_each(|hint| *hint = self.with_flags(hint));
         if self.is_json() {
             report["error"] = serde_json::json!(error);
             self.report(&report, |_| String::new());
@@ -166,12 +171,15 @@ impl Invocation {
     }
 }
 
-fn local_socket() -> Result<PathBuf, Trouble> {
+fn local_socket() -> Result<PathBuf, Diagnostic> {
     match std::env::var("DOCKER_HOST").unwrap_or_default().as_str() {
         "" => Ok("/var/run/docker.sock".into()),
         host => host.strip_prefix("unix://").map(PathBuf::from).ok_or_else(|| {
-            Trouble::new(Code::Usage, "--local needs this machine's own Docker, but DOCKER_HOST names no Unix socket")
-                .hint("unset DOCKER_HOST, or set it to unix:///path")
+            Diagnostic::new(
+                Code::Usage,
+                "--local needs this machine's own Docker, but DOCKER_HOST names no Unix socket",
+            )
+            .hint("unset DOCKER_HOST, or set it to unix:///path")
         }),
     }
 }

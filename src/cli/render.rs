@@ -8,7 +8,7 @@ use crate::api::{ClusterState, Error, Role, Status};
 
 pub fn error(error: &Error) -> String {
     let mut lines =
-        vec![format!("{} {}", style("error:").for_stderr().red().bold(), printable(&error.trouble.to_string()))];
+        vec![format!("{} {}", style("error:").for_stderr().red().bold(), printable(&error.diagnostic.to_string()))];
     lines.extend(
         error.hints().iter().map(|hint| format!("{} {}", style("hint:").for_stderr().cyan().bold(), printable(hint))),
     );

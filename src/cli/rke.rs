@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use quorate_core::model::{Code, Origin, Trouble};
+use quorate_core::model::{Code, Diagnostic, Origin};
 
 use crate::api::Cluster;
 
@@ -99,7 +99,7 @@ pub struct Refused {
 }
 
 impl Refused {
-    pub fn check(&self) -> Result<(), Trouble> {
+    pub fn check(&self) -> Result<(), Diagnostic> {
         let dind = ("Quorate doesn't run hosts in containers", "use `--local` for one member on this machine's Docker");
         let flags = [
             (
@@ -114,7 +114,7 @@ impl Refused {
         ];
         match flags.into_iter().find(|(is_given, ..)| *is_given) {
             Some((_, flag, (why, hint))) => {
-                Err(Trouble::new(Code::Unsupported, format!("RKE's --{flag} isn't supported: {why}")).hint(hint))
+                Err(Diagnostic::new(Code::Unsupported, format!("RKE's --{flag} isn't supported: {why}")).hint(hint))
             }
             None => Ok(()),
         }

@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind, Write};
 use std::sync::OnceLock;
 
-use quorate_core::model::{Code, Trouble};
+use quorate_core::model::{Code, Diagnostic};
 
 static FAILURE: OnceLock<String> = OnceLock::new();
 
@@ -21,7 +21,7 @@ pub fn check(written: io::Result<()>) -> bool {
     false
 }
 
-pub fn failure() -> Option<Trouble> {
-    let trouble = Trouble::new(Code::State, format!("can't write to stdout: {}", FAILURE.get()?));
-    Some(trouble.hint("the output is missing or cut short; anything else that the command did is done"))
+pub fn failure() -> Option<Diagnostic> {
+    let diagnostic = Diagnostic::new(Code::State, format!("can't write to stdout: {}", FAILURE.get()?));
+    Some(diagnostic.hint("the output is missing or cut short; anything else that the command did is done"))
 }

@@ -9,18 +9,18 @@ use std::time::{Duration, Instant};
 
 use console::style;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use quorate_adapters::util::lock;
+use quorate_core::engine::Event;
+use quorate_core::model::{Code, Diagnostic, Secret};
+use quorate_core::planner::{Action, Question, Task};
 use rustix::termios::{LocalModes, OptionalActions, SpecialCodeIndex, tcgetattr, tcsetattr};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
-use quorate_core::model::{Code, Secret, Trouble};
-use quorate_core::planner::{Action, Question, Task};
-use quorate_adapters::util::lock;
-use quorate_core::engine::Event;
 
 use super::args::Global;
 use super::render::printable;
 use super::timings::Timings;
-use crate::session::{Operator};
+use crate::session::Ui;
 
 const CTRL_C: u8 = 3;
 
@@ -120,9 +120,9 @@ impl Terminal {
     fn spin(&self, member: &str, text: &str) {
         let mut shown = lock(&self.shown);
         let spinner = shown.spinners.entry(member.to_owned()).or_insert_with(|| {
-            let look = ProgressStyle::with_template("{spinner:.cyan} {wide_msg}")
+            let observe = ProgressStyle::with_template("{spinner:.cyan} {wide_msg}")
                 .unwrap_or_else(|_| ProgressStyle::default_spinner());
-            let spinner = self.bars.add(ProgressBar::new_spinner().with_style(look));
+            let spinner = self.bars.add(ProgressBar::new_spinner().with_style(observe));
             spinner.enable_steady_tick(Duration::from_millis(100));
             spinner
         });
@@ -136,8 +136,9 @@ impl Terminal {
         let bar = known.unwrap_or_else(|| {
             let bar = if self.progress == Progress::Live {
                 let amount = if total == 0 { "{bytes}" } else { "{bar:24.cyan} {bytes}/{total_bytes}" };
-                let look = ProgressStyle::with_template(&format!("{amount} {{wide_msg}}"));
-                self.bars.add(ProgressBar::new(total).with_style(look.unwrap_or_else(|_| ProgressStyle::default_bar())))
+                let observe = ProgressStyle::with_template(&format!("{amount} {{wide_msg}}"));
+                self.bars
+                    .add(ProgressBar::new(total).with_style(observe.unwrap_or_else(|_| ProgressStyle::default_bar())))
             } else {
                 self.line(&printable(what));
                 ProgressBar::hidden()
@@ -176,15 +177,19 @@ impl Terminal {
             Event::StepBegan(task, step) if is_live => self.spin(&task.member, &step.to_string()),
             Event::StepBegan(task, step) if is_verbose => self.line(&about(&task.member, &format!("begin: {step}"))),
             Event::StepEnded(task, step, failure) if is_verbose => {
-                self.line(&about(&task.member, &format!("{}: {step}", if failure.is_none() { "done" } else { "failed" })));
+                self.line(&about(
+                    &task.member,
+                    &format!("{}: {step}", if failure.is_none() { "done" } else { "failed" }),
+                ));
             }
             Event::Waiting(task, why) if is_live => self.spin(&task.member, &format!("waiting: {why}")),
             Event::Waiting(task, why) => self.announce(task, true, &format!("waiting: {why}")),
             Event::Transfer(what, done, total) => self.show_transfer(what, done, total),
             Event::TransferEnded(what) => self.stop_spinning(what),
-            Event::TaskEnded(task, trouble) => {
+            Event::TaskEnded(task, diagnostic) => {
                 self.stop_spinning(&task.member);
-                trouble.inspect(|trouble| self.line(&about(&task.member, &format!("failed: {}", trouble.message))));
+                diagnostic
+                    .inspect(|diagnostic| self.line(&about(&task.member, &format!("failed: {}", diagnostic.message))));
             }
             _ => {}
         }
@@ -250,7 +255,7 @@ fn about(member: &str, text: &str) -> String {
     }
 }
 
-impl Operator for Terminal {
+impl Ui for Terminal {
     fn tell(&self, event: Event) {
         event.warning().inspect(|text| self.warn(text));
         match event {
@@ -269,11 +274,11 @@ impl Operator for Terminal {
         lock(&self.shown).warnings.iter().cloned().collect()
     }
 
-    fn confirm(&self, question: &Question) -> Result<(), Trouble> {
+    fn confirm(&self, question: &Question) -> Result<(), Diagnostic> {
         let can_ask = std::io::stdin().is_terminal();
         let declined = |what: &str| {
-            let trouble = Trouble::new(Code::Unconfirmed, format!("the {what} wasn't confirmed"));
-            Err(if can_ask { trouble } else { trouble.hint("with no terminal to ask on, pass `--yes`") })
+            let diagnostic = Diagnostic::new(Code::Unconfirmed, format!("the {what} wasn't confirmed"));
+            Err(if can_ask { diagnostic } else { diagnostic.hint("with no terminal to ask on, pass `--yes`") })
         };
         let is_yes = |prompt| can_ask && self.ask(prompt).is_some_and(|it| ["y", "yes"].contains(&&*it.to_lowercase()));
         match question {

@@ -1,8 +1,8 @@
 //! The keys for snapshots: their schedule, their places and their encryption.
 
+use quorate_core::model::{Backup, Explicit, Keep, Schedule, Storage, go};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use quorate_core::model::{Backup, Explicit, Keep, Schedule, Storage, go};
 
 use super::bucket::{self, S3};
 use super::file::{At, Etcd, Key, List, items, line, line_if_true};

@@ -1,9 +1,9 @@
 //! The keys of `s3backupconfig`.
 
+use quorate_core::model::{Address, Bucket};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use x509_parser::pem::Pem;
-use quorate_core::model::{Address, Bucket};
 
 use super::file::{At, Key};
 use super::problem::{Report, quoted};

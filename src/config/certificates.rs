@@ -1,8 +1,8 @@
 //! Reads what the file says of certificates.
 
+use quorate_core::model::{Certificates, Lifetime, Origin};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use quorate_core::model::{Certificates, Lifetime, Origin};
 
 use super::file::{Key, line};
 use super::login::local_path;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use quorate_core::model::{Code, Ending, Image, Installed, Kept, Owner, Settings, Trouble, flag_of, variable};
+use quorate_core::model::{Code, Diagnostic, Ending, Image, Inherited, Installed, Owner, Settings, flag_of, variable};
 
 use super::flags;
 use super::storage::{beneath, is_system, normalise};
@@ -22,8 +22,8 @@ pub struct Setup {
     flags: BTreeMap<String, Vec<String>>,
 }
 
-fn cant(message: impl Into<String>) -> Trouble {
-    Trouble::new(Code::CantAdopt, message)
+fn cant(message: impl Into<String>) -> Diagnostic {
+    Diagnostic::new(Code::CantAdopt, message)
 }
 
 /// Reads flags as Go does: with one dash or two, and the value after `=` or in the next word.
@@ -39,7 +39,7 @@ pub fn parse_flags<'a>(words: impl IntoIterator<Item = &'a str>) -> BTreeMap<Str
 }
 
 impl Setup {
-    pub fn of(container: &Installed) -> Result<Self, Trouble> {
+    pub fn of(container: &Installed) -> Result<Self, Diagnostic> {
         let mut words = container.words.iter().map(String::as_str);
         if words.next().is_none_or(|program| program.rsplit('/').next() != Some("etcd")) {
             let hint = "make it anew with etcd as its program, one member at a time, and run the command again";
@@ -81,21 +81,21 @@ impl Setup {
     }
 
     /// The path, in the container, of one of its certificates or keys.
-    pub fn tls_file(&self, flag: &str) -> Result<&str, Trouble> {
+    pub fn tls_file(&self, flag: &str) -> Result<&str, Diagnostic> {
         self.value(flag).filter(|path| path.starts_with('/')).ok_or_else(|| {
             cant(format!("it has no `{flag}` with a full path, and Quorate needs mutual TLS on both ports"))
                 .hint("turn that on first, or move the data with `quorate snapshot restore FILE`")
         })
     }
 
-    pub fn image(&self) -> Result<Image, Trouble> {
+    pub fn image(&self) -> Result<Image, Diagnostic> {
         let name = &self.container.image;
         let is_id = name.trim_start_matches("sha256:").bytes().all(|byte| byte.is_ascii_hexdigit()) && name.len() >= 12;
         let image = name.parse().ok().filter(|_| !is_id);
         image.ok_or_else(|| cant("its container names its image by an id, which no other host can pull").hint(RECREATE))
     }
 
-    pub fn owner(&self) -> Result<Owner, Trouble> {
+    pub fn owner(&self) -> Result<Owner, Diagnostic> {
         let number = |text: &str| if ["", "root"].contains(&text) { Some(0) } else { text.parse().ok() };
         let user = &self.container.user;
         let (uid, gid) = user.split_once(':').unwrap_or((user, ""));
@@ -104,7 +104,7 @@ impl Setup {
     }
 
     /// The host's folders behind `data-dir` and, if the log is kept apart, `wal-dir`.
-    pub fn folders(&self) -> Result<(String, Option<String>), Trouble> {
+    pub fn folders(&self) -> Result<(String, Option<String>), Diagnostic> {
         let data = self.host_folder("data-dir", self.value("data-dir").unwrap_or_default())?;
         let member = format!("{}/member", self.value("data-dir").unwrap_or_default().trim_end_matches('/'));
         if let Some(mount) = self.container.mounts.iter().find(|mount| beneath(&mount.target, &member).is_some()) {
@@ -115,7 +115,7 @@ impl Setup {
     }
 
     /// Data in a volume would go with the container that Quorate deletes, or with the next `docker volume prune`.
-    fn host_folder(&self, flag: &str, path: &str) -> Result<String, Trouble> {
+    fn host_folder(&self, flag: &str, path: &str) -> Result<String, Diagnostic> {
         let outside = normalise(path).ok().and_then(|path| {
             let mounts = self.container.mounts.iter().filter_map(|it| Some((it, beneath(&path, &it.target)?)));
             let (mount, rest) = mounts.min_by_key(|(_, rest)| rest.len())?;
@@ -128,7 +128,7 @@ impl Setup {
     }
 
     /// What it runs with that the file doesn't speak of. `usual` has the flags that Quorate would give it anyway.
-    pub fn kept(&self, settings: &Settings, usual: &[String]) -> Kept {
+    pub fn inherited(&self, settings: &Settings, usual: &[String]) -> Inherited {
         let Installed { env, mounts, nano_cpus, memory, .. } = &self.container;
         let is_usual =
             |name: &str, values: &[String]| values.iter().all(|it| usual.contains(&format!("--{name}={it}")));
@@ -156,7 +156,7 @@ impl Setup {
         binds.sort();
         let (nano_cpus, memory) =
             (nano_cpus.filter(|_| settings.nano_cpus.is_none()), memory.filter(|_| settings.memory.is_none()));
-        Kept { args, env, binds, nano_cpus, memory, ..Kept::default() }
+        Inherited { args, env, binds, nano_cpus, memory, ..Inherited::default() }
     }
 }
 
@@ -226,7 +226,7 @@ mod tests {
     fn what_cant_be_kept_is_refused() {
         for line in ["sh -c etcd", "etcd --config-file /a", "etcd --force-new-cluster", "etcd --peer-cert-allowed-cn=a"]
         {
-            assert_eq!(Setup::of(&container(line)).err().map(|trouble| trouble.code), Some(Code::CantAdopt), "{line}");
+            assert_eq!(Setup::of(&container(line)).err().map(|error| error.code), Some(Code::CantAdopt), "{line}");
         }
         assert!(Setup::of(&Installed { ending: Ending::Deletes, ..container("etcd") }).is_err());
         let setup =
@@ -240,9 +240,12 @@ mod tests {
                     --pre-vote=true --log-level=warn --client-crl-file=/keys/crl";
         let mut settings = Settings::default();
         settings.args.insert("log-level".into(), vec!["info".into()]);
-        let kept = Setup::of(&container(line)).unwrap().kept(&settings, &["--pre-vote=true".to_owned()]);
-        assert!(kept.args.keys().eq(["auto-compaction-retention", "client-crl-file", "election-timeout"]), "{kept:?}");
-        assert!(kept.env.keys().eq(["ETCD_SNAPSHOT_COUNT", "TZ"]));
-        assert_eq!((kept.binds, kept.memory), (vec!["/etc/kubernetes:/keys".to_owned()], Some(1 << 30)));
+        let inherited = Setup::of(&container(line)).unwrap().inherited(&settings, &["--pre-vote=true".to_owned()]);
+        assert!(
+            inherited.args.keys().eq(["auto-compaction-retention", "client-crl-file", "election-timeout"]),
+            "{inherited:?}"
+        );
+        assert!(inherited.env.keys().eq(["ETCD_SNAPSHOT_COUNT", "TZ"]));
+        assert_eq!((inherited.binds, inherited.memory), (vec!["/etc/kubernetes:/keys".to_owned()], Some(1 << 30)));
     }
 }

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use quorate_core::model::EtcdVersion;
 use schemars::Schema;
 use schemars::transform::Transform;
 use serde_json::{Value, json};
-use quorate_core::model::EtcdVersion;
 
 /// Adds keys, separated by spaces, that may hold anything to a section's schema.
 pub struct Ignored(pub &'static str);
@@ -26,7 +26,7 @@ impl Transform for Ignored {
     }
 }
 
-/// One line on what was passed over.
+/// One minor on what was passed over.
 pub fn summary(keys: &BTreeSet<String>, other_nodes: usize) -> Option<String> {
     let mut parts = Vec::new();
     if other_nodes > 0 {
@@ -92,7 +92,7 @@ pub fn implied_image(kubernetes_version: &str) -> Option<Implied> {
         return None;
     };
     let (_, tag) = ETCD_TAGS.iter().rfind(|(since, _)| *since <= (minor, patch))?;
-    let loses_data = EtcdVersion::parse(tag).is_some_and(|it| it.line() == (3, 5) && it.known_defect().is_some());
+    let loses_data = EtcdVersion::parse(tag).is_some_and(|it| it.minor() == (3, 5) && it.known_defect().is_some());
     let tag = if loses_data { SAFE_3_5 } else { tag };
     let version = EtcdVersion::parse(tag)?;
     let mirrored = version >= EtcdVersion::new(3, 4, 15);

@@ -35,9 +35,9 @@ pub use problem::{Invalid, Problem};
 pub use schema::schema;
 pub use template::{Draft, template};
 
-use quorate_core::model::Spec;
 use file::{ClusterFile, Etcd};
 use problem::Report;
+use quorate_core::model::Spec;
 
 /// A file that can be used.
 #[derive(Clone, Debug)]

@@ -1,7 +1,7 @@
 //! Takes the CA's key out of RKE's state file. Nothing else in it can be trusted to be what the hosts have.
 
-use serde_json::Value;
 use quorate_core::model::Secret;
+use serde_json::Value;
 
 /// The texts that may be the key, the one that was last deployed first. An error holds the line, and never the text.
 pub fn ca_keys(text: &str) -> Result<Vec<Secret>, usize> {

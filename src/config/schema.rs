@@ -2,11 +2,11 @@
 
 use std::borrow::Cow;
 
+use quorate_core::model::{Secret, SecretSource};
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use quorate_core::model::{Secret, SecretSource};
 
 use super::file::{At, ClusterFile};
 

@@ -5,10 +5,10 @@ use std::io::Read;
 use bollard::errors::Error;
 use bollard::query_parameters::{ContainerArchiveInfoOptions, DownloadFromContainerOptions, UploadToContainerOptions};
 use futures_util::TryStreamExt;
+use quorate_core::model::{Code, Diagnostic, Owner, Slot};
 use tar::{EntryType, Header};
-use quorate_core::model::{Code, Owner, Slot, Trouble};
 
-use super::{Docker, found, trouble, unless_missing};
+use super::{Docker, diagnostic, found, unless_missing};
 
 /// A folder that a container has mounted.
 #[derive(Clone)]
@@ -62,7 +62,7 @@ impl<'a> Folder<'a> {
         format!("{}/{}", self.root, path.trim_start_matches('/'))
     }
 
-    pub async fn has(&self, path: &str) -> Result<bool, Trouble> {
+    pub async fn has(&self, path: &str) -> Result<bool, Diagnostic> {
         let options = ContainerArchiveInfoOptions { path: self.path(path) };
         match self.found(self.docker.api.get_container_archive_info(&self.container, Some(options)).await).await? {
             Some(_) => Ok(true),
@@ -71,27 +71,27 @@ impl<'a> Folder<'a> {
     }
 
     /// Where a path leads in a container's own view, if it ends in a symlink.
-    pub async fn resolve(&self, path: &str) -> Result<String, Trouble> {
+    pub async fn resolve(&self, path: &str) -> Result<String, Diagnostic> {
         let options = ContainerArchiveInfoOptions { path: self.path(path) };
         let stat = found(self.docker.api.get_container_archive_info(&self.container, Some(options)).await)?;
         Ok(stat.map(|stat| stat.link_target).filter(|target| !target.is_empty()).unwrap_or_else(|| path.to_owned()))
     }
 
     /// Docker answers alike for a missing path and a missing container, and only the first says that a file is gone.
-    pub(super) async fn check_container(&self) -> Result<(), Trouble> {
+    pub(super) async fn check_container(&self) -> Result<(), Diagnostic> {
         if self.docker.is_usable(&self.container).await? {
             Ok(())
         } else {
             self.docker.has_lost_a_helper();
-            Err(Trouble::new(Code::Docker, "a container was deleted while Quorate used it"))
+            Err(Diagnostic::new(Code::Docker, "a container was deleted while Quorate used it"))
         }
     }
 
-    /// Turns a failure of a call on this container into a trouble, and finds out whether the container's loss caused it.
-    pub(super) async fn explain<T>(&self, result: Result<T, Error>) -> Result<T, Trouble> {
+    /// Turns a failure of a call on this container into an error, and finds out whether the container's loss caused it.
+    pub(super) async fn explain<T>(&self, result: Result<T, Error>) -> Result<T, Diagnostic> {
         let failure = match result {
             Ok(value) => return Ok(value),
-            Err(error) => trouble(error),
+            Err(error) => diagnostic(error),
         };
         // Docker may hang up on an upload that it refuses, so this isn't only for its own answers.
         if failure.code != Code::Timeout {
@@ -101,12 +101,12 @@ impl<'a> Folder<'a> {
     }
 
     /// Turns "no such thing" into `None`, and explains any other failure.
-    pub(super) async fn found<T>(&self, result: Result<T, Error>) -> Result<Option<T>, Trouble> {
+    pub(super) async fn found<T>(&self, result: Result<T, Error>) -> Result<Option<T>, Diagnostic> {
         self.explain(unless_missing(result)).await
     }
 
     /// What the first `limit` bytes of a folder's archive hold, with paths from that folder.
-    pub async fn read(&self, path: &str, limit: usize) -> Result<Option<Vec<Entry>>, Trouble> {
+    pub async fn read(&self, path: &str, limit: usize) -> Result<Option<Vec<Entry>>, Diagnostic> {
         let options = DownloadFromContainerOptions { path: self.path(path).trim_end_matches('/').to_owned() };
         let mut stream = std::pin::pin!(self.docker.api.download_from_container(&self.container, Some(options)));
         let mut bytes = Vec::new();
@@ -121,9 +121,9 @@ impl<'a> Folder<'a> {
     }
 
     /// Not atomic: an upload that is cut short leaves part of a file in place of the old one.
-    pub async fn write(&self, entries: &[Entry], owner: Owner, overwrite: Overwrite) -> Result<(), Trouble> {
-        let tar =
-            pack(entries, owner).map_err(|error| Trouble::new(Code::Internal, format!("can't pack files: {error}")))?;
+    pub async fn write(&self, entries: &[Entry], owner: Owner, overwrite: Overwrite) -> Result<(), Diagnostic> {
+        let tar = pack(entries, owner)
+            .map_err(|error| Diagnostic::new(Code::Internal, format!("can't pack files: {error}")))?;
         let no_overwrite_dir_non_dir = (overwrite == Overwrite::SameKind).then(|| "true".to_owned());
         let options =
             UploadToContainerOptions { path: self.root.to_owned(), no_overwrite_dir_non_dir, copy_uidgid: None };

@@ -10,11 +10,11 @@ use bollard::query_parameters::{ContainerArchiveInfoOptions, DownloadFromContain
 use bytes::Bytes;
 use futures_util::{TryStreamExt, stream};
 use jiff::Timestamp;
+use quorate_core::model::{Code, Diagnostic, Owner};
 use tar::EntryType;
 use tokio::sync::mpsc;
-use quorate_core::model::{Code, Owner, Trouble};
 
-use super::{FOREVER, Folder, archive};
+use super::{FOREVER, Folder, Overwrite, archive};
 
 const CHUNK: u64 = 256 << 10;
 const BLOCK: u64 = 512;
@@ -50,15 +50,15 @@ pub struct Stat {
 }
 
 impl Pace<'_> {
-    async fn step<T>(&self, step: impl Future<Output = T>) -> Result<T, Trouble> {
+    async fn step<T>(&self, step: impl Future<Output = T>) -> Result<T, Diagnostic> {
         let stalled = || format!("a transfer made no progress for {}s", self.stall.as_secs());
-        tokio::time::timeout(self.stall, step).await.map_err(|_| Trouble::new(Code::Timeout, stalled()))
+        tokio::time::timeout(self.stall, step).await.map_err(|_| Diagnostic::new(Code::Timeout, stalled()))
     }
 }
 
 impl Folder<'_> {
     /// `None` unless the path is a regular file.
-    pub async fn stat(&self, path: &str) -> Result<Option<Stat>, Trouble> {
+    pub async fn stat(&self, path: &str) -> Result<Option<Stat>, Diagnostic> {
         let options = ContainerArchiveInfoOptions { path: self.path(path) };
         match self.found(self.docker.api.get_container_archive_info(&self.container, Some(options)).await).await? {
             Some(stat) => Ok((stat.file_mode & NOT_REGULAR == 0).then(|| Stat {
@@ -70,7 +70,7 @@ impl Folder<'_> {
     }
 
     /// Writes a path's archive at a file's cursor, and returns its size. `None` if there is no such path.
-    pub async fn download_tar(&self, path: &str, mut into: &File, pace: Pace<'_>) -> Result<Option<u64>, Trouble> {
+    pub async fn download_tar(&self, path: &str, mut into: &File, pace: Pace<'_>) -> Result<Option<u64>, Diagnostic> {
         let (mut size, mut zeros) = (0, 0);
         let write = |chunk: &[u8]| {
             let last = chunk.iter().rev().take_while(|byte| **byte == 0).take(END.len()).count();
@@ -86,10 +86,11 @@ impl Folder<'_> {
     }
 
     /// Writes one file's bytes at a file's cursor, and returns their number. `None` if there is no such path.
-    pub async fn download_file(&self, path: &str, mut into: &File, pace: Pace<'_>) -> Result<Option<u64>, Trouble> {
+    pub async fn download_file(&self, path: &str, mut into: &File, pace: Pace<'_>) -> Result<Option<u64>, Diagnostic> {
         let mut only = OnlyFile::default();
         let write = |chunk: &[u8]| {
-            let bytes = only.feed(chunk).ok_or_else(|| Trouble::new(Code::Docker, format!("{path} isn't a file")))?;
+            let bytes =
+                only.feed(chunk).ok_or_else(|| Diagnostic::new(Code::Docker, format!("{path} isn't a file")))?;
             (pace.progress)(only.done, only.size.unwrap_or_default());
             into.write_all(&bytes).map_err(|error| unwritable(&error))
         };
@@ -100,7 +101,7 @@ impl Folder<'_> {
     }
 
     /// A small file's bytes. `None` if there is no such file, or it has more than `limit`.
-    pub async fn read_file(&self, path: &str, limit: u64) -> Result<Option<Vec<u8>>, Trouble> {
+    pub async fn read_file(&self, path: &str, limit: u64) -> Result<Option<Vec<u8>>, Diagnostic> {
         if self.stat(path).await?.is_none_or(|stat| stat.size > limit) {
             return Ok(None);
         }
@@ -114,8 +115,8 @@ impl Folder<'_> {
         &self,
         path: &str,
         pace: Pace<'_>,
-        mut write: impl FnMut(&[u8]) -> Result<(), Trouble>,
-    ) -> Result<bool, Trouble> {
+        mut write: impl FnMut(&[u8]) -> Result<(), Diagnostic>,
+    ) -> Result<bool, Diagnostic> {
         let options = DownloadFromContainerOptions { path: self.path(path).trim_end_matches('/').to_owned() };
         let api = self.docker.api.clone().with_timeout(FOREVER);
         let mut chunks = Box::pin(api.download_from_container(&self.container, Some(options)));
@@ -128,11 +129,17 @@ impl Folder<'_> {
         }
     }
 
-    /// Neither atomic nor durable. It replaces files, but never a folder with a file or a file with a folder.
-    pub async fn upload(&self, items: &[Item<'_>], owner: Owner, pace: Pace<'_>) -> Result<(), Trouble> {
+    /// Neither atomic nor durable.
+    pub async fn upload(
+        &self,
+        items: &[Item<'_>],
+        owner: Owner,
+        overwrite: Overwrite,
+        pace: Pace<'_>,
+    ) -> Result<(), Diagnostic> {
         let (sender, mut receiver) = mpsc::channel(4);
         let body = bollard::body_stream(stream::poll_fn(move |context| receiver.poll_recv(context)));
-        let no_overwrite_dir_non_dir = Some("true".to_owned());
+        let no_overwrite_dir_non_dir = (overwrite == Overwrite::SameKind).then(|| "true".to_owned());
         let options = UploadToContainerOptions { path: self.path(""), no_overwrite_dir_non_dir, copy_uidgid: None };
         let api = self.docker.api.clone().with_timeout(FOREVER);
         let mut answer = Box::pin(api.upload_to_container(&self.container, Some(options), body));
@@ -148,10 +155,10 @@ impl Folder<'_> {
 }
 
 /// Ends early if nobody reads on: Docker's answer then says why.
-async fn pack(items: &[Item<'_>], owner: Owner, pace: Pace<'_>, sender: mpsc::Sender<Bytes>) -> Result<(), Trouble> {
+async fn pack(items: &[Item<'_>], owner: Owner, pace: Pace<'_>, sender: mpsc::Sender<Bytes>) -> Result<(), Diagnostic> {
     let send = |bytes: Vec<u8>| async { pace.step(sender.send(bytes.into())).await.map(drop) };
     let (total, mut done) = (items.iter().map(Item::size).sum(), 0);
-    let unreadable = |error| Trouble::new(Code::Snapshot, format!("can't read what is to be uploaded: {error}"));
+    let unreadable = |error| Diagnostic::new(Code::Snapshot, format!("can't read what is to be uploaded: {error}"));
     for item in items {
         send(item.header(owner).map_err(unreadable)?).await?;
         let Item::File { from, range, extra, .. } = item else { continue };
@@ -222,13 +229,13 @@ impl OnlyFile {
     }
 }
 
-fn cut_short(path: &str) -> Trouble {
-    Trouble::new(Code::Docker, format!("Docker sent only a part of {path}"))
+fn cut_short(path: &str) -> Diagnostic {
+    Diagnostic::new(Code::Docker, format!("Docker sent only a part of {path}"))
 }
 
-fn unwritable(error: &io::Error) -> Trouble {
+fn unwritable(error: &io::Error) -> Diagnostic {
     let why = if error.kind() == io::ErrorKind::StorageFull { "the disk is full".into() } else { error.to_string() };
-    Trouble::new(Code::Snapshot, format!("can't keep a download on this machine: {why}"))
+    Diagnostic::new(Code::Snapshot, format!("can't keep a download on this machine: {why}"))
         .hint("free some space, or name another folder with `--snapshot-dir`")
 }
 
@@ -238,7 +245,7 @@ mod tests {
 
     use super::*;
 
-    async fn packed(items: &[Item<'_>]) -> Result<Vec<u8>, Trouble> {
+    async fn packed(items: &[Item<'_>]) -> Result<Vec<u8>, Diagnostic> {
         let (sender, mut receiver) = mpsc::channel::<Bytes>(1);
         let reading = async {
             let mut tar = Vec::new();

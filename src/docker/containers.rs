@@ -13,11 +13,11 @@ use bollard::query_parameters::{
     CreateContainerOptions, ListContainersOptions, RemoveContainerOptions, RenameContainerOptions,
     RestartContainerOptions, StopContainerOptions,
 };
-use tokio::time::{Instant, sleep};
-use quorate_core::model::{Code, Container, ContainerSpec, DEFINITION, Identity, Installed, Run, Slot, Trouble};
 use quorate_adapters::util::{Unreadable, from_versioned, to_versioned};
+use quorate_core::model::{Code, Container, ContainerSpec, DEFINITION, Diagnostic, Identity, Installed, Run, Slot};
+use tokio::time::{Instant, sleep};
 
-use super::{Docker, SchedulerContainer, found, helpers, installed, lock, status, trouble};
+use super::{Docker, SchedulerContainer, diagnostic, found, helpers, installed, lock, status};
 
 const FORMAT: u32 = 1;
 const IDENTITY: &str = "quorate.identity";
@@ -47,7 +47,7 @@ pub struct Listing {
     /// Who holds the lock, if it is another run.
     pub locked_by: Option<String>,
     /// The ids of helpers and unheld locks that other runs left behind.
-    pub litter: Vec<String>,
+    pub orphans: Vec<String>,
 }
 
 /// The containers that the last listing showed, as this run's own calls have changed them since.
@@ -87,21 +87,23 @@ impl Vitals {
 }
 
 /// Reads a container's label. It fails only for a label from a newer Quorate.
-pub fn read_identity(label: &str) -> Result<Option<Identity>, Trouble> {
+pub fn read_identity(label: &str) -> Result<Option<Identity>, Diagnostic> {
     match from_versioned::<Identity>(FORMAT, label.as_bytes()) {
         Ok(identity) if identity.definition <= DEFINITION => Ok(Some(identity)),
         Err(Unreadable::Damaged(_)) => Ok(None),
-        _ => Err(Trouble::new(Code::NewerFormat, "its container was made by a newer Quorate").hint("upgrade Quorate")),
+        _ => {
+            Err(Diagnostic::new(Code::NewerFormat, "its container was made by a newer Quorate").hint("upgrade Quorate"))
+        }
     }
 }
 
 impl Docker {
-    pub async fn list(&self) -> Result<Listing, Trouble> {
+    pub async fn list(&self) -> Result<Listing, Diagnostic> {
         // Hosts that also run Kubernetes have hundreds of containers.
         let filters = HashMap::from([("name".to_owned(), vec!["etcd".to_owned(), "quorate-".to_owned()])]);
         let options = ListContainersOptions { all: true, filters: Some(filters), ..Default::default() };
         let (all, current) = tokio::join!(self.api.list_containers(Some(options)), self.inspect(Slot::Current));
-        let all = all.map_err(trouble)?;
+        let all = all.map_err(diagnostic)?;
         let is_called = |summary: &ContainerSummary, name: &str| {
             summary.names.iter().flatten().any(|it| it.trim_start_matches('/') == name)
         };
@@ -134,7 +136,7 @@ impl Docker {
                 listing.locked_by = Some(label(lock::HOLDER).cloned().unwrap_or_default());
                 other_lock = Some(summary.clone());
             } else {
-                listing.litter.extend(summary.id.clone());
+                listing.orphans.extend(summary.id.clone());
             }
         }
         let ids = listing.installed.iter().map(|(slot, container)| (*slot, container.id.clone())).collect();
@@ -142,26 +144,26 @@ impl Docker {
         Ok(listing)
     }
 
-    fn id_of(&self, slot: Slot) -> Result<String, Trouble> {
+    fn id_of(&self, slot: Slot) -> Result<String, Diagnostic> {
         let id = quorate_adapters::util::lock(&self.seen).ids.get(&slot).cloned();
-        id.ok_or_else(|| Trouble::new(Code::Docker, format!("there is no container {}", slot.name())))
+        id.ok_or_else(|| Diagnostic::new(Code::Docker, format!("there is no container {}", slot.name())))
     }
 
-    async fn inspect(&self, slot: Slot) -> Result<Option<ContainerInspectResponse>, Trouble> {
+    async fn inspect(&self, slot: Slot) -> Result<Option<ContainerInspectResponse>, Diagnostic> {
         found(self.api.inspect_container(slot.name(), None).await)
     }
 
     /// Whether a container is there, and isn't on its way out.
-    pub(super) async fn is_usable(&self, name_or_id: &str) -> Result<bool, Trouble> {
+    pub(super) async fn is_usable(&self, name_or_id: &str) -> Result<bool, Diagnostic> {
         let status = found(self.api.inspect_container(name_or_id, None).await)?.and_then(|it| it.state?.status);
         Ok(status.is_some_and(|it| !matches!(it, ContainerStateStatusEnum::REMOVING | ContainerStateStatusEnum::DEAD)))
     }
 
-    pub async fn vitals(&self) -> Result<Option<Vitals>, Trouble> {
+    pub async fn vitals(&self) -> Result<Option<Vitals>, Diagnostic> {
         Ok(self.inspect(Slot::Current).await?.as_ref().map(Vitals::of))
     }
 
-    pub async fn create(&self, slot: Slot, spec: &ContainerSpec) -> Result<(), Trouble> {
+    pub async fn create(&self, slot: Slot, spec: &ContainerSpec) -> Result<(), Diagnostic> {
         let identity = &spec.identity;
         let labels = [
             ("quorate.cluster", identity.cluster.to_string()),
@@ -171,7 +173,7 @@ impl Docker {
         ];
         let log_options =
             [("max-size", "20m"), ("max-file", "5")].map(|(name, value)| (name.to_owned(), value.to_owned()));
-        let owner = identity.life.owner;
+        let owner = identity.instance.owner;
         let body = ContainerCreateBody {
             image: Some(identity.release.image.to_string()),
             // An empty word clears the image's own entry point.
@@ -198,7 +200,7 @@ impl Docker {
             }),
             ..Default::default()
         };
-        let id = self.create_named(slot.name(), body).await.map_err(trouble)?;
+        let id = self.create_named(slot.name(), body).await.map_err(diagnostic)?;
         quorate_adapters::util::lock(&self.seen).ids.insert(slot, id);
         Ok(())
     }
@@ -209,12 +211,12 @@ impl Docker {
     }
 
     /// Leaves the current container running and set to start at boot, whatever state it is in.
-    pub async fn start(&self) -> Result<(), Trouble> {
+    pub async fn start(&self) -> Result<(), Diagnostic> {
         let id = &self.id_of(Slot::Current)?;
-        let container = self.api.inspect_container(id, None).await.map_err(trouble)?;
+        let container = self.api.inspect_container(id, None).await.map_err(diagnostic)?;
         let vitals = Vitals::of(&container);
         if vitals.is_paused {
-            self.api.unpause_container(id).await.map_err(trouble)?;
+            self.api.unpause_container(id).await.map_err(diagnostic)?;
         }
         // The policy goes first: a run killed between the two then leaves a member that a reboot brings back.
         if !restarts_itself(&container) {
@@ -227,14 +229,14 @@ impl Docker {
         }
     }
 
-    pub async fn stop(&self) -> Result<(), Trouble> {
+    pub async fn stop(&self) -> Result<(), Diagnostic> {
         let (id, api) = (&self.id_of(Slot::Current)?, self.for_stopping());
         self.set_policy(id, RestartPolicyNameEnum::NO).await?;
         let options = StopContainerOptions { t: Some(STOP_SECONDS), signal: None };
-        insist(|| api.stop_container(id, Some(options.clone()))).await.map_err(trouble)
+        insist(|| api.stop_container(id, Some(options.clone()))).await.map_err(diagnostic)
     }
 
-    pub async fn restart(&self) -> Result<(), Trouble> {
+    pub async fn restart(&self) -> Result<(), Diagnostic> {
         let options = RestartContainerOptions { t: Some(STOP_SECONDS), signal: None };
         self.for_stopping().restart_container(&self.id_of(Slot::Current)?, Some(options)).await.map_err(wont_start)
     }
@@ -244,41 +246,44 @@ impl Docker {
         self.api.clone().with_timeout(self.call_time() + Duration::from_secs(STOP_SECONDS.unsigned_abs().into()))
     }
 
-    pub async fn rename(&self, from: Slot, to: Slot) -> Result<(), Trouble> {
+    pub async fn rename(&self, from: Slot, to: Slot) -> Result<(), Diagnostic> {
         let id = self.id_of(from)?;
-        self.api.rename_container(&id, RenameContainerOptions { name: to.name().to_owned() }).await.map_err(trouble)?;
+        self.api
+            .rename_container(&id, RenameContainerOptions { name: to.name().to_owned() })
+            .await
+            .map_err(diagnostic)?;
         let ids = &mut quorate_adapters::util::lock(&self.seen).ids;
         ids.remove(&from);
         ids.insert(to, id);
         Ok(())
     }
 
-    pub async fn delete_slot(&self, slot: Slot) -> Result<(), Trouble> {
+    pub async fn delete_slot(&self, slot: Slot) -> Result<(), Diagnostic> {
         let Ok(id) = self.id_of(slot) else { return Ok(()) };
         self.delete(&id).await
     }
 
     /// Deletes the container that has a name now, and none that gets it later.
-    pub async fn delete_named(&self, name: &str) -> Result<(), Trouble> {
+    pub async fn delete_named(&self, name: &str) -> Result<(), Diagnostic> {
         let Some(id) = found(self.api.inspect_container(name, None).await)?.and_then(|it| it.id) else { return Ok(()) };
         self.delete(&id).await
     }
 
     /// Kills and deletes a container, if it is there, and returns once it is gone.
-    pub async fn delete(&self, name_or_id: &str) -> Result<(), Trouble> {
+    pub async fn delete(&self, name_or_id: &str) -> Result<(), Diagnostic> {
         let options = RemoveContainerOptions { force: true, v: true, link: false };
         found(insist(|| self.api.remove_container(name_or_id, Some(options.clone()))).await).map(drop)
     }
 
-    async fn set_policy(&self, id: &str, name: RestartPolicyNameEnum) -> Result<(), Trouble> {
+    async fn set_policy(&self, id: &str, name: RestartPolicyNameEnum) -> Result<(), Diagnostic> {
         let body = ContainerUpdateBody { restart_policy: Some(policy(name)), ..Default::default() };
-        insist(|| self.api.update_container(id, body.clone())).await.map_err(trouble)
+        insist(|| self.api.update_container(id, body.clone())).await.map_err(diagnostic)
     }
 }
 
 impl Listing {
     /// The containers that have one of our names, and are neither ours nor adopted.
-    pub fn strangers(&self) -> impl Iterator<Item = (Slot, &Installed)> {
+    pub fn unmanaged(&self) -> impl Iterator<Item = (Slot, &Installed)> {
         self.installed.iter().map(|(slot, it)| (*slot, it)).filter(|(slot, _)| !self.members.contains_key(slot))
     }
 
@@ -287,7 +292,7 @@ impl Listing {
         slot: Slot,
         container: &ContainerInspectResponse,
         adopted: &BTreeMap<String, Identity>,
-    ) -> Result<(), Trouble> {
+    ) -> Result<(), Diagnostic> {
         let label = container.config.as_ref().and_then(|config| config.labels.as_ref()?.get(IDENTITY));
         let (own, run) = (label.map(|label| read_identity(label)).transpose()?.flatten(), Vitals::of(container).run);
         self.installed.insert(slot, installed::describe(container, run, own.is_some()));
@@ -329,7 +334,7 @@ pub(super) fn restarts_itself(container: &ContainerInspectResponse) -> bool {
     policy.is_some_and(|policy| policy.name == Some(RestartPolicyNameEnum::ALWAYS))
 }
 
-fn wont_start(error: Error) -> Trouble {
-    let trouble = trouble(error);
-    if trouble.code == Code::Docker { Trouble { code: Code::Exited, ..trouble } } else { trouble }
+fn wont_start(error: Error) -> Diagnostic {
+    let diagnostic = diagnostic(error);
+    if diagnostic.code == Code::Docker { Diagnostic { code: Code::Exited, ..diagnostic } } else { diagnostic }
 }

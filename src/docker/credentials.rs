@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use base64::Engine;
 use bollard::auth::DockerCredentials;
+use quorate_adapters::secrets::{self, expand_home};
+use quorate_core::model::{Code, Diagnostic, Image, Registry};
 use serde::Deserialize;
 use tokio::io::AsyncWriteExt;
-use quorate_core::model::{Code, Image, Registry, Trouble};
-use quorate_adapters::secrets::{self, expand_home};
 
 const HUB: &str = "docker.io";
 /// What Docker's own config calls the Hub.
@@ -24,12 +24,12 @@ pub struct Login {
     pub remedy: String,
 }
 
-pub async fn for_image(image: &Image, registries: &[Registry]) -> Result<Login, Trouble> {
+pub async fn for_image(image: &Image, registries: &[Registry]) -> Result<Login, Diagnostic> {
     let repository = full_name(image.repository());
     let host = repository.split('/').next().unwrap_or(HUB);
     let (credentials, remedy) = if let Some(registry) = best_match(&repository, registries) {
         let password = registry.password.as_ref().map(secrets::read).transpose().map_err(|why| {
-            Trouble::new(Code::Image, format!("no password for {}: {why}", registry.url))
+            Diagnostic::new(Code::Image, format!("no password for {}: {why}", registry.url))
                 .hint("provide it, or change its `password` in private_registries")
         })?;
         let password = password.map(|password| password.expose().to_owned());
@@ -40,7 +40,7 @@ pub async fn for_image(image: &Image, registries: &[Registry]) -> Result<Login, 
         match from_docker_config(host).await {
             Ok(Some((login, source))) => (Some(login), format!("the registry refused the login from {source}; {give}")),
             Ok(None) => (None, give),
-            Err(problem) => (None, format!("{problem}; mend that, or {give}")),
+            Err(problem) => (None, format!("{problem}; fix that, or {give}")),
         }
     };
     let credentials = credentials.map(|login| DockerCredentials { serveraddress: Some(host.to_owned()), ..login });
@@ -89,8 +89,8 @@ async fn from_docker_config(host: &str) -> Result<Option<(DockerCredentials, Str
         read => read.map_err(|error| format!("can't read {name}: {error}"))?,
     };
     // serde's own message may quote a secret.
-    let config: DockerConfig = serde_json::from_str(&text)
-        .map_err(|error| format!("{name} is not valid at line {}", error.line()))?;
+    let config: DockerConfig =
+        serde_json::from_str(&text).map_err(|error| format!("{name} is not valid at line {}", error.line()))?;
     let helper = config.cred_helpers.iter().find(|(key, _)| host_name(key) == host).map(|(_, helper)| helper);
     let asked = match helper.or(config.creds_store.as_ref()).filter(|helper| !helper.is_empty()) {
         Some(helper) => {

@@ -7,11 +7,11 @@ use std::time::Duration;
 use bollard::container::AttachContainerResults;
 use futures_util::future::{BoxFuture, Shared};
 use futures_util::{FutureExt, StreamExt};
+use quorate_adapters::util::lock;
+use quorate_core::model::Diagnostic;
+use quorate_core::planner::LockState;
 use tokio::io::AsyncWrite;
 use tokio::task::coop::unconstrained;
-use quorate_core::model::Trouble;
-use quorate_core::planner::LockState;
-use quorate_adapters::util::lock;
 
 use super::transport::Contact;
 use super::{Docker, found};
@@ -65,12 +65,12 @@ impl Guard {
     }
 
     /// Fails if this run had the lock and may have lost it.
-    pub async fn check(&self) -> Result<(), Trouble> {
+    pub async fn check(&self) -> Result<(), Diagnostic> {
         match self.state().await {
             // Over a closed connection the call fails by itself, and says how that ended.
             None | Some(LockState::Held | LockState::Closed) => Ok(()),
-            Some(LockState::Unknown(trouble)) => Err(trouble),
-            Some(LockState::Broken) => Err(Trouble::lock_lost("this run's lock was broken")),
+            Some(LockState::Unknown(diagnostic)) => Err(diagnostic),
+            Some(LockState::Broken) => Err(Diagnostic::lock_lost("this run's lock was broken")),
         }
     }
 
@@ -86,7 +86,7 @@ impl Guard {
                 LockState::Held
             }
             Ok(_) => LockState::Broken,
-            Err(trouble) if !self.link.was_closed_by_host() => LockState::Unknown(trouble),
+            Err(diagnostic) if !self.link.was_closed_by_host() => LockState::Unknown(diagnostic),
             Err(_) if held.news() == Some(true) => LockState::Broken,
             Err(_) => LockState::Closed,
         })

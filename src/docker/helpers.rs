@@ -8,10 +8,10 @@ use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountType};
 use bollard::query_parameters::{CreateImageOptions, RemoveContainerOptions, RemoveImageOptions};
 use futures_util::TryStreamExt;
 use futures_util::future::join_all;
-use quorate_core::model::Trouble;
 use quorate_adapters::util::{lock, random};
+use quorate_core::model::Diagnostic;
 
-use super::{Docker, Folder, found, status, trouble};
+use super::{Docker, Folder, diagnostic, found, status};
 
 /// The label that names the run which made a helper or a lock.
 pub const RUN: &str = "quorate.run";
@@ -66,9 +66,9 @@ impl Docker {
     /// Does `work`, which must be safe to repeat, and again with new helpers if it fails because one was deleted.
     ///
     /// A run that lost its helpers with its lock gets no new one, since making it is a change.
-    pub async fn with_helpers<T, F>(&self, work: impl Fn() -> F) -> Result<T, Trouble>
+    pub async fn with_helpers<T, F>(&self, work: impl Fn() -> F) -> Result<T, Diagnostic>
     where
-        F: Future<Output = Result<T, Trouble>>,
+        F: Future<Output = Result<T, Diagnostic>>,
     {
         for _ in 1..MOST_TRIES {
             let before = lock(&self.helpers).losses;
@@ -81,7 +81,7 @@ impl Docker {
     }
 
     /// Opens a folder of the host, if it exists. Nothing is made on the host's disk.
-    pub async fn open_folder(&self, path: &str) -> Result<Option<Folder<'_>>, Trouble> {
+    pub async fn open_folder(&self, path: &str) -> Result<Option<Folder<'_>>, Diagnostic> {
         let config = HostConfig { mounts: Some(vec![strict_mount(path, MOUNT_POINT, false)]), ..Default::default() };
         match self.folder(path, config).await {
             Ok(folder) => Ok(Some(folder)),
@@ -90,14 +90,14 @@ impl Docker {
             {
                 Ok(None)
             }
-            Err(error) => Err(trouble(error)),
+            Err(error) => Err(diagnostic(error)),
         }
     }
 
     /// Opens a folder of the host, and makes it if it is missing.
-    pub async fn make_folder(&self, path: &str) -> Result<Folder<'_>, Trouble> {
+    pub async fn make_folder(&self, path: &str) -> Result<Folder<'_>, Diagnostic> {
         let config = HostConfig { binds: Some(vec![format!("{path}:{MOUNT_POINT}")]), ..Default::default() };
-        self.folder(path, config).await.map_err(trouble)
+        self.folder(path, config).await.map_err(diagnostic)
     }
 
     async fn folder(&self, path: &str, config: HostConfig) -> Result<Folder<'_>, Error> {
@@ -179,7 +179,7 @@ impl Docker {
     }
 
     /// Another run may have a work container under the same name by now.
-    async fn delete_own(&self, name: &str) -> Result<(), Trouble> {
+    async fn delete_own(&self, name: &str) -> Result<(), Diagnostic> {
         if name.starts_with(PREFIX) {
             return self.delete(name).await;
         }
@@ -202,13 +202,13 @@ impl Docker {
     }
 
     /// Deletes this run's helpers, and `litter` from other runs. A failure leaves them to the next run.
-    pub(super) async fn clean_up(&self, litter: &[String]) {
+    pub(super) async fn clean_up(&self, orphans: &[String]) {
         let helpers = std::mem::take(&mut *lock(&self.helpers));
         tokio::join!(
             join_all(helpers.made.iter().map(|name| self.delete_own(name))),
-            join_all(litter.iter().map(|id| self.sweep(id)))
+            join_all(orphans.iter().map(|id| self.sweep(id)))
         );
-        if helpers.made_empty_image || !helpers.made.is_empty() || !litter.is_empty() {
+        if helpers.made_empty_image || !helpers.made.is_empty() || !orphans.is_empty() {
             let _ = self.api.remove_image(EMPTY_IMAGE, None::<RemoveImageOptions>, None).await;
         }
     }

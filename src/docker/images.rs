@@ -7,13 +7,13 @@ use bollard::errors::Error;
 use bollard::models::HostConfig;
 use bollard::query_parameters::{AttachContainerOptions, CreateImageOptions, ImportImageOptions};
 use futures_util::{Stream, StreamExt, TryStreamExt};
+use quorate_adapters::secrets::expand_home;
+use quorate_core::model::{Code, Diagnostic, EtcdVersion, Image, Registry};
 use tokio::io::AsyncReadExt;
 use tokio::time::timeout;
-use quorate_core::model::{Code, EtcdVersion, Image, Registry, Trouble};
-use quorate_adapters::secrets::expand_home;
 
 use super::credentials::Login;
-use super::{Docker, Folder, credentials, found, trouble};
+use super::{Docker, Folder, credentials, diagnostic, found};
 
 /// How long a host may take to receive a whole archive. A link that dies is noticed much sooner.
 const LOAD_TIME: Duration = Duration::from_secs(3600);
@@ -33,7 +33,7 @@ impl Docker {
         image: &Image,
         sources: ImageSources<'_>,
         patience: Duration,
-    ) -> Result<EtcdVersion, Trouble> {
+    ) -> Result<EtcdVersion, Diagnostic> {
         let name = image.to_string();
         if found(self.api.inspect_image(&name).await)?.is_none() {
             match sources.archive {
@@ -41,11 +41,11 @@ impl Docker {
                 None => self.pull(image, sources.registries, patience).await?,
             }
         }
-        let late = || Err(Trouble::new(Code::Timeout, "it printed no version in time"));
+        let late = || Err(Diagnostic::new(Code::Timeout, "it printed no version in time"));
         let said = timeout(2 * self.call_time(), self.probe(&name)).await.unwrap_or_else(|_| late());
         let said = match said {
-            Err(trouble) if matches!(trouble.code, Code::Unreachable | Code::LockLost) => return Err(trouble),
-            said => said.unwrap_or_else(|trouble| trouble.message),
+            Err(diagnostic) if matches!(diagnostic.code, Code::Unreachable | Code::LockLost) => return Err(diagnostic),
+            said => said.unwrap_or_else(|diagnostic| diagnostic.message),
         };
         version_in(&said).ok_or_else(|| {
             let hint = if said.contains("exec format error") {
@@ -53,11 +53,16 @@ impl Docker {
             } else {
                 "name an image that has etcd and etcdctl in /usr/local/bin"
             };
-            Trouble::new(Code::Image, format!("etcd in {name} doesn't run")).cause(said.trim()).hint(hint)
+            Diagnostic::new(Code::Image, format!("etcd in {name} doesn't run")).cause(said.trim()).hint(hint)
         })
     }
 
-    pub(super) async fn pull(&self, image: &Image, registries: &[Registry], patience: Duration) -> Result<(), Trouble> {
+    pub(super) async fn pull(
+        &self,
+        image: &Image,
+        registries: &[Registry],
+        patience: Duration,
+    ) -> Result<(), Diagnostic> {
         let Login { credentials, remedy } = credentials::for_image(image, registries).await?;
         let options = CreateImageOptions { from_image: Some(image.to_string()), ..Default::default() };
         drain(self.api.create_image(Some(options), None, credentials), patience).await.map_err(|cause| {
@@ -77,13 +82,13 @@ impl Docker {
             } else {
                 "let the host reach the registry, or name a `docker save` file in services.etcd.image_archive"
             };
-            Trouble::new(Code::Image, format!("can't pull {image}")).cause(cause.message).hint(hint)
+            Diagnostic::new(Code::Image, format!("can't pull {image}")).cause(cause.message).hint(hint)
         })
     }
 
-    pub(super) async fn load(&self, name: &str, path: &Path) -> Result<(), Trouble> {
+    pub(super) async fn load(&self, name: &str, path: &Path) -> Result<(), Diagnostic> {
         let failed = |why: String| {
-            Trouble::new(Code::Image, format!("can't load {}: {why}", path.display()))
+            Diagnostic::new(Code::Image, format!("can't load {}: {why}", path.display()))
                 .hint(format!("make services.etcd.image_archive with `docker save {name}`"))
         };
         let file = tokio::fs::File::open(expand_home(path)).await.map_err(|error| failed(error.to_string()))?;
@@ -98,23 +103,23 @@ impl Docker {
     }
 
     /// What `etcd --version` prints. The lock needs etcdctl, so that must be there too.
-    async fn probe(&self, image: &str) -> Result<String, Trouble> {
+    async fn probe(&self, image: &str) -> Result<String, Diagnostic> {
         let config = HostConfig { auto_remove: Some(true), ..Default::default() };
         let body = self.offline_body(image, &["/usr/local/bin/etcd", "--version"], config);
-        let id = self.helper(body).await.map_err(trouble)?;
+        let id = self.helper(body).await.map_err(diagnostic)?;
         let options = AttachContainerOptions { stream: true, stdout: true, stderr: true, ..Default::default() };
         let files = Folder::new(self, id.clone(), "");
         let (has_etcdctl, attached) =
             tokio::join!(files.has("usr/local/bin/etcdctl"), self.api.attach_container(&id, Some(options)));
         if !has_etcdctl? {
-            return Err(Trouble::new(Code::Image, "it has no /usr/local/bin/etcdctl"));
+            return Err(Diagnostic::new(Code::Image, "it has no /usr/local/bin/etcdctl"));
         }
         let mut output = files.explain(attached).await?.output.take(100);
         files.explain(self.start_attached(&id).await).await?;
         // The output ends only once Docker has taken the container down, which nothing need wait for.
         let mut said = String::new();
         while !(said.ends_with('\n') && version_in(&said).is_some())
-            && let Some(chunk) = output.try_next().await.map_err(trouble)?
+            && let Some(chunk) = output.try_next().await.map_err(diagnostic)?
         {
             said.push_str(&chunk.to_string());
         }
@@ -130,9 +135,9 @@ fn version_in(said: &str) -> Option<EtcdVersion> {
 }
 
 /// Docker reports some failures only in the middle of a stream.
-async fn drain<T>(stream: impl Stream<Item = Result<T, Error>>, patience: Duration) -> Result<(), Trouble> {
+async fn drain<T>(stream: impl Stream<Item = Result<T, Error>>, patience: Duration) -> Result<(), Diagnostic> {
     let mut stream = std::pin::pin!(stream);
-    let stalled = |_| Trouble::new(Code::Timeout, format!("no progress for {}s", patience.as_secs()));
-    while timeout(patience, stream.try_next()).await.map_err(stalled)?.map_err(trouble)?.is_some() {}
+    let stalled = |_| Diagnostic::new(Code::Timeout, format!("no progress for {}s", patience.as_secs()));
+    while timeout(patience, stream.try_next()).await.map_err(stalled)?.map_err(diagnostic)?.is_some() {}
     Ok(())
 }

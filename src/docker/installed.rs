@@ -1,8 +1,8 @@
 //! Containers that Quorate didn't make.
 
 use bollard::models::{ContainerInspectResponse, MountPoint};
-use quorate_core::model::{Ending, Installed, Maker, Mounted, Run, Secret, State};
 use quorate_adapters::util::lock;
+use quorate_core::model::{Ending, Installed, Maker, Mounted, Run, Secret, State};
 
 use super::Docker;
 

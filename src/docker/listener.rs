@@ -5,15 +5,15 @@
 //! exits after 10 s, even if the run that started it is killed.
 
 use bollard::models::HostConfig;
-use quorate_core::model::{Image, Trouble};
+use quorate_core::model::{Diagnostic, Image};
 
-use super::{Docker, trouble};
+use super::{Docker, diagnostic};
 
 const NAME: &str = "quorate-listener";
 
 impl Docker {
     /// The port opens a moment after this returns.
-    pub async fn start_listener(&self, image: &Image, port: u16) -> Result<(), Trouble> {
+    pub async fn start_listener(&self, image: &Image, port: u16) -> Result<(), Diagnostic> {
         let command = [
             "/usr/local/bin/etcd",
             "--name=a",
@@ -30,12 +30,12 @@ impl Docker {
         let mut body = self.helper_body(&image.to_string(), &command, config);
         body.user = Some("0:0".to_owned());
         body.host_config.get_or_insert_default().network_mode = Some("host".to_owned());
-        let id = self.helper_named(NAME.to_owned(), body).await.map_err(trouble)?;
-        self.api.start_container(&id, None).await.map_err(trouble)
+        let id = self.helper_named(NAME.to_owned(), body).await.map_err(diagnostic)?;
+        self.api.start_container(&id, None).await.map_err(diagnostic)
     }
 
     /// Ends this run's listener, or one that a killed run left.
-    pub async fn end_listener(&self) -> Result<(), Trouble> {
+    pub async fn end_listener(&self) -> Result<(), Diagnostic> {
         self.delete(NAME).await
     }
 }

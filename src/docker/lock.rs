@@ -13,11 +13,11 @@ use bollard::query_parameters::{
 };
 use futures_util::StreamExt;
 use futures_util::future::try_join_all;
-use tokio::time::{Instant, sleep, timeout};
-use quorate_core::model::{Code, Trouble};
 use quorate_adapters::util::lock;
+use quorate_core::model::{Code, Diagnostic};
+use tokio::time::{Instant, sleep, timeout};
 
-use super::{Docker, found, helpers, status, trouble};
+use super::{Docker, diagnostic, found, helpers, status};
 
 pub const NAME: &str = "quorate-lock";
 pub const HOLDER: &str = "quorate.holder";
@@ -41,7 +41,7 @@ pub(super) fn receipt(lock_id: &str) -> String {
 
 impl Docker {
     /// Claims the lock's name. Of two runs, only one gets past this. `image` must have etcdctl.
-    pub async fn reserve_lock(&self, image: &str, holder: &str) -> Result<String, Trouble> {
+    pub async fn reserve_lock(&self, image: &str, holder: &str) -> Result<String, Diagnostic> {
         let config = HostConfig { auto_remove: Some(true), ..Default::default() };
         let mut body = self.offline_body(image, &["/usr/local/bin/etcdctl", "put", NAME], config);
         body.env = Some(vec!["ETCDCTL_API=3".to_owned()]);
@@ -53,17 +53,17 @@ impl Docker {
             match self.create_named(NAME, body.clone()).await {
                 Ok(id) => return Ok(id),
                 Err(error) if is_name_taken(&error) && began.elapsed() < 2 * SETTLING => {}
-                Err(error) => return Err(trouble(error)),
+                Err(error) => return Err(diagnostic(error)),
             }
             if let Some(other) = found(self.api.inspect_container(NAME, None).await)? {
                 let labels = other.config.and_then(|config| config.labels).unwrap_or_default();
                 let state = other.state.and_then(|state| state.status);
                 if labels.get(helpers::RUN) == Some(&self.run_id) {
-                    return Err(Trouble::new(Code::HostsNotReady, "it is the same machine as another node")
+                    return Err(Diagnostic::new(Code::HostsNotReady, "it is the same machine as another node")
                         .hint("list each machine once"));
                 }
                 if state == Some(ContainerStateStatusEnum::RUNNING) {
-                    return Err(Trouble::locked(labels.get(HOLDER).map_or("another run", String::as_str)));
+                    return Err(Diagnostic::locked(labels.get(HOLDER).map_or("another run", String::as_str)));
                 }
                 // Without `force` this fails if the holder has started it meanwhile.
                 if let Some(id) =
@@ -77,7 +77,7 @@ impl Docker {
     }
 
     /// Starts a reserved lock, tied to this connection.
-    pub async fn hold_lock(&self, id: String) -> Result<(), Trouble> {
+    pub async fn hold_lock(&self, id: String) -> Result<(), Diagnostic> {
         let options = AttachContainerOptions { stream: true, stdin: true, stdout: true, ..Default::default() };
         let holding = async {
             let attached = self.api.attach_container(&id, Some(options)).await?;
@@ -90,7 +90,7 @@ impl Docker {
             }
             Err(error) => {
                 let _ = self.delete(&id).await;
-                Err(if status(&error) == Some(404) { Trouble::locked("another run") } else { trouble(error) })
+                Err(if status(&error) == Some(404) { Diagnostic::locked("another run") } else { diagnostic(error) })
             }
         }
     }
@@ -106,7 +106,7 @@ impl Docker {
     }
 
     /// Ends the other run's lock that the last listing showed, and takes away the helpers that it writes through.
-    pub async fn break_lock(&self) -> Result<Holder, Trouble> {
+    pub async fn break_lock(&self) -> Result<Holder, Diagnostic> {
         let seen = lock(&self.seen).other_lock.take();
         let Some(ContainerSummary { id: Some(id), image_id, labels, .. }) = seen else { return Ok(Holder::CutOff) };
         // Its holder may have ended while the operator answered a question.
@@ -131,13 +131,13 @@ impl Docker {
         let run = labels.unwrap_or_default().remove(helpers::RUN).unwrap_or_default();
         let filters = HashMap::from([("label".to_owned(), vec![format!("{}={run}", helpers::RUN)])]);
         let options = ListContainersOptions { all: true, filters: Some(filters), ..Default::default() };
-        let its_own = self.api.list_containers(Some(options)).await.map_err(trouble)?;
+        let its_own = self.api.list_containers(Some(options)).await.map_err(diagnostic)?;
         try_join_all(its_own.iter().filter_map(|it| it.id.as_ref()).map(|id| self.delete(id))).await?;
         Ok(holder)
     }
 
     /// Lists the host, after giving the lock of a run that has just died time to go.
-    pub async fn list_settled(&self) -> Result<super::Listing, Trouble> {
+    pub async fn list_settled(&self) -> Result<super::Listing, Diagnostic> {
         let began = Instant::now();
         loop {
             let listing = self.list().await?;

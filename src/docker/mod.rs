@@ -38,8 +38,8 @@ pub use scheduler_image::{Content, Rootfs};
 pub use streams::{Exec, Output};
 pub use work::{Job, Outcome};
 
-use quorate_core::model::{Code, Identity, Trouble};
 use quorate_adapters::util::chain;
+use quorate_core::model::{Code, Diagnostic, Identity};
 
 use crate::link::Link;
 
@@ -73,15 +73,15 @@ pub struct Docker {
 
 impl Docker {
     /// `timeout` is how long a wait may go without progress.
-    pub async fn connect(link: &Link, run_id: &str, timeout: Duration) -> Result<Self, Trouble> {
+    pub async fn connect(link: &Link, run_id: &str, timeout: Duration) -> Result<Self, Diagnostic> {
         let patience = timeout.clamp(LEAST_PATIENCE, FOREVER);
         let pulse = Arc::new(pulse::Pulse::new(patience));
         let connecting = transport::connect(link.clone(), Arc::clone(&pulse), patience.max(LEAST_CALL_TIME));
-        let silent = |_| Trouble::new(Code::Docker, "Docker doesn't answer").hint(pulse::HINT);
+        let silent = |_| Diagnostic::new(Code::Docker, "Docker doesn't answer").hint(pulse::HINT);
         let connected = tokio::time::timeout(patience.min(GREETING_TIME), connecting).await.map_err(silent)?;
-        let (api, guard, greeting) = connected.map_err(trouble)?;
+        let (api, guard, greeting) = connected.map_err(diagnostic)?;
         if let Some(version) = greeting.podman {
-            return Err(Trouble::new(
+            return Err(Diagnostic::new(
                 Code::Docker,
                 format!("the socket is of Podman {version}, which is not supported"),
             )
@@ -111,8 +111,8 @@ impl Docker {
     }
 
     /// Lets the lock go, and deletes this run's helpers and `litter` from other runs.
-    pub async fn close(&self, litter: &[String]) {
-        tokio::join!(self.release_lock(), self.clean_up(litter));
+    pub async fn close(&self, orphans: &[String]) {
+        tokio::join!(self.release_lock(), self.clean_up(orphans));
     }
 }
 
@@ -128,22 +128,22 @@ fn unless_missing<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
     result.map(Some).or_else(|error| if status(&error) == Some(404) { Ok(None) } else { Err(error) })
 }
 
-fn found<T>(result: Result<T, Error>) -> Result<Option<T>, Trouble> {
-    unless_missing(result).map_err(trouble)
+fn found<T>(result: Result<T, Error>) -> Result<Option<T>, Diagnostic> {
+    unless_missing(result).map_err(diagnostic)
 }
 
-fn trouble(error: Error) -> Trouble {
+fn diagnostic(error: Error) -> Diagnostic {
     match error {
         Error::DockerResponseServerError { status_code, message } if message.is_empty() => {
-            Trouble::new(Code::Docker, format!("Docker answered with status {status_code}"))
+            Diagnostic::new(Code::Docker, format!("Docker answered with status {status_code}"))
         }
         Error::DockerResponseServerError { message, .. } | Error::DockerStreamError { error: message } => {
-            Trouble::new(Code::Docker, format!("Docker says: {}", message.trim()))
+            Diagnostic::new(Code::Docker, format!("Docker says: {}", message.trim()))
         }
-        Error::RequestTimeoutError => Trouble::new(Code::Timeout, "Docker didn't answer in time"),
+        Error::RequestTimeoutError => Diagnostic::new(Code::Timeout, "Docker didn't answer in time"),
         // The contents could hold a container's environment.
         Error::JsonDataError { .. } | Error::JsonSerdeError { .. } => {
-            Trouble::new(Code::Docker, "Docker's answer has a shape that Quorate doesn't know")
+            Diagnostic::new(Code::Docker, "Docker's answer has a shape that Quorate doesn't know")
         }
         Error::IOError { err } => lost(err.get_ref().map_or(&err as _, |inner| inner as _)),
         other => lost(&other),
@@ -151,9 +151,9 @@ fn trouble(error: Error) -> Trouble {
 }
 
 /// The link's own account of a failure says more than the HTTP client's.
-fn lost(error: &(dyn std::error::Error + 'static)) -> Trouble {
-    chain(error).find_map(|cause| cause.downcast_ref::<Trouble>().cloned()).unwrap_or_else(|| {
-        Trouble::new(
+fn lost(error: &(dyn std::error::Error + 'static)) -> Diagnostic {
+    chain(error).find_map(|cause| cause.downcast_ref::<Diagnostic>().cloned()).unwrap_or_else(|| {
+        Diagnostic::new(
             Code::Unreachable,
             format!("lost the connection to Docker: {}", chain(error).last().unwrap_or(error)),
         )

@@ -9,12 +9,12 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use quorate_adapters::net::Stream;
+use quorate_adapters::util::lock;
+use quorate_core::model::{Code, Diagnostic};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
-use quorate_core::model::{Code, Trouble};
-use quorate_adapters::util::lock;
-use quorate_adapters::net::Stream;
 
 use super::Docker;
 
@@ -42,13 +42,13 @@ impl Pulse {
     }
 
     /// Completes once the daemon has been given up, which is for the rest of the run.
-    pub fn stuck(&self) -> impl Future<Output = Trouble> + Send + use<> {
+    pub fn stuck(&self) -> impl Future<Output = Diagnostic> + Send + use<> {
         let (mut is_stuck, seconds) = (self.is_stuck.subscribe(), self.patience.as_secs());
         async move {
             if is_stuck.wait_for(|is_stuck| *is_stuck).await.is_err() {
                 std::future::pending::<()>().await;
             }
-            Trouble::new(Code::Unreachable, format!("Docker hasn't answered for {seconds}s")).hint(HINT)
+            Diagnostic::new(Code::Unreachable, format!("Docker hasn't answered for {seconds}s")).hint(HINT)
         }
     }
 
@@ -87,7 +87,7 @@ impl Pulse {
 pub struct Watched {
     stream: Stream,
     pulse: Arc<Pulse>,
-    stuck: BoxFuture<'static, Trouble>,
+    stuck: BoxFuture<'static, Diagnostic>,
 }
 
 impl Watched {
@@ -96,10 +96,10 @@ impl Watched {
     }
 
     fn unless_stuck(&mut self, context: &mut Context<'_>) -> io::Result<Pin<&mut Stream>> {
-        let Poll::Ready(trouble) = self.stuck.poll_unpin(context) else { return Ok(Pin::new(&mut self.stream)) };
+        let Poll::Ready(diagnostic) = self.stuck.poll_unpin(context) else { return Ok(Pin::new(&mut self.stream)) };
         // A future mustn't be polled after its end.
         self.stuck = self.pulse.stuck().boxed();
-        Err(io::Error::other(trouble))
+        Err(io::Error::other(diagnostic))
     }
 }
 

@@ -9,12 +9,12 @@ use bollard::models::{
 };
 use bollard::query_parameters::{AttachContainerOptions, LogsOptions, RenameContainerOptions, StopContainerOptions};
 use futures_util::{StreamExt, TryStreamExt};
-use quorate_agent::paths;
-use quorate_core::model::{BackupPolicy, ClusterId, Code, Owner, PROGRAM, Run, Secret, Trouble};
 use quorate_adapters::util::{from_versioned, random, to_versioned};
+use quorate_agent::paths;
+use quorate_core::model::{BackupPolicy, ClusterId, Code, Diagnostic, Owner, PROGRAM, Run, Secret};
 
 use super::helpers::strict_mount;
-use super::{Docker, Entry, Folder, Kind, Overwrite, found, trouble};
+use super::{Docker, Entry, Folder, Kind, Overwrite, diagnostic, found};
 
 const CLUSTER: &str = "quorate.cluster";
 const SETTINGS: &str = "quorate.scheduler";
@@ -97,7 +97,7 @@ impl Docker {
         labels: &SchedulerLabels,
         (keys_root, snapshots): (&str, &str),
         settings: &Secret,
-    ) -> Result<String, Trouble> {
+    ) -> Result<String, Diagnostic> {
         let pairs = |pairs: &[(&str, &str)]| -> HashMap<_, _> {
             pairs.iter().map(|(name, value)| ((*name).to_owned(), (*value).to_owned())).collect()
         };
@@ -130,14 +130,14 @@ impl Docker {
             ..self.helper_body(image, &[PROGRAM, "scheduler"], HostConfig::default())
         };
         let name = format!("{}-{:08x}", SchedulerContainer::NAME, random() >> 96);
-        let id = self.create_named(&name, body).await.map_err(trouble)?;
+        let id = self.create_named(&name, body).await.map_err(diagnostic)?;
         match self.configure(&id, settings).await {
             Ok(()) => Ok(id),
-            Err(trouble) => self.delete(&id).await.and(Err(trouble)),
+            Err(diagnostic) => self.delete(&id).await.and(Err(diagnostic)),
         }
     }
 
-    async fn configure(&self, id: &str, settings: &Secret) -> Result<(), Trouble> {
+    async fn configure(&self, id: &str, settings: &Secret) -> Result<(), Diagnostic> {
         let (folder, name) = paths::SETTINGS_FILE;
         let (folder, bytes) = (folder.trim_start_matches('/'), settings.expose().as_bytes());
         let entries = [
@@ -148,10 +148,10 @@ impl Docker {
         if self.own_file(id, paths::SETTINGS_FILE).await?.as_deref() == Some(bytes) {
             return Ok(());
         }
-        Err(Trouble::new(Code::Docker, "its settings didn't arrive whole").hint("check the host's free space"))
+        Err(Diagnostic::new(Code::Docker, "its settings didn't arrive whole").hint("check the host's free space"))
     }
 
-    async fn own_file(&self, id: &str, (folder, name): (&str, &str)) -> Result<Option<Vec<u8>>, Trouble> {
+    async fn own_file(&self, id: &str, (folder, name): (&str, &str)) -> Result<Option<Vec<u8>>, Diagnostic> {
         let entries = Folder::new(self, id.to_owned(), "").read(folder, 16 << 20).await?.unwrap_or_default();
         Ok(entries.into_iter().find_map(|entry| match entry.kind {
             Kind::File(bytes) if entry.path == name => Some(bytes),
@@ -160,12 +160,12 @@ impl Docker {
     }
 
     /// What a scheduler was told, with the bucket's keys.
-    pub async fn scheduler_settings(&self, id: &str) -> Result<Option<Vec<u8>>, Trouble> {
+    pub async fn scheduler_settings(&self, id: &str) -> Result<Option<Vec<u8>>, Diagnostic> {
         self.own_file(id, paths::SETTINGS_FILE).await
     }
 
     /// The status that a scheduler keeps, once it has written one. No container is made.
-    pub async fn scheduler_status(&self, id: &str) -> Result<Option<Vec<u8>>, Trouble> {
+    pub async fn scheduler_status(&self, id: &str) -> Result<Option<Vec<u8>>, Diagnostic> {
         self.own_file(id, paths::STATUS_FILE).await
     }
 
@@ -175,21 +175,21 @@ impl Docker {
         image: &str,
         snapshots: Option<&str>,
         settings: &Secret,
-    ) -> Result<(String, String), Trouble> {
+    ) -> Result<(String, String), Diagnostic> {
         let mounts = snapshots.map(|folder| vec![strict_mount(folder, paths::SNAPSHOTS, false)]);
         let body = ContainerCreateBody {
             host_config: Some(HostConfig { mounts, ..confined() }),
             user: Some("0:0".to_owned()),
             ..self.helper_body(image, &[PROGRAM, "scheduler", "--check"], HostConfig::default())
         };
-        let id = self.helper(body).await.map_err(trouble)?;
+        let id = self.helper(body).await.map_err(diagnostic)?;
         let running = async {
             self.configure(&id, settings).await?;
             let options = AttachContainerOptions { stream: true, stdout: true, stderr: true, ..Default::default() };
             let files = self.files_of(&id);
             let attached = files.explain(self.api.attach_container(&id, Some(options)).await).await?;
             files.explain(self.api.start_container(&id, None).await).await?;
-            attached.output.take(200).try_collect::<Vec<_>>().await.map_err(trouble)
+            attached.output.take(200).try_collect::<Vec<_>>().await.map_err(diagnostic)
         };
         let chunks = running.await;
         // It holds the bucket's keys, and would keep its image from being deleted.
@@ -201,15 +201,15 @@ impl Docker {
     }
 
     /// Leaves a scheduler running, whatever state it is in.
-    pub async fn start_scheduler(&self, id: &str) -> Result<(), Trouble> {
-        let state = self.api.inspect_container(id, None).await.map_err(trouble)?.state.unwrap_or_default();
+    pub async fn start_scheduler(&self, id: &str) -> Result<(), Diagnostic> {
+        let state = self.api.inspect_container(id, None).await.map_err(diagnostic)?.state.unwrap_or_default();
         if state.paused == Some(true) {
-            self.api.unpause_container(id).await.map_err(trouble)?;
+            self.api.unpause_container(id).await.map_err(diagnostic)?;
         }
-        self.api.start_container(id, None).await.map_err(trouble)
+        self.api.start_container(id, None).await.map_err(diagnostic)
     }
 
-    pub async fn is_up(&self, id: &str) -> Result<bool, Trouble> {
+    pub async fn is_up(&self, id: &str) -> Result<bool, Diagnostic> {
         let state = found(self.api.inspect_container(id, None).await)?.and_then(|it| it.state).unwrap_or_default();
         Ok(state.running == Some(true) && state.restarting != Some(true))
     }
@@ -221,13 +221,13 @@ impl Docker {
         lines.try_collect().await.unwrap_or_default()
     }
 
-    pub async fn name_scheduler(&self, id: &str) -> Result<(), Trouble> {
+    pub async fn name_scheduler(&self, id: &str) -> Result<(), Diagnostic> {
         let options = RenameContainerOptions { name: SchedulerContainer::NAME.to_owned() };
-        self.api.rename_container(id, options).await.map_err(trouble)
+        self.api.rename_container(id, options).await.map_err(diagnostic)
     }
 
     /// Deletes a scheduler, after a chance to take away what it has half written.
-    pub async fn retire_scheduler(&self, id: &str) -> Result<(), Trouble> {
+    pub async fn retire_scheduler(&self, id: &str) -> Result<(), Diagnostic> {
         let _ = self.api.stop_container(id, Some(StopContainerOptions { t: Some(STOP_SECONDS), signal: None })).await;
         self.delete(id).await
     }

@@ -12,9 +12,9 @@ use aws_lc_rs::digest::{Context, SHA256};
 use bollard::query_parameters::{CreateImageOptions, ListImagesOptions, RemoveImageOptions};
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
-use quorate_core::model::{Code, Image, Trouble};
+use quorate_core::model::{Code, Diagnostic, Image};
 
-use super::{Docker, ImageSources, found, trouble};
+use super::{Docker, ImageSources, diagnostic, found};
 
 const REPOSITORY: &str = "quorate-scheduler";
 /// Tells our images from a user's that have the same name.
@@ -119,13 +119,13 @@ fn header(path: &str, size: u64) -> io::Result<Vec<u8>> {
 
 impl Docker {
     /// The host's CPU, such as `amd64`.
-    pub async fn cpu(&self) -> Result<String, Trouble> {
+    pub async fn cpu(&self) -> Result<String, Diagnostic> {
         let ask = || async { self.api.version().await.map(|version| version.arch.unwrap_or_default()) };
-        self.cpu.get_or_try_init(ask).await.cloned().map_err(trouble)
+        self.cpu.get_or_try_init(ask).await.cloned().map_err(diagnostic)
     }
 
     /// Makes the image unless the host has it, and returns its name. An upload that is cut short makes none.
-    pub async fn import(&self, rootfs: &'static Rootfs, patience: Duration) -> Result<String, Trouble> {
+    pub async fn import(&self, rootfs: &'static Rootfs, patience: Duration) -> Result<String, Diagnostic> {
         let name = format!("{REPOSITORY}:{}", rootfs.tag);
         if found(self.api.inspect_image(&name).await)?.is_some() {
             return Ok(name);
@@ -151,15 +151,17 @@ impl Docker {
         loop {
             let before = sent.load(Ordering::Relaxed);
             match tokio::time::timeout(patience, &mut importing).await {
-                Ok(result) => return result.map(|_| name).map_err(trouble),
+                Ok(result) => return result.map(|_| name).map_err(diagnostic),
                 Err(_) if sent.load(Ordering::Relaxed) > before => {}
-                Err(_) => return Err(Trouble::new(Code::Timeout, format!("no progress for {}s", patience.as_secs()))),
+                Err(_) => {
+                    return Err(Diagnostic::new(Code::Timeout, format!("no progress for {}s", patience.as_secs())));
+                }
             }
         }
     }
 
     /// Gets an image that the user named. The archive is first of all for etcd's image, so it needn't hold this one.
-    pub async fn obtain(&self, image: &Image, sources: ImageSources<'_>, patience: Duration) -> Result<(), Trouble> {
+    pub async fn obtain(&self, image: &Image, sources: ImageSources<'_>, patience: Duration) -> Result<(), Diagnostic> {
         let name = image.to_string();
         if found(self.api.inspect_image(&name).await)?.is_some() {
             return Ok(());
@@ -171,10 +173,10 @@ impl Docker {
     }
 
     /// Deletes the images that [`Self::import`] made. Docker keeps any that a container uses.
-    pub async fn prune_scheduler_images(&self) -> Result<(), Trouble> {
+    pub async fn prune_scheduler_images(&self) -> Result<(), Diagnostic> {
         let filters = HashMap::from([("label".to_owned(), vec![MADE_HERE.to_owned()])]);
         let options = ListImagesOptions { filters: Some(filters), ..Default::default() };
-        let images = self.api.list_images(Some(options)).await.map_err(trouble)?;
+        let images = self.api.list_images(Some(options)).await.map_err(diagnostic)?;
         // By tag, so that a copy to which the user gave a name of their own stays.
         let tags = images.iter().flat_map(|image| &image.repo_tags);
         for tag in tags.filter(|tag| tag.split_once(':').is_some_and(|(name, _)| name == REPOSITORY)) {

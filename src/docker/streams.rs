@@ -9,11 +9,11 @@ use bollard::query_parameters::LogsOptions;
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryFutureExt, TryStreamExt};
-use tokio::io::AsyncWrite;
-use quorate_core::model::{Code, Secret, Slot, Trouble};
 use quorate_adapters::secrets::redact;
+use quorate_core::model::{Code, Diagnostic, Secret, Slot};
+use tokio::io::AsyncWrite;
 
-use super::{Docker, trouble};
+use super::{Docker, diagnostic};
 
 /// A piece of what a command wrote.
 pub enum Output {
@@ -25,14 +25,14 @@ pub enum Output {
 pub struct Exec {
     pub id: String,
     pub input: Pin<Box<dyn AsyncWrite + Send>>,
-    pub output: BoxStream<'static, Result<Output, Trouble>>,
+    pub output: BoxStream<'static, Result<Output, Diagnostic>>,
 }
 
 impl Docker {
     /// The current container's log, a line at a time: the last `tail` lines, or all.
     ///
     /// The values of the container's variables are hidden. The file may no longer have those that it was made with.
-    pub fn log(&self, tail: Option<usize>, follow: bool) -> BoxStream<'_, Result<String, Trouble>> {
+    pub fn log(&self, tail: Option<usize>, follow: bool) -> BoxStream<'_, Result<String, Diagnostic>> {
         let tail = tail.map_or_else(|| "all".to_owned(), |lines| lines.to_string());
         let options = LogsOptions { follow, stdout: true, stderr: true, tail, ..Default::default() };
         let lines = self.api.inspect_container(Slot::Current.name(), None).map_ok(|container| {
@@ -42,11 +42,11 @@ impl Docker {
             let chunks = self.api.logs(Slot::Current.name(), Some(options));
             chunks.map_ok(move |chunk| redact(chunk.to_string().trim_end().to_owned(), &env))
         });
-        lines.try_flatten_stream().map_err(trouble).boxed()
+        lines.try_flatten_stream().map_err(diagnostic).boxed()
     }
 
     /// Runs a command in the current container, with these variables on top of its own.
-    pub async fn exec(&self, command: Vec<String>, env: Vec<String>, tty: bool) -> Result<Exec, Trouble> {
+    pub async fn exec(&self, command: Vec<String>, env: Vec<String>, tty: bool) -> Result<Exec, Diagnostic> {
         let config = ExecConfig {
             attach_stdin: Some(true),
             attach_stdout: Some(true),
@@ -57,14 +57,14 @@ impl Docker {
             env: Some(env),
             ..Default::default()
         };
-        let id = self.api.create_exec(Slot::Current.name(), config).await.map_err(trouble)?.id;
+        let id = self.api.create_exec(Slot::Current.name(), config).await.map_err(diagnostic)?.id;
         let options = bollard::exec::StartExecOptions { tty, ..Default::default() };
         let StartExecResults::Attached { output, input } =
-            self.api.start_exec(&id, Some(options)).await.map_err(trouble)?
+            self.api.start_exec(&id, Some(options)).await.map_err(diagnostic)?
         else {
-            return Err(Trouble::new(Code::Docker, "Docker didn't attach to the command"));
+            return Err(Diagnostic::new(Code::Docker, "Docker didn't attach to the command"));
         };
-        let output = output.map_err(trouble).map_ok(|chunk| match chunk {
+        let output = output.map_err(diagnostic).map_ok(|chunk| match chunk {
             LogOutput::StdErr { message } => Output::Stderr(message),
             other => Output::Stdout(other.into_bytes()),
         });
@@ -72,8 +72,8 @@ impl Docker {
     }
 
     /// A command's exit code, once it has ended.
-    pub async fn exit_code(&self, exec_id: &str) -> Result<Option<i64>, Trouble> {
-        let exec = self.api.inspect_exec(exec_id).await.map_err(trouble)?;
+    pub async fn exit_code(&self, exec_id: &str) -> Result<Option<i64>, Diagnostic> {
+        let exec = self.api.inspect_exec(exec_id).await.map_err(diagnostic)?;
         Ok(exec.exit_code.filter(|_| exec.running != Some(true)))
     }
 }

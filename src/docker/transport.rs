@@ -70,11 +70,11 @@ pub async fn connect(
             if let (Some(greeting), Some(path)) = (heard.get(), request.uri().path_and_query()) {
                 *request.uri_mut() = format!("http://docker{}{path}", greeting.prefix).parse()?;
             }
-            mend_login(request.headers_mut());
+            fix_login(request.headers_mut());
             let sent = SystemTime::now();
             let response = tokio::select! {
                 biased;
-                trouble = stuck => Err(io::Error::other(trouble)),
+                diagnostic = stuck => Err(io::Error::other(diagnostic)),
                 response = client.request(request) => response.map_err(io::Error::other),
             }?;
             *lock(&contact) = sent;
@@ -105,7 +105,7 @@ pub async fn connect(
 
 /// bollard 0.21 writes a registry's login in standard base64. Docker reads only the URL-safe kind, and takes a
 /// login that it can't read for none, so some passwords would never work.
-fn mend_login(headers: &mut http::HeaderMap) {
+fn fix_login(headers: &mut http::HeaderMap) {
     if let Some(login) = headers.get_mut("x-registry-auth")
         && let Ok(text) = login.to_str()
         && let Ok(mended) = text.replace('+', "-").replace('/', "_").parse()

@@ -7,9 +7,9 @@ use bollard::errors::Error;
 use bollard::models::HostConfig;
 use bollard::query_parameters::{AttachContainerOptions, StopContainerOptions, WaitContainerOptions};
 use futures_util::{StreamExt, TryStreamExt};
-use quorate_core::model::{Code, Image, Owner, Trouble};
+use quorate_core::model::{Code, Diagnostic, Image, Owner};
 
-use super::{Docker, Folder, helpers, trouble};
+use super::{Docker, Folder, diagnostic, helpers};
 
 /// There is one name, so that none can be left writing into a folder that is being emptied.
 const NAME: &str = "quorate-work";
@@ -41,7 +41,7 @@ pub struct Work<'a> {
 
 impl Docker {
     /// Makes the container, and doesn't start it.
-    pub async fn work(&self, job: Job<'_>) -> Result<Work<'_>, Trouble> {
+    pub async fn work(&self, job: Job<'_>) -> Result<Work<'_>, Diagnostic> {
         self.end_work().await?;
         let mounts = job.folders.iter().map(|dir| helpers::strict_mount(dir, dir, false)).collect();
         let command: Vec<_> = job.command.iter().map(String::as_str).collect();
@@ -52,16 +52,16 @@ impl Docker {
         if let Some(config) = body.host_config.as_mut().filter(|_| job.has_network) {
             config.network_mode = Some("host".to_owned());
         }
-        Ok(Work { docker: self, id: self.helper_named(NAME.to_owned(), body).await.map_err(trouble)? })
+        Ok(Work { docker: self, id: self.helper_named(NAME.to_owned(), body).await.map_err(diagnostic)? })
     }
 
-    pub async fn end_work(&self) -> Result<(), Trouble> {
+    pub async fn end_work(&self) -> Result<(), Diagnostic> {
         self.delete_named(NAME).await
     }
 
     /// The folder in which Docker keeps containers' files.
-    pub async fn root_folder(&self) -> Result<Option<String>, Trouble> {
-        Ok(self.api.info().await.map_err(trouble)?.docker_root_dir)
+    pub async fn root_folder(&self) -> Result<Option<String>, Diagnostic> {
+        Ok(self.api.info().await.map_err(diagnostic)?.docker_root_dir)
     }
 }
 
@@ -72,24 +72,24 @@ impl Work<'_> {
     }
 
     /// Runs the program to its end or, with `until`, to a line that has this text.
-    pub async fn run(&self, until: Option<&str>, limit: Duration) -> Result<Outcome, Trouble> {
-        let late = |_| Trouble::new(Code::Timeout, format!("it didn't finish in {}s", limit.as_secs()));
+    pub async fn run(&self, until: Option<&str>, limit: Duration) -> Result<Outcome, Diagnostic> {
+        let late = |_| Diagnostic::new(Code::Timeout, format!("it didn't finish in {}s", limit.as_secs()));
         tokio::time::timeout(limit, self.run_unlimited(until, limit)).await.map_err(late)?
     }
 
-    async fn run_unlimited(&self, until: Option<&str>, limit: Duration) -> Result<Outcome, Trouble> {
+    async fn run_unlimited(&self, until: Option<&str>, limit: Duration) -> Result<Outcome, Diagnostic> {
         let api = self.docker.api.clone().with_timeout(limit);
         let options = AttachContainerOptions { stream: true, stdout: true, stderr: true, ..Default::default() };
         let files = self.files();
         let mut output = files.explain(api.attach_container(&self.id, Some(options)).await).await?.output;
         files.explain(api.start_container(&self.id, None).await).await?;
         let (mut lines, mut text) = (VecDeque::new(), String::new());
-        while let Some(chunk) = output.try_next().await.map_err(trouble)? {
+        while let Some(chunk) = output.try_next().await.map_err(diagnostic)? {
             text.push_str(&chunk.to_string());
             if until.is_some_and(|wanted| text.contains(wanted)) {
                 drop(output);
                 let options = StopContainerOptions { t: limit.as_secs().try_into().ok(), signal: None };
-                return api.stop_container(&self.id, Some(options)).await.map(|()| Outcome::Done).map_err(trouble);
+                return api.stop_container(&self.id, Some(options)).await.map(|()| Outcome::Done).map_err(diagnostic);
             }
             let whole = text.rfind('\n').map_or(0, |end| end + 1);
             lines.extend(text.drain(..whole).as_str().lines().map(str::to_owned));
@@ -98,8 +98,8 @@ impl Work<'_> {
         match std::pin::pin!(api.wait_container(&self.id, None::<WaitContainerOptions>)).next().await {
             Some(Ok(_)) if until.is_none() => Ok(Outcome::Done),
             Some(Ok(_) | Err(Error::DockerContainerWaitError { .. })) => Ok(Outcome::Failed(lines.into())),
-            Some(Err(error)) => Err(trouble(error)),
-            None => Err(Trouble::new(Code::Docker, "Docker doesn't say how it ended")),
+            Some(Err(error)) => Err(diagnostic(error)),
+            None => Err(Diagnostic::new(Code::Docker, "Docker doesn't say how it ended")),
         }
     }
 }

@@ -5,9 +5,9 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use quorate_adapters::etcd::forwarding_prohibited;
 use quorate_adapters::net::{Connector, TcpError};
-use quorate_core::model::{Address, Code, Image, Listen, Node, Settings, Trouble};
 use quorate_adapters::pki::BACKDATE;
 use quorate_adapters::util::lock;
+use quorate_core::model::{Address, Code, Diagnostic, Image, Listen, Node, Settings};
 
 use super::Host;
 
@@ -37,11 +37,11 @@ impl Check {
     }
 }
 
-/// What a check saw, or what is wrong and how to mend it.
-pub type Finding = (Check, Result<String, Trouble>);
+/// What a check saw, or what is wrong and how to fix it.
+pub type Finding = (Check, Result<String, Diagnostic>);
 
-fn not_ready(message: String, hint: impl Into<String>) -> Trouble {
-    Trouble::new(Code::HostsNotReady, message).hint(hint)
+fn not_ready(message: String, hint: impl Into<String>) -> Diagnostic {
+    Diagnostic::new(Code::HostsNotReady, message).hint(hint)
 }
 
 impl Host {
@@ -62,12 +62,12 @@ impl Host {
 
     /// Each port that something listens on already.
     pub async fn check_ports(&self, node: &Node, settings: &Settings) -> Vec<Finding> {
-        let has_litter = {
+        let has_orphans = {
             let listing = &lock(&self.memory).listing;
-            !listing.litter.is_empty() && listing.locked_by.is_none()
+            !listing.orphans.is_empty() && listing.locked_by.is_none()
         };
         // A killed run's listener holds the peer port for some seconds more.
-        if has_litter {
+        if has_orphans {
             let _ = self.docker.end_listener().await;
         }
         let metrics = settings.metrics_urls.iter().flat_map(|urls| urls.split(',')).filter_map(Address::of_url);
@@ -106,7 +106,7 @@ impl Host {
         target: &str,
         peer_url: &str,
         is_listening: bool,
-    ) -> Result<(), Trouble> {
+    ) -> Result<(), Diagnostic> {
         let Some((address, port)) = Address::of_url(peer_url) else { return Ok(()) };
         match self.knock(&address, port).await {
             Ok(()) | Err(TcpError::Prohibited) => Ok(()),
@@ -123,8 +123,8 @@ impl Host {
         &self,
         image: &Image,
         port: u16,
-        dialling: impl Future<Output = Vec<Trouble>>,
-    ) -> Vec<Trouble> {
+        dialling: impl Future<Output = Vec<Diagnostic>>,
+    ) -> Vec<Diagnostic> {
         let listens = || self.knock(&Address::LOOPBACK, port);
         let checking = async {
             self.docker.start_listener(image, port).await.ok()?;
@@ -134,12 +134,12 @@ impl Host {
                 }
             };
             tokio::time::timeout(LISTEN_TIME, opening).await.ok()?;
-            let troubles = dialling.await;
-            (!troubles.is_empty() && listens().await.is_ok()).then_some(troubles)
+            let diagnostics = dialling.await;
+            (!diagnostics.is_empty() && listens().await.is_ok()).then_some(diagnostics)
         };
-        let troubles = checking.await.unwrap_or_default();
+        let diagnostics = checking.await.unwrap_or_default();
         let _ = self.docker.end_listener().await;
-        troubles
+        diagnostics
     }
 
     /// A skew that is worth a warning.
@@ -165,7 +165,7 @@ impl Host {
     /// A container or data of an etcd that this cluster didn't make.
     pub fn check_data(&self) -> Vec<Finding> {
         let memory = lock(&self.memory);
-        let containers = memory.listing.strangers().map(|(slot, _)| {
+        let containers = memory.listing.unmanaged().map(|(slot, _)| {
             let name = slot.name();
             let hint = format!("if nothing needs it, run `docker rm -f {name}` on the host; else choose another host");
             not_ready(format!("it has a container {name} that Quorate didn't make"), hint)
@@ -175,7 +175,7 @@ impl Host {
             let hint = format!("move {path} away on the host if nothing needs it; else choose another host");
             not_ready(format!("{path} holds the data of another etcd"), hint)
         });
-        let found: Vec<_> = containers.chain(data).map(|trouble| (Check::Data, Err(trouble))).collect();
+        let found: Vec<_> = containers.chain(data).map(|diagnostic| (Check::Data, Err(diagnostic))).collect();
         if found.is_empty() { vec![(Check::Data, Ok("no other etcd's container or data".to_owned()))] } else { found }
     }
 }

@@ -4,9 +4,9 @@ use std::fs::File;
 use std::time::Duration;
 
 use quorate_adapters::etcd::log;
-use quorate_core::model::{Code, Filling, Founder, Life, Owner, Position, Release, Trouble};
 use quorate_adapters::snapshot::wal;
 use quorate_adapters::util::lock;
+use quorate_core::model::{Code, Diagnostic, Filling, Founder, MemberInstance, Owner, Position, Release};
 
 use super::{Host, split};
 use crate::docker::{Entry, Item, Job, Kind, Outcome, Overwrite, Pace};
@@ -17,68 +17,78 @@ const COPY: &str = "quorate-copy";
 const SLOWEST_RATE: u64 = 2 << 20;
 
 /// Where large files wait on the operator's machine.
-pub type Scratch<'a> = &'a (dyn Fn() -> Result<File, Trouble> + Sync);
+pub type Scratch<'a> = &'a (dyn Fn() -> Result<File, Diagnostic> + Sync);
 
 pub fn time_for(size: u64, stall: Duration) -> Duration {
     stall.max(Duration::from_secs(60)) + Duration::from_secs(size / SLOWEST_RATE)
 }
 
-fn failed(code: Code, message: &str, lines: &[String]) -> Trouble {
+fn failed(code: Code, message: &str, lines: &[String]) -> Diagnostic {
     if log::has_full_disk(lines) {
-        return Trouble::new(Code::Snapshot, "the host's disk is full").hint("free some space on the host");
+        return Diagnostic::new(Code::Snapshot, "the host's disk is full").hint("free some space on the host");
     }
     let reason = log::tool_error(lines).or_else(|| log::reason(lines));
-    reason.or(lines.last().cloned()).into_iter().fold(Trouble::new(code, message), Trouble::cause)
+    reason.or(lines.last().cloned()).into_iter().fold(Diagnostic::new(code, message), Diagnostic::cause)
 }
 
 impl Host {
-    /// Runs etcd's restore tool into a life's folders, which must not have been used.
-    pub async fn fill(&self, filling: &Filling, snapshot: &File, pace: Pace<'_>) -> Result<(), Trouble> {
-        let Filling { life, release, source, .. } = filling;
-        for dir in life.data_folders() {
+    /// Runs etcd's restore tool into an instance's folders, which must not have been used.
+    pub async fn fill(&self, filling: &Filling, snapshot: &File, pace: Pace<'_>) -> Result<(), Diagnostic> {
+        let Filling { instance, release, source, .. } = filling;
+        for dir in instance.data_folders() {
             let (root, name) = split(&dir);
             self.has_written(root);
             let entries = [Entry { path: name.to_owned(), kind: Kind::Folder }];
-            self.docker.make_folder(root).await?.write(&entries, life.owner, Overwrite::SameKind).await?;
+            self.docker.make_folder(root).await?.write(&entries, instance.owner, Overwrite::SameKind).await?;
         }
-        let log = life.wal_dir.iter().map(|dir| (dir.as_str(), 0));
-        let writes: Vec<_> = [(life.data_dir.as_str(), source.size)].into_iter().chain(log).collect();
+        let log = instance.wal_dir.iter().map(|dir| (dir.as_str(), 0));
+        let writes: Vec<_> = [(instance.data_dir.as_str(), source.size)].into_iter().chain(log).collect();
         self.check_room_for_work(source.size, &writes).await?;
 
         let command = restore_command(filling);
-        let job =
-            Job { image: &release.image, command, owner: life.owner, folders: life.data_folders(), has_network: true };
+        let job = Job {
+            image: &release.image,
+            command,
+            owner: instance.owner,
+            folders: instance.data_folders(),
+            has_network: true,
+        };
         let work = self.docker.work(job).await?;
         let tool = release.version.restore_tool();
         if !work.files().has(tool.trim_start_matches('/')).await? {
             let message = format!("{} has no {tool}, which restores snapshots in this version", release.image);
-            return Err(Trouble::new(Code::Image, message).hint("name an image that has it, such as etcd's own"));
+            return Err(Diagnostic::new(Code::Image, message).hint("name an image that has it, such as etcd's own"));
         }
-        let length = snapshot.metadata().map_err(|error| Trouble::new(Code::Snapshot, error.to_string()))?.len();
+        let length = snapshot.metadata().map_err(|error| Diagnostic::new(Code::Snapshot, error.to_string()))?.len();
         let item = Item::File { path: SNAPSHOT.to_owned(), from: snapshot, range: 0..length, extra: Vec::new() };
-        work.files().upload(&[item], life.owner, pace).await?;
+        work.files().upload(&[item], instance.owner, Overwrite::SameKind, pace).await?;
         if let Outcome::Failed(lines) = work.run(None, time_for(length, pace.stall)).await? {
             return Err(failed(Code::Snapshot, "etcd's restore tool failed", &lines));
         }
         self.docker.end_work().await
     }
 
-    pub async fn read_log(&self, life: &Life, scratch: Scratch<'_>, pace: Pace<'_>) -> Result<Position, Trouble> {
+    pub async fn read_log(
+        &self,
+        instance: &MemberInstance,
+        scratch: Scratch<'_>,
+        pace: Pace<'_>,
+    ) -> Result<Position, Diagnostic> {
         lock(&self.memory).log = None;
-        let archive = self.download(&life.wal_path(), scratch, pace).await?;
+        let archive = self.download(&instance.wal_path(), scratch, pace).await?;
         let log = wal::read(&archive)?;
         let end = log.end;
         lock(&self.memory).log = Some((log, archive));
         Ok(end)
     }
 
-    /// Whether the log in a life's folders is that member's. It downloads the log, so it is a last resort.
-    pub(super) async fn has_log_of(&self, life: &Life) -> Result<bool, Trouble> {
-        let unwritable = |error| Trouble::new(Code::State, format!("can't make a temporary file: {error}"));
+    /// Whether the log in an instance's folders is that member's. It downloads the log, so it is a last resort.
+    pub(super) async fn has_log_of(&self, instance: &MemberInstance) -> Result<bool, Diagnostic> {
+        let unwritable = |error| Diagnostic::new(Code::State, format!("can't make a temporary file: {error}"));
         let pace = Pace { stall: Duration::from_secs(20), progress: &|_, _| {} };
-        match self.download(&life.wal_path(), &|| tempfile::tempfile().map_err(unwritable), pace).await {
-            Err(trouble) if trouble.code == Code::BadSnapshot => Ok(false),
-            archive => Ok(wal::owner(&archive?) == Some(life.member_id)),
+        match self.download(&instance.wal_path(), &|| tempfile::tempfile().map_err(unwritable), pace).await {
+            Err(diagnostic) if diagnostic.code == Code::BadSnapshot => Ok(false),
+            archive => Ok(wal::owner(&archive?) == Some(instance.member_id)),
         }
     }
 
@@ -87,18 +97,18 @@ impl Host {
     /// It uses the log from the last `read_log`, which must have come after the stop, unless that failed.
     pub async fn salvage(
         &self,
-        life: &Life,
+        instance: &MemberInstance,
         release: &Release,
         scratch: Scratch<'_>,
         pace: Pace<'_>,
-    ) -> Result<(File, Position), Trouble> {
+    ) -> Result<(File, Position), Diagnostic> {
         if lock(&self.memory).log.is_none() {
-            self.read_log(life, scratch, pace).await?;
+            self.read_log(instance, scratch, pace).await?;
         }
         let read = lock(&self.memory).log.take();
-        let (log, log_archive) = read.ok_or_else(|| Trouble::new(Code::Internal, "its log hasn't been read"))?;
-        let snap_archive = self.download(&life.snap_path(), scratch, pace).await?;
-        let files = wal::parts(&snap_archive).map_err(|error| Trouble::new(Code::Snapshot, error.to_string()))?;
+        let (log, log_archive) = read.ok_or_else(|| Diagnostic::new(Code::Internal, "its log hasn't been read"))?;
+        let snap_archive = self.download(&instance.snap_path(), scratch, pace).await?;
+        let files = wal::parts(&snap_archive).map_err(|error| Diagnostic::new(Code::Snapshot, error.to_string()))?;
 
         let mut items: Vec<_> =
             ["", "/member", "/member/snap", "/member/wal"].map(|dir| Item::Folder(format!("{COPY}{dir}"))).into();
@@ -128,7 +138,7 @@ impl Host {
         let job =
             Job { image: &release.image, command, owner: Owner::default(), folders: Vec::new(), has_network: false };
         let work = self.docker.work(job).await?;
-        work.files().upload(&items, Owner::default(), pace).await?;
+        work.files().upload(&items, Owner::default(), Overwrite::SameKind, pace).await?;
         drop(items);
         drop((snap_archive, log_archive));
         if let Outcome::Failed(lines) = work.run(Some(log::READY), time_for(size, pace.stall)).await? {
@@ -137,42 +147,44 @@ impl Host {
         let database = scratch()?;
         let length = work.files().download_file(&format!("{COPY}/member/snap/db"), &database, pace).await?;
         self.docker.end_work().await?;
-        length.map(|_| (database, log.end)).ok_or_else(|| Trouble::new(Code::BadSnapshot, "its data has no database"))
+        length
+            .map(|_| (database, log.end))
+            .ok_or_else(|| Diagnostic::new(Code::BadSnapshot, "its data has no database"))
     }
 
-    async fn download(&self, path: &str, scratch: Scratch<'_>, pace: Pace<'_>) -> Result<File, Trouble> {
-        let gone = || Trouble::new(Code::BadSnapshot, format!("{path} is gone"));
+    async fn download(&self, path: &str, scratch: Scratch<'_>, pace: Pace<'_>) -> Result<File, Diagnostic> {
+        let gone = || Diagnostic::new(Code::BadSnapshot, format!("{path} is gone"));
         let (parent, name) = split(path);
         let (folder, archive) = (self.docker.open_folder(parent).await?.ok_or_else(gone)?, scratch()?);
         folder.download_tar(name, &archive, pace).await?.map(|_| archive).ok_or_else(gone)
     }
 
     /// Checks the room for a work container's own files, and for what it writes to the host's folders.
-    async fn check_room_for_work(&self, own: u64, writes: &[(&str, u64)]) -> Result<(), Trouble> {
+    async fn check_room_for_work(&self, own: u64, writes: &[(&str, u64)]) -> Result<(), Diagnostic> {
         let docker = self.docker.root_folder().await?;
         let writes: Vec<_> = writes.iter().copied().chain(docker.as_deref().map(|folder| (folder, own))).collect();
-        self.check_room(&writes).await.map_err(|trouble| Trouble { code: Code::Snapshot, ..trouble })
+        self.check_room(&writes).await.map_err(|diagnostic| Diagnostic { code: Code::Snapshot, ..diagnostic })
     }
 }
 
-fn restore_command(Filling { life, release, token, founders, bump, .. }: &Filling) -> Vec<String> {
+fn restore_command(Filling { instance, release, token, founders, bump, .. }: &Filling) -> Vec<String> {
     let members: Vec<_> = founders.iter().map(Founder::entry).collect();
     let mut command: Vec<_> = [release.version.restore_tool(), "snapshot", "restore"].map(str::to_owned).into();
     command.extend([
         SNAPSHOT.to_owned(),
         // Before 3.5 the tool wants a folder that isn't there, and only root could make ours. This path is not there,
         // and becomes ours once the tool has tidied it.
-        format!("--data-dir={}/absent/..", life.data_dir),
+        format!("--data-dir={}/absent/..", instance.data_dir),
         format!("--initial-cluster={}", members.join(",")),
         format!("--initial-cluster-token={token}"),
     ]);
-    for founder in founders.iter().filter(|founder| founder.member_id == life.member_id) {
+    for founder in founders.iter().filter(|founder| founder.member_id == instance.member_id) {
         command.extend([
             format!("--name={}", founder.name),
             format!("--initial-advertise-peer-urls={}", founder.peer_url),
         ]);
     }
-    command.extend(life.wal_dir.is_some().then(|| format!("--wal-dir={}", life.wal_path())));
+    command.extend(instance.wal_dir.is_some().then(|| format!("--wal-dir={}", instance.wal_path())));
     if *bump > 0 && release.version.can_bump_revision() {
         command.extend([format!("--bump-revision={bump}"), "--mark-compacted".to_owned()]);
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use jiff::Timestamp;
-use quorate_core::model::{Code, Data, Life, Owner, Trouble};
+use quorate_core::model::{Code, Data, Diagnostic, MemberInstance, Owner};
 
 use super::{Host, split};
 use crate::docker::{Docker, Entry, Folder, Kind, Overwrite};
@@ -15,16 +15,16 @@ const FIRST_NAME: usize = 4 << 10;
 /// How much of an unknown folder is searched for etcd's files.
 const SEARCH_LIMIT: usize = 4 << 20;
 
-/// The folder to open for one of a life's, and a path below that life's as seen from there.
-fn below<'a>(life: &Life, dir: &'a str, path: &'a str) -> (&'a str, &'a str) {
-    let root = if life.is_adopted { dir } else { split(dir).0 };
+/// The folder to open for one of an instance's, and a path below that instance's as seen from there.
+fn below<'a>(instance: &MemberInstance, dir: &'a str, path: &'a str) -> (&'a str, &'a str) {
+    let root = if instance.is_adopted { dir } else { split(dir).0 };
     (root, path.strip_prefix(root).unwrap_or(path).trim_start_matches('/'))
 }
 
 /// The folders that one reading of a host's files goes through.
 pub(super) struct Roots<'a> {
     docker: &'a Docker,
-    opened: BTreeMap<&'a str, Result<Option<Folder<'a>>, Trouble>>,
+    opened: BTreeMap<&'a str, Result<Option<Folder<'a>>, Diagnostic>>,
 }
 
 impl<'a> Roots<'a> {
@@ -35,17 +35,17 @@ impl<'a> Roots<'a> {
     }
 
     /// `None` if the host has no such folder.
-    pub async fn get(&self, path: &str) -> Result<Option<Folder<'a>>, Trouble> {
+    pub async fn get(&self, path: &str) -> Result<Option<Folder<'a>>, Diagnostic> {
         match self.opened.get(path) {
             Some(folder) => folder.clone(),
             None => self.docker.open_folder(path).await,
         }
     }
 
-    pub async fn data(&self, life: &Life) -> Result<Data, Trouble> {
-        let (snap, wal) = (life.snap_path(), life.wal_path());
-        let (data_root, snap) = below(life, &life.data_dir, &snap);
-        let (wal_root, wal) = below(life, life.wal_dir.as_ref().unwrap_or(&life.data_dir), &wal);
+    pub async fn data(&self, instance: &MemberInstance) -> Result<Data, Diagnostic> {
+        let (snap, wal) = (instance.snap_path(), instance.wal_path());
+        let (data_root, snap) = below(instance, &instance.data_dir, &snap);
+        let (wal_root, wal) = below(instance, instance.wal_dir.as_ref().unwrap_or(&instance.data_dir), &wal);
         let Some(data_folder) = self.get(data_root).await? else { return Ok(Data::Missing) };
         let Some(wal_folder) = self.get(wal_root).await? else { return Ok(Data::Missing) };
         // etcd makes its database before its log, so in this order a member that is starting never looks damaged.
@@ -56,10 +56,10 @@ impl<'a> Roots<'a> {
         })
     }
 
-    /// Those of a life's data folders that aren't empty.
-    pub async fn folders_with_files(&self, life: &Life) -> Result<Vec<String>, Trouble> {
+    /// Those of an instance's data folders that aren't empty.
+    pub async fn folders_with_files(&self, instance: &MemberInstance) -> Result<Vec<String>, Diagnostic> {
         let mut found = Vec::new();
-        for dir in life.data_folders() {
+        for dir in instance.data_folders() {
             let (root, name) = split(&dir);
             let Some(folder) = self.get(root).await? else { continue };
             if folder.read(name, 64 << 10).await?.iter().flatten().any(|entry| matches!(entry.kind, Kind::File(_))) {
@@ -70,7 +70,7 @@ impl<'a> Roots<'a> {
     }
 
     /// The path of etcd data in a folder where this cluster has none.
-    pub async fn foreign_data(&self, root: &str) -> Result<Option<String>, Trouble> {
+    pub async fn foreign_data(&self, root: &str) -> Result<Option<String>, Diagnostic> {
         let Some(folder) = self.get(root).await? else { return Ok(None) };
         // An adopted member leaves an empty one.
         if folder.read("member", FIRST_NAME).await?.is_some_and(|entries| !entries.is_empty()) {
@@ -91,32 +91,34 @@ impl<'a> Roots<'a> {
 }
 
 impl Host {
-    pub async fn make_folders(&self, life: &Life) -> Result<(), Trouble> {
-        let (snap, wal) = (life.snap_path(), life.wal_path());
+    pub async fn make_folders(&self, instance: &MemberInstance) -> Result<(), Diagnostic> {
+        let (snap, wal) = (instance.snap_path(), instance.wal_path());
         let mut by_root = BTreeMap::<_, BTreeSet<_>>::new();
-        for (dir, path) in [(&life.data_dir, &snap), (life.wal_dir.as_ref().unwrap_or(&life.data_dir), &wal)] {
-            let (root, path) = below(life, dir, path);
+        for (dir, path) in
+            [(&instance.data_dir, &snap), (instance.wal_dir.as_ref().unwrap_or(&instance.data_dir), &wal)]
+        {
+            let (root, path) = below(instance, dir, path);
             by_root.entry(root).or_default().extend(path.match_indices('/').map(|(end, _)| &path[..end]).chain([path]));
         }
         for (root, paths) in by_root {
             let entries: Vec<_> =
                 paths.into_iter().map(|path| Entry { path: path.to_owned(), kind: Kind::Folder }).collect();
             self.has_written(root);
-            self.docker.make_folder(root).await?.write(&entries, life.owner, Overwrite::SameKind).await?;
+            self.docker.make_folder(root).await?.write(&entries, instance.owner, Overwrite::SameKind).await?;
         }
         Ok(())
     }
 
     /// When the running member last changed its database, if Docker says so at once.
-    pub async fn database_written(&self, life: &Life) -> Option<Timestamp> {
-        let (view, path) = (self.docker.member_folder(), format!("{}/db", life.snap_path()));
+    pub async fn database_written(&self, instance: &MemberInstance) -> Option<Timestamp> {
+        let (view, path) = (self.docker.member_folder(), format!("{}/db", instance.snap_path()));
         tokio::time::timeout(Duration::from_secs(3), view.stat(&path)).await.ok()?.ok()??.modified
     }
 
     /// Docker's API can't delete, but it can replace a folder with a file, and that file with an empty folder.
-    pub async fn empty_folder(&self, path: &str) -> Result<(), Trouble> {
-        if !Life::is_our_folder(path) {
-            return Err(Trouble::new(Code::Docker, format!("{path} isn't a folder that Quorate made, so it stays")));
+    pub async fn empty_folder(&self, path: &str) -> Result<(), Diagnostic> {
+        if !MemberInstance::is_our_folder(path) {
+            return Err(Diagnostic::new(Code::Docker, format!("{path} isn't a folder that Quorate made, so it stays")));
         }
         let (root, name) = split(path);
         let Some(folder) = self.docker.open_folder(root).await? else { return Ok(()) };

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use tokio::time::timeout;
 use quorate_adapters::etcd::{Fatal, log};
-use quorate_core::model::{Code, Diagnosis, Holdings, Life, Observed, Run, Trouble};
 use quorate_adapters::util::lock;
+use quorate_core::model::{Code, Diagnosis, Diagnostic, HostStatus, MemberInstance, Observed, Run};
+use tokio::time::timeout;
 
 use super::Host;
 use super::restarts::MANY_EXITS;
@@ -34,28 +34,28 @@ enum Condition {
 
 struct Symptoms<'a> {
     member: &'a str,
-    life: &'a Life,
+    instance: &'a MemberInstance,
     condition: Condition,
     exit_code: i64,
     start_error: Option<String>,
     was_out_of_memory: bool,
     log: Vec<String>,
-    full_disk: Option<Trouble>,
+    full_disk: Option<Diagnostic>,
     /// Whether the cluster works without it.
     has_quorum: bool,
 }
 
 impl Host {
-    /// Of the member that the last look found here. It changes nothing.
-    pub async fn diagnose(&self, member: &str, holdings: &Holdings, observed: &Observed) -> Diagnosis {
-        let (Some(container), Some(vitals)) = (holdings.current(), lock(&self.memory).listing.vitals) else {
+    /// Of the member that the last observation found here. It changes nothing.
+    pub async fn diagnose(&self, member: &str, host_status: &HostStatus, observed: &Observed) -> Diagnosis {
+        let (Some(container), Some(vitals)) = (host_status.current(), lock(&self.memory).listing.vitals) else {
             return Diagnosis::default();
         };
-        let life = &container.identity.life;
-        let folders = life.mounted_folders();
+        let instance = &container.identity.instance;
+        let folders = instance.mounted_folders();
         let folders: Vec<_> = folders.iter().map(String::as_str).collect();
         let mut diagnosis = Diagnosis { disks: self.disks(&folders).await, failure: None };
-        let Some(condition) = self.condition(&vitals, holdings, observed.serves(life.member_id)) else {
+        let Some(condition) = self.condition(&vitals, host_status, observed.serves(instance.member_id)) else {
             return diagnosis;
         };
         let log = self.docker.log(Some(LOG_LINES), false).filter_map(|line| std::future::ready(line.ok())).collect();
@@ -63,26 +63,26 @@ impl Host {
         let (start_error, was_out_of_memory, log) = timeout(READ_TIME, reading).await.unwrap_or_default();
         let symptoms = Symptoms {
             member,
-            life,
+            instance,
             condition,
             exit_code: vitals.exit_code,
             start_error,
             was_out_of_memory,
             log,
             full_disk: diagnosis.full_disk(),
-            has_quorum: observed.answers.iter().any(|(id, answer)| *id != life.member_id && answer.serves),
+            has_quorum: observed.answers.iter().any(|(id, answer)| *id != instance.member_id && answer.serves),
         };
         diagnosis.failure = symptoms.explain();
         diagnosis
     }
 
-    fn condition(&self, vitals: &Vitals, holdings: &Holdings, serves: bool) -> Option<Condition> {
+    fn condition(&self, vitals: &Vitals, host_status: &HostStatus, serves: bool) -> Option<Condition> {
         let is_recent = vitals.restarts > 0 && self.docker.uptime(vitals).is_some_and(|uptime| uptime < RECENT);
-        let error = holdings.reply.as_ref().and_then(|reply| Some(reply.as_ref().err()?.code));
+        let error = host_status.reply.as_ref().and_then(|reply| Some(reply.as_ref().err()?.code));
         match vitals.run {
             Run::Stopped if vitals.is_paused => Some(Condition::Paused),
             Run::Stopped => Some(Condition::Stopped),
-            Run::Running if !holdings.keeps_restarting => match error {
+            Run::Running if !host_status.keeps_restarting => match error {
                 Some(Code::Timeout) => Some(Condition::Silent),
                 Some(Code::Etcd) if vitals.restarts > 0 && !self.is_steady(vitals) => Some(Condition::KeepsExiting),
                 _ => (serves && is_recent && vitals.restarts >= MANY_EXITS)
@@ -93,22 +93,22 @@ impl Host {
     }
 }
 
-fn exited(message: impl Into<String>, hint: impl Into<String>) -> Trouble {
-    Trouble::new(Code::Exited, message).hint(hint)
+fn exited(message: impl Into<String>, hint: impl Into<String>) -> Diagnostic {
+    Diagnostic::new(Code::Exited, message).hint(hint)
 }
 
 impl Symptoms<'_> {
-    fn explain(self) -> Option<Trouble> {
+    fn explain(self) -> Option<Diagnostic> {
         let member = self.member;
         let what = match (self.condition, &self.start_error) {
             (Condition::Paused, _) => return Some(exited("its container is paused", "run `quorate up`")),
             // With no quorum, every member that has just started is silent.
             (Condition::Silent, _) if !self.has_quorum || self.full_disk.is_some() => return self.full_disk,
             (Condition::Silent, _) => {
-                let trouble = Trouble::new(Code::Timeout, "it runs, but doesn't answer")
+                let diagnostic = Diagnostic::new(Code::Timeout, "it runs, but doesn't answer")
                     .hint("unless it is still loading a large database, restart it: `docker restart etcd` on its host")
                     .hint(format!("if it stays silent, see `quorate logs {member}` and `quorate doctor`"));
-                return Some(trouble);
+                return Some(diagnostic);
             }
             (Condition::Stopped, Some(error)) => {
                 return Some(self.why_no_start(error).cause(format!("Docker says: {error}")));
@@ -125,43 +125,45 @@ impl Symptoms<'_> {
             return Some(exited(format!("{what}: it ran out of memory, and the kernel killed it"), hint));
         }
         // With the disk full, Docker may have lost the last lines of the log.
-        let trouble = match (Fatal::of(&self.log), &self.full_disk) {
+        let diagnostic = match (Fatal::of(&self.log), &self.full_disk) {
             (None | Some(Fatal::FullDisk), Some(full_disk)) => full_disk.clone().at(what),
             (Some(fatal), _) => self.why_fatal(fatal).at(what),
-            (None, None) => exited(what, format!("see `quorate logs {member}`, mend the cause, and run `quorate up`")),
+            (None, None) => exited(what, format!("see `quorate logs {member}`, fix the cause, and run `quorate up`")),
         };
         let last_words = log::reason(&self.log).filter(|_| self.log.iter().any(|line| log::is_fatal(line)));
-        Some(last_words.into_iter().fold(trouble, |trouble, line| trouble.cause(format!("etcd's log: {line}"))))
+        Some(
+            last_words.into_iter().fold(diagnostic, |diagnostic, line| diagnostic.cause(format!("etcd's log: {line}"))),
+        )
     }
 
     /// Docker refuses to start a member whose guarded folders are missing.
-    fn why_no_start(&self, error: &str) -> Trouble {
+    fn why_no_start(&self, error: &str) -> Diagnostic {
         let is_missing = ["does not exist", "no such file"].iter().any(|sign| error.contains(sign));
-        let folder = self.life.mounted_folders().into_iter().find(|folder| is_missing && error.contains(folder));
+        let folder = self.instance.mounted_folders().into_iter().find(|folder| is_missing && error.contains(folder));
         match (folder, &self.full_disk) {
             (Some(folder), _) => {
                 let message = format!("its data in {folder} is missing: a disk isn't mounted, or it was deleted");
-                let trouble = exited(message, "if its disk isn't mounted, mount it, and run `quorate up`");
-                trouble.hint(format!("if the data is gone for good, {}", self.way_to_rebuild()))
+                let diagnostic = exited(message, "if its disk isn't mounted, mount it, and run `quorate up`");
+                diagnostic.hint(format!("if the data is gone for good, {}", self.way_to_rebuild()))
             }
             (None, Some(full_disk)) => full_disk.clone().at("its container can't start"),
-            (None, None) => exited("its container can't start", "mend the cause, and run `quorate up`"),
+            (None, None) => exited("its container can't start", "fix the cause, and run `quorate up`"),
         }
     }
 
-    fn why_fatal(&self, fatal: Fatal) -> Trouble {
-        let (folders, owner) = (self.life.mounted_folders(), self.life.owner);
+    fn why_fatal(&self, fatal: Fatal) -> Diagnostic {
+        let (folders, owner) = (self.instance.mounted_folders(), self.instance.owner);
         let place = folders.join(" or ");
         let (message, fix) = match fatal {
             Fatal::FullDisk => (format!("the disk of {place} was full"), "see that it has room".to_owned()),
-            Fatal::BrokenDisk => (format!("the disk of {place} fails"), "see the host's `dmesg`, mend the disk".into()),
+            Fatal::BrokenDisk => (format!("the disk of {place} fails"), "see the host's `dmesg`, fix the disk".into()),
             Fatal::Permissions => (
                 "it lacks permission for one of its files".to_owned(),
                 format!(
                     "run `chown -R {0}:{1} {2} && chmod -R u+rwX {2}` on its host",
                     owner.uid,
                     owner.gid,
-                    [folders.join(" "), self.life.keys_dir.clone()].join(" ")
+                    [folders.join(" "), self.instance.keys_dir.clone()].join(" ")
                 ),
             ),
             Fatal::PortInUse => {
@@ -197,10 +199,10 @@ mod tests {
     use super::*;
 
     fn explained(edit: impl FnOnce(&mut Symptoms)) -> String {
-        let life = Life::new(ClusterId(1), MemberId(2), &Settings::default());
+        let instance = MemberInstance::new(ClusterId(1), MemberId(2), &Settings::default());
         let mut symptoms = Symptoms {
             member: "b",
-            life: &life,
+            instance: &instance,
             condition: Condition::KeepsExiting,
             exit_code: 1,
             start_error: None,

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use quorate_core::model::{Disk, Disks, Holdings, Life, Trouble};
 use quorate_adapters::util::{lock, shell_word};
+use quorate_core::model::{Diagnostic, Disk, Disks, HostStatus, MemberInstance};
 
 use super::{Host, split};
 
@@ -17,7 +17,7 @@ const MARK: &str = "quorate-df";
 /// For how long a measurement serves further looks, unless this run changes the host.
 const STILL_TRUE: Duration = Duration::from_secs(3);
 
-/// The last measurement for a look.
+/// The last measurement for an observation.
 #[derive(Default)]
 pub(super) struct Measured {
     pub at: Option<Instant>,
@@ -48,20 +48,20 @@ impl Host {
     }
 
     /// Adds what a copy of data needs to know. Whatever can't be found out here is checked when the copy is made.
-    pub async fn measure_for_copies(&self, holdings: &mut Holdings) {
+    pub async fn measure_for_copies(&self, host_status: &mut HostStatus) {
         let known = lock(&self.memory).disks.docker_root.clone();
         let root = if known.is_some() { known } else { self.docker.root_folder().await.ok().flatten() };
         lock(&self.memory).disks.docker_root.clone_from(&root);
-        holdings.disks = self.recent_disks(&root.iter().cloned().collect()).await;
-        holdings.docker_root = root;
-        if let Some(life) = holdings.life.as_ref().filter(|_| !matches!(holdings.reply, Some(Ok(_)))) {
-            holdings.db_size = self.database_size(life).await.unwrap_or_default();
+        host_status.disks = self.recent_disks(&root.iter().cloned().collect()).await;
+        host_status.docker_root = root;
+        if let Some(instance) = host_status.instance.as_ref().filter(|_| !matches!(host_status.reply, Some(Ok(_)))) {
+            host_status.db_size = self.database_size(instance).await.unwrap_or_default();
         }
     }
 
-    async fn database_size(&self, life: &Life) -> Option<u64> {
-        let folders = life.data_folders();
-        let (root, path) = (split(folders.first()?).0, format!("{}/db", life.snap_path()));
+    async fn database_size(&self, instance: &MemberInstance) -> Option<u64> {
+        let folders = instance.data_folders();
+        let (root, path) = (split(folders.first()?).0, format!("{}/db", instance.snap_path()));
         let folder = self.docker.open_folder(root).await.ok()??;
         Some(folder.stat(path.strip_prefix(root)?.trim_start_matches('/')).await.ok()??.size)
     }
@@ -73,7 +73,7 @@ impl Host {
     }
 
     /// [`Disks::check_room`], on a new measurement.
-    pub async fn check_room(&self, writes: &[(&str, u64)]) -> Result<(), Trouble> {
+    pub async fn check_room(&self, writes: &[(&str, u64)]) -> Result<(), Diagnostic> {
         let folders: Vec<_> = writes.iter().map(|(folder, _)| *folder).collect();
         self.disks(&folders).await.check_room(writes)
     }

@@ -1,10 +1,12 @@
 //! Reads a member from its container, with no state folder to say what to expect.
 
-use quorate_core::model::{Code, Identity, Installed, Keep, KeyPaths, Maker, Record, Schedule, Secret, Slot, Trouble};
 use quorate_adapters::pki::{self, MemberLeaves, Pair};
+use quorate_core::model::{
+    Code, Diagnostic, Identity, Installed, Keep, KeyPaths, Maker, Record, Schedule, Secret, Slot,
+};
 
 use super::key_folder::{KeyFolder, SIZE_LIMIT};
-use super::{Host, look};
+use super::{Host, observe};
 use crate::config::{Setup, parse_flags};
 use crate::docker::Folder;
 
@@ -15,7 +17,7 @@ pub struct Found {
     /// The label of a container of Quorate's, if there is one.
     pub label: Option<Identity>,
     /// The containers that are neither Quorate's nor adopted yet.
-    pub strangers: Vec<Installed>,
+    pub unmanaged: Vec<Installed>,
     pub records: Vec<Record>,
     /// The bundle that the container names, and then any later one that it is about to.
     pub bundles: Vec<String>,
@@ -30,29 +32,29 @@ pub struct Found {
     pub has_own_scheduler: bool,
 }
 
-async fn text(files: &Folder<'_>, path: &str) -> Result<Option<String>, Trouble> {
+async fn text(files: &Folder<'_>, path: &str) -> Result<Option<String>, Diagnostic> {
     let bytes = files.read_file(&files.resolve(path).await?, pki::LARGEST_FILE).await?;
     Ok(bytes.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
 }
 
-async fn pair(files: &Folder<'_>, cert: &str, key: &str) -> Result<Option<Pair>, Trouble> {
+async fn pair(files: &Folder<'_>, cert: &str, key: &str) -> Result<Option<Pair>, Diagnostic> {
     let (cert, key) = (text(files, cert).await?, text(files, key).await?);
     let key = key.and_then(|key| pki::private_key(&key).ok());
     Ok(cert.zip(key).map(|(cert, key)| Pair { cert: pki::bundle([cert.as_str()]), key }))
 }
 
-fn unreadable(what: &str) -> Trouble {
-    Trouble::new(Code::CantAdopt, format!("{what} can't be read through its container"))
+fn unreadable(what: &str) -> Diagnostic {
+    Diagnostic::new(Code::CantAdopt, format!("{what} can't be read through its container"))
 }
 
 impl Host {
     /// Who made each container that has a member's name.
-    pub async fn makers(&self) -> Result<Vec<Maker>, Trouble> {
+    pub async fn makers(&self) -> Result<Vec<Maker>, Diagnostic> {
         Ok(self.docker.list().await?.installed.values().map(|container| container.maker).collect())
     }
 
     /// `None` if no container has a member's name.
-    pub async fn find(&self, keys_root: &str) -> Result<Option<Found>, Trouble> {
+    pub async fn find(&self, keys_root: &str) -> Result<Option<Found>, Diagnostic> {
         let listing = self.docker.list().await?;
         let mut slots = [Slot::Current, Slot::Previous].into_iter();
         let Some(container) = slots.find_map(|slot| listing.installed.get(&slot)) else { return Ok(None) };
@@ -70,7 +72,7 @@ impl Host {
         bundles.dedup_by_key(|bundle| pki::fingerprint(bundle));
         let ([server, peer], 1) = (&leaves[..], bundles.len()) else {
             let hint = "have both ports trust one file with both CAs first, one member at a time";
-            return Err(Trouble::new(Code::CantAdopt, "its peers and its clients have different CAs").hint(hint));
+            return Err(Diagnostic::new(Code::CantAdopt, "its peers and its clients have different CAs").hint(hint));
         };
         let leaves = MemberLeaves { server: server.clone(), peer: peer.clone() };
 
@@ -79,8 +81,8 @@ impl Host {
         let client = if container.maker == Maker::Quorate { KeyPaths::CLIENT } else { pki::RKE_CLIENT };
         let client = pair(&files, &beside(&format!("{client}.pem")), &beside(&format!("{client}-key.pem"))).await?;
         let (mut records, mut ca_key) = (Vec::new(), None);
-        if let Some(Identity { life, .. }) = label.as_ref().filter(|_| container.maker == Maker::Quorate) {
-            let folder = KeyFolder(files.read(&life.keys_dir, SIZE_LIMIT).await?.unwrap_or_default());
+        if let Some(Identity { instance, .. }) = label.as_ref().filter(|_| container.maker == Maker::Quorate) {
+            let folder = KeyFolder(files.read(&instance.keys_dir, SIZE_LIMIT).await?.unwrap_or_default());
             records.extend(folder.record()?);
             let next = records.iter().filter_map(|record| folder.text(&KeyPaths::trust_name(&record.trust)));
             bundles.extend(next.map(|bundle| pki::bundle([bundle])));
@@ -90,19 +92,19 @@ impl Host {
             ca_key = key.and_then(|key| pki::private_key(&key).ok());
             self.docker.suggest_image(&container.image);
             if let Some(folder) = self.docker.open_folder(keys_root).await? {
-                for folder in look::by_cluster(folder.read("", SIZE_LIMIT).await?.unwrap_or_default()).values() {
+                for folder in observe::by_cluster(folder.read("", SIZE_LIMIT).await?.unwrap_or_default()).values() {
                     records.extend(folder.record()?);
                 }
             }
         }
-        let strangers = listing.strangers().map(|(_, container)| container.clone()).collect();
+        let unmanaged = listing.unmanaged().map(|(_, container)| container.clone()).collect();
         let schedule = listing.rke_scheduler.as_deref().map(rke_schedule);
         let uploads = listing.rke_scheduler.as_deref().is_some_and(rke_uploads);
         let has_own_scheduler = !listing.schedulers.is_empty();
         Ok(Some(Found {
             setup,
             label,
-            strangers,
+            unmanaged,
             records,
             bundles,
             leaves,

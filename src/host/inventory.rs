@@ -6,12 +6,12 @@
 
 use std::collections::BTreeSet;
 
-use quorate_core::model::{Code, Inventory, KeyFiles, KeyPaths, Life, MemberId, Secret, Trouble};
 use quorate_adapters::pki;
 use quorate_adapters::util::{Unreadable, from_versioned, to_versioned};
+use quorate_core::model::{Code, Diagnostic, Inventory, KeyFiles, KeyPaths, MemberId, MemberInstance, Secret};
 
+use super::certs::LEAF_SETS;
 use super::key_folder::{KeyFolder, file};
-use super::leaves::LEAF_SETS;
 use super::{Host, split};
 use crate::docker::{Entry, Kind};
 use crate::state::{INVENTORY_FORMAT, Keys, token_key};
@@ -24,14 +24,14 @@ impl KeyFolder {
     }
 
     /// The host's list of certificates, if it is whole and its revocation list says the same.
-    pub(super) fn inventory(&self) -> Result<Option<Inventory>, Trouble> {
+    pub(super) fn inventory(&self) -> Result<Option<Inventory>, Diagnostic> {
         let text = self.text(&self.in_use(INVENTORY)).unwrap_or_default();
         let inventory = match from_versioned::<Inventory>(INVENTORY_FORMAT, text.as_bytes()) {
             Ok(inventory) => inventory,
             Err(Unreadable::Damaged(_)) => return Ok(None),
             Err(Unreadable::Newer(format)) => {
                 let message = format!("its list of certificates has format {format}");
-                return Err(Trouble::new(Code::NewerFormat, message).hint("upgrade Quorate"));
+                return Err(Diagnostic::new(Code::NewerFormat, message).hint("upgrade Quorate"));
             }
         };
         let Some(Kind::File(list)) = self.kind(&self.in_use(KeyPaths::CRL)) else { return Ok(None) };
@@ -64,8 +64,8 @@ impl KeyFolder {
         leaves
     }
 
-    /// `name` and `member` are of the host's present life.
-    pub(super) fn key_files(&self, keys: &Keys, name: &str, member: Option<MemberId>) -> Result<KeyFiles, Trouble> {
+    /// `name` and `member` are of the host's present instance.
+    pub(super) fn key_files(&self, keys: &Keys, name: &str, member: Option<MemberId>) -> Result<KeyFiles, Diagnostic> {
         let (inventory, mut leaves) = (self.inventory()?.unwrap_or_default(), Inventory::default());
         if let Some(members) = member.map(|id| BTreeSet::from([id])) {
             leaves = self.unlisted(&[&inventory, keys.inventory()], name, &members);
@@ -77,7 +77,7 @@ impl KeyFolder {
 }
 
 /// The list of certificates and the revocation list, as files of a set.
-pub(super) fn lists(set: &str, inventory: &Inventory, keys: &Keys) -> Result<[Entry; 2], Trouble> {
+pub(super) fn lists(set: &str, inventory: &Inventory, keys: &Keys) -> Result<[Entry; 2], Diagnostic> {
     let crl = pki::revocation_list(inventory, keys.issuer().ok().as_ref())?;
     Ok([
         file(format!("{set}/{INVENTORY}"), &to_versioned(INVENTORY_FORMAT, inventory)),
@@ -87,8 +87,8 @@ pub(super) fn lists(set: &str, inventory: &Inventory, keys: &Keys) -> Result<[En
 
 impl Host {
     /// Adds the state folder's list of certificates to the host's. A running etcd obeys it from its next handshake.
-    pub async fn write_inventory(&self, keys: &Keys, life: &Life) -> Result<(), Trouble> {
-        let (root, name) = split(&life.keys_dir);
+    pub async fn write_inventory(&self, keys: &Keys, instance: &MemberInstance) -> Result<(), Diagnostic> {
+        let (root, name) = split(&instance.keys_dir);
         let folder = self.docker.make_folder(root).await?;
         let before = KeyFolder::read(&folder, name).await?;
         let (old, set) = (format!("{}/", before.leaf_set()), before.spare_set());
@@ -101,13 +101,14 @@ impl Host {
             Some(Entry { path: format!("{set}/{name}"), kind: kind.clone() })
         }));
         entries.extend(lists(set, &inventory, keys)?);
-        self.put(&folder, life, entries).await?;
+        self.put(&folder, instance, entries).await?;
         self.sync().await?;
-        self.put(&folder, life, vec![Entry { path: KeyPaths::LINK.to_owned(), kind: Kind::Link(set.to_owned()) }]).await
+        self.put(&folder, instance, vec![Entry { path: KeyPaths::LINK.to_owned(), kind: Kind::Link(set.to_owned()) }])
+            .await
     }
 
     /// The list that the member's container sees, if it is whole. It makes nothing on the host.
-    pub async fn stored_inventory(&self, life: &Life) -> Option<Inventory> {
-        self.stored_keys(life).await.inventory().ok().flatten()
+    pub async fn stored_inventory(&self, instance: &MemberInstance) -> Option<Inventory> {
+        self.stored_keys(instance).await.inventory().ok().flatten()
     }
 }

@@ -3,9 +3,9 @@
 //! An upload can be cut short, so the record and the leaves each have two slots. The one in use is never
 //! written: the newer sound record wins, and a symlink picks the leaves.
 
-use serde::{Deserialize, Serialize};
-use quorate_core::model::{Code, Life, Record, Trouble};
 use quorate_adapters::util::{Unreadable, from_versioned, to_versioned};
+use quorate_core::model::{Code, Diagnostic, MemberInstance, Record};
+use serde::{Deserialize, Serialize};
 
 use super::{Host, split};
 use crate::docker::{Entry, Folder, Kind, Overwrite};
@@ -28,7 +28,7 @@ struct StoredRecord {
 pub struct KeyFolder(pub Vec<Entry>);
 
 impl KeyFolder {
-    pub(super) async fn read(root: &Folder<'_>, name: &str) -> Result<Self, Trouble> {
+    pub(super) async fn read(root: &Folder<'_>, name: &str) -> Result<Self, Diagnostic> {
         Ok(Self(root.read(name, SIZE_LIMIT).await?.unwrap_or_default()))
     }
 
@@ -43,14 +43,14 @@ impl KeyFolder {
         }
     }
 
-    fn newest_record(&self) -> Result<Option<(&'static str, StoredRecord)>, Trouble> {
+    fn newest_record(&self) -> Result<Option<(&'static str, StoredRecord)>, Diagnostic> {
         let mut sound = Vec::new();
         for slot in RECORDS {
             match from_versioned::<StoredRecord>(FORMAT, self.text(slot).unwrap_or_default().as_bytes()) {
                 Ok(stored) => sound.push((slot, stored)),
                 Err(Unreadable::Damaged(_)) => {}
                 Err(Unreadable::Newer(format)) => {
-                    return Err(Trouble::new(Code::NewerFormat, format!("its record has format {format}"))
+                    return Err(Diagnostic::new(Code::NewerFormat, format!("its record has format {format}"))
                         .hint("upgrade Quorate"));
                 }
             }
@@ -58,7 +58,7 @@ impl KeyFolder {
         Ok(sound.into_iter().max_by_key(|(_, stored)| stored.serial))
     }
 
-    pub fn record(&self) -> Result<Option<Record>, Trouble> {
+    pub fn record(&self) -> Result<Option<Record>, Diagnostic> {
         Ok(self.newest_record()?.map(|(_, stored)| stored.record))
     }
 }
@@ -68,28 +68,33 @@ pub(super) fn file(path: impl Into<String>, text: &str) -> Entry {
 }
 
 impl Host {
-    pub async fn write_record(&self, record: &Record, changed_by: &str) -> Result<(), Trouble> {
-        let (root, name) = split(&record.life.keys_dir);
+    pub async fn write_record(&self, record: &Record, changed_by: &str) -> Result<(), Diagnostic> {
+        let (root, name) = split(&record.instance.keys_dir);
         let folder = self.docker.make_folder(root).await?;
         let newest = KeyFolder::read(&folder, name).await?.newest_record()?;
         let slot = RECORDS[usize::from(newest.as_ref().is_some_and(|(slot, _)| *slot == RECORDS[0]))];
         let serial = newest.map_or(1, |(_, stored)| stored.serial.saturating_add(1));
         let stored = StoredRecord { serial, changed_by: changed_by.to_owned(), record: record.clone() };
-        self.put(&folder, &record.life, vec![file(slot, &to_versioned(FORMAT, &stored))]).await
+        self.put(&folder, &record.instance, vec![file(slot, &to_versioned(FORMAT, &stored))]).await
     }
 
     /// Uploads into the key folder, over whatever has these names, and reads it all back. `folder` is its parent.
-    pub(super) async fn put(&self, folder: &Folder<'_>, life: &Life, entries: Vec<Entry>) -> Result<(), Trouble> {
-        let (root, name) = split(&life.keys_dir);
+    pub(super) async fn put(
+        &self,
+        folder: &Folder<'_>,
+        instance: &MemberInstance,
+        entries: Vec<Entry>,
+    ) -> Result<(), Diagnostic> {
+        let (root, name) = split(&instance.keys_dir);
         let inside =
             entries.iter().map(|entry| Entry { path: format!("{name}/{}", entry.path), kind: entry.kind.clone() });
         let all: Vec<_> = std::iter::once(Entry { path: name.to_owned(), kind: Kind::Folder }).chain(inside).collect();
         self.has_written(root);
-        folder.write(&all, life.owner, Overwrite::AnyKind).await?;
+        folder.write(&all, instance.owner, Overwrite::AnyKind).await?;
         let after = KeyFolder::read(folder, name).await?;
         match entries.iter().find(|entry| !after.0.contains(entry)) {
             Some(entry) => {
-                Err(Trouble::new(Code::Docker, format!("{}/{} didn't arrive whole", life.keys_dir, entry.path))
+                Err(Diagnostic::new(Code::Docker, format!("{}/{} didn't arrive whole", instance.keys_dir, entry.path))
                     .hint("check the host's free space"))
             }
             None => Ok(()),
@@ -104,12 +109,12 @@ mod tests {
     use super::*;
 
     fn stored(serial: u64) -> String {
-        let life = Life::new(ClusterId(1), MemberId(serial), &Settings::default());
+        let instance = MemberInstance::new(ClusterId(1), MemberId(serial), &Settings::default());
         let record = Record {
             cluster: ClusterId(1),
             cluster_name: "a".into(),
             trust: "t".into(),
-            life,
+            instance,
             former: vec![],
             staged: vec![],
             intent: None,
@@ -121,7 +126,7 @@ mod tests {
 
     fn member_in(a: &str, b: &str) -> Result<Option<u64>, Code> {
         let folder = KeyFolder(vec![file(RECORDS[0], a), file(RECORDS[1], b)]);
-        folder.record().map(|record| record.map(|record| record.life.member_id.0)).map_err(|trouble| trouble.code)
+        folder.record().map(|record| record.map(|record| record.instance.member_id.0)).map_err(|error| error.code)
     }
 
     #[test]

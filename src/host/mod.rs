@@ -1,6 +1,7 @@
 //! One connected host: its Docker, its member, and the files that Quorate keeps there.
 
 mod addresses;
+mod certs;
 mod checks;
 mod copies;
 mod data;
@@ -9,8 +10,7 @@ mod disks;
 mod found;
 mod inventory;
 mod key_folder;
-mod leaves;
-mod look;
+mod observe;
 mod restarts;
 mod scheduled;
 pub mod scheduler;
@@ -25,17 +25,17 @@ use std::fs::File;
 use std::sync::Mutex;
 use std::time::Duration;
 
+pub use certs::Issuing;
 pub use checks::{Check, Finding};
 pub use copies::time_for;
 pub use found::Found;
-pub use leaves::Issuing;
-pub use look::{Context, Depth};
+pub use observe::{Context, Depth};
 
 use quorate_adapters::etcd::Etcd;
-use quorate_core::model::{Address, Code, EtcdVersion, Identity, Image, Slot, Trouble};
-use quorate_adapters::snapshot::wal::Log;
 use quorate_adapters::pki::Credentials;
+use quorate_adapters::snapshot::wal::Log;
 use quorate_adapters::util::lock;
+use quorate_core::model::{Address, Code, Diagnostic, EtcdVersion, Identity, Image, Slot};
 
 use crate::docker::{Docker, Listing};
 use crate::link::Link;
@@ -53,29 +53,29 @@ pub struct Host {
 struct Memory {
     listing: Listing,
     /// The last reading of its files, with the container's incarnation at the time.
-    files: Option<(String, look::Files)>,
+    files: Option<(String, observe::Files)>,
     addresses: BTreeSet<Address>,
     images: BTreeMap<Image, EtcdVersion>,
     clients: BTreeMap<(String, Address, u16), Etcd>,
-    /// The id of the container that the last look saw to keep restarting.
+    /// The id of the container that the last observation saw to keep restarting.
     restarting: Option<String>,
     /// That log, and the archive that it is in.
     log: Option<(Log, File)>,
     /// Folders with uploads that may not be on the disk yet.
     unsynced: BTreeSet<String>,
-    sync_failure: Option<Trouble>,
+    sync_failure: Option<Diagnostic>,
     disks: disks::Measured,
 }
 
 impl Host {
     /// `timeout` is how long a wait may go without progress.
-    pub async fn connect(link: Link, run_id: &str, timeout: Duration) -> Result<Self, Trouble> {
+    pub async fn connect(link: Link, run_id: &str, timeout: Duration) -> Result<Self, Diagnostic> {
         let docker = Docker::connect(&link, run_id, timeout).await?;
         Ok(Self { docker, link, memory: Mutex::default(), stored_keys: tokio::sync::OnceCell::new() })
     }
 
     /// A client of the etcd at an address, as this host sees it.
-    pub async fn etcd(&self, address: &Address, port: u16, credentials: &Credentials) -> Result<Etcd, Trouble> {
+    pub async fn etcd(&self, address: &Address, port: u16, credentials: &Credentials) -> Result<Etcd, Diagnostic> {
         let key = ([credentials.trust.as_str(), &credentials.admin.cert].concat(), address.clone(), port);
         if let Some(client) = lock(&self.memory).clients.get(&key) {
             return Ok(client.clone());
@@ -86,14 +86,16 @@ impl Host {
     }
 
     /// A client of the member that a container runs.
-    pub async fn member(&self, identity: &Identity, credentials: &Credentials) -> Result<Etcd, Trouble> {
+    pub async fn member(&self, identity: &Identity, credentials: &Credentials) -> Result<Etcd, Diagnostic> {
         self.etcd(identity.address(), identity.client_port, credentials).await
     }
 
     /// The label of the container that has the member's name now.
-    pub async fn identity(&self) -> Result<Identity, Trouble> {
+    pub async fn identity(&self) -> Result<Identity, Diagnostic> {
         let current = self.docker.list().await?.members.remove(&Slot::Current);
-        current.map(|container| container.identity).ok_or_else(|| Trouble::new(Code::Exited, "its container is gone"))
+        current
+            .map(|container| container.identity)
+            .ok_or_else(|| Diagnostic::new(Code::Exited, "its container is gone"))
     }
 
     /// Empty where the account has no shell.
@@ -105,7 +107,7 @@ impl Host {
         lock(&self.memory).addresses.clone()
     }
 
-    /// Makes the next look read the files again.
+    /// Makes the next observation read the files again.
     pub fn forget_files(&self) {
         let mut memory = lock(&self.memory);
         (memory.files, memory.disks.at) = (None, None);
@@ -121,8 +123,8 @@ impl Host {
         memory.listing.image_id.clone().or_else(|| memory.images.keys().next().map(Image::to_string))
     }
 
-    /// Learns what `close` could sweep, on a host that no look has been at.
-    pub async fn find_litter(&self) {
+    /// Learns what `close` could sweep, on a host that no observation has been at.
+    pub async fn find_orphans(&self) {
         if let Ok(Ok(listing)) = tokio::time::timeout(Duration::from_secs(15), self.docker.list_settled()).await {
             lock(&self.memory).listing = listing;
         }
@@ -130,11 +132,11 @@ impl Host {
 
     /// Deletes this run's helpers and lock. With `sweep`, also what dead runs left, unless another is at work.
     pub async fn close(&self, sweep: bool) {
-        let litter = {
+        let orphans = {
             let listing = &lock(&self.memory).listing;
-            if sweep && listing.locked_by.is_none() { listing.litter.clone() } else { Vec::new() }
+            if sweep && listing.locked_by.is_none() { listing.orphans.clone() } else { Vec::new() }
         };
-        let _ = tokio::time::timeout(Duration::from_secs(15), self.docker.close(&litter)).await;
+        let _ = tokio::time::timeout(Duration::from_secs(15), self.docker.close(&orphans)).await;
         self.link.close().await;
     }
 }

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use tokio::time::sleep;
-use quorate_core::model::{Code, Run, Slot, Trouble};
 use quorate_adapters::util::lock;
+use quorate_core::model::{Code, Diagnostic, Run, Slot};
+use tokio::time::sleep;
 
 use super::Host;
 use crate::docker::{Listing, Vitals};
@@ -31,14 +31,14 @@ impl Host {
     }
 
     /// Fails if the member exits before it has run for long enough.
-    pub async fn await_steady(&self) -> Result<(), Trouble> {
+    pub async fn await_steady(&self) -> Result<(), Diagnostic> {
         let mut first_start = None;
         loop {
             let running = self.docker.vitals().await?.filter(|vitals| vitals.run == Run::Running);
             match running.filter(|vitals| *first_start.get_or_insert(vitals.started) == vitals.started) {
                 Some(vitals) if self.is_steady(&vitals) => return Ok(()),
                 Some(_) => sleep(WATCH_EVERY).await,
-                None => return Err(Trouble::new(Code::Exited, "etcd keeps exiting")),
+                None => return Err(Diagnostic::new(Code::Exited, "etcd keeps exiting")),
             }
         }
     }

@@ -2,9 +2,9 @@
 
 use std::cmp::Reverse;
 
-use quorate_core::model::{ClusterId, Run, Trouble};
 use quorate_adapters::snapshot::{Description, INDEX, Kind};
 use quorate_adapters::util::lock;
+use quorate_core::model::{ClusterId, Diagnostic, Run};
 
 use super::Host;
 use crate::docker;
@@ -13,8 +13,8 @@ use crate::docker;
 const INDEX_LIMIT: usize = 32 << 20;
 
 impl Host {
-    /// The newest that is whole, in the folder of the scheduler that the last look found. It makes no container.
-    pub async fn newest_scheduled(&self, cluster: ClusterId) -> Result<Option<Description>, Trouble> {
+    /// The newest that is whole, in the folder of the scheduler that the last observation found. It makes no container.
+    pub async fn newest_scheduled(&self, cluster: ClusterId) -> Result<Option<Description>, Diagnostic> {
         let schedulers = lock(&self.memory).listing.schedulers.clone();
         let ours = schedulers.iter().filter(|container| container.labels.cluster == cluster);
         let Some(scheduler) = ours.max_by_key(|container| container.run == Run::Running) else { return Ok(None) };

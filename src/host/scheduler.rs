@@ -5,14 +5,14 @@
 
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, timeout};
-use quorate_core::model::{Backup, ClusterId, Code, Run, Scheduler, SchedulerSpec, Trouble};
-use quorate_agent::{Progress, Settings, key_mark, read_verdict};
 use quorate_adapters::util::{Unreadable, lock};
+use quorate_agent::{Progress, Settings, key_mark, read_verdict};
+use quorate_core::model::{Backup, ClusterId, Code, Diagnostic, Run, Scheduler, SchedulerSpec};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{Host, split};
-use crate::docker::{ImageSources, Listing, SchedulerContainer, SchedulerLabels};
 use crate::docker::executable::{rootfs, why_no_image};
+use crate::docker::{ImageSources, Listing, SchedulerContainer, SchedulerLabels};
 
 /// A busy host can take this long to run any container, and a bucket that is silent is given up well within it.
 const RUN_TIME: Duration = Duration::from_secs(90);
@@ -34,12 +34,12 @@ impl Host {
     }
 
     /// The same, with the policy of one that is too old to have it in a label.
-    pub(super) async fn look_at_scheduler(
+    pub(super) async fn observe_scheduler(
         &self,
         listing: &Listing,
         cluster: Option<ClusterId>,
         backup: &Backup,
-    ) -> Result<Option<Scheduler>, Trouble> {
+    ) -> Result<Option<Scheduler>, Diagnostic> {
         let Some(mut scheduler) = Self::scheduler(listing, cluster, backup) else { return Ok(None) };
         if let Some(old) = cluster.and_then(|it| foremost(listing, it)).filter(|_| scheduler.policy.is_none()) {
             let settings = self.docker.scheduler_settings(&old.id).await?;
@@ -49,14 +49,14 @@ impl Host {
     }
 
     /// Why no scheduler's image can be made for this host, if the file's schedule needs one.
-    pub(super) async fn lacks_agent(&self, backup: &Backup) -> Result<Option<String>, Trouble> {
+    pub(super) async fn lacks_agent(&self, backup: &Backup) -> Result<Option<String>, Diagnostic> {
         if backup.schedule.is_none() || backup.image.is_some() {
             return Ok(None);
         }
         Ok(why_no_image(&self.docker.cpu().await?))
     }
 
-    /// Whether the scheduler that the last look found is running, and what it says of itself. It makes no container.
+    /// Whether the scheduler that the last observation found is running, and what it says of itself. It makes no container.
     pub async fn scheduler_progress(&self, cluster: ClusterId) -> Option<(Scheduler, Result<Progress, String>)> {
         let listing = lock(&self.memory).listing.clone();
         let id = &foremost(&listing, cluster)?.id;
@@ -66,7 +66,7 @@ impl Host {
                 Unreadable::Damaged(_) => "it is damaged".to_owned(),
             }),
             Ok(Ok(None)) => Err("it has written none".to_owned()),
-            Ok(Err(trouble)) => Err(trouble.message),
+            Ok(Err(diagnostic)) => Err(diagnostic.message),
             Err(_) => Err("Docker doesn't answer".to_owned()),
         };
         Some((Self::scheduler(&listing, Some(cluster), &Backup::default())?, progress))
@@ -78,12 +78,12 @@ impl Host {
         spec: &SchedulerSpec,
         sources: ImageSources<'_>,
         patience: Duration,
-    ) -> Result<(), Trouble> {
+    ) -> Result<(), Diagnostic> {
         let trying = async {
             let (settings, listing) = (Settings::of(spec)?, self.docker.list().await?);
             if listing.has_foreign_scheduler {
                 let name = SchedulerContainer::NAME;
-                return Err(Trouble::new(
+                return Err(Diagnostic::new(
                     Code::Schedule,
                     format!("it has a container {name} that Quorate didn't make"),
                 )
@@ -97,36 +97,36 @@ impl Host {
             self.docker.suggest_image(listing.image_id.as_deref().unwrap_or(&image));
             self.check(&image, &settings, &spec.backup).await
         };
-        Box::pin(trying).await.map_err(|trouble| failed("the snapshot schedule can't be installed", trouble))
+        Box::pin(trying).await.map_err(|diagnostic| failed("the snapshot schedule can't be installed", diagnostic))
     }
 
     /// The folder, if it exists. Docker would make a missing one, but not where a file is in the way.
-    async fn snapshot_folder<'a>(&self, path: &'a str) -> Result<Option<&'a str>, Trouble> {
-        let unusable = Trouble::new(Code::Schedule, format!("{path} can't be the folder for snapshots"))
+    async fn snapshot_folder<'a>(&self, path: &'a str) -> Result<Option<&'a str>, Diagnostic> {
+        let unusable = Diagnostic::new(Code::Schedule, format!("{path} can't be the folder for snapshots"))
             .hint("name another in backup_config.directory");
         match self.docker.open_folder(path).await {
             Ok(folder) => Ok(folder.map(|_| path)),
-            Err(trouble) if trouble.code == Code::Docker => Err(unusable.cause(trouble.message)),
-            Err(trouble) => Err(trouble),
+            Err(diagnostic) if diagnostic.code == Code::Docker => Err(unusable.cause(diagnostic.message)),
+            Err(diagnostic) => Err(diagnostic),
         }
     }
 
-    async fn check(&self, image: &str, settings: &Settings, backup: &Backup) -> Result<(), Trouble> {
+    async fn check(&self, image: &str, settings: &Settings, backup: &Backup) -> Result<(), Diagnostic> {
         let folder = self.snapshot_folder(&backup.host_folder).await?;
         let said = match timeout(RUN_TIME, self.docker.check_scheduler(image, folder, &settings.to_secret())).await {
             Ok(Ok((stdout, stderr))) => match read_verdict(&stdout) {
                 Some(verdict) => return verdict,
                 None => stdout + &stderr,
             },
-            Ok(Err(trouble)) if trouble.code == Code::Unreachable => return Err(trouble),
-            Ok(Err(trouble)) => trouble.message,
+            Ok(Err(diagnostic)) if diagnostic.code == Code::Unreachable => return Err(diagnostic),
+            Ok(Err(diagnostic)) => diagnostic.message,
             Err(_) => "it didn't end in time".to_owned(),
         };
-        let trouble = match &backup.image {
-            Some(image) => Trouble::new(Code::Image, format!("Quorate in {image} doesn't run")),
-            None => Trouble::new(Code::Image, "this executable doesn't run there"),
+        let diagnostic = match &backup.image {
+            Some(image) => Diagnostic::new(Code::Image, format!("Quorate in {image} doesn't run")),
+            None => Diagnostic::new(Code::Image, "this executable doesn't run there"),
         };
-        Err(settings.redact(&said).lines().take(5).fold(trouble, Trouble::cause).hint(Backup::NAME_AN_IMAGE))
+        Err(settings.redact(&said).lines().take(5).fold(diagnostic, Diagnostic::cause).hint(Backup::NAME_AN_IMAGE))
     }
 
     async fn scheduler_image(
@@ -135,7 +135,7 @@ impl Host {
         listing: &Listing,
         sources: ImageSources<'_>,
         patience: Duration,
-    ) -> Result<String, Trouble> {
+    ) -> Result<String, Diagnostic> {
         if let Some(image) = &spec.backup.image {
             return self.docker.obtain(image, sources, patience).await.map(|()| image.to_string());
         }
@@ -148,7 +148,7 @@ impl Host {
             (Err(_), Some(present)) => return Ok(present.image.clone()),
             (Err(why), None) => {
                 let message = format!("no image can be made from this executable: {why}");
-                return Err(Trouble::new(Code::Image, message).hint(Backup::NAME_AN_IMAGE));
+                return Err(Diagnostic::new(Code::Image, message).hint(Backup::NAME_AN_IMAGE));
             }
         };
         if let Some(root) = self.docker.root_folder().await? {
@@ -164,7 +164,7 @@ impl Host {
         listing: &'a Listing,
         spec: &SchedulerSpec,
         settings: &Settings,
-    ) -> Result<Option<&'a SchedulerContainer>, Trouble> {
+    ) -> Result<Option<&'a SchedulerContainer>, Diagnostic> {
         let can_renew = spec.backup.image.is_none() && self.lacks_agent(&spec.backup).await?.is_none();
         let wanted = labels(spec, settings);
         let outdated = SchedulerLabels { policy: None, ..wanted.clone() };
@@ -180,14 +180,14 @@ impl Host {
         spec: &SchedulerSpec,
         sources: ImageSources<'_>,
         patience: Duration,
-    ) -> Result<(), Trouble> {
+    ) -> Result<(), Diagnostic> {
         let running = async {
             let (settings, listing) = (Settings::of(spec)?, self.docker.list().await?);
             let labels = labels(spec, &settings);
             let mut kept = self.reusable(&listing, spec, &settings).await?;
             if let Some(container) = kept {
                 match self.start_scheduler(&container.id, &settings).await {
-                    Err(trouble) if trouble.code == Code::Unreachable => return Err(trouble),
+                    Err(diagnostic) if diagnostic.code == Code::Unreachable => return Err(diagnostic),
                     Err(_) => kept = None,
                     Ok(()) => {}
                 }
@@ -206,7 +206,7 @@ impl Host {
             }
             self.docker.prune_scheduler_images().await
         };
-        Box::pin(running).await.map_err(|trouble| failed("the scheduler can't be started", trouble))
+        Box::pin(running).await.map_err(|diagnostic| failed("the scheduler can't be started", diagnostic))
     }
 
     async fn add_scheduler(
@@ -215,20 +215,20 @@ impl Host {
         spec: &SchedulerSpec,
         labels: &SchedulerLabels,
         settings: &Settings,
-    ) -> Result<String, Trouble> {
+    ) -> Result<String, Diagnostic> {
         let folders = (split(&spec.keys_dir).0, spec.backup.host_folder.as_str());
         let id = self.docker.create_scheduler(image, labels, folders, &settings.to_secret()).await?;
         match self.start_scheduler(&id, settings).await {
             Ok(()) => Ok(id),
-            Err(trouble) => {
+            Err(diagnostic) => {
                 let _ = self.docker.delete(&id).await;
-                Err(trouble)
+                Err(diagnostic)
             }
         }
     }
 
     /// It writes its first status once it has read its settings and found that it can write its folder.
-    async fn start_scheduler(&self, id: &str, settings: &Settings) -> Result<(), Trouble> {
+    async fn start_scheduler(&self, id: &str, settings: &Settings) -> Result<(), Diagnostic> {
         self.docker.start_scheduler(id).await?;
         let began = Instant::now();
         loop {
@@ -243,12 +243,12 @@ impl Host {
                 false => "it ended",
             };
             let said = settings.redact(&self.docker.last_words(id).await);
-            return Err(said.lines().fold(Trouble::new(Code::Schedule, why), Trouble::cause));
+            return Err(said.lines().fold(Diagnostic::new(Code::Schedule, why), Diagnostic::cause));
         }
     }
 
     /// Deletes the host's schedulers and the images that were made for them. Every snapshot stays.
-    pub async fn delete_scheduler(&self) -> Result<(), Trouble> {
+    pub async fn delete_scheduler(&self) -> Result<(), Diagnostic> {
         for container in self.docker.list().await?.schedulers {
             self.docker.retire_scheduler(&container.id).await?;
         }
@@ -272,9 +272,9 @@ fn foremost(listing: &Listing, cluster: ClusterId) -> Option<&SchedulerContainer
 }
 
 /// A lost host keeps its own code, since the run must stop using it.
-fn failed(what: &str, trouble: Trouble) -> Trouble {
-    if trouble.code == Code::Unreachable {
-        return trouble;
+fn failed(what: &str, diagnostic: Diagnostic) -> Diagnostic {
+    if diagnostic.code == Code::Unreachable {
+        return diagnostic;
     }
-    Trouble { code: Code::Schedule, ..trouble.at(what) }
+    Diagnostic { code: Code::Schedule, ..diagnostic.at(what) }
 }

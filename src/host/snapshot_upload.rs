@@ -4,9 +4,9 @@ use std::fs::File;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use quorate_core::model::{Code, Owner, Trouble};
 use quorate_adapters::snapshot::{Description, INDEX};
 use quorate_adapters::util::random;
+use quorate_core::model::{Code, Diagnostic, Owner};
 
 use super::snapshots::{discard, first_files};
 use super::{Host, split};
@@ -39,7 +39,7 @@ impl Host {
         &self,
         (folder, data_root): (&str, &str),
         description: &Description,
-    ) -> Result<bool, Trouble> {
+    ) -> Result<bool, Diagnostic> {
         let disks = self.disks(&[folder, data_root]).await;
         let is_shared = disks.of(folder).zip(disks.of(data_root)).is_some_and(|(one, other)| one.is_same(other));
         let bytes = description.file_size.saturating_add(if is_shared { description.size } else { 0 });
@@ -47,12 +47,12 @@ impl Host {
     }
 
     /// Returns once the folder's disk has less free than its reserve.
-    async fn watch_room(&self, folder: &str) -> Trouble {
+    async fn watch_room(&self, folder: &str) -> Diagnostic {
         loop {
             tokio::time::sleep(MEASURE_EVERY).await;
             let disks = self.disks(&[folder]).await;
-            if let Err(trouble) = disks.check_room(&[(folder, 0)]) {
-                return trouble;
+            if let Err(diagnostic) = disks.check_room(&[(folder, 0)]) {
+                return diagnostic;
             }
             if disks.of(folder).is_none() {
                 return std::future::pending().await;
@@ -63,13 +63,13 @@ impl Host {
 
 impl Upload<'_> {
     /// Only a file that is whole and on the disk gets its name.
-    pub async fn put(&self, description: &Description, file: &File, pace: Pace<'_>) -> Result<(), Trouble> {
+    pub async fn put(&self, description: &Description, file: &File, pace: Pace<'_>) -> Result<(), Diagnostic> {
         let docker = &self.host.docker;
         if docker.open_folder(self.folder).await?.is_none() {
             // Docker would make it readable by all.
             let (parent, name) = split(self.folder);
             let parent = docker.make_folder(parent).await?;
-            parent.upload(&[Item::Folder(name.to_owned())], Owner::default(), pace).await?;
+            parent.upload(&[Item::Folder(name.to_owned())], Owner::default(), Overwrite::SameKind, pace).await?;
         }
         let (folder, mut tries) = (docker.make_folder(self.folder).await?, 3);
         loop {
@@ -89,18 +89,18 @@ impl Upload<'_> {
         description: &Description,
         file: &File,
         pace: Pace<'_>,
-    ) -> Result<(), Trouble> {
+    ) -> Result<(), Diagnostic> {
         let (host, owner, size) = (self.host, Owner::default(), description.file_size);
         let data = Item::File { path: self.partial.clone(), from: file, range: 0..size, extra: Vec::new() };
         let items = [Item::Folder(INCOMING.to_owned()), data];
         tokio::select! {
-            sent = folder.upload(&items, owner, pace) => sent?,
-            trouble = host.watch_room(self.folder) => return Err(trouble),
+            sent = folder.upload(&items, owner, Overwrite::SameKind, pace) => sent?,
+            diagnostic = host.watch_room(self.folder) => return Err(diagnostic),
         }
         host.has_written(self.folder);
         host.sync().await?;
         if folder.stat(&self.partial).await?.map(|stat| stat.size) != Some(size) {
-            return Err(Trouble::new(Code::Snapshot, "the upload didn't arrive whole"));
+            return Err(Diagnostic::new(Code::Snapshot, "the upload didn't arrive whole"));
         }
 
         host.check_snapshot_free(self.folder, &description.name).await?;
@@ -111,7 +111,10 @@ impl Upload<'_> {
             Item::File { path: Description::path(&description.name), from: file, range: 0..0, extra },
             Item::HardLink { path: description.file(), to: self.partial.clone() },
         ];
-        folder.upload(&items, owner, Pace { progress: &|_, _| {}, ..pace }).await?;
+        // A snapshot that was deleted from this host has left empty folders under its names.
+        let is_vacant = first_files(folder, &description.file()).await?.is_empty();
+        let overwrite = if is_vacant { Overwrite::AnyKind } else { Overwrite::SameKind };
+        folder.upload(&items, owner, overwrite, Pace { progress: &|_, _| {}, ..pace }).await?;
         host.has_written(self.folder);
         host.sync().await
     }
@@ -121,7 +124,7 @@ impl Upload<'_> {
         let _ = self.sweep().await;
     }
 
-    async fn sweep(&self) -> Result<(), Trouble> {
+    async fn sweep(&self) -> Result<(), Diagnostic> {
         let Some(folder) = self.host.docker.open_folder(self.folder).await? else { return Ok(()) };
         if !folder.has(INCOMING).await? {
             return Ok(());

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use quorate_core::model::{Code, Trouble};
 use quorate_adapters::util::{lock, shell_word};
+use quorate_core::model::{Code, Diagnostic};
 
 use super::Host;
 
@@ -25,7 +25,7 @@ impl Host {
     }
 
     /// A failure lasts for the run: Linux reports a lost write only once, so a second try proves nothing.
-    pub async fn sync(&self) -> Result<(), Trouble> {
+    pub async fn sync(&self) -> Result<(), Diagnostic> {
         let folders = std::mem::take(&mut lock(&self.memory).unsynced);
         if !folders.is_empty() && lock(&self.memory).sync_failure.is_none() {
             let why = match tokio::time::timeout(SYNC_TIME, self.link.run(&command(&folders))).await {
@@ -35,10 +35,10 @@ impl Host {
             };
             if let Some(why) = why {
                 let names = folders.into_iter().collect::<Vec<_>>().join(", ");
-                let trouble =
-                    Trouble::new(Code::Unhealthy, format!("what was written to {names} may not be on the disk"));
+                let diagnostic =
+                    Diagnostic::new(Code::Unhealthy, format!("what was written to {names} may not be on the disk"));
                 lock(&self.memory).sync_failure =
-                    Some(trouble.cause(why).hint("check the host's disks; see `dmesg` there"));
+                    Some(diagnostic.cause(why).hint("check the host's disks; see `dmesg` there"));
             }
         }
         lock(&self.memory).sync_failure.clone().map_or(Ok(()), Err)

@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use quorate_core::model::{Answer, Container, ContainerSpec, Data, Holdings, Intent, Member, Observed, Run, Slot};
-use quorate_core::planner::{Action, Goal, road};
+use quorate_core::model::{Answer, Container, ContainerSpec, Data, HostStatus, Intent, Member, Observed, Run, Slot};
+use quorate_core::planner::{Action, Goal, preview};
 
 use super::key_folder::KeyFolder;
 use crate::docker::{Entry, Kind, read_identity};
@@ -25,13 +25,13 @@ fn a_cluster_of_format_1_and_definition_1_is_left_alone() {
         let container: serde_json::Value = serde_json::from_slice(&read("container.json")).unwrap();
         let identity = read_identity(container["Labels"]["quorate.identity"].as_str().unwrap()).unwrap().unwrap();
 
-        let (node, life) = (&spec.nodes[0], &record.life);
+        let (node, instance) = (&spec.nodes[0], &record.instance);
         let made = ContainerSpec::new(
             (state.cluster, state.definition()),
             &record.trust,
             &spec.settings,
             node,
-            life.clone(),
+            instance.clone(),
             identity.release.clone(),
         );
         assert_eq!(made.identity, identity, "{case}");
@@ -44,7 +44,7 @@ fn a_cluster_of_format_1_and_definition_1_is_left_alone() {
             "{case}"
         );
 
-        let id = life.member_id;
+        let id = instance.member_id;
         let member = Member {
             id,
             name: identity.member.clone(),
@@ -65,29 +65,32 @@ fn a_cluster_of_format_1_and_definition_1_is_left_alone() {
             revision: 1,
             db_size: 0,
             alarms: Vec::new(),
-            standing: quorate_core::model::Standing::default(),
+            version_info: quorate_core::model::VersionInfo::default(),
         };
-        let holdings = Holdings {
+        let host_status = HostStatus {
             containers: [(Slot::Current, Container { identity, run: Run::Running, restarts_itself: true })].into(),
-            life: Some(life.clone()),
+            instance: Some(instance.clone()),
             data: Data::Present,
             keys: Some(serde_json::from_slice(&read("certificate-names.json")).unwrap()),
-            keys_dir: Some(life.keys_dir.clone()),
+            keys_dir: Some(instance.keys_dir.clone()),
             reply: Some(Ok(id)),
             record: Some(record.clone()),
-            ..Holdings::default()
+            ..HostStatus::default()
         };
         let observed = Observed {
             state: Some(state),
             trust: Some(record.trust.clone()),
-            hosts: [(node.access.id(), Ok(holdings))].into(),
+            hosts: [(node.access.id(), Ok(host_status))].into(),
             members: vec![member],
             answers: [(id, answer)].into(),
             ..Observed::default()
         };
         // Backups are on by default now, and starting them touches no member.
-        let road = road(&Goal::default(), &spec, &observed);
-        assert!(road.end.is_ok() && road.legs.iter().all(|leg| leg.action == Action::Schedule), "{case}: {road:?}");
+        let preview = preview(&Goal::default(), &spec, &observed);
+        assert!(
+            preview.end.is_ok() && preview.steps.iter().all(|it| it.action == Action::Schedule),
+            "{case}: {preview:?}"
+        );
     }
 }
 
@@ -97,13 +100,19 @@ fn a_restore_of_format_1_can_still_be_undone() {
     let bytes = std::fs::read(fixture("format-1/restoring/record.json")).unwrap();
     let record =
         KeyFolder(vec![Entry { path: "record-a.json".into(), kind: Kind::File(bytes) }]).record().unwrap().unwrap();
-    let (switch, Some(Intent::Restore { before: Some(before), .. })) = (state.eras.switch.unwrap(), record.intent)
+    let (switch, Some(Intent::Restore { before: Some(before), .. })) = (state.epochs.cutover.unwrap(), record.intent)
     else {
         panic!("the record has lost its intent");
     };
-    assert_eq!((state.eras.current, record.life.era, switch.before.eras.current, before.life.era), (2, 2, 0, 0));
-    assert_eq!((switch.founders[0].member_id, switch.before.eras.undone.len()), (record.life.member_id, 1));
-    assert_eq!((before.staged, switch.before.hosts[0].life.clone()), (record.life.data_folders(), Some(before.life)));
+    assert_eq!(
+        (state.epochs.current, record.instance.epoch, switch.before.epochs.current, before.instance.epoch),
+        (2, 2, 0, 0)
+    );
+    assert_eq!((switch.founders[0].member_id, switch.before.epochs.undone.len()), (record.instance.member_id, 1));
+    assert_eq!(
+        (before.staged, switch.before.hosts[0].instance.clone()),
+        (record.instance.data_folders(), Some(before.instance))
+    );
 }
 
 #[test]

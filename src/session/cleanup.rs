@@ -11,11 +11,11 @@ pub struct Cleanup<'a>(pub &'a Session<'a>);
 impl Cleanup<'_> {
     /// Deletes this run's helpers and locks, and the helpers of runs that died, and disconnects.
     pub async fn sweep(&self) {
-        let visits = self.0.target.folder.visits();
-        let unswept = unless_interrupted(&*self.0.operator, Box::pin(self.revisit(visits.clone()))).await.ok();
+        let pending_cleanup = self.0.target.folder.pending_cleanup();
+        let unswept = unless_interrupted(&*self.0.ui, Box::pin(self.revisit(pending_cleanup.clone()))).await.ok();
         self.0.hosts.close(true).await;
-        if let Some(unswept) = unswept.filter(|unswept| *unswept != visits) {
-            let _ = self.0.store.folder().save_visits(&unswept);
+        if let Some(unswept) = unswept.filter(|unswept| *unswept != pending_cleanup) {
+            let _ = self.0.store.folder().save_pending_cleanup(&unswept);
         }
     }
 
@@ -32,22 +32,22 @@ impl Cleanup<'_> {
         self.note(known.map(|known| known.node.access).filter(|access| self.0.hosts.has_opened(&access.id())));
     }
 
-    /// Only litter is at stake, so a folder that can't be read or written is no failure.
+    /// Only orphans is at stake, so a folder that can't be read or written is no failure.
     fn note(&self, hosts: impl Iterator<Item = Access>) {
-        let visits = self.0.target.folder.visits();
-        let new: Vec<_> = hosts.filter(|access| !visits.contains(access)).collect();
+        let pending_cleanup = self.0.target.folder.pending_cleanup();
+        let new: Vec<_> = hosts.filter(|access| !pending_cleanup.contains(access)).collect();
         if !new.is_empty() {
-            let _ = self.0.store.folder().save_visits(&[visits, new].concat());
+            let _ = self.0.store.folder().save_pending_cleanup(&[pending_cleanup, new].concat());
         }
     }
 
     /// Connects, once, to those that this run had no reason to. Returns those that it reached and has lost.
-    async fn revisit(&self, visits: Vec<Access>) -> Vec<Access> {
-        let lost = join_all(visits.into_iter().map(|access| async move {
+    async fn revisit(&self, pending_cleanup: Vec<Access>) -> Vec<Access> {
+        let lost = join_all(pending_cleanup.into_iter().map(|access| async move {
             if self.0.hosts.has_opened(&access.id()) {
                 return self.0.hosts.get(&access.id()).is_err().then_some(access);
             }
-            self.0.hosts.connect(&access).await.ok()?.find_litter().await;
+            self.0.hosts.connect(&access).await.ok()?.find_orphans().await;
             None
         }));
         lost.await.into_iter().flatten().collect()

@@ -7,9 +7,9 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use quorate_adapters::util::{lock, random};
 use quorate_core::engine::Event;
-use quorate_core::model::{Access, Code, HostId, Trouble};
+use quorate_core::model::{Access, Code, Diagnostic, HostId};
 
-use super::{Operator, Target};
+use super::{Target, Ui};
 use crate::host::Host;
 use crate::link::Link;
 use crate::ssh::Dialer;
@@ -17,7 +17,7 @@ use crate::ssh::Dialer;
 pub struct Connections<'a> {
     target: &'a Target,
     timeout: Duration,
-    operator: Arc<dyn Operator>,
+    ui: Arc<dyn Ui>,
     pub(super) dialer: Dialer,
     run_id: String,
     memory: Mutex<Memory>,
@@ -27,43 +27,43 @@ pub struct Connections<'a> {
 struct Memory {
     /// Every host that was connected, so that all are cleaned up.
     opened: BTreeMap<HostId, Arc<Host>>,
-    failed: BTreeMap<HostId, Trouble>,
+    failed: BTreeMap<HostId, Diagnostic>,
 }
 
 impl<'a> Connections<'a> {
-    pub(super) fn new(target: &'a Target, timeout: Duration, operator: Arc<dyn Operator>) -> Result<Self, Trouble> {
-        let asker = Arc::clone(&operator);
+    pub(super) fn new(target: &'a Target, timeout: Duration, ui: Arc<dyn Ui>) -> Result<Self, Diagnostic> {
+        let asker = Arc::clone(&ui);
         let ask = Arc::new(move |prompt: &str| asker.passphrase(prompt));
         let dialer = Dialer::new(target.spec.ssh.clone(), &target.folder.pins()?, ask);
-        Ok(Self { target, timeout, operator, dialer, run_id: format!("{:032x}", random()), memory: Mutex::default() })
+        Ok(Self { target, timeout, ui, dialer, run_id: format!("{:032x}", random()), memory: Mutex::default() })
     }
 
     /// Connects to a host, or returns what the first try gave.
-    pub async fn connect(&self, access: &Access) -> Result<Arc<Host>, Trouble> {
+    pub async fn connect(&self, access: &Access) -> Result<Arc<Host>, Diagnostic> {
         let id = access.id();
         if let Some(known) = self.known(&id) {
             return known;
         }
         let link = match &self.target.local_docker {
             Some(socket) => Ok(Link::Local(socket.clone())),
-            None => self.dialer.connect(access).await.map(Link::Ssh).map_err(Trouble::from),
+            None => self.dialer.connect(access).await.map(Link::Ssh).map_err(Diagnostic::from),
         };
-        self.dialer.take_notices().iter().for_each(|notice| self.operator.tell(Event::Note(notice)));
+        self.dialer.take_notices().iter().for_each(|notice| self.ui.tell(Event::Note(notice)));
         let host = async { Host::connect(link?, &self.run_id, self.timeout).await }
             .await
-            .map_err(|trouble| self.give_up(&id, trouble))?;
+            .map_err(|diagnostic| self.give_up(&id, diagnostic))?;
         if let Some(skew) = host.clock_skew() {
-            self.operator.tell(Event::Warning(&format!("{id}: {skew}")));
+            self.ui.tell(Event::Warning(&format!("{id}: {skew}")));
         }
         Ok(Arc::clone(lock(&self.memory).opened.entry(id).or_insert(Arc::new(host))))
     }
 
-    fn known(&self, id: &HostId) -> Option<Result<Arc<Host>, Trouble>> {
+    fn known(&self, id: &HostId) -> Option<Result<Arc<Host>, Diagnostic>> {
         let memory = lock(&self.memory);
         match (memory.failed.get(id), memory.opened.get(id)) {
-            (Some(trouble), _) => Some(Err(trouble.clone())),
+            (Some(diagnostic), _) => Some(Err(diagnostic.clone())),
             (None, Some(host)) if host.link.is_closed() => {
-                Some(Err(Trouble::new(Code::Unreachable, "the SSH connection was lost")))
+                Some(Err(Diagnostic::new(Code::Unreachable, "the SSH connection was lost")))
             }
             (None, host) => host.cloned().map(Ok),
         }
@@ -73,9 +73,9 @@ impl<'a> Connections<'a> {
         lock(&self.memory).opened.contains_key(id)
     }
 
-    /// A host that the last look reached.
-    pub fn get(&self, id: &HostId) -> Result<Arc<Host>, Trouble> {
-        self.known(id).unwrap_or_else(|| Err(Trouble::new(Code::Internal, format!("{id} was never connected"))))
+    /// A host that the last observation reached.
+    pub fn get(&self, id: &HostId) -> Result<Arc<Host>, Diagnostic> {
+        self.known(id).unwrap_or_else(|| Err(Diagnostic::new(Code::Internal, format!("{id} was never connected"))))
     }
 
     /// The hosts that still work, in the one order in which all runs lock them.
@@ -91,11 +91,11 @@ impl<'a> Connections<'a> {
     }
 
     /// Makes a host count as unreachable for the rest of the run.
-    pub(super) fn give_up(&self, id: &HostId, trouble: Trouble) -> Trouble {
-        lock(&self.memory).failed.entry(id.clone()).or_insert(trouble).clone()
+    pub(super) fn give_up(&self, id: &HostId, diagnostic: Diagnostic) -> Diagnostic {
+        lock(&self.memory).failed.entry(id.clone()).or_insert(diagnostic).clone()
     }
 
-    /// Makes the next look read every host's files again.
+    /// Makes the next observation read every host's files again.
     pub fn forget_files(&self) {
         self.working().iter().for_each(|(_, host)| host.forget_files());
     }

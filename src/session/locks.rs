@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use futures_util::future::join_all;
-use quorate_core::model::{Code, HostId, Observed, Trouble};
-use quorate_core::planner::{self, LockState, Sites, Stage, Step};
 use quorate_core::engine::Event;
+use quorate_core::model::{Code, Diagnostic, HostId, Observed};
+use quorate_core::planner::{self, LockState, NodeViews, Stage, Step};
 
-use super::{Connections, Operator, Preflight, Store, Target};
+use super::{Connections, Preflight, Store, Target, Ui};
 use crate::docker::Holder;
 use crate::host::Host;
 
@@ -20,7 +20,7 @@ pub fn signature() -> String {
 
 pub struct Locks<'a> {
     pub(super) target: &'a Target,
-    pub(super) operator: &'a dyn Operator,
+    pub(super) ui: &'a dyn Ui,
     pub(super) hosts: &'a Connections<'a>,
     pub(super) store: &'a Store<'a>,
     pub(super) preflight: Preflight<'a>,
@@ -29,26 +29,26 @@ pub struct Locks<'a> {
 impl Locks<'_> {
     /// Locks the hosts that the planner knows and that aren't locked yet. Returns whether there were any, so that the
     /// caller looks again. A host with no etcd image is left out until a stage changes it.
-    pub async fn lock_hosts(&self, stage: &Stage, observed: &Observed) -> Result<bool, Trouble> {
-        let sites = Sites::new(&self.target.spec, observed);
+    pub async fn lock_hosts(&self, stage: &Stage, observed: &Observed) -> Result<bool, Diagnostic> {
+        let nodes = NodeViews::new(&self.target.spec, observed);
         let is_changed =
             |id: &HostId| stage.steps().any(|it| it.writes() && matches!(it, Step::Host(on, _) if on == id));
         let mut unlocked = self.hosts.working();
-        unlocked.retain(|(id, host)| sites.iter().any(|site| site.id == *id) && !host.docker.has_locked());
+        unlocked.retain(|(id, host)| nodes.iter().any(|node| node.id == *id) && !host.docker.has_locked());
         unlocked.retain(|(id, host)| host.etcd_image().is_some() || is_changed(id));
         if unlocked.is_empty() {
             return Ok(false);
         }
         let images = join_all(unlocked.iter().map(|(id, host)| async move {
             let image = Box::pin(self.image_for_lock(host, observed)).await;
-            Some((image.map_err(|trouble| self.hosts.give_up(id, trouble.at("can't lock it"))).ok()?, id, host))
+            Some((image.map_err(|diagnostic| self.hosts.give_up(id, diagnostic.at("can't lock it"))).ok()?, id, host))
         }));
         let unlocked: Vec<_> = images.await.into_iter().flatten().collect();
         let Some((image, _, first)) = unlocked.first() else { return Ok(true) };
         let holder = &signature();
         // Of two runs that start together, the one that loses the first host asks for no other.
         let mut reserved = match first.docker.reserve_lock(image, holder).await {
-            Err(trouble) if trouble.code == Code::Locked => return Err(trouble),
+            Err(diagnostic) if diagnostic.code == Code::Locked => return Err(diagnostic),
             result => Some(result),
         };
         let locking = unlocked.iter().map(|(image, id, host)| (image, id, host, reserved.take())).collect::<Vec<_>>();
@@ -62,9 +62,9 @@ impl Locks<'_> {
             };
             match locking.await {
                 Ok(()) => {}
-                Err(trouble) if trouble.code == Code::Locked => return Err(trouble),
-                Err(trouble) if trouble.code == Code::HostsNotReady => return Err(trouble.at(id)),
-                Err(trouble) => drop(self.hosts.give_up(id, trouble.at("can't lock it"))),
+                Err(diagnostic) if diagnostic.code == Code::Locked => return Err(diagnostic),
+                Err(diagnostic) if diagnostic.code == Code::HostsNotReady => return Err(diagnostic.at(id)),
+                Err(diagnostic) => drop(self.hosts.give_up(id, diagnostic.at("can't lock it"))),
             }
             host.forget_files();
             Ok(())
@@ -73,7 +73,7 @@ impl Locks<'_> {
     }
 
     /// The lock runs etcdctl. The cluster's own image comes first, since the host most likely has it.
-    async fn image_for_lock(&self, host: &Host, observed: &Observed) -> Result<String, Trouble> {
+    async fn image_for_lock(&self, host: &Host, observed: &Observed) -> Result<String, Diagnostic> {
         if let Some(image) = host.etcd_image() {
             return Ok(image);
         }
@@ -86,14 +86,14 @@ impl Locks<'_> {
     }
 
     /// Once this run has locks, keeps those that had them before from writing the state folder.
-    pub async fn take_state_folder(&self) -> Result<(), Trouble> {
+    pub async fn take_state_folder(&self) -> Result<(), Diagnostic> {
         if self.store.fenced.get().is_some() || self.hosts.locked().is_empty() {
             return Ok(());
         }
         let (folder, others) = self.target.folder.for_run();
         // With no host to ask, nothing is known of who came last, and the step's own check says so.
         match planner::check_locks(&self.states(|_| true).await) {
-            Err(trouble) if trouble.code == Code::LockLost => return Err(trouble),
+            Err(diagnostic) if diagnostic.code == Code::LockLost => return Err(diagnostic),
             Err(_) => return Ok(()),
             Ok(()) => folder.shut_out(others)?,
         }
@@ -102,7 +102,7 @@ impl Locks<'_> {
     }
 
     /// Ends other runs' locks, given by host and holder.
-    pub async fn break_locks(&self, locked: &[(HostId, String)]) -> Result<(), Trouble> {
+    pub async fn break_locks(&self, locked: &[(HostId, String)]) -> Result<(), Diagnostic> {
         // This run may have nothing to change, and so never take the state folder itself.
         let (folder, others) = self.target.folder.for_run();
         let breaking = join_all(locked.iter().map(|(id, holder)| async move {
@@ -113,10 +113,10 @@ impl Locks<'_> {
                      a call that it was just making could arrive late"
                 ),
             };
-            self.operator.tell(Event::Warning(&warning));
+            self.ui.tell(Event::Warning(&warning));
             Ok(())
         }));
-        breaking.await.into_iter().collect::<Result<(), Trouble>>()?;
+        breaking.await.into_iter().collect::<Result<(), Diagnostic>>()?;
         folder.shut_out(others)
     }
 
@@ -126,7 +126,7 @@ impl Locks<'_> {
         let states = join_all(hosts.into_iter().map(|(is_asked, id, host)| async move {
             let state = match self.hosts.get(&id) {
                 // A host that was given up would only keep the run waiting.
-                Err(trouble) if !host.docker.has_news_of_lock() => Some(LockState::Unknown(trouble)),
+                Err(diagnostic) if !host.docker.has_news_of_lock() => Some(LockState::Unknown(diagnostic)),
                 _ if is_asked || host.docker.has_news_of_lock() => host.docker.lock_state().await,
                 _ => None,
             };

@@ -24,16 +24,16 @@ pub use own_file::{check_file, check_file_or_name};
 pub use preflight::PortChecks;
 use preflight::Preflight;
 use quorate_core::engine::Event;
-use quorate_core::model::{Bucket, Spec, Trouble};
+use quorate_core::model::{Bucket, Diagnostic, Spec};
 use store::Store;
-pub use ui::{Operator, Unattended, transfer, unless_interrupted};
+pub use ui::{Ui, Unattended, transfer, unless_interrupted};
 
 use crate::state::StateFolder;
 
 pub struct Session<'a> {
     pub target: &'a Target,
-    pub manner: Manner,
-    pub operator: Arc<dyn Operator>,
+    pub run_options: RunOptions,
+    pub ui: Arc<dyn Ui>,
     pub hosts: Connections<'a>,
     pub store: Store<'a>,
     observed: Mutex<observer::Memory>,
@@ -42,29 +42,29 @@ pub struct Session<'a> {
 
 impl<'a> Session<'a> {
     /// It connects to each host when that is first needed. [`close`](Self::close) must end it.
-    pub fn open(target: &'a Target, manner: Manner, operator: Arc<dyn Operator>) -> Result<Self, Trouble> {
-        let hosts = Connections::new(target, manner.timeout, Arc::clone(&operator))?;
+    pub fn open(target: &'a Target, run_options: RunOptions, ui: Arc<dyn Ui>) -> Result<Self, Diagnostic> {
+        let hosts = Connections::new(target, run_options.timeout(), Arc::clone(&ui))?;
         let store = Store::new(&target.folder);
-        Ok(Self { target, manner, operator, hosts, store, observed: Mutex::default(), checked: Mutex::default() })
+        Ok(Self { target, run_options, ui, hosts, store, observed: Mutex::default(), checked: Mutex::default() })
     }
 
     pub fn observer(&self) -> Observer<'_> {
-        let Self { target, manner, hosts, store, .. } = self;
-        Observer { target, manner: *manner, hosts, store, memory: &self.observed }
+        let Self { target, run_options, hosts, store, .. } = self;
+        Observer { target, run_options: *run_options, hosts, store, memory: &self.observed }
     }
 
     pub fn preflight(&self) -> Preflight<'_> {
-        let Self { target, manner, hosts, store, .. } = self;
-        Preflight { target, manner: *manner, hosts, store, memory: &self.checked }
+        let Self { target, run_options, hosts, store, .. } = self;
+        Preflight { target, run_options: *run_options, hosts, store, memory: &self.checked }
     }
 
     pub fn locks(&self) -> Locks<'_> {
         let Self { target, hosts, store, .. } = self;
-        Locks { target, operator: &*self.operator, hosts, store, preflight: self.preflight() }
+        Locks { target, ui: &*self.ui, hosts, store, preflight: self.preflight() }
     }
 
     /// Pins the host keys that this run has learnt.
-    pub fn save_pins(&self) -> Result<(), Trouble> {
+    pub fn save_pins(&self) -> Result<(), Diagnostic> {
         match self.hosts.dialer.pins() {
             Some(pins) if pins != self.target.folder.pins()? => self.store.folder().save_pins(&pins),
             _ => Ok(()),
@@ -72,7 +72,7 @@ impl<'a> Session<'a> {
     }
 
     /// Pins a key in place of the one that is known for a host, once the host has shown it.
-    pub async fn trust(&self, host: &str, fingerprint: &str) -> Result<(), Trouble> {
+    pub async fn trust(&self, host: &str, fingerprint: &str) -> Result<(), Diagnostic> {
         let state = self.target.folder.state()?;
         let known = state.iter().flat_map(|state| &state.hosts).map(|known| &known.node);
         let through: Vec<_> = self.target.spec.nodes.iter().chain(known).map(|node| node.access.clone()).collect();
@@ -83,8 +83,8 @@ impl<'a> Session<'a> {
     /// Pins the host keys that were learnt, deletes this run's helpers and locks, and disconnects.
     pub async fn close(&self) {
         // A copy of the state folder that can't be written still serves for reading.
-        if let Err(trouble) = self.save_pins() {
-            self.operator.tell(Event::Warning(&format!("the host keys that were learnt aren't pinned: {trouble}")));
+        if let Err(diagnostic) = self.save_pins() {
+            self.ui.tell(Event::Warning(&format!("the host keys that were learnt aren't pinned: {diagnostic}")));
         }
         self.hosts.close(false).await;
     }
@@ -107,22 +107,27 @@ pub struct Target {
 
 /// How a run goes about its goal.
 #[derive(Clone, Copy, Debug)]
-pub struct Manner {
-    /// How long any one wait may go without progress.
-    pub timeout: Duration,
+pub struct RunOptions {
+    /// `--timeout`, if the operator gave it.
+    pub given_timeout: Option<Duration>,
     pub break_lock: bool,
     pub port_checks: PortChecks,
 }
 
-impl Manner {
+impl RunOptions {
     const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
     pub fn new(timeout: Option<Duration>, break_lock: bool) -> Self {
-        Self { timeout: timeout.unwrap_or(Self::DEFAULT_TIMEOUT), break_lock, port_checks: PortChecks::Run }
+        Self { given_timeout: timeout, break_lock, port_checks: PortChecks::Run }
+    }
+
+    /// How long any one wait may go without progress.
+    pub fn timeout(&self) -> Duration {
+        self.given_timeout.unwrap_or(Self::DEFAULT_TIMEOUT)
     }
 }
 
-impl Default for Manner {
+impl Default for RunOptions {
     fn default() -> Self {
         Self::new(None, false)
     }

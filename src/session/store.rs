@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use quorate_adapters::pki::Authority;
-use quorate_core::model::{State, Trouble};
+use quorate_core::model::{Diagnostic, State};
 
 use crate::state::{Keys, StateFolder};
 
@@ -27,11 +27,11 @@ impl<'a> Store<'a> {
         self.fenced.get().unwrap_or(self.folder)
     }
 
-    pub fn state(&self) -> Result<Option<State>, Trouble> {
+    pub fn state(&self) -> Result<Option<State>, Diagnostic> {
         self.borrowed.get().map_or_else(|| self.folder.state(), |(state, _)| Ok(Some(state.clone())))
     }
 
-    pub fn keys(&self) -> Result<Keys, Trouble> {
+    pub fn keys(&self) -> Result<Keys, Diagnostic> {
         match self.borrowed.get() {
             Some((_, keys)) => Ok(keys.clone()),
             None => Ok(self.folder.keys()?.with(self.supplied.get())),

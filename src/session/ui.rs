@@ -1,18 +1,18 @@
 //! What a run tells and asks whoever started it.
 
-use tokio::sync::watch;
-use quorate_core::model::{Code, Secret, Trouble};
 use quorate_core::engine::Event;
+use quorate_core::model::{Code, Diagnostic, Secret};
 use quorate_core::planner::Question;
+use tokio::sync::watch;
 
-pub trait Operator: Send + Sync {
+pub trait Ui: Send + Sync {
     fn tell(&self, event: Event);
 
     /// The warnings that it has been told.
     fn warnings(&self) -> Vec<String>;
 
     /// Blocks until the operator agrees, or returns the refusal.
-    fn confirm(&self, question: &Question) -> Result<(), Trouble>;
+    fn confirm(&self, question: &Question) -> Result<(), Diagnostic>;
 
     /// Blocks for a key's passphrase. `None` means that nobody can be asked.
     fn passphrase(&self, prompt: &str) -> Option<Secret>;
@@ -27,7 +27,7 @@ pub struct Unattended {
     warnings: std::sync::Mutex<Vec<String>>,
 }
 
-impl Operator for Unattended {
+impl Ui for Unattended {
     fn tell(&self, event: Event) {
         quorate_adapters::util::lock(&self.warnings).extend(event.warning().map(str::to_owned));
     }
@@ -36,7 +36,7 @@ impl Operator for Unattended {
         quorate_adapters::util::lock(&self.warnings).clone()
     }
 
-    fn confirm(&self, _: &Question) -> Result<(), Trouble> {
+    fn confirm(&self, _: &Question) -> Result<(), Diagnostic> {
         Ok(())
     }
 
@@ -50,27 +50,27 @@ impl Operator for Unattended {
 }
 
 /// A function that tells a transfer's progress. The transfer begins with its first call, and ends when it is dropped.
-pub fn transfer(operator: &dyn Operator, what: String) -> impl Fn(u64, u64) + Send + Sync {
-    struct Transfer<'a>(&'a dyn Operator, String);
+pub fn transfer(ui: &dyn Ui, what: String) -> impl Fn(u64, u64) + Send + Sync {
+    struct Transfer<'a>(&'a dyn Ui, String);
     impl Drop for Transfer<'_> {
         fn drop(&mut self) {
             self.0.tell(Event::TransferEnded(&self.1));
         }
     }
-    let transfer = Transfer(operator, what);
+    let transfer = Transfer(ui, what);
     move |done, total| {
-        let Transfer(operator, what) = &transfer;
-        operator.tell(Event::Transfer(what, done, total));
+        let Transfer(ui, what) = &transfer;
+        ui.tell(Event::Transfer(what, done, total));
     }
 }
 
 /// Runs `work` to its end, unless the operator interrupts first.
-pub async fn unless_interrupted<T>(operator: &dyn Operator, work: impl Future<Output = T>) -> Result<T, Trouble> {
-    let mut interruption = operator.interruption();
+pub async fn unless_interrupted<T>(ui: &dyn Ui, work: impl Future<Output = T>) -> Result<T, Diagnostic> {
+    let mut interruption = ui.interruption();
     let interrupted = async { interruption.wait_for(|stop| *stop).await.is_ok() };
     tokio::select! {
         biased;
-        true = interrupted => Err(Trouble::new(Code::Interrupted, "interrupted")),
+        true = interrupted => Err(Diagnostic::new(Code::Interrupted, "interrupted")),
         done = work => Ok(done),
     }
 }

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, OptionFuture};
+use quorate_core::model::{Access, SshSettings};
 use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
-use quorate_core::model::{Access, SshSettings};
 
 use super::deadline::Deadline;
 use super::host_keys::{HostKeys, parse_fingerprint};

@@ -5,8 +5,8 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use tokio::sync::Mutex;
 use quorate_adapters::util::shell_word;
+use tokio::sync::Mutex;
 
 use super::channel::{Output, Pipe};
 use super::deadline::Deadline;

@@ -31,4 +31,3 @@ impl Error {
         Self { hint: Some(escape(hint.as_ref())), ..self }
     }
 }
-

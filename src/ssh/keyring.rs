@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use quorate_adapters::secrets;
+use quorate_core::model::{Secret, SecretSource};
 use russh::keys::ssh_key::public::KeyData;
 use russh::keys::{Certificate, PrivateKey, PublicKey, decode_secret_key};
-use quorate_core::model::{Secret, SecretSource};
-use quorate_adapters::secrets;
 
 use super::{AskPassphrase, lock, text};
 

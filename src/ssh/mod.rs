@@ -31,8 +31,8 @@ mod wire;
 use std::sync::{Arc, Mutex};
 
 use quorate_adapters::net::{Stream, TcpError};
-use quorate_core::model::Secret;
 use quorate_adapters::util::lock;
+use quorate_core::model::Secret;
 pub use {
     dialer::Dialer,
     error::{Error, ErrorKind},

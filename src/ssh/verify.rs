@@ -3,10 +3,10 @@
 //! The first source that knows the host decides, whatever the type of the key it holds. So a known host can't pass
 //! for a new one by presenting another type.
 
+use quorate_adapters::util::shell_word;
+use quorate_core::model::HostKeyChecking;
 use russh::keys::ssh_key::certificate::CertType;
 use russh::keys::{Certificate, PublicKey, PublicKeyOrCertificate};
-use quorate_core::model::HostKeyChecking;
-use quorate_adapters::util::shell_word;
 
 use super::known_hosts::{Entry, Key, Marker};
 use super::route::Hop;

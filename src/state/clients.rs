@@ -1,15 +1,15 @@
 //! Issues certificates to applications, and remembers them so that their expiry is noticed.
 
-use std::os::unix::fs::MetadataExt;
 use std::collections::BTreeSet;
 use std::fs;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use quorate_adapters::files;
-use quorate_core::model::{CaPhase, Code, Lifetime, Trouble};
 use quorate_adapters::pki::{self, Facts, Pair, Subject};
 use quorate_adapters::util::to_versioned;
+use quorate_core::model::{CaPhase, Code, Diagnostic, Lifetime};
 
 use super::journal::Held;
 use super::{CA, INVENTORY, INVENTORY_FORMAT, Keys, LEDGER, STATE, StateFolder};
@@ -39,10 +39,10 @@ impl Keys {
     }
 
     /// Once every member trusts the new CA, a client that takes its certificate need move only once.
-    pub fn client_issuer(&self) -> Result<Pair, Trouble> {
+    pub fn client_issuer(&self) -> Result<Pair, Diagnostic> {
         let next = if self.phase() == Some(CaPhase::Trusted) { self.next_authority()? } else { None };
         let ca = next.map_or_else(|| self.issuer(), |next| next.issuer())?;
-        if pki::seconds_left(&ca.cert) <= 0 { Err(Trouble::ca_expired()) } else { Ok(ca) }
+        if pki::seconds_left(&ca.cert) <= 0 { Err(Diagnostic::ca_expired()) } else { Ok(ca) }
     }
 
     /// The CAs, and those above them: OpenSSL follows a chain all the way to its root.
@@ -61,7 +61,7 @@ impl Keys {
     }
 
     /// Fails unless whatever would be written over in a folder is this cluster's.
-    fn check_out(&self, out: &Path, name: &str) -> Result<(), Trouble> {
+    fn check_out(&self, out: &Path, name: &str) -> Result<(), Diagnostic> {
         let own_files = [format!("{name}.pem"), format!("{name}-key.pem")];
         let why = match fs::read(out.join(CA)).map(|bytes| self.is_own_ca(&String::from_utf8_lossy(&bytes))) {
             _ if out.join(STATE).exists() => "is a state folder".to_owned(),
@@ -71,7 +71,7 @@ impl Keys {
             }
             _ => return Ok(()),
         };
-        Err(Trouble::new(Code::Usage, format!("{} {why}", out.display())).hint("name another folder with `--out`"))
+        Err(Diagnostic::new(Code::Usage, format!("{} {why}", out.display())).hint("name another folder with `--out`"))
     }
 }
 
@@ -83,7 +83,7 @@ impl StateFolder {
         lifetime: Lifetime,
         endpoints: &[String],
         out: &Path,
-    ) -> Result<Issued, Trouble> {
+    ) -> Result<Issued, Diagnostic> {
         let (held, name) = (self.hold()?, subject.name());
         let keys = self.keys_in(&held)?;
         keys.check_out(out, name)?;
@@ -104,7 +104,7 @@ impl StateFolder {
             (&issued.cert, &leaf.cert),
         ];
         let unwritable = |error: io::Error| {
-            Trouble::new(Code::Usage, format!("can't write in {}: {error}", out.display()))
+            Diagnostic::new(Code::Usage, format!("can't write in {}: {error}", out.display()))
                 .hint("name another folder with `--out`")
         };
         // No file is replaced until all are written and the certificate is on record.
@@ -118,7 +118,7 @@ impl StateFolder {
     }
 
     /// Puts a certificate that was issued in another way on record.
-    pub fn record_client(&self, name: &str, cert: &str) -> Result<(), Trouble> {
+    pub fn record_client(&self, name: &str, cert: &str) -> Result<(), Diagnostic> {
         let held = self.hold()?;
         let keys = self.keys_in(&held)?;
         record(held, keys, name, cert)
@@ -126,7 +126,7 @@ impl StateFolder {
 }
 
 /// A client's earlier certificates stay valid, so the inventory keeps them for `cert revoke`.
-fn record(held: Held, keys: Keys, name: &str, cert: &str) -> Result<(), Trouble> {
+fn record(held: Held, keys: Keys, name: &str, cert: &str) -> Result<(), Diagnostic> {
     let (mut ledger, mut inventory) = (keys.ledger, keys.inventory);
     ledger.clients.insert(name.to_owned(), cert.to_owned());
     pki::list(&mut inventory, cert, name, &BTreeSet::new());

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use quorate_core::model::{Inventory, Node, PEER_NAME, Secret, Trouble};
 use quorate_adapters::pki::{self, Facts, MemberLeaves, Signer};
 use quorate_adapters::util::{random, to_versioned};
+use quorate_core::model::{Diagnostic, Inventory, Node, PEER_NAME, Secret};
 
 use super::journal::Held;
 use super::{INVENTORY, Keys, StateFolder, TOKEN_KEY};
@@ -23,7 +23,7 @@ impl StateFolder {
         &self,
         held: &Held,
         clients: impl IntoIterator<Item = (&'c String, &'c String)>,
-    ) -> Result<Inventory, Trouble> {
+    ) -> Result<Inventory, Diagnostic> {
         let stored = held.read(INVENTORY)?.map(|text| self.parse::<Inventory>(INVENTORY, INVENTORY_FORMAT, &text));
         let mut inventory = stored.transpose()?.unwrap_or_default();
         clients.into_iter().for_each(|(name, cert)| pki::list(&mut inventory, cert, name, &BTreeSet::new()));
@@ -31,7 +31,7 @@ impl StateFolder {
     }
 
     /// Adds what the stored list lacks of this one.
-    pub fn add_to_inventory(&self, news: &Inventory) -> Result<(), Trouble> {
+    pub fn add_to_inventory(&self, news: &Inventory) -> Result<(), Diagnostic> {
         let held = self.hold()?;
         let mut inventory = self.inventory_in(&held, [])?;
         if inventory.includes(news) {
@@ -42,7 +42,7 @@ impl StateFolder {
     }
 
     /// The key for etcd's tokens: the one that hosts have, else the folder's, else a new one. The folder keeps it.
-    pub fn keep_token_key(&self, on_hosts: Option<&Secret>) -> Result<Secret, Trouble> {
+    pub fn keep_token_key(&self, on_hosts: Option<&Secret>) -> Result<Secret, Diagnostic> {
         let _held = self.hold()?;
         let stored = self.read(TOKEN_KEY)?.and_then(|text| token_key(text.trim()));
         let new = || Secret::new(format!("{:032x}{:032x}", random(), random()));

@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
-use quorate_core::model::{Address, Age, CaPhase, Certificates, Code, Inventory, KeyKind, Node, Pki, Secret, Trouble};
 use quorate_adapters::pki::{self, Authority, Finished, MemberLeaves, Pair, Signer};
 use quorate_adapters::util::to_versioned;
+use quorate_core::model::{
+    Address, Age, CaPhase, Certificates, Code, Diagnostic, Inventory, KeyKind, Node, Pki, Secret,
+};
+use serde::{Deserialize, Serialize};
 
 use super::journal::Held;
 use super::{
@@ -64,21 +66,21 @@ pub struct Keys {
 }
 
 impl StateFolder {
-    pub fn keys(&self) -> Result<Keys, Trouble> {
+    pub fn keys(&self) -> Result<Keys, Diagnostic> {
         self.keys_in(&self.hold_for_reading()?)
     }
 
-    pub fn credentials(&self) -> Result<Credentials, Trouble> {
+    pub fn credentials(&self) -> Result<Credentials, Diagnostic> {
         Ok(self.keys()?.credentials)
     }
 
-    pub(super) fn keys_in(&self, held: &Held) -> Result<Keys, Trouble> {
+    pub(super) fn keys_in(&self, held: &Held) -> Result<Keys, Diagnostic> {
         let require = |name| held.read(name)?.ok_or_else(|| self.missing(name));
         let (ca_cert, admin) = (require(CA)?, Pair { cert: require(ADMIN)?, key: Secret::new(require(ADMIN_KEY)?) });
         let trust = pki::fingerprint(&ca_cert).filter(|_| pki::names_if_sound(&admin, &ca_cert).is_some());
         let trust = trust.ok_or_else(|| {
             let message = format!("{CA}, {ADMIN} and {ADMIN_KEY} in {} don't belong together", self.path().display());
-            Trouble::new(Code::State, message).hint("put them back from a backup of the state folder")
+            Diagnostic::new(Code::State, message).hint("put them back from a backup of the state folder")
         })?;
         let ledger = held.read(LEDGER)?.map(|text| self.parse::<Ledger>(LEDGER, FORMAT, &text)).transpose()?;
         let ledger = ledger.unwrap_or_default();
@@ -88,10 +90,10 @@ impl StateFolder {
         });
         if expected.is_some_and(|bundle| pki::fingerprint(&bundle).as_ref() != Some(&trust)) {
             let message = format!("{CA} and {LEDGER} in {} are from different times", self.path().display());
-            return Err(Trouble::new(Code::State, message).hint("put the whole folder back from one backup"));
+            return Err(Diagnostic::new(Code::State, message).hint("put the whole folder back from one backup"));
         }
         let signer = |finished, key| match held.read(finished)? {
-            Some(text) => Ok::<_, Trouble>(Some(Signer::Finished(self.parse(finished, FORMAT, &text)?))),
+            Some(text) => Ok::<_, Diagnostic>(Some(Signer::Finished(self.parse(finished, FORMAT, &text)?))),
             None => Ok(held.read(key)?.map(|key| Signer::Key { key: Secret::new(key), chain: ledger.chain.clone() })),
         };
         let (signer, next_signer) = (signer(FINISHED, CA_KEY)?, signer(NEXT_FINISHED, NEXT_CA_KEY)?);
@@ -100,14 +102,14 @@ impl StateFolder {
         Ok(Keys { credentials, ledger, inventory, signer, next_signer, has_news: false, folder: self.clone() })
     }
 
-    pub(super) fn missing(&self, name: &str) -> Trouble {
-        Trouble::new(Code::State, format!("{} is missing", self.path().join(name).display())).hint(RESTORE_HINT)
+    pub(super) fn missing(&self, name: &str) -> Diagnostic {
+        Diagnostic::new(Code::State, format!("{} is missing", self.path().join(name).display())).hint(RESTORE_HINT)
     }
 }
 
 impl Keys {
     /// The keys that a folder would have with this authority.
-    pub fn in_memory(folder: &StateFolder, authority: &Authority, wishes: &Certificates) -> Result<Self, Trouble> {
+    pub fn in_memory(folder: &StateFolder, authority: &Authority, wishes: &Certificates) -> Result<Self, Diagnostic> {
         let (ca_cert, admin) = (authority.trust.clone(), authority.admin(wishes.leaf_lifetime)?);
         Ok(Self {
             credentials: Credentials { trust: pki::fingerprint(&ca_cert).unwrap_or_default(), ca_cert, admin },
@@ -165,17 +167,18 @@ impl Keys {
     }
 
     /// The finished certificates of the member at a peer address. `None` if Quorate issues its own.
-    pub fn finished_for(&self, address: &Address) -> Result<Option<&MemberLeaves>, Trouble> {
+    pub fn finished_for(&self, address: &Address) -> Result<Option<&MemberLeaves>, Diagnostic> {
         let Some(finished) = self.finished() else { return Ok(None) };
         match finished.members.get(address) {
             Some(leaves) if self.is_revoked(&leaves.server.cert) || self.is_revoked(&leaves.peer.cert) => {
-                Err(Trouble::no_ca_key().cause(format!("the certificate for {address} was revoked when its host left")))
+                Err(Diagnostic::no_ca_key()
+                    .cause(format!("the certificate for {address} was revoked when its host left")))
             }
             Some(leaves) if [&leaves.server, &leaves.peer].iter().all(|it| pki::seconds_left(&it.cert) > 0) => {
                 Ok(Some(leaves))
             }
-            Some(_) => Err(Trouble::no_ca_key().cause(format!("the certificate for {address} has expired"))),
-            None => Err(Trouble::no_ca_key().cause(format!("there is none for {address}"))),
+            Some(_) => Err(Diagnostic::no_ca_key().cause(format!("the certificate for {address} has expired"))),
+            None => Err(Diagnostic::no_ca_key().cause(format!("there is none for {address}"))),
         }
     }
 
@@ -202,11 +205,11 @@ impl Keys {
     }
 
     /// The signer that was read from a file, unless that is missing or holds no whole key.
-    fn whole(&self, signer: Option<&Signer>, file: &str) -> Result<Signer, Trouble> {
+    fn whole(&self, signer: Option<&Signer>, file: &str) -> Result<Signer, Diagnostic> {
         match signer.ok_or_else(|| self.folder.missing(file))? {
             Signer::Key { key, .. } if pki::key_kind(key).is_none() => {
                 let message = format!("{} is cut short or damaged", self.folder.path().join(file).display());
-                Err(Trouble::new(Code::State, message).hint(RESTORE_HINT))
+                Err(Diagnostic::new(Code::State, message).hint(RESTORE_HINT))
             }
             signer => Ok(signer.clone()),
         }
@@ -219,18 +222,18 @@ impl Keys {
     }
 
     /// What the members' leaves come from.
-    pub fn authority(&self) -> Result<Authority, Trouble> {
+    pub fn authority(&self) -> Result<Authority, Diagnostic> {
         let signer = self.whole(self.signer.as_ref(), CA_KEY)?;
         Ok(Authority { trust: self.issuer_cert().to_owned(), signer, kind: self.leaf_kind(), former: Vec::new() })
     }
 
     /// The CA that signs the members' leaves, with its key. Only issuing needs that.
-    pub fn issuer(&self) -> Result<Pair, Trouble> {
+    pub fn issuer(&self) -> Result<Pair, Diagnostic> {
         self.authority()?.issuer()
     }
 
     /// What a rotation leads to, while the old CA still signs.
-    pub(super) fn next_authority(&self) -> Result<Option<Authority>, Trouble> {
+    pub(super) fn next_authority(&self) -> Result<Option<Authority>, Diagnostic> {
         let Some(rotation) = self.ledger.rotation.as_ref().filter(|it| it.phase < CaPhase::Reissuing) else {
             return Ok(None);
         };
@@ -256,12 +259,12 @@ impl Keys {
         Pki {
             needed_serials: self.needed_serials(nodes),
             lacks_peer_name: self.lack_peer_name(nodes),
-            ..self.standing(wishes)
+            ..self.version_info(wishes)
         }
     }
 
     /// The part of that which depends on no node.
-    pub fn standing(&self, wishes: &Certificates) -> Pki {
+    pub fn version_info(&self, wishes: &Certificates) -> Pki {
         let Credentials { trust, admin, .. } = &self.credentials;
         let (is_finished, age) = (self.finished().is_some(), self.age(&admin.cert, wishes.leaf_lifetime));
         Pki {

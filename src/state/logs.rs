@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use quorate_adapters::files;
-use quorate_core::model::Trouble;
+use quorate_core::model::Diagnostic;
 
 use super::StateFolder;
 
@@ -11,7 +11,7 @@ const MOST_LOGS: usize = 20;
 
 impl StateFolder {
     /// Returns the log's path. The oldest logs make room for it.
-    pub fn keep_log(&self, member: &str, lines: &[String]) -> Result<PathBuf, Trouble> {
+    pub fn keep_log(&self, member: &str, lines: &[String]) -> Result<PathBuf, Diagnostic> {
         let folder = Self { path: self.path.join("logs"), ..self.clone() };
         // The name comes from a container's label.
         let member = member.replace(|letter: char| !letter.is_ascii_alphanumeric() && letter != '.', "-");

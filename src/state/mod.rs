@@ -22,14 +22,14 @@ pub use inventory::{INVENTORY_FORMAT, token_key};
 pub use keys::Keys;
 
 use quorate_adapters::files;
-use quorate_core::model::{Access, Code, DEFINITION, State, Trouble};
 use quorate_adapters::pki::Credentials;
 use quorate_adapters::util::{Unreadable, from_versioned, to_versioned};
+use quorate_core::model::{Access, Code, DEFINITION, Diagnostic, State};
 
 const FORMAT: u32 = 3;
-const VISITS_FORMAT: u32 = 1;
+const PENDING_CLEANUP_FORMAT: u32 = 1;
 const STATE: &str = "state.json";
-const VISITS: &str = "visits.json";
+const PENDING_CLEANUP: &str = "visits.json";
 const PINS: &str = "known_hosts";
 pub const CA: &str = "ca.pem";
 const CA_KEY: &str = "ca-key.pem";
@@ -52,7 +52,7 @@ pub struct StateFolder {
 }
 
 #[derive(serde::Serialize, serde::Deserialize)]
-struct Visits {
+struct PendingCleanup {
     hosts: Vec<Access>,
 }
 
@@ -65,7 +65,7 @@ impl StateFolder {
         &self.path
     }
 
-    pub fn state(&self) -> Result<Option<State>, Trouble> {
+    pub fn state(&self) -> Result<Option<State>, Diagnostic> {
         match self.read_versioned::<State>(STATE, FORMAT)? {
             Some(state) if state.definition > DEFINITION => {
                 Err(self.newer(STATE, &format!("definition {}", state.definition)))
@@ -74,12 +74,12 @@ impl StateFolder {
         }
     }
 
-    pub fn save_state(&self, state: &State) -> Result<(), Trouble> {
+    pub fn save_state(&self, state: &State) -> Result<(), Diagnostic> {
         self.write(STATE, &to_versioned(FORMAT, state))
     }
 
     /// Moves the state and its keys to `retired/<cluster>/`. The pinned host keys stay.
-    pub fn forget(&self) -> Result<(), Trouble> {
+    pub fn forget(&self) -> Result<(), Diagnostic> {
         let Some(state) = self.state()? else { return Ok(()) };
         let retired = Self { path: self.path.join("retired").join(state.cluster.to_string()), ..self.clone() };
         // Copies come first and the state goes before its keys, so no crash leaves a state without them.
@@ -95,53 +95,58 @@ impl StateFolder {
     }
 
     /// Fails unless the state could be saved now.
-    pub fn check_writable(&self) -> Result<(), Trouble> {
+    pub fn check_writable(&self) -> Result<(), Diagnostic> {
         let Some(text) = self.read(STATE)? else { return Ok(()) };
         let written = tempfile::tempfile_in(&self.path).and_then(|mut file| file.write_all(text.as_bytes()));
         written.map_err(|error| failed("write", &self.path.join(STATE), &error))
     }
 
-    pub fn pins(&self) -> Result<String, Trouble> {
+    pub fn pins(&self) -> Result<String, Diagnostic> {
         Ok(self.read(PINS)?.unwrap_or_default())
     }
 
-    pub fn save_pins(&self, text: &str) -> Result<(), Trouble> {
+    pub fn save_pins(&self, text: &str) -> Result<(), Diagnostic> {
         self.write(PINS, text)
     }
 
     /// The hosts on which an unfinished run may have left helpers.
-    pub fn visits(&self) -> Vec<Access> {
-        let text = self.read(VISITS).ok().flatten().unwrap_or_default();
-        from_versioned::<Visits>(VISITS_FORMAT, text.as_bytes()).map(|visits| visits.hosts).unwrap_or_default()
+    pub fn pending_cleanup(&self) -> Vec<Access> {
+        let text = self.read(PENDING_CLEANUP).ok().flatten().unwrap_or_default();
+        from_versioned::<PendingCleanup>(PENDING_CLEANUP_FORMAT, text.as_bytes())
+            .map(|pending_cleanup| pending_cleanup.hosts)
+            .unwrap_or_default()
     }
 
-    pub fn save_visits(&self, hosts: &[Access]) -> Result<(), Trouble> {
+    pub fn save_pending_cleanup(&self, hosts: &[Access]) -> Result<(), Diagnostic> {
         if hosts.is_empty() {
-            return self.delete(VISITS);
+            return self.delete(PENDING_CLEANUP);
         }
-        self.write(VISITS, &to_versioned(VISITS_FORMAT, &Visits { hosts: hosts.to_vec() }))
+        self.write(PENDING_CLEANUP, &to_versioned(PENDING_CLEANUP_FORMAT, &PendingCleanup { hosts: hosts.to_vec() }))
     }
 
-    fn newer(&self, name: &str, what: &str) -> Trouble {
-        Trouble::new(Code::NewerFormat, format!("{} has {what}, from a newer Quorate", self.path.join(name).display()))
-            .hint("upgrade Quorate")
+    fn newer(&self, name: &str, what: &str) -> Diagnostic {
+        Diagnostic::new(
+            Code::NewerFormat,
+            format!("{} has {what}, from a newer Quorate", self.path.join(name).display()),
+        )
+        .hint("upgrade Quorate")
     }
 
-    fn read_versioned<T: DeserializeOwned>(&self, name: &str, format: u32) -> Result<Option<T>, Trouble> {
+    fn read_versioned<T: DeserializeOwned>(&self, name: &str, format: u32) -> Result<Option<T>, Diagnostic> {
         self.read(name)?.map(|text| self.parse(name, format, &text)).transpose()
     }
 
-    fn parse<T: DeserializeOwned>(&self, name: &str, format: u32, text: &str) -> Result<T, Trouble> {
+    fn parse<T: DeserializeOwned>(&self, name: &str, format: u32, text: &str) -> Result<T, Diagnostic> {
         from_versioned(format, text.as_bytes()).map_err(|why| match why {
             Unreadable::Newer(format) => self.newer(name, &format!("format {format}")),
             Unreadable::Damaged(line) => {
-                Trouble::new(Code::State, format!("{}:{line}: the file is damaged", self.path.join(name).display()))
+                Diagnostic::new(Code::State, format!("{}:{line}: the file is damaged", self.path.join(name).display()))
                     .hint(RESTORE_HINT)
             }
         })
     }
 
-    fn delete(&self, name: &str) -> Result<(), Trouble> {
+    fn delete(&self, name: &str) -> Result<(), Diagnostic> {
         let path = self.path.join(name);
         let deleted = files::unless_missing(self.remove(&path));
         let synced = deleted.and_then(|deleted| deleted.map_or(Ok(()), |()| files::sync(&self.path)));
@@ -149,12 +154,12 @@ impl StateFolder {
         synced.map_err(|error| failed("delete", &path, &error))
     }
 
-    fn read(&self, name: &str) -> Result<Option<String>, Trouble> {
+    fn read(&self, name: &str) -> Result<Option<String>, Diagnostic> {
         let path = self.path.join(name);
         files::text(&path).map_err(|error| failed("read", &path, &error))
     }
 
-    fn write(&self, name: &str, text: &str) -> Result<(), Trouble> {
+    fn write(&self, name: &str, text: &str) -> Result<(), Diagnostic> {
         let write = || {
             if !self.path.join(".gitignore").exists() {
                 DirBuilder::new().recursive(true).mode(0o700).create(&self.path)?;
@@ -170,7 +175,7 @@ impl StateFolder {
     }
 }
 
-fn failed(verb: &str, path: &Path, error: &io::Error) -> Trouble {
-    Trouble::new(Code::State, format!("can't {verb} {}: {error}", path.display()))
+fn failed(verb: &str, path: &Path, error: &io::Error) -> Diagnostic {
+    Diagnostic::new(Code::State, format!("can't {verb} {}: {error}", path.display()))
         .hint("check the folder's permissions and free space, or name another with `--state-dir`")
 }

@@ -1,9 +1,9 @@
 //! Makes the CA, and takes the state folder from one phase of its rotation to the next.
 
-use quorate_core::model::{CaPhase, Code, KeyKind, Spec, Trouble};
 use quorate_adapters::pki::{self, Authority, Signer};
-use quorate_core::planner::PkiStep;
 use quorate_adapters::util::to_versioned;
+use quorate_core::model::{CaPhase, Code, Diagnostic, KeyKind, Spec};
+use quorate_core::planner::PkiStep;
 
 use super::keys::{FORMAT, Ledger, Rotation};
 use super::{
@@ -35,7 +35,7 @@ impl Edit<'_> {
         }
     }
 
-    fn renew_admin(&mut self, authority: &Authority) -> Result<(), Trouble> {
+    fn renew_admin(&mut self, authority: &Authority) -> Result<(), Diagnostic> {
         let admin = authority.admin(self.spec.certificates.leaf_lifetime)?;
         if let Signer::Finished(finished) = &authority.signer {
             self.ledger.leaf_key = finished.kind();
@@ -46,7 +46,7 @@ impl Edit<'_> {
     }
 
     /// Puts an authority in the place of another CA's.
-    fn sign_with(&mut self, authority: &Authority) -> Result<(), Trouble> {
+    fn sign_with(&mut self, authority: &Authority) -> Result<(), Diagnostic> {
         self.files.extend([CA_KEY, NEXT_CA_KEY, NEXT_FINISHED].map(|name| (name, None)));
         self.store(&authority.signer, (CA_KEY, FINISHED));
         self.renew_admin(authority)
@@ -61,7 +61,7 @@ impl Edit<'_> {
 
     /// The one that was given, else a new one. Its name differs from the old one's, since some clients try only the
     /// first CA of a name.
-    fn next(&self, keys: &Keys, given: Option<&Authority>) -> Result<Authority, Trouble> {
+    fn next(&self, keys: &Keys, given: Option<&Authority>) -> Result<Authority, Diagnostic> {
         if let Some(given) = given.filter(|given| !keys.trusts(given)) {
             return Ok(given.clone());
         }
@@ -69,11 +69,12 @@ impl Edit<'_> {
         Ok(Authority::of_key(pki::new_ca_lasting(&name, self.spec.certificates.ca_lifetime)?, keys.leaf_kind()))
     }
 
-    fn make(&mut self, step: PkiStep, keys: &Keys, given: Option<&Authority>) -> Result<(), Trouble> {
-        let overtaken =
-            || Trouble::new(Code::State, "another run has changed the state folder's CA").hint("run the command again");
+    fn make(&mut self, step: PkiStep, keys: &Keys, given: Option<&Authority>) -> Result<(), Diagnostic> {
+        let overtaken = || {
+            Diagnostic::new(Code::State, "another run has changed the state folder's CA").hint("run the command again")
+        };
         match (step, keys.ledger.rotation.clone()) {
-            (PkiStep::RenewAdmin, _) if keys.finished().is_some() => return Err(Trouble::no_ca_key()),
+            (PkiStep::RenewAdmin, _) if keys.finished().is_some() => return Err(Diagnostic::no_ca_key()),
             (PkiStep::RenewAdmin, _) => self.renew_admin(&keys.authority()?)?,
             (PkiStep::Import, _) => {
                 let authority = keys.clone().with(given).authority()?;
@@ -119,7 +120,7 @@ impl Edit<'_> {
         Ok(())
     }
 
-    fn commit(mut self, held: super::journal::Held) -> Result<(), Trouble> {
+    fn commit(mut self, held: super::journal::Held) -> Result<(), Diagnostic> {
         self.write(LEDGER, &self.ledger.text());
         held.commit(self.files.iter().map(|(name, text)| (*name, text.as_deref())))
     }
@@ -127,10 +128,10 @@ impl Edit<'_> {
 
 impl StateFolder {
     /// Takes the given CA or makes one, with the admin's certificate. They count only once a state has been saved.
-    pub fn make_pki(&self, spec: &Spec, given: Option<&Authority>) -> Result<(), Trouble> {
+    pub fn make_pki(&self, spec: &Spec, given: Option<&Authority>) -> Result<(), Diagnostic> {
         let made = || {
             let ca = pki::new_ca_lasting(&format!("quorate-ca {}", spec.name), spec.certificates.ca_lifetime)?;
-            Ok::<_, Trouble>(Authority::of_key(ca, KeyKind::for_settings(&spec.settings)))
+            Ok::<_, Diagnostic>(Authority::of_key(ca, KeyKind::for_settings(&spec.settings)))
         };
         let authority = given.cloned().map_or_else(made, Ok)?;
         let ledger = Ledger { leaf_key: authority.kind, former: authority.former.clone(), ..Ledger::default() };
@@ -140,7 +141,7 @@ impl StateFolder {
         edit.commit(self.hold()?)
     }
 
-    pub fn change_pki(&self, step: PkiStep, spec: &Spec, given: Option<&Authority>) -> Result<(), Trouble> {
+    pub fn change_pki(&self, step: PkiStep, spec: &Spec, given: Option<&Authority>) -> Result<(), Diagnostic> {
         let held = self.hold()?;
         let keys = self.keys_in(&held)?;
         let mut edit = Edit { spec, ledger: keys.ledger.clone(), files: Vec::new() };

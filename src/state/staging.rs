@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use quorate_adapters::files;
-use quorate_core::model::Trouble;
+use quorate_core::model::Diagnostic;
 
 use super::{StateFolder, failed};
 
@@ -33,7 +33,7 @@ impl StateFolder {
     }
 
     /// The caller must have seen since [`Self::for_run`] that it still has its locks, or it might shut its successor out.
-    pub fn shut_out(&self, OtherRuns(names): OtherRuns) -> Result<(), Trouble> {
+    pub fn shut_out(&self, OtherRuns(names): OtherRuns) -> Result<(), Diagnostic> {
         let Some(staging) = &self.staging else { return Ok(()) };
         names.iter().try_for_each(|name| {
             let path = self.path.join(name);
@@ -54,10 +54,10 @@ impl StateFolder {
     }
 
     /// Fails if another run has shut this one out, which explains any failure to write.
-    pub(super) fn check_staging(&self) -> Result<(), Trouble> {
+    pub(super) fn check_staging(&self) -> Result<(), Diagnostic> {
         match &self.staging {
             Some(staging) if !staging.path().exists() => {
-                Err(Trouble::lock_lost("another run has taken the state folder over from this one"))
+                Err(Diagnostic::lock_lost("another run has taken the state folder over from this one"))
             }
             _ => Ok(()),
         }

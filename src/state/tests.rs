@@ -2,27 +2,27 @@
 
 use std::collections::BTreeSet;
 
+use quorate_adapters::pki::{self, Pair, Subject};
 use quorate_core::model::{CaPhase, Certificates, ClusterId, Lifetime, Phase, Spec};
-use quorate_adapters::pki::{self, Subject};
 use quorate_core::planner::PkiStep;
 
 use super::*;
 
 impl StateFolder {
-    fn require(&self, name: &str) -> Result<String, Trouble> {
+    fn require(&self, name: &str) -> Result<String, Diagnostic> {
         self.read(name)?.ok_or_else(|| self.missing(name))
     }
 
-    fn ca(&self) -> Result<Pair, Trouble> {
+    fn ca(&self) -> Result<Pair, Diagnostic> {
         self.keys()?.issuer()
     }
 
-    fn take(&self, step: PkiStep) -> Result<Keys, Trouble> {
+    fn take(&self, step: PkiStep) -> Result<Keys, Diagnostic> {
         self.change_pki(step, &Spec::new("a", Vec::new()), None)?;
         self.keys()
     }
 
-    fn give(&self, name: &str, out: &Path) -> Result<String, Trouble> {
+    fn give(&self, name: &str, out: &Path) -> Result<String, Diagnostic> {
         let issued = self.issue_client(Subject::User(name), Lifetime::LEAF, &["https://a.test:2379".into()], out)?;
         Ok(fs::read_to_string(issued.cert).unwrap())
     }
@@ -41,11 +41,11 @@ fn founded() -> (tempfile::TempDir, StateFolder, State) {
 fn visits_keep_their_format_and_leave_no_file() {
     let (_parent, folder, _) = founded();
     let hosts = [Access { address: "192.0.2.14".into(), user: Some("ubuntu".into()), ..Access::default() }];
-    folder.save_visits(&hosts).unwrap();
-    assert_eq!(folder.require(VISITS).unwrap(), include_str!("../../tests/fixtures/format-1/visits.json"));
-    assert_eq!(folder.visits(), hosts);
-    folder.save_visits(&[]).unwrap();
-    assert_eq!((folder.read(VISITS), folder.visits()), (Ok(None), Vec::new()));
+    folder.save_pending_cleanup(&hosts).unwrap();
+    assert_eq!(folder.require(PENDING_CLEANUP).unwrap(), include_str!("../../tests/fixtures/format-1/visits.json"));
+    assert_eq!(folder.pending_cleanup(), hosts);
+    folder.save_pending_cleanup(&[]).unwrap();
+    assert_eq!((folder.read(PENDING_CLEANUP), folder.pending_cleanup()), (Ok(None), Vec::new()));
 }
 
 #[test]
@@ -127,12 +127,12 @@ fn each_phase_of_a_rotation_trusts_and_signs_as_it_should() {
         assert_eq!((keys.phase(), pki::blocks(&keys.credentials.ca_cert).count()), (Some(phase), cas));
         assert_eq!([is_old(&leaf.cert), is_old(&keys.credentials.admin.cert)], [members_are_old; 2], "{phase:?}");
         assert_eq!(is_old(&folder.give("app", &out).unwrap()), clients_are_old, "{phase:?}");
-        assert!(keys.standing(&Certificates::default()).earlier.contains(&first.credentials.trust));
+        assert!(keys.version_info(&Certificates::default()).earlier.contains(&first.credentials.trust));
     }
     assert_eq!(folder.keys().unwrap().clients_of_old_ca(), ["left-behind"]);
     let last = folder.take(PkiStep::Finish).unwrap();
-    let standing = last.standing(&Certificates::default());
-    assert_eq!((standing.phase, standing.earlier.len(), standing.retired.len()), (None, 0, 2));
+    let version_info = last.version_info(&Certificates::default());
+    assert_eq!((version_info.phase, version_info.earlier.len(), version_info.retired.len()), (None, 0, 2));
     assert_eq!(last.clients().map(|(name, _)| name).collect::<Vec<_>>(), ["app"]);
     assert_eq!(folder.read(NEXT_CA_KEY).unwrap(), None);
 }
@@ -162,11 +162,11 @@ fn an_adoption_with_no_ca_key_opens_and_is_written_back_the_same() {
 fn a_rotation_of_format_1_opens_and_goes_on() {
     let (_copy, folder) = fixture("format-1/rotating");
     let keys = folder.keys().unwrap();
-    let standing = keys.standing(&Certificates::default());
-    assert_eq!((standing.phase, standing.retired.len()), (Some(CaPhase::Trusted), 1));
+    let version_info = keys.version_info(&Certificates::default());
+    assert_eq!((version_info.phase, version_info.retired.len()), (Some(CaPhase::Trusted), 1));
     // Containers are labelled with these digests.
     assert_eq!(keys.credentials.trust, "0165fd1ebdb2463c05d13cbe89dc86f9");
-    assert_eq!(standing.earlier, ["c7c41f5b50578fd05b634fddc98764a9".to_owned()].into());
+    assert_eq!(version_info.earlier, ["c7c41f5b50578fd05b634fddc98764a9".to_owned()].into());
     assert_eq!(keys.clients_of_old_ca(), ["app"]);
     let next = folder.take(PkiStep::Enter(CaPhase::Reissuing)).unwrap();
     assert!(!next.is_of_old_ca(&next.credentials.admin.cert));
@@ -178,9 +178,9 @@ fn an_expired_ca_issues_to_no_client_and_is_retired_at_once() {
     let certificates = Certificates { ca_lifetime: Lifetime(-1), ..Certificates::default() };
     folder.make_pki(&Spec { certificates, ..Spec::new("a", Vec::new()) }, None).unwrap();
     let before = folder.keys().unwrap();
-    assert!(before.standing(&Certificates::default()).has_expired);
+    assert!(before.version_info(&Certificates::default()).has_expired);
     assert_eq!(folder.give("app", &parent.path().join("out")).unwrap_err().code, Code::CaExpired);
-    let after = folder.take(PkiStep::ReplaceExpired).unwrap().standing(&Certificates::default());
+    let after = folder.take(PkiStep::ReplaceExpired).unwrap().version_info(&Certificates::default());
     assert_eq!((after.has_expired, after.phase), (false, Some(CaPhase::Dropping)));
     assert!(after.retired.contains(&before.credentials.trust) && !after.earlier.contains(&before.credentials.trust));
 }
@@ -217,8 +217,8 @@ fn an_inline_key_that_was_stored_is_dropped_at_the_next_save() {
     let state = folder.state().unwrap().unwrap();
     assert!(state.hosts[0].node.access.key.is_some());
     folder.save_state(&state).unwrap();
-    folder.save_visits(&[state.hosts[0].node.access.clone()]).unwrap();
-    let saved = [STATE, VISITS].map(|name| folder.require(name).unwrap()).concat();
+    folder.save_pending_cleanup(&[state.hosts[0].node.access.clone()]).unwrap();
+    let saved = [STATE, PENDING_CLEANUP].map(|name| folder.require(name).unwrap()).concat();
 
     folder.write(STATE, &old).unwrap();
     folder.forget().unwrap();
@@ -232,8 +232,8 @@ fn a_ca_key_that_was_cut_short_is_refused_by_name() {
     let key = folder.require(CA_KEY).unwrap();
     for length in [0, 30, key.len() / 2, key.trim_end().len() - 1] {
         folder.write(CA_KEY, &key[..length]).unwrap();
-        let trouble = folder.give("app", &parent.path().join("out")).unwrap_err();
-        assert!(trouble.message.ends_with("ca-key.pem is cut short or damaged"), "{trouble}");
+        let diagnostic = folder.give("app", &parent.path().join("out")).unwrap_err();
+        assert!(diagnostic.message.ends_with("ca-key.pem is cut short or damaged"), "{diagnostic}");
     }
 }
 

@@ -66,5 +66,4 @@ mod tests {
                     \t/lib64/ld-linux-x86-64.so.2 => /usr/lib64/ld-linux-x86-64.so.2 (0x7f)\n\tlibm.so => not found\n";
         assert_eq!(libraries(list), [("libc.so.6".to_owned(), "/my libs (old)/libc.so.6".into())]);
     }
-
 }

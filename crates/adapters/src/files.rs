@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, fchown, lchown};
 use std::path::Path;
 
-use quorate_core::model::{Code, Owner, Trouble};
+use quorate_core::model::{Code, Diagnostic, Owner};
 use tempfile::NamedTempFile;
 use walkdir::{DirEntry, WalkDir};
 
@@ -15,13 +15,13 @@ pub const PRIVATE: u32 = 0o600;
 pub const PUBLIC: u32 = 0o644;
 
 /// For `map_err`.
-pub fn cant<'a>(verb: &'a str, path: &'a Path) -> impl Fn(io::Error) -> Trouble + 'a {
+pub fn cant<'a>(verb: &'a str, path: &'a Path) -> impl Fn(io::Error) -> Diagnostic + 'a {
     move |error| {
         let hint = match error.kind() {
             ErrorKind::PermissionDenied => "run this as root",
             _ => "check the path, and the disk's free space",
         };
-        Trouble::new(Code::State, format!("can't {verb} {}: {error}", path.display())).hint(hint)
+        Diagnostic::new(Code::State, format!("can't {verb} {}: {error}", path.display())).hint(hint)
     }
 }
 
@@ -34,12 +34,12 @@ pub fn text(path: &Path) -> io::Result<Option<String>> {
     unless_missing(crate::text::read(path))
 }
 
-pub fn read(path: &Path) -> Result<Option<String>, Trouble> {
+pub fn read(path: &Path) -> Result<Option<String>, Diagnostic> {
     text(path).map_err(cant("read", path))
 }
 
 /// Makes a folder and its parents. Only the last gets `mode`, and only if it is new.
-pub fn make_folder(path: &Path, mode: u32) -> Result<(), Trouble> {
+pub fn make_folder(path: &Path, mode: u32) -> Result<(), Diagnostic> {
     let parents = path.parent().map_or(Ok(()), fs::create_dir_all);
     parents.and_then(|()| DirBuilder::new().recursive(true).mode(mode).create(path)).map_err(cant("make", path))
 }
@@ -65,12 +65,12 @@ pub fn make_key_folder(path: &Path, keys: &[&str]) -> io::Result<()> {
     io::Write::write_all(&mut file, format!("{start}{}\n", missing.join("\n")).as_bytes())
 }
 
-pub fn write(path: &Path, text: impl AsRef<str>, mode: u32) -> Result<(), Trouble> {
+pub fn write(path: &Path, text: impl AsRef<str>, mode: u32) -> Result<(), Diagnostic> {
     write_from(path, text.as_ref().as_bytes(), mode)
 }
 
 /// Makes the file's folder too.
-pub fn write_from(path: &Path, content: impl Read, mode: u32) -> Result<(), Trouble> {
+pub fn write_from(path: &Path, content: impl Read, mode: u32) -> Result<(), Diagnostic> {
     let folder = fs::create_dir_all(path.parent().unwrap_or(path));
     folder.and_then(|()| replace(path, content, mode)).map_err(cant("write", path))
 }
@@ -107,33 +107,33 @@ pub fn sync(path: &Path) -> io::Result<()> {
 }
 
 /// Deletes a file or a whole folder, if it is there.
-pub fn delete(path: &Path) -> Result<(), Trouble> {
+pub fn delete(path: &Path) -> Result<(), Diagnostic> {
     let deleted = unless_missing(if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) });
     let sync = |()| sync(path.parent().unwrap_or(path));
     deleted.and_then(|deleted| deleted.map_or(Ok(()), sync)).map_err(cant("delete", path))
 }
 
 /// Gives away a file, or a folder and all that it holds. A running etcd may delete files meanwhile.
-pub fn give(path: &Path, owner: Owner) -> Result<(), Trouble> {
+pub fn give(path: &Path, owner: Owner) -> Result<(), Diagnostic> {
     let give = |entry: walkdir::Result<DirEntry>| lchown(entry?.path(), Some(owner.uid), Some(owner.gid));
     let walk = |real| WalkDir::new(real).into_iter().try_for_each(|entry| unless_missing(give(entry)).map(drop));
     fs::canonicalize(path).and_then(walk).map_err(cant("set the owner of", path))
 }
 
 /// Adds bits to a mode.
-pub fn open_up(path: &Path, bits: u32) -> Result<(), Trouble> {
+pub fn open_up(path: &Path, bits: u32) -> Result<(), Diagnostic> {
     let wider = fs::metadata(path).map(|metadata| Permissions::from_mode(metadata.permissions().mode() | bits));
     wider.and_then(|mode| fs::set_permissions(path, mode)).map_err(cant("set the mode of", path))
 }
 
 /// Keeps other runs off a folder while the result lives. A folder that isn't there has nothing to guard yet.
-pub fn lock(folder: &Path) -> Result<Option<File>, Trouble> {
+pub fn lock(folder: &Path) -> Result<Option<File>, Diagnostic> {
     let Some(file) = unless_missing(File::open(folder)).map_err(cant("open", folder))? else { return Ok(None) };
     match file.try_lock() {
         Ok(()) => Ok(Some(file)),
         Err(TryLockError::Error(error)) => Err(cant("lock", folder)(error)),
         Err(TryLockError::WouldBlock) => {
-            Err(Trouble::new(Code::Locked, format!("another run is changing {}", folder.display()))
+            Err(Diagnostic::new(Code::Locked, format!("another run is changing {}", folder.display()))
                 .hint("wait for that run to end"))
         }
     }

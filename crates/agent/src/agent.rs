@@ -9,16 +9,16 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use quorate_adapters::etcd::Etcd;
+use quorate_adapters::net::Direct;
+use quorate_adapters::pki::Credentials;
+use quorate_adapters::pki::Pair;
+use quorate_adapters::snapshot::{Description, Kind, LocalStore, Recipients, S3Store, Stored};
+use quorate_adapters::util::lock;
+use quorate_core::model::{Address, Code, Diagnostic, KeyPaths, Secret};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, OnceCell};
 use tokio::time::{sleep, timeout};
-use quorate_adapters::etcd::Etcd;
-use quorate_adapters::net::Direct;
-use quorate_core::model::{Address, Code, KeyPaths, Secret, Trouble};
-use quorate_adapters::pki::Pair;
-use quorate_adapters::snapshot::{Description, Kind, LocalStore, Recipients, S3Store, Stored};
-use quorate_adapters::pki::Credentials;
-use quorate_adapters::util::lock;
 
 use super::reports::{Failure, Made};
 use super::rules::Rules;
@@ -67,12 +67,12 @@ impl Ours {
 }
 
 /// Takes snapshots until it is told to stop. It fails only where a new start, with new mounts, may help.
-pub async fn run(log: &(dyn Fn(&str) + Sync)) -> Result<(), Trouble> {
+pub async fn run(log: &(dyn Fn(&str) + Sync)) -> Result<(), Diagnostic> {
     let listen = |kind| signal(kind).map_err(|error| failed(format!("can't listen for signals: {error}")));
     let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
     let agent = Agent::start(read_settings()?, log)?;
     let result = tokio::select! {
-        trouble = Box::pin(agent.keep_folder()) => Err(trouble),
+        diagnostic = Box::pin(agent.keep_folder()) => Err(diagnostic),
         () = Box::pin(agent.keep_bucket()) => Ok(()),
         _ = terminate.recv() => Ok(()),
         _ = interrupt.recv() => Ok(()),
@@ -84,7 +84,7 @@ pub async fn run(log: &(dyn Fn(&str) + Sync)) -> Result<(), Trouble> {
 }
 
 /// Tries all that needs no member: the settings, the recipients, the folder if the host has it, and the bucket.
-pub async fn check() -> Result<(), Trouble> {
+pub async fn check() -> Result<(), Diagnostic> {
     let settings = read_settings()?;
     Recipients::parse(&settings.recipients)?;
     if Path::new(paths::SNAPSHOTS).exists() {
@@ -97,26 +97,26 @@ pub async fn check() -> Result<(), Trouble> {
         store.list().await.map(drop)
     });
     let silent = |_| Err(failed(format!("can't reach {}: it doesn't answer", bucket.endpoint)));
-    timeout(CHECK_TIME, trying).await.unwrap_or_else(silent).map_err(|mut trouble| {
-        trouble.causes.iter_mut().chain([&mut trouble.message]).for_each(|text| *text = settings.redact(text));
+    timeout(CHECK_TIME, trying).await.unwrap_or_else(silent).map_err(|mut diagnostic| {
+        diagnostic.causes.iter_mut().chain([&mut diagnostic.message]).for_each(|text| *text = settings.redact(text));
         // The store's advice is for the operator's machine, whose variables and profiles no host has.
-        for hint in trouble.hints.iter_mut().filter(|hint| hint.contains("AWS_")) {
+        for hint in diagnostic.hints.iter_mut().filter(|hint| hint.contains("AWS_")) {
             *hint =
                 "check access_key and secret_key in s3backupconfig; without them, each host needs an IAM role".into();
         }
-        trouble
+        diagnostic
     })
 }
 
 /// The file has no name, so nothing is left behind.
-fn check_folder(settings: &Settings) -> Result<(), Trouble> {
+fn check_folder(settings: &Settings) -> Result<(), Diagnostic> {
     tempfile::tempfile_in(paths::SNAPSHOTS).map(drop).map_err(|error| {
         failed(format!("{} can't be the folder for snapshots: {}", settings.host_folder, error.kind()))
             .hint("name another in backup_config.directory")
     })
 }
 
-fn read_settings() -> Result<Settings, Trouble> {
+fn read_settings() -> Result<Settings, Diagnostic> {
     let path = own_file(paths::SETTINGS_FILE);
     Settings::read(&fs::read(&path).map_err(|error| {
         failed(format!("can't read {}: {error}", path.display()))
@@ -128,8 +128,8 @@ fn own_file((folder, name): (&str, &str)) -> PathBuf {
     Path::new(folder).join(name)
 }
 
-pub fn failed(message: impl Into<String>) -> Trouble {
-    Trouble::new(Code::Schedule, message)
+pub fn failed(message: impl Into<String>) -> Diagnostic {
+    Diagnostic::new(Code::Schedule, message)
 }
 
 pub fn now() -> i64 {
@@ -148,7 +148,7 @@ pub async fn sleep_towards(time: i64) {
 }
 
 impl<'a> Agent<'a> {
-    fn start(settings: Settings, log: &'a (dyn Fn(&str) + Sync)) -> Result<Self, Trouble> {
+    fn start(settings: Settings, log: &'a (dyn Fn(&str) + Sync)) -> Result<Self, Diagnostic> {
         let before = fs::read(own_file(paths::STATUS_FILE)).ok().and_then(|bytes| Progress::read(&bytes).ok());
         if before.is_none() {
             // Docker flushes neither the image nor the settings, and both must survive a power cut.
@@ -176,7 +176,7 @@ impl<'a> Agent<'a> {
     }
 
     /// A mount keeps pointing at a folder that was deleted, even once another has its name.
-    pub fn check_mounts() -> Result<(), Trouble> {
+    pub fn check_mounts() -> Result<(), Diagnostic> {
         let is_gone = |path: &str| fs::metadata(path).is_ok_and(|folder| folder.nlink() == 0);
         if is_gone(paths::KEYS) || is_gone(paths::SNAPSHOTS) {
             return Err(failed("a folder was deleted on the host, so Docker must mount it again"));
@@ -185,12 +185,12 @@ impl<'a> Agent<'a> {
     }
 
     /// A client of the host's member, with the leaves that the member has now.
-    pub async fn member(&self) -> Result<Etcd, Trouble> {
+    pub async fn member(&self) -> Result<Etcd, Diagnostic> {
         let (link, port) = (Direct, self.settings.client_port);
         Etcd::new(&link, &Address::LOOPBACK, port, &self.credentials()?).await
     }
 
-    pub fn credentials(&self) -> Result<Credentials, Trouble> {
+    pub fn credentials(&self) -> Result<Credentials, Diagnostic> {
         let Settings { key_folder, trust, .. } = &self.settings;
         let folder = Path::new(paths::KEYS).join(key_folder);
         let unreadable = |error| failed(format!("can't read the member's keys: {error}"));
@@ -222,8 +222,8 @@ impl<'a> Agent<'a> {
     }
 
     /// Logs a failure, and returns it as the status shows it.
-    pub fn failure(&self, trouble: &Trouble) -> Failure {
-        let text = trouble.to_string().lines().map(str::trim).collect::<Vec<_>>().join(": ");
+    pub fn failure(&self, diagnostic: &Diagnostic) -> Failure {
+        let text = diagnostic.to_string().lines().map(str::trim).collect::<Vec<_>>().join(": ");
         let text = self.settings.redact(&text.replace(paths::SNAPSHOTS, &self.settings.host_folder));
         (self.log)(&format!("error: {text}"));
         Failure { message: text.chars().take(400).collect(), at: now() }

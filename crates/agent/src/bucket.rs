@@ -3,8 +3,8 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use quorate_core::model::{Bucket, Trouble};
 use quorate_adapters::snapshot::S3Store;
+use quorate_core::model::{Bucket, Diagnostic};
 
 use super::agent::{Agent, Ours, now};
 use super::rules::Turn;
@@ -28,7 +28,7 @@ impl Agent<'_> {
     }
 
     /// Uploads the host's newest snapshot if it is this member's turn. Returns the seconds until it may be.
-    async fn tend_bucket(&self, bucket: &Bucket, must_prune: &mut bool) -> Result<Option<i64>, Trouble> {
+    async fn tend_bucket(&self, bucket: &Bucket, must_prune: &mut bool) -> Result<Option<i64>, Diagnostic> {
         let stall = Duration::from_secs(self.settings.timeout_seconds);
         let store = self.bucket.get_or_try_init(|| S3Store::connect(bucket, stall)).await?;
         let turn = Box::pin(self.turn()).await.unwrap_or(LAST_TURN);

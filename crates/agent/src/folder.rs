@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use indicatif::HumanBytes;
 use jiff::Timestamp;
-use quorate_core::model::{Backup, Disk, Trouble};
 use quorate_adapters::snapshot::{Kind, Name, Request};
+use quorate_core::model::{Diagnostic, Disk};
 
 use super::agent::{Agent, Ours, failed, now, sleep_towards};
 use super::rules::space_needed;
@@ -17,11 +17,11 @@ const MEASURE_EVERY: Duration = Duration::from_millis(50);
 
 impl Agent<'_> {
     /// Returns only when the container must start again.
-    pub async fn keep_folder(&self) -> Trouble {
+    pub async fn keep_folder(&self) -> Diagnostic {
         let (mut failures, mut retry_at) = (0_u32, 0);
         loop {
-            if let Err(trouble) = Self::check_mounts() {
-                return trouble;
+            if let Err(diagnostic) = Self::check_mounts() {
+                return diagnostic;
             }
             // A clock that was set back mustn't stretch the pause.
             retry_at = retry_at.min(now() + self.rules.retry_after(failures));
@@ -34,17 +34,17 @@ impl Agent<'_> {
                     failures = 0;
                     sleep_towards(due).await;
                 }
-                Err(trouble) => {
+                Err(diagnostic) => {
                     failures = failures.saturating_add(1);
                     retry_at = now() + self.rules.retry_after(failures);
-                    self.report(|progress| progress.snapshot_error = Some(self.failure(&trouble)));
+                    self.report(|progress| progress.snapshot_error = Some(self.failure(&diagnostic)));
                 }
             }
         }
     }
 
     /// Takes a snapshot if one is due, and returns when to look again.
-    async fn tend_folder(&self) -> Result<i64, Trouble> {
+    async fn tend_folder(&self) -> Result<i64, Diagnostic> {
         // Two schedulers share the folder while one replaces the other.
         let guard = File::open(self.store.path());
         if guard.as_ref().is_ok_and(|folder| matches!(folder.try_lock(), Err(TryLockError::WouldBlock))) {
@@ -66,52 +66,48 @@ impl Agent<'_> {
         Ok(self.rules.snapshot_due(Some(taken), now()))
     }
 
-    fn list_folder(&self) -> Result<Vec<Ours>, Trouble> {
+    fn list_folder(&self) -> Result<Vec<Ours>, Diagnostic> {
         let all = self.ours(self.store.list()?);
         let newest = self.newest(&all).or(all.last());
         self.report(|progress| progress.last_snapshot = newest.map(Ours::made));
         Ok(all)
     }
 
-    async fn take(&self) -> Result<i64, Trouble> {
+    async fn take(&self) -> Result<i64, Diagnostic> {
         let (settings, etcd) = (&self.settings, self.member().await?);
         let (id, answer) = etcd.ask().await?;
         self.check_space(space_needed(answer.db_size, !settings.recipients.is_empty()))?;
         let is_sound = Box::pin(self.check_source(&etcd, id, &answer)).await;
         self.may_prune.store(is_sound == Ok(true), Ordering::Relaxed);
         is_sound?;
-        let backup = Backup {
-            recipients: settings.recipients.clone(),
-            timeout_seconds: settings.timeout_seconds,
-            ..Backup::default()
-        };
         let request = Request {
             name: &Name::timed(&format!("scheduled-{}", settings.member), Timestamp::now()),
             kind: Kind::Scheduled,
             cluster: settings.cluster,
             cluster_name: &settings.cluster_name,
             member: &settings.member,
-            backup: &backup,
+            recipients: &settings.recipients,
+            stall: Duration::from_secs(settings.timeout_seconds),
         };
         let description = tokio::select! {
             saved = self.store.take(&etcd, request, &|_, _| {}) => saved?.description,
-            trouble = self.watch_space() => return Err(trouble),
+            diagnostic = self.watch_space() => return Err(diagnostic),
         };
         (self.log)(&format!("took {} at revision {}", description.file(), description.revision));
         Ok(description.taken.as_second())
     }
 
     /// Returns once the disk has less free than its reserve.
-    async fn watch_space(&self) -> Trouble {
+    async fn watch_space(&self) -> Diagnostic {
         loop {
             tokio::time::sleep(MEASURE_EVERY).await;
-            if let Err(trouble) = self.check_space(Disk::RESERVE) {
-                return trouble;
+            if let Err(diagnostic) = self.check_space(Disk::RESERVE) {
+                return diagnostic;
             }
         }
     }
 
-    fn check_space(&self, needed: u64) -> Result<(), Trouble> {
+    fn check_space(&self, needed: u64) -> Result<(), Diagnostic> {
         let folder = &self.settings.host_folder;
         let disk = rustix::fs::statvfs(self.store.path())
             .map_err(|error| failed(format!("can't tell the free space of {folder}: {error}")))?;

@@ -18,5 +18,5 @@ async fn main() -> ExitCode {
             return ExitCode::from(2);
         }
     };
-    result.inspect_err(|trouble| eprintln!("error: {trouble}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    result.inspect_err(|diagnostic| eprintln!("error: {diagnostic}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }

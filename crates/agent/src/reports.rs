@@ -1,8 +1,8 @@
 //! What a scheduler says of itself. Its image may be of another release than the Quorate that reads this.
 
-use serde::{Deserialize, Serialize};
-use quorate_core::model::{Code, Trouble};
 use quorate_adapters::util::{Unreadable, from_versioned, to_versioned};
+use quorate_core::model::{Code, Diagnostic};
+use serde::{Deserialize, Serialize};
 
 const FORMAT: u32 = 1;
 
@@ -50,15 +50,15 @@ struct Verdict {
     hints: Vec<String>,
 }
 
-pub fn write_verdict(result: Result<(), Trouble>) -> String {
+pub fn write_verdict(result: Result<(), Diagnostic>) -> String {
     let verdict = result.err().map(|it| Verdict { message: Some(it.message), causes: it.causes, hints: it.hints });
     to_versioned(FORMAT, &verdict.unwrap_or_default())
 }
 
 /// `None` if the text is no verdict.
-pub fn read_verdict(text: &str) -> Option<Result<(), Trouble>> {
+pub fn read_verdict(text: &str) -> Option<Result<(), Diagnostic>> {
     let Verdict { message, causes, hints } = from_versioned(FORMAT, text.as_bytes()).ok()?;
-    Some(message.map_or(Ok(()), |message| Err(Trouble { code: Code::Schedule, message, causes, hints })))
+    Some(message.map_or(Ok(()), |message| Err(Diagnostic { code: Code::Schedule, message, causes, hints })))
 }
 
 #[cfg(test)]

@@ -3,12 +3,12 @@
 use std::num::NonZeroU32;
 
 use aws_lc_rs::pbkdf2;
-use serde::{Deserialize, Serialize};
-use quorate_core::model::{
-    Backup, BackupPolicy, Bucket, ClusterId, Code, Keep, Schedule, SchedulerSpec, Secret, SecretSource, Trouble,
-};
 use quorate_adapters::secrets;
 use quorate_adapters::util::{Unreadable, from_versioned, to_versioned};
+use quorate_core::model::{
+    Backup, BackupPolicy, Bucket, ClusterId, Code, Diagnostic, Keep, Schedule, SchedulerSpec, Secret, SecretSource,
+};
+use serde::{Deserialize, Serialize};
 
 const FORMAT: u32 = 1;
 const MARK_ROUNDS: NonZeroU32 = NonZeroU32::new(4096).unwrap();
@@ -43,9 +43,10 @@ struct StoredBucket {
 
 impl Settings {
     /// Reads the bucket's keys from where the file says they are.
-    pub fn of(spec: &SchedulerSpec) -> Result<Self, Trouble> {
+    pub fn of(spec: &SchedulerSpec) -> Result<Self, Diagnostic> {
         let backup = &spec.backup;
-        let schedule = backup.schedule.ok_or_else(|| Trouble::new(Code::Internal, "a scheduler needs a schedule"))?;
+        let schedule =
+            backup.schedule.ok_or_else(|| Diagnostic::new(Code::Internal, "a scheduler needs a schedule"))?;
         let keys = read_keys(backup)?;
         let bucket = backup.bucket.clone().map(|Bucket { endpoint, name, region, folder, keys: _, ca }| StoredBucket {
             endpoint,
@@ -71,14 +72,15 @@ impl Settings {
         })
     }
 
-    pub fn read(bytes: &[u8]) -> Result<Self, Trouble> {
+    pub fn read(bytes: &[u8]) -> Result<Self, Diagnostic> {
         from_versioned(FORMAT, bytes).map_err(|why| match why {
-            Unreadable::Newer(format) => {
-                Trouble::new(Code::NewerFormat, format!("the settings have format {format}, which is too new for it"))
-                    .hint("name a newer image in backup_config.image")
-            }
+            Unreadable::Newer(format) => Diagnostic::new(
+                Code::NewerFormat,
+                format!("the settings have format {format}, which is too new for it"),
+            )
+            .hint("name a newer image in backup_config.image"),
             Unreadable::Damaged(line) => {
-                Trouble::new(Code::Schedule, format!("the settings are damaged at line {line}"))
+                Diagnostic::new(Code::Schedule, format!("the settings are damaged at line {line}"))
                     .hint("run `quorate up`")
             }
         })
@@ -121,7 +123,7 @@ impl Settings {
 }
 
 /// Tells one pair of keys from the next, for a label. It is salted, slow, and too short to confirm a guess.
-pub fn key_mark(cluster: ClusterId, backup: &Backup) -> Result<String, Trouble> {
+pub fn key_mark(cluster: ClusterId, backup: &Backup) -> Result<String, Diagnostic> {
     Ok(mark(cluster, read_keys(backup)?.as_ref()))
 }
 
@@ -132,13 +134,13 @@ fn mark(cluster: ClusterId, keys: Option<&[Secret; 2]>) -> String {
     hex::encode(mark)
 }
 
-fn read_keys(backup: &Backup) -> Result<Option<[Secret; 2]>, Trouble> {
+fn read_keys(backup: &Backup) -> Result<Option<[Secret; 2]>, Diagnostic> {
     let Some((access, secret)) = backup.bucket.as_ref().and_then(|bucket| bucket.keys.as_ref()) else {
         return Ok(None);
     };
     let read = |key: &str, source| {
         secrets::read(source)
-            .map_err(|why| Trouble::new(Code::Schedule, format!("can't read the bucket's {key}: {why}")))
+            .map_err(|why| Diagnostic::new(Code::Schedule, format!("can't read the bucket's {key}: {why}")))
     };
     Ok(Some([read("access_key", access)?, read("secret_key", secret)?]))
 }

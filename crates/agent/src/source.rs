@@ -1,21 +1,24 @@
 //! Decides whether the host's member is fit to give a snapshot.
 
-
 use quorate_adapters::etcd::{Agreement, Comparison, Etcd};
 use quorate_adapters::net::Direct;
-use quorate_core::model::{Address, Answer, MemberId, Trouble};
+use quorate_core::model::{Address, Answer, Diagnostic, MemberId};
 
 use super::agent::{Agent, failed};
 
 impl Agent<'_> {
     /// Fails unless the member has the data that the majority has. Returns whether no other member's differs.
-    pub async fn check_source(&self, own: &Etcd, id: MemberId, answer: &Answer) -> Result<bool, Trouble> {
+    pub async fn check_source(&self, own: &Etcd, id: MemberId, answer: &Answer) -> Result<bool, Diagnostic> {
         // A member that is cut off would date old data as new, and retention would then delete better snapshots.
         if !answer.serves {
-            let trouble = failed("the member answers no linearizable read");
+            let diagnostic = failed("the member answers no linearizable read");
             let advice =
                 format!("if etcd's authentication is on, the user {} needs the root role", self.settings.member);
-            return Err(if answer.leader.is_some() && !answer.is_learner { trouble.cause(advice) } else { trouble });
+            return Err(if answer.leader.is_some() && !answer.is_learner {
+                diagnostic.cause(advice)
+            } else {
+                diagnostic
+            });
         }
         if answer.is_corrupt() {
             return Err(failed("etcd has a CORRUPT alarm, so a snapshot might hold wrong data"));
@@ -42,7 +45,7 @@ impl Agent<'_> {
         Ok(!comparison.has_difference())
     }
 
-    async fn other_voters(&self, own: &Etcd, id: MemberId) -> Result<Vec<Etcd>, Trouble> {
+    async fn other_voters(&self, own: &Etcd, id: MemberId) -> Result<Vec<Etcd>, Diagnostic> {
         let (credentials, mut clients) = (self.credentials()?, Vec::new());
         for member in own.members().await?.iter().filter(|member| member.id != id && !member.is_learner) {
             if let Some((address, port)) = member.client_urls.first().and_then(|url| Address::of_url(url)) {

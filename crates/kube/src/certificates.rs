@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::net::Ipv6Addr;
 use std::path::{Path, PathBuf};
 
-use x509_parser::pem::parse_x509_pem;
 use quorate_adapters::files;
-use quorate_core::model::{Address, Code, Owner, Secret, Trouble};
-use quorate_adapters::pki::{self, Pair, blocks};
 use quorate_adapters::pki::Credentials;
+use quorate_adapters::pki::{self, Pair, blocks};
+use quorate_core::model::{Address, Code, Diagnostic, Owner, Secret};
+use x509_parser::pem::parse_x509_pem;
 
 use super::{Manifest, PodSettings, Run};
 
@@ -36,7 +36,7 @@ pub struct Certificates {
 }
 
 impl Certificates {
-    pub fn open(folder: &Path, cluster: Cluster) -> Result<Self, Trouble> {
+    pub fn open(folder: &Path, cluster: Cluster) -> Result<Self, Diagnostic> {
         let folder = folder.to_owned();
         if let Some(ca_cert) = files::read(&cert_path(&folder, CA))? {
             if pki::fingerprint(&ca_cert).is_none() {
@@ -56,7 +56,7 @@ impl Certificates {
     }
 
     /// Sees to all that a static Pod and its API server need.
-    pub(super) fn complete(&mut self, settings: &PodSettings, manifest: &Manifest) -> Result<(), Trouble> {
+    pub(super) fn complete(&mut self, settings: &PodSettings, manifest: &Manifest) -> Result<(), Diagnostic> {
         let leaves = [
             (SERVER, "advertise-client-urls", &settings.server_names),
             (PEER, "initial-advertise-peer-urls", &settings.peer_names),
@@ -74,7 +74,7 @@ impl Certificates {
         Ok(())
     }
 
-    pub fn credentials(&mut self) -> Result<Credentials, Trouble> {
+    pub fn credentials(&mut self) -> Result<Credentials, Diagnostic> {
         let client = self.leaf(CLIENT, CLIENT_USER, &BTreeSet::new(), &BTreeSet::new())?;
         Ok(credentials(self.ca_cert.clone(), client))
     }
@@ -85,7 +85,7 @@ impl Certificates {
         user: &str,
         needed: &BTreeSet<Address>,
         all: &BTreeSet<Address>,
-    ) -> Result<Pair, Trouble> {
+    ) -> Result<Pair, Diagnostic> {
         if let Some((_, pair)) = self.issued.iter().find(|(other, _)| *other == name) {
             return Ok(pair.clone());
         }
@@ -99,7 +99,7 @@ impl Certificates {
         })
     }
 
-    pub(super) fn issue(&self, user: &str, names: &BTreeSet<Address>) -> Result<Pair, Trouble> {
+    pub(super) fn issue(&self, user: &str, names: &BTreeSet<Address>) -> Result<Pair, Diagnostic> {
         let path = key_path(&self.folder, CA);
         let hint = "copy etcd/ca.crt and etcd/ca.key from a member";
         let missing = || bad(&path, &format!("is missing, and {user} needs a certificate")).hint(hint);
@@ -108,7 +108,7 @@ impl Certificates {
         blocks(&self.ca_cert).find_map(issue).ok_or_else(|| bad(&path, "isn't the key of ca.crt").hint(hint))
     }
 
-    pub fn save(&mut self, run: &Run) -> Result<(), Trouble> {
+    pub fn save(&mut self, run: &Run) -> Result<(), Diagnostic> {
         for (name, pair) in std::mem::take(&mut self.issued) {
             write_pair(&self.folder, name, &pair)?;
             run.note(&format!("issued {}", cert_path(&self.folder, name).display()));
@@ -117,7 +117,7 @@ impl Certificates {
     }
 
     /// Lets a member that isn't root read its own keys, and no other.
-    pub(super) fn give(&self, owner: Owner) -> Result<(), Trouble> {
+    pub(super) fn give(&self, owner: Owner) -> Result<(), Diagnostic> {
         [SERVER, PEER].iter().try_for_each(|name| files::give(&key_path(&self.folder, name), owner))?;
         // A strict umask may have closed the folder or the certificates, which hold no secret.
         let public = [CA, SERVER, PEER].map(|name| (cert_path(&self.folder, name), 0o044));
@@ -137,12 +137,12 @@ pub fn key_path(folder: &Path, name: &str) -> PathBuf {
 }
 
 /// Nothing if the certificate is missing. A key alone is what a run that was cut short leaves.
-pub fn read_pair(folder: &Path, name: &str) -> Result<Option<Pair>, Trouble> {
+pub fn read_pair(folder: &Path, name: &str) -> Result<Option<Pair>, Diagnostic> {
     let Some(cert) = files::read(&cert_path(folder, name))? else { return Ok(None) };
     Ok(Some(Pair { cert, key: Secret::new(files::read(&key_path(folder, name))?.unwrap_or_default()) }))
 }
 
-pub fn write_pair(folder: &Path, name: &str, pair: &Pair) -> Result<(), Trouble> {
+pub fn write_pair(folder: &Path, name: &str, pair: &Pair) -> Result<(), Diagnostic> {
     files::write(&key_path(folder, name), pair.key.expose(), files::PRIVATE)?;
     files::write(&cert_path(folder, name), &pair.cert, files::PUBLIC)
 }
@@ -171,6 +171,6 @@ fn is_valid_now(cert: &str) -> bool {
     parse_x509_pem(cert.as_bytes()).is_ok_and(|(_, pem)| pem.parse_x509().is_ok_and(|it| it.validity().is_valid()))
 }
 
-fn bad(path: &Path, fault: &str) -> Trouble {
-    Trouble::new(Code::BadFile, format!("{} {fault}", path.display()))
+fn bad(path: &Path, fault: &str) -> Diagnostic {
+    Diagnostic::new(Code::BadFile, format!("{} {fault}", path.display()))
 }

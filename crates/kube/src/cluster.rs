@@ -7,8 +7,8 @@ use std::str::FromStr;
 use futures_util::future::join_all;
 use quorate_adapters::etcd::Etcd;
 use quorate_adapters::net::Direct;
-use quorate_core::model::{Address, Answer, Code, EtcdClusterId, Member, MemberId, Observed, Trouble};
 use quorate_adapters::pki::Credentials;
+use quorate_core::model::{Address, Answer, Code, Diagnostic, EtcdClusterId, Member, MemberId, Observed};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Endpoint {
@@ -35,14 +35,14 @@ impl fmt::Display for Endpoint {
 }
 
 /// One look at the members. Only those that are listed have answers.
-pub struct Look {
+pub struct Observation {
     pub id: EtcdClusterId,
     pub observed: Observed,
     clients: BTreeMap<MemberId, Etcd>,
-    failures: BTreeMap<Endpoint, Trouble>,
+    failures: BTreeMap<Endpoint, Diagnostic>,
 }
 
-impl Look {
+impl Observation {
     /// The member that has any of these peer URLs, which have commas between them.
     pub(super) fn at(&self, peer_urls: &str) -> Option<&Member> {
         let is_same =
@@ -65,22 +65,22 @@ impl Look {
             Some(_) if member.is_learner => None,
             Some(_) => Some("it answers no linearizable read".to_owned()),
             None if member.name.is_empty() => Some("it has never started".to_owned()),
-            None => Some(failure.map_or("it doesn't answer", |trouble| &trouble.message).to_owned()),
+            None => Some(failure.map_or("it doesn't answer", |diagnostic| &diagnostic.message).to_owned()),
         }
     }
 
     /// Why nothing answers at an endpoint.
-    pub(super) fn failure(&self, endpoint: &Endpoint) -> Option<Trouble> {
-        self.failures.get(endpoint).map(|trouble| trouble.clone().at(endpoint))
+    pub(super) fn failure(&self, endpoint: &Endpoint) -> Option<Diagnostic> {
+        self.failures.get(endpoint).map(|diagnostic| diagnostic.clone().at(endpoint))
     }
 
-    pub(super) fn with_quorum(self) -> Result<Self, Trouble> {
+    pub(super) fn with_quorum(self) -> Result<Self, Diagnostic> {
         if self.observed.has_quorum() {
             return Ok(self);
         }
         let problems = self.observed.voters().filter_map(|it| Some(format!("{}: {}", it.name, self.problem(it)?)));
-        let trouble = problems.fold(Trouble::new(Code::NoQuorum, "the cluster has no quorum"), Trouble::cause);
-        Err(trouble.hint("bring the members that are down back"))
+        let diagnostic = problems.fold(Diagnostic::new(Code::NoQuorum, "the cluster has no quorum"), Diagnostic::cause);
+        Err(diagnostic.hint("bring the members that are down back"))
     }
 }
 
@@ -91,7 +91,7 @@ pub struct Cluster {
     id: Option<EtcdClusterId>,
 }
 
-type Replies = BTreeMap<Endpoint, Result<(MemberId, Answer, Etcd), Trouble>>;
+type Replies = BTreeMap<Endpoint, Result<(MemberId, Answer, Etcd), Diagnostic>>;
 
 impl Cluster {
     pub fn new(endpoints: Vec<Endpoint>, credentials: Credentials) -> Self {
@@ -104,7 +104,7 @@ impl Cluster {
         }
     }
 
-    pub async fn look(&mut self) -> Result<Look, Trouble> {
+    pub async fn observe(&mut self) -> Result<Observation, Diagnostic> {
         let mut replies = Replies::new();
         self.ask_the_rest(&mut replies).await?;
         let mut members = list(&replies).await;
@@ -119,22 +119,26 @@ impl Cluster {
             replies.iter().filter_map(|(endpoint, reply)| Some((endpoint.clone(), reply.as_ref().err()?.clone())));
         let failures: BTreeMap<_, _> = failures.collect();
         let (Some(members), Some(id)) = (members, self.id) else {
-            return Err(Trouble::new(Code::Unreachable, "no voter of the cluster answers")
-                .because(failures.into_iter().map(|(endpoint, trouble)| trouble.at(endpoint)))
+            return Err(Diagnostic::new(Code::Unreachable, "no voter of the cluster answers")
+                .because(failures.into_iter().map(|(endpoint, diagnostic)| diagnostic.at(endpoint)))
                 .hint("name working members with `--endpoints`, and check that the certificates are this cluster's"));
         };
-        let mut look =
-            Look { id, observed: Observed { members, ..Observed::default() }, clients: BTreeMap::new(), failures };
+        let mut observation = Observation {
+            id,
+            observed: Observed { members, ..Observed::default() },
+            clients: BTreeMap::new(),
+            failures,
+        };
         for (member, answer, client) in replies.into_values().flatten() {
-            if look.observed.member(member).is_some() {
-                look.observed.answers.insert(member, answer);
-                look.clients.insert(member, client);
+            if observation.observed.member(member).is_some() {
+                observation.observed.answers.insert(member, answer);
+                observation.clients.insert(member, client);
             }
         }
-        Ok(look)
+        Ok(observation)
     }
 
-    async fn ask_the_rest(&mut self, replies: &mut Replies) -> Result<(), Trouble> {
+    async fn ask_the_rest(&mut self, replies: &mut Replies) -> Result<(), Diagnostic> {
         let credentials = &self.credentials;
         let rest = self.endpoints.iter_mut().filter(|(endpoint, _)| !replies.contains_key(endpoint));
         let asked =
@@ -146,11 +150,12 @@ impl Cluster {
             let id = reply.as_ref().ok().map(|(_, answer, _)| answer.cluster_id);
             self.id = self.id.or(id);
             if let Some((theirs, ours)) = id.zip(self.id).filter(|(theirs, ours)| theirs != ours) {
-                let trouble = Trouble::new(Code::OtherCluster, format!("it is of the cluster {theirs}, not {ours}"));
+                let diagnostic =
+                    Diagnostic::new(Code::OtherCluster, format!("it is of the cluster {theirs}, not {ours}"));
                 if is_first {
-                    return Err(trouble.at(endpoint).hint("name the members of one cluster with `--endpoints`"));
+                    return Err(diagnostic.at(endpoint).hint("name the members of one cluster with `--endpoints`"));
                 }
-                reply = Err(trouble);
+                reply = Err(diagnostic);
             }
             replies.insert(endpoint, reply);
         }
@@ -162,13 +167,11 @@ async fn ask(
     endpoint: &Endpoint,
     kept: &mut Option<Etcd>,
     credentials: &Credentials,
-) -> Result<(MemberId, Answer, Etcd), Trouble> {
+) -> Result<(MemberId, Answer, Etcd), Diagnostic> {
     let client = match kept.take() {
         Some(client) => client,
         // Docker's socket is never opened.
-        None => {
-            Etcd::new(&Direct, &endpoint.address, endpoint.port, credentials).await?
-        }
+        None => Etcd::new(&Direct, &endpoint.address, endpoint.port, credentials).await?,
     };
     let (id, answer) = client.ask().await?;
     *kept = Some(client.clone());

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use k8s_openapi::List;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
-use quorate_core::model::{Code, Trouble};
+use quorate_core::model::{Code, Diagnostic};
 
 use super::draft::CLIENT_URLS;
 use super::kubeconfig::ApiServer;
@@ -26,19 +26,19 @@ impl Discovery {
     }
 
     /// `own` is this node's member, if it can speak for the cluster.
-    pub async fn endpoints(&self, own: Option<&Manifest>) -> Result<Vec<Endpoint>, Trouble> {
+    pub async fn endpoints(&self, own: Option<&Manifest>) -> Result<Vec<Endpoint>, Diagnostic> {
         match (&self.kubeconfig, own) {
             _ if !self.endpoints.is_empty() => Ok(self.endpoints.clone()),
             (Some(path), _) => annotated(path).await,
             (None, Some(own)) => Ok(own.endpoints()),
             (None, None) if Path::new(ADMIN_CONF).exists() => annotated(Path::new(ADMIN_CONF)).await,
-            (None, None) => Err(Trouble::new(Code::Usage, "nothing says where the cluster is")
+            (None, None) => Err(Diagnostic::new(Code::Usage, "nothing says where the cluster is")
                 .hint("give `--endpoints https://HOST:2379`, or `--kubeconfig FILE`")),
         }
     }
 
     /// Gives a file that describes only its node the cluster's own `ClusterConfiguration`.
-    pub async fn complete(&self, config: &mut KubeadmConfig, run: &Run<'_>) -> Result<(), Trouble> {
+    pub async fn complete(&self, config: &mut KubeadmConfig, run: &Run<'_>) -> Result<(), Diagnostic> {
         if config.has_cluster_configuration() {
             return Ok(());
         }
@@ -59,12 +59,12 @@ impl Discovery {
     }
 }
 
-async fn annotated(kubeconfig: &Path) -> Result<Vec<Endpoint>, Trouble> {
+async fn annotated(kubeconfig: &Path) -> Result<Vec<Endpoint>, Diagnostic> {
     let pods = ApiServer::of(kubeconfig)?.get::<List<Pod>>(PODS).await?.map(|list| list.items).unwrap_or_default();
     let annotations = pods.iter().filter_map(|pod| pod.metadata.annotations.as_ref()?.get(CLIENT_URLS));
     let endpoints: Vec<_> = annotations.flat_map(|urls| urls.split(',')).filter_map(|url| url.parse().ok()).collect();
     if endpoints.is_empty() {
-        return Err(Trouble::new(
+        return Err(Diagnostic::new(
             Code::NoCluster,
             format!("no etcd Pod in kube-system has the annotation {CLIENT_URLS}"),
         )

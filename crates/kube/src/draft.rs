@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::{
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use quorate_core::model::{self, Address, Code, EtcdVersion, Image, Trouble};
+use quorate_core::model::{self, Address, Code, Diagnostic, EtcdVersion, Image};
 
 use super::flags::{self, literal};
 use super::objects::{host_folder, map, mount, quantities, read_only, unless_empty};
@@ -40,14 +40,13 @@ pub struct Draft {
 
 impl Draft {
     /// `current` is the manifest that the node has now.
-    pub fn new(settings: PodSettings, current: Option<&Manifest>, run: &Run) -> Result<Self, Trouble> {
+    pub fn new(settings: PodSettings, current: Option<&Manifest>, run: &Run) -> Result<Self, Diagnostic> {
         if let Some((key, hint)) = settings.unsupported {
-            return Err(
-                Trouble::new(Code::Unsupported, format!("a Pod can't honour `{key}` in the cluster file")).hint(hint)
-            );
+            return Err(Diagnostic::new(Code::Unsupported, format!("a Pod can't honour `{key}` in the cluster file"))
+                .hint(hint));
         }
         if settings.needs_user && settings.run_as.is_none() {
-            return Err(Trouble::new(
+            return Err(Diagnostic::new(
                 Code::Usage,
                 "the feature gate RootlessControlPlane is on, and Quorate makes no users",
             )
@@ -68,13 +67,13 @@ impl Draft {
         self.settings.version.or(patched).unwrap_or(self.version)
     }
 
-    pub(super) fn manifest(&self, start: Start, run: &Run) -> Result<Manifest, Trouble> {
+    pub(super) fn manifest(&self, start: Start, run: &Run) -> Result<Manifest, Diagnostic> {
         let manifest = Manifest::new(self.patches.apply(self.pod(start)?, run)?)?;
         manifest.check(self.version(&manifest), run)?;
         manifest.guarded()
     }
 
-    fn pod(&self, start: Start) -> Result<Pod, Trouble> {
+    fn pod(&self, start: Start) -> Result<Pod, Diagnostic> {
         let PodSettings { node, etcd, run_as, .. } = &self.settings;
         let (mut volumes, mounts): (Vec<_>, Vec<_>) = self.volumes()?.into_iter().unzip();
         volumes.sort_by(|one, other| one.name.cmp(&other.name));
@@ -105,7 +104,7 @@ impl Draft {
         })
     }
 
-    fn container(&self, start: Start) -> Result<Container, Trouble> {
+    fn container(&self, start: Start) -> Result<Container, Diagnostic> {
         let command = self.command(start);
         let (port, listener) = self.metrics_listener(&command)?;
         let probe = |path: &str, delay, period, failures| Probe {
@@ -187,12 +186,12 @@ impl Draft {
     }
 
     /// The port of the first metrics listener, and a request to it that lacks its path.
-    fn metrics_listener(&self, command: &[String]) -> Result<(u16, HTTPGetAction), Trouble> {
+    fn metrics_listener(&self, command: &[String]) -> Result<(u16, HTTPGetAction), Diagnostic> {
         let variable = self.settings.env.iter().find(|it| it.name == model::variable("listen-metrics-urls"));
         let urls = flags::value(command, "listen-metrics-urls").or(variable.and_then(|it| it.value.as_deref()));
         let url = urls.and_then(|urls| urls.split(',').next()).unwrap_or_default();
         let (address, port) = Address::of_url(url.trim_end_matches('/')).ok_or_else(|| {
-            Trouble::new(Code::BadFile, "`listen-metrics-urls` must begin with a URL that the kubelet can probe")
+            Diagnostic::new(Code::BadFile, "`listen-metrics-urls` must begin with a URL that the kubelet can probe")
                 .hint("write it as http://127.0.0.1:2381")
         })?;
         let request = HTTPGetAction {
@@ -218,7 +217,7 @@ impl Draft {
         ResourceRequirements { requests: quantities(requests), limits, ..ResourceRequirements::default() }
     }
 
-    fn volumes(&self) -> Result<Vec<(Volume, VolumeMount)>, Trouble> {
+    fn volumes(&self) -> Result<Vec<(Volume, VolumeMount)>, Diagnostic> {
         let PodSettings { etcd, cert_dir, .. } = &self.settings;
         let same_path = |name, path: &str| (host_folder(name, path), mount(name, path));
         let mut volumes = vec![
@@ -229,7 +228,7 @@ impl Draft {
         for (bind, number) in etcd.binds.iter().zip(1..) {
             let mut parts = bind.split(':');
             let (Some(source), Some(target)) = (parts.next().filter(|it| it.starts_with('/')), parts.next()) else {
-                return Err(Trouble::new(
+                return Err(Diagnostic::new(
                     Code::Unsupported,
                     format!("a Pod can't mount the Docker volume in {bind:?}"),
                 )
@@ -252,7 +251,7 @@ impl Draft {
 
 /// For liveness and for readiness. A liveness check must not need a quorum, where the version allows it.
 fn probe_paths(version: EtcdVersion) -> (&'static str, &'static str) {
-    match version.line() {
+    match version.minor() {
         (3, 4) if version.patch < 29 => ("/health?exclude=NOSPACE", "/health?exclude=NOSPACE"),
         (3, 5) if version.patch < 11 => ("/health?exclude=NOSPACE&serializable=true", "/health?exclude=NOSPACE"),
         _ => ("/livez", "/readyz"),

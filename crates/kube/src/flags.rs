@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
-use quorate_core::model::{self, ClusterId, Code, EtcdVersion, Fate, Image, Life, MemberId, Node, Settings, Trouble, options};
+use quorate_core::model::{
+    self, ClusterId, Code, Diagnostic, EtcdVersion, Fate, Image, MemberId, MemberInstance, Node, Settings, options,
+};
 
 use super::Run;
 
@@ -14,7 +16,7 @@ pub fn flags(settings: &Settings, node: &Node, version: EtcdVersion, defaults: D
     let unset = defaults.into_iter().filter(|(name, _)| !settings.is_set(name));
     all.args.extend(unset.map(|(name, value)| (name.to_owned(), vec![value])));
     // A Pod's defaults name every path, so nothing of this life shows.
-    let life = Life { wal_dir: None, ..Life::new(ClusterId(0), MemberId(0), settings) };
+    let life = MemberInstance { wal_dir: None, ..MemberInstance::new(ClusterId(0), MemberId(0), settings) };
     model::flags(&all, node, &life, "", version)
 }
 
@@ -43,15 +45,15 @@ pub fn checks(settings: &Settings, version: EtcdVersion) -> Defaults {
 }
 
 /// The version that the flags are spelt for.
-pub fn version(image: &Image, given: Option<EtcdVersion>) -> Result<EtcdVersion, Trouble> {
+pub fn version(image: &Image, given: Option<EtcdVersion>) -> Result<EtcdVersion, Diagnostic> {
     let version = given.or(image.version()).ok_or_else(|| {
-        Trouble::new(Code::Usage, format!("the tag of {image} names no version of etcd"))
+        Diagnostic::new(Code::Usage, format!("the tag of {image} names no version of etcd"))
             .hint("say which it is with `--etcd-version`")
     })?;
     if version.has_learners() {
         return Ok(version);
     }
-    Err(Trouble::new(Code::Unsupported, format!("Pods need etcd 3.4 or later, and {image} is {version}"))
+    Err(Diagnostic::new(Code::Unsupported, format!("Pods need etcd 3.4 or later, and {image} is {version}"))
         .hint("name a later image"))
 }
 
@@ -60,7 +62,7 @@ pub fn check<'a>(
     given: impl Iterator<Item = (&'a str, &'a str)>,
     version: EtcdVersion,
     run: &Run,
-) -> Result<(), Trouble> {
+) -> Result<(), Diagnostic> {
     let given: Vec<_> = given.collect();
     // Only the kubelet knows what a reference to a variable stands for.
     let is_open = |fault: &options::Fault| {
@@ -71,9 +73,8 @@ pub fn check<'a>(
     };
     for fault in options::faults(&given, Some(version)).into_iter().filter(|fault| !is_open(fault)) {
         if fault.is_certain {
-            return Err(
-                Trouble::new(Code::Usage, format!("etcd {version} wouldn't start: {}", fault.message)).hint(fault.hint)
-            );
+            return Err(Diagnostic::new(Code::Usage, format!("etcd {version} wouldn't start: {}", fault.message))
+                .hint(fault.hint));
         }
         run.warn(&fault.message);
     }

@@ -1,6 +1,6 @@
 //! Writes the manifest of a first member, or a new one for a member that exists.
 
-use quorate_core::model::{Code, EtcdVersion, Trouble};
+use quorate_core::model::{Code, Diagnostic, EtcdVersion};
 
 use super::certificates::{self, Certificates};
 use super::data::Data;
@@ -8,7 +8,7 @@ use super::draft::Start;
 use super::restart::Restart;
 use super::{Cluster, Done, Draft, Manifest, ManifestFile, Outcome, Run};
 
-pub async fn init(draft: &Draft, file: &mut ManifestFile, run: &Run<'_>) -> Result<Done, Trouble> {
+pub async fn init(draft: &Draft, file: &mut ManifestFile, run: &Run<'_>) -> Result<Done, Diagnostic> {
     let current = file.current.clone();
     let manifest = manifest(draft, current.as_ref(), run)?;
     let outcome = if current.as_ref() == Some(&manifest) { Outcome::Unchanged } else { Outcome::Written };
@@ -49,14 +49,14 @@ pub async fn init(draft: &Draft, file: &mut ManifestFile, run: &Run<'_>) -> Resu
     Ok(Done::of(outcome, id, manifest))
 }
 
-fn unreadable_log(data: &Data, version: EtcdVersion) -> Trouble {
+fn unreadable_log(data: &Data, version: EtcdVersion) -> Diagnostic {
     let message = format!("etcd {version} can't replay the requests of the v2 API in {}", data.log.display());
-    Trouble::new(Code::Version, message)
+    Diagnostic::new(Code::Version, message)
         .hint("start the member on the minor version before that one; once it is healthy, run this again")
 }
 
 /// A member keeps the way in which it started. A joiner that lost its data would otherwise found a cluster.
-fn manifest(draft: &Draft, current: Option<&Manifest>, run: &Run) -> Result<Manifest, Trouble> {
+fn manifest(draft: &Draft, current: Option<&Manifest>, run: &Run) -> Result<Manifest, Diagnostic> {
     let alone = draft.manifest(Start::Alone, run)?;
     let Some(current) = current else {
         let own = format!("{}={}", alone.name(), alone.peer_url());
@@ -65,9 +65,12 @@ fn manifest(draft: &Draft, current: Option<&Manifest>, run: &Run) -> Result<Mani
     alone.check_follows(current)?;
     let (log, has_log) = (current.data()?.log, alone.data()?.has_log()?);
     if !current.is_of_a_joiner() && !has_log && !log.exists() {
-        return Err(Trouble::new(Code::DataLost, format!("the member's data is gone: {} is missing", log.display()))
-            .hint("mount its disk, or restore a snapshot there; with other members, `quorate pod leave` and join again")
-            .hint("to found a new, empty cluster, delete etcd.yaml first"));
+        return Err(Diagnostic::new(
+            Code::DataLost,
+            format!("the member's data is gone: {} is missing", log.display()),
+        )
+        .hint("mount its disk, or restore a snapshot there; with other members, `quorate pod leave` and join again")
+        .hint("to found a new, empty cluster, delete etcd.yaml first"));
     }
     let manifest = match (current.option("initial-cluster"), current.is_of_a_joiner(), has_log) {
         (Some(members), true, _) => draft.manifest(Start::Joining(&members), run)?,
@@ -98,7 +101,7 @@ pub(super) fn prepare(
     certificates: &mut Certificates,
     file: &mut ManifestFile,
     run: &Run,
-) -> Result<(), Trouble> {
+) -> Result<(), Diagnostic> {
     run.will_change()?;
     file.prepare()?;
     let data = manifest.data()?;

@@ -1,14 +1,14 @@
 //! Brings this node's member into a cluster: as a learner first, and with a vote only once it has caught up.
 
+use quorate_core::model::{Code, Diagnostic, EtcdClusterId, MemberId};
 use tokio::time::Instant;
-use quorate_core::model::{Code, EtcdClusterId, MemberId, Trouble};
 
 use super::certificates::{self, Certificates};
 use super::data::Data;
 use super::draft::Start;
 use super::init::prepare;
 use super::membership::{self, check_name, check_room, data_lost, initial_cluster};
-use super::{Cluster, Done, Draft, Endpoint, Look, Manifest, ManifestFile, Outcome, Run};
+use super::{Cluster, Done, Draft, Endpoint, Manifest, ManifestFile, Observation, Outcome, Run};
 
 /// How far an earlier run got.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,12 +36,12 @@ pub async fn join(
     file: &mut ManifestFile,
     endpoints: Vec<Endpoint>,
     run: &Run<'_>,
-) -> Result<Done, Trouble> {
+) -> Result<Done, Diagnostic> {
     let alone = draft.manifest(Start::Alone, run)?;
     let (name, peer_url) = (alone.name(), alone.peer_url());
     let pod = draft.manifest(Start::Joining(&format!("{name}={peer_url}")), run)?;
     if !pod.is_of_a_joiner() || peer_url.contains(',') {
-        return Err(Trouble::new(Code::BadFile, "a joiner needs `initial-cluster-state=existing` and one peer URL")
+        return Err(Diagnostic::new(Code::BadFile, "a joiner needs `initial-cluster-state=existing` and one peer URL")
             .hint("remove the extra argument or patch that says otherwise"));
     }
     if run.is_dry && endpoints.is_empty() {
@@ -53,9 +53,9 @@ pub async fn join(
     file.current.as_ref().map_or(Ok(()), |current| pod.check_follows(current))?;
 
     let mut cluster = Cluster::new(endpoints, certificates.credentials()?);
-    let look = cluster.look().await?.with_quorum()?;
-    let stage = stage(&look, draft, &pod, file)?;
-    let listed = draft.manifest(Start::Joining(&initial_cluster(&look, &name, &peer_url)), run)?;
+    let observation = cluster.observe().await?.with_quorum()?;
+    let stage = stage(&observation, draft, &pod, file)?;
+    let listed = draft.manifest(Start::Joining(&initial_cluster(&observation, &name, &peer_url)), run)?;
     if run.is_dry {
         return Ok(Done::of(Outcome::Joined, None, listed));
     }
@@ -67,22 +67,22 @@ pub async fn join(
     }
 
     prepare(draft, &pod, &mut certificates, file, run)?;
-    let mut join = Join { draft, pod: &pod, file, data, cluster, cluster_id: look.id, run };
+    let mut join = Join { draft, pod: &pod, file, data, cluster, cluster_id: observation.id, run };
     match join.advance(stage).await {
         Ok((id, manifest)) => Ok(Done::of(Outcome::Joined, Some(id), manifest)),
-        Err(trouble) => Err(join.undo(trouble).await),
+        Err(diagnostic) => Err(join.undo(diagnostic).await),
     }
 }
 
 /// Refuses whatever would put a voter, or data that isn't a learner's, at risk.
-fn stage(look: &Look, draft: &Draft, pod: &Manifest, file: &ManifestFile) -> Result<Stage, Trouble> {
-    let (data, listed) = (pod.data()?, look.at(&pod.peer_url()));
-    check_name(look, &pod.name(), &pod.peer_url())?;
-    let own = file.current.as_ref().and_then(|current| look.at(&current.peer_url()));
+fn stage(observation: &Observation, draft: &Draft, pod: &Manifest, file: &ManifestFile) -> Result<Stage, Diagnostic> {
+    let (data, listed) = (pod.data()?, observation.at(&pod.peer_url()));
+    check_name(observation, &pod.name(), &pod.peer_url())?;
+    let own = file.current.as_ref().and_then(|current| observation.at(&current.peer_url()));
     if let Some(own) = own.filter(|own| Some(*own) != listed) {
         let message = format!("this node has a member already, at {}", own.peer_urls.join(","));
         return Err(
-            Trouble::new(Code::HostsNotReady, message).hint("check the address, or run `quorate pod leave` first")
+            Diagnostic::new(Code::HostsNotReady, message).hint("check the address, or run `quorate pod leave` first")
         );
     }
     let started = listed.filter(|member| !member.name.is_empty());
@@ -91,40 +91,40 @@ fn stage(look: &Look, draft: &Draft, pod: &Manifest, file: &ManifestFile) -> Res
         (Some(member), false) if !member.is_learner => return Err(data_lost(member)),
         _ => {}
     }
-    if data.holds_anything()? && !data.is_marked(look.id)? {
+    if data.holds_anything()? && !data.is_marked(observation.id)? {
         let message = format!("{} holds the data of a member that this cluster doesn't list", data.folder.display());
-        return Err(Trouble::new(Code::HostsNotReady, message)
+        return Err(Diagnostic::new(Code::HostsNotReady, message)
             .hint("check the endpoints; if the member has left, move that data away"));
     }
-    if file.current.is_none() && !data.is_marked(look.id)? {
+    if file.current.is_none() && !data.is_marked(observation.id)? {
         pod.check_ports()?;
     }
     if listed.is_some() && started.is_none() {
         return Ok(Stage::Listed);
     }
-    pod.check_quota(look.observed.answers.values().map(|answer| answer.db_size).max())?;
-    check_room(look, &pod.name(), draft.version(pod)).map(|()| Stage::Outside)
+    pod.check_quota(observation.observed.answers.values().map(|answer| answer.db_size).max())?;
+    check_room(observation, &pod.name(), draft.version(pod)).map(|()| Stage::Outside)
 }
 
 impl Join<'_> {
-    async fn advance(&mut self, stage: Stage) -> Result<(MemberId, Manifest), Trouble> {
+    async fn advance(&mut self, stage: Stage) -> Result<(MemberId, Manifest), Diagnostic> {
         let (name, peer_url, run) = (self.pod.name(), self.pod.peer_url(), self.run);
         if stage == Stage::Outside {
             if membership::remove_learner(&mut self.cluster, &peer_url, run).await? {
-                return Err(Trouble::new(Code::Etcd, format!("a voter has appeared at {peer_url}")));
+                return Err(Diagnostic::new(Code::Etcd, format!("a voter has appeared at {peer_url}")));
             }
             self.clear().await?;
         }
         if !self.data.holds_anything()? {
             self.data.mark(self.cluster_id)?;
         }
-        let look = match stage {
+        let observation = match stage {
             Stage::Outside => membership::add(&mut self.cluster, &name, &peer_url, run).await?,
-            Stage::Listed | Stage::Voter(_) => self.cluster.look().await?.with_quorum()?,
+            Stage::Listed | Stage::Voter(_) => self.cluster.observe().await?.with_quorum()?,
         };
-        let gone = || Trouble::new(Code::Etcd, format!("the cluster no longer lists {peer_url}"));
-        let id = look.at(&peer_url).ok_or_else(gone)?.id;
-        let manifest = self.draft.manifest(Start::Joining(&initial_cluster(&look, &name, &peer_url)), run)?;
+        let gone = || Diagnostic::new(Code::Etcd, format!("the cluster no longer lists {peer_url}"));
+        let id = observation.at(&peer_url).ok_or_else(gone)?.id;
+        let manifest = self.draft.manifest(Start::Joining(&initial_cluster(&observation, &name, &peer_url)), run)?;
         run.will_change()?;
         self.file.write(&manifest)?;
         run.note(&format!("wrote {}; waiting for {name} to catch up", self.file.path().display()));
@@ -136,30 +136,31 @@ impl Join<'_> {
     }
 
     /// The Pod stops only once a quorum has shown that its member is gone: a promotion may have committed unseen.
-    async fn undo(&mut self, trouble: Trouble) -> Trouble {
+    async fn undo(&mut self, diagnostic: Diagnostic) -> Diagnostic {
         self.run.begin_undo();
         self.run.note("undoing the join");
         let undone = match membership::remove_learner(&mut self.cluster, &self.pod.peer_url(), self.run).await {
             Ok(true) => {
-                let trouble = trouble.cause("the member is a voter, so it stays").because(self.data.unmark().err());
-                return trouble.hint("run the command again");
+                let diagnostic =
+                    diagnostic.cause("the member is a voter, so it stays").because(self.data.unmark().err());
+                return diagnostic.hint("run the command again");
             }
             Ok(false) => self.clear().await,
             Err(other) => Err(other),
         };
         match undone {
-            Ok(()) => trouble.cause("the join is undone: the cluster doesn't list the member, and its Pod is gone"),
-            Err(other) => trouble.cause(format!("the join can't be undone: {}", other.message)).hint("run it again"),
+            Ok(()) => diagnostic.cause("the join is undone: the cluster doesn't list the member, and its Pod is gone"),
+            Err(other) => diagnostic.cause(format!("the join can't be undone: {}", other.message)).hint("run it again"),
         }
     }
 
     /// Stops the Pod of a member that isn't listed, and deletes its data if it was only ever a learner.
-    async fn clear(&self) -> Result<(), Trouble> {
+    async fn clear(&self) -> Result<(), Diagnostic> {
         self.file.delete()?;
         let began = Instant::now();
-        while let Err(trouble) = self.pod.check_ports() {
+        while let Err(diagnostic) = self.pod.check_ports() {
             if began.elapsed() > self.run.timeout {
-                return Err(trouble);
+                return Err(diagnostic);
             }
             self.run.pause().await?;
         }

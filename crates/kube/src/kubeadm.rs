@@ -6,8 +6,8 @@ use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::EnvVar;
+use quorate_core::model::{Access, Address, Code, Diagnostic, Image, ImageChoice, Listen, Node, Secret, Settings};
 use serde_json::Value;
-use quorate_core::model::{Access, Address, Code, Image, ImageChoice, Listen, Node, Secret, Settings, Trouble};
 
 use super::settings::{CERT_DIR, START_TIME, default_address, host_name};
 use super::yaml::{self, Field};
@@ -30,22 +30,25 @@ pub struct KubeadmConfig {
 }
 
 impl KubeadmConfig {
-    pub fn read(path: &Path) -> Result<Self, Trouble> {
+    pub fn read(path: &Path) -> Result<Self, Diagnostic> {
         Self::of(&path.display().to_string(), yaml::read(path)?)
     }
 
-    pub(super) fn of(file: &str, documents: Vec<Value>) -> Result<Self, Trouble> {
+    pub(super) fn of(file: &str, documents: Vec<Value>) -> Result<Self, Diagnostic> {
         let mut config = Self { file: file.to_owned(), documents: BTreeMap::new() };
         config.add(file, documents)?;
         if config.documents.is_empty() {
-            return Err(Trouble::new(Code::BadFile, format!("{file} has no {CLUSTER}, {INIT} or {JOIN} of kubeadm's"))
-                .hint("name the file that `kubeadm --config` takes; a cluster.yml goes with `--config`"));
+            return Err(Diagnostic::new(
+                Code::BadFile,
+                format!("{file} has no {CLUSTER}, {INIT} or {JOIN} of kubeadm's"),
+            )
+            .hint("name the file that `kubeadm --config` takes; a cluster.yml goes with `--config`"));
         }
         config.cluster()?;
         Ok(config)
     }
 
-    pub(super) fn add(&mut self, file: &str, documents: Vec<Value>) -> Result<(), Trouble> {
+    pub(super) fn add(&mut self, file: &str, documents: Vec<Value>) -> Result<(), Diagnostic> {
         for document in documents {
             let root = Field::root(file, &document);
             let version = root.text_at("apiVersion")?.and_then(|text| text.strip_prefix(GROUP));
@@ -56,7 +59,7 @@ impl KubeadmConfig {
                 return Err(root.at("apiVersion")?.wrong(&fault).hint("`kubeadm config migrate` converts older ones"));
             }
             if self.documents.insert(kind.clone(), (file.to_owned(), document)).is_some() {
-                return Err(Trouble::new(Code::BadFile, format!("{file} has more than one {kind}")).hint("keep one"));
+                return Err(Diagnostic::new(Code::BadFile, format!("{file} has more than one {kind}")).hint("keep one"));
             }
         }
         Ok(())
@@ -81,7 +84,7 @@ impl KubeadmConfig {
     }
 
     /// The `ClusterConfiguration`, unless it is for an external etcd.
-    fn cluster(&self) -> Result<Field<'_>, Trouble> {
+    fn cluster(&self) -> Result<Field<'_>, Diagnostic> {
         let external = self.document(CLUSTER).at("etcd.external")?;
         if external.is_set() {
             return Err(external
@@ -91,11 +94,11 @@ impl KubeadmConfig {
         Ok(self.document(CLUSTER))
     }
 
-    pub fn cert_dir(&self) -> Result<PathBuf, Trouble> {
+    pub fn cert_dir(&self) -> Result<PathBuf, Diagnostic> {
         Ok(folder(&self.document(CLUSTER).at("certificatesDir")?, CERT_DIR)?.into())
     }
 
-    pub fn settings(&self, overrides: &Overrides) -> Result<PodSettings, Trouble> {
+    pub fn settings(&self, overrides: &Overrides) -> Result<PodSettings, Diagnostic> {
         let cluster = self.cluster()?;
         let local = cluster.at("etcd.local")?;
         let strange = local.entries()?.into_iter().filter(|(key, _)| !LOCAL_KEYS.contains(key));
@@ -150,16 +153,16 @@ impl KubeadmConfig {
     }
 }
 
-fn node_name(field: &Field, overrides: &Overrides) -> Result<String, Trouble> {
+fn node_name(field: &Field, overrides: &Overrides) -> Result<String, Diagnostic> {
     let name = overrides.name.as_deref().or(field.text()?).map_or_else(host_name, |name| name.trim().to_lowercase());
     if name.parse::<Address>().is_ok() {
         return Ok(name);
     }
-    Err(Trouble::new(Code::Usage, format!("{name:?} can't be a node's name"))
+    Err(Diagnostic::new(Code::Usage, format!("{name:?} can't be a node's name"))
         .hint("give a host name in `nodeRegistration.name`, or with `--node`"))
 }
 
-fn address(field: &Field) -> Result<IpAddr, Trouble> {
+fn address(field: &Field) -> Result<IpAddr, Diagnostic> {
     let given =
         field.text()?.map(str::parse::<IpAddr>).transpose().map_err(|_| field.wrong("must be an IP address"))?;
     given.filter(|ip| !ip.is_unspecified()).or_else(default_address).ok_or_else(|| {
@@ -169,7 +172,7 @@ fn address(field: &Field) -> Result<IpAddr, Trouble> {
     })
 }
 
-fn folder(field: &Field, default: &str) -> Result<String, Trouble> {
+fn folder(field: &Field, default: &str) -> Result<String, Diagnostic> {
     let path = Path::new(field.text()?.unwrap_or(default));
     if !path.is_absolute() || path.parent().is_none() || path.components().any(|part| part == Component::ParentDir) {
         return Err(field.wrong("must be an absolute path below the root, with no `..`"));
@@ -178,7 +181,7 @@ fn folder(field: &Field, default: &str) -> Result<String, Trouble> {
 }
 
 /// A map in v1beta3, which has no order but its names', and a list that may repeat a name in v1beta4.
-fn arguments(field: &Field) -> Result<Vec<(String, String)>, Trouble> {
+fn arguments(field: &Field) -> Result<Vec<(String, String)>, Diagnostic> {
     let pairs = if field.value.is_array() {
         let items = field.items()?.into_iter();
         items.map(|item| Ok((item.text_at("name")?.unwrap_or_default(), item.at("value")?))).collect()
@@ -201,7 +204,7 @@ fn arguments(field: &Field) -> Result<Vec<(String, String)>, Trouble> {
 }
 
 /// By name, and the last of each name, as kubeadm has them.
-fn variables(field: &Field) -> Result<Vec<EnvVar>, Trouble> {
+fn variables(field: &Field) -> Result<Vec<EnvVar>, Diagnostic> {
     let mut variables = BTreeMap::new();
     for item in field.items()? {
         item.text_at("value")?;
@@ -215,7 +218,7 @@ fn variables(field: &Field) -> Result<Vec<EnvVar>, Trouble> {
     Ok(variables.into_values().collect())
 }
 
-fn names(field: &Field, node: &str) -> Result<BTreeSet<Address>, Trouble> {
+fn names(field: &Field, node: &str) -> Result<BTreeSet<Address>, Diagnostic> {
     let name = |item: &Field| {
         let text = item.text()?.unwrap_or_default();
         match (text.strip_prefix("*.").map(str::parse), text.parse()) {
@@ -227,7 +230,7 @@ fn names(field: &Field, node: &str) -> Result<BTreeSet<Address>, Trouble> {
 }
 
 /// The image, and whether its tag is only implied by the version of Kubernetes.
-fn image(cluster: &Field, local: &Field) -> Result<(ImageChoice, bool), Trouble> {
+fn image(cluster: &Field, local: &Field) -> Result<(ImageChoice, bool), Diagnostic> {
     let repository = local.text_at("imageRepository")?.or(cluster.text_at("imageRepository")?);
     let repository = repository.unwrap_or("registry.k8s.io");
     // Such as v1.34.3 or stable-1.34. Plain `stable` names none.
@@ -244,7 +247,7 @@ fn image(cluster: &Field, local: &Field) -> Result<(ImageChoice, bool), Trouble>
     })
 }
 
-fn duration(field: &Field) -> Result<Duration, Trouble> {
+fn duration(field: &Field) -> Result<Duration, Diagnostic> {
     let time = field.text()?.and_then(|text| text.parse::<jiff::SignedDuration>().ok()?.try_into().ok());
     time.ok_or_else(|| field.wrong("must be a time such as 4m0s"))
 }

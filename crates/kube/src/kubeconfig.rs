@@ -5,17 +5,17 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use quorate_adapters::text::decode;
 use base64::Engine;
 use bytes::Bytes;
 use http::{StatusCode, Uri};
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper_util::rt::TokioIo;
+use quorate_adapters::text::decode;
+use quorate_core::model::{Code, Diagnostic, Secret};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::{ClientConfig, RootCertStore};
 use serde::de::DeserializeOwned;
-use quorate_core::model::{Code, Secret, Trouble};
 
 use super::yaml::{self, Field};
 
@@ -33,7 +33,7 @@ pub struct ApiServer {
 }
 
 impl ApiServer {
-    pub fn of(path: &Path) -> Result<Self, Trouble> {
+    pub fn of(path: &Path) -> Result<Self, Diagnostic> {
         let (file, document) = (path.display().to_string(), yaml::read(path)?.into_iter().next().unwrap_or_default());
         let (root, folder) = (Field::root(&file, &document), path.parent().unwrap_or(path));
         let context = named(&root, "context", &root.at("current-context")?)?;
@@ -56,9 +56,9 @@ impl ApiServer {
     }
 
     /// Nothing if there is no such object.
-    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, Trouble> {
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, Diagnostic> {
         let failed = |why: &str| {
-            Trouble::new(Code::Unreachable, format!("can't read from the API server at {}: {why}", self.url))
+            Diagnostic::new(Code::Unreachable, format!("can't read from the API server at {}: {why}", self.url))
                 .hint("check the kubeconfig, or name a member with `--endpoints`")
         };
         match tokio::time::timeout(ANSWER_TIME, self.fetch(path)).await {
@@ -89,20 +89,20 @@ impl ApiServer {
 }
 
 /// The entry of `clusters`, `contexts` or `users` that `reference` names.
-fn named<'a>(root: &Field<'a>, kind: &str, reference: &Field) -> Result<Field<'a>, Trouble> {
+fn named<'a>(root: &Field<'a>, kind: &str, reference: &Field) -> Result<Field<'a>, Diagnostic> {
     let entries = root.at(&format!("{kind}s"))?.items()?;
     let entry = entries.iter().find(|entry| reference.is_set() && entry.value["name"] == *reference.value);
     entry.ok_or_else(|| reference.wrong(&format!("names none of the file's {kind}s")).hint(INSTEAD))?.at(kind)
 }
 
 /// The file that a field names. A relative path starts at the kubeconfig's folder.
-fn read(field: &Field, folder: &Path) -> Result<Option<Vec<u8>>, Trouble> {
+fn read(field: &Field, folder: &Path) -> Result<Option<Vec<u8>>, Diagnostic> {
     let read = field.text()?.map(|path| std::fs::read(folder.join(path))).transpose();
     read.map_err(|error| field.wrong(&format!("names a file that can't be read: {error}")))
 }
 
 /// PEM from `KEY-data`, else from the file that `KEY` names.
-fn pem(section: &Field, key: &str, folder: &Path) -> Result<Option<Vec<u8>>, Trouble> {
+fn pem(section: &Field, key: &str, folder: &Path) -> Result<Option<Vec<u8>>, Diagnostic> {
     let inline = section.at(&format!("{key}-data"))?;
     let Some(text) = inline.text()? else {
         let bytes = read(&section.at(key)?, folder)?;
@@ -112,7 +112,7 @@ fn pem(section: &Field, key: &str, folder: &Path) -> Result<Option<Vec<u8>>, Tro
     decoded.map(Some).map_err(|_| inline.wrong("isn't base64"))
 }
 
-fn tls(cluster: &Field, user: &Field, folder: &Path, has_token: bool) -> Result<ClientConfig, Trouble> {
+fn tls(cluster: &Field, user: &Field, folder: &Path, has_token: bool) -> Result<ClientConfig, Diagnostic> {
     let mut roots = RootCertStore::empty();
     let authority = pem(cluster, "certificate-authority", folder)?.unwrap_or_default();
     roots.add_parsable_certificates(CertificateDer::pem_slice_iter(&authority).flatten());
@@ -121,7 +121,7 @@ fn tls(cluster: &Field, user: &Field, folder: &Path, has_token: bool) -> Result<
     }
     let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
         .with_safe_default_protocol_versions()
-        .map_err(|error| Trouble::new(Code::Internal, format!("can't set up TLS: {error}")))?
+        .map_err(|error| Diagnostic::new(Code::Internal, format!("can't set up TLS: {error}")))?
         .with_root_certificates(roots);
     match pem(user, "client-certificate", folder)?.zip(pem(user, "client-key", folder)?) {
         Some((certs, key)) => {

@@ -1,9 +1,9 @@
 //! Takes a member out of its cluster, and then its Pod off this node. Its data stays.
 
-use quorate_core::model::{Code, Trouble};
+use quorate_core::model::{Code, Diagnostic};
 use quorate_core::planner::pods::{Change, may};
 
-use super::{Cluster, Done, Look, Manifest, ManifestFile, Outcome, Run, membership};
+use super::{Cluster, Done, Manifest, ManifestFile, Observation, Outcome, Run, membership};
 
 pub struct Leaver {
     pub peer_url: String,
@@ -11,22 +11,22 @@ pub struct Leaver {
     pub file: Option<ManifestFile>,
 }
 
-pub async fn leave(leaver: &Leaver, cluster: &mut Cluster, run: &Run<'_>) -> Result<Done, Trouble> {
+pub async fn leave(leaver: &Leaver, cluster: &mut Cluster, run: &Run<'_>) -> Result<Done, Diagnostic> {
     let Leaver { peer_url, file } = leaver;
-    let mut look = cluster.look().await?.with_quorum()?;
+    let mut observation = cluster.observe().await?.with_quorum()?;
     let own = file.as_ref().and_then(|file| Some((file, file.current.as_ref()?)));
     if let Some((file, manifest)) = own {
         cluster.know(manifest.endpoints());
-        look = cluster.look().await?.with_quorum()?;
-        check_own(&look, manifest, peer_url).map_err(|trouble| trouble.at(file.path().display()))?;
+        observation = cluster.observe().await?.with_quorum()?;
+        check_own(&observation, manifest, peer_url).map_err(|diagnostic| diagnostic.at(file.path().display()))?;
     }
-    let member = look.at(peer_url);
+    let member = observation.at(peer_url);
     let name = member.map(|member| member.name.clone()).filter(|name| !name.is_empty());
     let shown = name.clone().unwrap_or_else(|| peer_url.clone());
     let outcome = match member {
         None => Outcome::Absent,
-        Some(member) if !member.is_learner && look.observed.voters().count() == 1 => Outcome::LastMember,
-        Some(member) => may(&look.observed, Change::Remove(member), &shown).map(|()| Outcome::Removed)?,
+        Some(member) if !member.is_learner && observation.observed.voters().count() == 1 => Outcome::LastMember,
+        Some(member) => may(&observation.observed, Change::Remove(member), &shown).map(|()| Outcome::Removed)?,
     };
     let done = Done { outcome, id: member.map(|member| member.id), name, peer_url: peer_url.clone(), manifest: None };
     if run.is_dry || outcome == Outcome::LastMember {
@@ -50,17 +50,20 @@ pub async fn leave(leaver: &Leaver, cluster: &mut Cluster, run: &Run<'_>) -> Res
 }
 
 /// Wrong endpoints or a wrong address must never stop a member that some cluster still counts on.
-fn check_own(look: &Look, manifest: &Manifest, peer_url: &str) -> Result<(), Trouble> {
-    if look.at(&manifest.peer_url()) != look.at(peer_url) {
-        return Err(Trouble::new(Code::Usage, format!("its member is {}, not {peer_url}", manifest.peer_url()))
+fn check_own(observation: &Observation, manifest: &Manifest, peer_url: &str) -> Result<(), Diagnostic> {
+    if observation.at(&manifest.peer_url()) != observation.at(peer_url) {
+        return Err(Diagnostic::new(Code::Usage, format!("its member is {}, not {peer_url}", manifest.peer_url()))
             .hint("check the node's address; `--peer-url` removes another node's member"));
     }
-    let mut failures = manifest.endpoints().into_iter().filter_map(|endpoint| look.failure(&endpoint));
+    let mut failures = manifest.endpoints().into_iter().filter_map(|endpoint| observation.failure(&endpoint));
     // A member that has been removed ends at once.
-    let is_anothers = look.at(peer_url).is_none() && manifest.port_in_use().is_some();
-    if is_anothers || failures.any(|trouble| trouble.code == Code::OtherCluster) {
-        return Err(Trouble::new(Code::OtherCluster, "its member runs, and isn't of the cluster at these endpoints")
-            .hint("check `--endpoints` or `--kubeconfig`; if it has only just been removed, run this again"));
+    let is_anothers = observation.at(peer_url).is_none() && manifest.port_in_use().is_some();
+    if is_anothers || failures.any(|error| error.code == Code::OtherCluster) {
+        return Err(Diagnostic::new(
+            Code::OtherCluster,
+            "its member runs, and isn't of the cluster at these endpoints",
+        )
+        .hint("check `--endpoints` or `--kubeconfig`; if it has only just been removed, run this again"));
     }
     Ok(())
 }

@@ -27,7 +27,7 @@ mod strategic;
 mod tests;
 pub mod yaml;
 
-pub use cluster::{Cluster, Endpoint, Look};
+pub use cluster::{Cluster, Endpoint, Observation};
 pub use discovery::Discovery;
 pub use draft::Draft;
 pub use init::init;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use k8s_openapi::api::core::v1::{Container, Pod};
 use quorate_adapters::files;
-use quorate_core::model::{self, Address, Code, EtcdVersion, Image, Trouble, options};
+use quorate_core::model::{self, Address, Code, Diagnostic, EtcdVersion, Image, options};
 
 use super::data::Data;
 use super::{Endpoint, Run, flags, guard, yaml};
@@ -21,11 +21,11 @@ pub struct Manifest {
 }
 
 impl Manifest {
-    pub(super) fn new(mut pod: Pod) -> Result<Self, Trouble> {
+    pub(super) fn new(mut pod: Pod) -> Result<Self, Diagnostic> {
         pod.status = None;
         let etcd = pod.spec.iter().flat_map(|spec| &spec.containers).find(|container| container.name == "etcd");
         let etcd = etcd.cloned().ok_or_else(|| {
-            Trouble::new(Code::BadFile, "the Pod has no container called etcd")
+            Diagnostic::new(Code::BadFile, "the Pod has no container called etcd")
                 .hint("a merge patch replaces a whole list; a strategic one merges into it")
         })?;
         let words = etcd.command.iter().chain(&etcd.args).flatten().cloned().collect();
@@ -33,13 +33,13 @@ impl Manifest {
     }
 
     /// Fails if etcd would not start, or would lose its data with its container.
-    pub(super) fn check(&self, version: EtcdVersion, run: &Run) -> Result<(), Trouble> {
+    pub(super) fn check(&self, version: EtcdVersion, run: &Run) -> Result<(), Diagnostic> {
         let variables = self.etcd.env.iter().flatten().filter_map(|it| Some((&*it.name, it.value.as_deref()?)));
         let variables = variables.filter(|(name, value)| model::flag_of(name).is_some() && !value.is_empty());
         flags::check(flags::parse(&self.words).chain(variables), version, run)?;
         for flag in ["initial-advertise-peer-urls", "advertise-client-urls"] {
             if self.urls(flag).is_empty() {
-                return Err(Trouble::new(Code::BadFile, format!("the Pod's `--{flag}` names no address and port"))
+                return Err(Diagnostic::new(Code::BadFile, format!("the Pod's `--{flag}` names no address and port"))
                     .hint("check the extra arguments and patches; a merge patch replaces the whole container"));
             }
         }
@@ -47,19 +47,20 @@ impl Manifest {
     }
 
     /// Fails if a database of this size would raise the quota's alarm, which stops the whole cluster's writes.
-    pub(super) fn check_quota(&self, size: Option<u64>) -> Result<(), Trouble> {
+    pub(super) fn check_quota(&self, size: Option<u64>) -> Result<(), Diagnostic> {
         let given = self.option(options::QUOTA);
         let quota = options::quota(given.as_deref());
         match size.filter(|size| *size >= quota && !given.is_some_and(|it| it.contains("$("))) {
-            Some(size) => {
-                Err(Trouble::new(Code::Quota, format!("the Pod's quota is {quota} bytes, and the database has {size}"))
-                    .hint("set a higher `quota-backend-bytes`, or compact and defragment first"))
-            }
+            Some(size) => Err(Diagnostic::new(
+                Code::Quota,
+                format!("the Pod's quota is {quota} bytes, and the database has {size}"),
+            )
+            .hint("set a higher `quota-backend-bytes`, or compact and defragment first")),
             None => Ok(()),
         }
     }
 
-    fn edited(&self, edit: impl FnOnce(&mut Container)) -> Result<Self, Trouble> {
+    fn edited(&self, edit: impl FnOnce(&mut Container)) -> Result<Self, Diagnostic> {
         let mut pod = self.pod.clone();
         let mut containers = pod.spec.iter_mut().flat_map(|spec| &mut spec.containers);
         if let Some(etcd) = containers.find(|it| it.name == self.etcd.name) {
@@ -69,7 +70,7 @@ impl Manifest {
     }
 
     /// The same Pod, which if it is a founder's can't start without its log's folder.
-    pub(super) fn guarded(&self) -> Result<Self, Trouble> {
+    pub(super) fn guarded(&self) -> Result<Self, Diagnostic> {
         let in_data = || Path::new(&self.option("data-dir").unwrap_or_default()).join("member/wal");
         let log: PathBuf = self.option("wal-dir").map_or_else(in_data, PathBuf::from).components().collect();
         self.edited(|etcd| {
@@ -80,7 +81,7 @@ impl Manifest {
     }
 
     /// The same Pod, with this value for a flag.
-    pub(super) fn with_flag(&self, flag: &str, value: &str) -> Result<Self, Trouble> {
+    pub(super) fn with_flag(&self, flag: &str, value: &str) -> Result<Self, Diagnostic> {
         self.edited(|etcd| {
             if self.option(flag).as_deref() != Some(value) {
                 etcd.env.iter_mut().for_each(|all| all.retain(|it| it.name != model::variable(flag)));
@@ -150,10 +151,10 @@ impl Manifest {
     }
 
     /// Where the member's data is on the host.
-    pub(super) fn data(&self) -> Result<Data, Trouble> {
+    pub(super) fn data(&self) -> Result<Data, Diagnostic> {
         let on_host = |flag: &str| {
             self.option(flag).and_then(|path| self.host_path(Path::new(&path))).ok_or_else(|| {
-                Trouble::new(
+                Diagnostic::new(
                     Code::BadFile,
                     format!("the Pod's `--{flag}` is on no host path, so the data would be lost"),
                 )
@@ -180,15 +181,15 @@ impl Manifest {
         listeners.into_iter().flatten().find(|it| matches!(it.address, Address::Ip(ip) if is_in_use(ip, it.port)))
     }
 
-    pub(super) fn check_ports(&self) -> Result<(), Trouble> {
+    pub(super) fn check_ports(&self) -> Result<(), Diagnostic> {
         self.port_in_use().map_or(Ok(()), |Endpoint { address, port }| {
-            Err(Trouble::new(Code::HostsNotReady, format!("port {port} of {address} is in use"))
+            Err(Diagnostic::new(Code::HostsNotReady, format!("port {port} of {address} is in use"))
                 .hint("stop what listens there; it may be another etcd"))
         })
     }
 
     /// Fails if this manifest would leave the data of `current` behind.
-    pub(super) fn check_follows(&self, current: &Self) -> Result<(), Trouble> {
+    pub(super) fn check_follows(&self, current: &Self) -> Result<(), Diagnostic> {
         let (old, new) = (current.data()?, self.data()?);
         // A copy of a running member's data lacks what has been written since.
         let is_stale_copy =
@@ -196,7 +197,7 @@ impl Manifest {
         if old.has_log()? && (is_stale_copy || !new.has_log()?) {
             let message =
                 format!("the member's log is in {}, and would be in {}", old.log.display(), new.log.display());
-            return Err(Trouble::new(Code::DataLost, message)
+            return Err(Diagnostic::new(Code::DataLost, message)
                 .hint("keep the folder, or stop the Pod and move the data there first"));
         }
         Ok(())
@@ -213,23 +214,24 @@ pub struct ManifestFile {
 }
 
 impl ManifestFile {
-    pub fn lock(folder: &Path) -> Result<Self, Trouble> {
+    pub fn lock(folder: &Path) -> Result<Self, Diagnostic> {
         let lock = files::lock(folder)?;
         Ok(Self { lock, ..Self::read(folder)? })
     }
 
     /// For a run that changes nothing.
-    pub fn read(folder: &Path) -> Result<Self, Trouble> {
+    pub fn read(folder: &Path) -> Result<Self, Diagnostic> {
         let mut file = Self { folder: folder.to_owned(), lock: None, current: None, text: None };
         let name = file.path().display().to_string();
         file.text = files::read(&file.path())?;
         let parse = |text: &String| {
             let document = yaml::parse(text.as_bytes(), &name)?.into_iter().next().unwrap_or_default();
-            let pod = serde_json::from_value(document).map_err(|_| Trouble::new(Code::BadFile, "it is no Pod"));
-            pod.and_then(Manifest::new).map_err(|trouble| Trouble::new(Code::BadFile, trouble.message).at(&name))
+            let pod = serde_json::from_value(document).map_err(|_| Diagnostic::new(Code::BadFile, "it is no Pod"));
+            pod.and_then(Manifest::new)
+                .map_err(|diagnostic| Diagnostic::new(Code::BadFile, diagnostic.message).at(&name))
         };
         let current = file.text.as_ref().map(parse).transpose();
-        file.current = current.map_err(|trouble| trouble.hint("mend the file, or move it out of the folder"))?;
+        file.current = current.map_err(|diagnostic| diagnostic.hint("fix the file, or move it out of the folder"))?;
         Ok(file)
     }
 
@@ -238,7 +240,7 @@ impl ManifestFile {
     }
 
     /// Makes the folder, so that a run fails early if it can't.
-    pub(super) fn prepare(&mut self) -> Result<(), Trouble> {
+    pub(super) fn prepare(&mut self) -> Result<(), Diagnostic> {
         if self.lock.is_none() {
             files::make_folder(&self.folder, 0o700)?;
             self.lock = files::lock(&self.folder)?;
@@ -246,15 +248,15 @@ impl ManifestFile {
         Ok(())
     }
 
-    pub(super) fn write(&self, manifest: &Manifest) -> Result<(), Trouble> {
+    pub(super) fn write(&self, manifest: &Manifest) -> Result<(), Diagnostic> {
         files::write(&self.path(), yaml::write(&manifest.pod)?, files::PRIVATE)
     }
 
-    pub(super) fn put_back(&self) -> Result<(), Trouble> {
+    pub(super) fn put_back(&self) -> Result<(), Diagnostic> {
         self.text.as_ref().map_or_else(|| self.delete(), |text| files::write(&self.path(), text, files::PRIVATE))
     }
 
-    pub(super) fn delete(&self) -> Result<(), Trouble> {
+    pub(super) fn delete(&self) -> Result<(), Diagnostic> {
         files::delete(&self.path())
     }
 }

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use k8s_openapi::api::core::v1::Pod;
+use quorate_core::model::{Code, Diagnostic};
 use serde_json::Value;
-use quorate_core::model::{Code, Trouble};
 
 use super::{Run, strategic, yaml};
 
@@ -24,10 +24,10 @@ pub struct Patches(Vec<(PathBuf, Kind, Value)>);
 
 impl Patches {
     /// By name, with each folder's files in its place, as kubeadm walks them.
-    pub fn read(folder: &Path, run: &Run) -> Result<Self, Trouble> {
+    pub fn read(folder: &Path, run: &Run) -> Result<Self, Diagnostic> {
         let listed = std::fs::read_dir(folder).and_then(Iterator::collect::<Result<Vec<_>, _>>);
         let mut entries = listed.map_err(|error| {
-            Trouble::new(Code::BadFile, format!("can't list the patches in {}: {error}", folder.display()))
+            Diagnostic::new(Code::BadFile, format!("can't list the patches in {}: {error}", folder.display()))
                 .hint("name a folder of patch files")
         })?;
         entries.sort_by_key(std::fs::DirEntry::file_name);
@@ -43,11 +43,11 @@ impl Patches {
         Ok(Self(patches))
     }
 
-    pub fn apply(&self, pod: Pod, run: &Run) -> Result<Pod, Trouble> {
+    pub fn apply(&self, pod: Pod, run: &Run) -> Result<Pod, Diagnostic> {
         let Some((last, ..)) = self.0.last() else { return Ok(pod) };
         let mut document = serde_json::json!(pod);
         document["status"] = serde_json::json!({});
-        // A Pod that is wrong in between may be mended by a later patch. If not, the first such patch is named.
+        // A Pod that is wrong in between may be fixed by a later patch. If not, the first such patch is named.
         let mut culprit = None;
         for (path, kind, patch) in &self.0 {
             apply(&mut document, *kind, patch).map_err(|why| wrong(path, &why))?;
@@ -61,7 +61,7 @@ impl Patches {
     }
 }
 
-fn kind(path: &Path, run: &Run) -> Result<Option<Kind>, Trouble> {
+fn kind(path: &Path, run: &Run) -> Result<Option<Kind>, Diagnostic> {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let has_extension = path.extension().is_some_and(|extension| extension == "yaml" || extension == "json");
     if !has_extension || !name.starts_with("etcd") {
@@ -75,7 +75,7 @@ fn kind(path: &Path, run: &Run) -> Result<Option<Kind>, Trouble> {
     };
     let kinds = [("strategic", Kind::Strategic), ("merge", Kind::Merge), ("json", Kind::Json)];
     kinds.into_iter().find(|(word, _)| written.starts_with(word)).map(|(_, kind)| Some(kind)).ok_or_else(|| {
-        Trouble::new(Code::BadFile, format!("{} has no known type after its `+`", path.display()))
+        Diagnostic::new(Code::BadFile, format!("{} has no known type after its `+`", path.display()))
             .hint("name it with +strategic, +merge or +json")
     })
 }
@@ -98,8 +98,8 @@ fn typed(document: &Value) -> Result<Pod, String> {
     serde_json::from_value(document.clone()).map_err(|error| format!("the result is no Pod: {error}"))
 }
 
-fn wrong(path: &Path, why: &str) -> Trouble {
-    Trouble::new(Code::BadFile, format!("can't apply {}: {why}", path.display()))
+fn wrong(path: &Path, why: &str) -> Diagnostic {
+    Diagnostic::new(Code::BadFile, format!("can't apply {}: {why}", path.display()))
         .hint("compare it with the Pod that `--dry-run` prints without patches")
 }
 

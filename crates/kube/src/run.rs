@@ -3,9 +3,9 @@
 use std::cell::Cell;
 use std::time::Duration;
 
+use quorate_core::model::{Code, Diagnostic, MemberId};
 use serde::Serialize;
 use tokio::sync::watch;
-use quorate_core::model::{Code, MemberId, Trouble};
 
 use super::Manifest;
 
@@ -72,7 +72,7 @@ impl<'a> Run<'a> {
     }
 
     /// Comes before each change, and is the safe point at which a signal ends the run.
-    pub(super) fn will_change(&self) -> Result<(), Trouble> {
+    pub(super) fn will_change(&self) -> Result<(), Diagnostic> {
         self.go_on()?;
         self.has_changed.set(true);
         Ok(())
@@ -83,15 +83,15 @@ impl<'a> Run<'a> {
         self.is_undoing.set(true);
     }
 
-    /// The gap between two looks.
-    pub(super) async fn pause(&self) -> Result<(), Trouble> {
+    /// The gap between two observations.
+    pub(super) async fn pause(&self) -> Result<(), Diagnostic> {
         tokio::time::sleep(ASK_EVERY).await;
         self.go_on()
     }
 
-    fn go_on(&self) -> Result<(), Trouble> {
+    fn go_on(&self) -> Result<(), Diagnostic> {
         if *self.interruption.borrow() && !self.is_undoing.get() {
-            return Err(Trouble::new(Code::Interrupted, "interrupted"));
+            return Err(Diagnostic::new(Code::Interrupted, "interrupted"));
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::EnvVar;
 use quorate_core::model::{
-    Address, Certificates, Code, EtcdVersion, Image, ImageChoice, Node, Owner, Settings, Spec, Trouble,
+    Address, Certificates, Code, Diagnostic, EtcdVersion, Image, ImageChoice, Node, Owner, Settings, Spec,
 };
 
 use super::flags::literal;
@@ -55,7 +55,7 @@ pub struct Overrides {
 }
 
 impl PodSettings {
-    pub fn of_node(spec: &Spec, node: &Node, overrides: &Overrides) -> Result<Self, Trouble> {
+    pub fn of_node(spec: &Spec, node: &Node, overrides: &Overrides) -> Result<Self, Diagnostic> {
         let mut etcd = spec.settings.clone();
         etcd.args.values_mut().flatten().for_each(|value| *value = literal(value));
         let mut names = etcd.extra_names.clone();
@@ -85,13 +85,13 @@ impl PodSettings {
         .overridden(overrides)
     }
 
-    pub(super) fn overridden(mut self, overrides: &Overrides) -> Result<Self, Trouble> {
+    pub(super) fn overridden(mut self, overrides: &Overrides) -> Result<Self, Diagnostic> {
         if let Some(image) = &overrides.image {
             (self.image, self.is_image_implied) = (ImageChoice::Named(image.clone()), false);
         }
         let cert_dir = std::path::absolute(overrides.cert_dir.as_ref().unwrap_or(&self.cert_dir));
         let cert_dir = cert_dir.ok().filter(|path| path.to_str().is_some());
-        let cert_dir = cert_dir.ok_or_else(|| Trouble::new(Code::Usage, "--cert-dir must be a path in UTF-8"))?;
+        let cert_dir = cert_dir.ok_or_else(|| Diagnostic::new(Code::Usage, "--cert-dir must be a path in UTF-8"))?;
         self.cert_dir = cert_dir.components().collect();
         self.version = overrides.version;
         self.patches = overrides.patches.clone().or(self.patches);

@@ -1,7 +1,7 @@
 //! What needs no cluster. `tests/pod.rs` has the command line, and the end-to-end tests compare with kubeadm itself.
 
-use serde_json::{Value, json};
 use quorate_core::model::{Secret, Settings};
+use serde_json::{Value, json};
 
 use super::{Endpoint, flags, strategic, yaml};
 

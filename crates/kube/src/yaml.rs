@@ -2,24 +2,24 @@
 
 use std::path::Path;
 
+use quorate_core::model::{Code, Diagnostic};
 use serde::Serialize;
 use serde_json::Value;
-use quorate_core::model::{Code, Trouble};
 
 /// Every document of a file that holds anything.
-pub(super) fn read(path: &Path) -> Result<Vec<Value>, Trouble> {
+pub(super) fn read(path: &Path) -> Result<Vec<Value>, Diagnostic> {
     let bytes = std::fs::read(path).map_err(|error| {
-        Trouble::new(Code::BadFile, format!("can't read {}: {error}", path.display())).hint("check the path")
+        Diagnostic::new(Code::BadFile, format!("can't read {}: {error}", path.display())).hint("check the path")
     })?;
     parse(&bytes, &path.display().to_string())
 }
 
-pub(super) fn parse(mut bytes: &[u8], file: &str) -> Result<Vec<Value>, Trouble> {
+pub(super) fn parse(mut bytes: &[u8], file: &str) -> Result<Vec<Value>, Diagnostic> {
     // A snippet could show a key or a token.
     let options = serde_saphyr::options! { with_snippet: false, legacy_octal_numbers: true };
     let documents: Result<Vec<Value>, _> = serde_saphyr::read_with_options(&mut bytes, options).collect();
     let mut documents = documents.map_err(|error| {
-        Trouble::new(Code::BadFile, format!("{file}: invalid YAML: {error}"))
+        Diagnostic::new(Code::BadFile, format!("{file}: invalid YAML: {error}"))
             .hint("indent with spaces, and quote values with punctuation")
     })?;
     documents.retain(|document| !document.is_null());
@@ -27,10 +27,10 @@ pub(super) fn parse(mut bytes: &[u8], file: &str) -> Result<Vec<Value>, Trouble>
 }
 
 /// Quotes whatever YAML 1.1, which Kubernetes reads, would take for something other than text.
-pub fn write(object: &impl Serialize) -> Result<String, Trouble> {
+pub fn write(object: &impl Serialize) -> Result<String, Diagnostic> {
     let options = serde_saphyr::ser_options! { prefer_block_scalars: false };
     serde_saphyr::to_string_with_options(object, options)
-        .map_err(|error| Trouble::new(Code::Internal, format!("can't write YAML: {error}")))
+        .map_err(|error| Diagnostic::new(Code::Internal, format!("can't write YAML: {error}")))
 }
 
 /// A place in a document, which may be empty. Its errors name the place and never the value.
@@ -52,7 +52,7 @@ impl<'a> Field<'a> {
     }
 
     /// Follows keys that are separated by dots.
-    pub fn at(&self, keys: &str) -> Result<Self, Trouble> {
+    pub fn at(&self, keys: &str) -> Result<Self, Diagnostic> {
         keys.split('.').try_fold(self.clone(), |field, key| field.entries().map(|_| field.child(key)))
     }
 
@@ -61,7 +61,7 @@ impl<'a> Field<'a> {
     }
 
     /// Empty text counts as none, as in Go.
-    pub fn text(&self) -> Result<Option<&'a str>, Trouble> {
+    pub fn text(&self) -> Result<Option<&'a str>, Diagnostic> {
         match self.value {
             Value::Null => Ok(None),
             Value::String(text) if text.contains('\0') => Err(self.wrong("holds a NUL character")),
@@ -71,11 +71,11 @@ impl<'a> Field<'a> {
         }
     }
 
-    pub fn text_at(&self, keys: &str) -> Result<Option<&'a str>, Trouble> {
+    pub fn text_at(&self, keys: &str) -> Result<Option<&'a str>, Diagnostic> {
         self.at(keys)?.text()
     }
 
-    pub fn items(&self) -> Result<Vec<Self>, Trouble> {
+    pub fn items(&self) -> Result<Vec<Self>, Diagnostic> {
         let item = |(index, value)| Self { file: self.file, path: format!("{}[{index}]", self.path), value };
         match self.value {
             Value::Null => Ok(Vec::new()),
@@ -84,7 +84,7 @@ impl<'a> Field<'a> {
         }
     }
 
-    pub fn entries(&self) -> Result<Vec<(&'a str, Self)>, Trouble> {
+    pub fn entries(&self) -> Result<Vec<(&'a str, Self)>, Diagnostic> {
         match self.value {
             Value::Null => Ok(Vec::new()),
             Value::Object(map) => Ok(map.keys().map(|key| (key.as_str(), self.child(key))).collect()),
@@ -93,8 +93,8 @@ impl<'a> Field<'a> {
     }
 
     /// `fault` follows the place's name in the message.
-    pub fn wrong(&self, fault: &str) -> Trouble {
+    pub fn wrong(&self, fault: &str) -> Diagnostic {
         let place = if self.path.is_empty() { "a document".to_owned() } else { format!("`{}`", self.path) };
-        Trouble::new(Code::BadFile, format!("{}: {place} {fault}", self.file))
+        Diagnostic::new(Code::BadFile, format!("{}: {place} {fault}", self.file))
     }
 }

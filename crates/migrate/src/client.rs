@@ -10,11 +10,11 @@ use http::{Method, StatusCode};
 use http_body_util::{BodyExt, Full};
 use hyper_util::client::legacy::{self, connect::HttpConnector};
 use hyper_util::rt::TokioExecutor;
+use quorate_adapters::etcd::{says_denied, says_full};
+use quorate_adapters::util::chain;
+use quorate_core::model::{Code, Diagnostic, EtcdVersion};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use quorate_adapters::etcd::{says_denied, says_full};
-use quorate_core::model::{Code, EtcdVersion, Trouble};
-use quorate_adapters::util::chain;
 
 use super::keys::Entry;
 
@@ -59,7 +59,7 @@ struct Node {
 }
 
 impl Client {
-    pub async fn new(url: String, version: EtcdVersion) -> Result<Self, Trouble> {
+    pub async fn new(url: String, version: EtcdVersion) -> Result<Self, Diagnostic> {
         let channel = tonic::transport::Endpoint::from_shared(url.clone()).map_err(failed)?.connect_lazy();
         let v3 =
             etcd_client::Client::from_channel(etcd_client::Channel::Tonic(channel), None).await.map_err(refused)?;
@@ -70,14 +70,14 @@ impl Client {
         self.v3.kv_client().max_decoding_message_size(usize::MAX)
     }
 
-    async fn send(&self, method: Method, path: &str, form: String) -> Result<(StatusCode, Bytes), Trouble> {
+    async fn send(&self, method: Method, path: &str, form: String) -> Result<(StatusCode, Bytes), Diagnostic> {
         let request = http::Request::builder().method(method).uri(format!("{}{path}", self.url));
         let request = request.header("content-type", "application/x-www-form-urlencoded").body(form.into());
         let response = self.http.request(request.map_err(failed)?).await.map_err(failed)?;
         Ok((response.status(), response.into_body().collect().await.map_err(failed)?.to_bytes()))
     }
 
-    async fn call<T: DeserializeOwned>(&self, method: Method, path: &str, form: String) -> Result<T, Trouble> {
+    async fn call<T: DeserializeOwned>(&self, method: Method, path: &str, form: String) -> Result<T, Diagnostic> {
         let (status, body) = self.send(method, path, form).await?;
         if !status.is_success() {
             return Err(says(&format!("{status}: {:.300}", String::from_utf8_lossy(&body).trim())));
@@ -85,18 +85,18 @@ impl Client {
         serde_json::from_slice(&body).map_err(|_| says(&format!("something unexpected in answer to {path}")))
     }
 
-    async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Trouble> {
+    async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Diagnostic> {
         self.call(Method::GET, path, String::new()).await
     }
 
     /// Whether the server was started with this argument, if it tells.
-    pub async fn has_argument(&self, argument: &str) -> Result<Option<bool>, Trouble> {
+    pub async fn has_argument(&self, argument: &str) -> Result<Option<bool>, Diagnostic> {
         let body = self.send(Method::GET, "/debug/vars", String::new()).await?.1;
         let variables: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
         Ok(variables["cmdline"].as_array().map(|words| words.iter().any(|word| word == argument)))
     }
 
-    pub async fn versions(&self) -> Result<Versions, Trouble> {
+    pub async fn versions(&self) -> Result<Versions, Diagnostic> {
         let reply: serde_json::Value = self.get("/version").await?;
         let [server, cluster, storage] =
             ["etcdserver", "etcdcluster", "storage"].map(|field| EtcdVersion::parse(reply[field].as_str()?));
@@ -104,12 +104,12 @@ impl Client {
     }
 
     /// The version that a downgrade which is under way goes to.
-    pub async fn downgrade(&self) -> Result<Option<EtcdVersion>, Trouble> {
+    pub async fn downgrade(&self) -> Result<Option<EtcdVersion>, Diagnostic> {
         let status = self.v3.clone().status().await.map_err(refused)?;
         Ok(status.downgrade_info().filter(|it| it.enabled()).and_then(|it| EtcdVersion::parse(it.target_version())))
     }
 
-    pub async fn write_version_key(&self) -> Result<(), Trouble> {
+    pub async fn write_version_key(&self) -> Result<(), Diagnostic> {
         let value = self.version.to_string();
         if self.version.major < 3 {
             return self.write_v2(&Entry { key: format!("/{VERSION_KEY}"), value: Some(value), ttl: None }).await;
@@ -118,7 +118,7 @@ impl Client {
     }
 
     /// The cluster's id and revision, from a read that needs a quorum. 2.x has neither.
-    pub async fn position(&self) -> Result<(u64, i64), Trouble> {
+    pub async fn position(&self) -> Result<(u64, i64), Diagnostic> {
         if self.version.major < 3 {
             return self.get::<Reply>("/v2/keys/?quorum=true").await.map(|_| (0, 0));
         }
@@ -126,7 +126,7 @@ impl Client {
         Ok(reply.header().map_or((0, 0), |header| (header.cluster_id(), header.revision())))
     }
 
-    pub async fn members(&self) -> Result<Vec<Member>, Trouble> {
+    pub async fn members(&self) -> Result<Vec<Member>, Diagnostic> {
         if self.version.major < 3 {
             let mut reply: BTreeMap<String, Vec<Member>> = self.get("/v2/members").await?;
             return Ok(reply.remove("members").unwrap_or_default());
@@ -140,7 +140,7 @@ impl Client {
     }
 
     /// Every key of the v3 store.
-    pub async fn read_v3(&self) -> Result<Vec<KeyValue>, Trouble> {
+    pub async fn read_v3(&self) -> Result<Vec<KeyValue>, Diagnostic> {
         let (mut all, mut from) = (Vec::new(), vec![0]);
         loop {
             let options = GetOptions::new().with_from_key().with_limit(PAGE);
@@ -153,18 +153,18 @@ impl Client {
         }
     }
 
-    pub async fn grant(&self, time: Duration) -> Result<i64, Trouble> {
+    pub async fn grant(&self, time: Duration) -> Result<i64, Diagnostic> {
         let seconds = time.as_secs().try_into().unwrap_or(i64::MAX);
         Ok(self.v3.clone().lease_grant(seconds, None).await.map_err(refused)?.id())
     }
 
     /// A `lease` of 0 is none.
-    pub async fn put(&self, key: &[u8], value: &[u8], lease: i64) -> Result<(), Trouble> {
+    pub async fn put(&self, key: &[u8], value: &[u8], lease: i64) -> Result<(), Diagnostic> {
         self.kv().put(key, value, Some(PutOptions::new().with_lease(lease))).await.map(drop).map_err(refused)
     }
 
     /// The users and roles of the v3 API, such as `users/root`.
-    pub async fn accounts(&self) -> Result<Vec<String>, Trouble> {
+    pub async fn accounts(&self) -> Result<Vec<String>, Diagnostic> {
         let mut v3 = self.v3.clone();
         let (users, roles) = (v3.user_list().await.map_err(refused)?, v3.role_list().await.map_err(refused)?);
         let users = users.users().iter().map(|name| format!("users/{name}"));
@@ -172,11 +172,11 @@ impl Client {
     }
 
     /// A snapshot takes two new entries. A read is one in 2.x, where the last entry may be such a read.
-    pub async fn nudge(&self) -> Result<(), Trouble> {
+    pub async fn nudge(&self) -> Result<(), Diagnostic> {
         if self.version.major < 3 { self.position().await.map(drop) } else { Ok(()) }
     }
 
-    pub async fn write_v2(&self, entry: &Entry) -> Result<(), Trouble> {
+    pub async fn write_v2(&self, entry: &Entry) -> Result<(), Diagnostic> {
         let form = entry.value.as_ref().map_or("dir=true".to_owned(), |value| format!("value={}", escape(value)));
         let ttl = entry.ttl.map(|ttl| format!("&ttl={ttl}")).unwrap_or_default();
         let path = format!("/v2/keys{}", escape(&entry.key));
@@ -184,7 +184,7 @@ impl Client {
         if node.key == entry.key && entry.value.as_ref().is_none_or(|value| *value == node.value) {
             return Ok(());
         }
-        Err(Trouble::new(Code::Etcd, format!("the v2 store didn't keep {:?} as it was given", entry.key)))
+        Err(Diagnostic::new(Code::Etcd, format!("the v2 store didn't keep {:?} as it was given", entry.key)))
     }
 }
 
@@ -199,12 +199,12 @@ fn escape(text: &str) -> String {
     })
 }
 
-fn failed(error: impl std::error::Error + 'static) -> Trouble {
+fn failed(error: impl std::error::Error + 'static) -> Diagnostic {
     let cause = chain(&error).last().map(ToString::to_string).unwrap_or_default();
-    Trouble::new(Code::Etcd, format!("can't reach etcd: {cause}"))
+    Diagnostic::new(Code::Etcd, format!("can't reach etcd: {cause}"))
 }
 
-fn refused(error: etcd_client::Error) -> Trouble {
+fn refused(error: etcd_client::Error) -> Diagnostic {
     match error {
         etcd_client::Error::GRpcStatus(status) => says(status.message().trim_start_matches("etcdserver: ")),
         other => failed(other),
@@ -212,13 +212,13 @@ fn refused(error: etcd_client::Error) -> Trouble {
 }
 
 /// Only `Code::Etcd` is worth another try.
-fn says(text: &str) -> Trouble {
-    let trouble = |code| Trouble::new(code, format!("etcd says: {text}"));
+fn says(text: &str) -> Diagnostic {
+    let diagnostic = |code| Diagnostic::new(code, format!("etcd says: {text}"));
     if says_denied(text) {
-        trouble(Code::Unsupported).hint("start the current version, and turn authentication off for the migration")
+        diagnostic(Code::Unsupported).hint("start the current version, and turn authentication off for the migration")
     } else if says_full(text) {
-        trouble(Code::Alarm).hint("start the current version, make room, and run `etcdctl alarm disarm`")
+        diagnostic(Code::Alarm).hint("start the current version, make room, and run `etcdctl alarm disarm`")
     } else {
-        trouble(Code::Etcd)
+        diagnostic(Code::Etcd)
     }
 }

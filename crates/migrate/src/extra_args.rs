@@ -1,6 +1,6 @@
 //! The user's own flags for the servers, which come as one string for every version.
 
-use quorate_core::model::{Code, EtcdVersion, Fate, Successor, Trouble};
+use quorate_core::model::{Code, Diagnostic, EtcdVersion, Fate, Successor};
 
 /// With these a server would use other data than it was given, found another cluster, or let clients in.
 pub const RESERVED: [&str; 7] = [
@@ -19,8 +19,8 @@ pub struct ExtraArgs(Vec<(String, Option<String>)>);
 
 impl ExtraArgs {
     /// Splits at white space, with no quoting. An error shows no value, which may be a secret.
-    pub fn parse(text: &str) -> Result<Self, Trouble> {
-        let bad = |why: &str| Trouble::new(Code::Usage, format!("--etcd-server-extra-args {why}"));
+    pub fn parse(text: &str) -> Result<Self, Diagnostic> {
+        let bad = |why: &str| Diagnostic::new(Code::Usage, format!("--etcd-server-extra-args {why}"));
         let mut flags: Vec<(String, Option<String>)> = Vec::new();
         for (index, word) in text.split_whitespace().enumerate() {
             let flag = word.trim_start_matches('-');
@@ -86,9 +86,9 @@ mod tests {
             let text: String = (0..rng.usize(..8)).map(|_| rng.choice(pieces).unwrap()).collect();
             match ExtraArgs::parse(&text) {
                 Ok(args) => assert!(args.of(EtcdVersion::DEFAULT).iter().all(|(name, _)| !RESERVED.contains(name))),
-                Err(trouble) => {
-                    assert!(!trouble.to_string().contains("Zq9"));
-                    refused += usize::from(trouble.message.contains("can't hold"));
+                Err(diagnostic) => {
+                    assert!(!diagnostic.to_string().contains("Zq9"));
+                    refused += usize::from(diagnostic.message.contains("can't hold"));
                 }
             }
         }

@@ -5,41 +5,41 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use walkdir::{DirEntry, WalkDir};
 use quorate_adapters::files::{self as shared, unless_missing};
-use quorate_core::model::{Code, Trouble};
+use quorate_core::model::{Code, Diagnostic};
+use walkdir::{DirEntry, WalkDir};
 
 /// For `map_err`.
-pub fn cant<'a>(verb: &'a str, path: &'a Path) -> impl Fn(io::Error) -> Trouble + 'a {
+pub fn cant<'a>(verb: &'a str, path: &'a Path) -> impl Fn(io::Error) -> Diagnostic + 'a {
     move |error| {
-        let trouble = Trouble::new(Code::State, format!("can't {verb} {}: {error}", path.display()));
+        let diagnostic = Diagnostic::new(Code::State, format!("can't {verb} {}: {error}", path.display()));
         match error.kind() {
-            ErrorKind::StorageFull => trouble.hint("a migration needs room for up to three more copies of the data"),
-            ErrorKind::PermissionDenied => trouble.hint("run this as root, or as the folder's owner"),
-            _ => trouble,
+            ErrorKind::StorageFull => diagnostic.hint("a migration needs room for up to three more copies of the data"),
+            ErrorKind::PermissionDenied => diagnostic.hint("run this as root, or as the folder's owner"),
+            _ => diagnostic,
         }
     }
 }
 
 /// `None` only if nothing is there. Follows no symlink.
-pub fn look(path: &Path) -> Result<Option<Metadata>, Trouble> {
-    unless_missing(fs::symlink_metadata(path)).map_err(cant("look at", path))
+pub fn metadata_if_any(path: &Path) -> Result<Option<Metadata>, Diagnostic> {
+    unless_missing(fs::symlink_metadata(path)).map_err(cant("metadata_if_any at", path))
 }
 
-pub fn exists(path: &Path) -> Result<bool, Trouble> {
-    Ok(look(path)?.is_some())
+pub fn exists(path: &Path) -> Result<bool, Diagnostic> {
+    Ok(metadata_if_any(path)?.is_some())
 }
 
-pub fn metadata(path: &Path) -> Result<Metadata, Trouble> {
-    fs::metadata(path).map_err(cant("look at", path))
+pub fn metadata(path: &Path) -> Result<Metadata, Diagnostic> {
+    fs::metadata(path).map_err(cant("metadata_if_any at", path))
 }
 
-pub fn read(path: &Path) -> Result<Option<Vec<u8>>, Trouble> {
+pub fn read(path: &Path) -> Result<Option<Vec<u8>>, Diagnostic> {
     unless_missing(fs::read(path)).map_err(cant("read", path))
 }
 
 /// Sorted. A folder that is missing is empty.
-pub fn list(folder: &Path) -> Result<Vec<PathBuf>, Trouble> {
+pub fn list(folder: &Path) -> Result<Vec<PathBuf>, Diagnostic> {
     let entries = unless_missing(fs::read_dir(folder)).map_err(cant("list", folder))?.into_iter().flatten();
     let mut paths: Vec<_> =
         entries.map(|entry| Ok(entry?.path())).collect::<Result<_, _>>().map_err(cant("list", folder))?;
@@ -48,33 +48,33 @@ pub fn list(folder: &Path) -> Result<Vec<PathBuf>, Trouble> {
 }
 
 /// A folder and all that it holds, parents first.
-pub fn tree(root: &Path) -> Result<Vec<(PathBuf, Metadata)>, Trouble> {
+pub fn tree(root: &Path) -> Result<Vec<(PathBuf, Metadata)>, Diagnostic> {
     let describe = |entry: walkdir::Result<DirEntry>| entry.and_then(|it| Ok((it.path().to_owned(), it.metadata()?)));
     let entries = WalkDir::new(root).follow_root_links(false).into_iter().map(|entry| Ok(describe(entry)?));
     entries.filter_map(|entry| unless_missing(entry).transpose()).collect::<Result<_, _>>().map_err(cant("list", root))
 }
 
-pub fn sync(path: &Path) -> Result<(), Trouble> {
+pub fn sync(path: &Path) -> Result<(), Diagnostic> {
     shared::sync(path).map_err(cant("sync", path))
 }
 
-pub fn sync_parent(path: &Path) -> Result<(), Trouble> {
+pub fn sync_parent(path: &Path) -> Result<(), Diagnostic> {
     path.parent().map_or(Ok(()), sync)
 }
 
-pub fn give_owner(path: &Path, like: &Metadata) -> Result<(), Trouble> {
-    if look(path)?.is_some_and(|now| (now.uid(), now.gid()) == (like.uid(), like.gid())) {
+pub fn give_owner(path: &Path, like: &Metadata) -> Result<(), Diagnostic> {
+    if metadata_if_any(path)?.is_some_and(|now| (now.uid(), now.gid()) == (like.uid(), like.gid())) {
         return Ok(());
     }
     std::os::unix::fs::lchown(path, Some(like.uid()), Some(like.gid())).map_err(cant("set the owner of", path))
 }
 
-pub fn give_mode(path: &Path, mode: u32) -> Result<(), Trouble> {
+pub fn give_mode(path: &Path, mode: u32) -> Result<(), Diagnostic> {
     fs::set_permissions(path, Permissions::from_mode(mode & 0o7777)).map_err(cant("set the mode of", path))
 }
 
 /// Makes a folder with the owner and mode of another.
-pub fn make_folder(path: &Path, like: &Metadata) -> Result<(), Trouble> {
+pub fn make_folder(path: &Path, like: &Metadata) -> Result<(), Diagnostic> {
     fs::create_dir(path).map_err(cant("make", path))?;
     give_owner(path, like)?;
     give_mode(path, like.mode())?;
@@ -82,7 +82,7 @@ pub fn make_folder(path: &Path, like: &Metadata) -> Result<(), Trouble> {
 }
 
 /// Keeps owners and modes. `check` may end it between files.
-pub fn copy_tree(from: &Path, to: &Path, check: impl Fn() -> Result<(), Trouble>) -> Result<(), Trouble> {
+pub fn copy_tree(from: &Path, to: &Path, check: impl Fn() -> Result<(), Diagnostic>) -> Result<(), Diagnostic> {
     for (path, metadata) in tree(from)? {
         check()?;
         let copy: PathBuf = to.iter().chain(path.iter().skip(from.iter().count())).collect();
@@ -97,7 +97,7 @@ pub fn copy_tree(from: &Path, to: &Path, check: impl Fn() -> Result<(), Trouble>
 }
 
 /// Gives everything in a folder one owner, and syncs it.
-pub fn settle_tree(root: &Path, like: &Metadata) -> Result<(), Trouble> {
+pub fn settle_tree(root: &Path, like: &Metadata) -> Result<(), Diagnostic> {
     tree(root)?.iter().try_for_each(|(path, _)| give_owner(path, like).and_then(|()| sync(path)))?;
     sync_parent(root)
 }
@@ -108,20 +108,20 @@ pub fn is_partial(path: &Path) -> bool {
 }
 
 /// Puts a whole file in place of any other, at one stroke.
-pub fn replace(path: &Path, content: impl io::Read, owner: Option<&Metadata>, mode: u32) -> Result<(), Trouble> {
+pub fn replace(path: &Path, content: impl io::Read, owner: Option<&Metadata>, mode: u32) -> Result<(), Diagnostic> {
     let staged = shared::stage(path.parent().unwrap_or(path), content, mode, owner);
     staged.and_then(|file| shared::commit(file, path)).map_err(cant("write", path))
 }
 
-pub fn rename(from: &Path, to: &Path) -> Result<(), Trouble> {
+pub fn rename(from: &Path, to: &Path) -> Result<(), Diagnostic> {
     fs::rename(from, to).map_err(cant("rename", from))?;
     sync_parent(to)?;
     sync_parent(from)
 }
 
 /// Removes a file or a whole folder, if it is there.
-pub fn remove(path: &Path) -> Result<(), Trouble> {
-    let Some(metadata) = look(path)? else { return Ok(()) };
+pub fn remove(path: &Path) -> Result<(), Diagnostic> {
+    let Some(metadata) = metadata_if_any(path)? else { return Ok(()) };
     if metadata.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }.map_err(cant("remove", path))?;
     sync_parent(path)
 }

@@ -8,11 +8,11 @@ use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use quorate_adapters::util::{Unreadable, from_versioned, to_versioned};
+use quorate_core::model::{Code, Diagnostic};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
-use quorate_core::model::{Code, Trouble};
-use quorate_adapters::util::{Unreadable, from_versioned, to_versioned};
 
 use super::files::{self, cant, exists};
 use super::stamp::Stamp;
@@ -38,7 +38,7 @@ pub struct Folder {
 }
 
 type Exchange = fn(&Path, &Path) -> Result<(), Errno>;
-type Move<'a> = Box<dyn Fn() -> Result<(), Trouble> + 'a>;
+type Move<'a> = Box<dyn Fn() -> Result<(), Diagnostic> + 'a>;
 
 impl Folder {
     pub fn member(&self) -> PathBuf {
@@ -64,45 +64,46 @@ impl Folder {
         self.work().join("original")
     }
 
-    pub fn note(&self) -> Result<Option<Note>, Trouble> {
+    pub fn note(&self) -> Result<Option<Note>, Diagnostic> {
         let path = self.member().join(NOTE);
         let read = |bytes: Vec<u8>| {
             from_versioned(FORMAT, &bytes).map_err(|unreadable| match unreadable {
                 Unreadable::Newer(_) => {
-                    Trouble::new(Code::NewerFormat, format!("a newer Quorate wrote {}", path.display()))
+                    Diagnostic::new(Code::NewerFormat, format!("a newer Quorate wrote {}", path.display()))
                         .hint("finish the migration with that Quorate")
                 }
-                Unreadable::Damaged(_) => Trouble::new(Code::State, format!("{} is damaged", path.display())),
+                Unreadable::Damaged(_) => Diagnostic::new(Code::State, format!("{} is damaged", path.display())),
             })
         };
         files::read(&path)?.map(read).transpose()
     }
 
     /// What the data is. `None` is an empty folder.
-    pub fn stamp(&self) -> Result<Option<Stamp>, Trouble> {
+    pub fn stamp(&self) -> Result<Option<Stamp>, Diagnostic> {
         if let Some(Note::Replaced { to, .. }) = self.note()? {
             return Ok(Some(to));
         }
         let path = self.path.join(STAMP);
         let hint = format!("write the version that last ran on the data to {}, as in 3.4.23/etcd3", path.display());
         if let Some(bytes) = files::read(&path)? {
-            let bad = |why| Trouble::new(Code::BadFile, format!("can't use {}: {why}", path.display())).hint(&hint);
+            let bad = |why| Diagnostic::new(Code::BadFile, format!("can't use {}: {why}", path.display())).hint(&hint);
             return Stamp::read(&bytes).map(Some).map_err(bad);
         }
         let is_nothing = |entry: &PathBuf| entry.ends_with("lost+found") || files::is_partial(entry);
         if files::list(&self.path)?.iter().all(is_nothing) {
             return Ok(None);
         }
-        Err(Trouble::new(Code::Version, format!("{} isn't empty, and has no {STAMP}", self.path.display())).hint(hint))
+        Err(Diagnostic::new(Code::Version, format!("{} isn't empty, and has no {STAMP}", self.path.display()))
+            .hint(hint))
     }
 
     /// Whether etcd has ever run here. `wal` is where it kept its log before 2.1.
-    pub fn has_data(&self) -> Result<bool, Trouble> {
+    pub fn has_data(&self) -> Result<bool, Diagnostic> {
         Ok(exists(&self.member())? || exists(&self.aside())? || exists(&self.path.join("wal"))?)
     }
 
     /// Refuses a member that a copy wouldn't capture, or a rename couldn't move.
-    pub fn check_is_whole(&self) -> Result<(), Trouble> {
+    pub fn check_is_whole(&self) -> Result<(), Diagnostic> {
         let member = if exists(&self.member())? { self.member() } else { self.aside() };
         let device = files::metadata(&self.path)?.dev();
         let is_odd = |file: &Metadata| if file.is_dir() { file.dev() != device } else { !file.is_file() };
@@ -113,12 +114,12 @@ impl Folder {
             }
             None => return Ok(()),
         };
-        Err(Trouble::new(Code::Unsupported, why)
+        Err(Diagnostic::new(Code::Unsupported, why)
             .hint("all of the data, with the WAL as member/wal, must be in the data folder; move it back afterwards"))
     }
 
     /// False means that the member has no peers for certain.
-    pub fn may_have_peers(&self) -> Result<bool, Trouble> {
+    pub fn may_have_peers(&self) -> Result<bool, Diagnostic> {
         let mut ids = BTreeSet::new();
         for path in raft_snapshots(&self.path)?.into_iter().chain(locks::wal_files(&self.member())?) {
             ids.extend(peers::mentioned(&files::read(&path)?.unwrap_or_default()));
@@ -126,37 +127,37 @@ impl Folder {
         Ok(ids.len() != 1)
     }
 
-    pub fn write_stamp(&self, stamp: Stamp) -> Result<(), Trouble> {
+    pub fn write_stamp(&self, stamp: Stamp) -> Result<(), Diagnostic> {
         self.write_stamp_in(&self.path, stamp)
     }
 
-    fn write_stamp_in(&self, folder: &Path, stamp: Stamp) -> Result<(), Trouble> {
-        let old = files::look(&self.path.join(STAMP))?.filter(Metadata::is_file);
+    fn write_stamp_in(&self, folder: &Path, stamp: Stamp) -> Result<(), Diagnostic> {
+        let old = files::metadata_if_any(&self.path.join(STAMP))?.filter(Metadata::is_file);
         let mode = old.as_ref().map_or(0o644, Metadata::mode);
         let owner = old.map_or_else(|| files::metadata(&self.path), Ok)?;
         files::replace(&folder.join(STAMP), stamp.to_string().as_bytes(), Some(&owner), mode)
     }
 
-    pub fn write_note(&self, member: &Path, note: Note) -> Result<(), Trouble> {
+    pub fn write_note(&self, member: &Path, note: Note) -> Result<(), Diagnostic> {
         let owner = files::metadata(&self.member())?;
         files::replace(&member.join(NOTE), to_versioned(FORMAT, &note).as_bytes(), Some(&owner), 0o600)
     }
 
-    pub fn remove_note(&self) -> Result<(), Trouble> {
+    pub fn remove_note(&self) -> Result<(), Diagnostic> {
         files::remove(&self.member().join(NOTE))
     }
 
-    pub fn make_work(&self) -> Result<(), Trouble> {
+    pub fn make_work(&self) -> Result<(), Diagnostic> {
         files::make_folder(&self.work(), &files::metadata(&self.path)?)
     }
 
-    pub fn make_copy(&self, check: impl Fn() -> Result<(), Trouble>) -> Result<(), Trouble> {
+    pub fn make_copy(&self, check: impl Fn() -> Result<(), Diagnostic>) -> Result<(), Diagnostic> {
         files::make_folder(&self.copy(), &files::metadata(&self.path)?)?;
         files::copy_tree(&self.member(), &self.copy().join(MEMBER), check)
     }
 
     /// Keeps the backup of an unfinished run from being replaced by that of the next.
-    pub fn keep_first_backup(&self) -> Result<(), Trouble> {
+    pub fn keep_first_backup(&self) -> Result<(), Diagnostic> {
         let first = self.path.join("migrate.first-backup");
         match self.note()? {
             Some(_) if exists(&first)? => Ok(()),
@@ -166,7 +167,7 @@ impl Folder {
     }
 
     /// Makes the copy, which is `stamp`, the backup. The last backup goes only now.
-    pub fn keep_copy(&self, stamp: Stamp) -> Result<(), Trouble> {
+    pub fn keep_copy(&self, stamp: Stamp) -> Result<(), Diagnostic> {
         self.keeping(stamp).iter().try_for_each(|next| next())
     }
 
@@ -180,7 +181,7 @@ impl Folder {
     }
 
     /// Puts the copy's member in place. `recover` does the rest.
-    pub fn replace_member(&self, from: Stamp, to: Stamp) -> Result<(), Trouble> {
+    pub fn replace_member(&self, from: Stamp, to: Stamp) -> Result<(), Diagnostic> {
         self.replacing(from, to, exchange).iter().try_for_each(|next| next())
     }
 
@@ -206,16 +207,16 @@ impl Folder {
     }
 
     /// Finishes a replacement that got as far as the exchange, and undoes any other.
-    pub fn recover(&self) -> Result<(), Trouble> {
+    pub fn recover(&self) -> Result<(), Diagnostic> {
         self.recovering()?.iter().try_for_each(|next| next())
     }
 
-    fn recovering(&self) -> Result<Vec<Move<'_>>, Trouble> {
+    fn recovering(&self) -> Result<Vec<Move<'_>>, Diagnostic> {
         let clear: Move = Box::new(|| files::remove(&self.work()));
         let Some(Note::Replaced { from, to }) = self.note()? else {
             if exists(&self.aside())? && exists(&self.member())? {
                 let (aside, member) = (self.aside(), self.member());
-                return Err(Trouble::new(
+                return Err(Diagnostic::new(
                     Code::DataLost,
                     "etcd was started while a killed migration had its data aside",
                 )
@@ -235,7 +236,7 @@ impl Folder {
 }
 
 /// The files of a data folder's Raft snapshots. Their names sort by age.
-pub fn raft_snapshots(data: &Path) -> Result<Vec<PathBuf>, Trouble> {
+pub fn raft_snapshots(data: &Path) -> Result<Vec<PathBuf>, Diagnostic> {
     let mut paths = files::list(&data.join(MEMBER).join("snap"))?;
     paths.retain(|path| path.extension().is_some_and(|extension| extension == "snap"));
     Ok(paths)
@@ -245,7 +246,7 @@ fn exchange(one: &Path, other: &Path) -> Result<(), Errno> {
     renameat_with(CWD, one, CWD, other, RenameFlags::EXCHANGE)
 }
 
-fn move_if_there(from: &Path, to: &Path) -> Result<(), Trouble> {
+fn move_if_there(from: &Path, to: &Path) -> Result<(), Diagnostic> {
     if exists(from)? { files::rename(from, to) } else { Ok(()) }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use quorate_core::model::{Code, Trouble};
+use quorate_core::model::{Code, Diagnostic};
 
 /// How long a key that was to expire lives after a change of storage.
 pub const LIFETIME: Duration = Duration::from_secs(3600);
@@ -26,7 +26,7 @@ pub fn is_bookkeeping(key: &[u8]) -> bool {
 }
 
 /// Takes each key with its value and lease, and refuses them all if one would be lost or changed.
-pub fn for_v2(pairs: &[(&[u8], &[u8], i64)]) -> Result<Vec<Entry>, Trouble> {
+pub fn for_v2(pairs: &[(&[u8], &[u8], i64)]) -> Result<Vec<Entry>, Diagnostic> {
     let all: BTreeSet<_> = pairs.iter().map(|(key, ..)| *key).collect();
     let entry = |key, value, lease| {
         let key = str::from_utf8(key).map_err(|_| "isn't UTF-8")?;
@@ -48,17 +48,17 @@ pub fn for_v2(pairs: &[(&[u8], &[u8], i64)]) -> Result<Vec<Entry>, Trouble> {
         }
     }
     none_of(&misfits, Code::Unsupported, "don't fit into the v2 store")
-        .map_err(|trouble| trouble.hint("start the current version, and delete or rewrite them"))?;
+        .map_err(|diagnostic| diagnostic.hint("start the current version, and delete or rewrite them"))?;
     Ok(entries)
 }
 
 /// Fails with the first few of these keys and what is wrong with each, if there are any.
-pub fn none_of(keys: &[(&[u8], &str)], code: Code, what: &str) -> Result<(), Trouble> {
+pub fn none_of(keys: &[(&[u8], &str)], code: Code, what: &str) -> Result<(), Diagnostic> {
     if keys.is_empty() {
         return Ok(());
     }
     let named = keys.iter().take(MOST_NAMED).map(|(key, why)| format!("\"{}\" {why}", key.escape_ascii()));
-    Err(named.fold(Trouble::new(code, format!("{} of the keys {what}", keys.len())), Trouble::cause))
+    Err(named.fold(Diagnostic::new(code, format!("{} of the keys {what}", keys.len())), Diagnostic::cause))
 }
 
 #[cfg(test)]
@@ -78,8 +78,8 @@ mod tests {
     fn a_key_that_would_change_is_named() {
         let keys: [&[u8]; 7] = [b"bare", b"/", b"/b//c", b"/b/", b"/b/../c", b"/\xff", b"/a/under"];
         for key in keys {
-            let trouble = for_v2(&[(b"/a", b"", 0), (key, b"", 0)]).unwrap_err();
-            assert!(trouble.causes.len() == 1 && trouble.causes[0].contains(&key.escape_ascii().to_string()));
+            let diagnostic = for_v2(&[(b"/a", b"", 0), (key, b"", 0)]).unwrap_err();
+            assert!(diagnostic.causes.len() == 1 && diagnostic.causes[0].contains(&key.escape_ascii().to_string()));
         }
         assert_eq!(for_v2(&[(b"/a", b"k8s\0\xff", 0)]).unwrap_err().causes, [r#""/a" has a value that isn't UTF-8"#]);
     }

@@ -13,7 +13,7 @@ mod log;
 mod peers;
 mod process;
 mod programs;
-mod road;
+mod route;
 mod server;
 mod settings;
 mod stamp;
@@ -30,16 +30,16 @@ use tokio::sync::watch;
 
 pub use extra_args::ExtraArgs;
 pub use process::become_tethered;
-pub use road::Step;
+pub use route::Step;
 pub use settings::Settings;
 pub use stamp::{Stamp, Storage};
 
-use quorate_core::model::{Code, Trouble};
 use files::cant;
 use folder::{Folder, Note};
 use locks::Hold;
 use programs::Programs;
-use road::Log;
+use quorate_core::model::{Code, Diagnostic};
+use route::Log;
 
 /// Something that a migration has to tell.
 #[derive(Clone, Copy)]
@@ -68,7 +68,7 @@ pub struct Migration {
 
 impl Migration {
     /// Changes nothing.
-    pub async fn plan(settings: Settings) -> Result<Self, Trouble> {
+    pub async fn plan(settings: Settings) -> Result<Self, Diagnostic> {
         let path = std::path::absolute(&settings.data_dir).map_err(cant("find", &settings.data_dir))?;
         let lock = if files::exists(&path)? { Some(locks::lock_folder(&path).await?) } else { None };
         let (folder, to) = (Folder { path }, settings.target);
@@ -78,16 +78,16 @@ impl Migration {
         if let Some(from) = from
             && folder.has_data()?
         {
-            let next = from.version.next_line().filter(|next| next.line() <= to.version.line());
+            let next = from.version.next_minor().filter(|next| next.minor() <= to.version.minor());
             let log = match next {
                 Some(next) if !log::is_replayable_by(&folder.path, next)? => Log::NeedsSnapshot,
                 _ => Log::Replayable,
             };
-            steps = road::plan(from, to, log, &programs.bundled)?;
+            steps = route::plan(from, to, log, &programs.bundled)?;
             if log == Log::Replayable && from.version.has_v2_api() && next.is_some_and(|next| !next.has_v2_api()) {
                 log::check_v2_store_is_empty(&folder.path)?;
             }
-            warnings = road::warnings(from, &steps, to);
+            warnings = route::warnings(from, &steps, to);
         }
         if !steps.is_empty() {
             folder.check_is_whole()?;
@@ -103,7 +103,7 @@ impl Migration {
             }
         }
         if let Some(Note::InPlace { to: started }) = folder.note()?
-            && started.version.line() > to.version.line()
+            && started.version.minor() > to.version.minor()
         {
             let (started, target) = (started.version, to.version);
             warnings.push(format!("an unfinished run started etcd {started} on this data, so {target} may refuse it"));
@@ -122,7 +122,11 @@ impl Migration {
         self.changed.get()
     }
 
-    pub async fn run(&mut self, tell: &dyn Fn(Progress), interruption: watch::Receiver<bool>) -> Result<(), Trouble> {
+    pub async fn run(
+        &mut self,
+        tell: &dyn Fn(Progress),
+        interruption: watch::Receiver<bool>,
+    ) -> Result<(), Diagnostic> {
         let (folder, to) = (&self.folder, self.settings.target);
         let lock = if let Some(lock) = &self.lock { lock } else { self.lock.insert(create(folder).await?) };
         folder.recover()?;
@@ -134,7 +138,7 @@ impl Migration {
             let result = run.unless_interrupted(Box::pin(run.all(from, &self.steps))).await;
             // Every process has ended by now.
             let tidied = run.return_to_owner().and(folder.recover());
-            result.map_err(|trouble| run.explain(trouble)).and(tidied)?;
+            result.map_err(|diagnostic| run.explain(diagnostic)).and(tidied)?;
         }
         if folder.stamp()? != Some(to) {
             folder.write_stamp(to)?;
@@ -149,7 +153,7 @@ impl Migration {
     }
 }
 
-async fn create(folder: &Folder) -> Result<File, Trouble> {
+async fn create(folder: &Folder) -> Result<File, Diagnostic> {
     let path = &folder.path;
     let parent = path.parent().map_or(Ok(()), std::fs::create_dir_all);
     parent.and_then(|()| DirBuilder::new().mode(0o700).create(path)).map_err(cant("make", path))?;
@@ -157,8 +161,8 @@ async fn create(folder: &Folder) -> Result<File, Trouble> {
     locks::lock_folder(path).await
 }
 
-fn not_alone() -> Trouble {
-    Trouble::new(Code::Unsupported, "this road rewrites the keys, which only a cluster of one member can do safely")
+fn not_alone() -> Diagnostic {
+    Diagnostic::new(Code::Unsupported, "this route rewrites the keys, which only a cluster of one member can do safely")
         .hint("remove the other members, migrate this one, and add them again with empty folders")
 }
 
@@ -172,17 +176,17 @@ struct Run<'a> {
     interruption: watch::Receiver<bool>,
     /// True until the member is known to be alone.
     has_peers: Cell<bool>,
-    /// Whether the road changes the storage.
+    /// Whether the route changes the storage.
     converts: bool,
     changed: &'a Cell<bool>,
 }
 
 impl Run<'_> {
-    async fn all(&self, from: Stamp, steps: &[Step]) -> Result<(), Trouble> {
+    async fn all(&self, from: Stamp, steps: &[Step]) -> Result<(), Diagnostic> {
         self.folder.make_work()?;
         if self.has_peers.get() && steps.iter().any(|step| step.needs_a_lone_member()) {
             // Its files may only remember members that have left.
-            let version = road::pick(from.version, &self.programs.bundled).unwrap_or(from.version);
+            let version = route::pick(from.version, &self.programs.bundled).unwrap_or(from.version);
             self.changed.set(true);
             if self.count_members(version, &self.folder.path).await? > 1 {
                 return Err(not_alone());
@@ -203,7 +207,7 @@ impl Run<'_> {
         }
     }
 
-    async fn on_a_copy(&self, from: Stamp, steps: &[Step]) -> Result<(), Trouble> {
+    async fn on_a_copy(&self, from: Stamp, steps: &[Step]) -> Result<(), Diagnostic> {
         let member = self.folder.member();
         let before = locks::fingerprint(&member)?;
         self.begin("copy the data")?;
@@ -220,7 +224,7 @@ impl Run<'_> {
         self.replace(from)
     }
 
-    fn replace(&self, from: Stamp) -> Result<(), Trouble> {
+    fn replace(&self, from: Stamp) -> Result<(), Diagnostic> {
         let _hold = Hold::take(&self.folder.member())?;
         self.begin("put the new data in place")?;
         let result = self.folder.replace_member(from, self.settings.target);
@@ -229,7 +233,7 @@ impl Run<'_> {
     }
 
     /// Every step here only runs a server, and `version.txt` follows each.
-    async fn in_place(&self, from: Stamp, steps: &[Step]) -> Result<(), Trouble> {
+    async fn in_place(&self, from: Stamp, steps: &[Step]) -> Result<(), Diagnostic> {
         let (folder, member) = (self.folder, self.folder.member());
         // Even after an unfinished run, since etcd may have served for weeks on what that left.
         self.begin("back up the data")?;
@@ -250,25 +254,25 @@ impl Run<'_> {
     }
 
     /// A server that ran in place made its files as whoever runs this.
-    fn return_to_owner(&self) -> Result<(), Trouble> {
+    fn return_to_owner(&self) -> Result<(), Diagnostic> {
         let member = self.folder.member();
-        match files::look(&member)?.filter(|_| self.has_peers.get()) {
+        match files::metadata_if_any(&member)?.filter(|_| self.has_peers.get()) {
             Some(owner) => files::tree(&member)?.iter().try_for_each(|(path, _)| files::give_owner(path, &owner)),
             None => Ok(()),
         }
     }
 
-    fn explain(&self, trouble: Trouble) -> Trouble {
-        if !self.has_peers.get() || trouble.code != Code::Timeout {
-            return trouble;
+    fn explain(&self, diagnostic: Diagnostic) -> Diagnostic {
+        if !self.has_peers.get() || diagnostic.code != Code::Timeout {
+            return diagnostic;
         }
-        trouble.hint(
+        diagnostic.hint(
             "a member needs its peers: migrate every member at the same time, each with its own --name, \
              --listen-peer-urls and peer TLS flags, and the same --initial-cluster",
         )
     }
 
-    async fn unless_interrupted(&self, work: impl Future<Output = Result<(), Trouble>>) -> Result<(), Trouble> {
+    async fn unless_interrupted(&self, work: impl Future<Output = Result<(), Diagnostic>>) -> Result<(), Diagnostic> {
         let mut interruption = self.interruption.clone();
         tokio::select! {
             true = async { interruption.wait_for(|stop| *stop).await.is_ok() } => self.check_interruption(),
@@ -276,14 +280,14 @@ impl Run<'_> {
         }
     }
 
-    fn check_interruption(&self) -> Result<(), Trouble> {
+    fn check_interruption(&self) -> Result<(), Diagnostic> {
         if *self.interruption.borrow() {
-            return Err(Trouble::new(Code::Interrupted, "interrupted").hint("run the command again to finish"));
+            return Err(Diagnostic::new(Code::Interrupted, "interrupted").hint("run the command again to finish"));
         }
         Ok(())
     }
 
-    fn begin(&self, what: &str) -> Result<(), Trouble> {
+    fn begin(&self, what: &str) -> Result<(), Diagnostic> {
         self.check_interruption()?;
         (self.tell)(Progress::Detail(what));
         Ok(())

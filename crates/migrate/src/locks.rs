@@ -6,9 +6,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use quorate_core::model::{Code, Diagnostic};
 use rustix::fs::{FlockOperation, fcntl_lock, flock};
 use rustix::io::Errno;
-use quorate_core::model::{Code, Trouble};
 
 use super::files::{self, cant};
 
@@ -16,11 +16,11 @@ use super::files::{self, cant};
 const DYING_TIME: Duration = Duration::from_secs(3);
 
 /// Locks the folder itself, so that no file is needed.
-pub async fn lock_folder(path: &Path) -> Result<File, Trouble> {
+pub async fn lock_folder(path: &Path) -> Result<File, Diagnostic> {
     let (folder, began) = (File::open(path).map_err(cant("open", path))?, Instant::now());
     while !is_granted(flock(&folder, FlockOperation::NonBlockingLockExclusive)).map_err(cant("lock", path))? {
         if began.elapsed() > DYING_TIME {
-            return Err(Trouble::new(Code::Locked, format!("{} is in use by another migration", path.display()))
+            return Err(Diagnostic::new(Code::Locked, format!("{} is in use by another migration", path.display()))
                 .hint("wait for that run to end"));
         }
         tokio::time::sleep(Duration::from_millis(20)).await;
@@ -41,7 +41,7 @@ pub struct Hold {
 }
 
 impl Hold {
-    pub fn take(member: &Path) -> Result<Self, Trouble> {
+    pub fn take(member: &Path) -> Result<Self, Diagnostic> {
         let lock = |path: &PathBuf| {
             let file = File::open(path).map_err(cant("open", path))?;
             // etcd takes one kind of lock or the other, by its version and the file.
@@ -60,19 +60,19 @@ impl Hold {
     }
 }
 
-pub fn in_use(member: &Path) -> Trouble {
-    Trouble::new(Code::Locked, format!("{} is in use by etcd", member.parent().unwrap_or(member).display()))
+pub fn in_use(member: &Path) -> Diagnostic {
+    Diagnostic::new(Code::Locked, format!("{} is in use by etcd", member.parent().unwrap_or(member).display()))
         .hint("stop etcd, and keep whatever restarts it from doing so")
 }
 
-pub fn wal_files(member: &Path) -> Result<Vec<PathBuf>, Trouble> {
+pub fn wal_files(member: &Path) -> Result<Vec<PathBuf>, Diagnostic> {
     let mut paths = files::list(&member.join("wal"))?;
     paths.retain(|path| path.extension().is_some_and(|extension| extension == "wal"));
     Ok(paths)
 }
 
 /// Differs once etcd has run on the member.
-pub fn fingerprint(member: &Path) -> Result<Vec<(u64, i64, i64)>, Trouble> {
+pub fn fingerprint(member: &Path) -> Result<Vec<(u64, i64, i64)>, Diagnostic> {
     let of = |path: &PathBuf| files::metadata(path).map(|file| (file.ino(), file.mtime(), file.mtime_nsec()));
     wal_files(member)?.iter().map(of).collect()
 }

@@ -9,9 +9,9 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus};
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, getppid, kill_process_group};
-use quorate_core::model::{Code, Secret, Trouble};
 use quorate_adapters::{etcd, secrets};
+use quorate_core::model::{Code, Diagnostic, Secret};
+use rustix::process::{Pid, Signal, getppid, kill_process_group};
 
 use super::files::cant;
 
@@ -22,13 +22,13 @@ const LOG_LINES: usize = 15;
 /// Becomes the program, having asked the kernel to kill it when `parent` ends. Returns only if that fails.
 ///
 /// Asking between fork and exec would take `unsafe`, so a fresh Quorate does it.
-pub fn become_tethered(parent: i32, program: &Path, args: &[OsString]) -> Trouble {
+pub fn become_tethered(parent: i32, program: &Path, args: &[OsString]) -> Diagnostic {
     #[cfg(target_os = "linux")]
     if let Err(error) = rustix::process::set_parent_process_death_signal(Some(Signal::KILL)) {
         return cant("tether", program)(error.into());
     }
     if getppid() != Pid::from_raw(parent.max(0)) {
-        return Trouble::new(Code::Interrupted, "the migration has ended");
+        return Diagnostic::new(Code::Interrupted, "the migration has ended");
     }
     cant("run", program)(Command::new(program).args(args).exec())
 }
@@ -42,7 +42,7 @@ pub struct Process {
 
 impl Process {
     /// The command to add a program's arguments to.
-    pub fn command(program: &Path) -> Result<Command, Trouble> {
+    pub fn command(program: &Path) -> Result<Command, Diagnostic> {
         let mut command = Command::new(std::env::current_exe().map_err(cant("find Quorate to run", program))?);
         // Its own group keeps a terminal's Ctrl-C from it, and lets a signal reach what a wrapper script started.
         command.args(["migrate", "--tethered-to", &std::process::id().to_string(), "--"]).arg(program).process_group(0);
@@ -52,7 +52,7 @@ impl Process {
     /// Call this on the main thread: the tether is to the thread that starts the process.
     ///
     /// The process gets `lock` as its input, so the folder stays locked for as long as it lives.
-    pub fn start(mut command: Command, name: String, log: PathBuf, lock: &File) -> Result<Self, Trouble> {
+    pub fn start(mut command: Command, name: String, log: PathBuf, lock: &File) -> Result<Self, Diagnostic> {
         let output = File::create(&log).map_err(cant("write", &log))?;
         let mut spawn =
             || command.stdin(lock.try_clone()?).stdout(output.try_clone()?).stderr(output.try_clone()?).spawn();
@@ -60,7 +60,7 @@ impl Process {
         Ok(Self { child, name, log })
     }
 
-    pub async fn ended(&mut self) -> Result<ExitStatus, Trouble> {
+    pub async fn ended(&mut self) -> Result<ExitStatus, Diagnostic> {
         loop {
             if let Some(status) = self.child.try_wait().map_err(cant("wait for", Path::new(&self.name)))? {
                 return Ok(status);
@@ -69,7 +69,7 @@ impl Process {
         }
     }
 
-    pub async fn succeed(mut self) -> Result<(), Trouble> {
+    pub async fn succeed(mut self) -> Result<(), Diagnostic> {
         let status = self.ended().await?;
         if status.success() { Ok(()) } else { Err(self.ended_badly("failed", status)) }
     }
@@ -81,15 +81,15 @@ impl Process {
         }
     }
 
-    pub fn ended_badly(&self, how: &str, status: ExitStatus) -> Trouble {
+    pub fn ended_badly(&self, how: &str, status: ExitStatus) -> Diagnostic {
         let reason = etcd::log::reason(&self.lines()).map(|reason| format!(": {reason}")).unwrap_or_default();
-        self.with_log(Trouble::new(Code::Exited, format!("{} {how} ({status}){reason}", self.name)))
+        self.with_log(Diagnostic::new(Code::Exited, format!("{} {how} ({status}){reason}", self.name)))
     }
 
-    pub fn with_log(&self, trouble: Trouble) -> Trouble {
+    pub fn with_log(&self, diagnostic: Diagnostic) -> Diagnostic {
         let lines = self.lines();
         let last = lines.iter().skip(lines.len().saturating_sub(LOG_LINES));
-        last.fold(trouble, |trouble, line| trouble.cause(format!("log: {line:.300}")))
+        last.fold(diagnostic, |diagnostic, line| diagnostic.cause(format!("log: {line:.300}")))
     }
 
     /// The end of the log, without the pages of usage that follow a bad flag.

@@ -5,9 +5,9 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::path::Path;
 use std::time::Duration;
 
+use quorate_core::model::{Code, Diagnostic, EtcdVersion};
 use rustix::process::Signal;
 use tokio::time::{sleep, timeout};
-use quorate_core::model::{Code, EtcdVersion, Trouble};
 
 use super::client::Client;
 use super::extra_args::RESERVED;
@@ -51,7 +51,7 @@ pub struct Server {
 
 impl Server {
     /// Returns once the port is known to be this server's.
-    pub async fn start(run: &Run<'_>, launch: Launch<'_>) -> Result<Self, Trouble> {
+    pub async fn start(run: &Run<'_>, launch: Launch<'_>) -> Result<Self, Diagnostic> {
         let (settings, version) = (run.settings, launch.version);
         run.begin(&format!("start etcd {version}"))?;
         let (client_port, peer_port) = (reserve(settings.port)?, reserve(None)?);
@@ -72,7 +72,7 @@ impl Server {
             ("advertise-client-urls", client_url.clone().into()),
             ("listen-peer-urls", peer_listen.unwrap_or(spare_url).into()),
         ];
-        if launch.serves_v2 && version.line() >= (3, 2) {
+        if launch.serves_v2 && version.minor() >= (3, 2) {
             flags.push(("enable-v2", "true".into()));
         }
         flags.extend(launch.is_snapshotting.then(|| ("snapshot-count", "1".into())));
@@ -80,7 +80,8 @@ impl Server {
         extra.retain(|(name, _)| flags.iter().all(|(ours, _)| ours != name));
         let quota = "quota-backend-bytes";
         if version.major >= 3 && extra.iter().all(|(name, _)| *name != quota) {
-            let size = files::look(&launch.data.join("member/snap/db"))?.map_or(0, |database| database.len());
+            let size =
+                files::metadata_if_any(&launch.data.join("member/snap/db"))?.map_or(0, |database| database.len());
             flags.push((quota, (size * 2 + ROOM).to_string().into()));
         }
 
@@ -108,14 +109,14 @@ impl Server {
     }
 
     /// Another etcd may have taken the port since it was free, and a program may not be what its name says.
-    async fn recognise(&mut self, data: &Path) -> Result<(), Trouble> {
+    async fn recognise(&mut self, data: &Path) -> Result<(), Diagnostic> {
         let (argument, version) = (format!("--data-dir={}", data.display()), self.version);
         self.until("start", async |client| {
             if client.has_argument(&argument).await? == Some(false) {
                 return Err(not_yet("another server has its port"));
             }
-            match client.versions().await?.server.filter(|real| real.line() != version.line()) {
-                Some(real) => Err(Trouble::new(Code::Version, format!("the program etcd-{version} is etcd {real}"))),
+            match client.versions().await?.server.filter(|real| real.minor() != version.minor()) {
+                Some(real) => Err(Diagnostic::new(Code::Version, format!("the program etcd-{version} is etcd {real}"))),
                 None => Ok(()),
             }
         })
@@ -126,13 +127,13 @@ impl Server {
     pub async fn until<T>(
         &mut self,
         what: &str,
-        attempt: impl AsyncFn(&Client) -> Result<T, Trouble>,
-    ) -> Result<T, Trouble> {
+        attempt: impl AsyncFn(&Client) -> Result<T, Diagnostic>,
+    ) -> Result<T, Diagnostic> {
         let (mut last, patience) = (not_yet("it doesn't answer"), self.patience);
         let trying = self.watch(async |client| {
             loop {
                 match timeout(TRY_TIME, attempt(client)).await {
-                    Ok(Err(trouble)) if trouble.code == Code::Etcd => last = trouble,
+                    Ok(Err(diagnostic)) if diagnostic.code == Code::Etcd => last = diagnostic,
                     Ok(result) => return result,
                     Err(_) => last = not_yet("it doesn't answer"),
                 }
@@ -141,25 +142,28 @@ impl Server {
         });
         timeout(patience, trying).await.unwrap_or_else(|_| {
             let message = format!("etcd {} didn't {what} in {}s: {last}", self.version, patience.as_secs());
-            Err(self.process.with_log(Trouble::new(Code::Timeout, message)))
+            Err(self.process.with_log(Diagnostic::new(Code::Timeout, message)))
         })
     }
 
     /// Does `work`, unless the server exits first.
-    pub async fn watch<T>(&mut self, work: impl AsyncFnOnce(&Client) -> Result<T, Trouble>) -> Result<T, Trouble> {
+    pub async fn watch<T>(
+        &mut self,
+        work: impl AsyncFnOnce(&Client) -> Result<T, Diagnostic>,
+    ) -> Result<T, Diagnostic> {
         let status = tokio::select! {
             biased;
             status = self.process.ended() => status?,
             result = work(&self.client) => match result {
                 // A call fails a moment before its server is seen to have exited.
-                Err(trouble) => timeout(POLL * 8, self.process.ended()).await.map_err(|_| trouble)??,
+                Err(diagnostic) => timeout(POLL * 8, self.process.ended()).await.map_err(|_| diagnostic)??,
                 done => return done,
             },
         };
         Err(self.process.ended_badly("exited early", status))
     }
 
-    pub async fn stop(mut self, run: &Run<'_>) -> Result<(), Trouble> {
+    pub async fn stop(mut self, run: &Run<'_>) -> Result<(), Diagnostic> {
         run.begin(&format!("stop etcd {}", self.version))?;
         // etcd waits for its clients, and our connections close once this has gone.
         drop(self.client);
@@ -173,16 +177,16 @@ impl Server {
 }
 
 /// A failure that `Server::until` tries again after.
-pub fn not_yet(why: impl Into<String>) -> Trouble {
-    Trouble::new(Code::Etcd, why)
+pub fn not_yet(why: impl Into<String>) -> Diagnostic {
+    Diagnostic::new(Code::Etcd, why)
 }
 
 /// That loopback port, or any, held until the listener is dropped.
-fn reserve(port: Option<u16>) -> Result<(u16, TcpListener), Trouble> {
+fn reserve(port: Option<u16>) -> Result<(u16, TcpListener), Diagnostic> {
     let port = port.unwrap_or(0);
     let bound = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).and_then(|it| Ok((it.local_addr()?.port(), it)));
     bound.map_err(|error| {
-        Trouble::new(Code::Usage, format!("can't listen on 127.0.0.1:{port}: {error}"))
+        Diagnostic::new(Code::Usage, format!("can't listen on 127.0.0.1:{port}: {error}"))
             .hint("leave out --port, and a free one is chosen")
     })
 }

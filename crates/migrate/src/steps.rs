@@ -1,14 +1,14 @@
-//! Carries out one step of the road on a data folder.
+//! Carries out one step of the route on a data folder.
 
 use std::ffi::OsStr;
 use std::path::Path;
 use std::time::Duration;
 
-use quorate_core::model::{Code, EtcdVersion, Trouble, WayBack};
+use quorate_core::model::{Code, Diagnostic, EtcdVersion, WayBack};
 
 use super::client::{Client, Member};
 use super::process::{Process, variables};
-use super::road::Step;
+use super::route::Step;
 use super::server::{Identity, Launch, Server, not_yet};
 use super::v2_store::V2Store;
 use super::{Run, files, log};
@@ -18,26 +18,26 @@ const LINGER: Duration = Duration::from_secs(5);
 /// Ends a member's name while it waits to take its snapshot, which tells the others that no client can reach it.
 const WAITING: &str = "-migrating";
 
-async fn revision_of(snapshot: &Path) -> Result<u64, Trouble> {
+async fn revision_of(snapshot: &Path) -> Result<u64, Diagnostic> {
     let file = std::fs::File::open(snapshot).map_err(files::cant("read", snapshot))?;
     Ok(quorate_adapters::snapshot::contents(&file).await?.revision)
 }
 
 impl Run<'_> {
     /// A restore or a rebuild leaves its result as the folder's copy. The other steps change `data`.
-    pub async fn step(&self, step: Step, data: &Path) -> Result<(), Trouble> {
+    pub async fn step(&self, step: Step, data: &Path) -> Result<(), Diagnostic> {
         match step {
             Step::Pass(version) => {
                 let launch = self.launch(version, data);
-                let has_v2_next = version.next_line().is_none_or(EtcdVersion::has_v2_api);
+                let has_v2_next = version.next_minor().is_none_or(EtcdVersion::has_v2_api);
                 let mut server = self.upgraded(if has_v2_next { launch } else { launch.snapshotting() }).await?;
                 self.linger(&mut server).await?;
-                self.stop_for_next_line(server, version, data).await
+                self.stop_for_next_minor(server, version, data).await
             }
             // A member snapshots what it replays, so this needs no quorum.
             Step::Snapshot(version) => {
                 let server = Server::start(self, self.launch(version, data).snapshotting()).await?;
-                self.stop_for_next_line(server, version, data).await
+                self.stop_for_next_minor(server, version, data).await
             }
             Step::Convert(version) => Box::pin(self.convert(version, data)).await,
             Step::Restore { from, to } => Box::pin(self.restore(from, to, data)).await,
@@ -45,9 +45,14 @@ impl Run<'_> {
         }
     }
 
-    /// Stops a server once the line above can run on its data.
-    async fn stop_for_next_line(&self, mut server: Server, version: EtcdVersion, data: &Path) -> Result<(), Trouble> {
-        let next = version.next_line().unwrap_or(version);
+    /// Stops a server once the minor above can run on its data.
+    async fn stop_for_next_minor(
+        &self,
+        mut server: Server,
+        version: EtcdVersion,
+        data: &Path,
+    ) -> Result<(), Diagnostic> {
+        let next = version.next_minor().unwrap_or(version);
         self.await_snapshot(&mut server, data, next).await?;
         server.stop(self).await?;
         if version.has_v2_api() && !next.has_v2_api() && !self.converts {
@@ -57,7 +62,7 @@ impl Run<'_> {
     }
 
     /// Asks the member itself, which takes its quorum.
-    pub async fn count_members(&self, version: EtcdVersion, data: &Path) -> Result<usize, Trouble> {
+    pub async fn count_members(&self, version: EtcdVersion, data: &Path) -> Result<usize, Diagnostic> {
         let mut server = self.readable(self.launch(version, data)).await?;
         let members = server.until("list its members", Client::members).await?;
         server.stop(self).await?;
@@ -68,19 +73,19 @@ impl Run<'_> {
         Launch { version, data, identity: self.settings.identity(None), serves_v2: false, is_snapshotting: false }
     }
 
-    pub(super) async fn readable(&self, launch: Launch<'_>) -> Result<Server, Trouble> {
+    pub(super) async fn readable(&self, launch: Launch<'_>) -> Result<Server, Diagnostic> {
         let mut server = Server::start(self, launch).await?;
         server.until("answer a read", Client::position).await?;
         Ok(server)
     }
 
-    pub(super) async fn upgraded(&self, launch: Launch<'_>) -> Result<Server, Trouble> {
+    pub(super) async fn upgraded(&self, launch: Launch<'_>) -> Result<Server, Diagnostic> {
         let version = launch.version;
         let mut server = Server::start(self, launch).await?;
         server.until("take a write", Client::write_version_key).await?;
         // The next release goes by the cluster's version, which rises a moment after the last member has started.
         let has_risen = async |client: &Client| match client.versions().await?.cluster {
-            Some(cluster) if cluster.line() >= version.line() => Ok(()),
+            Some(cluster) if cluster.minor() >= version.minor() => Ok(()),
             Some(cluster) => Err(not_yet(format!("it is still {}.{}", cluster.major, cluster.minor))),
             None => Err(not_yet("it isn't decided")),
         };
@@ -88,14 +93,14 @@ impl Run<'_> {
         Ok(server)
     }
 
-    async fn linger(&self, server: &mut Server) -> Result<(), Trouble> {
+    async fn linger(&self, server: &mut Server) -> Result<(), Diagnostic> {
         if self.has_peers.get() && server.until("list its members", Client::members).await?.len() > 1 {
             tokio::time::sleep(LINGER).await;
         }
         Ok(())
     }
 
-    pub(super) async fn tool(&self, program: &Path, args: &[&dyn AsRef<OsStr>]) -> Result<(), Trouble> {
+    pub(super) async fn tool(&self, program: &Path, args: &[&dyn AsRef<OsStr>]) -> Result<(), Diagnostic> {
         let mut command = Process::command(program)?;
         for (name, _) in variables("ETCDCTL_").chain(variables("ETCDUTL_")) {
             command.env_remove(name);
@@ -105,7 +110,7 @@ impl Run<'_> {
         Process::start(command, name, self.folder.work().join("tool.log"), self.lock)?.succeed().await
     }
 
-    async fn restore(&self, from: EtcdVersion, to: EtcdVersion, data: &Path) -> Result<(), Trouble> {
+    async fn restore(&self, from: EtcdVersion, to: EtcdVersion, data: &Path) -> Result<(), Diagnostic> {
         // After a conversion the v3 store has them all.
         let keeps_v2_keys = from.has_v2_api() && !self.converts;
         let mut launch = Launch { is_snapshotting: keeps_v2_keys, ..self.launch(from, data) };
@@ -175,22 +180,27 @@ impl Run<'_> {
     }
 
     /// From 3.6 on, a snapshot names its storage version, and an older release refuses a newer one.
-    async fn lower_storage_version(&self, server: &mut Server, etcdctl: &Path, to: EtcdVersion) -> Result<(), Trouble> {
+    async fn lower_storage_version(
+        &self,
+        server: &mut Server,
+        etcdctl: &Path,
+        to: EtcdVersion,
+    ) -> Result<(), Diagnostic> {
         self.begin("lower the storage version")?;
-        let (url, line) = (server.client.url.clone(), format!("{}.{}", to.major, to.minor));
+        let (url, minor) = (server.client.url.clone(), format!("{}.{}", to.major, to.minor));
         // Another member, or a run that was killed, may have asked already. etcd refuses until the cluster's version has
         // risen to its own, and until an earlier downgrade has ended.
         let ask = async |client: &Client| {
-            if client.downgrade().await?.is_some_and(|target| target.line() == to.line()) {
+            if client.downgrade().await?.is_some_and(|target| target.minor() == to.minor()) {
                 return Ok(());
             }
-            let asked = self.tool(etcdctl, &[&"--endpoints", &url, &"downgrade", &"enable", &line]).await;
-            asked.map_err(|trouble| not_yet(trouble.to_string()))
+            let asked = self.tool(etcdctl, &[&"--endpoints", &url, &"downgrade", &"enable", &minor]).await;
+            asked.map_err(|diagnostic| not_yet(diagnostic.to_string()))
         };
         server.until("accept the downgrade", ask).await?;
         let is_lowered = async |client: &Client| {
             let versions = client.versions().await?;
-            let is_old = |version: EtcdVersion| version.line() <= to.line();
+            let is_old = |version: EtcdVersion| version.minor() <= to.minor();
             let is_done = versions.cluster.is_some_and(is_old) && versions.storage.is_none_or(is_old);
             if is_done { Ok(()) } else { Err(not_yet("it is as it was")) }
         };
@@ -198,12 +208,12 @@ impl Run<'_> {
     }
 
     /// Who the member is to be in a fresh folder.
-    pub(super) fn identity_among(&self, members: &[Member]) -> Result<Identity, Trouble> {
+    pub(super) fn identity_among(&self, members: &[Member]) -> Result<Identity, Diagnostic> {
         let listed = self.settings.listed_members();
         if listed != members.len() {
             let count = members.len();
             let message = format!("the cluster's member list has {count}, and --initial-cluster has {listed}");
-            return Err(Trouble::new(Code::Usage, message).hint("list every member in --initial-cluster"));
+            return Err(Diagnostic::new(Code::Usage, message).hint("list every member in --initial-cluster"));
         }
         Ok(self.settings.identity(members.first().filter(|_| listed == 1).map(|member| &member.peer_urls[..])))
     }

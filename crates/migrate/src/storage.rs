@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use quorate_core::model::{Code, EtcdVersion, Trouble};
+use quorate_core::model::{Code, Diagnostic, EtcdVersion};
 
 use super::client::Client;
 use super::keys::{self, Entry};
@@ -26,7 +26,7 @@ impl Run<'_> {
         server: &mut Server,
         data: &Path,
         version: EtcdVersion,
-    ) -> Result<(), Trouble> {
+    ) -> Result<(), Diagnostic> {
         let is_done = async |client: &Client| {
             if log::is_replayable_by(data, version)? {
                 return Ok(());
@@ -38,14 +38,14 @@ impl Run<'_> {
     }
 
     /// Stops a server that was launched `snapshotting`, once a snapshot has all that clients wrote to its v2 store.
-    pub(super) async fn stop_for_v2_store(&self, mut server: Server, data: &Path) -> Result<V2Store, Trouble> {
+    pub(super) async fn stop_for_v2_store(&self, mut server: Server, data: &Path) -> Result<V2Store, Diagnostic> {
         self.await_snapshot(&mut server, data, WITHOUT_V2).await?;
         server.stop(self).await?;
         log::v2_store(data)
     }
 
     /// Fails with the count of these keys and accounts, unless their loss is allowed.
-    pub(super) fn leave_behind(&self, keys: &[(&[u8], &str)], accounts: &[String]) -> Result<(), Trouble> {
+    pub(super) fn leave_behind(&self, keys: &[(&[u8], &str)], accounts: &[String]) -> Result<(), Diagnostic> {
         let accounts = accounts.iter().map(|name| (name.as_bytes(), "is an account, and those aren't carried over"));
         let lost: Vec<_> = keys.iter().copied().chain(accounts).collect();
         if self.settings.allows_key_loss && !lost.is_empty() {
@@ -53,23 +53,24 @@ impl Run<'_> {
             return Ok(());
         }
         keys::none_of(&lost, Code::DataLost, "would be left behind")
-            .map_err(|trouble| trouble.hint("move or delete them, or run this again with `--allow key-loss`"))
+            .map_err(|diagnostic| diagnostic.hint("move or delete them, or run this again with `--allow key-loss`"))
     }
 
     /// A snapshot holds no v2 keys, so a lone member gets them again, and one with peers can't.
-    pub(super) fn check_v2_keys_can_follow(&self, store: &V2Store, members: usize) -> Result<(), Trouble> {
+    pub(super) fn check_v2_keys_can_follow(&self, store: &V2Store, members: usize) -> Result<(), Diagnostic> {
         let stranded = store.keys().filter(|_| members > 1).map(|(entry, _)| (entry.key.as_bytes(), V2_ONLY));
         self.leave_behind(&stranded.collect::<Vec<_>>(), &store.accounts)
     }
 
-    pub(super) async fn convert(&self, version: EtcdVersion, data: &Path) -> Result<(), Trouble> {
+    pub(super) async fn convert(&self, version: EtcdVersion, data: &Path) -> Result<(), Diagnostic> {
         let mut server = self.upgraded(self.launch(version, data).snapshotting()).await?;
         // etcdctl writes each key at the revision that was its v2 index, over whatever has that revision.
         let present = server.watch(Client::read_v3).await?;
         let foreign = present.iter().filter(|pair| !keys::is_bookkeeping(pair.key()));
         let foreign: Vec<_> = foreign.map(|pair| (pair.key(), "could be overwritten")).collect();
-        keys::none_of(&foreign, Code::Version, "are in the v3 store already, though version.txt says etcd2")
-            .map_err(|trouble| trouble.hint("if those are the ones in use, correct version.txt; else delete them"))?;
+        keys::none_of(&foreign, Code::Version, "are in the v3 store already, though version.txt says etcd2").map_err(
+            |diagnostic| diagnostic.hint("if those are the ones in use, correct version.txt; else delete them"),
+        )?;
         let old = self.stop_for_v2_store(server, data).await?;
         self.leave_behind(&[], &old.accounts)?;
 
@@ -107,7 +108,7 @@ impl Run<'_> {
         server.stop(self).await
     }
 
-    pub(super) async fn rebuild(&self, from: Stamp, to: EtcdVersion, data: &Path) -> Result<(), Trouble> {
+    pub(super) async fn rebuild(&self, from: Stamp, to: EtcdVersion, data: &Path) -> Result<(), Diagnostic> {
         let mut server = self.readable(self.launch(from.version, data).snapshotting()).await?;
         let identity = self.identity_among(&server.until("list its members", Client::members).await?)?;
         self.begin("read the keys")?;
@@ -139,7 +140,7 @@ impl Run<'_> {
         version: EtcdVersion,
         identity: Identity,
         entries: &[Entry],
-    ) -> Result<(), Trouble> {
+    ) -> Result<(), Diagnostic> {
         let copy = self.folder.copy();
         let mut server = self.upgraded(Launch { identity, serves_v2: true, ..self.launch(version, &copy) }).await?;
         self.begin("write the keys")?;

@@ -1,35 +1,35 @@
 //! What a cluster lacks because it runs on older defaults, or on certificates that Quorate didn't issue.
 
-use quorate_core::model::{Code, DEFINITION, Definition, PEER_NAME, Trouble};
+use quorate_core::model::{Code, DEFINITION, Definition, Diagnostic, PEER_NAME};
 
 use super::{Evidence, Problem};
 
 const MOVE: &str = "`quorate up --upgrade-definition` adds that, and restarts one member at a time";
 
-pub fn outdated(Evidence { observed, sites, .. }: &Evidence) -> Vec<Problem> {
-    let containers = sites.iter().filter(|site| site.holds_member()).filter_map(|site| site.current());
+pub fn outdated(Evidence { observed, nodes, .. }: &Evidence) -> Vec<Problem> {
+    let containers = nodes.iter().filter(|node| node.holds_member()).filter_map(|node| node.current());
     let least = containers.map(|container| container.identity.definition()).min();
-    let trouble = match least.or(observed.state.as_ref().map(quorate_core::model::State::definition)) {
+    let diagnostic = match least.or(observed.state.as_ref().map(quorate_core::model::State::definition)) {
         Some(Definition { number: number @ ..DEFINITION, .. }) => {
             let message = format!(
                 "members run definition {number}, which lacks corruption checks, revocation of certificates, JWT tokens \
                  and a peer port that is closed to clients"
             );
-            Trouble::new(Code::Outdated, message).hint(MOVE)
+            Diagnostic::new(Code::Outdated, message).hint(MOVE)
         }
         Some(Definition { has_peer_name: false, .. }) => {
-            let trouble =
-                Trouble::new(Code::Outdated, "the peer port lacks a check that keeps clients' certificates out");
+            let diagnostic =
+                Diagnostic::new(Code::Outdated, "the peer port lacks a check that keeps clients' certificates out");
             if observed.pki.lacks_peer_name {
-                trouble.hint(format!(
+                diagnostic.hint(format!(
                     "that needs the common name \"{PEER_NAME}\" in each member's certificate: have the requests of \
                      `quorate cert generate-csr` signed, and run `quorate up --custom-certs --upgrade-definition`"
                 ))
             } else {
-                trouble.hint(MOVE)
+                diagnostic.hint(MOVE)
             }
         }
         _ => return Vec::new(),
     };
-    vec![Problem::warning("definition", trouble)]
+    vec![Problem::warning("definition", diagnostic)]
 }

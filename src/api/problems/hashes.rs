@@ -2,7 +2,7 @@
 
 use quorate_adapters::etcd::{Agreement, Comparison};
 use quorate_core::model::Observed;
-use quorate_core::planner::Sites;
+use quorate_core::planner::NodeViews;
 
 use super::{Problem, unhealthy};
 use crate::session::Session;
@@ -16,10 +16,10 @@ pub struct Hashes {
 impl Hashes {
     /// Each member reads its whole database for this.
     pub async fn compare(session: &Session<'_>, observed: &Observed) -> Self {
-        let sites = Sites::new(&session.target.spec, observed);
+        let nodes = NodeViews::new(&session.target.spec, observed);
         let serving = observed.voters().filter(|member| observed.serves(member.id));
         let (names, clients): (Vec<_>, Vec<_>) =
-            serving.filter_map(|member| Some((sites.name_of(member), session.observer().client(member.id)?))).unzip();
+            serving.filter_map(|member| Some((nodes.name_of(member), session.observer().client(member.id)?))).unzip();
         let clients: Vec<_> = clients.iter().collect();
         Self { names, comparison: Comparison::of(&clients).await }
     }

@@ -13,8 +13,8 @@ use serde::Serialize;
 
 pub use hashes::Hashes;
 
-use quorate_core::model::{Code, Observed, Trouble};
-use quorate_core::planner::Sites;
+use quorate_core::model::{Code, Diagnostic, Observed};
+use quorate_core::planner::NodeViews;
 
 use super::{Status, certificates, schedulers};
 use crate::session::Session;
@@ -34,16 +34,16 @@ pub struct Problem {
     /// Whether it makes the cluster unhealthy. Otherwise it is a warning.
     pub fails: bool,
     #[serde(flatten)]
-    pub(crate) trouble: Trouble,
+    pub(crate) diagnostic: Diagnostic,
 }
 
 impl Problem {
-    pub(crate) fn failure(check: &'static str, trouble: Trouble) -> Self {
-        Self { member: None, check, fails: true, trouble }
+    pub(crate) fn failure(check: &'static str, diagnostic: Diagnostic) -> Self {
+        Self { member: None, check, fails: true, diagnostic }
     }
 
-    pub(crate) fn warning(check: &'static str, trouble: Trouble) -> Self {
-        Self { fails: false, ..Self::failure(check, trouble) }
+    pub(crate) fn warning(check: &'static str, diagnostic: Diagnostic) -> Self {
+        Self { fails: false, ..Self::failure(check, diagnostic) }
     }
 
     pub(crate) fn of_member(self, name: &str) -> Self {
@@ -52,35 +52,35 @@ impl Problem {
 
     /// A stable word for the kind of problem, as [`Error::code`](super::Error::code) is for errors.
     pub fn code(&self) -> &'static str {
-        self.trouble.code.word()
+        self.diagnostic.code.word()
     }
 
     /// What is wrong.
     pub fn message(&self) -> &str {
-        &self.trouble.message
+        &self.diagnostic.message
     }
 
     /// What to do about it.
     pub fn hints(&self) -> &[String] {
-        &self.trouble.hints
+        &self.diagnostic.hints
     }
 
     /// The member, the message and the hints, on one line.
     pub(crate) fn line(&self) -> String {
         let member = self.member.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
-        member + &[std::slice::from_ref(&self.trouble.message), self.hints()].concat().join("; ")
+        member + &[std::slice::from_ref(&self.diagnostic.message), self.hints()].concat().join("; ")
     }
 }
 
 /// What the rules go by.
 pub struct Evidence<'a> {
     pub observed: &'a Observed,
-    pub sites: &'a Sites<'a>,
+    pub nodes: &'a NodeViews<'a>,
     /// It has its members and its state, and no problems yet.
     pub status: &'a Status,
 }
 
-/// The rules that need only a look at the cluster, the gravest first. A look for `status` has read no files.
+/// The rules that need only an observation at the cluster, the gravest first. An observation for `status` has read no files.
 const RULES: &[fn(&Evidence) -> Vec<Problem>] = &[
     cluster::unfinished_work,
     cluster::second_cluster,
@@ -100,8 +100,8 @@ pub fn seen_in(evidence: &Evidence) -> Vec<Problem> {
     RULES.iter().flat_map(|rule| rule(evidence)).collect()
 }
 
-/// The status with every problem: those that the look shows, and those that take more questions.
-pub async fn assess(session: &Session<'_>, observed: &Observed) -> Result<Status, Trouble> {
+/// The status with every problem: those that the observation shows, and those that take more questions.
+pub async fn assess(session: &Session<'_>, observed: &Observed) -> Result<Status, Diagnostic> {
     let hashing = async {
         let is_small = observed.answers.values().all(|answer| answer.db_size <= LARGEST_TO_HASH);
         let comparing = is_small.then(|| Hashes::compare(session, observed).boxed())?;
@@ -114,12 +114,12 @@ pub async fn assess(session: &Session<'_>, observed: &Observed) -> Result<Status
 }
 
 /// `status` waits for the slowest of these questions, so a dear one belongs in `checkup`.
-pub async fn assess_without_hashes(session: &Session<'_>, observed: &Observed) -> Result<Status, Trouble> {
+pub async fn assess_without_hashes(session: &Session<'_>, observed: &Observed) -> Result<Status, Diagnostic> {
     let spec = &*session.target.spec.with_kept(observed.state.as_ref());
     let observer = session.observer();
     let (diagnosed, heard, expiring) = tokio::join!(
         observer.diagnose(observed).boxed(),
-        schedulers::hear(session, observed).boxed(),
+        schedulers::probe(session, observed).boxed(),
         certificates::warnings(session, observed).boxed()
     );
     let mut status = Status::of(spec, &diagnosed).with_schedule(spec, &heard);
@@ -130,6 +130,6 @@ pub async fn assess_without_hashes(session: &Session<'_>, observed: &Observed) -
     Ok(status)
 }
 
-pub fn unhealthy(message: impl Into<String>, hint: impl Into<String>) -> Trouble {
-    Trouble::new(Code::Unhealthy, message).hint(hint)
+pub fn unhealthy(message: impl Into<String>, hint: impl Into<String>) -> Diagnostic {
+    Diagnostic::new(Code::Unhealthy, message).hint(hint)
 }

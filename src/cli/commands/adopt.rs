@@ -2,15 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
+use quorate_core::planner::{Goal, Operation};
 use serde::Serialize;
-use quorate_core::planner::{Goal, Work};
 
+use crate::adopt::{Adopter, KeySources};
 use crate::api::{Applied, Error};
+use crate::backup::Backups;
 use crate::cli::Invocation;
 use crate::cli::args::Changing;
 use crate::cli::render::{headline, printable};
-use crate::adopt::{Adopter, KeySources};
-use crate::backup::Backups;
 use crate::session::{Session, unless_interrupted};
 
 #[derive(clap::Args)]
@@ -46,14 +46,14 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
     invocation.begin();
     let adopting = async |session: &Session| {
         let adopter = Adopter { session };
-        let found = unless_interrupted(&*invocation.terminal, adopter.find_takeover(&sources)).await.flatten();
-        let takeover = found.map_err(|trouble| Error::from(trouble).unchanged())?.map(Box::new);
-        let findings = takeover.as_ref().map(|takeover| takeover.lines.clone()).unwrap_or_default();
-        let goal = Goal { takeover, no_snapshot: args.no_snapshot, ..cluster.goal(Work::Adopt) };
+        let found = unless_interrupted(&*invocation.terminal, adopter.find_adoptable(&sources)).await.flatten();
+        let adopted = found.map_err(|diagnostic| Error::from(diagnostic).unchanged())?.map(Box::new);
+        let findings = adopted.as_ref().map(|adopted| adopted.lines.clone()).unwrap_or_default();
+        let goal = Goal { adopted, no_snapshot: args.no_snapshot, ..cluster.goal(Operation::Adopt) };
         let done = if args.dry_run { None } else { Some(cluster.run_in(&Backups::new(session), &goal).await?) };
         Ok::<_, Error>((findings, done))
     };
-    let (findings, done) = invocation.session(&cluster, args.changing.manner(), adopting).await?;
+    let (findings, done) = invocation.session(&cluster, args.changing.run_options(), adopting).await?;
     let Some((applied, status)) = done else {
         invocation.report(&Report { applied: None, findings }, |report| match &report.findings[..] {
             [] => invocation.with_flags("The state folder knows every container; `quorate plan` shows what is left.\n"),

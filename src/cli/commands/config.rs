@@ -3,7 +3,7 @@
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-use quorate_core::model::{Code, EtcdVersion, Trouble};
+use quorate_core::model::{Code, Diagnostic, EtcdVersion};
 
 use crate::api::Error;
 use crate::cli::Invocation;
@@ -46,7 +46,7 @@ pub fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
         interview(&mut draft, invocation)?;
     }
     let text = template(&draft).map_err(|why| {
-        why.lines().fold(Trouble::new(Code::Usage, "these answers make no valid file"), Trouble::cause)
+        why.lines().fold(Diagnostic::new(Code::Usage, "these answers make no valid file"), Diagnostic::cause)
     })?;
     if args.print {
         print(&text);
@@ -64,10 +64,10 @@ pub fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
     Ok(0)
 }
 
-fn interview(draft: &mut Draft, invocation: &Invocation) -> Result<(), Trouble> {
+fn interview(draft: &mut Draft, invocation: &Invocation) -> Result<(), Diagnostic> {
     let ask = |question: &str| invocation.terminal.ask(question).filter(|answer| !answer.is_empty());
     let hosts = ask("The hosts' SSH addresses, three for a cluster that survives a failure: ").ok_or_else(|| {
-        Trouble::new(Code::Usage, "no address was given")
+        Diagnostic::new(Code::Usage, "no address was given")
             .hint("give the addresses as arguments: `quorate config ADDRESS...`")
     })?;
     draft.addresses = hosts.split([' ', ',', '\t']).filter(|word| !word.is_empty()).map(str::to_owned).collect();
@@ -82,16 +82,16 @@ fn interview(draft: &mut Draft, invocation: &Invocation) -> Result<(), Trouble> 
     Ok(())
 }
 
-fn create(path: &Path, text: &str) -> Result<(), Trouble> {
+fn create(path: &Path, text: &str) -> Result<(), Diagnostic> {
     let failed = |error: std::io::Error| match error.kind() {
         ErrorKind::AlreadyExists => exists(path),
-        _ => Trouble::new(Code::Usage, format!("can't write {}: {error}", path.display())),
+        _ => Diagnostic::new(Code::Usage, format!("can't write {}: {error}", path.display())),
     };
     let mut file = std::fs::File::create_new(path).map_err(failed)?;
     file.write_all(text.as_bytes()).inspect_err(|_| drop(std::fs::remove_file(path))).map_err(failed)
 }
 
-fn exists(path: &Path) -> Trouble {
-    Trouble::new(Code::Usage, format!("{} exists, and is never written over", path.display()))
+fn exists(path: &Path) -> Diagnostic {
+    Diagnostic::new(Code::Usage, format!("{} exists, and is never written over", path.display()))
         .hint("edit it, or name another file with `--config`")
 }

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use quorate_core::planner::{Action, Defrag, Work};
+use quorate_core::planner::{Action, Defrag, Operation};
 
 use crate::api::Error;
 use crate::cli::Invocation;
@@ -23,8 +23,8 @@ pub struct Args {
 
 pub async fn run(Args { all, no_compact, changing }: Args, invocation: &Invocation) -> Result<u8, Error> {
     let cluster = invocation.cluster(None)?;
-    let goal = cluster.goal(Work::Defrag(Defrag { all, no_compact }));
-    let (applied, status) = invocation.run(&cluster, goal, changing.manner()).await?;
+    let goal = cluster.goal(Operation::Defrag(Defrag { all, no_compact }));
+    let (applied, status) = invocation.run(&cluster, goal, changing.run_options()).await?;
     invocation.report(&applied, |applied| {
         let times = |action: Action| applied.steps.iter().filter(|step| step.action == action.word()).count();
         let mut text = headline(&status);

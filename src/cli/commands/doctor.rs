@@ -2,10 +2,10 @@
 
 use console::style;
 use futures_util::future::join_all;
+use quorate_core::model::{Code, Diagnostic, Observed};
+use quorate_core::planner::NodeViews;
 use serde::Serialize;
 use strum::VariantArray;
-use quorate_core::model::{Code, Observed, Trouble};
-use quorate_core::planner::Sites;
 
 use crate::api::{Error, Verdict, checkup};
 use crate::cli::Invocation;
@@ -45,13 +45,13 @@ pub async fn run(invocation: &Invocation) -> Result<u8, Error> {
     Ok(if distrusts_a_host { 3 } else { u8::from(!report.healthy) })
 }
 
-async fn examine(session: &Session<'_>, observed: &Observed, invocation: &Invocation) -> Result<Vec<Row>, Trouble> {
+async fn examine(session: &Session<'_>, observed: &Observed, invocation: &Invocation) -> Result<Vec<Row>, Diagnostic> {
     let spec = &session.target.spec;
-    let sites = Sites::new(spec, observed);
+    let nodes = NodeViews::new(spec, observed);
     let image = spec.image.resolve(observed.state.as_ref().and_then(|state| Some(&state.release.as_ref()?.image)));
     let preflight = session.preflight();
-    let findings = join_all(sites.in_file().map(|site| preflight.examine(site, &sites, observed, &image))).await;
-    let of_hosts = sites.in_file().zip(findings).flat_map(|(site, findings)| {
+    let findings = join_all(nodes.in_file().map(|node| preflight.examine(node, &nodes, observed, &image))).await;
+    let of_hosts = nodes.in_file().zip(findings).flat_map(|(node, findings)| {
         let unmade: Vec<_> =
             Check::VARIANTS.iter().copied().filter(|it| findings.iter().all(|(check, _)| check != it)).collect();
         let failed = findings.iter().find(|(_, result)| result.is_err()).map_or("", |(check, _)| check.word());
@@ -59,17 +59,17 @@ async fn examine(session: &Session<'_>, observed: &Observed, invocation: &Invoca
             unmade.into_iter().map(move |check| (check, Verdict::Skipped(format!("`{failed}` must pass first"))));
         let made =
             findings.into_iter().map(|(check, result)| (check, result.map_or_else(Verdict::Failure, Verdict::Sound)));
-        made.chain(unmade).map(|(check, verdict)| (site.name().to_owned(), check.word(), verdict))
+        made.chain(unmade).map(|(check, verdict)| (node.name().to_owned(), check.word(), verdict))
     });
     let mut all: Vec<_> = of_hosts.chain(Box::pin(checkup(session, observed)).await?).collect();
-    all.sort_by_key(|(member, ..)| sites.iter().position(|site| site.name() == member).unwrap_or(usize::MAX));
+    all.sort_by_key(|(member, ..)| nodes.iter().position(|node| node.name() == member).unwrap_or(usize::MAX));
     let row = |(member, check, verdict)| {
         let (ok, skipped) = (!matches!(verdict, Verdict::Failure(_)), matches!(verdict, Verdict::Skipped(_)));
         let warning = skipped || matches!(verdict, Verdict::Warning(_));
         let (code, detail, fix) = match verdict {
             Verdict::Sound(detail) | Verdict::Skipped(detail) => (None, detail, None),
-            Verdict::Warning(trouble) | Verdict::Failure(trouble) => {
-                let Trouble { code, message, causes, hints } = trouble;
+            Verdict::Warning(diagnostic) | Verdict::Failure(diagnostic) => {
+                let Diagnostic { code, message, causes, hints } = diagnostic;
                 let fix = (!hints.is_empty()).then(|| invocation.with_flags(&hints.join("; ")));
                 ((!ok).then_some(code), [vec![message], causes].concat().join(": "), fix)
             }

@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use futures_util::stream::FuturesUnordered;
 use futures_util::{StreamExt, TryFutureExt, TryStreamExt};
+use quorate_core::model::{Code, Diagnostic, KeyPaths, Node};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use quorate_core::model::{Code, KeyPaths, Node, Trouble};
 
 use crate::api::Error;
 use crate::cli::{Invocation, stdout};
 use crate::docker::{Exec, Output};
 use crate::host::Host;
-use crate::session::{Manner, Session, check_file};
+use crate::session::{RunOptions, Session, check_file};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,39 +24,42 @@ pub struct Args {
 pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
     let cluster = invocation.cluster(None)?;
     cluster.founded()?;
-    invocation.session(&cluster, Manner::default(), async |session| run_in(session, &cluster.nodes()?, args).await).await
+    invocation
+        .session(&cluster, RunOptions::default(), async |session| run_in(session, &cluster.nodes()?, args).await)
+        .await
 }
 
-async fn run_in(session: &Session<'_>, nodes: &[Node], args: Args) -> Result<u8, Trouble> {
+async fn run_in(session: &Session<'_>, nodes: &[Node], args: Args) -> Result<u8, Diagnostic> {
     check_file(session).await?;
     // The first member to prove healthy is used, so a host that is down costs no time.
     let needs_leader = needs_leader(&args.args);
     let fit = async |node: &Node| {
         let host = session.observer().serving_host(node).await?;
         if needs_leader {
-            let (id, answer) = host.member(&host.identity().await?, &session.store.keys()?.credentials).await?.ask().await?;
+            let (id, answer) =
+                host.member(&host.identity().await?, &session.store.keys()?.credentials).await?.ask().await?;
             if answer.leader != Some(id) {
-                return Err(Trouble::new(Code::Unhealthy, "it isn't the leader"));
+                return Err(Diagnostic::new(Code::Unhealthy, "it isn't the leader"));
             }
         }
         Ok(host)
     };
     let mut tries: FuturesUnordered<_> =
-        nodes.iter().map(|node| fit(node).map_err(|trouble| trouble.at(&node.name))).collect();
-    let mut troubles = Vec::new();
+        nodes.iter().map(|node| fit(node).map_err(|diagnostic| diagnostic.at(&node.name))).collect();
+    let mut diagnostics = Vec::new();
     loop {
         match tries.next().await {
             Some(Ok(host)) => {
                 drop(tries);
                 break execute(&host, args.args).await;
             }
-            Some(Err(trouble)) => troubles.push(trouble),
+            Some(Err(diagnostic)) => diagnostics.push(diagnostic),
             None => {
-                troubles.sort_by(|a, b| a.message.cmp(&b.message));
+                diagnostics.sort_by(|a, b| a.message.cmp(&b.message));
                 let code =
-                    if troubles.iter().any(|it| it.code == Code::HostKey) { Code::HostKey } else { Code::Unhealthy };
+                    if diagnostics.iter().any(|it| it.code == Code::HostKey) { Code::HostKey } else { Code::Unhealthy };
                 let message = if needs_leader { "the leader can't be reached" } else { "no member is healthy" };
-                break Err(Trouble::new(code, message).because(troubles).hint("see `quorate status`"));
+                break Err(Diagnostic::new(code, message).because(diagnostics).hint("see `quorate status`"));
             }
         }
     }
@@ -67,7 +70,7 @@ fn needs_leader(args: &[String]) -> bool {
     args.iter().any(|arg| arg == "move-leader") && !args.iter().any(|arg| arg.starts_with("--endpoints"))
 }
 
-async fn execute(host: &Host, args: Vec<String>) -> Result<u8, Trouble> {
+async fn execute(host: &Host, args: Vec<String>) -> Result<u8, Diagnostic> {
     // etcdctl refuses a flag whose variable is set too.
     let is_given =
         |flag: &&str| args.iter().any(|arg| arg.strip_prefix("--").and_then(|arg| arg.split('=').next()) == Some(flag));
@@ -77,8 +80,9 @@ async fn execute(host: &Host, args: Vec<String>) -> Result<u8, Trouble> {
         .map(|flag| format!("ETCDCTL_{}", flag.to_uppercase()));
     // With etcd's own authentication on, the server's certificate is no user.
     let identity = host.identity().await?;
-    let client = [("cert", ".pem"), ("key", "-key.pem")]
-        .map(|(flag, ending)| (flag, KeyPaths(&identity.life.keys_dir).leaf(&format!("{}{ending}", KeyPaths::CLIENT))));
+    let client = [("cert", ".pem"), ("key", "-key.pem")].map(|(flag, ending)| {
+        (flag, KeyPaths(&identity.instance.keys_dir).leaf(&format!("{}{ending}", KeyPaths::CLIENT)))
+    });
     let is_own = !identity.is_foreign() && !["cert", "key", "user"].iter().any(is_given);
     let as_root =
         client.iter().filter(|_| is_own).map(|(flag, path)| format!("ETCDCTL_{}={path}", flag.to_uppercase()));
@@ -113,7 +117,7 @@ async fn execute(host: &Host, args: Vec<String>) -> Result<u8, Trouble> {
                 return Ok(false);
             }
         }
-        Ok::<_, Trouble>(true)
+        Ok::<_, Diagnostic>(true)
     };
     let has_ended = tokio::select! {
         never = feeding => never,
@@ -126,5 +130,5 @@ async fn execute(host: &Host, args: Vec<String>) -> Result<u8, Trouble> {
         }
         tokio::time::sleep(Duration::from_millis(25)).await;
     }
-    if has_ended { Err(Trouble::new(Code::Docker, "Docker doesn't say how etcdctl ended")) } else { Ok(1) }
+    if has_ended { Err(Diagnostic::new(Code::Docker, "Docker doesn't say how etcdctl ended")) } else { Ok(1) }
 }

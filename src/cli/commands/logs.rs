@@ -2,13 +2,13 @@
 
 use futures_util::TryStreamExt;
 use futures_util::future::join_all;
-use quorate_core::model::{Code, Node, Slot, Trouble};
+use quorate_core::model::{Code, Diagnostic, Node, Slot};
 
 use crate::api::{Error, find_node};
 use crate::cli::Invocation;
 use crate::cli::render::printable;
 use crate::cli::stdout::print;
-use crate::session::{Manner, Session, check_file};
+use crate::session::{RunOptions, Session, check_file};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,34 +30,35 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
         None => nodes.iter().collect(),
     };
     let reading = async |session: &Session| {
-    check_file(session).await?;
-    let showing = async |node: &Node| show(session, node, &args).await.map_err(|trouble| trouble.at(&node.name));
-    Ok::<_, Trouble>(if args.follow {
-        let warn_at_once =
-            async |node: &Node| showing(node).await.inspect_err(|trouble| invocation.warn(&trouble.message));
-        join_all(chosen.iter().map(|node| warn_at_once(node))).await
-    } else {
-        // Connect side by side, but keep each member's lines together.
-        join_all(chosen.iter().map(|node| session.hosts.connect(&node.access))).await;
-        let mut results = Vec::new();
-        for node in chosen {
-            results.push(showing(node).await);
-        }
-        results
-    })
+        check_file(session).await?;
+        let showing =
+            async |node: &Node| show(session, node, &args).await.map_err(|diagnostic| diagnostic.at(&node.name));
+        Ok::<_, Diagnostic>(if args.follow {
+            let warn_at_once =
+                async |node: &Node| showing(node).await.inspect_err(|diagnostic| invocation.warn(&diagnostic.message));
+            join_all(chosen.iter().map(|node| warn_at_once(node))).await
+        } else {
+            // Connect side by side, but keep each member's lines together.
+            join_all(chosen.iter().map(|node| session.hosts.connect(&node.access))).await;
+            let mut results = Vec::new();
+            for node in chosen {
+                results.push(showing(node).await);
+            }
+            results
+        })
     };
-    let results = invocation.session(&cluster, Manner::default(), reading).await?;
-    let troubles: Vec<_> = results.into_iter().filter_map(Result::err).collect();
-    match troubles.first() {
-        Some(first) => Err(Trouble::new(first.code, "not every log could be read").because(troubles).into()),
+    let results = invocation.session(&cluster, RunOptions::default(), reading).await?;
+    let diagnostics: Vec<_> = results.into_iter().filter_map(Result::err).collect();
+    match diagnostics.first() {
+        Some(first) => Err(Diagnostic::new(first.code, "not every log could be read").because(diagnostics).into()),
         None => Ok(0),
     }
 }
 
-async fn show(session: &Session<'_>, node: &Node, args: &Args) -> Result<(), Trouble> {
+async fn show(session: &Session<'_>, node: &Node, args: &Args) -> Result<(), Diagnostic> {
     let host = session.hosts.connect(&node.access).await?;
     if !host.docker.list().await?.installed.contains_key(&Slot::Current) {
-        return Err(Trouble::new(Code::NoCluster, "its host has no container named etcd").hint("run `quorate up`"));
+        return Err(Diagnostic::new(Code::NoCluster, "its host has no container named etcd").hint("run `quorate up`"));
     }
     let prefix = if args.member.is_some() { String::new() } else { format!("{} | ", node.name) };
     let mut lines = host.docker.log(args.tail, args.follow);

@@ -5,15 +5,15 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serde::Serialize;
-use quorate_core::model::{Code, EtcdVersion, Trouble};
-use quorate_migrate::{ExtraArgs, Migration, Progress, Settings, Stamp, Storage, become_tethered};
 use quorate_core::engine::Event;
+use quorate_core::model::{Code, Diagnostic, EtcdVersion};
+use quorate_migrate::{ExtraArgs, Migration, Progress, Settings, Stamp, Storage, become_tethered};
+use serde::Serialize;
 
 use crate::api::Error;
 use crate::cli::Invocation;
 use crate::cli::render::{printable, table};
-use crate::session::{Operator};
+use crate::session::Ui;
 
 #[derive(clap::Args)]
 #[expect(clippy::doc_markdown, reason = "the comments are the help")]
@@ -102,7 +102,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
         return Err(become_tethered(parent, program.as_ref(), rest).into());
     }
     let (terminal, dry_run) = (&invocation.terminal, args.dry_run);
-    let unchanged = |trouble| Error::from(trouble).unchanged();
+    let unchanged = |diagnostic| Error::from(diagnostic).unchanged();
     let settings = args.settings(invocation).map_err(unchanged)?;
     let (data_dir, to) = (settings.data_dir.display().to_string(), settings.target);
     let mut migration = Migration::plan(settings).await.map_err(unchanged)?;
@@ -116,7 +116,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
             Progress::Warning(text) => invocation.warn(text),
         };
         let result = migration.run(&tell, terminal.interruption()).await;
-        result.map_err(|trouble| Error { changed: Some(migration.has_changed()), ..trouble.into() })?;
+        result.map_err(|diagnostic| Error { changed: Some(migration.has_changed()), ..diagnostic.into() })?;
     }
     let (steps, backup) = (rows(&migration, to), migration.backup().map(|path| path.display().to_string()));
     let report = Report { data_dir, from: migration.from, to, dry_run, steps, backup, warnings: terminal.warnings() };
@@ -155,11 +155,11 @@ impl Report {
 }
 
 impl Args {
-    fn settings(self, invocation: &Invocation) -> Result<Settings, Trouble> {
+    fn settings(self, invocation: &Invocation) -> Result<Settings, Diagnostic> {
         let missing = |flag: &str, variable: &str| {
-            Trouble::new(Code::Usage, format!("--{flag} is missing")).hint(format!("give it, or set {variable}"))
+            Diagnostic::new(Code::Usage, format!("--{flag} is missing")).hint(format!("give it, or set {variable}"))
         };
-        let bad = |text: &str, why: &str| Trouble::new(Code::Usage, format!("can't migrate to {text:?}: {why}"));
+        let bad = |text: &str, why: &str| Diagnostic::new(Code::Usage, format!("can't migrate to {text:?}: {why}"));
         let data_dir =
             [self.data_dir, std::env::var_os("DATA_DIRECTORY")].into_iter().flatten().find(|it| !it.is_empty());
         let data_dir = PathBuf::from(data_dir.ok_or_else(|| missing("data-dir", "DATA_DIRECTORY"))?);

@@ -23,7 +23,7 @@ use super::Invocation;
 use super::args::Command;
 use super::stdout::print;
 use crate::api::Error;
-use crate::session::Manner;
+use crate::session::RunOptions;
 
 pub async fn run(command: Command, invocation: &Invocation) -> Result<u8, Error> {
     match command {
@@ -62,7 +62,7 @@ fn emit(text: &str) -> u8 {
 
 async fn trust_host(host: &str, fingerprint: &str, invocation: &Invocation) -> Result<u8, Error> {
     let cluster = invocation.cluster(None)?;
-    invocation.session(&cluster, Manner::default(), async |session| session.trust(host, fingerprint).await).await?;
+    invocation.session(&cluster, RunOptions::default(), async |session| session.trust(host, fingerprint).await).await?;
     let report = serde_json::json!({ "host": host, "fingerprint": fingerprint });
     invocation.report(&report, |_| format!("Pinned the key {fingerprint} for {host}.\n"));
     Ok(0)

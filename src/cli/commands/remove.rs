@@ -1,6 +1,6 @@
 //! `quorate remove`: destroys the cluster.
 
-use quorate_core::model::{Code, Trouble};
+use quorate_core::model::{Code, Diagnostic};
 
 use crate::api::{Error, RemoveOptions};
 use crate::cli::args::Changing;
@@ -33,11 +33,11 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
             "to drop one member, delete its node from {} and run `quorate up`",
             invocation.global.file().display()
         );
-        let trouble = Trouble::new(
+        let diagnostic = Diagnostic::new(
             Code::Usage,
             format!("`remove` destroys the whole cluster, so it takes no member such as {member:?}"),
         );
-        return Err(Error::from(trouble.hint(hint)).unchanged());
+        return Err(Error::from(diagnostic.hint(hint)).unchanged());
     }
     let cluster = invocation.cluster(None)?;
     let options = RemoveOptions {
@@ -48,8 +48,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
     };
     invocation.terminal.expect_name(if args.force { "" } else { cluster.name() });
     let existed = cluster.target.folder.state()?.is_some();
-    let (applied, _) =
-        invocation.run(&cluster, cluster.remove_goal(&options)?, options.manner()).await?;
+    let (applied, _) = invocation.run(&cluster, cluster.remove_goal(&options)?, options.run_options()).await?;
     invocation.report(&applied, |_| {
         if existed { format!("Cluster {} is removed.\n", cluster.name()) } else { "Nothing to remove.\n".to_owned() }
     });

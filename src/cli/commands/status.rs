@@ -2,13 +2,13 @@
 
 use console::style;
 use indicatif::HumanBytes;
-use quorate_core::model::{Code, Trouble};
+use quorate_core::model::{Code, Diagnostic};
 
 use super::cert::rotate::phase_line;
 use crate::api::{Error, MemberStatus, ScheduleStatus, ScheduledSnapshot, Status};
 use crate::cli::Invocation;
 use crate::cli::render::{headed_table, headline, printable};
-use crate::session::{Operator};
+use crate::session::Ui;
 
 pub async fn run(invocation: &Invocation) -> Result<u8, Error> {
     let cluster = invocation.cluster(None)?;
@@ -18,8 +18,8 @@ pub async fn run(invocation: &Invocation) -> Result<u8, Error> {
 
     let in_file =
         cluster.target.spec.nodes.iter().filter_map(|node| observed.hosts.get(&node.access.id())?.as_ref().err());
-    let untrusted = in_file.filter(|trouble| trouble.code == Code::HostKey).cloned();
-    let refusal = Trouble::new(Code::HostKey, "a host's SSH key can't be trusted").because(untrusted);
+    let untrusted = in_file.filter(|error| error.code == Code::HostKey).cloned();
+    let refusal = Diagnostic::new(Code::HostKey, "a host's SSH key can't be trusted").because(untrusted);
     if refusal.causes.is_empty() || !invocation.is_json() {
         invocation.report(&status, |status| {
             render(status, invocation) + &invocation.with_flags(&phase_line(status.ca_rotation))
@@ -53,7 +53,7 @@ fn render(status: &Status, invocation: &Invocation) -> String {
     let failures = status.problems.iter().filter(|problem| problem.fails).map(|problem| {
         let member = problem.member.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
         let hints = problem.hints().iter().map(|hint| format!("\n  hint: {}", invocation.with_flags(hint)));
-        printable(&format!("\n{member}{}{}\n", problem.trouble, hints.collect::<String>()))
+        printable(&format!("\n{member}{}{}\n", problem.diagnostic, hints.collect::<String>()))
     });
     format!("{}\n\n{table}{}{}", headline(status), failures.collect::<String>(), printable(&schedule(&status.schedule)))
 }

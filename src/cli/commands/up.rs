@@ -3,13 +3,13 @@
 use clap::ValueEnum;
 use console::style;
 use quorate_core::model::{Class, Image, Origin};
-use quorate_core::planner::{Goal, Work};
+use quorate_core::planner::{Goal, Operation};
 
 use crate::api::{Applied, Cluster, Error, Plan, PlannedStep, Status, UpOptions};
 use crate::cli::args::Changing;
 use crate::cli::render::{count, headline, printable, table};
 use crate::cli::{Invocation, rke};
-use crate::session::{Manner, Operator, PortChecks};
+use crate::session::{PortChecks, RunOptions, Ui};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -76,7 +76,7 @@ enum Allow {
 }
 
 impl Wish {
-    fn prepare(self, changing: &Changing, invocation: &Invocation) -> Result<(Cluster, Goal, Manner), Error> {
+    fn prepare(self, changing: &Changing, invocation: &Invocation) -> Result<(Cluster, Goal, RunOptions), Error> {
         let mut cluster = invocation.cluster(self.image)?;
         self.certs.apply(&mut cluster);
         let options = UpOptions {
@@ -93,7 +93,7 @@ impl Wish {
         };
         let port_checks = if self.disable_port_check { PortChecks::Skip } else { PortChecks::Run };
         let goal = cluster.up_goal(&options)?;
-        Ok((cluster, goal, Manner { port_checks, ..options.manner() }))
+        Ok((cluster, goal, RunOptions { port_checks, ..options.run_options() }))
     }
 }
 
@@ -102,17 +102,17 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
     if args.dry_run {
         return plan(PlanArgs { exit_code: false, wish: args.wish }, invocation).await;
     }
-    let (cluster, goal, manner) = args.wish.prepare(&args.changing, invocation).map_err(Error::unchanged)?;
-    apply(&cluster, goal, manner, invocation).await
+    let (cluster, goal, run_options) = args.wish.prepare(&args.changing, invocation).map_err(Error::unchanged)?;
+    apply(&cluster, goal, run_options, invocation).await
 }
 
 pub async fn restart(changing: Changing, invocation: &Invocation) -> Result<u8, Error> {
     let cluster = invocation.cluster(None)?;
-    apply(&cluster, cluster.goal(Work::Restart), changing.manner(), invocation).await
+    apply(&cluster, cluster.goal(Operation::Restart), changing.run_options(), invocation).await
 }
 
-async fn apply(cluster: &Cluster, goal: Goal, manner: Manner, invocation: &Invocation) -> Result<u8, Error> {
-    let result = invocation.run(cluster, goal, manner).await;
+async fn apply(cluster: &Cluster, goal: Goal, run_options: RunOptions, invocation: &Invocation) -> Result<u8, Error> {
+    let result = invocation.run(cluster, goal, run_options).await;
     let (applied, status) = result.inspect_err(|error| invocation.report_news(error, |it| news(it, cluster)))?;
     invocation.report(&applied, |applied| {
         let nothing = if applied.steps.is_empty() { "Nothing to change.\n" } else { "" };
@@ -144,13 +144,14 @@ fn news(applied: &Applied, cluster: &Cluster) -> String {
 }
 
 pub async fn plan(args: PlanArgs, invocation: &Invocation) -> Result<u8, Error> {
-    let (cluster, goal, manner) = args.wish.prepare(&Changing { timeout: None, break_lock: false }, invocation)?;
+    let (cluster, goal, run_options) = args.wish.prepare(&Changing { timeout: None, break_lock: false }, invocation)?;
     invocation.begin();
-    let (mut plan, status) = invocation.session(&cluster, manner, async |it| cluster.plan_in(it, &goal).await).await?;
+    let (mut plan, status) =
+        invocation.session(&cluster, run_options, async |it| cluster.plan_in(it, &goal).await).await?;
     plan.warnings.iter().for_each(|warning| invocation.warn(warning));
     plan.warnings = invocation.terminal.warnings();
 
-    if let Some(refusal) = plan.unfinished.take_if(|error| error.trouble.code.class() != Class::Failed) {
+    if let Some(refusal) = plan.unfinished.take_if(|error| error.diagnostic.code.class() != Class::Failed) {
         if !plan.steps.is_empty() && !invocation.is_json() {
             invocation.report(&plan, |plan| render(plan, &status));
         }

@@ -1,7 +1,7 @@
 //! `quorate validate`: checks the file with no connection and no key files.
 
+use quorate_core::model::{Code, Diagnostic};
 use serde::Serialize;
-use quorate_core::model::{Code, Trouble};
 
 use crate::api::Error;
 use crate::cli::Invocation;
@@ -36,7 +36,7 @@ pub fn run(is_strict: bool, invocation: &Invocation) -> Result<u8, Error> {
     let report = Report { name: &spec.name, members: members.collect(), warnings: cluster.warnings() };
     if is_strict && !report.warnings.is_empty() {
         let message = format!("{file} has {}, and --strict allows none", count(report.warnings.len(), "warning"));
-        return Ok(invocation.fail(&Trouble::new(Code::BadFile, message).into(), serde_json::json!(report)));
+        return Ok(invocation.fail(&Diagnostic::new(Code::BadFile, message).into(), serde_json::json!(report)));
     }
     invocation.report(&report, |report| {
         let row = |member: &Member| {

@@ -3,25 +3,26 @@
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use quorate_core::model::Observed;
-use quorate_core::planner::Sites;
+use quorate_core::planner::NodeViews;
 
 use super::Observer;
 
-
 impl Observer<'_> {
-    /// The last look, with a diagnosis of each member of the cluster's era.
+    /// The last observation, with a diagnosis of each member of the cluster's epoch.
     pub async fn diagnose(&self, observed: &Observed) -> Observed {
-        let (sites, era) = (Sites::new(&self.target.spec, observed), observed.era());
-        let members = sites.reached().filter(|(site, _)| site.current().is_some_and(|it| it.identity.life.era == era));
-        let members: Vec<_> = members.filter_map(|(site, it)| Some((site, it, self.hosts.get(&site.id).ok()?))).collect();
+        let (nodes, epoch) = (NodeViews::new(&self.target.spec, observed), observed.epoch());
+        let members =
+            nodes.reached().filter(|(node, _)| node.current().is_some_and(|it| it.identity.instance.epoch == epoch));
+        let members: Vec<_> =
+            members.filter_map(|(node, it)| Some((node, it, self.hosts.get(&node.id).ok()?))).collect();
         let mut diagnosing = Vec::new();
-        for (site, holdings, host) in &members {
-            diagnosing.push(host.diagnose(site.name(), holdings, observed).boxed());
+        for (node, host_status, host) in &members {
+            diagnosing.push(host.diagnose(node.name(), host_status, observed).boxed());
         }
         let mut diagnosed = observed.clone();
-        for (diagnosis, (site, ..)) in join_all(diagnosing).await.into_iter().zip(&members) {
-            if let Some(Ok(holdings)) = diagnosed.hosts.get_mut(&site.id) {
-                holdings.diagnosis = diagnosis;
+        for (diagnosis, (node, ..)) in join_all(diagnosing).await.into_iter().zip(&members) {
+            if let Some(Ok(host_status)) = diagnosed.hosts.get_mut(&node.id) {
+                host_status.diagnosis = diagnosis;
             }
         }
         diagnosed

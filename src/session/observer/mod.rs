@@ -5,35 +5,37 @@ mod more_hosts;
 pub mod version;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Mutex;
 use std::sync::Arc;
+use std::sync::Mutex;
 use std::time::Duration;
 
-use quorate_adapters::net::Connector;
-use quorate_core::model::HostId;
 use futures_util::FutureExt;
 use futures_util::future::join_all;
-use tokio::time::timeout;
 use quorate_adapters::etcd::{Etcd, peer};
+use quorate_adapters::net::Connector;
 use quorate_adapters::net::TcpError;
-use quorate_core::model::{Address, Answer, Code, Holdings, Member, MemberId, Node, Observed, Run, Slot, State, Trouble};
-use quorate_core::planner::Sites;
 use quorate_adapters::pki::Credentials;
 use quorate_adapters::util::lock;
+use quorate_core::model::HostId;
+use quorate_core::model::{
+    Address, Answer, Code, Diagnostic, HostStatus, Member, MemberId, Node, Observed, Run, Slot, State,
+};
+use quorate_core::planner::NodeViews;
+use tokio::time::timeout;
 
-use super::{Connections, Manner, Store, Target};
+use super::{Connections, RunOptions, Store, Target};
 use crate::host::{Context, Depth, Host};
-use crate::state::{Keys};
+use crate::state::Keys;
 
 /// For a host whose Docker is stuck. A dead link is noticed sooner.
-const LOOK_TIME: Duration = Duration::from_secs(45);
+const OBSERVE_TIME: Duration = Duration::from_secs(45);
 /// For one host to take a connection from another. A member that is asked that way is most often dead.
 const RELAY_TIME: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy)]
 pub struct Observer<'a> {
     pub(super) target: &'a Target,
-    pub(super) manner: Manner,
+    pub(super) run_options: RunOptions,
     pub(super) hosts: &'a Connections<'a>,
     pub(super) store: &'a Store<'a>,
     pub(super) memory: &'a Mutex<Memory>,
@@ -51,7 +53,7 @@ pub(super) struct Memory {
 }
 
 /// What one member said, and the way to it.
-struct Heard {
+struct Reply {
     id: MemberId,
     answer: Answer,
     members: Vec<Member>,
@@ -72,7 +74,7 @@ impl Local {
 
 impl Observer<'_> {
     /// Fails only if the state folder can't be read. What fails on hosts is part of the result.
-    pub async fn observe(&self, depth: Depth) -> Result<Observed, Trouble> {
+    pub async fn observe(&self, depth: Depth) -> Result<Observed, Diagnostic> {
         let local = self.local()?;
         let trust = local.credentials().map(|credentials| credentials.trust.clone());
         let pki = local
@@ -85,7 +87,8 @@ impl Observer<'_> {
         let mut heard = self.visit_all(self.target.spec.nodes.iter().collect(), &local, depth, &mut observed).await;
         // A host that has only changed its SSH address isn't dialled at the old one.
         let formers = local.state.iter().flat_map(|state| &state.hosts).filter(|known| {
-            let is_held = known.life.is_some() && observed.hosts.values().flatten().any(|host| host.life == known.life);
+            let is_held = known.instance.is_some()
+                && observed.hosts.values().flatten().any(|host| host.instance == known.instance);
             !is_held && !observed.hosts.contains_key(&known.node.access.id())
         });
         let formers = formers.map(|known| &known.node).collect();
@@ -117,62 +120,63 @@ impl Observer<'_> {
     }
 
     /// A node's host, if its member is this cluster's and answers a linearizable read.
-    pub async fn serving_host(&self, node: &Node) -> Result<Arc<Host>, Trouble> {
+    pub async fn serving_host(&self, node: &Node) -> Result<Arc<Host>, Diagnostic> {
         let host = self.hosts.connect(&node.access).await?;
         let local = self.local()?;
-        let (holdings, heard) = Box::pin(self.visit(&host, node, &local, Depth::Containers)).await?;
-        let eras = holdings.current().zip(local.state).map(|(it, state)| (it.identity.life.era, state.eras));
-        match holdings.reply {
-            _ if eras.is_some_and(|(era, eras)| era != eras.current && era <= eras.last) => {
-                Err(Trouble::new(Code::Unhealthy, "it holds a member that a restore has replaced"))
+        let (host_status, heard) = Box::pin(self.visit(&host, node, &local, Depth::Containers)).await?;
+        let epochs =
+            host_status.current().zip(local.state).map(|(it, state)| (it.identity.instance.epoch, state.epochs));
+        match host_status.reply {
+            _ if epochs.is_some_and(|(epoch, epochs)| epoch != epochs.current && epoch <= epochs.last) => {
+                Err(Diagnostic::new(Code::Unhealthy, "it holds a member that a restore has replaced"))
             }
             _ if heard.is_some_and(|heard| heard.answer.serves) => Ok(host),
-            Some(Ok(_)) => Err(Trouble::new(Code::Unhealthy, "it answers no linearizable read")),
-            Some(Err(trouble)) => Err(trouble),
-            None => Err(Trouble::new(Code::Unhealthy, "it isn't running")),
+            Some(Ok(_)) => Err(Diagnostic::new(Code::Unhealthy, "it answers no linearizable read")),
+            Some(Err(diagnostic)) => Err(diagnostic),
+            None => Err(Diagnostic::new(Code::Unhealthy, "it isn't running")),
         }
     }
 
-    /// The way to a member that answered at the last look.
+    /// The way to a member that answered at the last observation.
     pub fn client(&self, member: MemberId) -> Option<Etcd> {
         lock(self.memory).clients.get(&member).cloned()
     }
 
-    fn local(&self) -> Result<Local, Trouble> {
+    fn local(&self) -> Result<Local, Diagnostic> {
         let state = self.store.state()?;
         let keys = state.as_ref().map(|_| self.store.keys()).transpose()?;
         Ok(Local { state, keys })
     }
 
-    async fn visit_all(&self, nodes: Vec<&Node>, local: &Local, depth: Depth, observed: &mut Observed) -> Vec<Heard> {
-        let visits = join_all(nodes.iter().map(|node| async move {
+    async fn visit_all(&self, nodes: Vec<&Node>, local: &Local, depth: Depth, observed: &mut Observed) -> Vec<Reply> {
+        let pending_cleanup = join_all(nodes.iter().map(|node| async move {
             let host = self.hosts.connect(&node.access).await?;
             if depth == Depth::Files {
                 host.docker.watch();
             }
             let visit = async {
-                // Containers come and go under a look, so one failure proves little.
+                // Containers come and go under an observation, so one failure proves little.
                 match Box::pin(self.visit(&host, node, local, depth)).await {
-                    Err(trouble) if trouble.code == Code::Docker => {
+                    Err(diagnostic) if diagnostic.code == Code::Docker => {
                         host.docker.doubt_helpers();
                         Box::pin(self.visit(&host, node, local, depth)).await
                     }
                     result => result,
                 }
             };
-            let stuck = |_| Err(Trouble::new(Code::Timeout, "Docker doesn't answer"));
-            timeout(LOOK_TIME, visit)
+            let stuck = |_| Err(Diagnostic::new(Code::Timeout, "Docker doesn't answer"));
+            timeout(OBSERVE_TIME, visit)
                 .await
                 .unwrap_or_else(stuck)
-                .map_err(|trouble| self.hosts.give_up(&node.access.id(), trouble))
+                .map_err(|diagnostic| self.hosts.give_up(&node.access.id(), diagnostic))
         }));
         let mut all = Vec::new();
-        for (node, visit) in nodes.iter().zip(visits.await) {
-            let holdings = visit.map(|(holdings, heard)| {
+        for (node, visit) in nodes.iter().zip(pending_cleanup.await) {
+            let host_status = visit.map(|(host_status, heard)| {
                 all.extend(heard);
-                holdings
+                host_status
             });
-            observed.hosts.insert(node.access.id(), holdings);
+            observed.hosts.insert(node.access.id(), host_status);
         }
         all
     }
@@ -183,10 +187,10 @@ impl Observer<'_> {
         node: &Node,
         local: &Local,
         depth: Depth,
-    ) -> Result<(Holdings, Option<Heard>), Trouble> {
+    ) -> Result<(HostStatus, Option<Reply>), Diagnostic> {
         let (spec, state) = (&self.target.spec, local.state.as_ref());
         host.docker.recognise(state);
-        let listing = if depth == Depth::Files && !self.manner.break_lock {
+        let listing = if depth == Depth::Files && !self.run_options.break_lock {
             host.docker.list_settled().await?
         } else {
             host.docker.list().await?
@@ -200,8 +204,8 @@ impl Observer<'_> {
         let wanted = spec.image.resolve(state.and_then(|state| Some(&state.release.as_ref()?.image)));
         let hearing = async {
             let (identity, credentials) = identity.as_ref().zip(local.credentials())?;
-            let mut heard = hear(host.member(identity, credentials).await).boxed().await;
-            if let (Ok(Heard { answer, client, .. }), Depth::Files) = (&mut heard, depth)
+            let mut heard = probe(host.member(identity, credentials).await).boxed().await;
+            if let (Ok(Reply { answer, client, .. }), Depth::Files) = (&mut heard, depth)
                 && answer.serves
             {
                 version::complete(answer, host, identity, credentials).boxed().await;
@@ -223,15 +227,16 @@ impl Observer<'_> {
             state,
             image: &image,
         };
-        let (holdings, heard) = tokio::join!(host.look(listing, context), hearing);
-        let reply = heard.as_ref().map(|heard| heard.as_ref().map(|heard| heard.id).map_err(Trouble::clone));
-        Ok((Holdings { reply, ..holdings? }, heard.and_then(Result::ok)))
+        let (host_status, heard) = tokio::join!(host.observe(listing, context), hearing);
+        let reply = heard.as_ref().map(|heard| heard.as_ref().map(|heard| heard.id).map_err(Diagnostic::clone));
+        Ok((HostStatus { reply, ..host_status? }, heard.and_then(Result::ok)))
     }
 
     async fn members_from_peer_ports(&self, observed: &Observed, credentials: &Credentials) -> Vec<Member> {
         let running = observed.hosts.iter().filter_map(|(id, host)| {
             let container = host.as_ref().ok().filter(|host| host.is_running())?.current()?;
-            let container = Some(container).filter(|container| container.identity.life.era == observed.era())?;
+            let container =
+                Some(container).filter(|container| container.identity.instance.epoch == observed.epoch())?;
             Some((self.hosts.get(id).ok()?, &container.identity))
         });
         let running: Vec<_> = running.collect();
@@ -243,13 +248,15 @@ impl Observer<'_> {
     }
 
     /// Asks the members that no reached host holds, through a host that was reached. One may well be the leader.
-    async fn relay(&self, observed: &Observed, credentials: &Credentials) -> Vec<Heard> {
-        let sites = Sites::new(&self.target.spec, observed);
-        let is_held = |id| sites.reached().any(|(site, _)| site.life.is_some_and(|life| life.member_id == id));
-        let is_serving =
-            |site: &quorate_core::planner::Site| site.holds_member() && site.member.is_some_and(|it| observed.serves(it.id));
+    async fn relay(&self, observed: &Observed, credentials: &Credentials) -> Vec<Reply> {
+        let nodes = NodeViews::new(&self.target.spec, observed);
+        let is_held =
+            |id| nodes.reached().any(|(node, _)| node.instance.is_some_and(|instance| instance.member_id == id));
+        let is_serving = |node: &quorate_core::planner::NodeView| {
+            node.holds_member() && node.member.is_some_and(|it| observed.serves(it.id))
+        };
         let Some(Ok(via)) =
-            sites.reached().max_by_key(|(site, _)| is_serving(site)).map(|(site, _)| self.hosts.get(&site.id))
+            nodes.reached().max_by_key(|(node, _)| is_serving(node)).map(|(node, _)| self.hosts.get(&node.id))
         else {
             return Vec::new();
         };
@@ -257,10 +264,12 @@ impl Observer<'_> {
         let unheard = observed.members.iter().filter(|member| !is_held(member.id) && !silent.contains(&member.id));
         let asking = unheard.filter_map(|member| Some((member.id, Address::of_url(member.client_urls.first()?)?)));
         // With no list, the state folder says who may be running on a host that refuses SSH.
-        let unseen = sites.iter().filter(|site| observed.members.is_empty() && site.host.is_err());
-        let presumed = unseen.filter_map(|site| {
-            let life = site.life.filter(|life| life.era == observed.era() && !silent.contains(&life.member_id))?;
-            Some((life.member_id, (site.node.peer_address.clone(), self.target.spec.settings.client_port)))
+        let unseen = nodes.iter().filter(|node| observed.members.is_empty() && node.host.is_err());
+        let presumed = unseen.filter_map(|node| {
+            let instance = node
+                .instance
+                .filter(|instance| instance.epoch == observed.epoch() && !silent.contains(&instance.member_id))?;
+            Some((instance.member_id, (node.spec.peer_address.clone(), self.target.spec.settings.client_port)))
         });
         let asking: Vec<_> = asking.chain(presumed).collect();
         let via = &via;
@@ -274,32 +283,32 @@ impl Observer<'_> {
                 lock(self.memory).silent.insert(id);
                 return None;
             }
-            Box::pin(hear(via.etcd(&address, port, credentials).await)).await.ok().filter(|heard| heard.id == id)
+            Box::pin(probe(via.etcd(&address, port, credentials).await)).await.ok().filter(|heard| heard.id == id)
         }));
         heard.await.into_iter().flatten().collect()
     }
 }
 
 /// The list is asked for after the read, so that it is current if the member serves.
-async fn hear(client: Result<Etcd, Trouble>) -> Result<Heard, Trouble> {
+async fn probe(client: Result<Etcd, Diagnostic>) -> Result<Reply, Diagnostic> {
     let client = client?;
     let (id, mut answer) = client.ask().await?;
     let mut members = Vec::new();
     if !answer.is_learner || answer.serves {
-        let (list, line) = tokio::join!(client.members(), client.cluster_line());
-        (members, answer.standing.cluster) = (list?, line);
+        let (list, line) = tokio::join!(client.members(), client.cluster_minor());
+        (members, answer.version_info.cluster) = (list?, line);
     }
-    Ok(Heard { id, answer, members, client })
+    Ok(Reply { id, answer, members, client })
 }
 
-/// Sets the answers of other eras' members aside, and merges the rest.
-fn sort_out(heard: &mut Vec<Heard>, observed: &mut Observed) {
-    let others = observed.ignore_other_eras();
+/// Sets the answers of other epochs' members aside, and merges the rest.
+fn sort_out(heard: &mut Vec<Reply>, observed: &mut Observed) {
+    let others = observed.ignore_other_epochs();
     observed.replaced.extend(heard.extract_if(.., |heard| others.contains(&heard.id)).map(|it| (it.id, it.answer)));
     merge(heard, observed);
 }
 
-fn merge(heard: &[Heard], observed: &mut Observed) {
+fn merge(heard: &[Reply], observed: &mut Observed) {
     let lists = heard.iter().filter(|heard| !heard.members.is_empty());
     let best = lists.max_by_key(|heard| (heard.answer.serves, heard.answer.applied_index));
     if let Some(best) = best {

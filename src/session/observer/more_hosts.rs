@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use quorate_adapters::net::Connector;
 use futures_util::future::join_all;
-use tokio::time::timeout;
-use quorate_core::model::{Address, KnownHost, Observed};
+use quorate_adapters::net::Connector;
 use quorate_adapters::pki::Credentials;
 use quorate_adapters::util::lock;
+use quorate_core::model::{Address, KnownHost, Observed};
+use tokio::time::timeout;
 
 use super::Observer;
 use crate::host::Host;
@@ -32,10 +32,10 @@ impl Observer<'_> {
     /// Asks the replaced members whose hosts refuse SSH whether they run, through a host that was reached.
     pub(super) async fn ask_replaced_members(&self, observed: &mut Observed, credentials: &Credentials) {
         let Some(via) = self.any_reached(observed) else { return };
-        let (via, era) = (&via, observed.era());
+        let (via, epoch) = (&via, observed.epoch());
         let unreached = observed.known_hosts().filter(|known| {
             observed.hosts.get(&known.node.access.id()).is_some_and(Result::is_err)
-                && known.life.as_ref().is_some_and(|life| life.era < era)
+                && known.instance.as_ref().is_some_and(|instance| instance.epoch < epoch)
         });
         let answers = join_all(unreached.map(|known| async move {
             if !self.listens(via, known).await {
@@ -43,7 +43,7 @@ impl Observer<'_> {
             }
             let client = via.etcd(&known.node.peer_address, self.target.spec.settings.client_port, credentials).await;
             let (id, answer) = Box::pin(client.ok()?.ask()).await.ok()?;
-            (id == known.life.as_ref()?.member_id).then_some((id, answer))
+            (id == known.instance.as_ref()?.member_id).then_some((id, answer))
         }));
         let answers = answers.await;
         observed.replaced.extend(answers.into_iter().flatten());
@@ -55,7 +55,7 @@ impl Observer<'_> {
 
     /// A member that takes no connection isn't tried again in this run.
     async fn listens(&self, via: &Host, known: &KnownHost) -> bool {
-        let Some(id) = known.life.as_ref().map(|life| life.member_id) else { return false };
+        let Some(id) = known.instance.as_ref().map(|instance| instance.member_id) else { return false };
         if lock(self.memory).silent.contains(&id) {
             return false;
         }

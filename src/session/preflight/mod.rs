@@ -5,14 +5,14 @@ mod firewall;
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
-use quorate_core::planner::preflight;
 use futures_util::FutureExt;
 use futures_util::future::join_all;
-use quorate_core::model::{Code, EtcdVersion, HostId, Image, Observed, Trouble};
-use quorate_core::planner::{Site, Sites};
 use quorate_adapters::util::lock;
+use quorate_core::model::{Code, Diagnostic, EtcdVersion, HostId, Image, Observed};
+use quorate_core::planner::preflight;
+use quorate_core::planner::{NodeView, NodeViews};
 
-use super::{Connections, Manner, Store, Target};
+use super::{Connections, RunOptions, Store, Target};
 use crate::docker::ImageSources;
 use crate::host::{Check, Finding, Host};
 
@@ -26,7 +26,7 @@ pub enum PortChecks {
 #[derive(Clone, Copy)]
 pub struct Preflight<'a> {
     pub(super) target: &'a Target,
-    pub(super) manner: Manner,
+    pub(super) run_options: RunOptions,
     pub(super) hosts: &'a Connections<'a>,
     pub(super) store: &'a Store<'a>,
     pub(super) memory: &'a Mutex<Memory>,
@@ -36,40 +36,40 @@ pub struct Preflight<'a> {
 #[derive(Default)]
 pub(super) struct Memory {
     /// What the checks on a host's ports and paths found.
-    network_checks: BTreeMap<HostId, Vec<Trouble>>,
+    network_checks: BTreeMap<HostId, Vec<Diagnostic>>,
     /// What its peers found when they dialled a listener there.
-    firewall_checks: BTreeMap<HostId, Vec<Trouble>>,
+    firewall_checks: BTreeMap<HostId, Vec<Diagnostic>>,
 }
 
 impl Preflight<'_> {
     /// Fills in the obstacles of each host that may get a new member.
     pub async fn find_obstacles(&self, observed: &mut Observed) {
-        let sites = Sites::new(&self.target.spec, observed);
-        let is_candidate = |site: &&Site| preflight::may_get_a_member(site, &self.target.spec.settings, observed);
-        let candidates: Vec<_> = sites.in_file().filter(is_candidate).collect();
-        let (sites, seen) = (&sites, &*observed);
-        let found = join_all(candidates.into_iter().map(|site| async move {
-            let host = self.hosts.get(&site.id).ok()?;
+        let nodes = NodeViews::new(&self.target.spec, observed);
+        let is_candidate = |node: &&NodeView| preflight::may_get_a_member(node, &self.target.spec.settings, observed);
+        let candidates: Vec<_> = nodes.in_file().filter(is_candidate).collect();
+        let (nodes, seen) = (&nodes, &*observed);
+        let found = join_all(candidates.into_iter().map(|node| async move {
+            let host = self.hosts.get(&node.id).ok()?;
             let failures = |findings: Vec<Finding>| {
                 findings.into_iter().filter_map(|(_, result)| result.err()).collect::<Vec<_>>()
             };
-            let known = lock(self.memory).network_checks.get(&site.id).cloned();
-            let mut troubles = match known {
-                Some(troubles) => troubles,
-                None => failures(self.check_network(&host, site, sites, seen).await),
+            let known = lock(self.memory).network_checks.get(&node.id).cloned();
+            let mut diagnostics = match known {
+                Some(diagnostics) => diagnostics,
+                None => failures(self.check_network(&host, node, nodes, seen).await),
             };
-            lock(self.memory).network_checks.insert(site.id.clone(), troubles.clone());
-            troubles.extend(failures([vec![host.check_clock()], host.check_data()].concat()));
+            lock(self.memory).network_checks.insert(node.id.clone(), diagnostics.clone());
+            diagnostics.extend(failures([vec![host.check_clock()], host.check_data()].concat()));
             // Only a run that holds the lock starts a container, and by then the host has the image.
-            let image = site.host.ok().and_then(|it| it.images.keys().next()).filter(|_| host.docker.has_locked());
-            if let Some(image) = image.filter(|_| troubles.is_empty()) {
-                troubles = self.check_firewall(site, sites, seen, image).boxed().await;
+            let image = node.host.ok().and_then(|it| it.images.keys().next()).filter(|_| host.docker.has_locked());
+            if let Some(image) = image.filter(|_| diagnostics.is_empty()) {
+                diagnostics = self.check_firewall(node, nodes, seen, image).boxed().await;
             }
-            Some((site.id.clone(), troubles))
+            Some((node.id.clone(), diagnostics))
         }));
-        for (id, troubles) in found.await.into_iter().flatten() {
+        for (id, diagnostics) in found.await.into_iter().flatten() {
             if let Some(Ok(host)) = observed.hosts.get_mut(&id) {
-                host.obstacles = troubles;
+                host.obstacles = diagnostics;
             }
         }
         // Without the CA's key, a host can get only the certificates that were made for it.
@@ -83,30 +83,33 @@ impl Preflight<'_> {
 
     /// Fills in what the planner needs to tell whether each host has room for a copy of data.
     pub async fn measure_for_copies(&self, observed: &mut Observed) {
-        let hosts = observed.hosts.iter_mut().filter_map(|(id, it)| Some((self.hosts.get(id).ok()?, it.as_mut().ok()?)));
+        let hosts =
+            observed.hosts.iter_mut().filter_map(|(id, it)| Some((self.hosts.get(id).ok()?, it.as_mut().ok()?)));
         let measuring: Vec<_> =
             hosts.map(|(host, it)| async move { host.measure_for_copies(it).await }.boxed()).collect();
-        let _ = tokio::time::timeout(self.manner.timeout, join_all(measuring)).await;
+        let _ = tokio::time::timeout(self.run_options.timeout(), join_all(measuring)).await;
     }
 
     /// Every check on one of the file's hosts, for `doctor`.
     pub async fn examine(
         &self,
-        site: &Site<'_>,
-        sites: &Sites<'_>,
+        node: &NodeView<'_>,
+        nodes: &NodeViews<'_>,
         observed: &Observed,
         image: &Image,
     ) -> Vec<Finding> {
-        let (host, holdings) = match self.hosts.get(&site.id).and_then(|host| Ok((host, site.host.map_err(Trouble::clone)?)))
-        {
-            Ok(reached) => reached,
-            Err(trouble) if matches!(trouble.code, Code::Unreachable | Code::HostKey) => {
-                return vec![(Check::Login, Err(trouble))];
-            }
-            Err(trouble) => return vec![(Check::Login, Ok("logged in".to_owned())), (Check::Docker, Err(trouble))],
-        };
+        let (host, host_status) =
+            match self.hosts.get(&node.id).and_then(|host| Ok((host, node.host.map_err(Diagnostic::clone)?))) {
+                Ok(reached) => reached,
+                Err(diagnostic) if matches!(diagnostic.code, Code::Unreachable | Code::HostKey) => {
+                    return vec![(Check::Login, Err(diagnostic))];
+                }
+                Err(diagnostic) => {
+                    return vec![(Check::Login, Ok("logged in".to_owned())), (Check::Docker, Err(diagnostic))];
+                }
+            };
         let (version, network) =
-            tokio::join!(self.fetch_image(&host, image), self.check_network(&host, site, sites, observed));
+            tokio::join!(self.fetch_image(&host, image), self.check_network(&host, node, nodes, observed));
         let mut findings = vec![
             (Check::Login, Ok("logged in".to_owned())),
             (Check::Docker, Ok(host.docker.server.clone())),
@@ -114,32 +117,32 @@ impl Preflight<'_> {
             host.check_clock(),
         ];
         findings.extend(network);
-        findings.extend(match &holdings.other_cluster {
+        findings.extend(match &host_status.other_cluster {
             Some(other) => {
-                let trouble = Trouble::new(Code::OtherCluster, format!("it belongs to cluster {other}"));
+                let diagnostic = Diagnostic::new(Code::OtherCluster, format!("it belongs to cluster {other}"));
                 vec![(
                     Check::Data,
-                    Err(trouble.hint("check the addresses in the file, and `--config` and `--state-dir`")),
+                    Err(diagnostic.hint("check the addresses in the file, and `--config` and `--state-dir`")),
                 )]
             }
             None => host.check_data(),
         });
         if findings.iter().all(|(_, result)| result.is_ok()) {
-            let turned_away = self.check_firewall(site, sites, observed, image).boxed().await;
+            let turned_away = self.check_firewall(node, nodes, observed, image).boxed().await;
             findings.retain(|(check, _)| *check != Check::Peers || turned_away.is_empty());
-            findings.extend(turned_away.into_iter().map(|trouble| (Check::Peers, Err(trouble))));
+            findings.extend(turned_away.into_iter().map(|diagnostic| (Check::Peers, Err(diagnostic))));
         }
         findings.sort_by_key(|(check, _)| *check);
         findings
     }
 
     /// With this machine's clock far ahead, a sound CA looks expired, and what it issues is valid on no host.
-    pub fn check_clocks(&self) -> Result<(), Trouble> {
+    pub fn check_clocks(&self) -> Result<(), Diagnostic> {
         let hosts = self.hosts.working();
         if hosts.is_empty() {
-            return Err(Trouble::new(Code::Unreachable, "no host answers, to compare this machine's clock with"));
+            return Err(Diagnostic::new(Code::Unreachable, "no host answers, to compare this machine's clock with"));
         }
-        hosts.iter().try_for_each(|(id, host)| host.check_clock().1.map(drop).map_err(|trouble| trouble.at(id)))
+        hosts.iter().try_for_each(|(id, host)| host.check_clock().1.map(drop).map_err(|diagnostic| diagnostic.at(id)))
     }
 
     pub fn image_sources(&self) -> ImageSources<'_> {
@@ -147,8 +150,8 @@ impl Preflight<'_> {
         ImageSources { archive: spec.image_archive.as_deref(), registries: &spec.registries }
     }
 
-    pub async fn fetch_image(&self, host: &Host, image: &Image) -> Result<EtcdVersion, Trouble> {
-        let version = host.docker.fetch_image(image, self.image_sources(), self.manner.timeout).await?;
+    pub async fn fetch_image(&self, host: &Host, image: &Image) -> Result<EtcdVersion, Diagnostic> {
+        let version = host.docker.fetch_image(image, self.image_sources(), self.run_options.timeout()).await?;
         host.has_fetched(image, version);
         Ok(version)
     }
@@ -156,52 +159,59 @@ impl Preflight<'_> {
     async fn check_network(
         &self,
         host: &Host,
-        site: &Site<'_>,
-        sites: &Sites<'_>,
+        node: &NodeView<'_>,
+        nodes: &NodeViews<'_>,
         observed: &Observed,
     ) -> Vec<Finding> {
         let settings = &self.target.spec.settings;
-        if self.manner.port_checks == PortChecks::Skip {
+        if self.run_options.port_checks == PortChecks::Skip {
             return vec![host.check_forwarding(settings).await];
         }
         let ports = async {
-            match site.current() {
+            match node.current() {
                 Some(container) if container.run != quorate_core::model::Run::Stopped => {
                     vec![(Check::Ports, Ok("its member has them".to_owned()))]
                 }
-                _ => host.check_ports(site.node, settings).await,
+                _ => host.check_ports(node.spec, settings).await,
             }
         };
         let (forwarding, ports, paths) =
-            tokio::join!(host.check_forwarding(settings), ports, self.check_paths(host, site, sites, observed));
+            tokio::join!(host.check_forwarding(settings), ports, self.check_paths(host, node, nodes, observed));
         // Without forwarding, the other two have seen nothing.
         if forwarding.1.is_err() { vec![forwarding] } else { [vec![forwarding], ports, paths].concat() }
     }
 
     /// Fails unless each other voter that works can dial a member at the peer URL that it has just moved to.
-    pub async fn check_move(&self, id: &HostId, observed: &Observed) -> Result<(), Trouble> {
-        let sites = Sites::new(&self.target.spec, observed);
-        let Some(site) =
-            sites.iter().find(|site| site.id == *id).filter(|_| self.manner.port_checks == PortChecks::Run)
+    pub async fn check_move(&self, id: &HostId, observed: &Observed) -> Result<(), Diagnostic> {
+        let nodes = NodeViews::new(&self.target.spec, observed);
+        let Some(node) =
+            nodes.iter().find(|node| node.id == *id).filter(|_| self.run_options.port_checks == PortChecks::Run)
         else {
             return Ok(());
         };
-        let url = &self.target.spec.settings.peer_url(site.node);
-        let peers = sites.iter().filter(|peer| peer.id != *id && peer.member.is_some_and(|it| observed.serves(it.id)));
+        let url = &self.target.spec.settings.peer_url(node.spec);
+        let peers = nodes.iter().filter(|peer| peer.id != *id && peer.member.is_some_and(|it| observed.serves(it.id)));
         let peers: Vec<_> = peers.filter_map(|peer| Some((peer.name(), self.hosts.get(&peer.id).ok()?))).collect();
-        join_all(peers.iter().map(|(peer, host)| host.check_path(peer, site.name(), url, true)))
+        join_all(peers.iter().map(|(peer, host)| host.check_path(peer, node.name(), url, true)))
             .await
             .into_iter()
             .collect()
     }
 
     /// Dials both ways between a host and each peer that works. Before there is a cluster, all are peers.
-    async fn check_paths(&self, host: &Host, site: &Site<'_>, sites: &Sites<'_>, observed: &Observed) -> Vec<Finding> {
+    async fn check_paths(
+        &self,
+        host: &Host,
+        node: &NodeView<'_>,
+        nodes: &NodeViews<'_>,
+        observed: &Observed,
+    ) -> Vec<Finding> {
         let settings = &self.target.spec.settings;
-        let peers = preflight::peers(site, sites, settings, observed).into_iter();
-        let peers = peers.filter_map(|it| Some((it.site.name(), it.url, it.is_serving, self.hosts.get(&it.site.id).ok()?)));
+        let peers = preflight::peers(node, nodes, settings, observed).into_iter();
+        let peers =
+            peers.filter_map(|it| Some((it.node.name(), it.url, it.is_serving, self.hosts.get(&it.node.id).ok()?)));
         let peers: Vec<_> = peers.collect();
-        let (name, own_url) = (site.name(), &settings.peer_url(site.node));
+        let (name, own_url) = (node.name(), &settings.peer_url(node.spec));
         let results = join_all(peers.iter().map(|(peer, url, is_serving, peer_host)| async move {
             // A newcomer dials us in its own check.
             let back =
@@ -213,7 +223,7 @@ impl Preflight<'_> {
             .into_iter()
             .flatten()
             .filter_map(Result::err)
-            .map(|trouble| (Check::Peers, Err(trouble)))
+            .map(|diagnostic| (Check::Peers, Err(diagnostic)))
             .collect();
         if failed.is_empty() {
             vec![(Check::Peers, Ok(format!("reaches {} of its peers", peers.len())))]

@@ -1,7 +1,7 @@
 //! The order in which sources judge a host's key.
 
-use russh::keys::ssh_key::certificate::CertType;
 use quorate_core::model::{Access, SshSettings};
+use russh::keys::ssh_key::certificate::CertType;
 
 use super::{access, certificate, key, machine, resolve};
 use crate::ssh::host_keys::HostKeys;

@@ -8,10 +8,10 @@ mod route;
 
 use std::path::Path;
 
+use quorate_core::model::{Access, SshSettings};
 use russh::keys::PrivateKey;
 use russh::keys::ssh_key::certificate::{Builder, CertType};
 use russh::keys::ssh_key::private::Ed25519Keypair;
-use quorate_core::model::{Access, SshSettings};
 
 use super::config::File;
 use super::known_hosts::Key;

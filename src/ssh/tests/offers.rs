@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use quorate_core::model::{Access, Secret, SecretSource, SshSettings};
 use russh::keys::agent::AgentIdentity;
 use russh::keys::ssh_key::LineEnding;
 use russh::keys::ssh_key::certificate::CertType;
-use quorate_core::model::{Access, Secret, SecretSource, SshSettings};
 
 use super::{access, certificate, key, machine, private_key, resolve};
 use crate::ssh::keyring::{Keyring, Place};

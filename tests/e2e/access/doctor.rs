@@ -1,4 +1,4 @@
-//! `doctor` finds what would stop `up`, and says how to mend it.
+//! `doctor` finds what would stop `up`, and says how to fix it.
 
 use super::kit::{alter_docker, assert_diagnosis, image, list_with, serve};
 use crate::support::Lab;

@@ -1,4 +1,4 @@
-//! What `up` mends on a cluster that has kept its quorum, and what it says it found.
+//! What `up` fixes on a cluster that has kept its quorum, and what it says it found.
 
 use super::scene::{MEMBERS, Scene, cases, play};
 

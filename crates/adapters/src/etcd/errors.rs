@@ -1,6 +1,6 @@
 //! The one place that reads etcd's error texts.
 
-use quorate_core::model::{Code, Trouble};
+use quorate_core::model::{Code, Diagnostic};
 
 use crate::net::TcpError;
 use crate::util::chain;
@@ -8,61 +8,65 @@ use crate::util::chain;
 /// How a membership call failed.
 #[derive(Debug)]
 pub enum CallError {
-    /// etcd isn't ready for it, or it may have committed after all. Only another look can tell.
-    Unsettled(Trouble),
-    Final(Trouble),
+    /// etcd isn't ready for it, or it may have committed after all. Only another observation can tell.
+    Unsettled(Diagnostic),
+    Final(Diagnostic),
 }
 
 impl CallError {
-    pub(super) fn of(trouble: Trouble) -> Self {
-        let text = &trouble.message;
+    pub(super) fn of(diagnostic: Diagnostic) -> Self {
+        let text = &diagnostic.message;
         let is_invalid = ["URLs are invalid", "downgrade target version"].iter().any(|sign| text.contains(sign));
         let is_final = is_invalid || says_denied(text) || says_full(text);
-        if is_final { Self::Final(trouble) } else { Self::Unsettled(trouble) }
+        if is_final { Self::Final(diagnostic) } else { Self::Unsettled(diagnostic) }
     }
 
     /// For an add this text may mean that our own earlier call committed. For an update it can't.
     pub(super) fn final_if_url_is_taken(self) -> Self {
         match self {
-            Self::Unsettled(trouble) if trouble.message.contains("Peer URLs already exists") => Self::Final(trouble),
+            Self::Unsettled(diagnostic) if diagnostic.message.contains("Peer URLs already exists") => {
+                Self::Final(diagnostic)
+            }
             other => other,
         }
     }
 }
 
 #[expect(clippy::needless_pass_by_value, reason = "it is passed to map_err")]
-pub fn explain(error: etcd_client::Error) -> Trouble {
+pub fn explain(error: etcd_client::Error) -> Diagnostic {
     let etcd_client::Error::GRpcStatus(status) = &error else {
-        return Trouble::new(Code::Etcd, error.to_string());
+        return Diagnostic::new(Code::Etcd, error.to_string());
     };
     match chain(status).find_map(|cause| cause.downcast_ref::<TcpError>()) {
-        Some(TcpError::Refused) => return Trouble::new(Code::Etcd, "etcd isn't listening on its client port"),
+        Some(TcpError::Refused) => return Diagnostic::new(Code::Etcd, "etcd isn't listening on its client port"),
         Some(TcpError::Prohibited) => return forwarding_prohibited(),
-        Some(TcpError::Failed(why)) => return Trouble::new(Code::Unreachable, format!("can't connect to etcd: {why}")),
+        Some(TcpError::Failed(why)) => {
+            return Diagnostic::new(Code::Unreachable, format!("can't connect to etcd: {why}"));
+        }
         None => {}
     }
     // A TLS alert shows only in the innermost cause.
     let cause = chain(status).skip(1).last().map_or_else(|| status.message().to_owned(), ToString::to_string);
     if cause.contains("InternalError") {
-        Trouble::new(Code::KeysUnreadable, "etcd can't read its certificate or key")
+        Diagnostic::new(Code::KeysUnreadable, "etcd can't read its certificate or key")
     } else if cause.contains("not valid yet") || cause.contains("xpired") {
-        Trouble::new(Code::Etcd, format!("TLS failed: {cause}"))
+        Diagnostic::new(Code::Etcd, format!("TLS failed: {cause}"))
             .hint("see `quorate cert check`, and check the clocks here and on the host")
     } else {
-        Trouble::new(Code::Etcd, format!("etcd says: {}", cause.trim_start_matches("etcdserver: ")))
+        Diagnostic::new(Code::Etcd, format!("etcd says: {}", cause.trim_start_matches("etcdserver: ")))
     }
 }
 
 /// Quorate reaches etcd only through sshd.
-pub fn forwarding_prohibited() -> Trouble {
-    Trouble::new(Code::Unreachable, TcpError::Prohibited.to_string())
+pub fn forwarding_prohibited() -> Diagnostic {
+    Diagnostic::new(Code::Unreachable, TcpError::Prohibited.to_string())
         .hint("set `AllowTcpForwarding local` for this user in sshd_config, and reload sshd")
 }
 
 /// What a failed login says of etcd's authentication. It looks for the user only while that is on.
-pub fn says_auth_is_on(trouble: &Trouble) -> Option<bool> {
+pub fn says_auth_is_on(diagnostic: &Diagnostic) -> Option<bool> {
     let words = [("authentication failed", true), ("authentication is not enabled", false)];
-    words.into_iter().find(|(text, _)| trouble.message.contains(text)).map(|(_, is_on)| is_on)
+    words.into_iter().find(|(text, _)| diagnostic.message.contains(text)).map(|(_, is_on)| is_on)
 }
 
 /// Whether a reply of the v2 or v3 API asks for a login.
@@ -75,13 +79,13 @@ pub fn says_full(text: &str) -> bool {
 }
 
 /// Whether a call failed because its revision's history is gone already.
-pub fn says_compacted(trouble: &Trouble) -> bool {
-    trouble.message.contains("required revision has been compacted")
+pub fn says_compacted(diagnostic: &Diagnostic) -> bool {
+    diagnostic.message.contains("required revision has been compacted")
 }
 
 /// Whether a call failed because the member hasn't reached its revision.
-pub fn says_future(trouble: &Trouble) -> bool {
-    trouble.message.contains("required revision is a future revision")
+pub fn says_future(diagnostic: &Diagnostic) -> bool {
+    diagnostic.message.contains("required revision is a future revision")
 }
 
 /// The alarm in one of a status's errors, such as `memberID:1 alarm:NOSPACE`.

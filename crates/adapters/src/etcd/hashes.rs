@@ -1,7 +1,7 @@
 //! Compares the members' data, by the hash that each has of its keys at one revision.
 
 use futures_util::future::join_all;
-use quorate_core::model::{Code, Trouble};
+use quorate_core::model::{Code, Diagnostic};
 
 use super::Etcd;
 use super::maintenance::Standpoint;
@@ -26,7 +26,7 @@ pub struct Comparison {
 }
 
 /// What [`Etcd::hash`] gave.
-type Hash = Result<Option<(Standpoint, u32)>, Trouble>;
+type Hash = Result<Option<(Standpoint, u32)>, Diagnostic>;
 
 impl Comparison {
     /// Hashes every member at the newest revision that any has shown. Each reads its whole database for that.
@@ -43,7 +43,7 @@ impl Comparison {
                 if answer?.1.serves {
                     member.hash(newest).await
                 } else {
-                    Err(Trouble::new(Code::Unhealthy, "it answers no linearizable read"))
+                    Err(Diagnostic::new(Code::Unhealthy, "it answers no linearizable read"))
                 }
             }));
             let next = Self::judge(&hashes.await);
@@ -84,7 +84,7 @@ impl Comparison {
         let given = || hashes.iter().flatten().flatten();
         let covered = given().map(|(at, _)| *at).max_by_key(|at| given().filter(|(other, _)| other == at).count());
         let votes = hashes.iter().map(|hash| match hash {
-            Err(trouble) => Err(trouble.message.as_str()),
+            Err(diagnostic) => Err(diagnostic.message.as_str()),
             Ok(Some((at, _))) if Some(*at) != covered => Err("the members kept compacting"),
             Ok(hash) => Ok(hash.map(|(_, hash)| hash)),
         });
@@ -111,7 +111,7 @@ mod tests {
     /// A letter is a hash, and a capital one is from after a compaction. `-` lacks the revision, and `!` failed.
     fn judged(members: &str) -> Comparison {
         let hashes = members.chars().map(|member| match member {
-            '!' => Err(Trouble::new(Code::Timeout, "it is slow")),
+            '!' => Err(Diagnostic::new(Code::Timeout, "it is slow")),
             '-' => Ok(None),
             _ => Ok(Some((Standpoint { compacted: member.is_uppercase().into(), revision: 9 }, member.into()))),
         });

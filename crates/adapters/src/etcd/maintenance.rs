@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use etcd_client::{AlarmAction, AlarmOptions, AlarmType, CompactionOptions, PutOptions, ResponseHeader};
-use quorate_core::model::Trouble;
+use quorate_core::model::Diagnostic;
 
 use super::{CALL_TIME, CallError, Etcd, call, errors, within};
 
@@ -38,13 +38,13 @@ impl Etcd {
     pub async fn compact(&self, revision: u64) -> Result<(), CallError> {
         let (mut client, options) = (self.led.clone(), CompactionOptions::new().with_physical());
         match within(SCAN_TIME, client.compact(revision.try_into().unwrap_or(i64::MAX), Some(options))).await {
-            Err(trouble) if !errors::says_compacted(&trouble) => Err(CallError::of(trouble)),
+            Err(diagnostic) if !errors::says_compacted(&diagnostic) => Err(CallError::of(diagnostic)),
             _ => Ok(()),
         }
     }
 
     /// The member answers nothing meanwhile.
-    pub async fn defragment(&self, limit: Duration) -> Result<(), Trouble> {
+    pub async fn defragment(&self, limit: Duration) -> Result<(), Diagnostic> {
         within(limit, self.client.clone().defragment()).await.map(drop)
     }
 
@@ -58,7 +58,7 @@ impl Etcd {
 
     /// The hash of this member's keys, up to a revision or else its newest. `None` if it lacks that revision, though
     /// it has applied all that was committed.
-    pub async fn hash(&self, revision: Option<u64>) -> Result<Option<(Standpoint, u32)>, Trouble> {
+    pub async fn hash(&self, revision: Option<u64>) -> Result<Option<(Standpoint, u32)>, Diagnostic> {
         let (mut client, asked) = (self.led.clone(), revision.and_then(|revision| i64::try_from(revision).ok()));
         within(CALL_TIME, client.get("health", None)).await?;
         match within(SCAN_TIME, client.hash_kv(asked.unwrap_or(0))).await {
@@ -66,8 +66,8 @@ impl Etcd {
                 let revision = asked.or(reply.header().map(ResponseHeader::revision)).unwrap_or_default();
                 Ok(Some((Standpoint { compacted: reply.compact_version(), revision }, reply.hash())))
             }
-            Err(trouble) if errors::says_future(&trouble) => Ok(None),
-            Err(trouble) => Err(trouble),
+            Err(diagnostic) if errors::says_future(&diagnostic) => Ok(None),
+            Err(diagnostic) => Err(diagnostic),
         }
     }
 }

@@ -45,7 +45,7 @@ pub struct Feed {
 }
 
 impl Feed {
-    /// Heartbeats alone come to a few kilobytes between two looks.
+    /// Heartbeats alone come to a few kilobytes between two observations.
     const MORE_THAN_HEARTBEATS: f64 = 64.0 * 1024.0;
 
     pub fn is_ahead_of(self, earlier: Self) -> bool {

@@ -9,7 +9,7 @@ mod metrics;
 pub mod peer;
 pub mod served;
 mod snapshot;
-mod standing;
+mod version_info;
 
 use std::time::Duration;
 
@@ -24,7 +24,9 @@ pub use fatal::Fatal;
 pub use hashes::{Agreement, Comparison};
 pub use metrics::{Feed, Metrics};
 
-use quorate_core::model::{Address, Answer, Code, EtcdClusterId, EtcdVersion, Member, MemberId, Standing, Trouble};
+use quorate_core::model::{
+    Address, Answer, Code, Diagnostic, EtcdClusterId, EtcdVersion, Member, MemberId, VersionInfo,
+};
 
 use crate::net::Connector;
 use crate::pki::Credentials;
@@ -47,7 +49,12 @@ pub struct Etcd {
 
 impl Etcd {
     /// `address` is as the link's host sees it, and must be in the member's certificate.
-    pub async fn new(link: &impl Connector, address: &Address, port: u16, credentials: &Credentials) -> Result<Self, Trouble> {
+    pub async fn new(
+        link: &impl Connector,
+        address: &Address,
+        port: u16,
+        credentials: &Credentials,
+    ) -> Result<Self, Diagnostic> {
         let Credentials { ca_cert, admin, .. } = credentials;
         let tls = ClientTlsConfig::new()
             .domain_name(address.to_string())
@@ -59,7 +66,7 @@ impl Etcd {
             async move { link.open_tcp(&host, port).await.map(TokioIo::new) }
         });
         let endpoint = Endpoint::from_shared(address.url(port)).and_then(|endpoint| endpoint.tls_config(tls));
-        let endpoint = endpoint.map_err(|error| Trouble::new(Code::Etcd, format!("can't set up TLS: {error}")))?;
+        let endpoint = endpoint.map_err(|error| Diagnostic::new(Code::Etcd, format!("can't set up TLS: {error}")))?;
         let endpoint = endpoint.initial_stream_window_size(WINDOW).initial_connection_window_size(2 * WINDOW);
         let channel = endpoint.connect_with_connector_lazy(connector);
         let client = |options| Client::from_channel(etcd_client::Channel::Tonic(channel.clone()), Some(options));
@@ -68,7 +75,7 @@ impl Etcd {
     }
 
     /// Asks for the member's status and tries a linearizable read.
-    pub async fn ask(&self) -> Result<(MemberId, Answer), Trouble> {
+    pub async fn ask(&self) -> Result<(MemberId, Answer), Diagnostic> {
         let (mut client, mut led) = (self.client.clone(), self.led.clone());
         let read = led.get("health", Some(GetOptions::new().with_count_only()));
         let (status, read) = tokio::join!(within(READ_TIME, client.status()), within(READ_TIME, read));
@@ -76,17 +83,18 @@ impl Etcd {
         let (id, cluster_id) = status.header().map_or((0, 0), |header| (header.member_id(), header.cluster_id()));
         let version = EtcdVersion::parse(status.version());
         let downgrade = status.downgrade_info().filter(|downgrade| downgrade.enabled());
-        let standing = Standing {
-            storage: standing::line(status.storage_version()).filter(|_| version.is_some_and(|it| it.line() >= (3, 6))),
-            downgrade: downgrade.and_then(|downgrade| standing::line(downgrade.target_version())),
-            ..Standing::default()
+        let version_info = VersionInfo {
+            storage: version_info::minor(status.storage_version())
+                .filter(|_| version.is_some_and(|it| it.minor() >= (3, 6))),
+            downgrade: downgrade.and_then(|downgrade| version_info::minor(downgrade.target_version())),
+            ..VersionInfo::default()
         };
         // Where there is no applied index, the other is that.
         let has_applied_index = version.is_none_or(EtcdVersion::reports_applied_index);
         let answer = Answer {
             cluster_id: EtcdClusterId(cluster_id),
             version,
-            standing,
+            version_info,
             serves: read.is_ok(),
             is_learner: status.is_learner(),
             leader: Some(MemberId(status.leader())).filter(|leader| leader.0 != 0),
@@ -111,7 +119,7 @@ impl Etcd {
     }
 
     /// The member's own list. It is current if a linearizable read came first.
-    pub async fn members(&self) -> Result<Vec<Member>, Trouble> {
+    pub async fn members(&self) -> Result<Vec<Member>, Diagnostic> {
         let list = within(READ_TIME, self.client.clone().member_list()).await?;
         let members = list.members().iter().map(|member| Member {
             id: MemberId(member.id()),
@@ -144,10 +152,13 @@ impl Etcd {
     }
 }
 
-async fn within<T>(limit: Duration, call: impl Future<Output = Result<T, etcd_client::Error>>) -> Result<T, Trouble> {
+async fn within<T>(
+    limit: Duration,
+    call: impl Future<Output = Result<T, etcd_client::Error>>,
+) -> Result<T, Diagnostic> {
     match tokio::time::timeout(limit, call).await {
         Ok(result) => result.map_err(errors::explain),
-        Err(_) => Err(Trouble::new(Code::Timeout, format!("etcd didn't answer in {}s", limit.as_secs()))),
+        Err(_) => Err(Diagnostic::new(Code::Timeout, format!("etcd didn't answer in {}s", limit.as_secs()))),
     }
 }
 

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper_util::rt::TokioIo;
+use quorate_core::model::{Address, Member, MemberId, Minor};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use serde::Deserialize;
-use quorate_core::model::{Address, Member, MemberId, Minor};
 
 use super::READ_TIME;
 use crate::net::Connector;
@@ -39,8 +39,8 @@ pub async fn members(link: &impl Connector, peer_url: &str, credentials: &Creden
     Some(rows.into_iter().map(member).collect())
 }
 
-pub async fn cluster_line(link: &impl Connector, peer_url: &str, credentials: &Credentials) -> Option<Minor> {
-    super::standing::cluster_line(&get(link, peer_url, "/version", credentials).await?)
+pub async fn cluster_minor(link: &impl Connector, peer_url: &str, credentials: &Credentials) -> Option<Minor> {
+    super::version_info::cluster_minor(&get(link, peer_url, "/version", credentials).await?)
 }
 
 async fn get(link: &impl Connector, peer_url: &str, path: &str, credentials: &Credentials) -> Option<bytes::Bytes> {

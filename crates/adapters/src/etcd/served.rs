@@ -2,16 +2,16 @@
 
 use std::sync::{Arc, OnceLock};
 
+use quorate_core::model::Address;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{DigitallySignedStruct, Error, SignatureScheme};
 use tokio::io::AsyncWriteExt;
-use quorate_core::model::Address;
 
 use super::{READ_TIME, peer};
 use crate::net::Connector;
-use crate::pki::Facts;
 use crate::pki::Credentials;
+use crate::pki::Facts;
 
 /// Takes any certificate, since an expired one must be shown too. Nothing is sent over such a connection.
 #[derive(Debug, Default)]
@@ -54,7 +54,12 @@ impl ServerCertVerifier for Witness {
 }
 
 /// The certificate that a port shows in a new handshake, valid or not.
-pub async fn certificate(link: &impl Connector, address: &Address, port: u16, credentials: &Credentials) -> Option<Facts> {
+pub async fn certificate(
+    link: &impl Connector,
+    address: &Address,
+    port: u16,
+    credentials: &Credentials,
+) -> Option<Facts> {
     let witness = Arc::new(Witness::default());
     let handshake = async {
         let mut config = peer::tls(credentials)?;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use etcd_client::{GetOptions, SnapshotResponse, SnapshotStreaming};
-use quorate_core::model::{EtcdClusterId, EtcdVersion, Trouble};
+use quorate_core::model::{Diagnostic, EtcdClusterId, EtcdVersion};
 
 use super::{Etcd, READ_TIME, within};
 
@@ -24,7 +24,7 @@ pub struct Pieces {
 
 impl Etcd {
     /// With quorum, the snapshot has every write that was acknowledged before this call. It works without, too.
-    pub async fn snapshot(&self, stall: Duration) -> Result<(Sender, Pieces), Trouble> {
+    pub async fn snapshot(&self, stall: Duration) -> Result<(Sender, Pieces), Diagnostic> {
         let (mut client, mut led) = (self.client.clone(), self.led.clone());
         let read = within(READ_TIME, led.get("health", Some(GetOptions::new().with_count_only()))).await;
         let status = within(READ_TIME, client.status()).await?;
@@ -39,7 +39,7 @@ impl Etcd {
 
 impl Pieces {
     /// The next bytes, and how many of the database are left after them.
-    pub async fn next(&mut self) -> Result<Option<(&[u8], u64)>, Trouble> {
+    pub async fn next(&mut self) -> Result<Option<(&[u8], u64)>, Diagnostic> {
         self.piece = within(self.stall, self.stream.message()).await?;
         Ok(self.piece.as_ref().map(|piece| (piece.blob(), piece.remaining_bytes())))
     }

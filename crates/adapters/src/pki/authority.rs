@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use quorate_core::model::{Address, Code, Diagnostic, KeyKind, Lifetime, Node, Origin, Secret, Spec};
 use serde::{Deserialize, Serialize};
-use quorate_core::model::{Address, Code, KeyKind, Lifetime, Node, Origin, Secret, Spec, Trouble};
 
 use super::verify::{check_ca, check_leaf};
 use super::{Pair, Subject, blocks, bundle, has_own_key, issue_of_kind, key_kind};
@@ -71,24 +71,25 @@ pub fn private_key(text: &str) -> Result<Secret, &'static str> {
         return Err("is encrypted; `openssl pkey` writes a copy that isn't");
     }
     let blocks = pem::parse_many(text).unwrap_or_default();
-    let block = blocks.iter().find(|block| block.tag().ends_with("PRIVATE KEY")).ok_or("holds no private key in PEM")?;
+    let block =
+        blocks.iter().find(|block| block.tag().ends_with("PRIVATE KEY")).ok_or("holds no private key in PEM")?;
     let key = Secret::new(pem::encode_config(block, pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF)));
     key_kind(&key).map(|_| key).ok_or("holds no RSA key of 2048 bits or more, and no ECDSA key")
 }
 
-fn bad(path: &Path, fault: &str) -> Trouble {
-    Trouble::new(Code::BadCertificate, format!("{} {fault}", path.display()))
+fn bad(path: &Path, fault: &str) -> Diagnostic {
+    Diagnostic::new(Code::BadCertificate, format!("{} {fault}", path.display()))
 }
 
-pub fn read_text(path: &Path) -> Result<String, Trouble> {
+pub fn read_text(path: &Path) -> Result<String, Diagnostic> {
     crate::text::read(expand_home(path)).map_err(|error| bad(path, &format!("can't be read: {error}")))
 }
 
-pub fn read_key(path: &Path) -> Result<Secret, Trouble> {
+pub fn read_key(path: &Path) -> Result<Secret, Diagnostic> {
     private_key(&read_text(path)?).map_err(|fault| bad(path, fault))
 }
 
-fn read_certificates(path: &Path) -> Result<String, Trouble> {
+fn read_certificates(path: &Path) -> Result<String, Diagnostic> {
     let all = bundle([read_text(path)?.as_str()]);
     super::fingerprint(&all).map(|_| all).ok_or_else(|| bad(path, "holds no certificate in PEM"))
 }
@@ -104,15 +105,15 @@ impl Authority {
     }
 
     /// The CA that signs, followed by those above it, and its key.
-    pub fn issuer(&self) -> Result<Pair, Trouble> {
-        let Signer::Key { key, chain } = &self.signer else { return Err(Trouble::no_ca_key()) };
+    pub fn issuer(&self) -> Result<Pair, Diagnostic> {
+        let Signer::Key { key, chain } = &self.signer else { return Err(Diagnostic::no_ca_key()) };
         // With a key that fits none, issuing says so.
         let cert = super::lineage(ca_of(key, &self.trust).unwrap_or(&self.trust), chain);
         Ok(Pair { cert, key: key.clone() })
     }
 
     /// With etcd's own authentication on, the common name is the user.
-    pub fn admin(&self, lifetime: Lifetime) -> Result<Pair, Trouble> {
+    pub fn admin(&self, lifetime: Lifetime) -> Result<Pair, Diagnostic> {
         match &self.signer {
             Signer::Finished(finished) => Ok(finished.admin.clone()),
             Signer::Key { .. } => super::issue_client(&self.issuer()?, Subject::User("root"), lifetime),
@@ -122,16 +123,19 @@ impl Authority {
     /// Whether it brings a finished certificate that a peer port which demands the peers' name would refuse.
     pub fn lacks_peer_name(&self) -> bool {
         let Signer::Finished(finished) = &self.signer else { return false };
-        finished.members.values().any(|leaves| !super::has_common_name(&leaves.peer.cert, quorate_core::model::PEER_NAME))
+        finished
+            .members
+            .values()
+            .any(|leaves| !super::has_common_name(&leaves.peer.cert, quorate_core::model::PEER_NAME))
     }
 
     /// Reads and checks what the file names, if anything. All faults are reported at once.
-    pub fn read(spec: &Spec) -> Result<Option<Self>, Trouble> {
+    pub fn read(spec: &Spec) -> Result<Option<Self>, Diagnostic> {
         match &spec.certificates.origin {
             Origin::Made => Ok(None),
             Origin::OwnCa { cert, key } => {
                 let key = secrets::read(key).and_then(|text| Ok(private_key(text.expose())?));
-                let key = key.map_err(|why| Trouble::new(Code::BadCertificate, format!("`ca_key`: {why}")))?;
+                let key = key.map_err(|why| Diagnostic::new(Code::BadCertificate, format!("`ca_key`: {why}")))?;
                 Self::own(cert, key, spec).map(Some)
             }
             Origin::Finished(folder) => Self::finished(folder, spec).map(Some),
@@ -139,7 +143,7 @@ impl Authority {
     }
 
     /// Members trust the signing CA alone. With its root, they would admit all that any of the root's CAs has signed.
-    fn own(path: &Path, key: Secret, spec: &Spec) -> Result<Self, Trouble> {
+    fn own(path: &Path, key: Secret, spec: &Spec) -> Result<Self, Diagnostic> {
         let all = read_certificates(path)?;
         let ca = ca_of(&key, &all).ok_or_else(|| bad(path, "holds no certificate that belongs to `ca_key`"))?;
         blocks(&all).try_for_each(check_ca).map_err(|fault| bad(path, fault))?;
@@ -156,16 +160,16 @@ impl Authority {
         Ok(Self { trust, signer: Signer::Key { key, chain }, kind, former: Vec::new() })
     }
 
-    fn finished(folder: &Path, spec: &Spec) -> Result<Self, Trouble> {
+    fn finished(folder: &Path, spec: &Spec) -> Result<Self, Diagnostic> {
         let hint = "`quorate cert generate-csr` writes keys, and requests with the right names and usages";
         let refusal =
-            Trouble::new(Code::BadCertificate, format!("the certificates in {} can't be used", folder.display()));
+            Diagnostic::new(Code::BadCertificate, format!("the certificates in {} can't be used", folder.display()));
         let path = |name: &str, ending: &str| folder.join(format!("{name}{ending}.pem"));
         let trust = read_certificates(&path(RKE_CA, "")).and_then(|trust| {
             blocks(&trust).try_for_each(check_ca).map_err(|fault| bad(&path(RKE_CA, ""), fault))?;
             Ok(trust)
         });
-        let trust = trust.map_err(|trouble| refusal.clone().because([trouble]).hint(hint))?;
+        let trust = trust.map_err(|diagnostic| refusal.clone().because([diagnostic]).hint(hint))?;
 
         let mut faults = Vec::new();
         let mut read = |name: &str, names: BTreeSet<Address>| {
@@ -180,7 +184,7 @@ impl Authority {
                     None => Ok(pair),
                 }
             });
-            pair.map_err(|trouble| faults.push(trouble)).ok()
+            pair.map_err(|diagnostic| faults.push(diagnostic)).ok()
         };
         let admin = read(RKE_CLIENT, BTreeSet::new());
         let members = spec.nodes.iter().filter_map(|node| {

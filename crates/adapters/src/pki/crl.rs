@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use quorate_core::model::{Diagnostic, Inventory, Lifetime};
 use rcgen::{CertificateRevocationListParams, Issuer, KeyIdMethod, KeyPair, RevokedCertParams, SerialNumber};
 use time::{Duration, OffsetDateTime};
-use quorate_core::model::{Inventory, Lifetime, Trouble};
 
 use super::{BACKDATE, Pair, failed, new_ca};
 
@@ -12,7 +12,7 @@ use super::{BACKDATE, Pair, failed, new_ca};
 ///
 /// etcd compares serial numbers and checks no signature. So where the CA's key is absent, or may not sign lists, a key
 /// that is made for the purpose does as well.
-pub fn revocation_list(inventory: &Inventory, ca: Option<&Pair>) -> Result<Vec<u8>, Trouble> {
+pub fn revocation_list(inventory: &Inventory, ca: Option<&Pair>) -> Result<Vec<u8>, Diagnostic> {
     match ca.and_then(|ca| signed_by(inventory, ca).ok()) {
         Some(list) => Ok(list),
         None => signed_by(inventory, &new_ca("quorate revocation list")?).map_err(failed),

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
+use quorate_core::model::{Address, Age, Certificate, Inventory, Lifetime, MemberId, digest};
 use x509_parser::certificate::X509Certificate;
 use x509_parser::extensions::GeneralName;
 use x509_parser::pem::parse_x509_pem;
-use quorate_core::model::{Address, Age, Certificate, Inventory, Lifetime, MemberId, digest};
 
 pub(super) const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
 pub(super) const END: &str = "-----END CERTIFICATE-----";

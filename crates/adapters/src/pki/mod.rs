@@ -25,7 +25,7 @@ pub use facts::{
 };
 pub use verify::check_leaf;
 
-use quorate_core::model::{Address, Code, KeyKind, Lifetime, Secret, Trouble};
+use quorate_core::model::{Address, Code, Diagnostic, KeyKind, Lifetime, Secret};
 
 /// Certificates are valid from this long ago, so that a clock that is ahead does no harm.
 pub const BACKDATE: Duration = Duration::days(1);
@@ -64,11 +64,11 @@ impl<'a> Subject<'a> {
 }
 
 /// Makes a self-signed CA with the usual lifetime.
-pub fn new_ca(name: &str) -> Result<Pair, Trouble> {
+pub fn new_ca(name: &str) -> Result<Pair, Diagnostic> {
     new_ca_lasting(name, Lifetime::CA)
 }
 
-pub fn new_ca_lasting(name: &str, lifetime: Lifetime) -> Result<Pair, Trouble> {
+pub fn new_ca_lasting(name: &str, lifetime: Lifetime) -> Result<Pair, Diagnostic> {
     let mut params = params(Subject::User(name), lifetime);
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign, KeyUsagePurpose::DigitalSignature];
@@ -77,19 +77,19 @@ pub fn new_ca_lasting(name: &str, lifetime: Lifetime) -> Result<Pair, Trouble> {
 }
 
 /// Issues a leaf with the usual lifetime and kind of key.
-pub fn issue(ca: &Pair, common_name: &str, names: &BTreeSet<Address>) -> Result<Pair, Trouble> {
+pub fn issue(ca: &Pair, common_name: &str, names: &BTreeSet<Address>) -> Result<Pair, Diagnostic> {
     issue_of_kind(ca, Subject::User(common_name), names, Lifetime::LEAF, KeyKind::Ecdsa)
 }
 
-pub fn issue_client(ca: &Pair, subject: Subject, lifetime: Lifetime) -> Result<Pair, Trouble> {
+pub fn issue_client(ca: &Pair, subject: Subject, lifetime: Lifetime) -> Result<Pair, Diagnostic> {
     issue_of_kind(ca, subject, &BTreeSet::new(), lifetime, KeyKind::Ecdsa)
 }
 
-pub fn new_key(kind: KeyKind) -> Result<Secret, Trouble> {
+pub fn new_key(kind: KeyKind) -> Result<Secret, Diagnostic> {
     Ok(Secret::new(generate(kind)?.serialize_pem()))
 }
 
-fn generate(kind: KeyKind) -> Result<KeyPair, Trouble> {
+fn generate(kind: KeyKind) -> Result<KeyPair, Diagnostic> {
     let algorithm = match kind {
         KeyKind::Ecdsa => &rcgen::PKCS_ECDSA_P256_SHA256,
         KeyKind::Rsa => &rcgen::PKCS_RSA_SHA256,
@@ -107,7 +107,7 @@ pub fn key_kind(key: &Secret) -> Option<KeyKind> {
 }
 
 /// A request for a leaf, for the operator's CA to sign.
-pub fn request(common_name: &str, names: &BTreeSet<Address>, key: &Secret) -> Result<String, Trouble> {
+pub fn request(common_name: &str, names: &BTreeSet<Address>, key: &Secret) -> Result<String, Diagnostic> {
     let params = leaf_params(Subject::User(common_name), names, Lifetime::LEAF, key_kind(key).unwrap_or_default())?;
     params.serialize_request(&KeyPair::from_pem(key.expose()).map_err(failed)?).and_then(|it| it.pem()).map_err(failed)
 }
@@ -118,7 +118,7 @@ fn leaf_params(
     names: &BTreeSet<Address>,
     lifetime: Lifetime,
     kind: KeyKind,
-) -> Result<CertificateParams, Trouble> {
+) -> Result<CertificateParams, Diagnostic> {
     let mut params = params(subject, lifetime);
     params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
     params.key_usages.extend((kind == KeyKind::Rsa).then_some(KeyUsagePurpose::KeyEncipherment));
@@ -142,7 +142,7 @@ pub fn issue_of_kind(
     names: &BTreeSet<Address>,
     lifetime: Lifetime,
     kind: KeyKind,
-) -> Result<Pair, Trouble> {
+) -> Result<Pair, Diagnostic> {
     let mut params = leaf_params(subject, names, lifetime, kind)?;
     let end = facts::first_expiry(&ca.cert).and_then(|end| OffsetDateTime::from_unix_timestamp(end).ok());
     params.not_after = end.map_or(params.not_after, |end| end.min(params.not_after));
@@ -158,7 +158,7 @@ pub fn issue_of_kind(
     // rcgen signs with any key that it is given.
     match names_if_sound(&leaf, &ca.cert) {
         Some(_) => Ok(leaf),
-        None => Err(Trouble::new(Code::State, "the CA's key doesn't belong to its certificate")
+        None => Err(Diagnostic::new(Code::State, "the CA's key doesn't belong to its certificate")
             .hint("put ca.pem and ca-key.pem back from a backup of the state folder")),
     }
 }
@@ -189,8 +189,8 @@ fn params(subject: Subject, lifetime: Lifetime) -> CertificateParams {
 }
 
 #[expect(clippy::needless_pass_by_value, reason = "it is passed to map_err")]
-fn failed(error: rcgen::Error) -> Trouble {
-    Trouble::new(Code::State, format!("can't make a certificate: {error}"))
+fn failed(error: rcgen::Error) -> Diagnostic {
+    Diagnostic::new(Code::State, format!("can't make a certificate: {error}"))
 }
 
 #[cfg(test)]

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
+use quorate_core::model::Address;
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::ServerCertVerifier;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{CertificateError, Error, RootCertStore};
-use quorate_core::model::Address;
 
 use super::{Pair, facts, has_own_key};
 

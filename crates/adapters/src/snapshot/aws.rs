@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
-use quorate_core::model::{Bucket, Code, Secret, Trouble};
+use quorate_core::model::{Bucket, Code, Diagnostic, Secret};
 
 use super::profile;
 use crate::secrets;
@@ -34,7 +34,7 @@ pub fn variable(name: &str) -> Option<String> {
 }
 
 impl Login {
-    pub fn find(bucket: &Bucket, variable: Environment) -> Result<Self, Trouble> {
+    pub fn find(bucket: &Bucket, variable: Environment) -> Result<Self, Diagnostic> {
         if let Some((access_key, secret_key)) = &bucket.keys {
             let read = |source| secrets::read(source).map_err(|why| failed(format!("can't get the keys: {why}")));
             return Self::keys(read(access_key)?.expose(), read(secret_key)?.expose(), None);
@@ -47,7 +47,7 @@ impl Login {
         Self::from_profile(variable)?.map_or_else(|| Self::role(variable), Ok)
     }
 
-    fn keys(access_key: &str, secret_key: &str, token: Option<String>) -> Result<Self, Trouble> {
+    fn keys(access_key: &str, secret_key: &str, token: Option<String>) -> Result<Self, Diagnostic> {
         let (access_key, secret_key) = (access_key.trim(), secret_key.trim());
         let token = token.map(|token| Secret::new(token.trim()));
         // They go into a header.
@@ -58,7 +58,7 @@ impl Login {
         Ok(Self::Keys(Keys { access_key: Secret::new(access_key), secret_key: Secret::new(secret_key), token }))
     }
 
-    fn from_profile(variable: Environment) -> Result<Option<Self>, Trouble> {
+    fn from_profile(variable: Environment) -> Result<Option<Self>, Diagnostic> {
         let named = variable("AWS_PROFILE");
         let name = named.as_deref().unwrap_or("default");
         for (setting, usual) in [("AWS_SHARED_CREDENTIALS_FILE", "credentials"), ("AWS_CONFIG_FILE", "config")] {
@@ -79,7 +79,7 @@ impl Login {
         })
     }
 
-    fn role(variable: Environment) -> Result<Self, Trouble> {
+    fn role(variable: Environment) -> Result<Self, Diagnostic> {
         let settings = |names: &[&str]| -> Option<Vec<_>> {
             names.iter().map(|name| Some((name.to_lowercase().parse().ok()?, variable(name)?))).collect()
         };
@@ -109,6 +109,6 @@ impl Login {
     }
 }
 
-fn failed(message: impl Into<String>) -> Trouble {
-    Trouble::new(Code::Snapshot, message)
+fn failed(message: impl Into<String>) -> Diagnostic {
+    Diagnostic::new(Code::Snapshot, message)
 }

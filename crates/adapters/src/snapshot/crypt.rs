@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use age::stream::StreamWriter;
 use age::{DecryptError, Decryptor, Encryptor, IdentityFile};
-use quorate_core::model::{Code, Trouble};
+use quorate_core::model::{Code, Diagnostic};
 
 use super::{FromStart, bad, unreadable};
 use crate::secrets::expand_home;
@@ -21,13 +21,13 @@ pub struct Recipients(Vec<Box<dyn age::Recipient + Send + Sync>>);
 
 impl Recipients {
     #[expect(deprecated, reason = "X25519 keys are what `age-keygen` makes, and what operators have")]
-    pub fn parse(keys: &[String]) -> Result<Self, Trouble> {
-        let parse = |(key, number): (&String, usize)| -> Result<Box<dyn age::Recipient + Send + Sync>, Trouble> {
+    pub fn parse(keys: &[String]) -> Result<Self, Diagnostic> {
+        let parse = |(key, number): (&String, usize)| -> Result<Box<dyn age::Recipient + Send + Sync>, Diagnostic> {
             match (key.parse::<age::x25519::Recipient>(), key.parse::<age::pq::Recipient>()) {
                 (Ok(key), _) => Ok(Box::new(key)),
                 (_, Ok(key)) => Ok(Box::new(key)),
                 // The text may be a secret key, put there by mistake.
-                _ => Err(Trouble::new(Code::BadFile, format!("recipient {number} isn't an age public key"))
+                _ => Err(Diagnostic::new(Code::BadFile, format!("recipient {number} isn't an age public key"))
                     .hint("`age-keygen -y KEYFILE` prints one, which starts with age1")),
             }
         };
@@ -36,10 +36,10 @@ impl Recipients {
     }
 
     /// `None` if there are no recipients.
-    pub(super) fn encryptor(&self) -> Result<Option<Sealer>, Trouble> {
+    pub(super) fn encryptor(&self) -> Result<Option<Sealer>, Diagnostic> {
         let make = || Encryptor::with_recipients(self.0.iter().map(|key| &**key as _)).map(Sealer);
         (!self.0.is_empty()).then(make).transpose().map_err(|_| {
-            Trouble::new(Code::BadFile, "age can't encrypt to these recipients together")
+            Diagnostic::new(Code::BadFile, "age can't encrypt to these recipients together")
                 .hint("use only post-quantum keys, or only classic ones")
         })
     }
@@ -59,7 +59,7 @@ pub struct Identities(Vec<Box<dyn age::Identity + Send + Sync>>);
 
 impl Identities {
     /// Reads what `age-keygen` wrote. A key may also stand in place of its file's path, as pipelines keep them.
-    pub fn read(files: &[PathBuf]) -> Result<Self, Trouble> {
+    pub fn read(files: &[PathBuf]) -> Result<Self, Diagnostic> {
         let mut all = Vec::new();
         for path in files.iter().filter(|path| !path.as_os_str().is_empty()) {
             let text = path.to_string_lossy();
@@ -82,12 +82,12 @@ impl Identities {
     }
 
     /// Spares the download of a snapshot that is known to be encrypted.
-    pub fn require_some(&self) -> Result<(), Trouble> {
+    pub fn require_some(&self) -> Result<(), Diagnostic> {
         if self.0.is_empty() { Err(no_key()) } else { Ok(()) }
     }
 
     /// The plain bytes of a file. [`damage`] explains what fails while they are read.
-    pub(super) fn decrypt<'a>(&self, file: &'a File) -> Result<impl Read + Send + use<'a>, Trouble> {
+    pub(super) fn decrypt<'a>(&self, file: &'a File) -> Result<impl Read + Send + use<'a>, Diagnostic> {
         let explain = |error| match error {
             DecryptError::NoMatchingKeys if self.0.is_empty() => no_key(),
             DecryptError::NoMatchingKeys => bad("it is encrypted to another key than those given").hint(KEY_HINT),
@@ -107,15 +107,15 @@ fn read_key_file(path: &Path) -> io::Result<Vec<u8>> {
     File::open(expand_home(path))?.take(LARGEST_KEY_FILE).read_to_end(&mut bytes).map(|_| bytes)
 }
 
-fn no_key() -> Trouble {
+fn no_key() -> Diagnostic {
     bad("it is encrypted, and no key was given").hint(KEY_HINT)
 }
 
-fn usage(message: String) -> Trouble {
-    Trouble::new(Code::Usage, message)
+fn usage(message: String) -> Diagnostic {
+    Diagnostic::new(Code::Usage, message)
 }
 
-pub fn damage(error: &io::Error) -> Trouble {
+pub fn damage(error: &io::Error) -> Diagnostic {
     match error.kind() {
         ErrorKind::UnexpectedEof => bad("it is cut short"),
         ErrorKind::InvalidData => bad("it is damaged or cut short: a part of it doesn't decrypt"),

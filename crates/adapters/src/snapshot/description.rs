@@ -1,8 +1,8 @@
 //! What is kept beside a snapshot, so that a place can be listed without reading any database.
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 use quorate_core::model::{ClusterId, EtcdClusterId, EtcdVersion, Position, Source};
+use serde::{Deserialize, Serialize};
 
 use super::Name;
 use crate::util::{from_versioned, to_versioned};

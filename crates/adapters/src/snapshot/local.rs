@@ -6,8 +6,8 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use quorate_core::model::{Code, Diagnostic};
 use tempfile::NamedTempFile;
-use quorate_core::model::{Code, Trouble};
 
 use super::{Description, FromStart, INDEX, Name, Saved, Stored, open, pump, taken, unreadable, unwritable};
 
@@ -28,7 +28,7 @@ impl LocalStore {
     }
 
     /// Oldest first.
-    pub fn list(&self) -> Result<Vec<Stored>, Trouble> {
+    pub fn list(&self) -> Result<Vec<Stored>, Diagnostic> {
         let entries = match fs::read_dir(&self.0) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
             entries => entries.map_err(|error| failed("list", &self.0, &error))?,
@@ -60,20 +60,20 @@ impl LocalStore {
     }
 
     /// The file as it is stored.
-    pub fn get(&self, stored: &Stored) -> Result<File, Trouble> {
+    pub fn get(&self, stored: &Stored) -> Result<File, Diagnostic> {
         let path = self.0.join(&stored.file);
         File::open(&path).map_err(|error| failed("open", &path, &error))
     }
 
     /// Stores a copy of a snapshot from another place.
-    pub async fn put(&self, Saved { description, file }: &Saved) -> Result<(), Trouble> {
+    pub async fn put(&self, Saved { description, file }: &Saved) -> Result<(), Diagnostic> {
         let mut partial = self.partial()?;
         let write = |bytes: &[u8]| partial.write_all(bytes).map_err(|error| unwritable(&self.0, &error));
         pump(FromStart::new(file), unreadable, write, (description.file_size, &|_, _| {})).await?;
         self.keep(partial, description).await.map(drop)
     }
 
-    pub fn delete(&self, stored: &Stored) -> Result<(), Trouble> {
+    pub fn delete(&self, stored: &Stored) -> Result<(), Diagnostic> {
         // The description goes last: a file without one would count as someone else's, and stay for ever.
         let description = stored.description.as_ref().map(|_| Description::path(&stored.name));
         for path in [&stored.file].into_iter().chain(&description).map(|file| self.0.join(file)) {
@@ -83,7 +83,7 @@ impl LocalStore {
     }
 
     /// Fails if a snapshot here has the name.
-    pub fn check_free(&self, name: &Name) -> Result<(), Trouble> {
+    pub fn check_free(&self, name: &Name) -> Result<(), Diagnostic> {
         if self.find(name).iter().any(|stored| stored.name == *name) {
             return Err(taken(name, self.0.display()));
         }
@@ -91,12 +91,12 @@ impl LocalStore {
     }
 
     /// A file with no name, which goes when it is closed. `/tmp` is often in memory, and too small for a database.
-    pub fn scratch(&self) -> Result<File, Trouble> {
+    pub fn scratch(&self) -> Result<File, Diagnostic> {
         self.make().and_then(|()| tempfile::tempfile_in(&self.0)).map_err(|error| unwritable(&self.0, &error))
     }
 
     /// A file that is deleted unless it is [kept](Self::keep). Its lock tells it from what a killed run has left.
-    pub(super) fn partial(&self) -> Result<NamedTempFile, Trouble> {
+    pub(super) fn partial(&self) -> Result<NamedTempFile, Diagnostic> {
         let file = self.make().and_then(|()| tempfile::Builder::new().prefix(PARTIAL).tempfile_in(&self.0));
         let file = file.map_err(|error| unwritable(&self.0, &error))?;
         // Where there are no locks, no sweep gets one either.
@@ -120,7 +120,7 @@ impl LocalStore {
     }
 
     /// Gets a partial file onto the disk, and then gives it its name and description.
-    pub(super) async fn keep(&self, data: NamedTempFile, description: &Description) -> Result<File, Trouble> {
+    pub(super) async fn keep(&self, data: NamedTempFile, description: &Description) -> Result<File, Diagnostic> {
         let unwritable = |error: io::Error| unwritable(&self.0, &error);
         let mut text = self.partial()?;
         text.write_all(description.to_json().as_bytes()).map_err(unwritable)?;
@@ -157,6 +157,6 @@ fn remove(path: &Path) -> io::Result<()> {
     fs::remove_file(path).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 
-fn failed(verb: &str, path: &Path, error: &io::Error) -> Trouble {
-    Trouble::new(Code::Snapshot, format!("can't {verb} {}: {error}", path.display()))
+fn failed(verb: &str, path: &Path, error: &io::Error) -> Diagnostic {
+    Diagnostic::new(Code::Snapshot, format!("can't {verb} {}: {error}", path.display()))
 }

@@ -30,7 +30,7 @@ pub use open::{Checked, check, check_path, contents};
 pub use s3::S3Store;
 pub use take::{Request, Saved};
 
-use quorate_core::model::{Code, Trouble};
+use quorate_core::model::{Code, Diagnostic};
 
 /// Hears how many bytes are done, and of how many.
 pub type Progress<'a> = &'a (dyn Fn(u64, u64) + Sync);
@@ -40,42 +40,42 @@ const CHUNK: usize = 256 << 10;
 
 const ANOTHER_NAME: &str = "choose another `--name`";
 
-fn bad(message: impl Into<String>) -> Trouble {
-    Trouble::new(Code::BadSnapshot, message)
+fn bad(message: impl Into<String>) -> Diagnostic {
+    Diagnostic::new(Code::BadSnapshot, message)
 }
 
-fn unreadable(error: &io::Error) -> Trouble {
-    Trouble::new(Code::Snapshot, format!("can't read it: {error}"))
+fn unreadable(error: &io::Error) -> Diagnostic {
+    Diagnostic::new(Code::Snapshot, format!("can't read it: {error}"))
 }
 
 /// A failure to write in a folder of this machine.
-pub fn unwritable(folder: &Path, error: &io::Error) -> Trouble {
+pub fn unwritable(folder: &Path, error: &io::Error) -> Diagnostic {
     if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) {
-        Trouble::new(Code::Snapshot, format!("the disk of {} is full", folder.display()))
+        Diagnostic::new(Code::Snapshot, format!("the disk of {} is full", folder.display()))
             .hint("free some space, or name another folder with `--snapshot-dir`")
     } else {
-        Trouble::new(Code::Snapshot, format!("can't write in {}: {error}", folder.display()))
+        Diagnostic::new(Code::Snapshot, format!("can't write in {}: {error}", folder.display()))
             .hint("check the folder's permissions, or name another with `--snapshot-dir`")
     }
 }
 
 /// The refusal to replace a snapshot.
-pub fn taken(name: &Name, place: impl std::fmt::Display) -> Trouble {
-    Trouble::new(Code::Usage, format!("{place} already has a snapshot named {name}")).hint(ANOTHER_NAME)
+pub fn taken(name: &Name, place: impl std::fmt::Display) -> Diagnostic {
+    Diagnostic::new(Code::Usage, format!("{place} already has a snapshot named {name}")).hint(ANOTHER_NAME)
 }
 
 /// Whether this is that refusal.
-pub fn is_taken(trouble: &Trouble) -> bool {
-    trouble.hints == [ANOTHER_NAME]
+pub fn is_taken(diagnostic: &Diagnostic) -> bool {
+    diagnostic.hints == [ANOTHER_NAME]
 }
 
 /// Hands on all that `from` has. Between chunks other work goes on, and this can be dropped.
 async fn pump(
     mut from: impl io::Read,
-    failed: impl Fn(&io::Error) -> Trouble,
-    mut to: impl FnMut(&[u8]) -> Result<(), Trouble>,
+    failed: impl Fn(&io::Error) -> Diagnostic,
+    mut to: impl FnMut(&[u8]) -> Result<(), Diagnostic>,
     (total, progress): (u64, Progress<'_>),
-) -> Result<(), Trouble> {
+) -> Result<(), Diagnostic> {
     let (mut buffer, mut done) = (vec![0; CHUNK], 0);
     loop {
         match from.read(&mut buffer) {
@@ -109,6 +109,6 @@ impl io::Read for FromStart<'_> {
     }
 }
 
-fn length(file: &std::fs::File) -> Result<u64, Trouble> {
+fn length(file: &std::fs::File) -> Result<u64, Diagnostic> {
     file.metadata().map(|metadata| metadata.len()).map_err(|error| unreadable(&error))
 }

@@ -5,7 +5,7 @@ use std::io::{self, Read, Seek, Write};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use quorate_core::model::{Code, Source, Trouble};
+use quorate_core::model::{Code, Diagnostic, Source};
 
 use super::trailer::{self, SECTOR, Sum};
 use super::{Contents, Description, FromStart, Identities, LocalStore, Name, Progress};
@@ -33,7 +33,7 @@ pub async fn check(
     identities: &Identities,
     scratch: &LocalStore,
     progress: Progress<'_>,
-) -> Result<Checked, Trouble> {
+) -> Result<Checked, Diagnostic> {
     if starts_with(&file, crypt::MAGIC) {
         let plain = unpack(identities.decrypt(&file)?, crypt::damage, scratch, (length(&file)?, progress)).await?;
         file = plain;
@@ -68,7 +68,7 @@ pub async fn check_path(
     identities: &Identities,
     scratch: &LocalStore,
     progress: Progress<'_>,
-) -> Result<Checked, Trouble> {
+) -> Result<Checked, Diagnostic> {
     // Opening a pipe would wait for its writer, and it couldn't be read twice.
     let file = match std::fs::metadata(path) {
         Ok(metadata) if !metadata.is_file() => Err(bad("it isn't a regular file")),
@@ -78,7 +78,7 @@ pub async fn check_path(
     let name = Name::of_file(&file_name);
     let shown = name.as_ref().map_or(&*file_name, Name::as_str);
     let checked = async { check(file?, shown, identities, scratch, progress).await }.await;
-    let checked = checked.map_err(|trouble| trouble.at(path.display()))?;
+    let checked = checked.map_err(|diagnostic| diagnostic.at(path.display()))?;
     let description = name.zip(path.parent()).and_then(|(name, folder)| LocalStore::new(folder).description(&name));
     let description = description.filter(|description| description.sha256 == checked.source.sha256);
     checked.described(description.as_ref())
@@ -86,7 +86,7 @@ pub async fn check_path(
 
 impl Checked {
     /// Takes on what a snapshot's description knows, or fails if another snapshot has taken its place.
-    pub fn described(self, description: Option<&Description>) -> Result<Self, Trouble> {
+    pub fn described(self, description: Option<&Description>) -> Result<Self, Diagnostic> {
         match description {
             None => Ok(self),
             Some(it) if it.sha256 == self.source.sha256 => {
@@ -100,12 +100,12 @@ impl Checked {
 }
 
 /// What a database holds. It may have a trailer or not.
-pub async fn contents(file: &File) -> Result<Contents, Trouble> {
+pub async fn contents(file: &File) -> Result<Contents, Diagnostic> {
     let (size, file) = (length(file)?, file.try_clone().map_err(|error| unreadable(&error))?);
     let read = move || bolt::contents(&|bytes, offset| file.read_exact_at(bytes, offset).ok(), size);
     let contents = tokio::task::spawn_blocking(read).await;
     contents
-        .map_err(|error| Trouble::new(Code::Internal, format!("can't read the database: {error}")))?
+        .map_err(|error| Diagnostic::new(Code::Internal, format!("can't read the database: {error}")))?
         .ok_or_else(|| bad("its database is damaged, or isn't etcd's"))
 }
 
@@ -124,7 +124,7 @@ fn declared_size(file: &File) -> Option<u64> {
 }
 
 /// The size of a plain snapshot's database, if the file's length is that of a whole one.
-fn database_size(file: &File) -> Result<u64, Trouble> {
+fn database_size(file: &File) -> Result<u64, Diagnostic> {
     let length = length(file)?;
     match declared_size(file).map(|size| size + trailer::LENGTH) {
         None if length == 0 => Err(bad("it is empty")),
@@ -143,7 +143,7 @@ fn database_size(file: &File) -> Result<u64, Trouble> {
 }
 
 /// A small archive can unpack to more than any disk holds, so its first bytes must be those of a database of that size.
-fn check_head(head: &[u8], size: u64) -> Result<(), Trouble> {
+fn check_head(head: &[u8], size: u64) -> Result<(), Diagnostic> {
     let read = |bytes: &mut [u8], offset: u64| head.get(usize::try_from(offset).ok()?..)?.read_exact(bytes).ok();
     match bolt::declared_size(&read) {
         None => Err(bad("the file in the archive isn't an etcd snapshot")),
@@ -156,10 +156,10 @@ fn check_head(head: &[u8], size: u64) -> Result<(), Trouble> {
 
 async fn unpack(
     from: impl Read,
-    damage: fn(&io::Error) -> Trouble,
+    damage: fn(&io::Error) -> Diagnostic,
     scratch: &LocalStore,
     progress: (u64, Progress<'_>),
-) -> Result<File, Trouble> {
+) -> Result<File, Diagnostic> {
     let mut file = scratch.scratch()?;
     // Some file systems report no size at all.
     let disk = rustix::fs::fstatvfs(&file).ok().filter(|disk| disk.f_blocks > 0);

@@ -3,8 +3,8 @@
 use std::fs::File;
 use std::io::{self, Read};
 
+use quorate_core::model::Diagnostic;
 use zip::ZipArchive;
-use quorate_core::model::Trouble;
 
 use super::{bad, unreadable};
 
@@ -16,7 +16,7 @@ pub struct Archive<'a> {
 }
 
 impl<'a> Archive<'a> {
-    pub fn open(file: &'a File) -> Result<Self, Trouble> {
+    pub fn open(file: &'a File) -> Result<Self, Diagnostic> {
         let zip =
             ZipArchive::new(file).map_err(|error| bad(format!("the archive is cut short or damaged: {error}")))?;
         let names: Vec<_> = zip.file_names_raw().map(|name| String::from_utf8_lossy(name).into_owned()).collect();
@@ -24,7 +24,7 @@ impl<'a> Archive<'a> {
     }
 
     /// The snapshot's size and bytes. [`damage`] explains what fails while they are read.
-    pub fn snapshot(&mut self) -> Result<(u64, impl Read + Send), Trouble> {
+    pub fn snapshot(&mut self) -> Result<(u64, impl Read + Send), Diagnostic> {
         let entry = self.zip.by_index(self.entry).map_err(|error| bad(format!("can't unpack it: {error}")))?;
         let size = entry.size();
         // One byte more, because the entry's checksum is compared only by a read at its end.
@@ -33,7 +33,7 @@ impl<'a> Archive<'a> {
 }
 
 /// RKE calls the snapshot `/backup/NAME`. An archive that was packed again by hand may have it anywhere.
-fn choose(names: &[String]) -> Result<usize, Trouble> {
+fn choose(names: &[String]) -> Result<usize, Diagnostic> {
     if let Some(name) = names.iter().find(|name| name.split(['/', '\\']).any(|part| part == "..")) {
         return Err(bad(format!("the archive has an entry that leads out of it: {name:?}")));
     }
@@ -47,6 +47,6 @@ fn choose(names: &[String]) -> Result<usize, Trouble> {
     }
 }
 
-pub fn damage(error: &io::Error) -> Trouble {
+pub fn damage(error: &io::Error) -> Diagnostic {
     if error.raw_os_error().is_some() { unreadable(error) } else { bad(format!("the archive is damaged: {error}")) }
 }

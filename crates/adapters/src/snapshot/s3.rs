@@ -13,7 +13,7 @@ use object_store::aws::AmazonS3;
 use object_store::multipart::MultipartStore;
 use object_store::path::Path;
 use object_store::{GetResult, ObjectMeta, ObjectStore, ObjectStoreExt, PutPayload};
-use quorate_core::model::{Bucket, Code, Trouble};
+use quorate_core::model::{Bucket, Code, Diagnostic};
 
 use super::s3_client::{CALL_TIME, connect};
 use super::s3_errors::{explain, is_missing, silent};
@@ -38,12 +38,12 @@ pub struct S3Store {
 
 impl S3Store {
     /// Finds the credentials, and doesn't yet try them. A transfer may go without progress for `stall`.
-    pub async fn connect(bucket: &Bucket, stall: Duration) -> Result<Self, Trouble> {
+    pub async fn connect(bucket: &Bucket, stall: Duration) -> Result<Self, Diagnostic> {
         let url = Self::url_of(bucket);
         let folder = Path::parse(&bucket.folder).map_err(|_| {
-            Trouble::new(Code::Usage, "a folder has no empty part, `.`, `..` or control character").at(&url)
+            Diagnostic::new(Code::Usage, "a folder has no empty part, `.`, `..` or control character").at(&url)
         })?;
-        let client = Box::pin(connect(bucket, stall)).await.map_err(|trouble| trouble.at(&url))?;
+        let client = Box::pin(connect(bucket, stall)).await.map_err(|diagnostic| diagnostic.at(&url))?;
         Ok(Self { client, folder, endpoint: bucket.endpoint.clone(), url, unfinished: Mutex::default() })
     }
 
@@ -52,14 +52,14 @@ impl S3Store {
     }
 
     /// Writes a small object and deletes it.
-    pub async fn probe(&self) -> Result<(), Trouble> {
+    pub async fn probe(&self) -> Result<(), Diagnostic> {
         let key = self.key(&format!(".quorate-probe-{:016x}", random() >> 64))?;
         self.call(self.client.put(&key, "Quorate checks that it can write here.\n".into())).await?;
         self.call(self.client.delete(&key)).await
     }
 
     /// Oldest first.
-    pub async fn list(&self) -> Result<Vec<Stored>, Trouble> {
+    pub async fn list(&self) -> Result<Vec<Stored>, Diagnostic> {
         let files = self.call(self.client.list_with_delimiter(Some(&self.folder))).await?.objects;
         let index = self.call(self.client.list_with_delimiter(Some(&self.key(INDEX)?))).await?.objects;
         let index: BTreeSet<_> = index.into_iter().map(|object| object.location).collect();
@@ -68,7 +68,7 @@ impl S3Store {
         let described = stream::iter(files).map(|stored| async move {
             let is_described = index.contains(&self.key(&Description::path(&stored.name))?);
             let description = if is_described { self.description(&stored.name).await? } else { None };
-            Ok::<_, Trouble>(stored.described(description))
+            Ok::<_, Diagnostic>(stored.described(description))
         });
         let mut all: Vec<_> = described.buffered(16).try_collect().await?;
         all.sort_by_key(|stored| (stored.time(), stored.file.clone()));
@@ -76,7 +76,7 @@ impl S3Store {
     }
 
     /// The files that have this name. It needs no listing, which is slow in a large bucket.
-    pub async fn find(&self, name: &Name) -> Result<Vec<Stored>, Trouble> {
+    pub async fn find(&self, name: &Name) -> Result<Vec<Stored>, Diagnostic> {
         // A HEAD's error has no body, so this comes first to say what is wrong with the bucket or the keys.
         let description = self.description(name).await?;
         let mut all = Vec::new();
@@ -89,7 +89,7 @@ impl S3Store {
     }
 
     /// Fails if a snapshot here has the name.
-    pub async fn check_free(&self, name: &Name) -> Result<(), Trouble> {
+    pub async fn check_free(&self, name: &Name) -> Result<(), Diagnostic> {
         if self.find(name).await?.iter().any(|stored| stored.name == *name) {
             return Err(taken(name, &self.url));
         }
@@ -97,14 +97,14 @@ impl S3Store {
     }
 
     /// Uploads a snapshot's file as it is stored. Whoever drops this half-way calls [`Self::clean_up`].
-    pub async fn put(&self, description: &Description, file: &File, progress: Progress<'_>) -> Result<(), Trouble> {
+    pub async fn put(&self, description: &Description, file: &File, progress: Progress<'_>) -> Result<(), Diagnostic> {
         self.check_free(&description.name).await?;
         let result = Box::pin(self.upload(description, file, progress)).await;
         self.clean_up().await;
         result
     }
 
-    async fn upload(&self, description: &Description, file: &File, progress: Progress<'_>) -> Result<(), Trouble> {
+    async fn upload(&self, description: &Description, file: &File, progress: Progress<'_>) -> Result<(), Diagnostic> {
         let (key, size) = (self.key(&description.file())?, length(file)?);
         // An object appears whole or not at all. Its description comes just before it, so none is ever without one.
         let index = self.key(&Description::path(&description.name))?;
@@ -146,7 +146,7 @@ impl S3Store {
     }
 
     /// Downloads a file as it is stored, to a nameless one in `scratch`.
-    pub async fn get(&self, stored: &Stored, scratch: &LocalStore, progress: Progress<'_>) -> Result<File, Trouble> {
+    pub async fn get(&self, stored: &Stored, scratch: &LocalStore, progress: Progress<'_>) -> Result<File, Diagnostic> {
         let object = self.call(self.client.get(&self.key(&stored.file)?)).await?;
         let (size, mut chunks, mut file, mut done) = (object.meta.size, object.into_stream(), scratch.scratch()?, 0);
         while let Some(chunk) = chunks.try_next().await.map_err(|error| self.failed(&error))? {
@@ -157,7 +157,7 @@ impl S3Store {
         Ok(file)
     }
 
-    pub async fn delete(&self, stored: &Stored) -> Result<(), Trouble> {
+    pub async fn delete(&self, stored: &Stored) -> Result<(), Diagnostic> {
         // The description goes last: a file without one would count as someone else's, and stay for ever.
         let description = stored.description.as_ref().map(|_| Description::path(&stored.name));
         for file in [Some(stored.file.clone()), description].into_iter().flatten() {
@@ -167,7 +167,7 @@ impl S3Store {
         Ok(())
     }
 
-    async fn description(&self, name: &Name) -> Result<Option<Description>, Trouble> {
+    async fn description(&self, name: &Name) -> Result<Option<Description>, Diagnostic> {
         let key = self.key(&Description::path(name))?;
         let reading = async {
             let is_small = |object: &GetResult| object.meta.size <= Description::LARGEST;
@@ -178,19 +178,19 @@ impl S3Store {
     }
 
     /// Names stay as they are, so that other tools find an object under the name that people know.
-    fn key(&self, path: &str) -> Result<Path, Trouble> {
+    fn key(&self, path: &str) -> Result<Path, Diagnostic> {
         Path::parse(format!("{}/{path}", self.folder))
-            .map_err(|_| Trouble::new(Code::Usage, format!("{path:?} can't be an object's name")).at(&self.url))
+            .map_err(|_| Diagnostic::new(Code::Usage, format!("{path:?} can't be an object's name")).at(&self.url))
     }
 
-    async fn call<T>(&self, call: impl Future<Output = object_store::Result<T>>) -> Result<T, Trouble> {
+    async fn call<T>(&self, call: impl Future<Output = object_store::Result<T>>) -> Result<T, Diagnostic> {
         match tokio::time::timeout(CALL_TIME, call).await {
             Ok(result) => result.map_err(|error| self.failed(&error)),
             Err(_) => Err(silent(&self.endpoint).at(&self.url)),
         }
     }
 
-    fn failed(&self, error: &object_store::Error) -> Trouble {
+    fn failed(&self, error: &object_store::Error) -> Diagnostic {
         explain(error, &self.endpoint).at(&self.url)
     }
 }

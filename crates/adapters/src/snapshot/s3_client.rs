@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use object_store::aws::{AmazonS3, AmazonS3Builder, resolve_bucket_region};
 use object_store::{Certificate, ClientOptions, RetryConfig};
-use quorate_core::model::{Address, Bucket, Code, Trouble};
+use quorate_core::model::{Address, Bucket, Code, Diagnostic};
 
 use super::aws::{KEYS_HINT, Login, variable};
 use crate::util::chain;
@@ -14,7 +14,7 @@ const AWS: &str = "s3.amazonaws.com";
 /// For a request that moves no snapshot, with its retries.
 pub const CALL_TIME: Duration = Duration::from_secs(40);
 
-pub async fn connect(bucket: &Bucket, stall: Duration) -> Result<AmazonS3, Trouble> {
+pub async fn connect(bucket: &Bucket, stall: Duration) -> Result<AmazonS3, Diagnostic> {
     let is_word = |text: &str| {
         text.starts_with(|it: char| it.is_ascii_alphanumeric())
             && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-:".contains(&byte))
@@ -41,16 +41,14 @@ pub async fn connect(bucket: &Bucket, stall: Duration) -> Result<AmazonS3, Troub
     };
     let client = login.apply(builder).build().map_err(|error| {
         let cause = chain(&error).last().map(ToString::to_string).unwrap_or_default();
-        Trouble::new(Code::Snapshot, format!("can't set up HTTPS: {cause}"))
+        Diagnostic::new(Code::Snapshot, format!("can't set up HTTPS: {cause}"))
             .hint("install the system's CA certificates, or give the endpoint's CA as custom_ca")
     })?;
     // Asked for now, a role that can't be had isn't mistaken for a bucket that can't be reached.
     match tokio::time::timeout(CALL_TIME, client.credentials().get_credential()).await {
         Ok(Ok(_)) => Ok(client),
-        _ => {
-            Err(Trouble::new(Code::Snapshot, "there are no keys for it, and this machine got no AWS role")
-                .hint(KEYS_HINT))
-        }
+        _ => Err(Diagnostic::new(Code::Snapshot, "there are no keys for it, and this machine got no AWS role")
+            .hint(KEYS_HINT)),
     }
 }
 
@@ -65,7 +63,7 @@ fn is_host(endpoint: &str) -> bool {
     }
 }
 
-fn options(bucket: &Bucket, stall: Duration) -> Result<ClientOptions, Trouble> {
+fn options(bucket: &Bucket, stall: Duration) -> Result<ClientOptions, Diagnostic> {
     // A download may take any time while it moves.
     let options = ClientOptions::new().with_timeout_disabled().with_read_timeout(stall);
     let Some(pem) = &bucket.ca else { return Ok(options) };
@@ -93,6 +91,6 @@ pub fn region_in(endpoint: &str) -> Option<String> {
     labels.find(is_region).map(str::to_owned)
 }
 
-fn usage(message: impl Into<String>) -> Trouble {
-    Trouble::new(Code::Usage, message)
+fn usage(message: impl Into<String>) -> Diagnostic {
+    Diagnostic::new(Code::Usage, message)
 }

@@ -2,7 +2,7 @@
 
 use object_store::Error;
 use object_store::client::{HttpError, HttpErrorKind};
-use quorate_core::model::{Code, Trouble};
+use quorate_core::model::{Code, Diagnostic};
 
 use super::aws::KEYS_HINT;
 use crate::util::chain;
@@ -17,8 +17,8 @@ fn code(text: &str) -> Option<&str> {
     (code.len() <= 64 && code.bytes().all(|byte| byte.is_ascii_alphanumeric())).then_some(code)
 }
 
-pub fn explain(error: &Error, endpoint: &str) -> Trouble {
-    let failed = |message: String| Trouble::new(Code::Snapshot, message);
+pub fn explain(error: &Error, endpoint: &str) -> Diagnostic {
+    let failed = |message: String| Diagnostic::new(Code::Snapshot, message);
     let text = error.to_string();
     if let Some(http) = chain(error).find_map(|cause| cause.downcast_ref::<HttpError>()) {
         let cause = chain(http).last().map(ToString::to_string).unwrap_or_default();
@@ -43,12 +43,12 @@ pub fn explain(error: &Error, endpoint: &str) -> Trouble {
     }
 }
 
-fn wrong_region() -> Trouble {
-    Trouble::new(Code::Snapshot, "the bucket is in another region").hint("set its region in s3backupconfig")
+fn wrong_region() -> Diagnostic {
+    Diagnostic::new(Code::Snapshot, "the bucket is in another region").hint("set its region in s3backupconfig")
 }
 
-fn unreached(kind: HttpErrorKind, cause: &str, endpoint: &str) -> Trouble {
-    let failed = |message: String| Trouble::new(Code::Snapshot, message);
+fn unreached(kind: HttpErrorKind, cause: &str, endpoint: &str) -> Diagnostic {
+    let failed = |message: String| Diagnostic::new(Code::Snapshot, message);
     if ["UnknownIssuer", "BadSignature", "not trusted"].iter().any(|text| cause.contains(text)) {
         failed(format!("the certificate of {endpoint} is from a CA that isn't trusted"))
             .hint("give that CA as custom_ca in s3backupconfig")
@@ -63,6 +63,6 @@ fn unreached(kind: HttpErrorKind, cause: &str, endpoint: &str) -> Trouble {
     }
 }
 
-pub fn silent(endpoint: &str) -> Trouble {
-    Trouble::new(Code::Snapshot, format!("can't reach {endpoint}: it doesn't answer"))
+pub fn silent(endpoint: &str) -> Diagnostic {
+    Diagnostic::new(Code::Snapshot, format!("can't reach {endpoint}: it doesn't answer"))
 }

@@ -5,8 +5,8 @@ use std::io::Write;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use quorate_core::model::{ClusterId, Code, Diagnostic, EtcdClusterId, EtcdVersion, Position};
 use tempfile::NamedTempFile;
-use quorate_core::model::{Backup, ClusterId, Code, EtcdClusterId, EtcdVersion, Position, Trouble};
 
 use super::crypt::Sealer;
 use super::trailer::{self, Sum};
@@ -23,8 +23,10 @@ pub struct Request<'a> {
     pub cluster_name: &'a str,
     /// The name of the member whose data it is.
     pub member: &'a str,
-    /// For its recipients and timeout.
-    pub backup: &'a Backup,
+    /// The age keys to encrypt it for. With none, it isn't encrypted.
+    pub recipients: &'a [String],
+    /// How long the member may send nothing.
+    pub stall: Duration,
 }
 
 /// A snapshot that is in a local folder.
@@ -57,10 +59,10 @@ struct Draft<'a> {
 
 impl LocalStore {
     /// Streams a member's snapshot into the folder. A member with no quorum gives one with no position.
-    pub async fn take(&self, etcd: &Etcd, request: Request<'_>, progress: Progress<'_>) -> Result<Saved, Trouble> {
+    pub async fn take(&self, etcd: &Etcd, request: Request<'_>, progress: Progress<'_>) -> Result<Saved, Diagnostic> {
         let mut draft = Draft::new(self, request)?;
         let taken = now();
-        let (sender, mut pieces) = etcd.snapshot(Duration::from_secs(request.backup.timeout_seconds)).await?;
+        let (sender, mut pieces) = etcd.snapshot(request.stall).await?;
         while let Some((bytes, left)) = pieces.next().await? {
             draft.write(bytes)?;
             progress(draft.sum.length, draft.sum.length.saturating_add(left));
@@ -83,10 +85,10 @@ impl LocalStore {
         request: Request<'_>,
         origin: Option<(EtcdClusterId, Position)>,
         progress: Progress<'_>,
-    ) -> Result<Saved, Trouble> {
+    ) -> Result<Saved, Diagnostic> {
         let size = length(database)?;
         if !size.is_multiple_of(trailer::SECTOR) {
-            return Err(Trouble::new(Code::Snapshot, format!("a database has whole pages, and not {size} bytes")));
+            return Err(Diagnostic::new(Code::Snapshot, format!("a database has whole pages, and not {size} bytes")));
         }
         let mut draft = Draft::new(self, request)?;
         pump(FromStart::new(database), unreadable, |bytes| draft.write(bytes), (size, progress)).await?;
@@ -103,8 +105,8 @@ fn now() -> Timestamp {
 }
 
 impl<'a> Draft<'a> {
-    fn new(store: &'a LocalStore, request: Request) -> Result<Self, Trouble> {
-        let sealer = Recipients::parse(&request.backup.recipients)?.encryptor()?;
+    fn new(store: &'a LocalStore, request: Request) -> Result<Self, Diagnostic> {
+        let sealer = Recipients::parse(request.recipients)?.encryptor()?;
         store.check_free(request.name)?;
         store.sweep();
         let partial = store.partial()?;
@@ -115,17 +117,17 @@ impl<'a> Draft<'a> {
         Ok(Self { store, partial, plain, sealer, sum: Sum::new() })
     }
 
-    fn write(&mut self, bytes: &[u8]) -> Result<(), Trouble> {
+    fn write(&mut self, bytes: &[u8]) -> Result<(), Diagnostic> {
         self.sum.add(bytes);
         self.plain.write_all(bytes).map_err(|error| unwritable(self.store.path(), &error))
     }
 
-    async fn finish(self, request: Request<'_>, origin: Origin, progress: Progress<'_>) -> Result<Saved, Trouble> {
+    async fn finish(self, request: Request<'_>, origin: Origin, progress: Progress<'_>) -> Result<Saved, Diagnostic> {
         let Self { store, partial, plain, sealer, sum } = self;
-        let failed = |why: &str| Trouble::new(Code::Snapshot, format!("the snapshot wasn't kept: {why}"));
+        let failed = |why: &str| Diagnostic::new(Code::Snapshot, format!("the snapshot wasn't kept: {why}"));
         let size = sum.length.saturating_sub(trailer::LENGTH);
         let sha256 = sum.verified().ok_or_else(|| failed("what arrived doesn't match etcd's SHA-256"))?;
-        let contents = contents(&plain).await.map_err(|trouble| failed(&trouble.message))?;
+        let contents = contents(&plain).await.map_err(|diagnostic| failed(&diagnostic.message))?;
         let encrypted = sealer.is_some();
         if let Some(sealer) = sealer {
             let unwritable = |error| unwritable(store.path(), &error);

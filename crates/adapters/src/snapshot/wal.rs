@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use prost::Message;
-use quorate_core::model::{EtcdVersion, MemberId, Position, Trouble};
+use quorate_core::model::{Diagnostic, EtcdVersion, MemberId, Position};
 
 use super::bad;
 use crate::files::unless_missing;
@@ -126,7 +126,7 @@ pub fn owner(mut archive: &File) -> Option<MemberId> {
     reader.owner
 }
 
-pub fn read(mut archive: &File) -> Result<Log, Trouble> {
+pub fn read(mut archive: &File) -> Result<Log, Diagnostic> {
     let unreadable = |error: io::Error| super::unreadable(&error);
     let mut segments = parts(archive).map_err(unreadable)?;
     segments.retain(is_segment);
@@ -268,7 +268,7 @@ impl Reader {
     }
 
     fn is_replayable_by(&self, version: EtcdVersion) -> bool {
-        let last_unreadable = if version.line() > (3, 6) { self.last_v2 } else { self.last_v2_of_a_client };
+        let last_unreadable = if version.minor() > (3, 6) { self.last_v2 } else { self.last_v2_of_a_client };
         last_unreadable <= self.applied_snapshots().map(|snapshot| snapshot.index).max().unwrap_or_default()
     }
 

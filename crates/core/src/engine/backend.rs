@@ -4,20 +4,20 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Event;
-use crate::model::{HostId, Observed, Trouble};
+use crate::model::{Diagnostic, HostId, Observed};
 use crate::planner::{LockState, Needs, Output, Question, Stage, Step, Task};
 
 /// Why a step gave no output.
 #[derive(Debug)]
 pub enum StepError {
-    Failed(Trouble),
+    Failed(Diagnostic),
     /// etcd wasn't ready, or its reply was lost. The call may yet take effect.
-    Unsettled(Trouble),
+    Unsettled(Diagnostic),
 }
 
-impl From<Trouble> for StepError {
-    fn from(trouble: Trouble) -> Self {
-        Self::Failed(trouble)
+impl From<Diagnostic> for StepError {
+    fn from(diagnostic: Diagnostic) -> Self {
+        Self::Failed(diagnostic)
     }
 }
 
@@ -25,7 +25,7 @@ impl From<Trouble> for StepError {
 #[expect(async_fn_in_trait, reason = "the simulation's futures aren't Send, and the hosts' are")]
 pub trait Backend {
     /// Fails only if the state folder can't be used. What fails on hosts is part of the result.
-    async fn observe(&self, needs: Needs) -> Result<Observed, Trouble>;
+    async fn observe(&self, needs: Needs) -> Result<Observed, Diagnostic>;
 
     /// The same observation, with the reason why each member is down or may soon be.
     async fn diagnose(&self, observed: &Observed) -> Observed;
@@ -34,16 +34,16 @@ pub trait Backend {
     fn forget_observations(&self);
 
     /// Fails unless a snapshot of the present data could be stored now.
-    async fn check_snapshot_store(&self, observed: &Observed) -> Result<(), Trouble>;
+    async fn check_snapshot_store(&self, observed: &Observed) -> Result<(), Diagnostic>;
 
     /// Fails unless the state could be saved now.
-    fn check_state_store(&self) -> Result<(), Trouble>;
+    fn check_state_store(&self) -> Result<(), Diagnostic>;
 
     /// Takes the locks that this stage needs and the run lacks. Returns whether there were any.
-    async fn lock(&self, stage: &Stage, observed: &Observed) -> Result<bool, Trouble>;
+    async fn lock(&self, stage: &Stage, observed: &Observed) -> Result<bool, Diagnostic>;
 
     /// Ends other runs' locks, given by host and holder.
-    async fn break_locks(&self, locks: &[(HostId, String)]) -> Result<(), Trouble>;
+    async fn break_locks(&self, locks: &[(HostId, String)]) -> Result<(), Diagnostic>;
 
     /// How each of the run's locks stands. Only the hosts that this step depends on need to be asked.
     async fn lock_states(&self, step: Option<&Step>) -> BTreeMap<HostId, LockState>;
@@ -54,12 +54,12 @@ pub trait Backend {
     async fn apply(&self, task: &Task, step: &Step, observed: &Observed) -> Result<Output, StepError>;
 
     /// Gets what a task has written onto its host's disk.
-    async fn flush(&self, task: &Task) -> Result<(), Trouble>;
+    async fn flush(&self, task: &Task) -> Result<(), Diagnostic>;
 
     fn tell(&self, event: Event);
 
     /// Blocks until the operator agrees, or returns the refusal.
-    fn confirm(&self, question: &Question) -> Result<(), Trouble>;
+    fn confirm(&self, question: &Question) -> Result<(), Diagnostic>;
 
     /// Ends once the operator has asked the run to stop.
     async fn interruption(&self);

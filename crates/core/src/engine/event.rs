@@ -1,6 +1,6 @@
 //! What a run tells whoever started it.
 
-use crate::model::Trouble;
+use crate::model::Diagnostic;
 use crate::planner::{Stage, Step, Task};
 
 /// Something that a run has to tell.
@@ -11,10 +11,10 @@ pub enum Event<'a> {
     StageBegan(&'a Stage),
     TaskBegan(&'a Task),
     StepBegan(&'a Task, &'a Step),
-    StepEnded(&'a Task, &'a Step, Option<&'a Trouble>),
+    StepEnded(&'a Task, &'a Step, Option<&'a Diagnostic>),
     /// Why a task takes its time.
     Waiting(&'a Task, &'a str),
-    TaskEnded(&'a Task, Option<&'a Trouble>),
+    TaskEnded(&'a Task, Option<&'a Diagnostic>),
     /// What is being copied or read, how many bytes are done, and of how many. 0 is an unknown total.
     Transfer(&'a str, u64, u64),
     TransferEnded(&'a str),

@@ -13,7 +13,7 @@ pub use event::Event;
 use futures_util::FutureExt;
 use futures_util::future::{Either, select};
 
-use crate::model::{Code, HostId, Observed, Spec, Trouble};
+use crate::model::{Code, Diagnostic, HostId, Observed, Spec};
 use crate::planner::{self, Decision, Goal, RunMemory, Stage, Step};
 
 /// The pause before a call that etcd wasn't ready for is planned again.
@@ -34,7 +34,7 @@ pub struct Options {
 /// How a run ended.
 #[derive(Debug, Default)]
 pub struct Ending {
-    pub trouble: Option<Trouble>,
+    pub diagnostic: Option<Diagnostic>,
     pub memory: RunMemory,
     /// The first observation and the last.
     pub before: Observed,
@@ -54,14 +54,14 @@ pub async fn run(backend: &impl Backend, goal: &Goal, spec: &Spec, options: Opti
         freshness: Freshness::Observed,
         locks_to_break: Vec::new(),
     };
-    run.ending.trouble = run.until_done().await.err();
+    run.ending.diagnostic = run.until_done().await.err();
     run.ending
 }
 
 /// Runs `work` to its end, unless the operator interrupts first.
-async fn unless_interrupted<T>(backend: &impl Backend, work: impl Future<Output = T>) -> Result<T, Trouble> {
-    match select(pin!(backend.interruption()), pin!(work)).await {
-        Either::Left(_) => Err(Trouble::new(Code::Interrupted, "interrupted")),
+async fn unless_interrupted<T>(backend: &impl Backend, operation: impl Future<Output = T>) -> Result<T, Diagnostic> {
+    match select(pin!(backend.interruption()), pin!(operation)).await {
+        Either::Left(_) => Err(Diagnostic::new(Code::Interrupted, "interrupted")),
         Either::Right((done, _)) => Ok(done),
     }
 }
@@ -85,13 +85,13 @@ struct Run<'a, B> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Freshness {
     /// It is from before a stage that only saved the state.
-    Kept,
+    Inherited,
     Observed,
     Diagnosed,
 }
 
 impl<B: Backend> Run<'_, B> {
-    async fn until_done(&mut self) -> Result<(), Trouble> {
+    async fn until_done(&mut self) -> Result<(), Diagnostic> {
         let backend = self.backend;
         backend.tell(Event::Looking);
         unless_interrupted(backend, self.observe()).await??;
@@ -110,20 +110,20 @@ impl<B: Backend> Run<'_, B> {
                     self.observe().await?;
                 }
                 Decision::Done => return self.break_locks().await.map(drop),
-                Decision::Stop(trouble) => return Err(trouble),
+                Decision::Stop(diagnostic) => return Err(diagnostic),
                 Decision::Interrupted => return Err(planner::interruption(self.goal, self.spec, &self.ending.after)),
             }
         }
     }
 
     /// Plans, and observes more closely whenever the last observation can't bear the decision.
-    async fn decide(&mut self) -> Result<Decision, Trouble> {
+    async fn decide(&mut self) -> Result<Decision, Diagnostic> {
         loop {
             let is_interrupted = self.backend.interruption().now_or_never().is_some();
             self.ending.memory.is_interrupted = is_interrupted;
             let decision = planner::plan(self.goal, self.spec, &self.ending.after, &self.ending.memory);
             match self.freshness {
-                Freshness::Kept if is_interrupted || !decision.only_adds() => self.observe().await?,
+                Freshness::Inherited if is_interrupted || !decision.only_adds() => self.observe().await?,
                 Freshness::Observed if !is_interrupted && self.goal.needs_diagnosis(&decision) => {
                     if let Ok(diagnosed) =
                         unless_interrupted(self.backend, self.backend.diagnose(&self.ending.after)).await
@@ -137,7 +137,7 @@ impl<B: Backend> Run<'_, B> {
         }
     }
 
-    async fn observe(&mut self) -> Result<(), Trouble> {
+    async fn observe(&mut self) -> Result<(), Diagnostic> {
         let mut observed = self.backend.observe(self.goal.needs()).await?;
         if self.options.break_lock {
             let hosts = observed.hosts.iter_mut();
@@ -147,19 +147,19 @@ impl<B: Backend> Run<'_, B> {
         (self.ending.after, self.freshness) = (observed, Freshness::Observed);
         // Hosts that have cut this run off look unreachable, and the planner would give advice for that.
         match planner::check_locks(&self.backend.lock_states(None).await) {
-            Err(trouble) if trouble.code == Code::LockLost => Err(trouble),
+            Err(diagnostic) if diagnostic.code == Code::LockLost => Err(diagnostic),
             _ => Ok(()),
         }
     }
 
     /// Comes only after the planner's guards and the operator's answers, since the lock may be another cluster's.
-    async fn break_locks(&mut self) -> Result<bool, Trouble> {
+    async fn break_locks(&mut self) -> Result<bool, Diagnostic> {
         let locks = std::mem::take(&mut self.locks_to_break);
         self.options.break_lock = false;
         if locks.is_empty() { Ok(false) } else { self.backend.break_locks(&locks).await.map(|()| true) }
     }
 
-    async fn lock_and_apply(&mut self, stage: Stage) -> Result<(), Trouble> {
+    async fn lock_and_apply(&mut self, stage: Stage) -> Result<(), Diagnostic> {
         if self.goal.needs_writable_state(&stage, &self.ending.memory) {
             self.backend.check_state_store()?;
         }
@@ -173,15 +173,15 @@ impl<B: Backend> Run<'_, B> {
         let Some(saved) = stage.mere_bookkeeping(self.spec, &self.ending.after, &self.ending.memory) else {
             return self.observe().await;
         };
-        (self.ending.after.state, self.freshness) = (Some(saved.clone()), Freshness::Kept);
+        (self.ending.after.state, self.freshness) = (Some(saved.clone()), Freshness::Inherited);
         Ok(())
     }
 
-    async fn apply(&mut self, stage: &Stage) -> Result<(), Trouble> {
+    async fn apply(&mut self, stage: &Stage) -> Result<(), Diagnostic> {
         let repeats = self.stages.iter().filter(|done| *done == stage).count();
         if let Some(step) = stage.steps().next().filter(|_| repeats >= MOST_REPEATS) {
-            let trouble = Trouble::new(Code::Internal, format!("this step has no effect: {step}"));
-            return Err(trouble.hint("see `quorate status`"));
+            let diagnostic = Diagnostic::new(Code::Internal, format!("this step has no effect: {step}"));
+            return Err(diagnostic.hint("see `quorate status`"));
         }
         let results = stage::run(self.backend, stage, &self.ending.after).await;
         let (mut is_settled, mut lost_lock) = (true, None);
@@ -190,12 +190,12 @@ impl<B: Backend> Run<'_, B> {
                 let call = format!("{} {step}", task.member);
                 let outcome = match result {
                     Ok(output) => Ok(output),
-                    Err(StepError::Failed(trouble)) if trouble.code == Code::LockLost => {
-                        lost_lock = Some(trouble);
+                    Err(StepError::Failed(diagnostic)) if diagnostic.code == Code::LockLost => {
+                        lost_lock = Some(diagnostic);
                         continue;
                     }
-                    Err(StepError::Failed(trouble)) => Err(trouble),
-                    Err(StepError::Unsettled(trouble)) => {
+                    Err(StepError::Failed(diagnostic)) => Err(diagnostic),
+                    Err(StepError::Unsettled(diagnostic)) => {
                         self.ending.memory.has_unsettled_call = true;
                         let now = self.backend.now();
                         let since = *self.unsettled_since.entry(call.clone()).or_insert(now);
@@ -203,7 +203,7 @@ impl<B: Backend> Run<'_, B> {
                             is_settled = false;
                             continue;
                         }
-                        Err(Trouble::new(Code::Timeout, format!("couldn't {step} in time")).because([trouble]))
+                        Err(Diagnostic::new(Code::Timeout, format!("couldn't {step} in time")).because([diagnostic]))
                     }
                 };
                 self.unsettled_since.remove(&call);

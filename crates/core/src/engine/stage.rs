@@ -24,7 +24,7 @@ async fn run_task(backend: &impl Backend, task: &Task, observed: &Observed) -> V
             if task.may_cancel(step) { unless_interrupted(backend, applying).await.ok() } else { Some(applying.await) };
         match &result {
             Some(Ok(_)) => backend.tell(Event::StepEnded(task, step, None)),
-            Some(Err(StepError::Failed(trouble))) => backend.tell(Event::StepEnded(task, step, Some(trouble))),
+            Some(Err(StepError::Failed(diagnostic))) => backend.tell(Event::StepEnded(task, step, Some(diagnostic))),
             Some(Err(StepError::Unsettled(_))) => {}
             None => is_cancelled = true,
         }
@@ -33,13 +33,13 @@ async fn run_task(backend: &impl Backend, task: &Task, observed: &Observed) -> V
             break;
         }
     }
-    if let (Err(trouble), Some(last @ Ok(_))) = (backend.flush(task).await, results.last_mut()) {
-        *last = Err(trouble.into());
+    if let (Err(diagnostic), Some(last @ Ok(_))) = (backend.flush(task).await, results.last_mut()) {
+        *last = Err(diagnostic.into());
     }
     match results.last() {
         _ if is_cancelled => {}
-        Some(Err(StepError::Unsettled(trouble))) => backend.tell(Event::Waiting(task, &trouble.message)),
-        Some(Err(StepError::Failed(trouble))) => backend.tell(Event::TaskEnded(task, Some(trouble))),
+        Some(Err(StepError::Unsettled(diagnostic))) => backend.tell(Event::Waiting(task, &diagnostic.message)),
+        Some(Err(StepError::Failed(diagnostic))) => backend.tell(Event::TaskEnded(task, Some(diagnostic))),
         _ => backend.tell(Event::TaskEnded(task, None)),
     }
     results
@@ -47,7 +47,7 @@ async fn run_task(backend: &impl Backend, task: &Task, observed: &Observed) -> V
 
 async fn run_step(backend: &impl Backend, task: &Task, step: &Step, observed: &Observed) -> StepResult {
     match check_locks(&backend.lock_states(Some(step)).await) {
-        Err(trouble) if step.writes() || trouble.code == Code::LockLost => Err(trouble.into()),
+        Err(diagnostic) if step.writes() || diagnostic.code == Code::LockLost => Err(diagnostic.into()),
         _ => backend.apply(task, step, observed).await,
     }
 }

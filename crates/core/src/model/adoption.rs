@@ -5,13 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::lines::{Fate, Successor};
+use super::minors::{Fate, Successor};
 use super::{Address, Identity, Listeners, Run, Schedule, Secret, Settings, Spec, State};
 
 /// The part of the state that only an adopted cluster has.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Adoption {
-    pub kept: Kept,
+    #[serde(rename = "kept")]
+    pub inherited: Inherited,
     /// The containers that were found running the members, by Docker's id. Each stands in for one of ours that is out
     /// of date, so it is replaced, and put back, by the usual rules.
     pub containers: BTreeMap<String, Identity>,
@@ -20,7 +21,7 @@ pub struct Adoption {
 /// What the members ran with, and the file didn't say. The file wins wherever it speaks.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Kept {
+pub struct Inherited {
     pub args: BTreeMap<String, Vec<String>>,
     pub env: BTreeMap<String, Secret>,
     pub binds: Vec<String>,
@@ -37,12 +38,12 @@ pub struct Kept {
 impl Spec {
     /// The file with what an adopted cluster has kept. An option that the file's version lacks is set apart.
     pub fn with_kept(&self, state: Option<&State>) -> Cow<'_, Self> {
-        let Some((state, Adoption { kept, .. })) = state.and_then(|it| Some((it, it.adoption.as_deref()?))) else {
+        let Some((state, Adoption { inherited, .. })) = state.and_then(|it| Some((it, it.adoption.as_deref()?))) else {
             return Cow::Borrowed(self);
         };
         let running = state.release.as_ref();
         let version = self.image.resolve(running.map(|it| &it.image)).version().or(running.map(|it| it.version));
-        let old = Settings { args: kept.args.clone(), env: kept.env.clone(), ..Settings::default() };
+        let old = Settings { args: inherited.args.clone(), env: inherited.env.clone(), ..Settings::default() };
         let old = version.map_or(old.clone(), |version| old.fitted_to(version));
 
         let (file, mut spec) = (&self.settings, self.clone());
@@ -53,18 +54,19 @@ impl Spec {
             let has_no_name = |fate| matches!(fate, Fate::Dropped { successor, .. } if !matches!(successor, Some(Successor::Renamed(_))));
             version.is_some_and(|version| has_no_name(version.flag_fate(name))) && !file.speaks_of(name)
         };
-        settings.lapsing_args.extend(kept.args.clone().into_iter().filter(|(name, _)| lapses(name)));
-        settings.lapsing_env.extend(kept.env.clone().into_iter().filter(|(name, _)| lapses(name)));
-        settings.binds.extend(kept.binds.iter().filter(|bind| !file.has_bind_at(bind_target(bind))).cloned());
-        settings.listeners.clone_from(&kept.listeners);
+        settings.lapsing_args.extend(inherited.args.clone().into_iter().filter(|(name, _)| lapses(name)));
+        settings.lapsing_env.extend(inherited.env.clone().into_iter().filter(|(name, _)| lapses(name)));
+        settings.binds.extend(inherited.binds.iter().filter(|bind| !file.has_bind_at(bind_target(bind))).cloned());
+        settings.listeners.clone_from(&inherited.listeners);
         for Listeners { client, peer } in settings.listeners.values_mut() {
             client.retain(|_| !file.speaks_of("listen-client-urls"));
             peer.retain(|_| !file.speaks_of("listen-peer-urls"));
         }
-        settings.extra_names.extend(kept.names.iter().cloned());
-        (settings.nano_cpus, settings.memory) = (file.nano_cpus.or(kept.nano_cpus), file.memory.or(kept.memory));
+        settings.extra_names.extend(inherited.names.iter().cloned());
+        (settings.nano_cpus, settings.memory) =
+            (file.nano_cpus.or(inherited.nano_cpus), file.memory.or(inherited.memory));
         let asked = self.backup.schedule.filter(|_| !self.backup.is_default);
-        spec.backup.schedule = asked.or(kept.schedule.filter(|_| !self.backup.is_off)).or(self.backup.schedule);
+        spec.backup.schedule = asked.or(inherited.schedule.filter(|_| !self.backup.is_off)).or(self.backup.schedule);
         Cow::Owned(spec)
     }
 }
@@ -136,19 +138,19 @@ mod tests {
     use super::*;
     use crate::model::{ClusterId, ImageChoice, Keep, Release};
 
-    fn kept() -> State {
+    fn inherited() -> State {
         let flags = [("election-timeout", "5000"), ("enable-v2", "true"), ("auto-compaction-retention", "0")];
-        let kept = Kept {
+        let inherited = Inherited {
             args: flags.map(|(name, value)| (name.to_owned(), vec![value.to_owned()])).into(),
             env: [("ETCD_SNAPSHOT_COUNT".to_owned(), Secret::new("9"))].into(),
             binds: vec!["/old:/keys:ro".to_owned()],
             schedule: Some(Schedule { every_seconds: 60, keep: Keep::Newest(1) }),
-            ..Kept::default()
+            ..Inherited::default()
         };
         let release = Some(Release::new("etcd:v3.5.33".parse().unwrap(), "3.5.33".parse().unwrap()));
         State {
             release,
-            adoption: Some(Box::new(Adoption { kept, ..Adoption::default() })),
+            adoption: Some(Box::new(Adoption { inherited, ..Adoption::default() })),
             ..State::new(ClusterId(1))
         }
     }
@@ -156,7 +158,7 @@ mod tests {
     fn merged(edit: impl FnOnce(&mut Spec)) -> (String, Spec) {
         let mut spec = Spec::new("a", Vec::new());
         edit(&mut spec);
-        let spec = spec.with_kept(Some(&kept())).into_owned();
+        let spec = spec.with_kept(Some(&inherited())).into_owned();
         (spec.settings.option_values().iter().map(|(name, _)| *name).collect::<Vec<_>>().join(" "), spec)
     }
 

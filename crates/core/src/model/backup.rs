@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{BackupPolicy, ClusterId, Explicit, Image, Life, Node, SecretSource, Spec, digest};
+use super::{BackupPolicy, ClusterId, Explicit, Image, MemberInstance, Node, SecretSource, Spec, digest};
 
 /// What the file says of snapshots.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -98,7 +98,7 @@ pub struct SchedulerSpec {
 
 impl SchedulerSpec {
     /// `None` if the file sets no schedule.
-    pub fn new(cluster: ClusterId, trust: &str, spec: &Spec, node: &Node, life: &Life) -> Option<Self> {
+    pub fn new(cluster: ClusterId, trust: &str, spec: &Spec, node: &Node, life: &MemberInstance) -> Option<Self> {
         spec.backup.schedule.map(|_| Self {
             cluster,
             cluster_name: spec.name.clone(),

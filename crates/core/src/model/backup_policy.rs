@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Backup, Code, Keep, Observed, Schedule, Trouble};
+use super::{Backup, Code, Diagnostic, Keep, Observed, Schedule};
 
 /// How long a cluster's snapshots are kept, and whether they are encrypted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,7 +49,7 @@ impl Backup {
     }
 
     /// Fails if the file would delete snapshots that an earlier schedule keeps, through a setting that it leaves out.
-    pub fn check_retention(&self, before: BackupPolicy, file: &str) -> Result<(), Trouble> {
+    pub fn check_retention(&self, before: BackupPolicy, file: &str) -> Result<(), Diagnostic> {
         let Some((before, now)) = before.schedule.zip(self.schedule) else { return Ok(()) };
         let is_shorter = now.reach() < before.reach();
         let keeps_less = match (before.keep, now.keep) {
@@ -69,7 +69,7 @@ impl Backup {
         } else {
             return Ok(());
         };
-        Err(Trouble::new(Code::Retention, format!("{file} would prune more snapshots, and doesn't say so"))
+        Err(Diagnostic::new(Code::Retention, format!("{file} would prune more snapshots, and doesn't say so"))
             .cause(format!("kept so far: {}", before.describe()))
             .cause(format!("kept from now on: {}", now.describe()))
             .hint(format!("to keep them, set {old}"))
@@ -77,13 +77,16 @@ impl Backup {
     }
 
     /// Fails if snapshots were encrypted so far, and the file has no word on that.
-    pub fn check_encryption(&self, was_encrypted: bool, file: &str) -> Result<(), Trouble> {
+    pub fn check_encryption(&self, was_encrypted: bool, file: &str) -> Result<(), Diagnostic> {
         if !was_encrypted || !self.recipients.is_empty() || self.explicit.recipients {
             return Ok(());
         }
-        Err(Trouble::new(Code::Encryption, format!("snapshots were encrypted so far, and {file} names no recipients"))
-            .hint("put `age_recipients` back in services.etcd.backup_config")
-            .hint("to store them unencrypted from now on, set `age_recipients: []` there"))
+        Err(Diagnostic::new(
+            Code::Encryption,
+            format!("snapshots were encrypted so far, and {file} names no recipients"),
+        )
+        .hint("put `age_recipients` back in services.etcd.backup_config")
+        .hint("to store them unencrypted from now on, set `age_recipients: []` there"))
     }
 }
 

@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::adoption::bind_target;
 use super::flags::{environment, flags};
-use super::{Address, ClusterId, Definition, EtcdVersion, Image, Life, Node, Secret, Settings, WayBack, digest};
+use super::{
+    Address, ClusterId, Definition, EtcdVersion, Image, MemberInstance, Node, Secret, Settings, WayBack, digest,
+};
 
 /// The names that a member's containers have while one takes over from another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,7 +63,8 @@ pub struct Identity {
     #[serde(default, skip_serializing_if = "super::is_default")]
     pub has_peer_name: bool,
     pub member: String,
-    pub life: Life,
+    #[serde(rename = "life")]
+    pub instance: MemberInstance,
     pub release: Release,
     pub peer_url: String,
     pub client_port: u16,
@@ -85,8 +88,8 @@ impl Identity {
 
     /// Whether it has the key folder and the client port that these settings give.
     pub fn is_placed_as(&self, settings: &Settings) -> bool {
-        let keys_dir = Life::new(self.cluster, self.life.member_id, settings).keys_dir;
-        self.life.keys_dir == keys_dir && self.client_port == settings.client_port
+        let keys_dir = MemberInstance::new(self.cluster, self.instance.member_id, settings).keys_dir;
+        self.instance.keys_dir == keys_dir && self.client_port == settings.client_port
     }
 
     /// Where its own host reaches its client port.
@@ -146,24 +149,24 @@ impl ContainerSpec {
         trust: &str,
         settings: &Settings,
         node: &Node,
-        life: Life,
+        instance: MemberInstance,
         release: Release,
     ) -> Self {
-        let settings = &*definition.apply(settings, node, &life, release.version);
+        let settings = &*definition.apply(settings, node, &instance, release.version);
         // `z` relabels only these folders on an SELinux host, and does nothing elsewhere.
-        let mut binds = vec![format!("{0}:{0}:ro,z", life.keys_dir)];
-        let mounted = life.mounted_folders();
+        let mut binds = vec![format!("{0}:{0}:ro,z", instance.keys_dir)];
+        let mounted = instance.mounted_folders();
         binds.extend(mounted.iter().map(|dir| format!("{dir}:{dir}:z")));
         // The file may bind an adopted member's folder too, and Docker takes one bind for a path.
         binds.extend(settings.binds.iter().filter(|bind| !mounted.iter().any(|dir| dir == bind_target(bind))).cloned());
-        let mut flags = flags(settings, node, &life, trust, release.version);
+        let mut flags = flags(settings, node, &instance, trust, release.version);
         flags.extend(release.flag().filter(|_| !settings.is_set(WayBack::FLAG)));
         let mut spec = Self {
             bootstrap: Bootstrap::Resume,
             flags,
-            env: environment(settings, &life, trust, definition, release.version),
+            env: environment(settings, &instance, trust, definition, release.version),
             binds,
-            guards: [(life.snap_path(), "/quorate-guard/snap"), (life.wal_path(), "/quorate-guard/wal")],
+            guards: [(instance.snap_path(), "/quorate-guard/snap"), (instance.wal_path(), "/quorate-guard/wal")],
             nano_cpus: settings.nano_cpus,
             memory: settings.memory,
             identity: Identity {
@@ -171,7 +174,7 @@ impl ContainerSpec {
                 definition: definition.number,
                 has_peer_name: definition.has_peer_name,
                 member: node.name.clone(),
-                life,
+                instance,
                 release,
                 peer_url: settings.peer_url(node),
                 client_port: settings.client_port,
@@ -189,8 +192,8 @@ impl ContainerSpec {
         let mut binds: Vec<_> = self.binds.iter().collect();
         binds.sort();
         let env: Vec<_> = self.env.iter().map(|(name, value)| (name, value.expose())).collect();
-        let Identity { release, life, .. } = &self.identity;
-        let owner = (life.owner.uid, life.owner.gid);
+        let Identity { release, instance, .. } = &self.identity;
+        let owner = (instance.owner.uid, instance.owner.gid);
         let all = (&release.image, &self.flags, env, binds, owner, self.nano_cpus, self.memory);
         let mut bytes = serde_json::to_vec(&all).unwrap_or_default();
         // An old etcd has the same flags under every definition, and its label must change all the same.

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::{EtcdVersion, Fate, KeyPaths, Life, Node, Secret, Settings, variable};
+use super::{EtcdVersion, Fate, KeyPaths, MemberInstance, Node, Secret, Settings, variable};
 
 /// The newest set of defaults. A cluster keeps the one that it has, so a newer Quorate restarts nothing.
 pub const DEFINITION: u32 = 2;
@@ -49,13 +49,13 @@ impl Definition {
         self,
         user: &'a Settings,
         node: &Node,
-        life: &Life,
+        instance: &MemberInstance,
         version: EtcdVersion,
     ) -> Cow<'a, Settings> {
         if self.number < 2 {
             return Cow::Borrowed(user);
         }
-        let keys = KeyPaths(&life.keys_dir);
+        let keys = KeyPaths(&instance.keys_dir);
         let mut ours = vec![("client-crl-file", keys.leaf(KeyPaths::CRL)), ("peer-crl-file", keys.leaf(KeyPaths::CRL))];
         // An etcd that reads its leaves only when it starts would go on showing one without the name.
         if self.has_peer_name && version.rereads_leaves() {
@@ -77,14 +77,14 @@ impl Definition {
     }
 }
 
-/// A simple token lives in one member's memory, and a JWT is good on every member and through restarts.
+/// A simple token instances in one member's memory, and a JWT is good on every member and through restarts.
 fn tokens(user: &Settings, keys: &KeyPaths, version: EtcdVersion) -> Option<(&'static str, String)> {
     let key = keys.leaf(KeyPaths::TOKEN_KEY);
     // etcd applies `auth-token-ttl` to simple tokens alone.
     let seconds = user.value("auth-token-ttl").and_then(super::go::integer).filter(|seconds| *seconds > 0);
     let value = format!("jwt,priv-key={key},sign-method=HS256,ttl={}s", seconds.unwrap_or(300));
     // Before 3.4 a JWT never expires. etcd can't parse an option whose value has an equals sign.
-    (version.line() >= (3, 4) && !key.contains('=')).then_some(("auth-token", value))
+    (version.minor() >= (3, 4) && !key.contains('=')).then_some(("auth-token", value))
 }
 
 /// With a mode and no retention, etcd compacts nothing.
@@ -105,7 +105,7 @@ fn corruption_checks(user: &Settings, version: EtcdVersion) -> (Vec<(&'static st
     if version < EtcdVersion::new(3, 4, 4) {
         // Its checks dial peers with no certificate, so they only delay the start.
         (Vec::new(), Vec::new())
-    } else if version.line() < (3, 6) {
+    } else if version.minor() < (3, 6) {
         let switches = SWITCHES.into_iter().map(|(flag, _)| (flag, "true".to_owned()));
         (switches.chain([period(OLD_PERIOD)]).collect(), Vec::new())
     } else {
@@ -148,9 +148,10 @@ mod tests {
         }
         let (peer_address, listen) = ("192.0.2.1".parse().unwrap(), Listen::PeerAddress);
         let node = Node { name: "etcd-a".into(), access: Access::default(), peer_address, listen };
-        let life = Life { keys_dir: "/k".into(), ..Life::new(ClusterId(1), MemberId(2), &settings) };
+        let instance =
+            MemberInstance { keys_dir: "/k".into(), ..MemberInstance::new(ClusterId(1), MemberId(2), &settings) };
         let release = Release::new(Image::official(), version.parse().unwrap());
-        ContainerSpec::new((ClusterId(1), definition), "ca", &settings, &node, life, release)
+        ContainerSpec::new((ClusterId(1), definition), "ca", &settings, &node, instance, release)
     }
 
     /// The flags that have this word, beyond those of definition 1.
@@ -180,7 +181,7 @@ mod tests {
 
     #[test]
     fn no_version_gets_a_flag_that_it_refuses() {
-        for version in EtcdVersion::lines().filter(|version| version.line() >= (3, 1)) {
+        for version in EtcdVersion::minors().filter(|version| version.minor() >= (3, 1)) {
             let command = container(Definition::LATEST, &[], &version.to_string()).command();
             let flags: Vec<_> = command.iter().filter_map(|flag| flag.strip_prefix("--")?.split_once('=')).collect();
             assert_eq!(options::faults(&flags, Some(version)), [], "{version}");

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Code, Trouble};
+use super::{Code, Diagnostic};
 
 /// A file system, as `df` showed it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,7 +42,7 @@ impl Disks {
     }
 
     /// Fails unless each disk can take the bytes for all of its folders and keep [`Disk::RESERVE`]. An unmeasured one passes.
-    pub fn check_room(&self, writes: &[(&str, u64)]) -> Result<(), Trouble> {
+    pub fn check_room(&self, writes: &[(&str, u64)]) -> Result<(), Diagnostic> {
         let measured = || writes.iter().filter_map(|(folder, bytes)| Some((folder, self.of(folder)?, *bytes)));
         for (folder, disk, _) in measured() {
             let shares = measured().filter(|(_, other, _)| other.is_same(disk));
@@ -51,7 +51,7 @@ impl Disks {
                 let (free, needed, mount_point) = (disk.free >> 20, needed.div_ceil(1 << 20), &disk.mount_point);
                 let message = format!("the disk of {folder} is too full: it has {free} MiB free, and needs {needed}");
                 let hint = format!("free some space on the host's {mount_point}, or make that disk larger");
-                return Err(Trouble::new(Code::NoRoom, message).hint(hint));
+                return Err(Diagnostic::new(Code::NoRoom, message).hint(hint));
             }
         }
         Ok(())

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Address, Definition, EtcdVersion, Fate, Life, Node, Secret, Settings, Successor};
+use super::{Address, Definition, EtcdVersion, Fate, MemberInstance, Node, Secret, Settings, Successor};
 
 /// The paths in a host's key folder that flags point to.
 pub struct KeyPaths<'a>(pub &'a str);
@@ -34,7 +34,13 @@ impl KeyPaths<'_> {
 }
 
 /// A member's flags under definition 1, but for `initial-cluster*`, sorted by name.
-pub fn flags(settings: &Settings, node: &Node, life: &Life, trust: &str, version: EtcdVersion) -> Vec<String> {
+pub fn flags(
+    settings: &Settings,
+    node: &Node,
+    life: &MemberInstance,
+    trust: &str,
+    version: EtcdVersion,
+) -> Vec<String> {
     let keys = KeyPaths(&life.keys_dir);
     let mut ours = vec![
         ("name", node.name.clone()),
@@ -56,7 +62,7 @@ pub fn flags(settings: &Settings, node: &Node, life: &Life, trust: &str, version
     ours.extend(settings.metrics_urls.clone().map(|urls| ("listen-metrics-urls", urls)));
     // Our retention would mean something else under the user's mode, so the two go together.
     if !settings.sets_compaction() {
-        if version.line() >= (3, 3) {
+        if version.minor() >= (3, 3) {
             ours.push(("auto-compaction-mode", "periodic".to_owned()));
             ours.push(("auto-compaction-retention", "1h".to_owned()));
         } else {
@@ -64,7 +70,7 @@ pub fn flags(settings: &Settings, node: &Node, life: &Life, trust: &str, version
         }
     }
     // Later versions have it on already. Without it, a member that returns can depose the leader.
-    if version.line() == (3, 4) {
+    if version.minor() == (3, 4) {
         ours.push(("pre-vote", "true".to_owned()));
     }
 
@@ -77,7 +83,7 @@ pub fn flags(settings: &Settings, node: &Node, life: &Life, trust: &str, version
 /// The user's variables, and those that make `docker exec etcd etcdctl` work with no flags.
 pub fn environment(
     settings: &Settings,
-    life: &Life,
+    life: &MemberInstance,
     trust: &str,
     definition: Definition,
     version: EtcdVersion,
@@ -90,7 +96,7 @@ pub fn environment(
         ("ETCDCTL_KEY", keys.leaf("server-key.pem")),
     ];
     // From 3.4 on it is the default, and later releases warn of it.
-    let api = (definition.number < 2 || version.line() < (3, 4)).then(|| ("ETCDCTL_API", "3".to_owned()));
+    let api = (definition.number < 2 || version.minor() < (3, 4)).then(|| ("ETCDCTL_API", "3".to_owned()));
     ours.into_iter()
         .chain(api)
         .map(|(name, value)| (name.to_owned(), Secret::new(value)))
@@ -155,7 +161,13 @@ mod tests {
     fn flags_of(settings: &Settings, address: &str, listen: Listen, version: &str) -> Vec<String> {
         let node =
             Node { name: "etcd-a".into(), access: Access::default(), peer_address: address.parse().unwrap(), listen };
-        flags(settings, &node, &Life::new(ClusterId(1), MemberId(2), settings), "ca", version.parse().unwrap())
+        flags(
+            settings,
+            &node,
+            &MemberInstance::new(ClusterId(1), MemberId(2), settings),
+            "ca",
+            version.parse().unwrap(),
+        )
     }
 
     fn values<'a>(flags: &'a [String], name: &str) -> Vec<&'a str> {

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    Address, Container, Diagnosis, Disks, EtcdClusterId, EtcdVersion, HostId, Image, KnownHost, Leaves, Life, Limits,
-    Maker, MemberId, Minor, Pki, Record, Run, Scheduler, Slot, Spec, State, Trace, Trouble,
+    Address, Container, Diagnosis, Diagnostic, Disks, EtcdClusterId, EtcdVersion, HostId, Image, KnownHost, Leaves,
+    Limits, Maker, MemberId, MemberInstance, Minor, Pki, Record, Run, Scheduler, Slot, Spec, State, Trace,
 };
 
 /// One look at a cluster.
@@ -15,13 +15,13 @@ pub struct Observed {
     pub trust: Option<String>,
     pub pki: Pki,
     /// An error means that nothing is known of the host, not that it is empty.
-    pub hosts: BTreeMap<HostId, Result<Holdings, Trouble>>,
+    pub hosts: BTreeMap<HostId, Result<HostStatus, Diagnostic>>,
     /// The hosts among those errors that this run had reached before.
     pub lost: BTreeSet<HostId>,
     /// Those among the hosts that neither the file nor the state's list of hosts names: ones that only the trace knows,
     /// and ones that were given up and have returned.
     pub more_hosts: Vec<KnownHost>,
-    /// What members of other eras say. If one serves, there is a second cluster.
+    /// What members of other epochs say. If one serves, there is a second cluster.
     pub replaced: BTreeMap<MemberId, Answer>,
     /// The member list. It is current only if some member [`serves`](Answer::serves).
     pub members: Vec<Member>,
@@ -43,23 +43,26 @@ impl Observed {
         self.answers.values().any(|answer| answer.serves)
     }
 
-    /// The cluster's era. A host's record is later than the state folder's if that is an old copy.
-    pub fn era(&self) -> u32 {
+    /// The cluster's epoch. A host's record is later than the state folder's if that is an old copy.
+    pub fn epoch(&self) -> u32 {
         let records = self.hosts.values().flatten().filter_map(|host| host.record.as_ref());
-        let last = self.state.as_ref().map_or(0, |state| state.eras.last);
-        // A look that reads no files has only the labels.
+        let last = self.state.as_ref().map_or(0, |state| state.epochs.last);
+        // An observation that reads no files has only the labels.
         let has_records = records.clone().next().is_some();
         let running = self.hosts.values().flatten().filter(|host| !has_records && host.is_running());
-        let labelled = running.filter_map(|host| Some(host.current()?.identity.life.era)).filter(|era| *era > last);
-        let settled = records.filter(|record| record.intent.is_none()).map(|record| record.life.era).chain(labelled);
-        settled.chain(self.state.as_ref().map(|state| state.eras.current)).max().unwrap_or_default()
+        let labelled =
+            running.filter_map(|host| Some(host.current()?.identity.instance.epoch)).filter(|epoch| *epoch > last);
+        let settled =
+            records.filter(|record| record.intent.is_none()).map(|record| record.instance.epoch).chain(labelled);
+        settled.chain(self.state.as_ref().map(|state| state.epochs.current)).max().unwrap_or_default()
     }
 
-    /// Forgets what the members of other eras have replied, and returns their ids.
-    pub fn ignore_other_eras(&mut self) -> Vec<MemberId> {
-        let era = self.era();
+    /// Forgets what the members of other epochs have replied, and returns their ids.
+    pub fn ignore_other_epochs(&mut self) -> Vec<MemberId> {
+        let epoch = self.epoch();
         let hosts = self.hosts.values_mut().flatten();
-        let others = hosts.filter(|host| host.current().is_some_and(|container| container.identity.life.era != era));
+        let others =
+            hosts.filter(|host| host.current().is_some_and(|container| container.identity.instance.epoch != epoch));
         others.filter_map(|host| host.reply.take()?.ok()).collect()
     }
 
@@ -80,7 +83,7 @@ impl Observed {
             return Vec::new();
         };
         let is_held =
-            |id| self.hosts.values().flatten().any(|it| it.life.as_ref().is_some_and(|it| it.member_id == id));
+            |id| self.hosts.values().flatten().any(|it| it.instance.as_ref().is_some_and(|it| it.member_id == id));
         let named = || spec.nodes.iter().chain(self.known_hosts().map(|known| &known.node));
         let unnamed = trace.nodes.values().filter(|node| {
             !named().any(|it| {
@@ -96,7 +99,10 @@ impl Observed {
             let may_be_member = member.is_some() || (self.members.is_empty() && setting.value.is_some() && is_unseen);
             may_be_member.then(|| KnownHost {
                 node: trace.node_like(node, own),
-                life: member.map(|it| Life { era: self.era(), ..Life::new(state.cluster, it.id, &spec.settings) }),
+                instance: member.map(|it| MemberInstance {
+                    epoch: self.epoch(),
+                    ..MemberInstance::new(state.cluster, it.id, &spec.settings)
+                }),
                 peer_url: member.and_then(|member| member.peer_urls.first().cloned()),
             })
         });
@@ -130,9 +136,9 @@ impl Observed {
         leaders.max_by_key(|(_, answer)| answer.term).map(|(id, _)| *id)
     }
 
-    /// The version that the members have agreed on. A member's own may be one line later.
-    pub fn cluster_line(&self) -> Option<Minor> {
-        self.answers.values().filter(|answer| answer.serves).filter_map(|answer| answer.standing.cluster).max()
+    /// The version that the members have agreed on. A member's own may be one minor later.
+    pub fn cluster_minor(&self) -> Option<Minor> {
+        self.answers.values().filter(|answer| answer.serves).filter_map(|answer| answer.version_info.cluster).max()
     }
 
     pub fn alarms(&self) -> BTreeSet<String> {
@@ -142,15 +148,15 @@ impl Observed {
 
 /// What a reachable host holds.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Holdings {
+pub struct HostStatus {
     /// This cluster's containers.
     pub containers: BTreeMap<Slot, Container>,
     pub record: Option<Record>,
     /// From the record, else from a container's label, else from the state folder if the data is there.
-    pub life: Option<Life>,
-    /// The state of that life's data.
+    pub instance: Option<MemberInstance>,
+    /// The state of that instance's data.
     pub data: Data,
-    /// Folders of that life that still hold files, though its data isn't whole.
+    /// Folders of that instance that still hold files, though its data isn't whole.
     pub remains: Vec<String>,
     /// The disks of the file's data roots, and of the folders that hold this host's data folders.
     pub disks: Disks,
@@ -160,7 +166,7 @@ pub struct Holdings {
     pub db_size: u64,
     /// The current container's.
     pub limits: Limits,
-    /// Folders with etcd's data that no life accounts for. They are looked for only on a host that has no life.
+    /// Folders with etcd's data that no instance accounts for. They are looked for only on a host that has no instance.
     pub foreign_data: Vec<String>,
     /// The names in the server certificate, if the whole set of keys is sound.
     pub keys: Option<BTreeSet<Address>>,
@@ -168,20 +174,20 @@ pub struct Holdings {
     pub key_files: super::KeyFiles,
     /// The key folder, if anything is in it.
     pub keys_dir: Option<String>,
-    /// The name or id of another Quorate cluster that lives here.
+    /// The name or id of another Quorate cluster that instances here.
     pub other_cluster: Option<String>,
     /// Whether a container or data of an etcd that Quorate didn't make is here.
     pub has_foreign_etcd: bool,
     /// Who made the container that has the member's name, if it is neither Quorate's nor adopted.
-    pub stranger: Option<Maker>,
+    pub unmanaged: Option<Maker>,
     /// Whether RKE's container for scheduled snapshots is here, beside an adopted cluster.
     pub has_rke_scheduler: bool,
     /// Why no new member can start here: a foreign etcd, a taken port, a closed path, a wrong clock.
-    pub obstacles: Vec<Trouble>,
+    pub obstacles: Vec<Diagnostic>,
     /// Images that are known to be here and to run.
     pub images: BTreeMap<Image, EtcdVersion>,
     /// Who the running container says it is, or why it doesn't say.
-    pub reply: Option<Result<MemberId, Trouble>>,
+    pub reply: Option<Result<MemberId, Diagnostic>>,
     /// Whether the current container has exited several times, and hasn't run for long since. It may answer meanwhile.
     pub keeps_restarting: bool,
     pub diagnosis: Diagnosis,
@@ -192,7 +198,7 @@ pub struct Holdings {
     pub lacks_agent: Option<String>,
 }
 
-impl Holdings {
+impl HostStatus {
     pub fn current(&self) -> Option<&Container> {
         self.containers.get(&Slot::Current)
     }
@@ -203,11 +209,11 @@ impl Holdings {
 
     /// Whether anything of this cluster is here.
     pub fn is_occupied(&self) -> bool {
-        !self.containers.is_empty() || self.life.is_some() || self.keys_dir.is_some() || self.scheduler.is_some()
+        !self.containers.is_empty() || self.instance.is_some() || self.keys_dir.is_some() || self.scheduler.is_some()
     }
 }
 
-/// The state of a life's data folders.
+/// The state of an instance's data folders.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Data {
     /// A guarded folder is gone, or only part of the data is left.
@@ -246,7 +252,7 @@ pub struct Answer {
     /// How much of that is in use, from 3.4.
     pub db_in_use: Option<u64>,
     pub alarms: Vec<String>,
-    pub standing: Standing,
+    pub version_info: VersionInfo,
 }
 
 impl Answer {
@@ -255,15 +261,15 @@ impl Answer {
         self.alarms.iter().any(|alarm| alarm == "CORRUPT")
     }
 
-    /// Whether the cluster's version and the member's storage have both come to this line.
-    pub fn is_on(&self, line: Minor) -> bool {
-        self.standing.cluster == Some(line) && self.standing.storage.is_none_or(|storage| storage == line)
+    /// Whether the cluster's version and the member's storage have both come to this minor.
+    pub fn is_on(&self, minor: Minor) -> bool {
+        self.version_info.cluster == Some(minor) && self.version_info.storage.is_none_or(|storage| storage == minor)
     }
 }
 
 /// What a member says that bears on a change of version.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Standing {
+pub struct VersionInfo {
     pub cluster: Option<Minor>,
     /// The format of its database, from 3.6.
     pub storage: Option<Minor>,

@@ -78,8 +78,8 @@ pub fn likely_flag(option: &str) -> Option<&'static str> {
 /// etcd passes over a variable that it has never had, and so does this.
 pub fn faults(given: &[(&str, &str)], version: Option<EtcdVersion>) -> Vec<Fault> {
     let last = version.map(EtcdVersion::recommended);
-    let knows_line = version.is_none_or(|version| version.line() >= (3, 1)) && last != Some(None);
-    let knows_release = knows_line && version <= last.flatten();
+    let knows_minor = version.is_none_or(|version| version.minor() >= (3, 1)) && last != Some(None);
+    let knows_release = knows_minor && version <= last.flatten();
     let mut faults = Vec::new();
     let mut add = |option: &str, (why, hint): (String, String), is_certain| {
         faults.push(Fault { option: option.to_owned(), message: format!("`{option}` {why}"), hint, is_certain });
@@ -94,7 +94,7 @@ pub fn faults(given: &[(&str, &str)], version: Option<EtcdVersion>) -> Vec<Fault
             let why = if knows_release { "is no flag of etcd's" } else { "is no flag that Quorate knows" };
             add(option, (why.to_owned(), hint), knows_release);
         } else if let Some(form) = expected_form(&flag(option), value, version) {
-            add(option, ("has a value that etcd refuses".to_owned(), format!("give {form}")), knows_line);
+            add(option, ("has a value that etcd refuses".to_owned(), format!("give {form}")), knows_minor);
         } else {
             options.sound.push((option, value));
         }
@@ -105,7 +105,7 @@ pub fn faults(given: &[(&str, &str)], version: Option<EtcdVersion>) -> Vec<Fault
     for (option, why, hint) in
         [timeouts, options.tls(), options.checkpoints(), options.two_spellings()].into_iter().flatten()
     {
-        add(option, (why, hint), knows_line);
+        add(option, (why, hint), knows_minor);
     }
     faults
 }
@@ -114,14 +114,14 @@ pub fn faults(given: &[(&str, &str)], version: Option<EtcdVersion>) -> Vec<Fault
 /// that takes them.
 pub fn default_version(given: &[(&str, &str)]) -> EtcdVersion {
     let suits = |version: &EtcdVersion| faults(given, Some(*version)).is_empty();
-    let older = EtcdVersion::DEFAULT.previous_line().filter(suits);
+    let older = EtcdVersion::DEFAULT.previous_minor().filter(suits);
     older.filter(|_| !suits(&EtcdVersion::DEFAULT)).unwrap_or(EtcdVersion::DEFAULT)
 }
 
 /// What the value should look like, if it doesn't.
 fn expected_form(flag: &str, value: &str, version: Option<EtcdVersion>) -> Option<String> {
     let is_in = |list: &str| list.split(' ').any(|name| name == flag.trim_start_matches("experimental-"));
-    let is_from = |minor| version.is_none_or(|version| version.line() >= (3, minor));
+    let is_from = |minor| version.is_none_or(|version| version.minor() >= (3, minor));
     let number = go::integer(value);
     let is_duration = value == "0" || go::nanoseconds(value.trim_start_matches(['+', '-'])).is_some();
     let one_of = |value: &str, words: &[&str]| (value.is_empty() || words.contains(&value), words.join(" or "));
@@ -216,7 +216,7 @@ impl<'a> Options<'a> {
 
     /// 3.6 has the flags that 3.7 drops, beside their successors.
     fn two_spellings(&self) -> Conflict<'a> {
-        let next = self.version.filter(|version| version.line() == (3, 6))?.next_line()?;
+        let next = self.version.filter(|version| version.minor() == (3, 6))?.next_minor()?;
         self.sound.iter().find_map(|&(option, _)| {
             let other = match next.flag_fate(option) {
                 Fate::Dropped { successor: Some(Successor::Renamed(name)), .. } => self.get(name)?.0,

@@ -4,31 +4,31 @@ use serde::{Deserialize, Serialize};
 
 use super::{ClusterId, MemberId, MountPoints, Owner, Settings, Trace};
 
-/// One life of a member: an id, and the folders that only this id ever uses.
+/// One instance of a member: an id, and the folders that only this id ever uses.
 ///
 /// Data is never moved or handed to another id, so a member that must change any of this is rebuilt.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Life {
+pub struct MemberInstance {
     pub member_id: MemberId,
-    /// See [`Eras`](super::Eras).
-    #[serde(default, skip_serializing_if = "super::is_default")]
-    pub era: u32,
+    /// See [`Epochs`](super::Eras).
+    #[serde(rename = "era", default, skip_serializing_if = "super::is_default")]
+    pub epoch: u32,
     pub owner: Owner,
     pub keys_dir: String,
     pub data_dir: String,
     /// Holds `wal/`, when the log is kept apart from the data.
     pub wal_dir: Option<String>,
-    /// Whether somebody else chose its folders. Then `wal_dir` is the log's own, and later lives may be inside both.
+    /// Whether somebody else chose its folders. Then `wal_dir` is the log's own, and later instances may be inside both.
     #[serde(default, skip_serializing_if = "super::is_default")]
     pub is_adopted: bool,
 }
 
-impl Life {
+impl MemberInstance {
     pub fn new(cluster: ClusterId, member_id: MemberId, settings: &Settings) -> Self {
         let generation = |root: &String| format!("{root}/{:016x}", member_id.0);
         Self {
             member_id,
-            era: 0,
+            epoch: 0,
             owner: settings.owner,
             keys_dir: format!("{}/{cluster}", settings.storage.keys_root),
             data_dir: generation(&settings.storage.data_root),
@@ -37,7 +37,7 @@ impl Life {
         }
     }
 
-    /// Whether a path has the form of a folder that Quorate or etcd makes for one life. No other is ever emptied.
+    /// Whether a path has the form of a folder that Quorate or etcd makes for one instance. No other is ever emptied.
     pub fn is_our_folder(path: &str) -> bool {
         let name = path.rsplit('/').next().unwrap_or_default();
         name == "member" || (name.len() == 16 && name.bytes().all(|byte| byte.is_ascii_hexdigit()))
@@ -55,7 +55,7 @@ impl Life {
         }
     }
 
-    /// The folders that hold this life's data and nothing else, and are emptied after it.
+    /// The folders that hold this instance's data and nothing else, and are emptied after it.
     /// Whether keys that are written for one of the two suit the other.
     pub fn shares_keys_with(&self, other: &Self) -> bool {
         (self.owner, &self.keys_dir) == (other.owner, &other.keys_dir)
@@ -79,22 +79,23 @@ pub struct Record {
     pub cluster_name: String,
     /// The digest of the CA that the member trusts.
     pub trust: String,
-    pub life: Life,
-    /// Folders of earlier lives, kept until this one is healthy and their disks are mounted.
+    #[serde(rename = "life")]
+    pub instance: MemberInstance,
+    /// Folders of earlier instances, kept until this one is healthy and their disks are mounted.
     pub former: Vec<String>,
-    /// Folders that a restore is filling for the next life.
+    /// Folders that a restore is filling for the next instance.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub staged: Vec<String>,
     pub intent: Option<Intent>,
     #[serde(default, skip_serializing_if = "super::is_default")]
     pub trace: Trace,
-    /// Of this life's data folders and the others.
+    /// Of this instance's data folders and the others.
     #[serde(default, skip_serializing_if = "super::is_default")]
     pub mount_points: MountPoints,
 }
 
 impl Record {
-    /// The folders of every life but this one.
+    /// The folders of every instance but this one.
     pub fn other_folders(&self) -> impl Iterator<Item = String> {
         self.former.iter().chain(&self.staged).cloned()
     }
@@ -109,7 +110,7 @@ pub enum Intent {
         founders: Vec<Founder>,
     },
     Remove,
-    /// This life was filled from the snapshot `source`. If the restore is undone, `before` is the host's record again.
+    /// This instance was filled from the snapshot `source`. If the restore is undone, `before` is the host's record again.
     Restore {
         source: String,
         before: Option<Box<Record>>,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterId, EtcdClusterId, Founder, Life, MemberId, Release};
+use super::{ClusterId, EtcdClusterId, Founder, MemberId, MemberInstance, Release};
 
 /// A place in one cluster's Raft log. Of two copies of the data, the later one is the more advanced.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -51,7 +51,7 @@ pub struct Source {
 pub struct Filling {
     pub source: Source,
     pub release: Release,
-    pub life: Life,
+    pub instance: MemberInstance,
     pub token: String,
     pub founders: Vec<Founder>,
     /// What to add to the snapshot's revision. With 0, nothing is marked as compacted either.

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Adoption, ClusterId, DEFINITION, Definition, EtcdClusterId, Founder, HostId, Life, MemberId, MountPoints, Node,
-    Release,
+    Adoption, ClusterId, DEFINITION, Definition, EtcdClusterId, Founder, HostId, MemberId, MemberInstance, MountPoints,
+    Node, Release,
 };
 
 /// The operator's memory of a cluster. etcd and the hosts' records win over it wherever they can be read.
@@ -28,8 +28,8 @@ pub struct State {
     pub endpoints: Vec<String>,
     /// Every host that may hold something of ours, so that it can be cleared once the file drops it. The file's come first.
     pub hosts: Vec<KnownHost>,
-    #[serde(default, skip_serializing_if = "super::is_default")]
-    pub eras: Eras,
+    #[serde(rename = "eras", default, skip_serializing_if = "super::is_default")]
+    pub epochs: Epochs,
     /// The tokens of foundings that were proven never to have had a quorum. A host that was away may still hold one.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub abandoned: BTreeSet<String>,
@@ -48,34 +48,35 @@ pub struct State {
     pub backups: super::BackupPolicy,
 }
 
-/// Each restore begins an era: a new etcd cluster, under the same name and CA. A member of any era but the cluster's
+/// Each restore begins an epoch: a new etcd cluster, under the same name and CA. A member of any epoch but the cluster's
 /// own is never asked, started or counted.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Eras {
+pub struct Epochs {
     /// Saving a new one is what commits a restore. Until then, the old members are the cluster.
     pub current: u32,
     /// The last that was begun. No number is used twice.
     pub last: u32,
-    /// The highest revision that an era has started from.
+    /// The highest revision that an epoch has started from.
     pub revision: u64,
-    /// The SHA-256 of the current era's snapshot, until a run has seen the restore to its end.
+    /// The SHA-256 of the current epoch's snapshot, until a run has seen the restore to its end.
     pub source: Option<String>,
     /// The founders of restores that were undone. Only these are discarded once they have been switched to: another
-    /// copy of the state folder may have committed the same era's number.
+    /// copy of the state folder may have committed the same epoch's number.
     pub undone: BTreeSet<MemberId>,
-    /// Members of other eras that were stopped, and whose data was then saved or given up with `--no-snapshot`.
+    /// Members of other epochs that were stopped, and whose data was then saved or given up with `--no-snapshot`.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub saved: BTreeSet<MemberId>,
     /// The members that restores have replaced. A snapshot that lists one of them is this cluster's own.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub former_members: BTreeSet<MemberId>,
-    /// There until the current era has formed a quorum.
-    pub switch: Option<Box<Switch>>,
+    /// There until the current epoch has formed a quorum.
+    #[serde(rename = "switch")]
+    pub cutover: Option<Box<Cutover>>,
 }
 
 /// A restore that is committed and can still be undone.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Switch {
+pub struct Cutover {
     /// The snapshot's name.
     pub source: String,
     pub founders: Vec<Founder>,
@@ -95,7 +96,7 @@ impl State {
             release: None,
             endpoints: Vec::new(),
             hosts: Vec::new(),
-            eras: Eras::default(),
+            epochs: Epochs::default(),
             abandoned: BTreeSet::new(),
             adoption: None,
             seen_changes: BTreeSet::new(),
@@ -136,7 +137,8 @@ pub enum Phase {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct KnownHost {
     pub node: Node,
-    pub life: Option<Life>,
+    #[serde(rename = "life")]
+    pub instance: Option<MemberInstance>,
     /// Its member's URL in etcd's list, for when its container must be made again and no member can be asked.
     pub peer_url: Option<String>,
 }

@@ -43,7 +43,7 @@ impl Trace {
 
     /// What a state folder knows of a cluster that has no trace yet.
     pub fn of_state(state: &State) -> Self {
-        let nodes = || state.hosts.iter().filter(|known| known.life.is_some()).map(|known| &known.node);
+        let nodes = || state.hosts.iter().filter(|known| known.instance.is_some()).map(|known| &known.node);
         let image = state.release.as_ref().map(|release| (Self::IMAGE.to_owned(), release.image.to_string()));
         let values = nodes().map(member_value).chain(image);
         Self {

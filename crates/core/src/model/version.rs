@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// A line of releases: a major and a minor version.
+/// A minor of releases: a major and a minor version.
 pub type Minor = (u32, u32);
 
 /// A release of etcd.
@@ -29,21 +29,21 @@ impl EtcdVersion {
         numbers.next().is_none().then_some(version)
     }
 
-    pub fn line(self) -> Minor {
+    pub fn minor(self) -> Minor {
         (self.major, self.minor)
     }
 
     /// Older versions ignore the learner field and add a voter.
     pub fn has_learners(self) -> bool {
-        self.line() >= (3, 4)
+        self.minor() >= (3, 4)
     }
 
     /// Older versions add a member only while every voter is connected.
     pub fn adds_with_a_voter_down(self) -> bool {
-        match self.line() {
+        match self.minor() {
             (3, 5) => self.patch >= 30,
             (3, 6) => self.patch >= 11,
-            line => line > (3, 6),
+            minor => minor > (3, 6),
         }
     }
 }

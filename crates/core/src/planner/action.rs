@@ -1,6 +1,5 @@
 //! The word that plans, progress lines and JSON show for a task. No rule depends on it.
 
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Action {

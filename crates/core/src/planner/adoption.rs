@@ -2,72 +2,79 @@
 
 use std::collections::BTreeSet;
 
-use crate::model::{ClusterId, Code, DEFINITION, Eras, Identity, Intent, Kept, KnownHost, Life, Node, Phase, Record, Spec, State, Trouble};
+use crate::model::{
+    ClusterId, Code, DEFINITION, Diagnostic, Epochs, Identity, Inherited, Intent, KnownHost, MemberInstance, Node,
+    Phase, Record, Spec, State,
+};
 
 /// What a host that has a member's container shows.
-pub struct Holding<'a> {
+pub struct FoundContainer<'a> {
     pub node: &'a Node,
     /// The label of a container of Quorate's, if there is one.
     pub label: Option<&'a Identity>,
     pub records: &'a [Record],
     /// Whether it has containers that are neither Quorate's nor adopted yet.
-    pub has_strangers: bool,
+    pub has_unmanaged: bool,
     /// Whether RKE's scheduler there sends its snapshots to a bucket.
     pub uploads: bool,
 }
 
-impl Holding<'_> {
+impl FoundContainer<'_> {
     fn title(&self) -> String {
         format!("{} ({})", self.node.name, self.node.access.id())
     }
 
-    /// The life that Quorate has given it, if any. A restore changes the record before the container.
-    fn life(&self) -> Option<&Life> {
+    /// The instance that Quorate has given it, if any. A restore changes the record before the container.
+    fn instance(&self) -> Option<&MemberInstance> {
         let label = self.label?;
         let record = self.records.iter().find(|record| record.cluster == label.cluster);
-        Some(record.map_or(&label.life, |record| &record.life))
+        Some(record.map_or(&label.instance, |record| &record.instance))
     }
 }
 
-pub fn refusal(causes: impl IntoIterator<Item = Trouble>) -> Result<(), Trouble> {
-    let trouble = Trouble::new(Code::CantAdopt, "the cluster can't be adopted as it is").because(causes);
-    if trouble.causes.is_empty() { Ok(()) } else { Err(trouble) }
+pub fn refusal(causes: impl IntoIterator<Item = Diagnostic>) -> Result<(), Diagnostic> {
+    let diagnostic = Diagnostic::new(Code::CantAdopt, "the cluster can't be adopted as it is").because(causes);
+    if diagnostic.causes.is_empty() { Ok(()) } else { Err(diagnostic) }
 }
 
 /// Fails if an adoption would leave a member behind, or end the snapshots' way to a bucket.
 ///
 /// `absent` says why each of the file's other hosts shows no member.
-pub fn check(spec: &Spec, holders: &[Holding], absent: &[Trouble]) -> Result<(), Trouble> {
+pub fn check(spec: &Spec, holders: &[FoundContainer], absent: &[Diagnostic]) -> Result<(), Diagnostic> {
     // Of a cluster that Quorate didn't make, a host that is away can't be known at all.
-    refusal(absent.iter().filter(|_| holders.iter().any(|holder| holder.has_strangers)).cloned())?;
+    refusal(absent.iter().filter(|_| holders.iter().any(|holder| holder.has_unmanaged)).cloned())?;
     let lacks_bucket = spec.backup.bucket.is_none() && !spec.backup.is_off;
     refusal(holders.iter().filter(|holder| holder.uploads && lacks_bucket).map(|holder| {
-        Trouble::new(Code::CantAdopt, "RKE's scheduler uploads to a bucket, and the file names none")
+        Diagnostic::new(Code::CantAdopt, "RKE's scheduler uploads to a bucket, and the file names none")
             .at(holder.title())
             .hint("set `s3backupconfig` in services.etcd.backup_config, or `enabled: false` to end the schedule")
     }))
 }
 
-/// The state as Quorate's own labels and records give it. A host that has neither gets its life later.
-pub fn state(spec: &Spec, holders: &[Holding], new_id: ClusterId) -> Result<State, Trouble> {
+/// The state as Quorate's own labels and records give it. A host that has neither gets its instance later.
+pub fn state(spec: &Spec, holders: &[FoundContainer], new_id: ClusterId) -> Result<State, Diagnostic> {
     let labels = || holders.iter().filter_map(|holder| holder.label);
     let records = || holders.iter().flat_map(|holder| holder.records);
     let clusters: BTreeSet<_> = labels().map(|label| label.cluster).chain(records().map(|it| it.cluster)).collect();
     if clusters.len() > 1 {
         let names: Vec<_> = clusters.iter().map(ToString::to_string).collect();
-        let trouble =
-            Trouble::new(Code::OtherCluster, format!("the hosts belong to several clusters: {}", names.join(", ")));
-        return Err(trouble.hint("check the addresses in the file"));
+        let diagnostic =
+            Diagnostic::new(Code::OtherCluster, format!("the hosts belong to several clusters: {}", names.join(", ")));
+        return Err(diagnostic.hint("check the addresses in the file"));
     }
     is_the_files_cluster(spec, holders)?;
-    // An unfinished restore is of no era until a member of it has been healthy.
+    // An unfinished restore is of no epoch until a member of it has been healthy.
     let settled = records().filter(|record| !matches!(record.intent, Some(Intent::Restore { .. })));
-    let era = settled.map(|record| record.life.era).max().or(labels().map(|it| it.life.era).min()).unwrap_or_default();
+    let epoch = settled
+        .map(|record| record.instance.epoch)
+        .max()
+        .or(labels().map(|it| it.instance.epoch).min())
+        .unwrap_or_default();
     let is_founding = records().next().is_some() && records().all(|it| matches!(it.intent, Some(Intent::Found { .. })));
     let host = |node: &Node| {
         let holder = holders.iter().find(|holder| holder.node == node);
         let peer_url = holder.and_then(|holder| Some(holder.label?.peer_url.clone()));
-        KnownHost { node: node.clone(), life: holder.and_then(Holding::life).cloned(), peer_url }
+        KnownHost { node: node.clone(), instance: holder.and_then(FoundContainer::instance).cloned(), peer_url }
     };
     // A member that demanded the peers' name would refuse those that are yet to be adopted.
     let definition = labels().map(Identity::definition).max();
@@ -75,16 +82,19 @@ pub fn state(spec: &Spec, holders: &[Holding], new_id: ClusterId) -> Result<Stat
         definition: definition.map_or(DEFINITION, |it| it.number),
         has_peer_name: definition.is_some_and(|it| it.has_peer_name),
         phase: if is_founding { Phase::Starting } else { Phase::Running },
-        release: labels().filter(|it| it.life.era == era).map(|it| it.release.clone()).max_by_key(|it| it.version),
+        release: labels()
+            .filter(|it| it.instance.epoch == epoch)
+            .map(|it| it.release.clone())
+            .max_by_key(|it| it.version),
         endpoints: holders.iter().map(|holder| spec.settings.client_url(holder.node)).collect(),
         hosts: spec.nodes.iter().map(host).collect(),
-        eras: Eras { current: era, last: era, ..Eras::default() },
+        epochs: Epochs { current: epoch, last: epoch, ..Epochs::default() },
         ..State::new(clusters.first().copied().unwrap_or(new_id))
     })
 }
 
 /// With no state folder, only the file says which cluster is meant. Taking another over would rebuild it as this one.
-fn is_the_files_cluster(spec: &Spec, holders: &[Holding]) -> Result<(), Trouble> {
+fn is_the_files_cluster(spec: &Spec, holders: &[FoundContainer]) -> Result<(), Diagnostic> {
     let causes = holders.iter().filter_map(|holder| {
         let name = holder.records.first().map(|record| &record.cluster_name);
         let why = match holder.label {
@@ -93,16 +103,16 @@ fn is_the_files_cluster(spec: &Spec, holders: &[Holding]) -> Result<(), Trouble>
             _ => return None,
         };
         let name = name.cloned().or_else(|| Some(holder.label?.cluster.to_string()))?;
-        Some(Trouble::new(Code::OtherCluster, format!("{} belongs to cluster {name}{why}", holder.title())))
+        Some(Diagnostic::new(Code::OtherCluster, format!("{} belongs to cluster {name}{why}", holder.title())))
     });
-    let trouble =
-        Trouble::new(Code::OtherCluster, format!("the hosts hold another cluster than the file's {}", spec.name));
-    let trouble = trouble.because(causes).hint("use that cluster's own file; two clusters can't share a host");
-    if trouble.causes.is_empty() { Ok(()) } else { Err(trouble) }
+    let diagnostic =
+        Diagnostic::new(Code::OtherCluster, format!("the hosts hold another cluster than the file's {}", spec.name));
+    let diagnostic = diagnostic.because(causes).hint("use that cluster's own file; two clusters can't share a host");
+    if diagnostic.causes.is_empty() { Ok(()) } else { Err(diagnostic) }
 }
 
 /// The settings that every member has beyond the file. There is one file for all, so they must agree.
-pub fn agreed(each: &[Kept]) -> Result<Kept, Trouble> {
+pub fn agreed(each: &[Inherited]) -> Result<Inherited, Diagnostic> {
     let kept = each.first().cloned().unwrap_or_default();
     let mut differing = BTreeSet::new();
     for other in each {
@@ -115,7 +125,7 @@ pub fn agreed(each: &[Kept]) -> Result<Kept, Trouble> {
         differing.extend((other.memory != kept.memory).then(|| "memory".to_owned()));
     }
     refusal(differing.iter().map(|name| {
-        Trouble::new(Code::CantAdopt, format!("the members differ in `{name}`"))
+        Diagnostic::new(Code::CantAdopt, format!("the members differ in `{name}`"))
             .hint("set each in the file; a flag with no value in `extra_args` is dropped")
     }))?;
     Ok(kept)

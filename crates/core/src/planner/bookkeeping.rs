@@ -1,10 +1,10 @@
-//! Tells when the last look still holds after a stage, so that the hosts needn't be asked again.
+//! Tells when the last observation still holds after a stage, so that the hosts needn't be asked again.
 
-use crate::model::{Observed, Slot, Spec, State};
 use super::{Decision, HostStep, MemberStep, Purpose, RunMemory, Stage, Step};
+use crate::model::{Observed, Slot, Spec, State};
 
 impl Stage {
-    /// The state that this stage has just saved, if that is all that it did and a look would find the same under it.
+    /// The state that this stage has just saved, if that is all that it did and an observation would find the same under it.
     pub fn mere_bookkeeping(&self, spec: &Spec, observed: &Observed, memory: &RunMemory) -> Option<&State> {
         let [task] = self.tasks.as_slice() else { return None };
         let [step @ Step::SaveState(new)] = task.steps.as_slice() else { return None };
@@ -13,9 +13,9 @@ impl Stage {
         let image = |state: &State| spec.image.resolve(state.release.as_ref().map(|release| &release.image));
         let former_hosts = |state: &State| {
             let formers = state.hosts.iter().filter(|it| !spec.nodes.iter().any(|node| node.access == it.node.access));
-            formers.map(|it| (it.node.clone(), it.life.clone())).collect::<Vec<_>>()
+            formers.map(|it| (it.node.clone(), it.instance.clone())).collect::<Vec<_>>()
         };
-        let guides_alike = (old.cluster, &old.eras, &old.adoption) == (new.cluster, &new.eras, &new.adoption)
+        let guides_alike = (old.cluster, &old.epochs, &old.adoption) == (new.cluster, &new.epochs, &new.adoption)
             && old.given_up == new.given_up
             && observed.more_hosts.is_empty()
             && image(old) == image(new)
@@ -25,7 +25,7 @@ impl Stage {
 }
 
 impl Decision {
-    /// Whether it may rest on a look from before such a stage. Whatever could cost a vote or data may not, nor may a verdict.
+    /// Whether it may rest on an observation from before such a stage. Whatever could cost a vote or data may not, nor may a verdict.
     pub fn only_adds(&self) -> bool {
         use HostStep::{Await, Create, MakeFolders, Start, WriteKeys, WriteRecord};
         let adds = |step: &Step| match step {

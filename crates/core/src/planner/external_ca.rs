@@ -1,7 +1,7 @@
 //! Judges the CA or the certificates that the operator brings, before any host is touched.
 
-use super::{Goal, Rotation, Work};
-use crate::model::{Code, KeyKind, Origin, Pki, Spec, State, Trouble};
+use super::{Goal, Operation, Rotation};
+use crate::model::{Code, Diagnostic, KeyKind, Origin, Pki, Spec, State};
 
 /// What is known of the CA or the certificates that the file or a flag names.
 #[derive(Clone, Copy)]
@@ -12,11 +12,11 @@ pub struct Given {
 }
 
 /// Whether an operation has any use for them.
-pub fn is_read(work: Work, state: Option<&State>) -> bool {
-    match work {
-        Work::Converge => true,
-        Work::Restore => state.is_none(),
-        Work::Rotate(_) => state.is_some(),
+pub fn is_read(operation: Operation, state: Option<&State>) -> bool {
+    match operation {
+        Operation::Converge => true,
+        Operation::Restore => state.is_none(),
+        Operation::Rotate(_) => state.is_some(),
         _ => false,
     }
 }
@@ -25,40 +25,41 @@ pub fn is_read(work: Work, state: Option<&State>) -> bool {
 ///
 /// `leaf_kind` is the kind of key that the members would have.
 pub fn admit(
-    Goal { work, file, .. }: &Goal,
+    Goal { operation, file, .. }: &Goal,
     spec: &Spec,
     (state, pki): (&State, &Pki),
-    given: Result<Option<Given>, Trouble>,
+    given: Result<Option<Given>, Diagnostic>,
     leaf_kind: KeyKind,
-) -> Result<Option<String>, Trouble> {
-    let begins = *work == Work::Rotate(Rotation::Begin) && pki.phase.is_none();
-    let needs_new_ca = begins || (pki.has_expired && *work != Work::Converge);
+) -> Result<Option<String>, Diagnostic> {
+    let begins = *operation == Operation::Rotate(Rotation::Begin) && pki.phase.is_none();
+    let needs_new_ca = begins || (pki.has_expired && *operation != Operation::Converge);
     // The state folder has a copy of the operator's CA, so a team needn't share the original.
     let is_copied = matches!(spec.certificates.origin, Origin::OwnCa { .. }) && !pki.is_finished && !needs_new_ca;
-    let given = given.or_else(|trouble| if is_copied { Ok(None) } else { Err(trouble) })?;
+    let given = given.or_else(|diagnostic| if is_copied { Ok(None) } else { Err(diagnostic) })?;
 
     let rotate = "`quorate cert rotate --rotate-ca` moves the cluster to it";
     let warning = match given {
         Some(given) if begins && given.is_trusted => {
-            return Err(Trouble::new(Code::BadCertificate, "the CA that is named is the cluster's own already")
+            return Err(Diagnostic::new(Code::BadCertificate, "the CA that is named is the cluster's own already")
                 .hint(format!("name the new one in {file}, or none, and Quorate makes one")));
         }
         Some(given) if needs_new_ca || given.is_trusted => None,
         Some(_) if is_copied => Some(format!("{file} names another CA; {rotate}")),
         Some(_) => {
-            return Err(Trouble::new(Code::BadCertificate, "the CA that is named isn't the cluster's").hint(rotate));
+            return Err(Diagnostic::new(Code::BadCertificate, "the CA that is named isn't the cluster's").hint(rotate));
         }
-        None if *work == Work::Rotate(Rotation::Leaves) && pki.is_finished && !pki.has_expired => {
-            return Err(Trouble::no_ca_key());
+        None if *operation == Operation::Rotate(Rotation::Leaves) && pki.is_finished && !pki.has_expired => {
+            return Err(Diagnostic::no_ca_key());
         }
         None => None,
     };
     if state.has_peer_name && given.is_some_and(|given| given.lacks_peer_name) {
-        return Err(Trouble::no_peer_name());
+        return Err(Diagnostic::no_peer_name());
     }
     if !leaf_kind.suits(&spec.settings) {
-        let message = format!("`cipher-suites` lists no {0} suite, and the members' certificates are {0}", leaf_kind.word());
-        return Err(Trouble::new(Code::BadFile, message)
+        let message =
+            format!("`cipher-suites` lists no {0} suite, and the members' certificates are {0}", leaf_kind.word());
+        return Err(Diagnostic::new(Code::BadFile, message)
             .hint(format!("add TLS_ECDHE_{}_WITH_AES_128_GCM_SHA256 to it in {file}", leaf_kind.word())));
     }
     Ok(warning)

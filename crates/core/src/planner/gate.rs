@@ -1,7 +1,7 @@
 //! All of the quorum arithmetic. No other file decides whether a voter may stop, leave or be added.
 
-use crate::model::{Code, EtcdVersion, Holdings, Member, MemberId, Observed, Trouble};
-use super::view::{Site, View};
+use super::view::{NodeView, View};
+use crate::model::{Code, Diagnostic, EtcdVersion, HostStatus, Member, MemberId, Observed};
 
 /// The number of voters that must agree.
 pub fn quorum(voters: usize) -> usize {
@@ -52,7 +52,7 @@ pub enum Blocked {
 }
 
 impl Blocked {
-    pub fn explain(self, view: &View, verb: &str, member: &str) -> Trouble {
+    pub fn explain(self, view: &View, verb: &str, member: &str) -> Diagnostic {
         let file = &view.goal.file;
         let why = match self {
             Self::Shortfall { left, voters } => {
@@ -66,7 +66,7 @@ impl Blocked {
             Self::OnlyVoter => format!("first add a second node to {file} and run `quorate up`"),
             _ => bring_them_back(view),
         };
-        Trouble::new(Code::Quorum, format!("can't {verb} {member}: {why}")).because(view.ailing_voters()).hint(hint)
+        Diagnostic::new(Code::Quorum, format!("can't {verb} {member}: {why}")).because(view.ailing_voters()).hint(hint)
     }
 }
 
@@ -77,35 +77,35 @@ pub fn bring_them_back(view: &View) -> String {
 /// How many voters would still work without this one.
 ///
 /// A member that can't read its keys answers nothing, yet keeps voting over the connections it has. It is counted
-/// only when no working member is at stake, since otherwise a cluster with such members could never be mended. The
+/// only when no working member is at stake, since otherwise a cluster with such members could never be fixed. The
 /// same goes for one that answers between two exits.
 fn working_without(view: &View, id: MemberId) -> usize {
     let observed = view.observed;
     let may_vote =
-        |id| observed.serves(id) || view.sites.of(id).is_some_and(|site| site.holds_member() && site.cant_read_keys());
+        |id| observed.serves(id) || view.nodes.of(id).is_some_and(|node| node.holds_member() && node.cant_read_keys());
     let others = observed.voters().map(|member| member.id).filter(|other| *other != id);
     others.filter(|other| view.works(*other) || (!view.works(id) && may_vote(*other))).count()
 }
 
-/// Whether the container on a site may stop.
-pub fn may_stop(view: &View, site: &Site) -> Result<(), Blocked> {
+/// Whether the container on a node may stop.
+pub fn may_stop(view: &View, node: &NodeView) -> Result<(), Blocked> {
     let observed = view.observed;
-    if !site.host.is_ok_and(Holdings::is_running) {
+    if !node.host.is_ok_and(HostStatus::is_running) {
         return Ok(());
     }
-    let gave_up = view.memory.gave_up(&site.id);
+    let gave_up = view.memory.gave_up(&node.id);
     if !observed.has_quorum() {
         // A member that can't read its keys answers no wait. It may be voting with one that we can't reach.
-        let all_are_seen = view.sites.iter().all(|other| other.host.is_ok() || other.life.is_none());
-        let is_idle = if site.cant_read_keys() { all_are_seen } else { gave_up.is_some() };
+        let all_are_seen = view.nodes.iter().all(|other| other.host.is_ok() || other.instance.is_none());
+        let is_idle = if node.cant_read_keys() { all_are_seen } else { gave_up.is_some() };
         return if is_idle { Ok(()) } else { Err(Blocked::MayBeVoting) };
     }
-    let Some(member) = site.voter().filter(|_| site.holds_member()) else { return Ok(()) };
+    let Some(member) = node.voter().filter(|_| node.holds_member()) else { return Ok(()) };
     let margin = Margin::of(observed);
     let left = working_without(view, member.id);
     // One or two voters have no margin to keep: they pause, or they could never be changed.
     let pauses_anyway = margin.voters <= 2 && left + 1 == margin.voters;
-    let is_dead = gave_up.is_some_and(Trouble::is_exit) && !observed.serves(member.id);
+    let is_dead = gave_up.is_some_and(Diagnostic::is_exit) && !observed.serves(member.id);
     if left >= quorum(margin.voters) || pauses_anyway || is_dead {
         Ok(())
     } else {
@@ -169,10 +169,10 @@ pub fn may_promote(observed: &Observed) -> Result<(), Blocked> {
     if left >= quorum(voters) { Ok(()) } else { Err(Blocked::Shortfall { left, voters }) }
 }
 
-/// How many members the state folder knows in the cluster's era. One may be a learner.
+/// How many members the state folder knows in the cluster's epoch. One may be a learner.
 pub fn known_members(view: &View) -> usize {
-    let lives = view.state().into_iter().flat_map(|state| &state.hosts).filter_map(|known| known.life.as_ref());
-    lives.filter(|life| life.era == view.era).count()
+    let instances = view.state().into_iter().flat_map(|state| &state.hosts).filter_map(|known| known.instance.as_ref());
+    instances.filter(|instance| instance.epoch == view.epoch).count()
 }
 
 /// Whether this many members might be a quorum. With none to vouch for the member list, the smaller count holds.

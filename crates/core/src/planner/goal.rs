@@ -1,15 +1,15 @@
 //! What a run is for, and what the planner can answer.
 
-use std::collections::{BTreeSet};
+use std::collections::BTreeSet;
 
-use crate::model::{MemberId, Source, State, Trouble};
-use super::{Stage};
+use super::Stage;
+use crate::model::{Diagnostic, MemberId, Source, State};
 
 /// What the operator asked for and agreed to.
 #[derive(Clone, Debug, Default)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a wish of its own")]
 pub struct Goal {
-    pub work: Work,
+    pub operation: Operation,
     /// The source of a new cluster's id and token.
     pub seed: u128,
     /// The cluster file's name, for messages.
@@ -37,14 +37,14 @@ pub struct Goal {
     /// The member or snapshot that a recovery must use.
     pub from: Option<String>,
     /// What an adoption found on the hosts, if the state folder lacks any of it.
-    pub takeover: Option<Box<Takeover>>,
+    pub adopted: Option<Box<Adopted>>,
     /// Destroy data without saving a snapshot of it first.
     pub no_snapshot: bool,
 }
 
 /// The goals that change a cluster.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Work {
+pub enum Operation {
     /// Make the cluster match the file.
     #[default]
     Converge,
@@ -66,7 +66,7 @@ pub enum Work {
 
 /// The state of a cluster as its hosts show it.
 #[derive(Clone, Debug)]
-pub struct Takeover {
+pub struct Adopted {
     pub state: State,
     /// What taking it over comes to. The first line is a heading.
     pub lines: Vec<String>,
@@ -102,7 +102,7 @@ pub enum Decision {
     /// The operator has asked the run to end, and nothing that it began is left to finish.
     Interrupted,
     /// A refusal, or the end of a run that failed.
-    Stop(Trouble),
+    Stop(Diagnostic),
 }
 
 /// Something that the operator must agree to first.

@@ -1,7 +1,7 @@
 //! The little that a run must remember, because no observation shows it.
 
-use crate::model::{HostId, Position, Trouble};
 use super::{Action, HostStep, OnFailure, Output, Purpose, Question, Step, Task};
+use crate::model::{Diagnostic, HostId, Position};
 
 /// A step that ran to an end.
 #[derive(Clone, Debug)]
@@ -11,13 +11,13 @@ pub struct Event {
     pub member: String,
     pub host: Option<HostId>,
     pub step: Step,
-    pub outcome: Result<Output, Trouble>,
+    pub outcome: Result<Output, Diagnostic>,
     /// Whether it failed, and that ends the run.
     pub halts: bool,
 }
 
 impl Event {
-    pub fn failure(&self) -> Option<&Trouble> {
+    pub fn failure(&self) -> Option<&Diagnostic> {
         self.outcome.as_ref().err()
     }
 
@@ -44,16 +44,16 @@ pub struct RunMemory {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct RestoreMemory {
     /// The number that this run took for a restore of its own.
-    pub era: Option<u32>,
+    pub epoch: Option<u32>,
     pub is_committed: bool,
     pub is_undone: bool,
     pub is_closed: bool,
 }
 
 impl RunMemory {
-    pub fn record(&mut self, task: &Task, step: &Step, outcome: Result<Output, Trouble>) {
+    pub fn record(&mut self, task: &Task, step: &Step, outcome: Result<Output, Diagnostic>) {
         match (task.purpose, step) {
-            (Purpose::BeginRestore, Step::SaveState(state)) => self.restore.era = Some(state.eras.last),
+            (Purpose::BeginRestore, Step::SaveState(state)) => self.restore.epoch = Some(state.epochs.last),
             (Purpose::CommitRestore, _) => self.restore.is_committed = true,
             (Purpose::UndoRestore, _) => self.restore.is_undone = true,
             (Purpose::CloseRestore, _) => self.restore.is_closed = true,
@@ -123,7 +123,7 @@ impl RunMemory {
     }
 
     /// Where the host's log ended when this run read it, unless a step since then may have outdated it.
-    pub fn log_end(&self, host: &HostId) -> Option<Result<Position, &Trouble>> {
+    pub fn log_end(&self, host: &HostId) -> Option<Result<Position, &Diagnostic>> {
         let last = self.events.iter().rfind(|event| match &event.step {
             Step::Host(id, step) => {
                 id == host
@@ -142,7 +142,7 @@ impl RunMemory {
     }
 
     /// The outcomes since the host's member was last started, that start's failure included, newest first.
-    pub fn waits<'a>(&'a self, host: &'a HostId) -> impl Iterator<Item = &'a Result<Output, Trouble>> {
+    pub fn waits<'a>(&'a self, host: &'a HostId) -> impl Iterator<Item = &'a Result<Output, Diagnostic>> {
         let is_fresh_start = |event: &&Event| match event.step {
             Step::Host(_, HostStep::Start | HostStep::Restart) => event.outcome.is_ok(),
             Step::Host(_, HostStep::Rename { .. } | HostStep::Stop) => true,
@@ -156,7 +156,7 @@ impl RunMemory {
     }
 
     /// Why the host's member didn't come up, if this run has given up on it.
-    pub fn gave_up<'a>(&'a self, host: &'a HostId) -> Option<&'a Trouble> {
+    pub fn gave_up<'a>(&'a self, host: &'a HostId) -> Option<&'a Diagnostic> {
         self.waits(host).next()?.as_ref().err()
     }
 }

@@ -22,20 +22,20 @@ mod view;
 
 pub use action::Action;
 pub use gate::Margin;
-pub use goal::{Decision, Defrag, Goal, Question, Rotation, Takeover, Work};
+pub use goal::{Adopted, Decision, Defrag, Goal, Operation, Question, Rotation};
 pub use locks::{LockState, check_locks};
 pub use memory::RunMemory;
 pub use needs::Needs;
-pub use preview::{Road, interruption, road};
+pub use preview::{Preview, interruption, preview};
 pub use rules::schedule::missing_schedulers;
 pub use step::{HostStep, MemberStep, Output, Patience, PkiStep, Ready, Step, Wait};
 pub use task::{OnFailure, OnInterrupt, Purpose, Stage, Task};
-pub use view::{Site, Sites};
+pub use view::{NodeView, NodeViews};
 
 use rules::restore::Kind;
 use view::View;
 
-use crate::model::{Code, Observed, Spec, Trouble};
+use crate::model::{Code, Diagnostic, Observed, Spec};
 
 /// The next stage towards a goal, or the reason why there is none.
 pub fn plan(goal: &Goal, spec: &Spec, observed: &Observed, memory: &RunMemory) -> Decision {
@@ -51,17 +51,17 @@ pub fn plan(goal: &Goal, spec: &Spec, observed: &Observed, memory: &RunMemory) -
 
 fn operation(view: &View) -> Flow {
     rules::options::check(view)?;
-    match view.goal.work {
-        Work::Converge => ops::up::plan(view),
-        Work::Adopt => ops::adopt::plan(view),
-        Work::Defrag(wish) => ops::defrag::plan(view, wish),
-        Work::Revoke => ops::revoke::plan(view),
-        Work::Restart => ops::restart::plan(view),
-        Work::Rotate(wish) => ops::rotate::plan(view, wish),
-        Work::Remove => ops::remove::plan(view),
-        Work::Restore => ops::restore::plan(view, Kind::Restore),
-        Work::Recover => ops::restore::plan(view, Kind::Recover),
-        Work::UndoRestore => ops::restore::undo(view),
+    match view.goal.operation {
+        Operation::Converge => ops::up::plan(view),
+        Operation::Adopt => ops::adopt::plan(view),
+        Operation::Defrag(wish) => ops::defrag::plan(view, wish),
+        Operation::Revoke => ops::revoke::plan(view),
+        Operation::Restart => ops::restart::plan(view),
+        Operation::Rotate(wish) => ops::rotate::plan(view, wish),
+        Operation::Remove => ops::remove::plan(view),
+        Operation::Restore => ops::restore::plan(view, Kind::Restore),
+        Operation::Recover => ops::restore::plan(view, Kind::Recover),
+        Operation::UndoRestore => ops::restore::undo(view),
     }
 }
 
@@ -87,11 +87,11 @@ fn run_one<T>(task: Task) -> Flow<T> {
     Flow::Break(Decision::Run(Stage { tasks: vec![task] }))
 }
 
-fn stop<T>(trouble: Trouble) -> Flow<T> {
-    Flow::Break(Decision::Stop(trouble))
+fn stop<T>(diagnostic: Diagnostic) -> Flow<T> {
+    Flow::Break(Decision::Stop(diagnostic))
 }
 
-fn refuse_if_any(code: Code, message: &str, causes: impl IntoIterator<Item = Trouble>) -> Flow {
-    let trouble = Trouble::new(code, message).because(causes);
-    if trouble.causes.is_empty() { Flow::Continue(()) } else { stop(trouble) }
+fn refuse_if_any(code: Code, message: &str, causes: impl IntoIterator<Item = Diagnostic>) -> Flow {
+    let diagnostic = Diagnostic::new(code, message).because(causes);
+    if diagnostic.causes.is_empty() { Flow::Continue(()) } else { stop(diagnostic) }
 }

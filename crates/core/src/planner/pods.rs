@@ -1,9 +1,9 @@
 //! Puts the gate's questions for members that run as Pods, where only etcd can be seen and no host.
 
-use crate::model::{Code, EtcdVersion, Member, Observed, Spec, Trouble};
+use super::gate::{self, Blocked, quorum};
+use super::view::View;
 use super::{Goal, Margin, RunMemory};
-use super::view::{View};
-use super::gate::{Blocked, quorum, self};
+use crate::model::{Code, Diagnostic, EtcdVersion, Member, Observed, Spec};
 
 /// A change to one member.
 #[derive(Clone, Copy)]
@@ -16,7 +16,7 @@ pub enum Change<'a> {
 }
 
 /// Whether the quorum allows a change to the member called `name`.
-pub fn may(observed: &Observed, change: Change, name: &str) -> Result<(), Trouble> {
+pub fn may(observed: &Observed, change: Change, name: &str) -> Result<(), Diagnostic> {
     let (goal, spec, memory) = (Goal::default(), no_hosts(), RunMemory::default());
     let view = View::new(&goal, &spec, observed, &memory);
     let (verb, verdict) = match change {
@@ -34,42 +34,45 @@ pub fn may(observed: &Observed, change: Change, name: &str) -> Result<(), Troubl
             Blocked::VoterDown | Blocked::MayBeVoting => "that needs every voter to be healthy".to_owned(),
         };
         let down = observed.voters().filter(|member| !observed.serves(member.id));
-        down.map(|member| format!("{} at {} isn't healthy", view.sites.name_of(member), member.peer_urls.join(",")))
-            .fold(Trouble::new(Code::Quorum, format!("can't {verb} {name}: {why}")), Trouble::cause)
+        down.map(|member| format!("{} at {} isn't healthy", view.nodes.name_of(member), member.peer_urls.join(",")))
+            .fold(Diagnostic::new(Code::Quorum, format!("can't {verb} {name}: {why}")), Diagnostic::cause)
             .hint("bring those members back, or remove them with `quorate pod leave --peer-url URL`")
     })
 }
 
 /// A joiner runs a minor version that some member runs already, so that a join never begins an upgrade.
-pub fn may_join_as(observed: &Observed, version: EtcdVersion) -> Result<(), Trouble> {
+pub fn may_join_as(observed: &Observed, version: EtcdVersion) -> Result<(), Diagnostic> {
     let running = || observed.answers.values().filter_map(|answer| answer.version);
     let Some(oldest) = running().min() else { return Ok(()) };
     if !oldest.has_learners() {
-        Err(Trouble::new(Code::Version, format!("a member runs etcd {oldest}, which has no learners"))
+        Err(Diagnostic::new(Code::Version, format!("a member runs etcd {oldest}, which has no learners"))
             .hint("upgrade the cluster to 3.4 first"))
-    } else if running().all(|other| other.line() != version.line()) {
-        Err(Trouble::new(Code::Version, format!("the cluster runs etcd {oldest}, and the joiner would run {version}"))
-            .hint("name an image of the cluster's minor version with `--image`"))
+    } else if running().all(|other| other.minor() != version.minor()) {
+        Err(Diagnostic::new(
+            Code::Version,
+            format!("the cluster runs etcd {oldest}, and the joiner would run {version}"),
+        )
+        .hint("name an image of the cluster's minor version with `--image`"))
     } else {
         Ok(())
     }
 }
 
 /// Whether a member may go to `version` while the cluster's oldest runs `oldest`. It may come with a warning.
-pub fn may_upgrade(oldest: EtcdVersion, version: EtcdVersion) -> Result<Option<String>, Trouble> {
-    let refuse = |why: &str| Trouble::new(Code::Version, format!("can't go from etcd {oldest} to {version}: {why}"));
-    if version.line() < oldest.line() {
+pub fn may_upgrade(oldest: EtcdVersion, version: EtcdVersion) -> Result<Option<String>, Diagnostic> {
+    let refuse = |why: &str| Diagnostic::new(Code::Version, format!("can't go from etcd {oldest} to {version}: {why}"));
+    if version.minor() < oldest.minor() {
         return Err(refuse("the older version would refuse the data")
             .hint("keep the minor version, or follow etcd's own steps for a downgrade"));
     }
-    if version.line() > (oldest.major, oldest.minor + 1) {
+    if version.minor() > (oldest.major, oldest.minor + 1) {
         return Err(refuse("etcd goes up one minor version at a time").hint(format!(
             "first take every member to {}.{}",
             oldest.major,
             oldest.minor + 1
         )));
     }
-    let least = version.hop().map(|hop| hop.from).filter(|least| oldest < *least);
+    let least = version.missed_patch(oldest);
     Ok(least.map(|least| format!("a member runs etcd {oldest}; etcd advises {least} or later before {version}")))
 }
 
@@ -80,7 +83,7 @@ fn no_hosts() -> Spec {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Answer, EtcdClusterId, MemberId, Standing};
+    use crate::model::{Answer, EtcdClusterId, MemberId, VersionInfo};
 
     /// A letter for each voter: `u` is up and `d` is down.
     fn cluster(voters: &str) -> Observed {
@@ -101,7 +104,7 @@ mod tests {
                 revision: 1,
                 db_size: 1,
                 alarms: Vec::new(),
-                standing: Standing::default(),
+                version_info: VersionInfo::default(),
             };
             observed.answers.extend((letter == 'u').then_some((id, answer)));
         }
@@ -131,7 +134,7 @@ mod tests {
     }
 
     #[test]
-    fn versions_go_up_one_line_at_a_time_and_never_by_a_join() {
+    fn versions_go_up_one_minor_at_a_time_and_never_by_a_join() {
         let v3 = |minor, patch| EtcdVersion::new(3, minor, patch);
         assert_eq!(may_upgrade(v3(5, 21), v3(5, 16)), Ok(None));
         assert_eq!(may_upgrade(v3(5, 33), v3(6, 5)), Ok(None));

@@ -1,16 +1,20 @@
 //! What each step does to a cluster when nothing goes wrong. `plan` uses it to look ahead.
 
-use crate::model::{Address, Age, Answer, Bootstrap, CaPhase, Code, Container, Data, EtcdClusterId, EtcdVersion, Holdings, HostId, Identity, Intent, Leaves, Limits, Member, MemberId, Observed, Pki, Position, Run, Scheduler, Slot, Source, Standing, Trouble, digest};
+use super::gate::quorum;
 use super::{HostStep, MemberStep, Output, PkiStep, Step};
-use super::gate::{quorum};
+use crate::model::{
+    Address, Age, Answer, Bootstrap, CaPhase, Code, Container, Data, Diagnostic, EtcdClusterId, EtcdVersion, HostId,
+    HostStatus, Identity, Intent, Leaves, Limits, Member, MemberId, Observed, Pki, Position, Run, Scheduler, Slot,
+    Source, VersionInfo, digest,
+};
 
 /// Changes `observed` as the step would. A wait fails if its member isn't up by then. `peer_port` is the file's.
-pub fn apply(observed: &mut Observed, step: &Step, peer_port: u16) -> Result<Output, Trouble> {
+pub fn apply(observed: &mut Observed, step: &Step, peer_port: u16) -> Result<Output, Diagnostic> {
     match step {
         Step::MakePki => observed.trust = Some("new".to_owned()),
         Step::Pki(step) => on_pki(observed, *step),
         Step::SaveState(state) => {
-            if state.eras.current > observed.era() {
+            if state.epochs.current > observed.epoch() {
                 observed.members.clear();
             }
             observed.state = Some((**state).clone());
@@ -24,12 +28,15 @@ pub fn apply(observed: &mut Observed, step: &Step, peer_port: u16) -> Result<Out
             }
             let is_up = observed.answers.get(&wait.member).is_some_and(|answer| answer.serves || answer.is_learner);
             if !is_up {
-                return Err(Trouble::new(Code::Timeout, "it doesn't serve, and nothing in the plan would change that"));
+                return Err(Diagnostic::new(
+                    Code::Timeout,
+                    "it doesn't serve, and nothing in the plan would change that",
+                ));
             }
         }
-        Step::Host(_, HostStep::AwaitLine(line)) => {
-            for Answer { standing, .. } in observed.answers.values_mut() {
-                (standing.cluster, standing.storage) = (Some(*line), None);
+        Step::Host(_, HostStep::AwaitMinor(line)) => {
+            for Answer { version_info, .. } in observed.answers.values_mut() {
+                (version_info.cluster, version_info.storage) = (Some(*line), None);
             }
         }
         Step::Host(id, step) => {
@@ -69,7 +76,8 @@ fn on_host(observed: &mut Observed, id: &HostId, step: &HostStep, peer_port: u16
         host.key_files.inventory.merge(&observed.pki.inventory);
         host.key_files.token_key = token_key;
     }
-    let was_running = host.current().filter(|_| host.is_running()).map(|container| container.identity.life.member_id);
+    let was_running =
+        host.current().filter(|_| host.is_running()).map(|container| container.identity.instance.member_id);
     let was_hidden =
         was_running.is_some() && host.leaves.age == Age::Expired && matches!(step, HostStep::WriteKeys { .. });
     edit(host, step, usual);
@@ -78,11 +86,11 @@ fn on_host(observed: &mut Observed, id: &HostId, step: &HostStep, peer_port: u16
             if was_running.is_none() || *step == HostStep::Restart =>
         {
             host.data = Data::Present;
-            host.reply = Some(Ok(identity.life.member_id));
+            host.reply = Some(Ok(identity.instance.member_id));
             come_up(observed, &identity, peer_port);
         }
         (_, Some(identity)) if was_hidden => {
-            host.reply = Some(Ok(identity.life.member_id));
+            host.reply = Some(Ok(identity.instance.member_id));
             come_up(observed, &identity, peer_port);
         }
         _ if !host.is_running() => {
@@ -96,30 +104,30 @@ fn on_host(observed: &mut Observed, id: &HostId, step: &HostStep, peer_port: u16
 }
 
 /// What a step does to the files and containers of its host.
-fn edit(host: &mut Holdings, step: &HostStep, usual: EtcdVersion) {
+fn edit(host: &mut HostStatus, step: &HostStep, usual: EtcdVersion) {
     if matches!(step, HostStep::Create(Slot::Current, _) | HostStep::Rename { to: Slot::Current, .. }) {
         host.limits = Limits::default();
     }
     match step {
         HostStep::FetchImage(image) => drop(host.images.insert(image.clone(), image.version().unwrap_or(usual))),
         HostStep::WriteRecord(record) => {
-            if host.life.as_ref() != Some(&record.life) {
+            if host.instance.as_ref() != Some(&record.instance) {
                 let is_filled = matches!(record.intent, Some(Intent::Restore { .. }))
-                    || host.record.as_ref().is_some_and(|old| old.life.era > record.life.era);
+                    || host.record.as_ref().is_some_and(|old| old.instance.epoch > record.instance.epoch);
                 host.data = if is_filled { Data::Present } else { Data::Missing };
             }
-            host.life = Some(record.life.clone());
-            host.keys_dir = Some(record.life.keys_dir.clone());
+            host.instance = Some(record.instance.clone());
+            host.keys_dir = Some(record.instance.keys_dir.clone());
             host.record = Some((**record).clone());
         }
-        HostStep::WriteKeys { life, names, .. } => {
-            (host.keys, host.keys_dir) = (Some(names.clone()), Some(life.keys_dir.clone()));
+        HostStep::WriteKeys { instance, names, .. } => {
+            (host.keys, host.keys_dir) = (Some(names.clone()), Some(instance.keys_dir.clone()));
             host.leaves = Leaves::default();
         }
         HostStep::WriteTrust(_) => host.leaves.lack_bundle = false,
         HostStep::MakeFolders(_) => host.data = Data::Blank,
         HostStep::EmptyFolder(path) => {
-            if host.life.as_ref().is_some_and(|life| life.data_folders().contains(path)) {
+            if host.instance.as_ref().is_some_and(|instance| instance.data_folders().contains(path)) {
                 host.data = Data::Missing;
             }
             if host.keys_dir.as_ref() == Some(path) {
@@ -149,7 +157,7 @@ fn edit(host: &mut Holdings, step: &HostStep, usual: EtcdVersion) {
         | HostStep::ReadLog(_)
         | HostStep::Salvage { .. }
         | HostStep::WriteInventory(_)
-        | HostStep::AwaitLine(_)
+        | HostStep::AwaitMinor(_)
         | HostStep::TryScheduler(_)
         | HostStep::MoveSnapshots(_)
         | HostStep::DeletePartialSnapshots(_)
@@ -157,15 +165,15 @@ fn edit(host: &mut Holdings, step: &HostStep, usual: EtcdVersion) {
         | HostStep::Defragment { .. } => {}
     }
     if host.record.is_none() && host.containers.is_empty() && host.data == Data::Missing {
-        host.life = None;
+        host.instance = None;
     }
 }
 
 fn come_up(observed: &mut Observed, identity: &Identity, peer_port: u16) {
     if observed.members.is_empty() {
-        observed.members = presumed_members(observed, identity.life.member_id, peer_port);
+        observed.members = presumed_members(observed, identity.instance.member_id, peer_port);
     }
-    let id = identity.life.member_id;
+    let id = identity.instance.member_id;
     let Some(member) = observed.members.iter_mut().find(|member| member.id == id) else { return };
     member.name.clone_from(&identity.member);
     member.client_urls =
@@ -184,21 +192,22 @@ fn come_up(observed: &mut Observed, identity: &Identity, peer_port: u16) {
         db_size: 0,
         db_in_use: None,
         alarms: Vec::new(),
-        standing: Standing::default(),
+        version_info: VersionInfo::default(),
     };
     let had_quorum = observed.has_quorum();
     if !had_quorum {
         // Members that were started without a quorum are silent, but they vote as soon as they can.
         let running = observed.hosts.values().flatten().filter(|host| host.is_running());
-        for life in running.filter_map(|host| host.life.as_ref()) {
-            if observed.members.iter().any(|member| member.id == life.member_id) {
-                observed.answers.entry(life.member_id).or_insert_with(|| answer.clone());
+        for instance in running.filter_map(|host| host.instance.as_ref()) {
+            if observed.members.iter().any(|member| member.id == instance.member_id) {
+                observed.answers.entry(instance.member_id).or_insert_with(|| answer.clone());
             }
         }
     }
     let peer = observed.answers.values().find(|answer| answer.serves);
-    let (cluster_id, standing) = peer.map_or((answer.cluster_id, answer.standing), |it| (it.cluster_id, it.standing));
-    let answer = Answer { cluster_id, standing, serves: had_quorum, ..answer };
+    let (cluster_id, version_info) =
+        peer.map_or((answer.cluster_id, answer.version_info), |it| (it.cluster_id, it.version_info));
+    let answer = Answer { cluster_id, version_info, serves: had_quorum, ..answer };
     observed.answers.insert(id, answer);
     elect(observed);
 }
@@ -226,10 +235,10 @@ fn presumed_members(observed: &Observed, first: MemberId, peer_port: u16) -> Vec
     known
         .filter_map(|known| {
             let host = observed.hosts.get(&known.node.access.id()).and_then(|host| host.as_ref().ok());
-            let url = host.and_then(Holdings::current).map(|container| container.identity.peer_url.clone());
+            let url = host.and_then(HostStatus::current).map(|container| container.identity.peer_url.clone());
             let url = url.or(known.peer_url.clone()).unwrap_or_else(|| known.node.peer_address.url(peer_port));
-            let life = known.life.as_ref().filter(|life| life.era == observed.era())?;
-            Some(member(life.member_id, &known.node.name, &url))
+            let instance = known.instance.as_ref().filter(|instance| instance.epoch == observed.epoch())?;
+            Some(member(instance.member_id, &known.node.name, &url))
         })
         .collect()
 }
@@ -263,15 +272,17 @@ fn on_members(observed: &mut Observed, step: &MemberStep, peer_port: u16) {
                 .for_each(|member| member.peer_urls = vec![url.clone()]);
             // A member that was cut off by its old URL is found again.
             let running = observed.hosts.values().flatten().filter(|host| host.is_running());
-            let mut identities = running.filter_map(Holdings::current).map(|container| &container.identity);
-            if let Some(identity) = identities.find(|identity| identity.life.member_id == *id).cloned() {
+            let mut identities = running.filter_map(HostStatus::current).map(|container| &container.identity);
+            if let Some(identity) = identities.find(|identity| identity.instance.member_id == *id).cloned() {
                 come_up(observed, &identity, peer_port);
             }
         }
         MemberStep::DisarmAlarms => observed.answers.values_mut().for_each(|answer| answer.alarms.clear()),
         MemberStep::Compact(_) | MemberStep::TryWrite => {}
-        MemberStep::Downgrade(line) => observed.answers.values_mut().for_each(|it| it.standing.downgrade = Some(*line)),
-        MemberStep::CancelDowngrade => observed.answers.values_mut().for_each(|it| it.standing.downgrade = None),
+        MemberStep::Downgrade(line) => {
+            observed.answers.values_mut().for_each(|it| it.version_info.downgrade = Some(*line))
+        }
+        MemberStep::CancelDowngrade => observed.answers.values_mut().for_each(|it| it.version_info.downgrade = None),
         MemberStep::MoveLeader(id) => observed.answers.values_mut().for_each(|answer| answer.leader = Some(*id)),
     }
     elect(observed);

@@ -1,22 +1,22 @@
-//! The whole road to a goal, found by running the planner against predictions.
+//! The whole preview to a goal, found by running the planner against predictions.
 
-use crate::model::{Code, Observed, Spec, Trouble};
-use super::{Action, Decision, Goal, HostStep, Margin, RunMemory, Step, Work, plan, predict};
-use super::view::{Sites};
+use super::view::NodeViews;
+use super::{Action, Decision, Goal, HostStep, Margin, Operation, RunMemory, Step, plan, predict};
+use crate::model::{Code, Diagnostic, Observed, Spec};
 
 /// Far more stages than the largest cluster needs to replace every member.
 const MOST_STAGES: usize = 2_000;
 
 /// What a run would do, and how it would end.
 #[derive(Clone, Debug)]
-pub struct Road {
-    pub legs: Vec<Leg>,
-    pub end: Result<(), Trouble>,
+pub struct Preview {
+    pub steps: Vec<PlanStep>,
+    pub end: Result<(), Diagnostic>,
 }
 
 /// One thing done to one member.
 #[derive(Clone, Debug)]
-pub struct Leg {
+pub struct PlanStep {
     pub action: Action,
     pub member: String,
     pub reason: String,
@@ -25,12 +25,12 @@ pub struct Leg {
 }
 
 /// Follows the planner to its end, answering each question with yes.
-pub fn road(goal: &Goal, spec: &Spec, observed: &Observed) -> Road {
+pub fn preview(goal: &Goal, spec: &Spec, observed: &Observed) -> Preview {
     let (mut observed, mut memory) = (observed.clone(), RunMemory::default());
     // A machine that was seen under two addresses would otherwise be changed under only one.
-    let ids: Vec<_> = Sites::new(spec, &observed).iter().map(|site| site.id.clone()).collect();
+    let ids: Vec<_> = NodeViews::new(spec, &observed).iter().map(|node| node.id.clone()).collect();
     observed.hosts.retain(|id, host| host.is_err() || ids.contains(id));
-    let mut legs: Vec<Leg> = Vec::new();
+    let mut steps: Vec<PlanStep> = Vec::new();
     for _ in 0..MOST_STAGES {
         let stage = match plan(goal, spec, &observed, &memory) {
             Decision::Run(stage) => stage,
@@ -38,22 +38,22 @@ pub fn road(goal: &Goal, spec: &Spec, observed: &Observed) -> Road {
                 memory.agreed.push(question);
                 continue;
             }
-            Decision::Done | Decision::Interrupted => return Road { legs, end: Ok(()) },
-            Decision::Stop(trouble) => return Road { legs, end: Err(trouble) },
+            Decision::Done | Decision::Interrupted => return Preview { steps, end: Ok(()) },
+            Decision::Stop(diagnostic) => return Preview { steps, end: Err(diagnostic) },
         };
         // Tasks run side by side, so all have started before any wait ends.
-        let mut steps: Vec<_> =
+        let mut in_order: Vec<_> =
             stage.tasks.iter().flat_map(|task| task.steps.iter().map(move |step| (task, step))).collect();
-        steps.sort_by_key(|(_, step)| matches!(step, Step::Host(_, HostStep::Await(_))));
-        for (task, step) in steps {
+        in_order.sort_by_key(|(_, step)| matches!(step, Step::Host(_, HostStep::Await(_))));
+        for (task, step) in in_order {
             memory.record(task, step, predict::apply(&mut observed, step, spec.settings.peer_port));
         }
         for task in stage.tasks.iter().filter(|task| task.action.is_listed() && !task.member.is_empty()) {
             let mut margin = Margin::of(&observed);
             margin.healthy = margin.healthy.saturating_sub(usize::from(task.takes_a_member_down()));
-            match legs.iter_mut().rfind(|leg| leg.member == task.member).filter(|leg| task.continues(leg.action)) {
-                Some(leg) => leg.margin = margin,
-                None => legs.push(Leg {
+            match steps.iter_mut().rfind(|it| it.member == task.member).filter(|it| task.continues(it.action)) {
+                Some(plan_step) => plan_step.margin = margin,
+                None => steps.push(PlanStep {
                     action: task.action,
                     member: task.member.clone(),
                     reason: task.reason.clone(),
@@ -62,21 +62,22 @@ pub fn road(goal: &Goal, spec: &Spec, observed: &Observed) -> Road {
             }
         }
     }
-    Road { legs, end: Err(Trouble::new(Code::Internal, "the plan doesn't come to an end")) }
+    Preview { steps, end: Err(Diagnostic::new(Code::Internal, "the plan doesn't come to an end")) }
 }
 
 /// The error of a run that was interrupted. It says where things stand.
-pub fn interruption(goal: &Goal, spec: &Spec, observed: &Observed) -> Trouble {
+pub fn interruption(goal: &Goal, spec: &Spec, observed: &Observed) -> Diagnostic {
     let Margin { voters, healthy } = Margin::of(observed);
-    let mut trouble = Trouble::new(Code::Interrupted, "interrupted, and stopped at a safe point");
+    let mut diagnostic = Diagnostic::new(Code::Interrupted, "interrupted, and stopped at a safe point");
     if voters > 0 {
-        trouble = trouble.cause(format!("{healthy} of {voters} voters are healthy"));
+        diagnostic = diagnostic.cause(format!("{healthy} of {voters} voters are healthy"));
     }
-    let has_road = matches!(goal.work, Work::Converge | Work::Remove);
-    let rest = if has_road { road(goal, spec, observed).legs } else { Vec::new() };
-    let rest: Vec<_> = rest.iter().map(|leg| format!("{} {}", leg.action.word(), leg.member)).collect();
+    let has_road = matches!(goal.operation, Operation::Converge | Operation::Remove);
+    let rest = if has_road { preview(goal, spec, observed).steps } else { Vec::new() };
+    let rest: Vec<_> =
+        rest.iter().map(|plan_step| format!("{} {}", plan_step.action.word(), plan_step.member)).collect();
     if !rest.is_empty() {
-        trouble = trouble.cause(format!("still to do: {}", rest.join(", ")));
+        diagnostic = diagnostic.cause(format!("still to do: {}", rest.join(", ")));
     }
-    trouble.hint("run the command again to finish")
+    diagnostic.hint("run the command again to finish")
 }

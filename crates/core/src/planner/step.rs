@@ -1,9 +1,12 @@
 //! The primitives that a backend knows.
 
-use std::collections::{BTreeSet};
-use std::{fmt};
+use std::collections::BTreeSet;
+use std::fmt;
 
-use crate::model::{Address, CaPhase, ContainerSpec, Filling, HostId, Image, Life, MemberId, Minor, Position, Record, Release, SchedulerSpec, Slot, Source, State};
+use crate::model::{
+    Address, CaPhase, ContainerSpec, Filling, HostId, Image, MemberId, MemberInstance, Minor, Position, Record,
+    Release, SchedulerSpec, Slot, Source, State,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
@@ -46,15 +49,15 @@ pub enum HostStep {
         member: String,
         /// Its peer address, which picks its finished certificates.
         address: Address,
-        life: Life,
+        instance: MemberInstance,
         names: BTreeSet<Address>,
     },
     /// Puts the bundle that a new container names beside those in use.
-    WriteTrust(Life),
+    WriteTrust(MemberInstance),
     /// Adds the state folder's list of certificates to the host's, and makes its revocation list anew.
-    WriteInventory(Life),
-    /// Makes a life's guarded folders. This happens once, before its first start.
-    MakeFolders(Life),
+    WriteInventory(MemberInstance),
+    /// Makes an instance's guarded folders. This happens once, before its first start.
+    MakeFolders(MemberInstance),
     EmptyFolder(String),
     Create(Slot, Box<ContainerSpec>),
     Rename {
@@ -68,15 +71,15 @@ pub enum HostStep {
     Restart,
     Delete(Slot),
     Await(Wait),
-    /// Waits until the cluster's version, as the member sees it, and the member's storage are of this line.
-    AwaitLine(Minor),
-    /// Makes a new life's data from a snapshot.
+    /// Waits until the cluster's version, as the member sees it, and the member's storage are of this minor.
+    AwaitMinor(Minor),
+    /// Makes a new instance's data from a snapshot.
     Fill(Box<Filling>),
-    /// Finds where a life's log ends.
-    ReadLog(Life),
-    /// Makes a snapshot from a copy of a stopped life's data, with its whole log applied, and saves it under the label.
+    /// Finds where an instance's log ends.
+    ReadLog(MemberInstance),
+    /// Makes a snapshot from a copy of a stopped instance's data, with its whole log applied, and saves it under the label.
     Salvage {
-        life: Life,
+        instance: MemberInstance,
         release: Release,
         label: &'static str,
     },
@@ -91,7 +94,7 @@ pub enum HostStep {
     DeletePartialSnapshots(String),
     /// Rewrites the member's database without its free pages. `bytes` is about how much that writes.
     Defragment {
-        life: Life,
+        instance: MemberInstance,
         bytes: u64,
     },
 }
@@ -160,14 +163,14 @@ pub enum Output {
 impl Step {
     /// Whether it needs the lock. Pulls and waits leave nothing that another run could trip over.
     pub fn writes(&self) -> bool {
-        use HostStep::{Await, AwaitLine, FetchImage, ReadLog, Salvage, TryScheduler};
+        use HostStep::{Await, AwaitMinor, FetchImage, ReadLog, Salvage, TryScheduler};
         !matches!(
             self,
             Self::SaveSnapshot(..)
                 | Self::OpenSnapshot(_)
                 | Self::Host(
                     _,
-                    FetchImage(_) | Await(_) | AwaitLine(_) | ReadLog(_) | Salvage { .. } | TryScheduler(_)
+                    FetchImage(_) | Await(_) | AwaitMinor(_) | ReadLog(_) | Salvage { .. } | TryScheduler(_)
                 )
         )
     }
@@ -232,7 +235,7 @@ impl fmt::Display for HostStep {
             Self::Restart => f.write_str("restart the container"),
             Self::Delete(slot) => write!(f, "delete the container {}", slot.name()),
             Self::Await(_) => f.write_str("wait for the member"),
-            Self::AwaitLine(_) => f.write_str("wait for the cluster's version"),
+            Self::AwaitMinor(_) => f.write_str("wait for the cluster's version"),
             Self::Fill(_) => f.write_str("fill the data folders"),
             Self::ReadLog(_) => f.write_str("read the log"),
             Self::Salvage { .. } => f.write_str("copy the data"),

@@ -1,7 +1,7 @@
 //! Stages and tasks, and what the engine must do when one fails or is interrupted.
 
-use crate::model::{HostId};
 use super::{Action, HostStep, Step};
+use crate::model::HostId;
 
 /// Tasks that may run side by side. The engine observes again after each stage, except as `bookkeeping` allows.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -12,7 +12,7 @@ use super::machine::Condition;
 use super::run::{Ending, Entry, Run, TIMEOUT};
 use super::{checker, disks, last_copy, revocation, tls};
 use crate::engine::{Backend, Event, StepError};
-use crate::model::{HostId, Observed, Trouble};
+use crate::model::{Diagnostic, HostId, Observed};
 use crate::planner::{HostStep, LockState, Needs, Output, Question, Stage, Step, Task};
 
 /// Enough to repair and then replace each of nine members.
@@ -35,7 +35,7 @@ impl Simulated<'_> {
 }
 
 impl Backend for Simulated<'_> {
-    async fn observe(&self, _: Needs) -> Result<Observed, Trouble> {
+    async fn observe(&self, _: Needs) -> Result<Observed, Diagnostic> {
         let observe = |run: &mut Run| {
             run.observations += 1;
             if run.observations > MOST_OBSERVATIONS {
@@ -54,19 +54,19 @@ impl Backend for Simulated<'_> {
 
     fn forget_observations(&self) {}
 
-    async fn check_snapshot_store(&self, _: &Observed) -> Result<(), Trouble> {
+    async fn check_snapshot_store(&self, _: &Observed) -> Result<(), Diagnostic> {
         Ok(())
     }
 
-    fn check_state_store(&self) -> Result<(), Trouble> {
+    fn check_state_store(&self) -> Result<(), Diagnostic> {
         Ok(())
     }
 
-    async fn lock(&self, _: &Stage, observed: &Observed) -> Result<bool, Trouble> {
+    async fn lock(&self, _: &Stage, observed: &Observed) -> Result<bool, Diagnostic> {
         Ok(self.0.borrow_mut().locks.take(observed))
     }
 
-    async fn break_locks(&self, _: &[(HostId, String)]) -> Result<(), Trouble> {
+    async fn break_locks(&self, _: &[(HostId, String)]) -> Result<(), Diagnostic> {
         unreachable!("`Upset::BreakLock` stands for the run that breaks a lock")
     }
 
@@ -93,7 +93,7 @@ impl Backend for Simulated<'_> {
         self.with(|run| run.judge_and_perform(task, step)).await
     }
 
-    async fn flush(&self, _: &Task) -> Result<(), Trouble> {
+    async fn flush(&self, _: &Task) -> Result<(), Diagnostic> {
         Ok(())
     }
 
@@ -104,7 +104,7 @@ impl Backend for Simulated<'_> {
         }
     }
 
-    fn confirm(&self, question: &Question) -> Result<(), Trouble> {
+    fn confirm(&self, question: &Question) -> Result<(), Diagnostic> {
         let run = &mut *self.0.borrow_mut();
         run.log.push(Entry::Question(question.clone()));
         run.agreed.push(question.clone());
@@ -152,17 +152,17 @@ impl Run<'_> {
         if matches!(self.mishap, Some(Mishap::KillDuring | Mishap::KillAfter)) {
             return Err(Ending::Killed);
         }
-        Ok(outcome.map_err(|trouble| {
-            self.log.push(Entry::Note(format!("{}: can't {step}: {}", task.member, trouble.message)));
+        Ok(outcome.map_err(|diagnostic| {
+            self.log.push(Entry::Note(format!("{}: can't {step}: {}", task.member, diagnostic.message)));
             let is_put_off = matches!(step, Step::Member(..)) && self.mishap != Some(Mishap::Fail);
-            if is_put_off { StepError::Unsettled(trouble) } else { StepError::Failed(trouble) }
+            if is_put_off { StepError::Unsettled(diagnostic) } else { StepError::Failed(diagnostic) }
         }))
     }
 
     fn judge_step(&self, step: &Step) -> Result<(), String> {
         self.locks.judge(step)?;
         checker::step(self, step)?;
-        tls::check_step(self.world, self.goal.work, &self.agreed, step)
+        tls::check_step(self.world, self.goal.operation, &self.agreed, step)
     }
 
     fn judge_world(&mut self) -> Result<(), String> {

@@ -9,7 +9,7 @@ use super::raft::{Raft, majority};
 use super::run::Run;
 use super::world::{LAG, World};
 use crate::model::{Address, ImageChoice, MemberId, Minor, Node, Phase, Slot, Source, State};
-use crate::planner::{Action, Goal, HostStep, MemberStep, Question, Stage, Step, Work};
+use crate::planner::{Action, Goal, HostStep, MemberStep, Operation, Question, Stage, Step};
 
 type Verdict = Result<(), String>;
 
@@ -22,7 +22,7 @@ macro_rules! require {
     };
 }
 
-/// Judges a stage by the truth that the planner looked at: a fault can always land after the look.
+/// Judges a stage by the truth that the planner looked at: a fault can always land after the observation.
 pub fn stage(run: &Run, stage: &Stage) -> Verdict {
     let (world, file, unreachable) = (&*run.world, run.file, &run.links.dropped);
     require!(stage.tasks.iter().all(|task| !task.steps.is_empty()), "a task has no steps");
@@ -32,7 +32,7 @@ pub fn stage(run: &Run, stage: &Stage) -> Verdict {
         }
     }
     let Some(raft) = world.raft() else { return Ok(()) };
-    if world.state.as_ref().is_some_and(|state| state.eras.current > raft.era) {
+    if world.state.as_ref().is_some_and(|state| state.epochs.current > raft.epoch) {
         return leaves_the_old_members_down(world, raft, stage);
     }
     stage.steps().try_for_each(|step| suits_the_version(world, raft, run.goal, step))?;
@@ -81,8 +81,8 @@ pub fn stage(run: &Run, stage: &Stage) -> Verdict {
 fn leaves_the_old_members_down(world: &World, old: &Raft, stage: &Stage) -> Verdict {
     for step in stage.steps() {
         if let Step::Host(host, HostStep::Start | HostStep::Restart) = step {
-            let era = world.machines[machine_of(host)].current().map(|made| made.spec.identity.life.era);
-            require!(era != Some(old.era), "starts an old member on {host} after a restore has replaced it");
+            let epoch = world.machines[machine_of(host)].current().map(|made| made.spec.identity.instance.epoch);
+            require!(epoch != Some(old.epoch), "starts an old member on {host} after a restore has replaced it");
         }
     }
     Ok(())
@@ -91,7 +91,7 @@ fn leaves_the_old_members_down(world: &World, old: &Raft, stage: &Stage) -> Verd
 /// Whether the stage stops this cluster for good, and the operator has agreed to that. Any other must keep its quorum.
 fn is_allowed_to_end(run: &Run, raft: &Raft, stage: &Stage) -> bool {
     let world = &*run.world;
-    let is_heard = |id| {
+    let has_replied = |id| {
         let is_lost = |at: &usize| world.machines[*at].is(Condition::LostSshAddress) && !run.file.machines.contains(at);
         let machine = world.runner(id).filter(|machine| !run.links.dropped.contains(machine) && !is_lost(machine));
         raft.serves(id) && machine.is_some_and(|it| world.machines[it].process.as_ref().is_some_and(|it| it.sees_keys))
@@ -100,34 +100,36 @@ fn is_allowed_to_end(run: &Run, raft: &Raft, stage: &Stage) -> bool {
     let may_rewind = run.agreed.iter().any(|question| matches!(question, Question::Rewind(_)));
     let may_destroy = run.agreed.iter().any(|question| matches!(question, Question::Destroy(_)));
     only_stops
-        && match run.goal.work {
-            Work::Remove => may_destroy,
-            Work::Restore => may_rewind,
-            Work::Recover => may_rewind && !raft.voters().any(is_heard),
-            Work::UndoRestore => may_rewind && raft.source.is_some(),
-            Work::Converge => run.goal.allow_downgrade && stage.tasks.iter().all(|task| task.action == Action::Stop),
+        && match run.goal.operation {
+            Operation::Remove => may_destroy,
+            Operation::Restore => may_rewind,
+            Operation::Recover => may_rewind && !raft.voters().any(has_replied),
+            Operation::UndoRestore => may_rewind && raft.source.is_some(),
+            Operation::Converge => {
+                run.goal.allow_downgrade && stage.tasks.iter().all(|task| task.action == Action::Stop)
+            }
             _ => false,
         }
 }
 
 fn suits_the_version(world: &World, raft: &Raft, goal: &Goal, step: &Step) -> Verdict {
-    let mut lines = raft.connected.iter().filter_map(|id| Some(world.machines[world.runner(*id)?].current()?.line()));
+    let mut minors = raft.connected.iter().filter_map(|id| Some(world.machines[world.runner(*id)?].current()?.minor()));
     match step {
-        Step::Host(_, HostStep::Create(_, spec)) if spec.identity.life.era == raft.era => {
-            let (line, (major, minor)) = (spec.identity.release.version.line(), raft.highest);
-            require!(line <= (major, minor + 1), "skips from {major}.{minor} to {line:?}");
-            let old = world.runner(spec.identity.life.member_id).and_then(|it| world.machines[it].current());
-            let old = old.filter(|old| old.line() < line && raft.serves(spec.identity.life.member_id));
+        Step::Host(_, HostStep::Create(_, spec)) if spec.identity.instance.epoch == raft.epoch => {
+            let (minor, highest) = (spec.identity.release.version.minor(), raft.highest);
+            require!(minor <= (highest.0, highest.1 + 1), "skips from {highest:?} to {minor:?}");
+            let old = world.runner(spec.identity.instance.member_id).and_then(|it| world.machines[it].current());
+            let old = old.filter(|old| old.minor() < minor && raft.serves(spec.identity.instance.member_id));
             let has_snapshot = old.is_none_or(|old| old.spec.command().iter().any(|it| it == "--snapshot-count=1"));
-            require!(!matches!(line, (3, 6 | 7)) || has_snapshot, "starts {line:?} on a log that it may panic at");
+            require!(!matches!(minor, (3, 6 | 7)) || has_snapshot, "starts {minor:?} on a log that it may panic at");
             let is_saved = raft.saved_at == raft.highest || goal.no_snapshot;
-            require!(line <= raft.highest || is_saved, "goes on to {line:?} with no snapshot");
+            require!(minor <= raft.highest || is_saved, "goes on to {minor:?} with no snapshot");
         }
         Step::Member(_, MemberStep::AddLearner { .. }) => {
-            require!(lines.all(|line| line >= (3, 4)), "adds a learner, which this version makes a voter");
+            require!(minors.all(|minor| minor >= (3, 4)), "adds a learner, which this version makes a voter");
         }
-        Step::Member(_, MemberStep::Downgrade(line)) => {
-            require!(goal.allow_downgrade && *line >= (3, 5), "makes a Downgrade call that it mustn't");
+        Step::Member(_, MemberStep::Downgrade(minor)) => {
+            require!(goal.allow_downgrade && *minor >= (3, 5), "makes a Downgrade call that it mustn't");
         }
         _ => {}
     }
@@ -150,14 +152,14 @@ fn calls_keep_voters(raft: &Raft, voters: &BTreeSet<MemberId>) -> bool {
 pub fn step(run: &Run, step: &Step) -> Verdict {
     let (world, goal, unreachable) = (&*run.world, run.goal, &run.links.dropped);
     match step {
-        Step::SaveState(state) if world.state.as_ref().is_some_and(|old| old.eras.current < state.eras.current) => {
+        Step::SaveState(state) if world.state.as_ref().is_some_and(|old| old.epochs.current < state.epochs.current) => {
             return commit(world, goal, unreachable, state);
         }
-        Step::Host(host, HostStep::Salvage { life, .. }) => {
+        Step::Host(host, HostStep::Salvage { instance, .. }) => {
             let (machine, read) = (&world.machines[machine_of(host)], run.links.log_ends.get(&machine_of(host)));
             require!(machine.process.is_none(), "copies the data of a member that runs");
             require!(
-                machine.log(life).ok().is_none_or(|log| read == Some(&log.end().1)),
+                machine.log(instance).ok().is_none_or(|log| read == Some(&log.end().1)),
                 "copies a log that has grown"
             );
         }
@@ -177,11 +179,11 @@ pub fn step(run: &Run, step: &Step) -> Verdict {
 
 /// What must hold when a restore takes effect.
 fn commit(world: &World, goal: &Goal, unreachable: &BTreeSet<usize>, state: &State) -> Verdict {
-    let restored = world.rafts.iter().rfind(|raft| raft.cluster == state.cluster && raft.era == state.eras.current);
+    let restored = world.rafts.iter().rfind(|raft| raft.cluster == state.cluster && raft.epoch == state.epochs.current);
     let source = restored.and_then(|raft| raft.source.as_ref()).ok_or("commits a restore that filled no folder")?;
-    require!(goal.work != Work::Restore || goal.source.as_ref() == Some(source), "restores another snapshot");
-    let era = world.state.as_ref().map(|state| state.eras.current);
-    let Some(index) = world.rafts.iter().rposition(|raft| raft.matters() && Some(raft.era) == era) else {
+    require!(goal.operation != Operation::Restore || goal.source.as_ref() == Some(source), "restores another snapshot");
+    let epoch = world.state.as_ref().map(|state| state.epochs.current);
+    let Some(index) = world.rafts.iter().rposition(|raft| raft.matters() && Some(raft.epoch) == epoch) else {
         return Ok(());
     };
     let old = &world.rafts[index];
@@ -190,12 +192,12 @@ fn commit(world: &World, goal: &Goal, unreachable: &BTreeSet<usize>, state: &Sta
     let is_gone = |machine| ssh_addresses(machine).iter().any(|address| goal.gone.contains(address));
     let may_run = |id: &MemberId| {
         let Some(home) = old.member(*id).and_then(World::home).filter(|home| !is_gone(*home)) else { return false };
-        let made = world.machines[home].current().filter(|made| made.spec.identity.life.member_id == *id);
+        let made = world.machines[home].current().filter(|made| made.spec.identity.instance.member_id == *id);
         made.is_some_and(|made| made.is_started || (made.restarts_itself && made.was_ever_started))
     };
     let kept = source.origin.map(|(_, end)| end.index);
-    require!(goal.work != Work::Converge || kept == Some(old.acknowledged), "loses writes in a downgrade");
-    let most = if goal.work == Work::Recover { majority(old.voters().count()) - 1 } else { 0 };
+    require!(goal.operation != Operation::Converge || kept == Some(old.acknowledged), "loses writes in a downgrade");
+    let most = if goal.operation == Operation::Recover { majority(old.voters().count()) - 1 } else { 0 };
     require!(old.voters().filter(may_run).count() <= most, "leaves old members running beside the restored ones");
 
     // A folder that no record or container names is beyond any run's sight.
@@ -203,12 +205,16 @@ fn commit(world: &World, goal: &Goal, unreachable: &BTreeSet<usize>, state: &Sta
         let is_known = state.hosts.iter().any(|known| machine_of(&known.node.access.id()) == *at);
         is_known && !unreachable.contains(at) && !is_gone(*at) && !machine.is(Condition::LostSshAddress)
     };
-    let logs =
-        world.machines.iter().enumerate().filter(is_seen).filter_map(|(_, it)| it.log(&it.record.as_ref()?.life).ok());
+    let logs = world
+        .machines
+        .iter()
+        .enumerate()
+        .filter(is_seen)
+        .filter_map(|(_, it)| it.log(&it.record.as_ref()?.instance).ok());
     let best = logs.filter(|log| log.raft == index).map(Log::end).max();
     let is_kept =
         |source: &Source| source.origin.is_some_and(|end| Some(end.0) == best.map(|it| it.0) && Some(end) >= best);
-    if goal.work == Work::Recover && best.is_some() {
+    if goal.operation == Operation::Recover && best.is_some() {
         require!(is_kept(source), "recovers from less than a survivor has");
     }
     let is_saved = world.snapshots.iter().any(is_kept);
@@ -219,11 +225,13 @@ fn commit(world: &World, goal: &Goal, unreachable: &BTreeSet<usize>, state: &Sta
 /// Notes that the operator has given the cluster up, once the state folder says so.
 pub fn note_consent(world: &mut World, goal: &Goal) {
     let phase = world.state.as_ref().map(|state| state.phase);
-    if (goal.work == Work::Remove && phase == Some(Phase::Removing)) || (goal.new_cluster && phase.is_none()) {
+    if (goal.operation == Operation::Remove && phase == Some(Phase::Removing)) || (goal.new_cluster && phase.is_none())
+    {
         world.rafts.iter_mut().for_each(|raft| raft.is_written_off = true);
     }
-    let Some(state) = world.state.as_ref().filter(|_| goal.work == Work::UndoRestore) else { return };
-    let undone = world.rafts.iter_mut().filter(|raft| raft.cluster == state.cluster && raft.era > state.eras.current);
+    let Some(state) = world.state.as_ref().filter(|_| goal.operation == Operation::UndoRestore) else { return };
+    let undone =
+        world.rafts.iter_mut().filter(|raft| raft.cluster == state.cluster && raft.epoch > state.epochs.current);
     let replaced: Vec<_> = undone
         .flat_map(|raft| {
             raft.is_written_off = true;
@@ -239,42 +247,45 @@ pub fn note_consent(world: &mut World, goal: &Goal) {
 pub fn world(world: &World) -> Verdict {
     require!(world.reborn.is_empty(), "{:?} started under an id whose data it had lost", world.reborn);
     require!(world.rafts.iter().filter(|raft| raft.matters()).count() <= 1, "founds a cluster over one with data");
-    let is_given_up = |raft: &Raft| world.state.as_ref().is_some_and(|state| raft.era > state.eras.current);
+    let is_given_up = |raft: &Raft| world.state.as_ref().is_some_and(|state| raft.epoch > state.epochs.current);
     require!(!world.raft().is_some_and(is_given_up), "gives up a restored cluster that has taken writes");
     Ok(())
 }
 
 /// What must hold when a run says that it is done.
 pub fn done(world: &World, file: &File, goal: &Goal, unreachable: &BTreeSet<usize>) -> Verdict {
-    match goal.work {
-        Work::Converge => converged(world, file).and_then(|()| super::revocation::check_converged(world)),
-        Work::Restore | Work::Recover => {
+    match goal.operation {
+        Operation::Converge => converged(world, file).and_then(|()| super::revocation::check_converged(world)),
+        Operation::Restore | Operation::Recover => {
             let restored = world.raft().and_then(|raft| raft.source.as_ref()).ok_or("is done with nothing restored")?;
-            require!(goal.work == Work::Recover || goal.source.as_ref() == Some(restored), "is done with other data");
+            require!(
+                goal.operation == Operation::Recover || goal.source.as_ref() == Some(restored),
+                "is done with other data"
+            );
             let is_left_out = |machine: &usize| unreachable.contains(machine);
             let mut reached = file.clone();
             reached.list(file.machines.iter().copied().filter(|machine| !is_left_out(machine)).collect());
-            let is_other = lines(world).any(|line| Some(line) != wanted(file)) || lacks_the_flag(world, file);
-            if goal.work == Work::Recover && is_other {
+            let is_other = lines(world).any(|minor| Some(minor) != wanted(file)) || lacks_the_flag(world, file);
+            if goal.operation == Operation::Recover && is_other {
                 reached.spec.image = ImageChoice::Default(file.spec.image.resolve(None));
             }
             converged(world, &reached)
         }
-        Work::UndoRestore => {
+        Operation::UndoRestore => {
             require!(
-                world.state.as_ref().is_some_and(|it| it.eras.switch.is_none()),
+                world.state.as_ref().is_some_and(|it| it.epochs.cutover.is_none()),
                 "is done with the restore unfinished"
             );
             Ok(())
         }
-        Work::Revoke => super::revocation::check_revoked(world, &goal.client),
+        Operation::Revoke => super::revocation::check_revoked(world, &goal.client),
         // A cluster of Quorate's own gets its state back in any condition, so that it can be recovered.
-        Work::Adopt if world.state.as_ref().is_none_or(|state| state.adoption.is_none()) => Ok(()),
-        Work::Restart | Work::Rotate(_) | Work::Adopt | Work::Defrag(_) => {
+        Operation::Adopt if world.state.as_ref().is_none_or(|state| state.adoption.is_none()) => Ok(()),
+        Operation::Restart | Operation::Rotate(_) | Operation::Adopt | Operation::Defrag(_) => {
             require!(world.raft().is_some_and(|raft| raft.leader.is_some()), "is done with no quorum");
             Ok(())
         }
-        Work::Remove => {
+        Operation::Remove => {
             require!(world.state.is_none(), "is done, and the state folder still names a cluster");
             let mut cleared = file.machines.iter().filter(|machine| !unreachable.contains(machine));
             cleared.try_for_each(|machine| is_bare(world, *machine))
@@ -307,11 +318,14 @@ fn matches_node(raft: &Raft, machine: &Machine, file: &File, node: &Node) -> Ver
     require!(schedule == file.spec.backup.schedule || goes_without, "its schedule differs");
 
     let identity = &made.spec.identity;
-    let log = machine.disks.get(&identity.life.data_dir).and_then(|disk| disk.log.as_ref());
+    let log = machine.disks.get(&identity.instance.data_dir).and_then(|disk| disk.log.as_ref());
     let lag = if machine.is(Condition::Lagging) { LAG } else { 0 };
     require!(log.is_some_and(|log| log.writes + lag >= raft.acknowledged), "its disk lacks acknowledged writes");
-    let life = &identity.life;
-    require!(life.is_adopted || life.data_dir.starts_with(&settings.storage.data_root), "its data is elsewhere");
+    let instance = &identity.instance;
+    require!(
+        instance.is_adopted || instance.data_dir.starts_with(&settings.storage.data_root),
+        "its data is elsewhere"
+    );
     let is_users = |flag: &String| {
         ["--snapshot-count", "--log-output", "--enable-v2", "--quota"].iter().any(|it| flag.starts_with(it))
     };
@@ -339,7 +353,7 @@ pub fn nothing_left_over(world: &World, file: &File) -> Verdict {
             is_bare(world, index)?;
             continue;
         }
-        let own = machine.current().map(|made| &made.spec.identity.life.data_dir);
+        let own = machine.current().map(|made| &made.spec.identity.instance.data_dir);
         let has_more = machine.disks.iter().any(|(path, disk)| Some(path) != own && !disk.is_untracked);
         require!(!has_more || machine.is(Condition::GivenUp), "leaves old data on {}", letter(index));
         let is_tidy = machine
@@ -361,11 +375,11 @@ pub fn is_quorum_intact(world: &World, file: &File, raft: &Raft) -> bool {
         if world.machines[home].is(Condition::LostSshAddress) && !file.machines.contains(&home) {
             return false;
         }
-        // A host whose record and containers are all of other eras shows only those lives.
+        // A host whose record and containers are all of other epochs shows only those instances.
         let machine = &world.machines[home];
-        let labelled = machine.containers.values().map(|made| &made.spec.identity.life);
-        let mut lives = labelled.chain(machine.record.as_ref().map(|record| &record.life)).peekable();
-        if lives.peek().is_some() && lives.all(|life| life.era != raft.era) {
+        let labelled = machine.containers.values().map(|made| &made.spec.identity.instance);
+        let mut instances = labelled.chain(machine.record.as_ref().map(|record| &record.instance)).peekable();
+        if instances.peek().is_some() && instances.all(|instance| instance.epoch != raft.epoch) {
             return false;
         }
         let mut disks = machine.disks.values();
@@ -389,7 +403,7 @@ pub fn drops_majority(world: &World, file: &File) -> bool {
 }
 
 /// Whether the cluster works only over old connections, which the restarts that it needs will end: a peer URL was
-/// changed by hand, and members that can't read their keys hide that from every look.
+/// changed by hand, and members that can't read their keys hide that from every observation.
 pub fn lives_on_old_connections(world: &World) -> bool {
     let is_keyless = |machine: &Machine| machine.process.as_ref().is_some_and(|it| !it.sees_keys);
     world.raft().is_some_and(|raft| !raft.misdirected.is_empty()) && world.machines.iter().any(is_keyless)
@@ -398,24 +412,24 @@ pub fn lives_on_old_connections(world: &World) -> bool {
 /// Whether a member runs on though its data is gone, so that once it is stopped it stays down.
 pub fn runs_without_data(world: &World) -> bool {
     let mut running = world.machines.iter().filter(|machine| machine.process.is_some());
-    running.any(|machine| machine.current().is_some_and(|made| machine.log(&made.spec.identity.life).is_err()))
+    running.any(|machine| machine.current().is_some_and(|made| machine.log(&made.spec.identity.instance).is_err()))
 }
 
-/// The lines of all containers, and the one that the state folder remembers.
+/// The minors of all containers, and the one that the state folder remembers.
 fn lines(world: &World) -> impl Iterator<Item = Minor> {
-    let made = world.machines.iter().flat_map(|machine| machine.containers.values()).map(Made::line);
-    made.chain(world.state.as_ref().and_then(|state| Some(state.release.as_ref()?.version.line())))
+    let made = world.machines.iter().flat_map(|machine| machine.containers.values()).map(Made::minor);
+    made.chain(world.state.as_ref().and_then(|state| Some(state.release.as_ref()?.version.minor())))
 }
 
 fn wanted(file: &File) -> Option<Minor> {
-    Some(file.spec.image.resolve(None).version()?.line())
+    Some(file.spec.image.resolve(None).version()?.minor())
 }
 
 /// Whether the file asks for a 3.4 that lacks the flag which the members need.
 fn lacks_the_flag(world: &World, file: &File) -> bool {
     let mut made = world.machines.iter().flat_map(|machine| machine.containers.values());
-    let is_early = file.spec.image.resolve(None).version().is_some_and(|it| it.line() == (3, 4) && it.patch < 32);
-    is_early && made.any(|made| made.line() == (3, 4) && made.suits((3, 5)))
+    let is_early = file.spec.image.resolve(None).version().is_some_and(|it| it.minor() == (3, 4) && it.patch < 32);
+    is_early && made.any(|made| made.minor() == (3, 4) && made.suits((3, 5)))
 }
 
 /// Whether some member is too old for learners, or too far above the file's version.

@@ -6,7 +6,7 @@ use std::path::Path;
 use super::file::{File, letter, machine_of};
 use super::machine::{self, Machine};
 use super::world::World;
-use crate::model::{Disk, Holdings};
+use crate::model::{Disk, HostStatus};
 use crate::planner::{HostStep, MemberStep, Stage, Step};
 
 const DOCKER_ROOT: &str = "/var/lib/docker";
@@ -54,7 +54,7 @@ impl World {
         Disk { device: mount_point.to_owned(), mount_point: mount_point.to_owned(), size, free }
     }
 
-    pub fn show_disks(&self, machine: &Machine, host: &mut Holdings) {
+    pub fn show_disks(&self, machine: &Machine, host: &mut HostStatus) {
         if !machine.file_systems.sizes.is_empty() {
             host.disks.0 = ROOTS.map(|root| (root.to_owned(), self.disk(machine, root))).into();
             (host.docker_root, host.db_size) = (Some(DOCKER_ROOT.to_owned()), self.db_size);
@@ -103,13 +103,13 @@ pub fn check_stage(world: &World, file: &File, stage: &Stage) -> Result<(), Stri
         match step {
             Step::Host(host, step) => {
                 let paths: Vec<&str> = match step {
-                    HostStep::MakeFolders(life)
-                        if world.raft().is_some_and(|it| it.member(life.member_id).is_some()) =>
+                    HostStep::MakeFolders(instance)
+                        if world.raft().is_some_and(|it| it.member(instance.member_id).is_some()) =>
                     {
-                        vec![&life.data_dir]
+                        vec![&instance.data_dir]
                     }
-                    HostStep::Defragment { life, .. } => vec![&life.data_dir],
-                    HostStep::Fill(filling) => vec![&filling.life.data_dir, DOCKER_ROOT],
+                    HostStep::Defragment { instance, .. } => vec![&instance.data_dir],
+                    HostStep::Fill(filling) => vec![&filling.instance.data_dir, DOCKER_ROOT],
                     HostStep::Salvage { .. } => vec![DOCKER_ROOT],
                     _ => continue,
                 };

@@ -5,14 +5,14 @@ use std::rc::Rc;
 use super::file::File;
 use super::machine::Made;
 use super::world::World;
-use crate::model::{Address, Adoption, Kept, KnownHost, Life, Phase, State};
-use crate::planner::Takeover;
+use crate::model::{Address, Adoption, Inherited, KnownHost, MemberInstance, Phase, State};
+use crate::planner::Adopted;
 
 /// The one folder that every such member has.
 const FOLDER: &str = "/var/lib/etcd";
 pub const TUNING: &str = "--election-timeout=5000";
 
-/// The model keeps a disk under the life's `data_dir`.
+/// The model keeps a disk under the instance's `data_dir`.
 pub fn disk_of(folder: &str) -> &str {
     folder.strip_suffix("/member").unwrap_or(folder)
 }
@@ -23,7 +23,7 @@ impl Made {
     }
 
     fn id(&self) -> String {
-        self.spec.identity.life.member_id.to_string()
+        self.spec.identity.instance.member_id.to_string()
     }
 }
 
@@ -34,10 +34,11 @@ impl World {
         for machine in &mut self.machines {
             let Some(made) = machine.containers.values_mut().next() else { continue };
             let identity = &mut Rc::make_mut(&mut made.spec).identity;
-            let mut disk = machine.disks.remove(&identity.life.data_dir).unwrap();
+            let mut disk = machine.disks.remove(&identity.instance.data_dir).unwrap();
             disk.is_untracked = true;
             machine.disks.insert(FOLDER.to_owned(), disk);
-            identity.life = Life { data_dir: FOLDER.to_owned(), is_adopted: true, ..identity.life.clone() };
+            identity.instance =
+                MemberInstance { data_dir: FOLDER.to_owned(), is_adopted: true, ..identity.instance.clone() };
             (identity.found_at, identity.settings) = (Some(Address::LOOPBACK), String::new());
             identity.has_peer_name = false;
             machine.certs.issued = super::revocation::Issued::default();
@@ -46,24 +47,27 @@ impl World {
         }
     }
 
-    /// Whether a look takes the container for a member's.
+    /// Whether an observation takes the container for a member's.
     pub fn recognises(&self, made: &Made) -> bool {
         let adoption = self.state.as_ref().and_then(|state| state.adoption.as_ref());
         !made.is_foreign() || adoption.is_some_and(|adoption| adoption.containers.contains_key(&made.id()))
     }
 
     /// What reading the hosts gives, if there is no state and each of the file's has a container.
-    pub fn takeover(&self, file: &File) -> Option<Box<Takeover>> {
+    pub fn adopted(&self, file: &File) -> Option<Box<Adopted>> {
         let all: Vec<_> = file.machines.iter().map(|index| self.machines[*index].current()).collect::<Option<_>>()?;
         let first = &all.first().filter(|_| self.state.is_none())?.spec.identity;
         let hosts = file.spec.nodes.iter().zip(&all).map(|(node, made)| KnownHost {
             node: node.clone(),
-            life: Some(made.spec.identity.life.clone()),
+            instance: Some(made.spec.identity.instance.clone()),
             peer_url: Some(made.spec.identity.peer_url.clone()),
         });
         let foreign = all.iter().filter(|made| made.is_foreign());
         let adoption = Adoption {
-            kept: Kept { args: [("election-timeout".to_owned(), vec!["5000".to_owned()])].into(), ..Kept::default() },
+            inherited: Inherited {
+                args: [("election-timeout".to_owned(), vec!["5000".to_owned()])].into(),
+                ..Inherited::default()
+            },
             containers: foreign.map(|made| (made.id(), made.spec.identity.clone())).collect(),
         };
         let state = State {
@@ -73,7 +77,7 @@ impl World {
             adoption: (!adoption.containers.is_empty()).then(|| Box::new(adoption)),
             ..State::new(first.cluster)
         };
-        Some(Box::new(Takeover { state, lines: vec!["take it over".to_owned()] }))
+        Some(Box::new(Adopted { state, lines: vec!["take it over".to_owned()] }))
     }
 
     /// The CAs that the running members trust.

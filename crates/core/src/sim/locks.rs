@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::file::{machine_of, ssh_addresses};
-use crate::model::{Access, Code, HostId, Observed, Trouble};
+use crate::model::{Access, Code, Diagnostic, HostId, Observed};
 use crate::planner::{LockState, Step};
 
 /// The machines on which a run has taken the lock, and those on which another run has broken it.
@@ -25,7 +25,7 @@ impl Locks {
         let states = self.taken.iter().map(|machine| {
             let state = match (self.broken.contains(machine), unreachable.contains(machine)) {
                 (true, _) => LockState::Broken,
-                (_, true) => LockState::Unknown(Trouble::new(Code::Unreachable, "connection timed out")),
+                (_, true) => LockState::Unknown(Diagnostic::new(Code::Unreachable, "connection timed out")),
                 _ => LockState::Held,
             };
             (Access { address: ssh_addresses(*machine)[0].clone(), ..Access::default() }.id(), state)

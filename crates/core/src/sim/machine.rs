@@ -8,8 +8,8 @@ use super::file::{BAD_BIND, BAD_FLAG, BAD_PATCH, BAD_REPOSITORY};
 use super::foreign::disk_of;
 use super::tls::HostCerts;
 use crate::model::{
-    Address, ClusterId, Code, ContainerSpec, EtcdClusterId, Life, Member, MemberId, Minor, Position, Record,
-    SchedulerSpec, Slot, Trouble,
+    Address, ClusterId, Code, ContainerSpec, Diagnostic, EtcdClusterId, Member, MemberId, MemberInstance, Minor,
+    Position, Record, SchedulerSpec, Slot,
 };
 use crate::planner::HostStep;
 
@@ -66,20 +66,20 @@ impl Made {
     pub fn has_bad_flag(&self) -> bool {
         let is_unknown = |flag: &String| {
             flag.contains(BAD_FLAG)
-                || (flag.starts_with("--log-outputs=") && self.line() < (3, 4))
-                || (flag.starts_with("--log-output=") && self.line() > (3, 4))
+                || (flag.starts_with("--log-outputs=") && self.minor() < (3, 4))
+                || (flag.starts_with("--log-output=") && self.minor() > (3, 4))
         };
         self.spec.identity.release.version.patch == BAD_PATCH || self.spec.command().iter().any(is_unknown)
     }
 
-    pub fn line(&self) -> Minor {
-        self.spec.identity.release.version.line()
+    pub fn minor(&self) -> Minor {
+        self.spec.identity.release.version.minor()
     }
 
     /// Whether it runs in a cluster of this version.
     pub fn suits(&self, cluster: Minor) -> bool {
         let is_compatible = || self.spec.command().iter().any(|flag| flag == "--next-cluster-version-compatible=true");
-        cluster <= self.line() || (cluster == (3, 5) && self.line() == (3, 4) && is_compatible())
+        cluster <= self.minor() || (cluster == (3, 5) && self.minor() == (3, 4) && is_compatible())
     }
 }
 
@@ -107,7 +107,7 @@ pub struct Log {
     /// How many of the acknowledged writes it holds.
     pub writes: u64,
     /// The cluster version that a binary must know to run on it.
-    pub line: Minor,
+    pub minor: Minor,
     pub members: Rc<Vec<Member>>,
 }
 
@@ -131,8 +131,8 @@ pub struct Process {
     pub members: Rc<Vec<Member>>,
 }
 
-fn docker(message: &str) -> Trouble {
-    Trouble::new(Code::Docker, message)
+fn docker(message: &str) -> Diagnostic {
+    Diagnostic::new(Code::Docker, message)
 }
 
 impl Machine {
@@ -146,7 +146,8 @@ impl Machine {
 
     /// Whether the current container's binary refuses its data.
     pub fn is_outgrown(&self) -> bool {
-        self.current().is_some_and(|made| self.log(&made.spec.identity.life).is_ok_and(|log| !made.suits(log.line)))
+        self.current()
+            .is_some_and(|made| self.log(&made.spec.identity.instance).is_ok_and(|log| !made.suits(log.minor)))
     }
 
     pub fn is_crashing(&self) -> bool {
@@ -161,11 +162,11 @@ impl Machine {
     }
 
     pub fn has_guards(&self, made: &Made) -> bool {
-        self.disks.get(&made.spec.identity.life.data_dir).is_some_and(|disk| disk.has_guards)
+        self.disks.get(&made.spec.identity.instance.data_dir).is_some_and(|disk| disk.has_guards)
     }
 
-    pub fn log(&self, life: &Life) -> Result<&Log, Trouble> {
-        self.disks.get(&life.data_dir).and_then(|disk| disk.log.as_ref()).ok_or_else(|| docker("no such folder"))
+    pub fn log(&self, instance: &MemberInstance) -> Result<&Log, Diagnostic> {
+        self.disks.get(&instance.data_dir).and_then(|disk| disk.log.as_ref()).ok_or_else(|| docker("no such folder"))
     }
 
     pub fn halt(&mut self) {
@@ -186,47 +187,49 @@ impl Machine {
         self.process.iter_mut().for_each(|process| process.sees_keys = has_own);
     }
 
-    fn current_mut(&mut self) -> Result<&mut Made, Trouble> {
+    fn current_mut(&mut self) -> Result<&mut Made, Diagnostic> {
         self.containers.get_mut(&Slot::Current).ok_or_else(|| docker("no such container"))
     }
 
-    pub fn apply(&mut self, step: &HostStep) -> Result<(), Trouble> {
+    pub fn apply(&mut self, step: &HostStep) -> Result<(), Diagnostic> {
         match step {
             HostStep::FetchImage(image) if image.repository() == BAD_REPOSITORY => {
-                return Err(Trouble::new(Code::Image, "the registry has no such image"));
+                return Err(Diagnostic::new(Code::Image, "the registry has no such image"));
             }
             HostStep::TryScheduler(spec) if spec.backup.bucket.is_some() => {
-                return Err(Trouble::new(Code::Schedule, "the bucket refuses these keys"));
+                return Err(Diagnostic::new(Code::Schedule, "the bucket refuses these keys"));
             }
             HostStep::FetchImage(_)
             | HostStep::Await(_)
-            | HostStep::AwaitLine(_)
+            | HostStep::AwaitMinor(_)
             | HostStep::TryScheduler(_)
             | HostStep::MoveSnapshots(_)
             | HostStep::DeletePartialSnapshots(_)
             | HostStep::Defragment { .. } => {}
             HostStep::DeleteRkeScheduler => self.has_rke_scheduler = false,
-            HostStep::ReadLog(life) => drop(self.log(life)?),
-            HostStep::Salvage { life, release, .. } => {
-                if self.log(life)?.line > release.version.line() && release.flag().is_none() {
-                    return Err(Trouble::new(Code::BadSnapshot, "etcd can't open a copy of its data"));
+            HostStep::ReadLog(instance) => drop(self.log(instance)?),
+            HostStep::Salvage { instance, release, .. } => {
+                if self.log(instance)?.minor > release.version.minor() && release.flag().is_none() {
+                    return Err(Diagnostic::new(Code::BadSnapshot, "etcd can't open a copy of its data"));
                 }
             }
-            HostStep::Fill(filling) => self.make_folder(&filling.life.data_dir).has_guards = true,
+            HostStep::Fill(filling) => self.make_folder(&filling.instance.data_dir).has_guards = true,
             HostStep::RunScheduler(spec) => self.scheduler = Some((**spec).clone()),
             HostStep::DeleteScheduler => self.scheduler = None,
             HostStep::WriteRecord(record) => {
-                let adopted = self.disks.get_mut(&record.life.data_dir).filter(|_| record.life.is_adopted);
+                let adopted = self.disks.get_mut(&record.instance.data_dir).filter(|_| record.instance.is_adopted);
                 if let Some(disk) = adopted {
                     disk.is_untracked = false;
                 }
-                (self.keys_dir, self.record) = (Some(record.life.keys_dir.clone()), Some((**record).clone()));
+                (self.keys_dir, self.record) = (Some(record.instance.keys_dir.clone()), Some((**record).clone()));
             }
-            HostStep::WriteKeys { life, names, .. } => {
-                (self.keys_dir, self.keys) = (Some(life.keys_dir.clone()), Some(names.clone()));
+            HostStep::WriteKeys { instance, names, .. } => {
+                (self.keys_dir, self.keys) = (Some(instance.keys_dir.clone()), Some(names.clone()));
             }
-            HostStep::WriteTrust(life) | HostStep::WriteInventory(life) => self.keys_dir = Some(life.keys_dir.clone()),
-            HostStep::MakeFolders(life) => self.make_folder(&life.data_dir).has_guards = true,
+            HostStep::WriteTrust(instance) | HostStep::WriteInventory(instance) => {
+                self.keys_dir = Some(instance.keys_dir.clone())
+            }
+            HostStep::MakeFolders(instance) => self.make_folder(&instance.data_dir).has_guards = true,
             HostStep::EmptyFolder(path) if self.keys_dir.as_ref() == Some(path) => self.lose_keys(),
             HostStep::EmptyFolder(path) => drop(self.disks.remove(disk_of(path))),
             HostStep::Create(slot, spec) => self.create(*slot, spec)?,
@@ -257,9 +260,9 @@ impl Machine {
     /// What is left when a step is cut off in the middle.
     pub fn apply_half(&mut self, step: &HostStep) {
         match step {
-            HostStep::WriteRecord(record) => self.keys_dir = Some(record.life.keys_dir.clone()),
-            HostStep::WriteKeys { life, .. } => self.keys_dir = Some(life.keys_dir.clone()),
-            HostStep::MakeFolders(life) => self.make_folder(&life.data_dir).has_guards = false,
+            HostStep::WriteRecord(record) => self.keys_dir = Some(record.instance.keys_dir.clone()),
+            HostStep::WriteKeys { instance, .. } => self.keys_dir = Some(instance.keys_dir.clone()),
+            HostStep::MakeFolders(instance) => self.make_folder(&instance.data_dir).has_guards = false,
             HostStep::EmptyFolder(path) if self.keys_dir.as_ref() == Some(path) => self.keys = None,
             HostStep::EmptyFolder(path) => {
                 self.disks.entry(disk_of(path).to_owned()).and_modify(Disk::lose_log);
@@ -269,7 +272,7 @@ impl Machine {
                     made.restarts_itself = *step == HostStep::Start;
                 }
             }
-            HostStep::Fill(filling) => self.make_folder(&filling.life.data_dir).is_partial = true,
+            HostStep::Fill(filling) => self.make_folder(&filling.instance.data_dir).is_partial = true,
             HostStep::Restart => self.halt(),
             _ => {}
         }
@@ -280,7 +283,7 @@ impl Machine {
         self.disks.entry(path.to_owned()).or_insert(Disk { is_untracked, ..Disk::default() })
     }
 
-    fn create(&mut self, slot: Slot, spec: &ContainerSpec) -> Result<(), Trouble> {
+    fn create(&mut self, slot: Slot, spec: &ContainerSpec) -> Result<(), Diagnostic> {
         if self.containers.contains_key(&slot) {
             return Err(docker("the name is taken"));
         }
@@ -299,10 +302,10 @@ impl Machine {
         Ok(())
     }
 
-    fn start(&mut self) -> Result<(), Trouble> {
+    fn start(&mut self) -> Result<(), Diagnostic> {
         self.current_mut()?.restarts_itself = true;
         if self.process.is_none() && !self.current().is_some_and(|made| self.has_guards(made)) {
-            return Err(Trouble::new(Code::Exited, "its data folder is gone"));
+            return Err(Diagnostic::new(Code::Exited, "its data folder is gone"));
         }
         let made = self.current_mut()?;
         (made.is_started, made.was_ever_started) = (true, true);

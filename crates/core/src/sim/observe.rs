@@ -8,8 +8,8 @@ use super::file::{File, machine_of};
 use super::machine::{Condition, Machine};
 use super::world::World;
 use crate::model::{
-    Address, Answer, Code, Container, Data, EtcdClusterId, Holdings, HostId, Image, Maker, Observed, Position, Run,
-    Scheduler, Standing, Trouble,
+    Address, Answer, Code, Container, Data, Diagnostic, EtcdClusterId, HostId, HostStatus, Image, Maker, Observed,
+    Position, Run, Scheduler, VersionInfo,
 };
 
 /// One run's connections.
@@ -17,7 +17,7 @@ use crate::model::{
 pub struct Links {
     /// Machines that couldn't be reached once, and so stay unreachable.
     pub dropped: BTreeSet<usize>,
-    /// Hosts that a look has reached.
+    /// Hosts that an observation has reached.
     seen: BTreeSet<HostId>,
     pub fetched: BTreeSet<(usize, Image)>,
     /// Where each machine's log ended when the run last read it.
@@ -25,7 +25,7 @@ pub struct Links {
 }
 
 impl Links {
-    pub fn reach(&mut self, world: &World, host: &HostId) -> Result<usize, Trouble> {
+    pub fn reach(&mut self, world: &World, host: &HostId) -> Result<usize, Diagnostic> {
         let index = machine_of(host);
         let machine = &world.machines[index];
         if machine.is(Condition::Off) || machine.is(Condition::NoSsh) {
@@ -33,9 +33,9 @@ impl Links {
         }
         let is_old_address = machine.is(Condition::LostSshAddress) && !host.to_string().contains("-new");
         if is_old_address || self.dropped.contains(&index) {
-            Err(Trouble::new(Code::Unreachable, "connection timed out"))
+            Err(Diagnostic::new(Code::Unreachable, "connection timed out"))
         } else if machine.is(Condition::NewHostKey) {
-            Err(Trouble::new(Code::HostKey, "its key has changed"))
+            Err(Diagnostic::new(Code::HostKey, "its key has changed"))
         } else {
             Ok(index)
         }
@@ -83,37 +83,37 @@ impl Links {
         for host in hosts {
             let index = self.reach(world, &host);
             reached.extend(index.as_ref().ok().copied());
-            let holdings = index.map(|index| self.holdings(world, index, rng));
-            if holdings.is_ok() {
+            let host_status = index.map(|index| self.host_status(world, index, rng));
+            if host_status.is_ok() {
                 self.seen.insert(host.clone());
             } else if self.seen.contains(&host) {
                 observed.lost.insert(host.clone());
             }
-            observed.hosts.insert(host, holdings);
+            observed.hosts.insert(host, host_status);
         }
-        observed.ignore_other_eras();
+        observed.ignore_other_epochs();
         ask_members(world, reached, observed);
     }
 
-    fn holdings(&self, world: &World, index: usize, rng: &mut Rng) -> Holdings {
+    fn host_status(&self, world: &World, index: usize, rng: &mut Rng) -> HostStatus {
         let machine = &world.machines[index];
-        let mut host = Holdings::default();
+        let mut host = HostStatus::default();
         let fetched = self.fetched.iter().filter(|(machine, _)| *machine == index);
         host.images.extend(fetched.filter_map(|(_, image)| Some((image.clone(), image.version()?))));
         host.keeps_restarting = machine.is(Condition::KeepsRestarting);
         host.locked_by = machine.is(Condition::Locked).then(|| "kim@laptop".to_owned());
-        let has_stranger = machine.containers.values().any(|made| !world.recognises(made));
-        host.has_foreign_etcd = machine.is(Condition::ForeignEtcd) || has_stranger;
-        if host.has_foreign_etcd && (machine.process.is_none() || has_stranger) {
-            let trouble = Trouble::new(Code::HostsNotReady, "it has etcd data that Quorate didn't make");
-            host.obstacles.push(trouble.hint("move that data away"));
+        let has_unmanaged = machine.containers.values().any(|made| !world.recognises(made));
+        host.has_foreign_etcd = machine.is(Condition::ForeignEtcd) || has_unmanaged;
+        if host.has_foreign_etcd && (machine.process.is_none() || has_unmanaged) {
+            let diagnostic = Diagnostic::new(Code::HostsNotReady, "it has etcd data that Quorate didn't make");
+            host.obstacles.push(diagnostic.hint("move that data away"));
         }
         if machine.cluster().is_some_and(|cluster| Some(cluster) != world.state.as_ref().map(|state| state.cluster)) {
             host.other_cluster = Some("staging".to_owned());
             return host;
         }
-        if has_stranger {
-            return Holdings { stranger: Some(Maker::Rke), ..host };
+        if has_unmanaged {
+            return HostStatus { unmanaged: Some(Maker::Rke), ..host };
         }
         host.has_rke_scheduler =
             machine.has_rke_scheduler && world.state.as_ref().is_some_and(|it| it.adoption.is_some());
@@ -133,30 +133,33 @@ impl Links {
         host.keys_dir.clone_from(&machine.keys_dir);
         host.scheduler = machine.scheduler.as_ref().map(Scheduler::running);
         host.lacks_agent = machine.is(Condition::OtherCpu).then(|| "it is for another CPU".to_owned());
-        let mut remembered = world.state.iter().flat_map(|state| &state.hosts).filter_map(|known| known.life.as_ref());
-        host.life = (machine.record.as_ref().map(|record| &record.life))
-            .or(machine.containers.values().next().map(|made| &made.spec.identity.life))
-            .or(remembered.find(|life| {
+        let mut remembered =
+            world.state.iter().flat_map(|state| &state.hosts).filter_map(|known| known.instance.as_ref());
+        host.instance = (machine.record.as_ref().map(|record| &record.instance))
+            .or(machine.containers.values().next().map(|made| &made.spec.identity.instance))
+            .or(remembered.find(|instance| {
                 let is_own =
-                    |disk: &super::machine::Disk| disk.log.as_ref().is_some_and(|log| log.member == life.member_id);
-                machine.disks.get(&life.data_dir).is_some_and(|disk| !life.is_adopted || is_own(disk))
+                    |disk: &super::machine::Disk| disk.log.as_ref().is_some_and(|log| log.member == instance.member_id);
+                machine.disks.get(&instance.data_dir).is_some_and(|disk| !instance.is_adopted || is_own(disk))
             }))
             .cloned();
         world.show_lists(index, &mut host);
-        host.data = match host.life.as_ref().and_then(|life| machine.disks.get(&life.data_dir)) {
+        host.data = match host.instance.as_ref().and_then(|instance| machine.disks.get(&instance.data_dir)) {
             Some(disk) if disk.log.is_some() => Data::Present,
             Some(disk) if disk.has_guards => Data::Blank,
             _ => Data::Missing,
         };
-        let partial =
-            host.life.iter().filter(|life| machine.disks.get(&life.data_dir).is_some_and(|disk| disk.is_partial));
-        host.remains = partial.map(|life| life.data_dir.clone()).collect();
+        let partial = host
+            .instance
+            .iter()
+            .filter(|instance| machine.disks.get(&instance.data_dir).is_some_and(|disk| disk.is_partial));
+        host.remains = partial.map(|instance| instance.data_dir.clone()).collect();
         host.reply = host.is_running().then(|| match &machine.process {
-            Some(process) if !process.sees_keys => Err(Trouble::new(Code::KeysUnreadable, "it can't read its keys")),
-            Some(_) if !world.admits_admin(machine) => Err(Trouble::new(Code::Etcd, "TLS failed")),
+            Some(process) if !process.sees_keys => Err(Diagnostic::new(Code::KeysUnreadable, "it can't read its keys")),
+            Some(_) if !world.admits_admin(machine) => Err(Diagnostic::new(Code::Etcd, "TLS failed")),
             Some(process) if process.is_ready => Ok(process.member),
-            Some(_) => Err(Trouble::new(Code::Timeout, "it doesn't answer")),
-            None => Err(Trouble::new(Code::Etcd, "connection refused")),
+            Some(_) => Err(Diagnostic::new(Code::Timeout, "it doesn't answer")),
+            None => Err(Diagnostic::new(Code::Etcd, "connection refused")),
         });
         host
     }
@@ -165,10 +168,12 @@ impl Links {
 /// Asks the members on the hosts that were reached, then those that they list, through any host.
 fn ask_members(world: &World, reached: &BTreeSet<usize>, observed: &mut Observed) {
     let cluster = world.state.as_ref().map(|state| state.cluster);
-    let era = observed.era();
+    let epoch = observed.epoch();
     let is_ours = |machine: &Machine| {
         machine.cluster().is_none_or(|it| Some(it) == cluster)
-            && machine.current().is_some_and(|made| made.spec.identity.life.era == era && world.recognises(made))
+            && machine
+                .current()
+                .is_some_and(|made| made.spec.identity.instance.epoch == epoch && world.recognises(made))
             && world.admits_admin(machine)
     };
     let is_linked = |machine: &Machine| !machine.is(Condition::Partitioned);
@@ -198,7 +203,7 @@ fn ask_members(world: &World, reached: &BTreeSet<usize>, observed: &mut Observed
                 list_serves = Some(serves);
                 observed.members.clone_from(&process.members);
             }
-            let log = machine.current().and_then(|made| machine.log(&made.spec.identity.life).ok());
+            let log = machine.current().and_then(|made| machine.log(&made.spec.identity.instance).ok());
             let applied = log.filter(|_| machine.is(Condition::Lagging)).map_or(raft.acknowledged, |log| log.writes);
             let answer = Answer {
                 cluster_id: EtcdClusterId(0xc0 + process.raft as u64),
@@ -213,10 +218,10 @@ fn ask_members(world: &World, reached: &BTreeSet<usize>, observed: &mut Observed
                 db_size: world.db_size,
                 db_in_use: None,
                 alarms: world.alarms.clone(),
-                standing: Standing {
-                    cluster: Some(raft.line),
-                    storage: machine.current().filter(|made| made.line() >= (3, 6)).map(|_| raft.line),
-                    downgrade: raft.is_lowered.then_some(raft.line),
+                version_info: VersionInfo {
+                    cluster: Some(raft.minor),
+                    storage: machine.current().filter(|made| made.minor() >= (3, 6)).map(|_| raft.minor),
+                    downgrade: raft.is_lowered.then_some(raft.minor),
                     has_auth: raft.has_auth,
                     has_v2_keys: raft.has_v2_keys,
                     is_unsure: false,

@@ -10,7 +10,7 @@ use crate::planner::MemberStep;
 pub struct Raft {
     pub cluster: ClusterId,
     pub token: String,
-    pub era: u32,
+    pub epoch: u32,
     /// What it was restored from.
     pub source: Option<Source>,
     /// The clusters that it took the place of, with its first write.
@@ -30,7 +30,7 @@ pub struct Raft {
     /// The operator has given its data up, with `remove`, `--new-cluster` or a restore.
     pub is_written_off: bool,
     /// The cluster's version, and the highest that it has had. They are 0.0 until it has a leader.
-    pub line: Minor,
+    pub minor: Minor,
     pub highest: Minor,
     /// Whether the Downgrade call holds the version down.
     pub is_lowered: bool,
@@ -55,7 +55,7 @@ impl Raft {
         Self {
             cluster,
             token: token.to_owned(),
-            era: 0,
+            epoch: 0,
             source: None,
             replaced: Vec::new(),
             members: Rc::new(urls.map(founder).collect()),
@@ -66,7 +66,7 @@ impl Raft {
             acknowledged: 0,
             forfeited: 0,
             is_written_off: false,
-            line: (0, 0),
+            minor: (0, 0),
             highest: (0, 0),
             is_lowered: false,
             saved_at: (0, 0),
@@ -104,13 +104,13 @@ impl Raft {
     }
 
     /// What a leader does now and then with the versions of the members that it reaches.
-    pub fn agree_on_version(&mut self, lines: &[Minor]) {
-        let Some(lowest) = lines.iter().copied().min() else { return };
-        let is_due = lines.len() == self.members.len() && self.acknowledged.is_multiple_of(3);
+    pub fn agree_on_version(&mut self, minors: &[Minor]) {
+        let Some(lowest) = minors.iter().copied().min() else { return };
+        let is_due = minors.len() == self.members.len() && self.acknowledged.is_multiple_of(3);
         if is_due && self.is_lowered {
-            self.is_lowered = lines.iter().any(|line| *line != self.line);
-        } else if is_due || self.line == (0, 0) {
-            (self.line, self.highest) = (lowest, self.highest.max(lowest));
+            self.is_lowered = minors.iter().any(|minor| *minor != self.minor);
+        } else if is_due || self.minor == (0, 0) {
+            (self.minor, self.highest) = (lowest, self.highest.max(lowest));
         }
     }
 
@@ -138,9 +138,9 @@ impl Raft {
             MemberStep::Remove(id) | MemberStep::SetPeerUrl(id, _) if self.member(*id).is_none() => "member not found",
             MemberStep::Remove(id) if self.serves(*id) && voting - 1 < majority(voters - 1) => "unhealthy cluster",
             MemberStep::SetPeerUrl(_, url) if is_taken(url) => "Peer URLs already exists",
-            MemberStep::MoveLeader(_) if version.line() < (3, 3) => "unknown method MoveLeader",
+            MemberStep::MoveLeader(_) if version.minor() < (3, 3) => "unknown method MoveLeader",
             MemberStep::Downgrade(_) if self.is_lowered => "cluster has a downgrade job in progress",
-            MemberStep::Downgrade((major, minor)) if (*major, minor + 1) != self.line => {
+            MemberStep::Downgrade((major, minor)) if (*major, minor + 1) != self.minor => {
                 "invalid downgrade target version"
             }
             MemberStep::CancelDowngrade if !self.is_lowered => "no inflight downgrade job",
@@ -162,7 +162,7 @@ impl Raft {
                 self.edit(*id, |member| member.peer_urls = vec![url.clone()]);
             }
             MemberStep::MoveLeader(id) => self.leader = Some(*id),
-            MemberStep::Downgrade(line) => (self.line, self.is_lowered) = (*line, true),
+            MemberStep::Downgrade(minor) => (self.minor, self.is_lowered) = (*minor, true),
             MemberStep::CancelDowngrade => self.is_lowered = false,
             MemberStep::DisarmAlarms | MemberStep::Compact(_) | MemberStep::TryWrite => {}
         }

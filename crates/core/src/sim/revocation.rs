@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::file::letter;
 use super::machine::{Condition, Machine};
 use super::world::World;
-use crate::model::{Certificate, Definition, Holdings, Intent, Inventory, KeyFiles, MemberId};
+use crate::model::{Certificate, Definition, HostStatus, Intent, Inventory, KeyFiles, MemberId};
 use crate::planner::HostStep;
 
 /// What a machine's set of leaves has. One certificate stands for all of the set.
@@ -34,7 +34,8 @@ impl World {
             for made in machine.containers.values_mut() {
                 let old = made.spec.identity.clone();
                 let (cluster, settings) = ((old.cluster, Definition::FIRST), &file.spec.settings);
-                let spec = crate::model::ContainerSpec::new(cluster, &old.trust, settings, node, old.life, old.release);
+                let spec =
+                    crate::model::ContainerSpec::new(cluster, &old.trust, settings, node, old.instance, old.release);
                 made.spec = Rc::new(spec);
             }
         }
@@ -50,16 +51,18 @@ impl World {
     pub fn write_lists(&mut self, index: usize, step: &HostStep) {
         match step {
             HostStep::WriteKeys { .. } if !self.has_serials => self.machines[index].certs.issued.is_old = false,
-            HostStep::WriteKeys { life, .. } => {
+            HostStep::WriteKeys { instance, .. } => {
                 let serial = self.serial().to_string();
                 let Machine { record, containers, certs, .. } = &mut self.machines[index];
                 let before = record.iter().filter_map(|record| match &record.intent {
-                    Some(Intent::Restore { before: Some(before), .. }) => Some(&before.life),
+                    Some(Intent::Restore { before: Some(before), .. }) => Some(&before.instance),
                     _ => None,
                 });
-                let lives = containers.values().map(|made| &made.spec.identity.life);
-                let lives = lives.chain(record.iter().map(|record| &record.life)).chain(before).chain([life]);
-                let (entry, issued) = (certificate(index, lives.map(|life| life.member_id)), &mut certs.issued);
+                let instances = containers.values().map(|made| &made.spec.identity.instance);
+                let instances =
+                    instances.chain(record.iter().map(|record| &record.instance)).chain(before).chain([instance]);
+                let (entry, issued) =
+                    (certificate(index, instances.map(|instance| instance.member_id)), &mut certs.issued);
                 issued.inventory.merge(&self.authority.inventory);
                 let unlisted = issued.serial.iter().filter(|old| !issued.inventory.certificates.contains_key(*old));
                 for serial in unlisted.chain([&serial]).cloned().collect::<Vec<_>>() {
@@ -73,13 +76,13 @@ impl World {
         }
     }
 
-    /// What a look finds of them.
-    pub fn show_lists(&self, index: usize, host: &mut Holdings) {
+    /// What an observation finds of them.
+    pub fn show_lists(&self, index: usize, host: &mut HostStatus) {
         let Issued { serial, inventory, is_old } = &self.machines[index].certs.issued;
         (host.leaves.lack_peer_name, host.leaves.lack_crl) = (*is_old, *is_old);
         let Some(serial) = serial else { return };
         let mut leaves = Inventory::default();
-        host.life.iter().for_each(|life| leaves.add(serial, &certificate(index, [life.member_id])));
+        host.instance.iter().for_each(|instance| leaves.add(serial, &certificate(index, [instance.member_id])));
         host.key_files = KeyFiles { inventory: inventory.clone(), leaves, token_key: None };
         if self.authority.inventory.is_revoked(serial) {
             host.keys = None;
@@ -90,7 +93,7 @@ impl World {
     fn member_machines(&self) -> impl Iterator<Item = (usize, &Machine)> + Clone {
         let raft = self.raft();
         self.machines.iter().enumerate().filter(move |(_, machine)| {
-            let member = machine.current().map(|made| made.spec.identity.life.member_id);
+            let member = machine.current().map(|made| made.spec.identity.instance.member_id);
             raft.zip(member).is_some_and(|(raft, member)| raft.member(member).is_some())
         })
     }

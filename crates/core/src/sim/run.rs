@@ -17,7 +17,7 @@ use super::locks::Locks;
 use super::observe::Links;
 use super::world::World;
 use crate::engine::{self, Options};
-use crate::model::{Code, Trouble};
+use crate::model::{Code, Diagnostic};
 use crate::planner::{Goal, Question, Step, Task};
 
 pub const TIMEOUT: Duration = Duration::from_secs(60);
@@ -32,7 +32,7 @@ pub enum Upset {
 
 pub enum Ending {
     Done,
-    Stopped(Trouble),
+    Stopped(Diagnostic),
     Killed,
     /// The checker saw the promise broken.
     Broken(String),
@@ -42,9 +42,9 @@ impl fmt::Display for Ending {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Done => f.write_str("done"),
-            Self::Stopped(trouble) => {
-                write!(f, "error [{}]: {trouble}", trouble.code.word())?;
-                trouble.hints.iter().try_for_each(|hint| write!(f, "\nhint: {hint}"))
+            Self::Stopped(diagnostic) => {
+                write!(f, "error [{}]: {diagnostic}", diagnostic.code.word())?;
+                diagnostic.hints.iter().try_for_each(|hint| write!(f, "\nhint: {hint}"))
             }
             Self::Killed => f.write_str("killed"),
             Self::Broken(why) => write!(f, "the planner {why}"),
@@ -142,7 +142,7 @@ fn run_with(
         let run = &mut *backend.0.borrow_mut();
         let ending = match (run.cut_short.take(), polled) {
             (Some(ending), _) => ending,
-            (None, Poll::Ready(ending)) => run.judge(ending.trouble),
+            (None, Poll::Ready(ending)) => run.judge(ending.diagnostic),
             (None, Poll::Pending) => {
                 run.turns.choose(run.rng);
                 continue;
@@ -153,10 +153,12 @@ fn run_with(
 }
 
 impl Run<'_> {
-    fn judge(&self, trouble: Option<Trouble>) -> Ending {
-        match trouble {
-            Some(trouble) if trouble.code == Code::Internal => Ending::Broken(format!("is at a loss: {trouble}")),
-            Some(trouble) => Ending::Stopped(trouble),
+    fn judge(&self, diagnostic: Option<Diagnostic>) -> Ending {
+        match diagnostic {
+            Some(diagnostic) if diagnostic.code == Code::Internal => {
+                Ending::Broken(format!("is at a loss: {diagnostic}"))
+            }
+            Some(diagnostic) => Ending::Stopped(diagnostic),
             None => checker::done(self.world, self.file, self.goal, &self.links.dropped)
                 .map_or_else(Ending::Broken, |()| Ending::Done),
         }

@@ -13,7 +13,7 @@ use super::run::{self, Ending, Entry, Upset};
 use super::tls::Authority;
 use super::world::World;
 use crate::model::{Age, State};
-use crate::planner::{Defrag, Goal, Question, Rotation, Step, Task, Work, road};
+use crate::planner::{Defrag, Goal, Operation, Question, Rotation, Step, Task, preview};
 
 /// Set this variable to rewrite the expected output.
 const REWRITE: &str = "QUORATE_REWRITE";
@@ -42,7 +42,7 @@ impl Scenario {
         match words[..] {
             ["cluster", ..] => {
                 self.file.list(machines().collect());
-                let output = self.run(Work::Converge, &[]);
+                let output = self.run(Operation::Converge, &[]);
                 assert!(output.ends_with("done\n"), "{output}");
             }
             ["file", ..] => self.file.list(machines().collect()),
@@ -51,12 +51,12 @@ impl Scenario {
                 machines().for_each(|machine| self.file.edit(key, machine));
             }
             ["plan", ref flags @ ..] => return self.plan(flags),
-            ["up", ref flags @ ..] => return self.run(Work::Converge, flags),
-            ["restart", ref flags @ ..] => return self.run(Work::Restart, flags),
-            ["remove", ref flags @ ..] => return self.run(Work::Remove, flags),
-            ["restore", "--undo", ref flags @ ..] => return self.run(Work::UndoRestore, flags),
-            ["restore", ref flags @ ..] => return self.run(Work::Restore, flags),
-            ["recover", ref flags @ ..] => return self.run(Work::Recover, flags),
+            ["up", ref flags @ ..] => return self.run(Operation::Converge, flags),
+            ["restart", ref flags @ ..] => return self.run(Operation::Restart, flags),
+            ["remove", ref flags @ ..] => return self.run(Operation::Remove, flags),
+            ["restore", "--undo", ref flags @ ..] => return self.run(Operation::UndoRestore, flags),
+            ["restore", ref flags @ ..] => return self.run(Operation::Restore, flags),
+            ["recover", ref flags @ ..] => return self.run(Operation::Recover, flags),
             ["snapshot", name] => {
                 let leader = self.world.raft().and_then(|raft| raft.leader);
                 leader
@@ -67,23 +67,23 @@ impl Scenario {
             ["serials"] => self.world.has_serials = true,
             ["definition-1"] => self.world.make_old(&self.file),
             ["issue", client] => self.world.issue(client),
-            ["revoke", client] => return self.run(Work::Revoke, &[&format!("--client={client}")]),
+            ["revoke", client] => return self.run(Operation::Revoke, &[&format!("--client={client}")]),
             ["revoked"] => {
                 let names = self.world.authority.inventory.revoked().map(|(_, it)| it.name.as_str());
                 return format!("{:?}\n", names.collect::<std::collections::BTreeSet<_>>());
             }
             ["disown"] => self.world.disown(),
-            ["adopt"] => return self.run(Work::Adopt, &[]),
-            ["defrag"] => return self.run(Work::Defrag(Defrag::default()), &[]),
+            ["adopt"] => return self.run(Operation::Adopt, &[]),
+            ["defrag"] => return self.run(Operation::Defrag(Defrag::default()), &[]),
             ["database", mebibytes] => self.world.db_size = mebibytes.parse::<u64>().unwrap() << 20,
             ["disk", path, what, ref hosts @ ..] => {
                 hosts.iter().for_each(|host| self.world.change_disk(machine_called(host), path, what));
             }
             ["at", ..] => self.traps.push(trap(line)),
             ["alarm", name] => self.world.alarms.push(name.to_owned()),
-            [feature @ ("auth" | "v2-keys"), switch] => {
+            [feature @ ("auth" | "v2-keys"), cutover] => {
                 let raft = self.world.rafts.last_mut().unwrap();
-                *(if feature == "auth" { &mut raft.has_auth } else { &mut raft.has_v2_keys }) = switch == "on";
+                *(if feature == "auth" { &mut raft.has_auth } else { &mut raft.has_v2_keys }) = cutover == "on";
             }
             ["wait"] => (0..3).for_each(|_| self.world.tick()),
             ["copy-state"] => self.copy = self.folder(),
@@ -91,10 +91,10 @@ impl Scenario {
                 let folder = self.folder();
                 (self.world.state, self.world.trust, self.world.authority) = std::mem::replace(&mut self.copy, folder);
             }
-            ["rotate"] => return self.run(Work::Rotate(Rotation::Leaves), &[]),
-            ["rotate", "--rotate-ca"] => return self.run(Work::Rotate(Rotation::Begin), &[]),
-            ["rotate", "--continue=reissue"] => return self.run(Work::Rotate(Rotation::Reissue), &[]),
-            ["rotate", "--continue=drop"] => return self.run(Work::Rotate(Rotation::Drop), &[]),
+            ["rotate"] => return self.run(Operation::Rotate(Rotation::Leaves), &[]),
+            ["rotate", "--rotate-ca"] => return self.run(Operation::Rotate(Rotation::Begin), &[]),
+            ["rotate", "--continue=reissue"] => return self.run(Operation::Rotate(Rotation::Reissue), &[]),
+            ["rotate", "--continue=drop"] => return self.run(Operation::Rotate(Rotation::Drop), &[]),
             ["leaves", "due"] => self.world.age_leaves(Age::Due),
             ["leaves", "expired"] => self.world.age_leaves(Age::Expired),
             ["expire-ca"] => self.world.expire_ca(),
@@ -126,11 +126,11 @@ impl Scenario {
         }
     }
 
-    fn goal(&mut self, work: Work, flags: &[&str]) -> Goal {
-        let mut goal = Goal { work, seed: self.rng.u128(..), file: "cluster.yml".to_owned(), ..Goal::default() };
+    fn goal(&mut self, operation: Operation, flags: &[&str]) -> Goal {
+        let mut goal = Goal { operation, seed: self.rng.u128(..), file: "cluster.yml".to_owned(), ..Goal::default() };
         "kim@laptop, on Monday,".clone_into(&mut goal.author);
         goal.source = self.world.snapshots.last().cloned();
-        goal.takeover = self.world.takeover(&self.file).filter(|_| work == Work::Adopt);
+        goal.adopted = self.world.adopted(&self.file).filter(|_| operation == Operation::Adopt);
         for flag in flags {
             match flag.split_once('=') {
                 Some(("--allow", "drop-majority")) => goal.allow_drop_majority = true,
@@ -154,18 +154,20 @@ impl Scenario {
     }
 
     fn plan(&mut self, flags: &[&str]) -> String {
-        let goal = self.goal(Work::Converge, flags);
-        let road = road(&goal, &self.file.spec, &Links::default().observe(&self.world, &self.file, &mut self.rng));
+        let goal = self.goal(Operation::Converge, flags);
+        let preview =
+            preview(&goal, &self.file.spec, &Links::default().observe(&self.world, &self.file, &mut self.rng));
         let mut output = String::new();
-        for leg in road.legs {
-            let margin = format!("voters {}, can lose {}", leg.margin.voters, leg.margin.can_lose());
-            writeln!(output, "{} {}: {} [{margin}]", leg.action.word(), leg.member, leg.reason).unwrap();
+        for plan_step in preview.steps {
+            let margin = format!("voters {}, can lose {}", plan_step.margin.voters, plan_step.margin.can_lose());
+            writeln!(output, "{} {}: {} [{margin}]", plan_step.action.word(), plan_step.member, plan_step.reason)
+                .unwrap();
         }
-        format!("{output}{}\n", road.end.map_or_else(Ending::Stopped, |()| Ending::Done))
+        format!("{output}{}\n", preview.end.map_or_else(Ending::Stopped, |()| Ending::Done))
     }
 
-    fn run(&mut self, work: Work, flags: &[&str]) -> String {
-        let (goal, mut traps) = (self.goal(work, flags), std::mem::take(&mut self.traps));
+    fn run(&mut self, operation: Operation, flags: &[&str]) -> String {
+        let (goal, mut traps) = (self.goal(operation, flags), std::mem::take(&mut self.traps));
         let mut upset = |task: &Task, step: &Step| {
             let machine = task.host.as_ref().map(machine_of);
             let due = traps.iter().position(|trap| trap.machine == machine && step.to_string().starts_with(&trap.step));
@@ -196,10 +198,11 @@ fn trap(line: &str) -> Trap {
 fn describe(entry: &Entry) -> Vec<String> {
     match entry {
         Entry::Task(task) => {
-            let leg = (task.action.is_listed() && !task.member.is_empty())
+            let plan_step = (task.action.is_listed() && !task.member.is_empty())
                 .then(|| format!("{} {}: {}", task.action.word(), task.member, task.reason));
-            let leg = leg.or_else(|| matches!(task.steps[..], [Step::Pki(_)]).then(|| task.steps[0].to_string()));
-            leg.into_iter().chain(task.warning.iter().map(|warning| format!("warning: {warning}"))).collect()
+            let plan_step =
+                plan_step.or_else(|| matches!(task.steps[..], [Step::Pki(_)]).then(|| task.steps[0].to_string()));
+            plan_step.into_iter().chain(task.warning.iter().map(|warning| format!("warning: {warning}"))).collect()
         }
         Entry::Question(Question::Drop(members)) => members.iter().map(|(_, line)| format!("drop? {line}")).collect(),
         Entry::Question(Question::Destroy(lines)) => lines.iter().map(|line| format!("destroy? {line}")).collect(),

@@ -5,18 +5,18 @@ use super::file::machine_of;
 use super::machine::{Condition, Made};
 use super::run::Run;
 use super::tls;
-use crate::model::{Code, HostId, Trouble};
+use crate::model::{Code, Diagnostic, HostId};
 use crate::planner::{HostStep, Output, Ready, Step, Wait};
 
 impl Run<'_> {
-    pub fn perform(&mut self, step: &Step) -> Result<Output, Trouble> {
+    pub fn perform(&mut self, step: &Step) -> Result<Output, Diagnostic> {
         let (mishap, mut output) = (self.mishap, Output::Nothing);
         let code = match step {
             Step::Host(..) => Code::Docker,
             Step::Member(..) => Code::Etcd,
             _ => Code::State,
         };
-        let failure = Err(Trouble::new(code, "input/output error"));
+        let failure = Err(Diagnostic::new(code, "input/output error"));
         let is_halved = matches!(mishap, Some(Mishap::FailHalfway | Mishap::KillDuring));
         match step {
             _ if mishap == Some(Mishap::Fail) => return failure,
@@ -30,21 +30,23 @@ impl Run<'_> {
             Step::Member(via, step) => {
                 let process = self.world.runner(*via).and_then(|index| self.world.machines[index].process.as_ref());
                 let raft = process.map(|process| process.raft).filter(|raft| self.world.rafts[*raft].serves(*via));
-                let timeout = Trouble::new(Code::Timeout, "request timed out");
+                let timeout = Diagnostic::new(Code::Timeout, "request timed out");
                 let Some(raft) = raft else { return Err(timeout) };
                 if is_halved || mishap == Some(Mishap::CommitLate) {
                     self.world.land();
                     self.world.in_flight = Some((raft, step.clone()));
                     return Err(timeout);
                 }
-                self.world.call(raft, step).map_err(|refusal| Trouble::new(Code::Timeout, refusal))?;
+                self.world.call(raft, step).map_err(|refusal| Diagnostic::new(Code::Timeout, refusal))?;
             }
             _ if is_halved => return failure,
             Step::SaveSnapshot(member, label) => {
-                self.world.snapshot_of(*member, label).ok_or_else(|| Trouble::new(Code::Snapshot, "it has stopped"))?;
+                self.world
+                    .snapshot_of(*member, label)
+                    .ok_or_else(|| Diagnostic::new(Code::Snapshot, "it has stopped"))?;
             }
             Step::OpenSnapshot(_) => {}
-            Step::MakePki if self.goal.takeover.is_some() => self.world.trust = self.world.members_trust(),
+            Step::MakePki if self.goal.adopted.is_some() => self.world.trust = self.world.members_trust(),
             Step::MakePki => {
                 self.world.trust = Some(format!("ca{}", self.world.serial()));
                 self.world.authority = tls::Authority::default();
@@ -57,7 +59,7 @@ impl Run<'_> {
         if mishap == Some(Mishap::LoseReply) { failure } else { Ok(output) }
     }
 
-    fn on_host(&mut self, host: &HostId, step: &HostStep) -> Result<Output, Trouble> {
+    fn on_host(&mut self, host: &HostId, step: &HostStep) -> Result<Output, Diagnostic> {
         let machine = self.links.reach(self.world, host)?;
         let outcome = self.world.machines[machine].apply(step);
         self.world.write_certs(machine, step);
@@ -65,21 +67,21 @@ impl Run<'_> {
         match step {
             HostStep::FetchImage(image) if outcome.is_ok() => drop(self.links.fetched.insert((machine, image.clone()))),
             HostStep::Fill(filling) => self.world.fill(machine, filling),
-            HostStep::ReadLog(life) => {
-                let (_, end) = self.world.machines[machine].log(life)?.end();
+            HostStep::ReadLog(instance) => {
+                let (_, end) = self.world.machines[machine].log(instance)?.end();
                 self.links.log_ends.insert(machine, end);
                 return Ok(Output::LogEnd(end));
             }
-            HostStep::Salvage { life, label, .. } if outcome.is_ok() => {
-                let end = self.world.machines[machine].log(life)?.end();
+            HostStep::Salvage { instance, label, .. } if outcome.is_ok() => {
+                let end = self.world.machines[machine].log(instance)?.end();
                 return Ok(Output::Snapshot(Box::new(self.world.save_snapshot(label, Some(end)))));
             }
             HostStep::Await(wait) => self.wait(host, wait)?,
-            HostStep::AwaitLine(line) => {
+            HostStep::AwaitMinor(minor) => {
                 (0..3).for_each(|_| self.world.tick());
                 let raft = self.world.machines[machine].process.as_ref().map(|it| &self.world.rafts[it.raft]);
-                if raft.is_none_or(|raft| raft.line != *line) {
-                    return Err(Trouble::new(Code::Timeout, "the cluster's version is another"));
+                if raft.is_none_or(|raft| raft.minor != *minor) {
+                    return Err(Diagnostic::new(Code::Timeout, "the cluster's version is another"));
                 }
             }
             _ => self.world.tick(),
@@ -87,22 +89,22 @@ impl Run<'_> {
         outcome.map(|()| Output::Nothing)
     }
 
-    fn wait(&mut self, host: &HostId, wait: &Wait) -> Result<(), Trouble> {
+    fn wait(&mut self, host: &HostId, wait: &Wait) -> Result<(), Diagnostic> {
         self.world.tick();
         let machine = &self.world.machines[machine_of(host)];
         let Some(process) = &machine.process else {
-            let exited = Trouble::new(Code::Exited, "etcd exited");
+            let exited = Diagnostic::new(Code::Exited, "etcd exited");
             let has_bad_flag = machine.current().is_some_and(Made::has_bad_flag);
             return Err(if has_bad_flag {
                 exited.cause("flag provided but not defined: -no-such-flag")
             } else if machine.is_outgrown() {
-                Trouble { code: Code::Outgrown, ..exited }.cause("its version is lower than the cluster's")
+                Diagnostic { code: Code::Outgrown, ..exited }.cause("its version is lower than the cluster's")
             } else {
                 exited
             });
         };
         if wait.ready == Ready::Steady && machine.is(Condition::KeepsRestarting) {
-            return Err(Trouble::new(Code::Exited, "etcd keeps exiting"));
+            return Err(Diagnostic::new(Code::Exited, "etcd keeps exiting"));
         }
         let raft = &self.world.rafts[process.raft];
         let has_caught_up = raft.leader.is_some() && raft.connected.contains(&wait.member);
@@ -110,7 +112,7 @@ impl Run<'_> {
         if is_ready && process.sees_keys && process.member == wait.member && self.world.admits_admin(machine) {
             Ok(())
         } else {
-            Err(Trouble::new(Code::Timeout, "it answered no linearizable read in time"))
+            Err(Diagnostic::new(Code::Timeout, "it answered no linearizable read in time"))
         }
     }
 }

@@ -7,8 +7,8 @@ use std::collections::BTreeSet;
 use super::file::{letter, machine_of};
 use super::machine::Machine;
 use super::world::World;
-use crate::model::{Age, CaPhase, Holdings, Inventory, Leaves, Pki};
-use crate::planner::{HostStep, PkiStep, Question, Rotation, Step, Work};
+use crate::model::{Age, CaPhase, HostStatus, Inventory, Leaves, Pki};
+use crate::planner::{HostStep, Operation, PkiStep, Question, Rotation, Step};
 
 /// The state folder's part.
 #[derive(Clone, Default)]
@@ -155,8 +155,8 @@ impl World {
         }
     }
 
-    /// What a look finds of a machine's certificates.
-    pub fn show_certs(&self, machine: &Machine, host: &mut Holdings) {
+    /// What an observation finds of a machine's certificates.
+    pub fn show_certs(&self, machine: &Machine, host: &mut HostStatus) {
         if self.expired_cas.is_none() {
             return;
         }
@@ -176,12 +176,12 @@ impl World {
 }
 
 /// Judges a step by what it would do to clients, and to a container that starts.
-pub fn check_step(world: &World, work: Work, agreed: &[Question], step: &Step) -> Result<(), String> {
+pub fn check_step(world: &World, operation: Operation, agreed: &[Question], step: &Step) -> Result<(), String> {
     let is_allowed = match step {
         Step::Pki(PkiStep::Enter(CaPhase::Reissuing)) => {
-            matches!(work, Work::Rotate(Rotation::Reissue | Rotation::Drop))
+            matches!(operation, Operation::Rotate(Rotation::Reissue | Rotation::Drop))
         }
-        Step::Pki(PkiStep::Enter(CaPhase::Dropping)) => work == Work::Rotate(Rotation::Drop),
+        Step::Pki(PkiStep::Enter(CaPhase::Dropping)) => operation == Operation::Rotate(Rotation::Drop),
         Step::Pki(PkiStep::ReplaceExpired) => world.has_expired(world.issuer()) && !agreed.is_empty(),
         Step::Host(host, HostStep::Create(_, spec)) if world.expired_cas.is_some() => {
             let machine = &world.machines[machine_of(host)];
@@ -198,7 +198,7 @@ pub fn check_world(world: &World) -> Result<(), String> {
     let Some(raft) = world.raft().filter(|_| world.expired_cas.is_some()) else { return Ok(()) };
     let containers = world.machines.iter().enumerate().flat_map(|(index, machine)| {
         let identities = machine.containers.values().map(|made| &made.spec.identity);
-        identities.filter(|it| raft.member(it.life.member_id).is_some()).map(move |it| (index, machine, &it.trust))
+        identities.filter(|it| raft.member(it.instance.member_id).is_some()).map(move |it| (index, machine, &it.trust))
     });
     let signed = containers.clone().filter(|(_, it, _)| it.keys.is_some() && !world.has_expired(&it.certs.signer));
     for (holder, machine, _) in signed {

@@ -21,7 +21,7 @@ use super::run::{self, Ending, Entry, Upset};
 use super::world::World;
 use super::{checker, forecast};
 use crate::model::{Code, Phase};
-use crate::planner::{Goal, Question, Step, Task, Work, road};
+use crate::planner::{Goal, Operation, Question, Step, Task, preview};
 
 /// How often each kind of thing happened, by group and word.
 pub type Counts = BTreeMap<(&'static str, &'static str), u64>;
@@ -148,8 +148,8 @@ impl<'a> Trial<'a> {
     }
 
     /// A goal of this work, with the newest snapshot. With `is_sure`, each host that is away is named as gone.
-    fn rewind(&mut self, work: Work, is_sure: bool) -> Goal {
-        if work == Work::Restore && self.world.snapshots.is_empty() {
+    fn rewind(&mut self, operation: Operation, is_sure: bool) -> Goal {
+        if operation == Operation::Restore && self.world.snapshots.is_empty() {
             self.world.save_snapshot("foreign", None);
         }
         let mut gone = Vec::new();
@@ -159,7 +159,7 @@ impl<'a> Trial<'a> {
             gone.extend(ssh_addresses(index).into_iter().take(addresses));
         }
         let source = self.world.snapshots.last().cloned();
-        Goal { work, gone, source, allow_drop_majority: true, allow_other_cluster: true, ..Goal::default() }
+        Goal { operation, gone, source, allow_drop_majority: true, allow_other_cluster: true, ..Goal::default() }
     }
 
     fn list_any(&mut self) {
@@ -227,19 +227,21 @@ impl<'a> Trial<'a> {
     fn any_goal(&mut self) -> Goal {
         if self.has_backups && self.rng.u8(..3) > 0 {
             let has_quorum = self.world.raft().is_none_or(|raft| raft.leader.is_some());
-            let is_unfinished = self.world.state.as_ref().is_some_and(|state| state.eras.switch.is_some());
-            let likely = if has_quorum { Work::Restore } else { Work::Recover };
-            let other = if is_unfinished { Work::UndoRestore } else { likely };
-            let (work, is_sure) =
-                (self.pick(&[Work::Restore, Work::Recover, likely, likely, other, other]), self.rng.u8(..4) > 0);
-            return self.rewind(work, is_sure);
+            let is_unfinished = self.world.state.as_ref().is_some_and(|state| state.epochs.cutover.is_some());
+            let likely = if has_quorum { Operation::Restore } else { Operation::Recover };
+            let other = if is_unfinished { Operation::UndoRestore } else { likely };
+            let (operation, is_sure) = (
+                self.pick(&[Operation::Restore, Operation::Recover, likely, likely, other, other]),
+                self.rng.u8(..4) > 0,
+            );
+            return self.rewind(operation, is_sure);
         }
         let no_snapshot = !self.has_backups && !self.has_versions;
         let mut goal = Goal { allow_drop_majority: self.rng.u8(..4) > 0, no_snapshot, ..Goal::default() };
         goal.allow_downgrade = self.has_versions && self.rng.u8(..8) > 0;
         match self.rng.u8(..16) {
-            0 => goal.work = Work::Remove,
-            1 | 2 => goal.work = Work::Restart,
+            0 => goal.operation = Operation::Remove,
+            1 | 2 => goal.operation = Operation::Restart,
             3 => goal.replace.extend(self.rng.choice(&self.file.spec.nodes).map(|node| node.name.clone())),
             4 => goal.new_cluster = true,
             _ => {}
@@ -251,12 +253,16 @@ impl<'a> Trial<'a> {
     fn run(&mut self, mut goal: Goal, odds: u32) -> Result<Ending, String> {
         (goal.seed, goal.file) = (self.rng.u128(..), "cluster.yml".to_owned());
         let names: String = self.file.machines.iter().map(|machine| letter(*machine)).collect();
-        self.note(format!("== {:?} {names}, replace {:?}, new cluster {}", goal.work, goal.replace, goal.new_cluster));
+        self.note(format!(
+            "== {:?} {names}, replace {:?}, new cluster {}",
+            goal.operation, goal.replace, goal.new_cluster
+        ));
         let is_calm = self.world.in_flight.is_none() && self.world.machines.iter().all(|it| it.conditions.is_empty());
         let is_calm = is_calm && !checker::lives_on_old_connections(&self.world);
-        let is_calm = is_calm && self.world.raft().is_none_or(|raft| Some(raft.era) == self.era());
+        let is_calm = is_calm && self.world.raft().is_none_or(|raft| Some(raft.epoch) == self.epoch());
         let is_calm = is_calm
-            && !([Work::Restore, Work::Recover].contains(&goal.work) && checker::runs_without_data(&self.world));
+            && !([Operation::Restore, Operation::Recover].contains(&goal.operation)
+                && checker::runs_without_data(&self.world));
         // A documented limit: after an expired CA, no old container is fit to be put back.
         let settings = &self.file.spec.settings;
         let is_bad =
@@ -264,16 +270,17 @@ impl<'a> Trial<'a> {
         let cant_roll_back = is_bad
             && (self.world.pki().has_expired
                 || self.world.machines.iter().any(|it| it.current().is_some() && !self.world.admits_admin(it)));
-        let was_whole =
-            is_calm && checker::is_whole(&self.world) && ![Work::Remove, Work::UndoRestore].contains(&goal.work);
+        let was_whole = is_calm
+            && checker::is_whole(&self.world)
+            && ![Operation::Remove, Operation::UndoRestore].contains(&goal.operation);
         let drops_majority = self.world.in_flight.is_none()
             && !goal.allow_drop_majority
             && checker::drops_majority(&self.world, &self.file);
-        let has_plan = matches!(goal.work, Work::Converge | Work::Restart | Work::Remove);
+        let has_plan = matches!(goal.operation, Operation::Converge | Operation::Restart | Operation::Remove);
         let forecast = (has_plan && odds == 0 && forecast::is_possible(&self.world) && self.rng.u8(..3) == 0)
             .then(|| Links::default().observe(&self.world, &self.file, &mut self.rng))
             .filter(|observed| observed.has_quorum() || self.world.raft().is_none())
-            .map(|observed| road(&goal, &self.file.spec, &observed));
+            .map(|observed| preview(&goal, &self.file.spec, &observed));
 
         let (mut dice, mut upsets, mut steps) = (self.rng.fork(), Vec::new(), 0);
         let (machines, draw) = (&self.file.machines, self.draw_upset);
@@ -286,8 +293,8 @@ impl<'a> Trial<'a> {
         let (ending, log) = run::run(&mut self.world, &self.file, goal, &mut self.rng, &mut upset);
         let went_smoothly = log.iter().all(|entry| !matches!(entry, Entry::Note(_)));
         let was_asked_to_drop = log.iter().any(|entry| matches!(entry, Entry::Question(Question::Drop(_))));
-        let legs = forecast::legs(&log);
         self.tally(&ending, &log, &upsets, steps);
+        let taken = forecast::steps(&log);
         self.log.extend(log);
         self.note(format!("== {ending}"));
 
@@ -301,9 +308,9 @@ impl<'a> Trial<'a> {
         if drops_majority && upsets.is_empty() && was_asked_to_drop {
             return Err("goes on to drop a majority that wasn't allowed".to_owned());
         }
-        if let Some(road) = forecast.filter(|_| went_smoothly && matches!(ending, Ending::Done)) {
+        if let Some(preview) = forecast.filter(|_| went_smoothly && matches!(ending, Ending::Done)) {
             self.count("totals", "forecasts");
-            forecast::compare(road, &legs)?;
+            forecast::compare(preview, &taken)?;
         }
         Ok(ending)
     }
@@ -313,7 +320,7 @@ impl<'a> Trial<'a> {
         *self.counts.entry(("totals", "steps")).or_default() += steps;
         let word = match ending {
             Ending::Done => "done",
-            Ending::Stopped(trouble) => trouble.code.word(),
+            Ending::Stopped(diagnostic) => diagnostic.code.word(),
             Ending::Killed | Ending::Broken(_) => "killed",
         };
         self.count("endings", word);
@@ -357,10 +364,10 @@ impl<'a> Trial<'a> {
         if checker::is_whole(&self.world) {
             return Ok(());
         }
-        let goal = self.rewind(Work::Recover, true);
+        let goal = self.rewind(Operation::Recover, true);
         let ending = match self.insist(goal)? {
             Ending::Stopped(it) if [Code::DataLost, Code::NoCluster, Code::HasQuorum].contains(&it.code) => {
-                let goal = self.rewind(Work::Restore, true);
+                let goal = self.rewind(Operation::Restore, true);
                 self.insist(goal)?
             }
             ending => ending,
@@ -379,22 +386,27 @@ impl<'a> Trial<'a> {
     fn remove(&mut self) -> Result<(), String> {
         let moved = (0..MACHINES).filter(|machine| self.world.machines[*machine].is(Condition::LostSshAddress));
         let gone = moved.map(|machine| ssh_addresses(machine)[0].clone()).collect();
-        match self.insist(Goal { work: Work::Remove, gone, no_snapshot: !self.has_backups, ..Goal::default() })? {
+        match self.insist(Goal {
+            operation: Operation::Remove,
+            gone,
+            no_snapshot: !self.has_backups,
+            ..Goal::default()
+        })? {
             Ending::Done => Ok(()),
             _ => Err("doesn't finish the removal".to_owned()),
         }
     }
 
-    fn era(&self) -> Option<u32> {
-        self.world.state.as_ref().map(|state| state.eras.current)
+    fn epoch(&self) -> Option<u32> {
+        self.world.state.as_ref().map(|state| state.epochs.current)
     }
 
     /// A file with one node can't give that node's member a new data folder: no other member could hold the data meanwhile.
     fn must_rebuild_the_only_voter(&self) -> bool {
         let [only] = self.file.machines[..] else { return false };
         let (machine, root) = (&self.world.machines[only], &self.file.spec.settings.storage.data_root);
-        let life = machine.current().map(|made| &made.spec.identity.life);
-        life.is_none_or(|life| machine.log(life).is_err() || !life.data_dir.starts_with(root))
+        let instance = machine.current().map(|made| &made.spec.identity.instance);
+        instance.is_none_or(|instance| machine.log(instance).is_err() || !instance.data_dir.starts_with(root))
     }
 
     /// Runs a command with no upset. If it is refused for folders with part of the data, the operator moves them away.
@@ -425,15 +437,15 @@ impl<'a> Trial<'a> {
         let cluster = self.world.state.as_ref().map(|state| state.cluster);
         for machine in 0..MACHINES {
             let held = &self.world.machines[machine];
-            let has_stranger = held.containers.values().any(|made| !self.world.recognises(made));
-            if has_stranger || held.cluster().is_some_and(|other| Some(other) != cluster) {
+            let has_unmanaged = held.containers.values().any(|made| !self.world.recognises(made));
+            if has_unmanaged || held.cluster().is_some_and(|other| Some(other) != cluster) {
                 Fault::Wipe.strike(&mut self.world, machine);
             }
         }
         let is_intact = self.world.raft().is_none_or(|raft| checker::is_quorum_intact(&self.world, &self.file, raft));
-        let eras = self.world.state.as_ref().map(|state| state.eras.clone()).unwrap_or_default();
+        let epochs = self.world.state.as_ref().map(|state| state.epochs.clone()).unwrap_or_default();
         // A restore that hasn't formed may end in its undoing, or in a refusal.
-        let is_unformed = eras.switch.is_some() || self.world.raft().map_or(0, |raft| raft.era) != eras.current;
+        let is_unformed = epochs.cutover.is_some() || self.world.raft().map_or(0, |raft| raft.epoch) != epochs.current;
         let is_intact = is_intact && !is_unformed;
         let (new_cluster, allow_downgrade) = (self.world.raft().is_none(), self.has_versions);
         let goal = Goal { allow_drop_majority: true, allow_downgrade, new_cluster, ..Goal::default() };
@@ -446,7 +458,7 @@ impl<'a> Trial<'a> {
             // Whether a member that can't read its keys may pause is for the operator to say, while a host is unseen.
             Ending::Stopped(it) if it.code == Code::NoQuorum && self.restart_the_keyless() => self.converge(),
             // It has undone a restore that never formed, and says so.
-            Ending::Stopped(it) if it.code == Code::Unhealthy && self.era() < Some(eras.current) => self.converge(),
+            Ending::Stopped(it) if it.code == Code::Unhealthy && self.epoch() < Some(epochs.current) => self.converge(),
             // Once a founder's disk or address is lost, nothing can prove that a half-founded cluster never took a write.
             Ending::Stopped(it) if it.code == Code::NoQuorum && self.world.raft().is_none() && self.has_had_loss => {
                 self.has_had_loss = false;

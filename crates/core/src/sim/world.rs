@@ -34,7 +34,7 @@ pub struct World {
     pub in_flight: Option<(usize, MemberStep)>,
     /// Members that began a second log under one id.
     pub reborn: Vec<MemberId>,
-    /// Members that were added after the planner's last look.
+    /// Members that were added after the planner's last observation.
     pub unseen: Vec<MemberId>,
     serial: u64,
 }
@@ -126,30 +126,30 @@ impl World {
     /// Saves a snapshot from a member that runs.
     pub fn snapshot_of(&mut self, member: MemberId, name: &str) -> Option<Source> {
         let machine = &self.machines[self.runner(member)?];
-        let end = machine.log(&machine.current()?.spec.identity.life).ok().map(Log::end);
+        let end = machine.log(&machine.current()?.spec.identity.instance).ok().map(Log::end);
         let raft = &mut self.rafts[machine.process.as_ref()?.raft];
-        raft.saved_at = raft.line;
+        raft.saved_at = raft.minor;
         Some(self.save_snapshot(name, end))
     }
 
     /// Gives a folder the log that etcd's restore tool writes.
     pub fn fill(&mut self, machine: usize, filling: &Filling) {
-        let Filling { life, token, .. } = filling;
+        let Filling { instance, token, .. } = filling;
         let known = self.rafts.iter().position(|raft| raft.token == *token);
         if let (None, Some(state)) = (known, &self.state) {
             let founded = Raft::new(state.cluster, token, filling.founders.iter().map(|it| it.peer_url.clone()));
-            self.rafts.push(Raft { era: life.era, source: Some(filling.source.clone()), ..founded });
+            self.rafts.push(Raft { epoch: instance.epoch, source: Some(filling.source.clone()), ..founded });
         }
         let raft = known.unwrap_or(self.rafts.len() - 1);
-        self.rafts[raft].have_logged.insert(life.member_id);
+        self.rafts[raft].have_logged.insert(instance.member_id);
         let log = Log {
             raft,
-            member: life.member_id,
+            member: instance.member_id,
             writes: 0,
-            line: (0, 0),
+            minor: (0, 0),
             members: Rc::clone(&self.rafts[raft].members),
         };
-        self.machines[machine].disks.get_mut(&life.data_dir).unwrap().log = Some(log);
+        self.machines[machine].disks.get_mut(&instance.data_dir).unwrap().log = Some(log);
     }
 
     /// Lets the call in flight commit or fail.
@@ -193,7 +193,7 @@ impl World {
     }
 
     fn launch(&mut self, index: usize, spec: &ContainerSpec) -> Option<Process> {
-        let path = &spec.identity.life.data_dir;
+        let path = &spec.identity.instance.data_dir;
         if self.machines[index].disks[path].log.is_none() {
             let (raft, member) = self.bootstrap(index, spec)?;
             if !self.rafts[raft].have_logged.insert(member) {
@@ -201,7 +201,7 @@ impl World {
             }
             let members = Rc::clone(&self.rafts[raft].members);
             self.machines[index].disks.get_mut(path)?.log =
-                Some(Log { raft, member, writes: 0, line: (0, 0), members });
+                Some(Log { raft, member, writes: 0, minor: (0, 0), members });
         }
         let Log { raft, member, members, .. } = self.machines[index].disks[path].log.as_ref()?;
         let process =
@@ -225,7 +225,7 @@ impl World {
                 let given: BTreeSet<_> = members.iter().filter_map(url).collect();
                 let raft = self.rafts.iter().rposition(|raft| {
                     let listed: BTreeSet<_> = raft.members.iter().map(|member| member.peer_urls[0].clone()).collect();
-                    let suits = self.machines[index].current().is_some_and(|made| made.suits(raft.line));
+                    let suits = self.machines[index].current().is_some_and(|made| made.suits(raft.minor));
                     raft.cluster == spec.identity.cluster && !raft.connected.is_empty() && listed == given && suits
                 })?;
                 Some((raft, self.rafts[raft].members.iter().find(|member| member.peer_urls[0] == *own_url)?.id))
@@ -269,7 +269,7 @@ impl World {
             return;
         }
         raft.acknowledged += 1;
-        let lines = connected.iter().filter_map(|(_, machine, _)| self.machines[*machine].current().map(Made::line));
+        let lines = connected.iter().filter_map(|(_, machine, _)| self.machines[*machine].current().map(Made::minor));
         raft.agree_on_version(&lines.collect::<Vec<_>>());
         for (id, machine, _) in &connected {
             let machine = &mut self.machines[*machine];
@@ -311,7 +311,7 @@ impl World {
                 let writes = if lagging.contains(&id) { trailing.min(raft.acknowledged) } else { raft.acknowledged };
                 (log.writes, log.members) = (writes, Rc::clone(&raft.members));
                 // 3.4 replays the entry that made the cluster 3.5, whatever came after it.
-                log.line = if raft.line == (3, 4) { log.line.max(raft.line) } else { raft.line };
+                log.minor = if raft.minor == (3, 4) { log.minor.max(raft.minor) } else { raft.minor };
             }
         }
     }

@@ -3,9 +3,9 @@
 use std::fs::File;
 use std::path::Path;
 
-use quorate_adapters::files::{self, cant};
-use quorate_core::model::{Code, Trouble};
 use quorate_adapters::elf::{loader, needed};
+use quorate_adapters::files::{self, cant};
+use quorate_core::model::{Code, Diagnostic};
 
 use super::TOOLS;
 
@@ -14,15 +14,15 @@ pub(super) fn command() -> Vec<String> {
     vec![format!("{TOOLS}/loader"), "--library-path".to_owned(), format!("{TOOLS}/lib"), format!("{TOOLS}/quorate")]
 }
 
-pub fn install() -> Result<(), Trouble> {
+pub fn install() -> Result<(), Diagnostic> {
     let program = std::env::current_exe().map_err(cant("find", Path::new("this program")))?;
     let loader = File::open(&program).and_then(|file| loader(&file)).map_err(cant("read", &program))?;
     let loader = loader.ok_or_else(|| {
-        Trouble::new(Code::Image, "this image's Quorate is linked statically")
+        Diagnostic::new(Code::Image, "this image's Quorate is linked statically")
             .hint("build it with Quorate's Dockerfile")
     })?;
     let needed = needed(&loader, &program).map_err(|error| {
-        Trouble::new(Code::Image, format!("can't find this program's libraries with {loader}: {error}"))
+        Diagnostic::new(Code::Image, format!("can't find this program's libraries with {loader}: {error}"))
     })?;
     let all = needed.into_iter().map(|(name, path)| (format!("lib/{name}"), path));
     for (name, path) in all.chain([("loader".to_owned(), loader.into()), ("quorate".to_owned(), program)]) {

@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1::{
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta, OwnerReference};
 use quorate_core::model::PROGRAM;
-use quorate_core::model::{Access, Address, Code, EtcdVersion, Image, Listen, Node, Settings, Trouble};
+use quorate_core::model::{Access, Address, Code, Diagnostic, EtcdVersion, Image, Listen, Node, Settings};
 
 use super::{LOCK_FOLDER, POD_IP, TLS, TOOLS, install};
 use crate::objects::{host_folder, map, mount, quantities, read_only, unless_empty};
@@ -58,7 +58,7 @@ pub struct HostedPod {
 }
 
 impl HostedPod {
-    pub fn pod(&self, run: &Run) -> Result<Pod, Trouble> {
+    pub fn pod(&self, run: &Run) -> Result<Pod, Diagnostic> {
         let version = flags::version(&self.image, self.version)?;
         let etcd = self.etcd(version)?;
         flags::check(self.args.iter().map(|(name, value)| (&**name, &**value)), version, run)?;
@@ -131,7 +131,7 @@ impl HostedPod {
     }
 
     /// It declares no ports, or the scheduler would fail a second copy instead of letting it wait.
-    fn etcd(&self, version: EtcdVersion) -> Result<Container, Trouble> {
+    fn etcd(&self, version: EtcdVersion) -> Result<Container, Diagnostic> {
         let mut command = install::command();
         command.extend(["pod", "supervise"].map(str::to_owned));
         command.extend(self.endpoints());
@@ -146,11 +146,11 @@ impl HostedPod {
         Ok(Container { env: Some(vec![pod_ip()]), ..self.container("etcd", &self.image, command, mounts) })
     }
 
-    fn flags(&self, version: EtcdVersion) -> Result<Vec<String>, Trouble> {
+    fn flags(&self, version: EtcdVersion) -> Result<Vec<String>, Diagnostic> {
         let mut args = BTreeMap::<_, Vec<_>>::new();
         for (name, value) in &self.args {
             if !flags::is_name(name) || RESERVED.contains(&name.as_str()) || name.starts_with("initial-cluster") {
-                return Err(Trouble::new(Code::Usage, format!("{name:?} is no flag that --extra-arg can set"))
+                return Err(Diagnostic::new(Code::Usage, format!("{name:?} is no flag that --extra-arg can set"))
                     .hint("give a flag's name without dashes; the member's name, folders and URLs are Quorate's"));
             }
             args.entry(name.clone()).or_default().push(flags::literal(value));

@@ -7,8 +7,8 @@ use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use quorate_adapters::files;
-use quorate_core::model::{Address, Code, Trouble};
 use quorate_adapters::pki::Credentials;
+use quorate_core::model::{Address, Code, Diagnostic};
 
 use super::{POD_IP, TLS};
 use crate::certificates::{self, Certificates};
@@ -20,7 +20,7 @@ pub fn secret(
     cluster: &str,
     addresses: &[Address],
     certificates: &Certificates,
-) -> Result<Secret, Trouble> {
+) -> Result<Secret, Diagnostic> {
     let names: BTreeSet<_> = addresses.iter().cloned().chain(certificates::loopback()).collect();
     let mut data = vec![("ca.crt".to_owned(), certificates.ca_cert.clone())];
     // With etcd's own authentication on, the common name is the user, and only root may add members.
@@ -38,19 +38,19 @@ pub fn secret(
     })
 }
 
-pub(super) fn pod_address() -> Result<Address, Trouble> {
+pub(super) fn pod_address() -> Result<Address, Diagnostic> {
     let address = std::env::var(POD_IP).ok().and_then(|text| text.parse().ok());
-    address.ok_or_else(|| Trouble::new(Code::Usage, format!("{POD_IP} holds no address; this runs only in a Pod")))
+    address.ok_or_else(|| Diagnostic::new(Code::Usage, format!("{POD_IP} holds no address; this runs only in a Pod")))
 }
 
 /// The mounted Secret's client certificate. It fails if the others couldn't trust a member at this address.
-pub(super) fn credentials(address: &Address) -> Result<Credentials, Trouble> {
+pub(super) fn credentials(address: &Address) -> Result<Credentials, Diagnostic> {
     let folder = Path::new(TLS);
     let ca_cert = files::read(&certificates::cert_path(folder, "ca"))?.unwrap_or_default();
     let read = |name: &str, needed: BTreeSet<Address>| {
         let pair = certificates::read_pair(folder, name)?.ok_or_else(|| "is missing".to_owned());
         pair.and_then(|pair| certificates::check(&pair, &ca_cert, &needed).map(|()| pair)).map_err(|fault| {
-            Trouble::new(Code::BadFile, format!("the Secret's {name}.crt {fault}"))
+            Diagnostic::new(Code::BadFile, format!("the Secret's {name}.crt {fault}"))
                 .hint("print the Secret again with every node's `--address`, and apply it")
         })
     };

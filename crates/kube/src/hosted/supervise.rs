@@ -6,11 +6,11 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use quorate_adapters::files::{self, cant};
+use quorate_core::model::{Address, Code, Diagnostic, Settings};
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::signal::unix::{SignalKind, signal};
-use quorate_adapters::files::{self, cant};
-use quorate_core::model::{Address, Code, Settings, Trouble};
 
 use super::LOCK_FOLDER;
 use super::secret::{credentials, pod_address};
@@ -32,8 +32,8 @@ struct Member {
 }
 
 /// Returns etcd's exit code.
-pub async fn supervise(endpoints: Vec<Endpoint>, command: &[String], run: &Run<'_>) -> Result<u8, Trouble> {
-    let listen = |kind| signal(kind).map_err(|error| Trouble::new(Code::Internal, format!("no signals: {error}")));
+pub async fn supervise(endpoints: Vec<Endpoint>, command: &[String], run: &Run<'_>) -> Result<u8, Diagnostic> {
+    let listen = |kind| signal(kind).map_err(|error| Diagnostic::new(Code::Internal, format!("no signals: {error}")));
     let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
     let mut stop = async || tokio::select! { _ = terminate.recv() => (), _ = interrupt.recv() => () };
 
@@ -50,7 +50,7 @@ pub async fn supervise(endpoints: Vec<Endpoint>, command: &[String], run: &Run<'
         token: flag("initial-cluster-token"),
         endpoints,
     };
-    let prepare = async { Ok::<_, Trouble>((lock(run).await?, member.members(run).await?)) };
+    let prepare = async { Ok::<_, Diagnostic>((lock(run).await?, member.members(run).await?)) };
     let (_lock, members) = tokio::select! {
         prepared = prepare => prepared?,
         () = stop() => return Ok(0),
@@ -60,7 +60,7 @@ pub async fn supervise(endpoints: Vec<Endpoint>, command: &[String], run: &Run<'
         command.push(format!("--initial-cluster={members}"));
     }
 
-    let (program, args) = command.split_first().ok_or_else(|| Trouble::new(Code::Usage, "there is no command"))?;
+    let (program, args) = command.split_first().ok_or_else(|| Diagnostic::new(Code::Usage, "there is no command"))?;
     let mut etcd = tokio::process::Command::new(program).args(args).spawn().map_err(cant("run", Path::new(program)))?;
     let pid = etcd.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
     let mut settling = std::pin::pin!(member.settle(run));
@@ -78,7 +78,7 @@ pub async fn supervise(endpoints: Vec<Endpoint>, command: &[String], run: &Run<'
 }
 
 /// etcd inherits the lock, which therefore lasts as long as either process.
-async fn lock(run: &Run<'_>) -> Result<File, Trouble> {
+async fn lock(run: &Run<'_>) -> Result<File, Diagnostic> {
     let path = Path::new(LOCK_FOLDER).join("etcd.lock");
     // In a sticky folder, even root may not ask to create a file that is another user's.
     let file = File::open(&path).or_else(|_| File::options().append(true).create(true).open(&path));
@@ -105,7 +105,7 @@ impl Member {
     }
 
     /// The live member list, for a joiner's first start. It fails for a member that has lost its data.
-    async fn members(&self, run: &Run<'_>) -> Result<Option<String>, Trouble> {
+    async fn members(&self, run: &Run<'_>) -> Result<Option<String>, Diagnostic> {
         if self.data.has_log()? {
             return Ok(None);
         }
@@ -114,7 +114,7 @@ impl Member {
             // Whatever the token: a Pod that is printed again has a new one.
             if files::read(&self.founding())?.is_some() {
                 let message = format!("{} has founded its cluster, and its data isn't here", self.name);
-                return Err(Trouble::new(Code::DataLost, message)
+                return Err(Diagnostic::new(Code::DataLost, message)
                     .hint(format!(
                         "take it out with `quorate pod leave --peer-url {}`, and print a joiner's Pod for it",
                         self.peer_url
@@ -123,28 +123,28 @@ impl Member {
             }
             return Ok(None);
         }
-        let look = Cluster::new(self.endpoints.clone(), credentials).look().await?.with_quorum()?;
-        match look.at(&self.peer_url) {
+        let observation = Cluster::new(self.endpoints.clone(), credentials).observe().await?.with_quorum()?;
+        match observation.at(&self.peer_url) {
             Some(member) if member.name.is_empty() => {
                 run.note(&format!("starting {} as the learner {}", self.name, member.id));
-                Ok(Some(initial_cluster(&look, &self.name, &self.peer_url)))
+                Ok(Some(initial_cluster(&observation, &self.name, &self.peer_url)))
             }
             Some(member) => Err(data_lost(member)),
-            None => Err(Trouble::new(Code::NoCluster, format!("the cluster doesn't list {}", self.peer_url))
+            None => Err(Diagnostic::new(Code::NoCluster, format!("the cluster doesn't list {}", self.peer_url))
                 .hint("delete the Pod; if it is to join again, create it again")),
         }
     }
 
     /// Does what is left once etcd runs, and then nothing. No failure here may stop etcd.
     async fn settle(&self, run: &Run<'_>) -> Infallible {
-        while let Err(trouble) = self.try_to_settle(run).await {
-            run.warn(&trouble.to_string());
+        while let Err(diagnostic) = self.try_to_settle(run).await {
+            run.warn(&diagnostic.to_string());
             tokio::time::sleep(RETRY_AFTER).await;
         }
         std::future::pending().await
     }
 
-    async fn try_to_settle(&self, run: &Run<'_>) -> Result<(), Trouble> {
+    async fn try_to_settle(&self, run: &Run<'_>) -> Result<(), Diagnostic> {
         while !self.data.has_log()? {
             run.pause().await?;
         }
@@ -154,8 +154,8 @@ impl Member {
         let own = [Endpoint { address: self.address.clone(), port: Settings::default().client_port }];
         let mut cluster = Cluster::new(self.endpoints.clone(), credentials(&self.address)?);
         cluster.know(own.clone());
-        let look = cluster.look().await?.with_quorum()?;
-        let Some(learner) = look.at(&self.peer_url).filter(|member| member.is_learner) else { return Ok(()) };
+        let observation = cluster.observe().await?.with_quorum()?;
+        let Some(learner) = observation.at(&self.peer_url).filter(|member| member.is_learner) else { return Ok(()) };
         membership::await_member(&mut cluster, learner.id, &own, run).await?;
         membership::promote(&mut cluster, learner.id, &self.name, run).await?;
         run.note(&format!("{} is a voter", self.name));

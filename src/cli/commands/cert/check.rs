@@ -6,7 +6,7 @@ use super::rotate::phase_line;
 use crate::api::{Error, Row, Survey};
 use crate::cli::Invocation;
 use crate::cli::render::{headed_table, printable};
-use crate::session::{Operator};
+use crate::session::Ui;
 
 pub async fn run(invocation: &Invocation) -> Result<u8, Error> {
     let cluster = invocation.cluster(None)?;

@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use serde_json::json;
-use quorate_core::model::{CaPhase, Lifetime};
 use quorate_adapters::pki::Subject;
+use quorate_core::model::{CaPhase, Lifetime};
+use serde_json::json;
 
 use crate::api::{Error, Row};
 use crate::cli::Invocation;
@@ -52,7 +52,7 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<u8, Error> {
         [issued.cert, issued.key, issued.ca, issued.endpoints].map(|it| it.display().to_string());
     let report = json!({
         "name": args.name, "cert": cert, "key": key, "ca": ca, "endpoints_file": list, "endpoints": endpoints,
-        "expires": expires, "warnings": crate::session::Operator::warnings(&*invocation.terminal),
+        "expires": expires, "warnings": crate::session::Ui::warnings(&*invocation.terminal),
     });
     invocation.report(&report, |_| {
         printable(&format!(

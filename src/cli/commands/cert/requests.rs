@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use serde_json::json;
 use quorate_adapters::files;
-use quorate_core::model::{KeyKind, PEER_NAME, Trouble};
 use quorate_adapters::pki::{self, RKE_CA, RKE_CLIENT};
 use quorate_adapters::secrets::expand_home;
 use quorate_adapters::util::shell_word;
+use quorate_core::model::{Diagnostic, KeyKind, PEER_NAME};
+use serde_json::json;
 
 use crate::api::Error;
 use crate::cli::render::printable;
@@ -37,7 +37,7 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<u8, Error> {
         let request = (folder.join(format!("{file}-csr.pem")), pki::request(common_name, &names, &key)?);
         Ok((kept.is_none().then_some((path, key)), request))
     });
-    let made = made.collect::<Result<Vec<_>, Trouble>>()?;
+    let made = made.collect::<Result<Vec<_>, Diagnostic>>()?;
     files::make_key_folder(&folder, &["*-key.pem"]).map_err(files::cant("make", &folder))?;
     for (key, (path, request)) in &made {
         key.iter().try_for_each(|(path, key)| files::write(path, key.expose(), 0o600))?;

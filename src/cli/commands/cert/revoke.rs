@@ -1,14 +1,14 @@
 //! `quorate cert revoke`, and `quorate cert forget`, which does the same but accepts a cluster that can't revoke.
 
-use serde_json::json;
 use quorate_core::model::Code;
-use quorate_core::planner::{Goal, Work};
+use quorate_core::planner::{Goal, Operation};
+use serde_json::json;
 
 use crate::api::Error;
 use crate::cli::Invocation;
 use crate::cli::args::Changing;
 use crate::cli::render::{count, printable};
-use crate::session::Operator;
+use crate::session::Ui;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,12 +28,12 @@ pub enum IfUnable {
 pub async fn run(Args { name, changing }: Args, if_unable: IfUnable, invocation: &Invocation) -> Result<u8, Error> {
     let cluster = invocation.cluster(None)?;
     cluster.own_state()?;
-    let goal = Goal { client: name.clone(), ..cluster.goal(Work::Revoke) };
-    let is_in_force = match invocation.run(&cluster, goal, changing.manner()).await {
+    let goal = Goal { client: name.clone(), ..cluster.goal(Operation::Revoke) };
+    let is_in_force = match invocation.run(&cluster, goal, changing.run_options()).await {
         Ok(_) => true,
-        Err(error) if error.trouble.code == Code::NotRevoked && if_unable == IfUnable::Warn => {
-            let trouble = error.trouble;
-            invocation.warn(&[vec![trouble.message], trouble.causes, trouble.hints].concat().join("; "));
+        Err(error) if error.diagnostic.code == Code::NotRevoked && if_unable == IfUnable::Warn => {
+            let diagnostic = error.diagnostic;
+            invocation.warn(&[vec![diagnostic.message], diagnostic.causes, diagnostic.hints].concat().join("; "));
             false
         }
         Err(error) => return Err(error),

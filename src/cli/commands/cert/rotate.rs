@@ -3,9 +3,9 @@
 use std::fmt::Write;
 
 use clap::ValueEnum;
+use quorate_core::model::{CaPhase, Code, Diagnostic};
+use quorate_core::planner::{Operation, Rotation};
 use serde::Serialize;
-use quorate_core::model::{CaPhase, Code, Trouble};
-use quorate_core::planner::{Rotation, Work};
 
 use crate::api::{Applied, Error};
 use crate::cli::Invocation;
@@ -49,9 +49,9 @@ struct Report {
 
 pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
     if let Some(service) = args.service.iter().find(|service| *service != "etcd") {
-        let trouble =
-            Trouble::new(Code::Unsupported, format!("Quorate has no certificates of {service:?}, only etcd's"));
-        return Err(Error::from(trouble.hint("leave out `--service`")).unchanged());
+        let diagnostic =
+            Diagnostic::new(Code::Unsupported, format!("Quorate has no certificates of {service:?}, only etcd's"));
+        return Err(Error::from(diagnostic.hint("leave out `--service`")).unchanged());
     }
     let mut cluster = invocation.cluster(None)?;
     args.certs.apply(&mut cluster);
@@ -67,8 +67,8 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
         None if args.rotate_ca => Rotation::Begin,
         None => Rotation::Leaves,
     };
-    let manner = args.changing.manner();
-    let (applied, status) = invocation.run(&cluster, cluster.goal(Work::Rotate(wish)), manner).await?;
+    let run_options = args.changing.run_options();
+    let (applied, status) = invocation.run(&cluster, cluster.goal(Operation::Rotate(wish)), run_options).await?;
 
     let after = folder.keys()?;
     let report = Report { applied, ca_rotation: after.phase(), clients_to_reissue: to_reissue(&before, &after) };

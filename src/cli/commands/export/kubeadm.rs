@@ -3,16 +3,16 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use serde_json::json;
-use quorate_core::model::{Age, Code, Trouble};
-use quorate_kube::certificates::{self, API_SERVER, API_SERVER_USER, CA, cert_path, key_path};
-use quorate_kube::{CERT_DIR, yaml};
 use quorate_adapters::{files, pki};
 use quorate_core::engine::Event;
+use quorate_core::model::{Age, Code, Diagnostic};
+use quorate_kube::certificates::{self, API_SERVER, API_SERVER_USER, CA, cert_path, key_path};
+use quorate_kube::{CERT_DIR, yaml};
+use serde_json::json;
 
 use crate::api::Error;
 use crate::cli::Invocation;
-use crate::session::{Operator};
+use crate::session::Ui;
 
 const BLOCK: &str = "etcd-external.yaml";
 
@@ -37,7 +37,7 @@ pub fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
     let keys = state.keys()?;
     if key_path(&dir, CA).exists() || files::read(&cert_path(&dir, CA))?.is_some_and(|text| !keys.is_own_ca(&text)) {
         let message = format!("{} belongs to another etcd, whose CA would be replaced", cert_path(&dir, CA).display());
-        return Err(Trouble::new(Code::Usage, message).hint("name another folder with `--dir`").into());
+        return Err(Diagnostic::new(Code::Usage, message).hint("name another folder with `--dir`").into());
     }
     let (ca, trusted) = (keys.client_issuer()?, keys.cas_for_clients());
     let lifetime = cluster.target.spec.certificates.leaf_lifetime;

@@ -4,15 +4,15 @@
 
 use std::path::{Path, PathBuf};
 
-use serde_json::json;
 use quorate_adapters::files;
-use quorate_core::model::{Address, Code, Settings, State, Trouble};
+use quorate_core::model::{Address, Code, Diagnostic, Settings, State};
 use quorate_kube::yaml;
+use serde_json::json;
 
 use crate::api::Error;
 use crate::cli::Invocation;
 use crate::cli::render::printable;
-use crate::session::Operator;
+use crate::session::Ui;
 use crate::state::{CA, Keys};
 
 const CLIENT: &str = "prometheus";
@@ -58,9 +58,9 @@ pub fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
 }
 
 /// The port on which other machines can read metrics with no certificate.
-fn metrics_port(settings: &Settings, state: &State) -> Result<u16, Trouble> {
-    let trouble =
-        Trouble::new(Code::Unsupported, "the members serve no metrics that Prometheus could read without a key");
+fn metrics_port(settings: &Settings, state: &State) -> Result<u16, Diagnostic> {
+    let diagnostic =
+        Diagnostic::new(Code::Unsupported, "the members serve no metrics that Prometheus could read without a key");
     let set_one = "add `http://0.0.0.0:2381` to services.etcd.metrics_urls, and run `quorate up`";
     match settings.metrics_urls.as_deref().or(settings.value("listen-metrics-urls")) {
         Some(urls) => {
@@ -69,15 +69,15 @@ fn metrics_port(settings: &Settings, state: &State) -> Result<u16, Trouble> {
                 Address::Name(_) => true,
             };
             let plain = urls.split(',').filter(|url| url.starts_with("http://")).filter_map(Address::of_url);
-            plain.filter(|(address, _)| !is_local(address)).map(|(_, port)| port).next().ok_or(trouble.hint(set_one))
+            plain.filter(|(address, _)| !is_local(address)).map(|(_, port)| port).next().ok_or(diagnostic.hint(set_one))
         }
         None if state.definition >= 2 => Ok(settings.default_metrics_port()),
-        None => Err(trouble.hint("run `quorate up --upgrade-definition`").hint(format!("or {set_one}"))),
+        None => Err(diagnostic.hint("run `quorate up --upgrade-definition`").hint(format!("or {set_one}"))),
     }
 }
 
 /// The folder is to be copied, so it must not keep the key that an older release wrote there.
-fn delete_earlier_key(dir: &Path, keys: &Keys) -> Result<(), Trouble> {
+fn delete_earlier_key(dir: &Path, keys: &Keys) -> Result<(), Diagnostic> {
     if files::read(&dir.join(CA))?.is_some_and(|text| keys.is_own_ca(&text)) {
         files::delete(&dir.join(format!("{CLIENT}-key.pem")))?;
         files::delete(&dir.join(format!("{CLIENT}.pem")))?;

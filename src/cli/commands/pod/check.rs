@@ -1,10 +1,10 @@
 //! `quorate pod check`: the health of a cluster of Pods.
 
 use console::style;
-use serde::Serialize;
 use quorate_core::model::{EtcdClusterId, EtcdVersion, Member, MemberId};
-use quorate_kube::{Look, ManifestFile};
 use quorate_core::planner::Margin;
+use quorate_kube::{ManifestFile, Observation};
+use serde::Serialize;
 
 use super::flags::{Finding, Folders};
 use crate::api::{Error, Role};
@@ -46,12 +46,12 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
     let own = match ManifestFile::read(&args.folders.manifest_dir) {
         Ok(file) => file.current,
         Err(_) if discovery.is_given() => None,
-        Err(trouble) => return Err(trouble.into()),
+        Err(diagnostic) => return Err(diagnostic.into()),
     };
-    let look = args.folders.cluster(config.as_ref(), &discovery, own.as_ref()).await?.look().await?;
-    let (observed, margin) = (&look.observed, Margin::of(&look.observed));
+    let observation = args.folders.cluster(config.as_ref(), &discovery, own.as_ref()).await?.observe().await?;
+    let (observed, margin) = (&observation.observed, Margin::of(&observation.observed));
     let healthy = observed.has_quorum() && margin.is_whole() && observed.alarms().is_empty();
-    let mut members: Vec<_> = observed.members.iter().map(|member| row(&look, member)).collect();
+    let mut members: Vec<_> = observed.members.iter().map(|member| row(&observation, member)).collect();
     members.sort_by(|one, other| one.name.cmp(&other.name));
     let report = Report {
         healthy,
@@ -61,7 +61,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
             (false, false) => "no-quorum",
         },
         can_lose: margin.can_lose(),
-        cluster_id: look.id,
+        cluster_id: observation.id,
         endpoints: observed.voters().flat_map(|member| member.client_urls.clone()).collect(),
         members,
     };
@@ -69,11 +69,11 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
     Ok(u8::from(!healthy))
 }
 
-fn row(look: &Look, member: &Member) -> Row {
-    let (answer, problem) = (look.observed.answers.get(&member.id), look.problem(member));
+fn row(observation: &Observation, member: &Member) -> Row {
+    let (answer, problem) = (observation.observed.answers.get(&member.id), observation.problem(member));
     let role = match answer {
         _ if member.is_learner => Role::Learner,
-        _ if look.observed.leader() == Some(member.id) => Role::Leader,
+        _ if observation.observed.leader() == Some(member.id) => Role::Leader,
         Some(_) => Role::Follower,
         None => Role::Unknown,
     };

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use quorate_core::model::{Code, EtcdVersion, Image, Owner, Trouble};
+use quorate_core::model::{Code, Diagnostic, EtcdVersion, Image, Owner};
 use quorate_kube::certificates::{self, Certificates};
 use quorate_kube::{
     CERT_DIR, Cluster, Discovery, Endpoint, KubeadmConfig, Manifest, Overrides, PodSettings, host_name,
@@ -68,7 +68,7 @@ pub struct Finding {
 }
 
 #[derive(clap::Args)]
-pub struct Manner {
+pub struct RunFlags {
     /// Print the manifest, or what would be done, and change nothing
     #[arg(long)]
     pub dry_run: bool,
@@ -91,7 +91,7 @@ impl Finding {
 }
 
 impl Folders {
-    pub fn kubeadm(&self) -> Result<Option<KubeadmConfig>, Trouble> {
+    pub fn kubeadm(&self) -> Result<Option<KubeadmConfig>, Diagnostic> {
         self.kubeadm_config.as_deref().map(KubeadmConfig::read).transpose()
     }
 
@@ -101,7 +101,7 @@ impl Folders {
         config: Option<&KubeadmConfig>,
         discovery: &Discovery,
         own: Option<&Manifest>,
-    ) -> Result<Cluster, Trouble> {
+    ) -> Result<Cluster, Diagnostic> {
         let configured = config.filter(|it| it.has_cluster_configuration()).map(KubeadmConfig::cert_dir).transpose()?;
         let folder = self.cert_dir.clone().or(configured).or_else(|| own?.cert_dir());
         let mut certificates = Certificates::open(&folder.unwrap_or(CERT_DIR.into()), certificates::Cluster::Existing)?;
@@ -128,8 +128,8 @@ impl Identity {
             return Ok(config.settings(&overrides)?);
         }
         if invocation.global.local || (invocation.global.config.is_none() && !invocation.global.file().exists()) {
-            let trouble = Trouble::new(Code::Usage, "no file describes this node");
-            return Err(trouble.hint("give `--kubeadm-config FILE`, or a cluster file with `--config`").into());
+            let diagnostic = Diagnostic::new(Code::Usage, "no file describes this node");
+            return Err(diagnostic.hint("give `--kubeadm-config FILE`, or a cluster file with `--config`").into());
         }
         let cluster = invocation.cluster(None)?;
         cluster.supported()?;

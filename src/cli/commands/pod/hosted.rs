@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use k8s_openapi::api::core::v1::Toleration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
-use quorate_core::model::{Address, Code, EtcdVersion, Image, Trouble};
+use quorate_adapters::util::random;
+use quorate_core::model::{Address, Code, Diagnostic, EtcdVersion, Image};
 use quorate_kube::certificates::{Certificates, Cluster};
 use quorate_kube::hosted::{Beginning, HostedPod, Placement, secret};
 use quorate_kube::{Endpoint, Run};
-use quorate_adapters::util::random;
 
 use super::print_object;
 use crate::cli::Invocation;
@@ -88,13 +88,13 @@ struct PodArgs {
     owner: Option<OwnerReference>,
 }
 
-pub fn run(args: Args, invocation: &Invocation, run: &Run) -> Result<(), Trouble> {
+pub fn run(args: Args, invocation: &Invocation, run: &Run) -> Result<(), Diagnostic> {
     let Args { cluster, namespace, pod, .. } = args;
     let secret_name = args.tls_secret.unwrap_or_else(|| format!("{cluster}-tls"));
     if let Some(folder) = &args.cert_dir {
         let mut certificates =
             Certificates::open(folder, if args.new_cluster { Cluster::New } else { Cluster::Existing }).map_err(
-                |trouble| trouble.hint("for a cluster that doesn't exist yet, `--new-cluster` makes the CA"),
+                |diagnostic| diagnostic.hint("for a cluster that doesn't exist yet, `--new-cluster` makes the CA"),
             )?;
         let metadata = ObjectMeta { name: Some(secret_name), namespace: Some(namespace), ..ObjectMeta::default() };
         let secret = secret(metadata, &cluster, &args.address, &certificates)?;
@@ -103,7 +103,7 @@ pub fn run(args: Args, invocation: &Invocation, run: &Run) -> Result<(), Trouble
         return print_object(&secret, invocation);
     }
     let (Some(name), Some(quorate_image)) = (pod.name, pod.quorate_image) else {
-        return Err(Trouble::new(Code::Usage, "a Pod needs --name and --quorate-image"));
+        return Err(Diagnostic::new(Code::Usage, "a Pod needs --name and --quorate-image"));
     };
     let hosted = HostedPod {
         name,

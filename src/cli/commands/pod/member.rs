@@ -1,15 +1,15 @@
 //! `quorate pod init`, `join` and `leave`: the commands that change this node's member.
 
-use serde_json::json;
-use quorate_core::model::{Address, Trouble};
+use quorate_core::model::{Address, Diagnostic};
 use quorate_kube::{self as pod, Done, Draft, KubeadmConfig, Leaver, Manifest, ManifestFile, Outcome, Run};
+use serde_json::json;
 
-use super::flags::{Contents, Finding, Folders, Identity, Manner};
+use super::flags::{Contents, Finding, Folders, Identity, RunFlags};
 use super::print_object;
 use crate::api::Error;
 use crate::cli::Invocation;
 use crate::cli::render::printable;
-use crate::session::Operator;
+use crate::session::Ui;
 
 #[derive(clap::Args)]
 pub struct InitArgs {
@@ -20,7 +20,7 @@ pub struct InitArgs {
     #[command(flatten)]
     contents: Contents,
     #[command(flatten)]
-    pub manner: Manner,
+    pub run_flags: RunFlags,
 }
 
 #[derive(clap::Args)]
@@ -34,7 +34,7 @@ pub struct JoinArgs {
     #[command(flatten)]
     contents: Contents,
     #[command(flatten)]
-    pub manner: Manner,
+    pub run_flags: RunFlags,
 }
 
 #[derive(clap::Args)]
@@ -49,7 +49,7 @@ pub struct LeaveArgs {
     #[arg(long, value_name = "URL", value_parser = peer_url, conflicts_with_all = ["node", "advertise_address"])]
     peer_url: Option<String>,
     #[command(flatten)]
-    pub manner: Manner,
+    pub run_flags: RunFlags,
 }
 
 fn peer_url(text: &str) -> Result<String, &'static str> {
@@ -57,7 +57,7 @@ fn peer_url(text: &str) -> Result<String, &'static str> {
     first.map(|_| text.to_owned()).ok_or("give a URL such as https://192.0.2.11:2380")
 }
 
-fn open(folders: &Folders, run: &Run) -> Result<ManifestFile, Trouble> {
+fn open(folders: &Folders, run: &Run) -> Result<ManifestFile, Diagnostic> {
     if run.is_dry { ManifestFile::read(&folders.manifest_dir) } else { ManifestFile::lock(&folders.manifest_dir) }
 }
 
@@ -104,7 +104,7 @@ pub async fn leave(args: LeaveArgs, invocation: &Invocation, run: &Run<'_>) -> R
     Ok(report(&pod::leave(&leaver, &mut cluster, run).await?, leaver.file.as_ref(), invocation, run)?)
 }
 
-fn report(done: &Done, file: Option<&ManifestFile>, invocation: &Invocation, run: &Run) -> Result<(), Trouble> {
+fn report(done: &Done, file: Option<&ManifestFile>, invocation: &Invocation, run: &Run) -> Result<(), Diagnostic> {
     if let Some(manifest) = done.manifest.as_ref().filter(|_| run.is_dry) {
         return print_object(&manifest.pod, invocation);
     }

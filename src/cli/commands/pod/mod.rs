@@ -8,14 +8,14 @@ mod member;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serde::Serialize;
-use quorate_core::model::{EtcdVersion, Trouble};
-use quorate_kube::{self as pod, Endpoint, Run, Tell, yaml};
 use quorate_core::engine::Event;
+use quorate_core::model::{Diagnostic, EtcdVersion};
+use quorate_kube::{self as pod, Endpoint, Run, Tell, yaml};
+use serde::Serialize;
 
 use crate::api::Error;
 use crate::cli::Invocation;
-use crate::session::{Operator};
+use crate::session::Ui;
 
 /// Enough for a kubelet to pull an image.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
@@ -78,15 +78,15 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
         Tell::Note(text) => invocation.terminal.tell(Event::Note(text)),
         Tell::Warning(text) => invocation.warn(text),
     };
-    let manner = match &args.command {
-        Command::Init(args) => Some(&args.manner),
-        Command::Join(args) => Some(&args.manner),
-        Command::Leave(args) => Some(&args.manner),
+    let run_flags = match &args.command {
+        Command::Init(args) => Some(&args.run_flags),
+        Command::Join(args) => Some(&args.run_flags),
+        Command::Leave(args) => Some(&args.run_flags),
         _ => None,
     };
-    let (timeout, is_dry) = (manner.and_then(|it| it.timeout), manner.is_some_and(|it| it.dry_run));
+    let (timeout, is_dry) = (run_flags.and_then(|it| it.timeout), run_flags.is_some_and(|it| it.dry_run));
     let run = Run::new(&tell, invocation.terminal.interruption(), timeout.unwrap_or(DEFAULT_TIMEOUT), is_dry);
-    let changes = manner.is_some() && !is_dry;
+    let changes = run_flags.is_some() && !is_dry;
     if changes {
         invocation.terminal.catch_signals();
     }
@@ -112,7 +112,7 @@ async fn dispatch(command: Command, invocation: &Invocation, run: &Run<'_>) -> R
 }
 
 /// Prints a Kubernetes object as YAML, or as JSON.
-fn print_object(object: &impl Serialize, invocation: &Invocation) -> Result<(), Trouble> {
+fn print_object(object: &impl Serialize, invocation: &Invocation) -> Result<(), Diagnostic> {
     let text = yaml::write(object)?;
     invocation.report(object, |_| text);
     Ok(())

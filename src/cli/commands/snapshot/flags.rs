@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use quorate_core::model::{Bucket, Code, Secret, SecretSource, Trouble};
 use quorate_adapters::snapshot::Identities;
+use quorate_core::model::{Bucket, Code, Diagnostic, Secret, SecretSource};
 
 use crate::api::Cluster;
 use crate::cli::Invocation;
@@ -16,7 +16,7 @@ pub struct Keys {
 }
 
 impl Keys {
-    pub fn read(&self) -> Result<Identities, Trouble> {
+    pub fn read(&self) -> Result<Identities, Diagnostic> {
         Identities::read(&self.identity.iter().map(PathBuf::from).collect::<Vec<_>>())
     }
 }
@@ -53,8 +53,8 @@ pub struct S3 {
 
 impl S3 {
     /// The bucket that the flags name, if they name one.
-    pub fn bucket(&self, invocation: &Invocation) -> Result<Option<Bucket>, Trouble> {
-        let usage = |message: &str| Trouble::new(Code::Usage, message);
+    pub fn bucket(&self, invocation: &Invocation) -> Result<Option<Bucket>, Diagnostic> {
+        let usage = |message: &str| Diagnostic::new(Code::Usage, message);
         let Self { endpoint, ca, access_key, secret_key, bucket_name, region, folder, .. } = self;
         let flags = [endpoint, ca, access_key, secret_key, bucket_name, region, folder];
         let flags = flags.map(|flag| flag.clone().filter(|text| !text.is_empty()));
@@ -87,7 +87,7 @@ impl S3 {
     }
 
     /// Puts that bucket in place of the file's, for snapshots that this command saves or reads.
-    pub fn apply(&self, cluster: &mut Cluster, invocation: &Invocation) -> Result<(), Trouble> {
+    pub fn apply(&self, cluster: &mut Cluster, invocation: &Invocation) -> Result<(), Diagnostic> {
         cluster.target.other_bucket = self.bucket(invocation)?;
         Ok(())
     }

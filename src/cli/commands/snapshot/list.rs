@@ -2,17 +2,17 @@
 
 use indicatif::HumanBytes;
 use jiff::Timestamp;
-use serde::Serialize;
-use quorate_core::model::{ClusterId, Code, EtcdVersion, Trouble};
 use quorate_adapters::snapshot::{Kind, Name};
+use quorate_core::model::{ClusterId, Code, Diagnostic, EtcdVersion};
+use serde::Serialize;
 
-use crate::backup::Backups;
-use crate::session::{Session, check_file_or_name};
 use crate::api::Error;
+use crate::backup::Backups;
+use crate::backup::Found;
 use crate::cli::Invocation;
 use crate::cli::render::{headed_table, printable};
-use crate::backup::Found;
-use crate::session::{Operator, Target};
+use crate::session::{Session, check_file_or_name};
+use crate::session::{Target, Ui};
 
 #[derive(Serialize)]
 struct Report {
@@ -58,8 +58,8 @@ pub async fn run(invocation: &Invocation) -> Result<u8, Error> {
     if unread.is_empty() {
         return Ok(0);
     }
-    let trouble = Trouble::new(Code::Snapshot, "snapshots may be missing, since not every place can be read");
-    Ok(invocation.fail(&trouble.because(unread).into(), serde_json::json!(report)))
+    let diagnostic = Diagnostic::new(Code::Snapshot, "snapshots may be missing, since not every place can be read");
+    Ok(invocation.fail(&diagnostic.because(unread).into(), serde_json::json!(report)))
 }
 
 impl Row {

@@ -6,7 +6,6 @@ pub mod restore;
 mod save;
 mod verify;
 
-
 use crate::api::Error;
 use crate::cli::Invocation;
 
@@ -63,4 +62,3 @@ pub async fn run_as_rke(args: RkeArgs, invocation: &Invocation) -> Result<u8, Er
         RkeCommand::SnapshotSave(args) => Box::pin(save::run_as_rke(args, invocation)).await,
     }
 }
-

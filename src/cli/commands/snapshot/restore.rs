@@ -2,16 +2,16 @@
 
 use std::path::PathBuf;
 
-use quorate_core::model::{Code, Trouble};
-use quorate_core::planner::{Goal, Work};
 use quorate_adapters::snapshot::Name;
+use quorate_core::model::{Code, Diagnostic};
+use quorate_core::planner::{Goal, Operation};
 
 use super::flags;
 use crate::api::{Applied, Cluster, Error};
+use crate::backup::Backups;
 use crate::cli::args::Changing;
 use crate::cli::render::{headline, printable};
 use crate::cli::{Invocation, rke};
-use crate::backup::Backups;
 use crate::session::{Session, unless_interrupted};
 
 #[derive(clap::Args)]
@@ -89,7 +89,7 @@ enum From {
 
 impl From {
     /// Makes sense of an `s3://` location.
-    fn locate(self, cluster: &mut Cluster) -> Result<Self, Trouble> {
+    fn locate(self, cluster: &mut Cluster) -> Result<Self, Diagnostic> {
         Ok(match self {
             Self::Snapshot(wanted) => Self::Snapshot(cluster.target.locate(&wanted)?),
             Self::BestCopy(Some(from)) => {
@@ -120,24 +120,25 @@ pub async fn recover(args: RecoverArgs, invocation: &Invocation) -> Result<u8, E
 
 async fn rewind(mut cluster: Cluster, from: From, shared: Shared, invocation: &Invocation) -> Result<u8, Error> {
     shared.certs.apply(&mut cluster);
-    let from = from.locate(&mut cluster).map_err(|trouble| Error::from(trouble).unchanged())?;
+    let from = from.locate(&mut cluster).map_err(|diagnostic| Error::from(diagnostic).unchanged())?;
     let cluster = &cluster;
     invocation.begin();
     let restoring = async |session: &Session| {
         let backups = Backups::new(session);
         let goal = unless_interrupted(&*invocation.terminal, goal(cluster, &backups, from, &shared)).await.flatten();
-        let goal = goal.map_err(|trouble| Error::from(trouble).unchanged())?;
-        cluster.run_in(&backups, &goal).await.map(|done| (goal.work, done))
+        let goal = goal.map_err(|diagnostic| Error::from(diagnostic).unchanged())?;
+        cluster.run_in(&backups, &goal).await.map(|done| (goal.operation, done))
     };
-    let result = invocation.session(cluster, shared.changing.manner(), restoring).await;
-    let (work, (applied, status)) = result.inspect_err(|error| invocation.report_news(error, |it| news(it, cluster)))?;
+    let result = invocation.session(cluster, shared.changing.run_options(), restoring).await;
+    let (operation, (applied, status)) =
+        result.inspect_err(|error| invocation.report_news(error, |it| news(it, cluster)))?;
     invocation.report(&applied, |applied| {
-        let done = match work {
-            Work::UndoRestore => "The restore is undone.",
+        let done = match operation {
+            Operation::UndoRestore => "The restore is undone.",
             _ if !applied.steps.iter().any(|step| step.action == "fill") => {
                 "An earlier run had restored the data, and its work is finished now. No write since then was dropped."
             }
-            Work::Restore => "The snapshot is restored.",
+            Operation::Restore => "The snapshot is restored.",
             _ => "The cluster is recovered.",
         };
         format!("{}\n{done}\n{}", headline(&status), news(applied, cluster))
@@ -159,32 +160,32 @@ fn news(applied: &Applied, cluster: &Cluster) -> String {
 }
 
 /// Reads and checks all of a named snapshot before any host is changed.
-async fn goal(cluster: &Cluster, backups: &Backups<'_>, from: From, shared: &Shared) -> Result<Goal, Trouble> {
+async fn goal(cluster: &Cluster, backups: &Backups<'_>, from: From, shared: &Shared) -> Result<Goal, Diagnostic> {
     cluster.supported()?;
     let identities = shared.keys.read()?;
-    let goal = |work| Goal {
+    let goal = |operation| Goal {
         gone: shared.gone.clone(),
         no_snapshot: shared.no_snapshot,
         allow_other_cluster: shared.allow.contains(&Allow::OtherCluster),
         allow_drop_majority: shared.allow.contains(&Allow::DropMajority),
         allow_revert: shared.allow.contains(&Allow::Revert),
-        ..cluster.goal(work)
+        ..cluster.goal(operation)
     };
     Ok(match from {
         From::Snapshot(wanted) => {
             let source = backups.keep_open(backups.open_snapshot(&wanted, &identities).await?).await;
-            Goal { source: Some(source), ..goal(Work::Restore) }
+            Goal { source: Some(source), ..goal(Operation::Restore) }
         }
         From::BestCopy(from) => {
-            let state = cluster.founded().map_err(|trouble| {
-                Trouble::new(Code::NoCluster, trouble.message).hint(
+            let state = cluster.founded().map_err(|diagnostic| {
+                Diagnostic::new(Code::NoCluster, diagnostic.message).hint(
                     "name its state folder with `--state-dir`, or run `quorate snapshot restore NAME` on empty hosts",
                 )
             })?;
             backups.keep_identities(identities).await;
             let source = backups.snapshot_to_recover(&state, from.as_deref()).await?;
-            Goal { source, from, ..goal(Work::Recover) }
+            Goal { source, from, ..goal(Operation::Recover) }
         }
-        From::BeforeTheRestore => goal(Work::UndoRestore),
+        From::BeforeTheRestore => goal(Operation::UndoRestore),
     })
 }

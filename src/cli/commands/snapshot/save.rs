@@ -1,17 +1,17 @@
 //! `quorate snapshot save`, and RKE's `etcd snapshot-save`.
 
 use indicatif::HumanBytes;
-use serde_json::json;
 use quorate_adapters::snapshot::Name;
+use serde_json::json;
 
-use crate::backup::Backups;
-use crate::session::{Manner, Session, check_file};
 use super::flags;
 use crate::api::{Cluster, Error};
+use crate::backup::Backups;
+use crate::backup::{Outcome, Place, To};
 use crate::cli::Invocation;
 use crate::cli::render::printable;
-use crate::session::Operator;
-use crate::backup::{Outcome, Place, To};
+use crate::session::Ui;
+use crate::session::{RunOptions, Session, check_file};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -60,7 +60,7 @@ pub async fn run_as_rke(args: RkeArgs, invocation: &Invocation) -> Result<u8, Er
     let is_host = |place: &Place| matches!(place, Place::Host(..));
     if outcome.copies.iter().any(|(place, result)| is_host(place) && result.is_ok()) {
         outcome.copies.retain(|(place, result)| {
-            !is_host(place) || result.as_ref().inspect_err(|trouble| invocation.warn(&trouble.message)).is_ok()
+            !is_host(place) || result.as_ref().inspect_err(|diagnostic| invocation.warn(&diagnostic.message)).is_ok()
         });
     }
     Ok(report(&cluster, &outcome, invocation))
@@ -77,7 +77,7 @@ async fn save(cluster: &Cluster, name: Option<Name>, to: &[To], invocation: &Inv
         check_file(session).await?;
         Backups::new(session).save_from_any(name.as_ref(), to).await
     };
-    invocation.session(cluster, Manner::default(), saving).await
+    invocation.session(cluster, RunOptions::default(), saving).await
 }
 
 fn report(cluster: &Cluster, outcome: &Outcome, invocation: &Invocation) -> u8 {
@@ -95,8 +95,8 @@ fn report(cluster: &Cluster, outcome: &Outcome, invocation: &Invocation) -> u8 {
         "copies": copies.iter().map(|(place, location)| json!({"place": place, "location": location})).collect::<Vec<_>>(),
         "warnings": invocation.terminal.warnings(),
     });
-    let trouble = outcome.trouble();
-    if trouble.is_none() || !invocation.is_json() {
+    let diagnostic = outcome.diagnostic();
+    if diagnostic.is_none() || !invocation.is_json() {
         invocation.report(&report, |_| {
             let (size, encrypted) = (HumanBytes(it.size), if it.encrypted { ", encrypted" } else { "" });
             let headline =
@@ -104,5 +104,5 @@ fn report(cluster: &Cluster, outcome: &Outcome, invocation: &Invocation) -> u8 {
             printable(&copies.iter().fold(headline, |text, (_, location)| text + "  " + location + "\n"))
         });
     }
-    trouble.map_or(0, |trouble| invocation.fail(&trouble.into(), report))
+    diagnostic.map_or(0, |diagnostic| invocation.fail(&diagnostic.into(), report))
 }

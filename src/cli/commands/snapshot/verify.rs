@@ -3,17 +3,17 @@
 use std::path::{Path, PathBuf};
 
 use indicatif::HumanBytes;
-use serde_json::json;
 use quorate_adapters::snapshot::{Checked, LocalStore, contents};
+use serde_json::json;
 
-use crate::backup::Backups;
-use crate::session::{Session, check_file_or_name};
 use super::flags;
 use crate::api::Error;
+use crate::backup::Backups;
+use crate::backup::open_file;
 use crate::cli::Invocation;
 use crate::cli::render::printable;
-use crate::backup::open_file;
-use crate::session::{Operator};
+use crate::session::Ui;
+use crate::session::{Session, check_file_or_name};
 
 #[derive(clap::Args)]
 pub struct Args {

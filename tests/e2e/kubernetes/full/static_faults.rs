@@ -119,7 +119,7 @@ fn no_command_costs_the_quorum_or_a_members_data() {
 
 /// Without `LAB_ETCD_DIR`, that is only from 3.4 to 3.5.
 #[test]
-fn members_go_up_line_by_line_and_take_a_raft_snapshot_before_3_7() {
+fn members_go_up_minor_by_minor_and_take_a_raft_snapshot_before_3_7() {
     let lab = Lab::up(2);
     let more = lab.fact("ETCD_DIR_VERSIONS").split(',').filter(|it| *it > "3.5");
     let mut releases: Vec<_> =

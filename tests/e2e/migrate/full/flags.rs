@@ -23,7 +23,7 @@ fn validate(folder: &Path, release: &str, args: &str) -> Output {
 
 /// The flags in our table, and those that any release's help names.
 fn every_flag(member: &Member) -> BTreeSet<String> {
-    let table = include_str!("../../../../src/model/lines/flags.rs").split("    flag(\"").skip(1);
+    let table = include_str!("../../../../crates/core/src/model/minors/flags.rs").split("    flag(\"").skip(1);
     let mut names: BTreeSet<_> = table.map(|row| row.split('"').next().unwrap().to_owned()).collect();
     for release in member.releases() {
         let help = Running::start(etcd(member, &release).arg("--help")).finish();

@@ -68,7 +68,7 @@ fn once_had_v2_clients(member: &Member) -> serde_json::Value {
 }
 
 #[test]
-fn data_that_had_v2_clients_goes_to_the_newest_release_in_one_run_and_back_line_by_line() {
+fn data_that_had_v2_clients_goes_to_the_newest_release_in_one_run_and_back_minor_by_minor() {
     let member = member();
     let (contents, lines) = (once_had_v2_clients(&member), lines(&member));
     for line in lines.iter().rev() {
@@ -78,7 +78,7 @@ fn data_that_had_v2_clients_goes_to_the_newest_release_in_one_run_and_back_line_
 }
 
 #[test]
-fn line_by_line_each_release_first_snapshots_what_the_next_cant_replay() {
+fn minor_by_minor_each_release_first_snapshots_what_the_next_cant_replay() {
     let member = member();
     let (contents, lines) = (once_had_v2_clients(&member), lines(&member));
     for (before, line) in lines.iter().zip(&lines[1..]) {

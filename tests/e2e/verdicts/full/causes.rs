@@ -24,7 +24,7 @@ fn a_member_that_stops_or_freezes_is_told_from_one_that_cannot_start() {
     for (command, cause) in [("stop", "its container is stopped"), ("pause", "its container is paused")] {
         lab.on(3, &format!("docker {command} etcd"));
         lab.assert_named(&[cause, "run `quorate up`"]);
-        lab.mend(&[]);
+        lab.repair(&[]);
     }
     frozen(&lab);
     permissions(&lab);
@@ -59,14 +59,14 @@ fn frozen(lab: &Lab) {
     let up = lab.quorate(&["up", "--timeout", "4s"]).exits(1).says(texts[0]).says(texts[1]);
     up.never_says("catching up").never_says("etcd's log").never_says("--replace");
     lab.on(3, "docker restart -t 0 etcd");
-    lab.mend(&[]);
+    lab.repair(&[]);
 }
 
 fn permissions(lab: &Lab) {
     lab.on(3, &format!("docker stop etcd; chown 0:0 {DATA}/*/member/snap/db; docker start etcd"));
     let status = lab.assert_named(&["it lacks permission", "permission denied"]).never_says("--replace");
     lab.on(3, status.stdout.split('`').find(|text| text.starts_with("chown")).unwrap());
-    lab.mend(&[]);
+    lab.repair(&[]);
 }
 
 fn damaged_data(lab: &Lab) {
@@ -74,7 +74,7 @@ fn damaged_data(lab: &Lab) {
     lab.on(3, &format!("docker stop etcd; {damage}; docker start etcd"));
     lab.assert_named(&["its data is damaged", "quorate up --replace etcd-h3"]);
     lab.quorate(&["up"]).exits(1).says("its data is damaged").says("--replace etcd-h3");
-    lab.mend(&["--replace", "etcd-h3"]);
+    lab.repair(&["--replace", "etcd-h3"]);
 }
 
 fn bad_flag_and_a_held_lock(lab: &Lab) {
@@ -88,7 +88,7 @@ fn bad_flag_and_a_held_lock(lab: &Lab) {
     assert_eq!(lab.quorate(&["status", "-o", "json"]).json()["locked_by"], holder);
     drop(run);
     lab.await_unlocked();
-    lab.mend(&[]);
+    lab.repair(&[]);
 }
 
 fn full_disk(lab: &Lab) {
@@ -106,7 +106,7 @@ fn full_disk(lab: &Lab) {
     lab.assert_named(&texts).never_says("--replace").never_says("handshake");
     lab.quorate(&["up"]).exits(1).says(texts[0]).says(texts[1]).never_says("--replace");
     lab.leave_free(3, DATA, 450);
-    lab.mend(&[]);
+    lab.repair(&[]);
 }
 
 /// It serves for some seconds after each start.
@@ -123,14 +123,14 @@ fn keeps_restarting(lab: &Lab) {
     lab.quorate(&["up"]).exits(1).says("etcd keeps exiting").never_says("--replace");
     lab.on(3, "touch /run/spare-it");
     killer.finish().ok();
-    lab.mend(&[]).says("it must stay up for a while");
+    lab.repair(&[]).says("it must stay up for a while");
 }
 
 fn unmounted_disk(lab: &Lab) {
     lab.unmount_disk(3, DATA);
     lab.assert_named(&["isn't mounted", "mount it", DATA]);
     lab.mount_disk(3, DATA);
-    lab.mend(&[]);
+    lab.repair(&[]);
 }
 
 fn out_of_memory(lab: &Lab) {

@@ -64,7 +64,7 @@ fn a_firewall_that_rejects(lab: &Lab) {
     lab.on(3, "timeout 200 bash -c 'until ss -Hltn | grep -q :2380; do sleep 0.005; done'");
     drop(run);
     lab.await_unlocked();
-    lab.mend(&[]);
+    lab.repair(&[]);
     lab.assert_members(&HOSTS);
 }
 
@@ -81,7 +81,7 @@ fn an_unfinished_restore(lab: &Lab) {
     run.signal(Signal::KILL);
     lab.await_unlocked();
     lab.assert_named(&["restore", "is unfinished", "`quorate up`"]).never_says("second cluster");
-    lab.mend(&[]);
+    lab.repair(&[]);
 }
 
 #[test]
@@ -107,5 +107,5 @@ fn scheduled_snapshots_count_only_while_they_are_there() {
     lab.quorate(&["status"]).ok();
     lab.on(1, "docker stop quorate-snapshots");
     lab.assert_named(&["no snapshot scheduler runs for etcd-h1"]);
-    lab.mend(&[]);
+    lab.repair(&[]);
 }

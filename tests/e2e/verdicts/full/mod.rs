@@ -24,7 +24,7 @@ impl Lab {
 
     /// Runs `up`, after which `status` must pass too.
     #[track_caller]
-    fn mend(&self, flags: &[&str]) -> Output {
+    fn repair(&self, flags: &[&str]) -> Output {
         let output = self.quorate(&[&["up", "--yes"], flags].concat()).ok();
         self.quorate(&["status"]).ok();
         output

@@ -40,7 +40,7 @@ fn one_edit_takes_a_quiet_cluster_from_3_4_to_the_newest() {
 }
 
 #[test]
-fn one_edit_takes_a_busy_cluster_to_the_newest_and_it_goes_back_line_by_line() {
+fn one_edit_takes_a_busy_cluster_to_the_newest_and_it_goes_back_minor_by_minor() {
     let lab = Lab::up(3);
     let releases = lab.releases();
     ask_for(&lab, &releases[0], "");
@@ -71,7 +71,7 @@ fn one_edit_takes_a_busy_cluster_to_the_newest_and_it_goes_back_line_by_line() {
 }
 
 #[test]
-fn a_cluster_with_an_old_raft_snapshot_and_v2_requests_after_it_goes_up_line_by_line() {
+fn a_cluster_with_an_old_raft_snapshot_and_v2_requests_after_it_goes_up_minor_by_minor() {
     let lab = Lab::up(3);
     let releases = lab.releases().split_off(1);
     ask_for(&lab, &releases[0], "extra_args: {enable-v2: true, snapshot-count: 20}");

@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::FileExt;
 
-use quorate_core::model::{Code, Trouble};
+use quorate_core::model::{Code, Diagnostic};
 
 use super::{HEADER, LEAF, ReadAt, Tree, little_endian, newest_meta};
 use crate::snapshot::trailer::Sum;
@@ -23,13 +23,13 @@ struct Pair {
 }
 
 /// Writes a snapshot of the database in the first `size` bytes of `from`, compacted at `revision`, to an empty file.
-pub fn copy_at_revision(from: &File, size: u64, revision: u64, mut to: &File) -> Result<(), Trouble> {
+pub fn copy_at_revision(from: &File, size: u64, revision: u64, mut to: &File) -> Result<(), Diagnostic> {
     let read = |bytes: &mut [u8], offset| from.read_exact_at(bytes, offset).ok();
     let (place, page) = changed_page(&read, size, revision).ok_or_else(|| {
-        Trouble::new(Code::Version, "the snapshot's revision can't be raised for this release, and mustn't go back")
+        Diagnostic::new(Code::Version, "the snapshot's revision can't be raised for this release, and mustn't go back")
             .hint("name etcd 3.4.27, 3.5.10 or a later release, whose own tool raises it")
     })?;
-    let unwritable = |error| Trouble::new(Code::Snapshot, format!("can't write a copy of the snapshot: {error}"));
+    let unwritable = |error| Diagnostic::new(Code::Snapshot, format!("can't write a copy of the snapshot: {error}"));
     let (mut sum, mut buffer) = (Sum::new(), vec![0; CHUNK]);
     let mut write = |bytes: &[u8]| {
         sum.add(bytes);

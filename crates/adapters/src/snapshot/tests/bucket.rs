@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use quorate_core::model::{Bucket, Code, Secret, SecretSource, Trouble};
+use quorate_core::model::{Bucket, Code, Diagnostic, Secret, SecretSource};
 
 use crate::snapshot::S3Store;
 use crate::snapshot::aws::Login;
@@ -20,7 +20,7 @@ fn with_keys() -> Bucket {
 }
 
 /// The keys that were found, or the number of a role's settings.
-fn login(bucket: &Bucket, variables: &[(&str, &str)]) -> Result<String, Trouble> {
+fn login(bucket: &Bucket, variables: &[(&str, &str)]) -> Result<String, Diagnostic> {
     let variable = |name: &str| variables.iter().find(|(it, _)| *it == name).map(|(_, value)| (*value).to_owned());
     Ok(match Login::find(bucket, &variable)? {
         Login::Keys(keys) => {
@@ -91,7 +91,7 @@ async fn a_bucket_that_makes_no_url_is_refused() {
     buckets.push(Bucket { ca: Some("not PEM".into()), ..with_keys() });
     for bucket in buckets {
         let result = S3Store::connect(&bucket, Duration::from_secs(1)).await;
-        assert_eq!(result.err().map(|trouble| trouble.code), Some(Code::Usage), "{bucket:?}");
+        assert_eq!(result.err().map(|error| error.code), Some(Code::Usage), "{bucket:?}");
     }
 }
 
@@ -101,7 +101,7 @@ fn of_an_answer_only_the_code_is_shown() {
         [("SignatureDoesNotMatch", "keys were refused"), ("SlowDown", "SlowDown"), ("a hunter2", "400")]
     {
         let body = format!("status code: 400 Bad Request: <Code>{code}</Code><CanonicalRequest>hunter2");
-        let trouble = explain(&object_store::Error::Generic { store: "S3", source: body.into() }, "host");
-        assert!(trouble.message.contains(words) && !format!("{trouble:?}").contains("hunter2"), "{trouble}");
+        let diagnostic = explain(&object_store::Error::Generic { store: "S3", source: body.into() }, "host");
+        assert!(diagnostic.message.contains(words) && !format!("{diagnostic:?}").contains("hunter2"), "{diagnostic}");
     }
 }

@@ -9,7 +9,7 @@ use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use quorate_core::model::Trouble;
+use quorate_core::model::Diagnostic;
 
 use super::{Checked, Identities, LocalStore, check};
 
@@ -32,7 +32,7 @@ fn test_key() -> Identities {
 }
 
 /// Checks bytes, and that nothing is left of the attempt.
-async fn open(bytes: &[u8], identities: &Identities) -> Result<Checked, Trouble> {
+async fn open(bytes: &[u8], identities: &Identities) -> Result<Checked, Diagnostic> {
     let folder = tempfile::tempdir().unwrap();
     let progress = |done, total| assert!(done <= total);
     let result = check(file_with(bytes), "it", identities, &LocalStore::new(folder.path()), &progress).await;

@@ -2,8 +2,8 @@
 
 use std::io::{Cursor, Read, Write};
 
-use zip::write::SimpleFileOptions;
 use quorate_core::model::Code;
+use zip::write::SimpleFileOptions;
 
 use super::{bytes_of, file_with, fixture, open, test_key};
 use crate::snapshot::{Identities, LocalStore, check, check_path};
@@ -25,8 +25,8 @@ fn zip(entries: &[(&str, &[u8])]) -> Vec<u8> {
 }
 
 async fn assert_refused(bytes: &[u8], identities: &Identities, words: &str) {
-    let trouble = open(bytes, identities).await.unwrap_err();
-    assert!(trouble.code == Code::BadSnapshot && trouble.message.contains(words), "{words:?}: {trouble:?}");
+    let diagnostic = open(bytes, identities).await.unwrap_err();
+    assert!(diagnostic.code == Code::BadSnapshot && diagnostic.message.contains(words), "{words:?}: {diagnostic:?}");
 }
 
 #[tokio::test]
@@ -78,8 +78,8 @@ async fn an_archive_that_unpacks_to_zeros_is_refused_before_a_byte_is_written() 
     let padded = [&bytes_of("etcdctl.db")[..], &zeros].concat();
     for (bytes, words) in [(&zeros[..1 << 20], "isn't an etcd snapshot"), (&padded[..], "its database has 49152")] {
         let (archive, scratch) = (file_with(&zip(&[("/backup/a", bytes)])), LocalStore::new(folder.path().join("new")));
-        let trouble = check(archive, "it", &Identities::default(), &scratch, &|_, _| {}).await.unwrap_err();
-        assert!(trouble.code == Code::BadSnapshot && trouble.message.contains(words), "{trouble:?}");
+        let diagnostic = check(archive, "it", &Identities::default(), &scratch, &|_, _| {}).await.unwrap_err();
+        assert!(diagnostic.code == Code::BadSnapshot && diagnostic.message.contains(words), "{diagnostic:?}");
         assert!(!scratch.path().exists());
     }
 }
@@ -101,7 +101,7 @@ async fn no_flip_or_cut_passes_for_another_snapshot() {
                 Ok(checked) => {
                     assert!(whole.starts_with(b"PK") && checked.source.sha256 == hex::encode(&plain[20_480..]));
                 }
-                Err(trouble) => assert_eq!(trouble.code, Code::BadSnapshot, "{trouble}"),
+                Err(diagnostic) => assert_eq!(diagnostic.code, Code::BadSnapshot, "{diagnostic}"),
             }
         }
     }
@@ -131,7 +131,7 @@ async fn a_key_file_may_have_been_through_windows_and_is_never_quoted() {
     let cut = &text[..text.len() - 5];
     std::fs::write(&path, cut).unwrap();
     for given in [path, cut.into()] {
-        let trouble = Identities::read(&[given]).err().unwrap();
-        assert!(trouble.code == Code::Usage && !format!("{trouble:?}").contains(&cut[cut.len() - 20..]));
+        let diagnostic = Identities::read(&[given]).err().unwrap();
+        assert!(diagnostic.code == Code::Usage && !format!("{diagnostic:?}").contains(&cut[cut.len() - 20..]));
     }
 }

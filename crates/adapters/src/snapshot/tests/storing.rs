@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use futures_util::FutureExt;
-use quorate_core::model::{Backup, ClusterId, Code, EtcdClusterId, Position, Trouble};
+use quorate_core::model::{ClusterId, Code, Diagnostic, EtcdClusterId, Position};
 
 use super::{bytes_of, file_with, fixture, open, test_key};
 use crate::snapshot::{Identities, Kind, LocalStore, Recipients, Request, Saved};
@@ -19,9 +19,10 @@ fn recipient() -> String {
         .into()
 }
 
-async fn put(store: &LocalStore, name: &str, database: &[u8], recipients: Vec<String>) -> Result<Saved, Trouble> {
-    let (name, backup) = (&name.parse().unwrap(), &Backup { recipients, ..Backup::default() });
-    let request = Request { name, kind: Kind::Manual, cluster: ClusterId(1), cluster_name: "c", member: "m", backup };
+async fn put(store: &LocalStore, name: &str, database: &[u8], recipients: Vec<String>) -> Result<Saved, Diagnostic> {
+    let (name, recipients, stall) = (&name.parse().unwrap(), &recipients, std::time::Duration::ZERO);
+    let request =
+        Request { name, kind: Kind::Manual, cluster: ClusterId(1), cluster_name: "c", member: "m", recipients, stall };
     store
         .put_database(
             &file_with(database),
@@ -79,8 +80,8 @@ async fn with_recipients_no_plain_copy_stays() {
 
 #[test]
 fn a_bad_recipient_is_not_quoted() {
-    let trouble = Recipients::parse(&[recipient(), "AGE-SECRET-KEY-1XYZ".into()]).err().unwrap();
-    assert_eq!(trouble.message, "recipient 2 isn't an age public key");
+    let diagnostic = Recipients::parse(&[recipient(), "AGE-SECRET-KEY-1XYZ".into()]).err().unwrap();
+    assert_eq!(diagnostic.message, "recipient 2 isn't an age public key");
     let quantum = age::pq::Identity::generate().to_public().to_string();
     assert!(Recipients::parse(std::slice::from_ref(&quantum)).is_ok());
     assert!(Recipients::parse(&[recipient(), quantum]).is_err());

@@ -2,12 +2,14 @@
 //!
 //! A member serves nobody while it is defragmented, so that passes the gate as a stop does.
 
-use crate::model::{Answer, Code, Life, Member, Observed, Slot, Trouble};
-use crate::planner::{Defrag, Flow, HostStep, MemberStep, Patience, Purpose, Ready, Step, Task, gate, refuse_if_any, run, stop};
-use crate::planner::view::{Site, View};
-use crate::planner::rules::guards::{Overrides, self};
-use crate::planner::rules::tasks::{wait};
+use crate::model::{Answer, Code, Diagnostic, Member, MemberInstance, Observed, Slot};
+use crate::planner::rules::guards::{self, Overrides};
+use crate::planner::rules::tasks::wait;
 use crate::planner::rules::{admit, alarms, room, running, verdict};
+use crate::planner::view::{NodeView, View};
+use crate::planner::{
+    Defrag, Flow, HostStep, MemberStep, Patience, Purpose, Ready, Step, Task, gate, refuse_if_any, run, stop,
+};
 
 /// With less than this free, or less than a tenth, the pause isn't worth it.
 const LEAST_GAIN: u64 = 1 << 20;
@@ -21,20 +23,25 @@ enum DefragPhase<'v> {
 }
 
 struct Due<'v> {
-    site: &'v Site<'v>,
+    node: &'v NodeView<'v>,
     member: &'v Member,
-    life: &'v Life,
+    instance: &'v MemberInstance,
     answer: &'v Answer,
 }
 
 impl<'v> DefragPhase<'v> {
     fn of(view: &'v View, wish: Defrag) -> Self {
         let is_full = alarms::is_full(view);
-        let untried = view.sites.reached().filter(|(site, _)| !view.memory.has_tried_on(&site.id, Purpose::Defrag));
-        let due = untried.filter_map(|(site, _)| {
-            let member = site.voter().filter(|_| site.holds_member())?;
+        let untried = view.nodes.reached().filter(|(node, _)| !view.memory.has_tried_on(&node.id, Purpose::Defrag));
+        let due = untried.filter_map(|(node, _)| {
+            let member = node.voter().filter(|_| node.holds_member())?;
             let answer = view.observed.answers.get(&member.id).filter(|answer| answer.serves)?;
-            (wish.all || is_full || would_gain(answer)).then_some(Due { site, member, life: site.life?, answer })
+            (wish.all || is_full || would_gain(answer)).then_some(Due {
+                node,
+                member,
+                instance: node.instance?,
+                answer,
+            })
         });
         let mut due: Vec<_> = due.collect();
         due.sort_by_key(|due| view.is_leader(due.member));
@@ -63,18 +70,18 @@ pub fn plan(view: &View, wish: Defrag) -> Flow {
     }
     match DefragPhase::of(view, wish) {
         DefragPhase::Defragmenting(due) => {
-            room::for_defrag(due.iter().map(|due| (due.site, in_use(due.answer))))?;
-            let Due { site, member, life, answer } = due[0];
-            if let Err(why) = gate::may_stop(view, site) {
-                return stop(why.explain(view, "defragment", site.name()));
+            room::for_defrag(due.iter().map(|due| (due.node, in_use(due.answer))))?;
+            let Due { node, member, instance, answer } = due[0];
+            if let Err(why) = gate::may_stop(view, node) {
+                return stop(why.explain(view, "defragment", node.name()));
             }
-            view.hand_over(member, |heir| due.iter().any(|due| due.site.id == heir.id))?;
+            view.hand_over(member, |heir| due.iter().any(|due| due.node.id == heir.id))?;
             let defect =
                 answer.version.and_then(|version| Some(format!("etcd {version}: {}", version.known_defect()?)));
-            let mut task = Task { warning: defect, ..Task::on(site, Purpose::Defrag, sizes(answer)) };
+            let mut task = Task { warning: defect, ..Task::on(node, Purpose::Defrag, sizes(answer)) };
             // Each member compacts in its own time, and asking it is the way to wait for that.
             task.steps.extend(compacts.then_some(Step::Member(member.id, MemberStep::Compact(answer.revision))));
-            let step = HostStep::Defragment { life: life.clone(), bytes: in_use(answer) };
+            let step = HostStep::Defragment { instance: instance.clone(), bytes: in_use(answer) };
             run([task.doing([step, wait(member.id, Ready::Serving, Patience::Full)])])
         }
         DefragPhase::Disarming => {
@@ -89,7 +96,7 @@ fn disarm(view: &View) -> Flow {
     let (size, quota) = (alarms::largest(view), admit::quota_in_force(view));
     if size >= quota {
         let message = format!("the database still has {size} bytes, and the quota is {quota}");
-        return stop(Trouble::new(Code::Quota, message).because(view.ailing_voters()).hint(format!(
+        return stop(Diagnostic::new(Code::Quota, message).because(view.ailing_voters()).hint(format!(
             "delete keys and run the command again, or raise `quota-backend-bytes` in {} and run `quorate up`",
             view.goal.file
         )));
@@ -111,7 +118,7 @@ fn judge(view: &View) -> Flow {
             view.goal.file
         );
         let shrink = "or delete keys, run `quorate etcdctl compact REVISION`, and run the command again";
-        return stop(Trouble::new(Code::Unhealthy, message).hint(raise).hint(shrink));
+        return stop(Diagnostic::new(Code::Unhealthy, message).hint(raise).hint(shrink));
     }
     verdict::of_voters(view)
 }
@@ -133,13 +140,13 @@ fn sizes(answer: &Answer) -> String {
 /// A member that receives a snapshot while it is defragmented can be corrupted, and a damaged one is best left as it is.
 fn require_calm(view: &View) -> Flow {
     let unsettled =
-        |name: String, why: &str| Trouble::new(Code::Unsettled, why).at(name).hint("run `quorate up` first");
+        |name: String, why: &str| Diagnostic::new(Code::Unsettled, why).at(name).hint("run `quorate up` first");
     let learners = view.observed.members.iter().filter(|member| member.is_learner);
-    let learners = learners.map(|member| unsettled(view.sites.name_of(member), "it is still joining"));
-    let changing = view.sites.reached().filter(|(_, host)| host.containers.keys().any(|slot| *slot != Slot::Current));
-    let changing = changing.map(|(site, _)| unsettled(site.title(), "a change of its container is unfinished"));
+    let learners = learners.map(|member| unsettled(view.nodes.name_of(member), "it is still joining"));
+    let changing = view.nodes.reached().filter(|(_, host)| host.containers.keys().any(|slot| *slot != Slot::Current));
+    let changing = changing.map(|(node, _)| unsettled(node.title(), "a change of its container is unfinished"));
     let alarms = view.observed.alarms().into_iter().filter(|alarm| alarm != Observed::QUOTA_ALARM).map(|alarm| {
-        Trouble::new(Code::Unsettled, format!("etcd's alarm {alarm} is raised")).hint("see `quorate doctor`")
+        Diagnostic::new(Code::Unsettled, format!("etcd's alarm {alarm} is raised")).hint("see `quorate doctor`")
     });
     refuse_if_any(Code::Unsettled, "the cluster can't be defragmented now", learners.chain(changing).chain(alarms))
 }

@@ -1,10 +1,10 @@
 //! `quorate snapshot restore` and `quorate recover`. Their phases are in `rules::restore`, which `up` uses too.
 
-use crate::planner::{Flow};
-use crate::planner::view::{View};
-use crate::planner::rules::restore::{Kind, self};
-use crate::planner::rules::guards::{Overrides, self};
-use crate::planner::rules::{converge};
+use crate::planner::Flow;
+use crate::planner::rules::converge;
+use crate::planner::rules::guards::{self, Overrides};
+use crate::planner::rules::restore::{self, Kind};
+use crate::planner::view::View;
 
 pub fn plan(view: &View, kind: Kind) -> Flow {
     guards::preamble(view, if kind == Kind::Restore { Overrides::UnknownRestore } else { Overrides::Nothing })?;

@@ -3,12 +3,12 @@
 //! The state folder records which CAs members should trust. Each phase of the CA's rotation changes that record, and the
 //! usual rules then restart each member that trusts a different set.
 
-use crate::model::{Age, CaPhase, Code, Phase, Release, State, Trouble};
-use crate::planner::{Flow, PkiStep, Rotation, Step, stop};
-use crate::planner::view::{Site, View};
-use crate::planner::rules::guards::{Overrides, self};
-use crate::planner::rules::inventory::{Urgency, self};
+use crate::model::{Age, CaPhase, Code, Diagnostic, Phase, Release, State};
+use crate::planner::rules::guards::{self, Overrides};
+use crate::planner::rules::inventory::{self, Urgency};
 use crate::planner::rules::{certs, converge, running, verdict};
+use crate::planner::view::{NodeView, View};
+use crate::planner::{Flow, PkiStep, Rotation, Step, stop};
 
 enum RotatePhase<'a> {
     NoCluster,
@@ -40,7 +40,7 @@ pub fn plan(view: &View, wish: Rotation) -> Flow {
     guards::preamble(view, Overrides::Nothing)?;
     match RotatePhase::of(view, wish) {
         RotatePhase::NoCluster => {
-            stop(Trouble::new(Code::NoCluster, "there is no cluster").hint("run `quorate up` to found one"))
+            stop(Diagnostic::new(Code::NoCluster, "there is no cluster").hint("run `quorate up` to found one"))
         }
         RotatePhase::Expired(heading) => replace_expired_ca(view, heading),
         RotatePhase::Rolling(state) => {
@@ -74,9 +74,9 @@ fn go_on(view: &View, state: &State, wish: Rotation) -> Flow {
     if let Some((phase, reason)) = next_phase(view, wish) {
         spare_the_clients(view, wish)?;
         require_settled(view, state)?;
-        if let Some(Release { version, .. }) = view.course.oldest.filter(|it| !it.version.rereads_leaves()) {
+        if let Some(Release { version, .. }) = view.upgrade_path.oldest.filter(|it| !it.version.rereads_leaves()) {
             let message = format!("etcd {version} reads its leaves only when it starts, so its CA can't be rotated");
-            return stop(Trouble::new(Code::Version, message).hint("upgrade etcd first"));
+            return stop(Diagnostic::new(Code::Version, message).hint("upgrade etcd first"));
         }
         certs::take(PkiStep::Enter(phase), reason)?;
     }
@@ -105,7 +105,7 @@ fn spare_the_clients(view: &View, wish: Rotation) -> Flow {
     }
     let message = format!("dropping the old CA would lock out these clients: {}", clients.join(", "));
     stop(
-        Trouble::new(Code::OldClients, message)
+        Diagnostic::new(Code::OldClients, message)
             .hint("give each a new certificate, from `quorate cert issue NAME --out DIR` or the `export` that made it")
             .hint("for one that is out of use, run `quorate cert forget NAME`"),
     )
@@ -113,21 +113,21 @@ fn spare_the_clients(view: &View, wish: Rotation) -> Flow {
 
 /// A phase reloads members with the file's settings, so it must have no other change to carry along.
 fn require_settled(view: &View, state: &State) -> Flow {
-    let differs = |site: &&Site| {
-        site.member.is_some_and(|member| {
-            !view.is_up_to_date(state, site)
-                || member.peer_urls != [view.peer_url(site)]
-                || !view.has_right_life(state, site, member.id)
+    let differs = |node: &&NodeView| {
+        node.member.is_some_and(|member| {
+            !view.is_up_to_date(state, node)
+                || member.peer_urls != [view.peer_url(node)]
+                || !view.has_right_instance(state, node, member.id)
         })
     };
-    let differing = view.sites.in_file().filter(|site| site.host.is_ok() && view.serves(site)).filter(differs);
+    let differing = view.nodes.in_file().filter(|node| node.host.is_ok() && view.serves(node)).filter(differs);
     let differing = differing
-        .map(|site| Trouble::new(Code::Unsettled, format!("it isn't as {} asks", view.goal.file)).at(site.title()));
+        .map(|node| Diagnostic::new(Code::Unsettled, format!("it isn't as {} asks", view.goal.file)).at(node.title()));
     let message = format!("the CA's rotation needs every member to be healthy, and as {} asks", view.goal.file);
-    let trouble = Trouble::new(Code::Unsettled, message).because(certs::laggards(view)).because(differing);
-    let version = view.course.pending().map(|version| format!("the members don't run etcd {version} yet"));
-    let trouble = view.with_alarms(version.into_iter().fold(trouble, Trouble::cause));
-    if trouble.causes.is_empty() { Flow::Continue(()) } else { stop(trouble.hint("run `quorate up` first")) }
+    let diagnostic = Diagnostic::new(Code::Unsettled, message).because(certs::laggards(view)).because(differing);
+    let version = view.upgrade_path.pending().map(|version| format!("the members don't run etcd {version} yet"));
+    let diagnostic = view.with_alarms(version.into_iter().fold(diagnostic, Diagnostic::cause));
+    if diagnostic.causes.is_empty() { Flow::Continue(()) } else { stop(diagnostic.hint("run `quorate up` first")) }
 }
 
 /// Under an expired CA no member takes a new connection, so one that restarts can't rejoin the rest: all restart together.
@@ -140,9 +140,9 @@ fn replace_expired_ca(view: &View, heading: &str) -> Flow {
             "every member restarts at once, on its own data, and connections that are still open end",
             "every client then needs the new CA and a new certificate",
         ];
-        let away = view.sites.iter().filter(|site| site.host.is_err());
-        let away = away.map(|site| format!("{} can't be reached, and stays cut off until a later run", site.title()));
-        let is_tried = view.state().is_some_and(|state| view.sites.iter().any(|site| view.is_up_to_date(state, site)));
+        let away = view.nodes.iter().filter(|node| node.host.is_err());
+        let away = away.map(|node| format!("{} can't be reached, and stays cut off until a later run", node.title()));
+        let is_tried = view.state().is_some_and(|state| view.nodes.iter().any(|node| view.is_up_to_date(state, node)));
         let untried = (!is_tried).then(|| {
             format!(
                 "no member runs as {} asks now, and this can't be rolled back; take untried edits out first",

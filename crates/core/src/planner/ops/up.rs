@@ -1,10 +1,10 @@
 //! `quorate up`: makes the cluster match the file.
 
-use crate::planner::{Flow};
-use crate::planner::view::{View};
-use crate::planner::rules::restore::{Kind, self};
-use crate::planner::rules::guards::{Overrides, self};
-use crate::planner::rules::{converge};
+use crate::planner::Flow;
+use crate::planner::rules::converge;
+use crate::planner::rules::guards::{self, Overrides};
+use crate::planner::rules::restore::{self, Kind};
+use crate::planner::view::View;
 
 enum UpPhase {
     Converging,
@@ -14,7 +14,7 @@ enum UpPhase {
 
 impl UpPhase {
     fn of(view: &View) -> Self {
-        if view.memory.restore.era.is_some() { Self::Downgrading } else { Self::Converging }
+        if view.memory.restore.epoch.is_some() { Self::Downgrading } else { Self::Converging }
     }
 }
 

@@ -1,10 +1,10 @@
 //! Clears the quota's alarm.
 
+use super::admit;
+use super::drift::is_settled;
 use crate::model::{Observed, State};
+use crate::planner::view::View;
 use crate::planner::{Flow, MemberStep, Purpose, Step, Task, run};
-use crate::planner::view::{View};
-use super::drift::{is_settled};
-use super::{admit};
 
 /// Breaks if the quota's alarm has outlived its cause, as it does when the quota is raised.
 pub fn disarm_if_there_is_room(view: &View, state: &State) -> Flow {
@@ -33,7 +33,7 @@ pub fn disarm(view: &View) -> Flow {
     let Some(call @ Step::Member(via, _)) = view.call(None, MemberStep::DisarmAlarms).filter(|_| !is_tried) else {
         return Flow::Continue(());
     };
-    let member = view.observed.member(via).map(|member| view.sites.name_of(member)).unwrap_or_default();
+    let member = view.observed.member(via).map(|member| view.nodes.name_of(member)).unwrap_or_default();
     let task = Task { member, ..Task::local(Purpose::Disarm, "the database is within its quota") };
     run([task.then(call).then(Step::Member(via, MemberStep::TryWrite))])
 }

@@ -3,12 +3,14 @@
 //! A founding is abandoned only with proof that no quorum of its founders ever ran, because only a quorum
 //! can acknowledge a write.
 
-use crate::model::{Bootstrap, ClusterId, Code, Data, Founder, Holdings, Intent, Phase, Run, State, Trouble, digest};
-use crate::planner::{Flow, HostStep, Patience, Purpose, Ready, Step, Task, refuse_if_any, run, run_one, stop};
-use crate::planner::view::{Site, View};
-use crate::planner::gate::{quorum};
 use super::tasks::{clear, founding_token, is_abandoned, known_hosts, save, wait};
 use super::{admit, mounts, room, schedule};
+use crate::model::{
+    Bootstrap, ClusterId, Code, Data, Diagnostic, Founder, HostStatus, Intent, Phase, Run, State, digest,
+};
+use crate::planner::gate::quorum;
+use crate::planner::view::{NodeView, View};
+use crate::planner::{Flow, HostStep, Patience, Purpose, Ready, Step, Task, refuse_if_any, run, run_one, stop};
 
 enum BootstrapPhase<'a> {
     NoState,
@@ -26,8 +28,8 @@ impl<'a> BootstrapPhase<'a> {
         let Some(state) = view.state() else { return Self::NoState };
         // A host that has lost its record speaks only through its data.
         let is_founded =
-            |host: &Holdings| founders(host).is_none() && (host.record.is_some() || host.data == Data::Present);
-        let is_unfinished = state.phase != Phase::Running && !view.sites.reached().any(|(_, host)| is_founded(host));
+            |host: &HostStatus| founders(host).is_none() && (host.record.is_some() || host.data == Data::Present);
+        let is_unfinished = state.phase != Phase::Running && !view.nodes.reached().any(|(_, host)| is_founded(host));
         if view.observed.has_quorum() {
             Self::Serving(state)
         } else if is_unfinished && is_intact(view, state) {
@@ -62,7 +64,7 @@ pub fn advance<'a>(view: &View<'a>) -> Flow<&'a State> {
     }
 }
 
-fn founders(host: &Holdings) -> Option<&[Founder]> {
+fn founders(host: &HostStatus) -> Option<&[Founder]> {
     match host.record.as_ref()?.intent.as_ref()? {
         Intent::Found { founders, .. } => Some(founders),
         Intent::Remove | Intent::Restore { .. } => None,
@@ -71,9 +73,9 @@ fn founders(host: &Holdings) -> Option<&[Founder]> {
 
 fn check_hosts(view: &View) -> Flow {
     view.end_if_halted()?;
-    admit::hosts(view, view.sites.in_file())?;
-    room::for_members(view, view.sites.in_file())?;
-    view.fetch_image(view.sites.in_file())?;
+    admit::hosts(view, view.nodes.in_file())?;
+    room::for_members(view, view.nodes.in_file())?;
+    view.fetch_image(view.nodes.in_file())?;
     schedule::check(view)
 }
 
@@ -85,7 +87,7 @@ fn begin<T>(view: &View) -> Flow<T> {
 /// Breaks with the making of a CA, and of a state that names the file's hosts.
 pub fn make_state<T>(view: &View) -> Flow<T> {
     let state =
-        State { hosts: known_hosts(view.sites.in_file()), ..State::new(ClusterId((view.goal.seed >> 64) as u64)) };
+        State { hosts: known_hosts(view.nodes.in_file()), ..State::new(ClusterId((view.goal.seed >> 64) as u64)) };
     let task = Task::local(Purpose::Save, "make the CA").then(Step::MakePki).then(Step::SaveState(Box::new(state)));
     run_one(task)
 }
@@ -94,97 +96,102 @@ pub fn make_state<T>(view: &View) -> Flow<T> {
 fn prepare(view: &View, state: &State) -> Flow {
     check_hosts(view)?;
     // A dropped host that can't be reached stays known until the operator has been told what is left there.
-    let hosts = known_hosts(view.sites.iter().filter(|site| site.in_file || site.host.is_err()));
+    let hosts = known_hosts(view.nodes.iter().filter(|node| node.in_file || node.host.is_err()));
     run((hosts != state.hosts).then(|| save(State { hosts, ..state.clone() })))?;
 
     let token = digest(format!("{}/{}", view.goal.seed, view.memory.events().len()).as_bytes());
-    let founder = |site: &Site| view.founder(site, &token);
-    let founders: Vec<_> = view.sites.in_file().map(founder).collect();
+    let founder = |node: &NodeView| view.founder(node, &token);
+    let founders: Vec<_> = view.nodes.in_file().map(founder).collect();
     let members = founders.iter().map(Founder::entry).collect();
     let bootstrap = Bootstrap::Found { token: token.clone(), members };
     let intent = Intent::Found { token: token.clone(), founders };
-    run(view.sites.in_file().map(|site| {
-        let steps = view.prepare(state, site, founder(site).member_id, bootstrap.clone(), Some(intent.clone()));
-        Task::on(site, Purpose::Bootstrap, format!("a new cluster, on {}", view.image)).doing(steps)
+    run(view.nodes.in_file().map(|node| {
+        let steps = view.prepare(state, node, founder(node).member_id, bootstrap.clone(), Some(intent.clone()));
+        Task::on(node, Purpose::Bootstrap, format!("a new cluster, on {}", view.image)).doing(steps)
     }))
 }
 
 /// Whether the hosts hold just the founding that the file asks for, and nothing has gone wrong with it.
 fn is_intact(view: &View, state: &State) -> bool {
-    let ids = || view.sites.in_file().map(|site| site.life.map(|life| life.member_id));
-    let is_at = |site: &Site, founder: &Founder| founder.peer_url == view.peer_url(site);
-    let is_ready = |site: &Site| {
-        site.host.is_ok_and(|host| {
+    let ids = || view.nodes.in_file().map(|node| node.instance.map(|instance| instance.member_id));
+    let is_at = |node: &NodeView, founder: &Founder| founder.peer_url == view.peer_url(node);
+    let is_ready = |node: &NodeView| {
+        node.host.is_ok_and(|host| {
             founders(host).is_some_and(|founders| founders.iter().map(|founder| Some(founder.member_id)).eq(ids()))
-                && founders(host).is_some_and(|founders| founders.iter().any(|founder| is_at(site, founder)))
-                && site.life.is_some_and(|life| *life == view.life(state, life.member_id))
-                && view.is_up_to_date(state, site)
+                && founders(host).is_some_and(|founders| founders.iter().any(|founder| is_at(node, founder)))
+                && node.instance.is_some_and(|instance| *instance == view.instance(state, instance.member_id))
+                && view.is_up_to_date(state, node)
                 && host.keys.is_some()
                 && !is_abandoned(state, host)
-                && (host.data == Data::Blank || view.observed.members.is_empty() || site.holds_member())
+                && (host.data == Data::Blank || view.observed.members.is_empty() || node.holds_member())
                 && host.data != Data::Missing
-                && !view.memory.has_started(&site.id)
+                && !view.memory.has_started(&node.id)
         })
     };
-    !view.memory.is_halted() && view.sites.in_file().all(is_ready)
+    !view.memory.is_halted() && view.nodes.in_file().all(is_ready)
 }
 
 fn start(view: &View, state: &State) -> Flow {
-    let release = view.sites.in_file().find_map(Site::current).map(|container| container.identity.release.clone());
-    let starting = State { phase: Phase::Starting, release, hosts: known_hosts(view.sites.iter()), ..state.clone() };
+    let release = view.nodes.in_file().find_map(NodeView::current).map(|container| container.identity.release.clone());
+    let starting = State { phase: Phase::Starting, release, hosts: known_hosts(view.nodes.iter()), ..state.clone() };
     run((starting != *state).then(|| save(starting)))?;
-    run(view.sites.in_file().filter_map(|site| {
-        let steps = [HostStep::Start, wait(site.life?.member_id, Ready::Serving, Patience::Full)];
-        Some(Task::on(site, Purpose::Bootstrap, "start it with the others").doing(steps))
+    run(view.nodes.in_file().filter_map(|node| {
+        let steps = [HostStep::Start, wait(node.instance?.member_id, Ready::Serving, Patience::Full)];
+        Some(Task::on(node, Purpose::Bootstrap, "start it with the others").doing(steps))
     }))
 }
 
 /// An unreachable or emptied host proves nothing, unless the state folder shows that no start was ever due.
 fn never_served(view: &View, state: &State) -> bool {
-    let hosts = || view.sites.reached().map(|(_, host)| host);
+    let hosts = || view.nodes.reached().map(|(_, host)| host);
     if state.phase == Phase::Preparing && hosts().all(|host| host.data != Data::Present || is_abandoned(state, host)) {
         return true;
     }
     let is_blank = |founder: &&Founder| {
         hosts().any(|host| {
-            host.data == Data::Blank && host.life.as_ref().is_some_and(|life| life.member_id == founder.member_id)
+            host.data == Data::Blank
+                && host.instance.as_ref().is_some_and(|instance| instance.member_id == founder.member_id)
         })
     };
     let mut foundings = hosts().filter(|host| !is_abandoned(state, host)).filter_map(founders);
     // A host that was away may hold an earlier founding, which proves nothing of the one that was started.
-    let started = state.hosts.first().and_then(|it| it.life.as_ref()).filter(|_| state.phase == Phase::Starting);
+    let started = state.hosts.first().and_then(|it| it.instance.as_ref()).filter(|_| state.phase == Phase::Starting);
     foundings
         .clone()
-        .any(|founders| started.is_none_or(|life| founders.iter().any(|it| it.member_id == life.member_id)))
+        .any(|founders| started.is_none_or(|instance| founders.iter().any(|it| it.member_id == instance.member_id)))
         && foundings.all(|founders| founders.iter().filter(|it| !is_blank(it)).count() < quorum(founders.len()))
 }
 
 fn abandon(view: &View, state: &State) -> Flow {
-    let occupied = || view.sites.reached().filter(|(_, host)| host.is_occupied());
+    let occupied = || view.nodes.reached().filter(|(_, host)| host.is_occupied());
     if view.memory.has_failed(None, Purpose::Save)
-        || view.sites.iter().any(|site| view.memory.has_failed(Some(&site.id), Purpose::RollBack))
+        || view.nodes.iter().any(|node| view.memory.has_failed(Some(&node.id), Purpose::RollBack))
     {
         return view.end_if_halted();
     }
     if !view.memory.is_halted() {
-        admit::hosts(view, view.sites.in_file())?;
+        admit::hosts(view, view.nodes.in_file())?;
     }
     let reason = "the founding never formed a quorum";
     // A founder that runs may be about to form one, so the proof counts only once all have stopped.
-    let unheard = occupied().filter(|(site, host)| host.is_running() && view.memory.waits(&site.id).next().is_none());
-    run(unheard.filter_map(|(site, _)| {
-        Some(Task::on(site, Purpose::Wait, reason).doing([wait(site.life?.member_id, Ready::Serving, Patience::Short)]))
+    let unheard = occupied().filter(|(node, host)| host.is_running() && view.memory.waits(&node.id).next().is_none());
+    run(unheard.filter_map(|(node, _)| {
+        Some(Task::on(node, Purpose::Wait, reason).doing([wait(
+            node.instance?.member_id,
+            Ready::Serving,
+            Patience::Short,
+        )]))
     }))?;
     let live = occupied().filter(|(_, host)| host.current().is_some_and(|container| container.run != Run::Stopped));
-    run(live.map(|(site, _)| Task::on(site, Purpose::RollBack, reason).doing([HostStep::Stop])))?;
+    run(live.map(|(node, _)| Task::on(node, Purpose::RollBack, reason).doing([HostStep::Stop])))?;
     let mut given_up = State { phase: Phase::Preparing, release: None, ..state.clone() };
     given_up.abandoned.extend(occupied().filter_map(|(_, host)| founding_token(host)).cloned());
     run((given_up != *state).then(|| save(given_up)))?;
 
     // Blank founders are the proof, so they go last, and stay while a host that may have run is unseen.
-    let undo = |(site, host)| clear(view, site, host, Purpose::RollBack, reason);
+    let undo = |(node, host)| clear(view, node, host, Purpose::RollBack, reason);
     run(occupied().filter(|(_, host)| host.data == Data::Present).map(undo))?;
-    if view.sites.in_file().any(|site| site.host.is_err()) {
+    if view.nodes.in_file().any(|node| node.host.is_err()) {
         view.end_if_halted()?;
     }
     run(occupied().map(undo))
@@ -192,18 +199,18 @@ fn abandon(view: &View, state: &State) -> Flow {
 
 /// When no host has any data left, only the operator can decide that an empty cluster will do.
 fn refuse_lost_data(view: &View, state: &State) -> Flow {
-    let may_hold_data = |site: &Site| match site.host {
+    let may_hold_data = |node: &NodeView| match node.host {
         Ok(host) => host.data == Data::Present || (host.data == Data::Blank && founders(host).is_some()),
-        Err(_) => site.in_file || !view.goal.new_cluster,
+        Err(_) => node.in_file || !view.goal.new_cluster,
     };
-    if view.sites.iter().any(may_hold_data) {
+    if view.nodes.iter().any(may_hold_data) {
         return Flow::Continue(());
     }
     mounts::check(view, state)?;
     // A database without its log may be the last copy of the data, and its log may be on a disk that isn't mounted.
-    let remains = view.sites.reached().flat_map(|(site, host)| {
+    let remains = view.nodes.reached().flat_map(|(node, host)| {
         host.remains.iter().map(move |dir| {
-            Trouble::new(Code::DataLost, format!("{} still has files in {dir}", site.title()))
+            Diagnostic::new(Code::DataLost, format!("{} still has files in {dir}", node.title()))
                 .hint("if the rest is on a disk that isn't mounted, mount it and run `quorate up` again")
                 .hint("to start over with no data, move those folders away and run `quorate up --new-cluster`")
         })
@@ -211,16 +218,19 @@ fn refuse_lost_data(view: &View, state: &State) -> Flow {
     refuse_if_any(Code::DataLost, "only parts of the cluster's data are left", remains)?;
     if !view.goal.new_cluster {
         return stop(
-            Trouble::new(Code::DataLost, format!("cluster {} existed, but none of its hosts has its data", view.name))
-                .cause("founding it again would give its clients an empty cluster")
-                .hint("if the data is on a disk that isn't mounted, mount it and run `quorate up` again")
-                .hint("to get the data back from a snapshot, run `quorate snapshot restore NAME`")
-                .hint("to start over with no data, run `quorate up --new-cluster`"),
+            Diagnostic::new(
+                Code::DataLost,
+                format!("cluster {} existed, but none of its hosts has its data", view.name),
+            )
+            .cause("founding it again would give its clients an empty cluster")
+            .hint("if the data is on a disk that isn't mounted, mount it and run `quorate up` again")
+            .hint("to get the data back from a snapshot, run `quorate snapshot restore NAME`")
+            .hint("to start over with no data, run `quorate up --new-cluster`"),
         );
     }
     check_hosts(&view.on_target())?;
-    let leftovers = view.sites.reached().filter(|(_, host)| host.is_occupied());
-    run(leftovers.map(|(site, host)| clear(view, site, host, Purpose::Bootstrap, "the old cluster's data is gone")))?;
-    let warning = view.what_is_left(state, view.sites.iter().filter(|site| site.host.is_err()));
+    let leftovers = view.nodes.reached().filter(|(_, host)| host.is_occupied());
+    run(leftovers.map(|(node, host)| clear(view, node, host, Purpose::Bootstrap, "the old cluster's data is gone")))?;
+    let warning = view.what_is_left(state, view.nodes.iter().filter(|node| node.host.is_err()));
     run([Task { warning, ..Task::local(Purpose::Save, "set the old cluster's state aside").then(Step::ForgetState) }])
 }

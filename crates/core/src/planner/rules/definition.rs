@@ -4,21 +4,21 @@
 //! From then on that member's container makes the others out of date, and any `up` finishes the move. If the first one
 //! fails and is put back, nothing is left of the move but the keys.
 
-use crate::model::{Code, DEFINITION, Definition, Holdings, Slot, State, Trouble};
-use crate::planner::{Flow, Purpose, run};
-use crate::planner::view::{Site, View};
+use super::certs;
+use crate::model::{Code, DEFINITION, Definition, Diagnostic, HostStatus, Slot, State};
 use crate::planner::view::definition::{is_ready, needs_keys};
-use super::{certs};
+use crate::planner::view::{NodeView, View};
+use crate::planner::{Flow, Purpose, run};
 
 /// What the state folder should remember: the definition of a container that has passed its trial.
 pub fn settled(view: &View, state: &State) -> Definition {
-    let hosts = view.sites.reached().filter(|(_, host)| host.containers.keys().eq([&Slot::Current]));
-    hosts.filter_map(|(site, _)| Some(site.current()?.identity.definition())).fold(state.definition(), Ord::max)
+    let hosts = view.nodes.reached().filter(|(_, host)| host.containers.keys().eq([&Slot::Current]));
+    hosts.filter_map(|(node, _)| Some(node.current()?.identity.definition())).fold(state.definition(), Ord::max)
 }
 
 /// Breaks until each member has the keys that the newest definition needs, if the operator has asked for that.
 pub fn prepare(view: &View) -> Flow {
-    let why = |_: &Site, host: &Holdings| {
+    let why = |_: &NodeView, host: &HostStatus| {
         (view.goal.upgrade_definition && needs_keys(view.observed, host))
             .then_some("the new definition needs other keys")
     };
@@ -26,13 +26,13 @@ pub fn prepare(view: &View) -> Flow {
 }
 
 /// Why the move that was asked for can't begin, if it can't.
-pub fn blocked(view: &View) -> Option<Trouble> {
+pub fn blocked(view: &View) -> Option<Diagnostic> {
     let reachable = Definition { number: DEFINITION, has_peer_name: !view.observed.pki.lacks_peer_name };
     if !view.goal.upgrade_definition || view.definition >= reachable {
         return None;
     }
-    let unready = view.sites.iter().filter(|site| site.member.is_some() && !is_ready(view.observed, site));
+    let unready = view.nodes.iter().filter(|node| node.member.is_some() && !is_ready(view.observed, node));
     let message = format!("can't move to definition {DEFINITION}: every member must have its new keys first");
     let hint = format!("bring those members back, or drop them from {}, and run the command again", view.goal.file);
-    Some(Trouble::new(Code::Unsettled, message).because(unready.map(|site| view.ailment(site))).hint(hint))
+    Some(Diagnostic::new(Code::Unsettled, message).because(unready.map(|node| view.fault(node))).hint(hint))
 }

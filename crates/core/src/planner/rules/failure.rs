@@ -1,30 +1,30 @@
 //! Ends a run in which a task has failed, with an error that says what was left as it was.
 
-use crate::model::{Code, Image, Trouble};
+use crate::model::{Code, Diagnostic, Image};
+use crate::planner::memory::Event;
+use crate::planner::view::View;
 use crate::planner::{Flow, HostStep, Purpose, Step, stop};
-use crate::planner::view::{View};
-use crate::planner::memory::{Event};
 
 impl View<'_> {
     /// Breaks with the failures that ended the run, if any did.
     pub fn end_if_halted(&self) -> Flow {
         let mut failures = self.memory.halting().filter_map(|event| Some((event, event.failure()?)));
-        let Some((first, trouble)) = failures.next() else { return Flow::Continue(()) };
+        let Some((first, diagnostic)) = failures.next() else { return Flow::Continue(()) };
         // A step on the state folder fails like this only when no host can say that its lock still holds.
         if !first.step.changes_cluster()
             && first.step.writes()
             && !self.observed.lost.is_empty()
-            && trouble.code != Code::State
+            && diagnostic.code != Code::State
         {
-            let lost = self.sites.iter().filter(|site| self.observed.lost.contains(&site.id));
-            let whole = Trouble::new(Code::Unreachable, "the hosts were lost during the run");
-            let whole = whole.because(lost.map(|site| self.ailment(site)));
+            let lost = self.nodes.iter().filter(|node| self.observed.lost.contains(&node.id));
+            let whole = Diagnostic::new(Code::Unreachable, "the hosts were lost during the run");
+            let whole = whole.because(lost.map(|node| self.fault(node)));
             return stop(whole.hint("once they are back, run the command again; it picks up from here"));
         }
-        let describe = |event: &Event, trouble: &Trouble| match event.purpose {
-            _ if event.member.is_empty() => trouble.clone(),
-            Purpose::RollBack => trouble.clone().at(format!("rolling {} back", event.member)),
-            _ => trouble.clone().at(&event.member),
+        let describe = |event: &Event, diagnostic: &Diagnostic| match event.purpose {
+            _ if event.member.is_empty() => diagnostic.clone(),
+            Purpose::RollBack => diagnostic.clone().at(format!("rolling {} back", event.member)),
+            _ => diagnostic.clone().at(&event.member),
         };
         let image = if let Step::Host(_, HostStep::FetchImage(image)) = &first.step { image } else { &self.image };
         let headline = match first.purpose {
@@ -45,10 +45,12 @@ impl View<'_> {
             Purpose::RollBack => format!("can't roll {} back", first.member),
             _ => format!("can't {} {}", first.action.word(), first.member),
         };
-        let mut whole = Trouble::new(trouble.code, headline)
-            .because([describe(first, trouble)])
-            .because(failures.map(|(event, trouble)| describe(event, trouble)));
-        let is_own = |it: &Image| *it == self.course.wanted || self.course.running.is_some_and(|own| own.image == *it);
+        let mut whole = Diagnostic::new(diagnostic.code, headline)
+            .because([describe(first, diagnostic)])
+            .because(failures.map(|(event, diagnostic)| describe(event, diagnostic)));
+        let is_own = |it: &Image| {
+            *it == self.upgrade_path.wanted || self.upgrade_path.running.is_some_and(|own| own.image == *it)
+        };
         if first.purpose == Purpose::Pull && !is_own(image) {
             let file = &self.goal.file;
             whole = whole.hint(format!("it is a step on the way; `upgrade_images` in {file} can name another"));
@@ -70,6 +72,6 @@ impl View<'_> {
                 _ => format!("the change to {} was rolled back, and went no further", first.member),
             });
         }
-        stop(self.with_alarms(whole).hint("mend the cause and run the command again; it picks up from here"))
+        stop(self.with_alarms(whole).hint("fix the cause and run the command again; it picks up from here"))
     }
 }

@@ -1,9 +1,9 @@
 //! Revokes the certificates of hosts that have left, and keeps every copy of the list of certificates whole.
 
-use crate::model::{Inventory};
+use super::certs;
+use crate::model::Inventory;
+use crate::planner::view::View;
 use crate::planner::{Flow, HostStep, Purpose, Step, Task, run};
-use crate::planner::view::{View};
-use super::{certs};
 
 /// What makes a host's copy worth an upload.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -17,7 +17,7 @@ pub enum Urgency {
 /// All that the state folder and the hosts know.
 pub fn merged(view: &View) -> Inventory {
     let mut all = view.observed.pki.inventory.clone();
-    for (_, host) in view.sites.reached() {
+    for (_, host) in view.nodes.reached() {
         all.merge(&host.key_files.inventory);
         all.merge(&host.key_files.leaves);
     }
@@ -28,7 +28,7 @@ pub fn merged(view: &View) -> Inventory {
 pub fn update(view: &View, urgency: Urgency) -> Flow {
     let (observed, mut all) = (view.observed, merged(view));
     // While a restore can be undone, the members that it replaced may be needed again.
-    if observed.has_quorum() && view.state().is_some_and(|state| state.eras.switch.is_none()) {
+    if observed.has_quorum() && view.state().is_some_and(|state| state.epochs.cutover.is_none()) {
         all.revoke(|serial, certificate| {
             !certificate.members.is_empty()
                 && certificate.members.iter().all(|id| observed.member(*id).is_none())
@@ -61,14 +61,14 @@ pub fn spread(view: &View, all: Inventory, urgency: Urgency, warning: Option<Str
         let task = Task { warning, ..Task::local(Purpose::Save, "update the list of certificates") };
         return run([task.then(Step::SaveInventory(Box::new(all)))]);
     }
-    run(certs::holders(view).filter_map(|(site, host, life)| {
+    run(certs::holders(view).filter_map(|(node, host, instance)| {
         let own = &host.key_files.inventory;
         let is_behind =
             if urgency == Urgency::Everything { !own.includes(&all) } else { own.lacks_revocations_of(&all) };
         let may_take_it = view.definition.needs_crl() && host.keys.is_some();
-        (is_behind && may_take_it && !view.memory.has_failed(Some(&site.id), Purpose::Revoke)).then(|| {
-            Task::on(site, Purpose::Revoke, "its host gets the list of certificates")
-                .doing([HostStep::WriteInventory(life.clone())])
+        (is_behind && may_take_it && !view.memory.has_failed(Some(&node.id), Purpose::Revoke)).then(|| {
+            Task::on(node, Purpose::Revoke, "its host gets the list of certificates")
+                .doing([HostStep::WriteInventory(instance.clone())])
         })
     }))
 }

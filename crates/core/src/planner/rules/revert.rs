@@ -5,10 +5,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::model::{Code, Image, Record, Setting, Spec, State, Trace, Trouble, Values};
-use crate::planner::{Decision, Flow, HostStep, MemberStep, Purpose, Question, Step, Task, Work, run, stop};
-use crate::planner::view::{View};
-use super::tasks::{save};
+use super::tasks::save;
+use crate::model::{Code, Diagnostic, Image, Record, Setting, Spec, State, Trace, Values};
+use crate::planner::view::View;
+use crate::planner::{Decision, Flow, HostStep, MemberStep, Operation, Purpose, Question, Step, Task, run, stop};
 
 /// Whether a step brings something of the file to the cluster, or takes away what the file lacks.
 fn applies_the_file(step: &Step) -> bool {
@@ -24,14 +24,15 @@ fn applies_the_file(step: &Step) -> bool {
 
 /// Breaks with whatever must come before this decision. Else it gives the decision's records the trace.
 pub fn check(view: &View, spec: &Spec, decision: &mut Decision) -> Flow {
-    let Some(state) =
-        view.state().filter(|_| !matches!(view.goal.work, Work::Remove | Work::UndoRestore | Work::Revoke))
+    let Some(state) = view
+        .state()
+        .filter(|_| !matches!(view.goal.operation, Operation::Remove | Operation::UndoRestore | Operation::Revoke))
     else {
         return Flow::Continue(());
     };
     let mut events = view.memory.events().iter().filter(|event| event.purpose != Purpose::Record);
     let has_begun = events.any(|event| applies_the_file(&event.step));
-    let values = || spec.values(&view.course.wanted);
+    let values = || spec.values(&view.upgrade_path.wanted);
     match decision {
         Decision::Run(stage) => {
             let writes_record = stage.steps().any(|step| matches!(step, Step::Host(_, HostStep::WriteRecord(_))));
@@ -57,12 +58,12 @@ pub fn check(view: &View, spec: &Spec, decision: &mut Decision) -> Flow {
         _ if has_begun => Flow::Continue(()),
         // Their hints and answers would lead the operator on to undo it.
         Decision::Ask(Question::Drop(_) | Question::Rewind(_))
-        | Decision::Stop(Trouble {
+        | Decision::Stop(Diagnostic {
             code: Code::DropMajority | Code::Downgrade | Code::Retention | Code::Encryption,
             ..
         }) => refuse_to_undo(view, state, &values()),
         // The cluster is as the file asks, so this state folder is up to date, unless a change is yet to take effect.
-        Decision::Done if view.goal.work == Work::Converge && view.observed.trace().is_some() => {
+        Decision::Done if view.goal.operation == Operation::Converge && view.observed.trace().is_some() => {
             let values = values();
             if undone(view, state, &values).is_empty() {
                 leave_trace(view, state, &values, true)
@@ -76,7 +77,7 @@ pub fn check(view: &View, spec: &Spec, decision: &mut Decision) -> Flow {
 
 fn next_trace(view: &View, state: &State, values: &Values) -> Trace {
     let change = (&*format!("{:016x}", view.goal.seed & u128::from(u64::MAX)), view.goal.author.as_str());
-    let nodes: Vec<_> = view.sites.in_file().map(|site| site.node.clone()).collect();
+    let nodes: Vec<_> = view.nodes.in_file().map(|node| node.spec.clone()).collect();
     match view.observed.trace() {
         Some(trace) => trace.after(values, &nodes, change),
         None => Trace::of_state(state).after(values, &nodes, change),
@@ -90,7 +91,7 @@ fn undone<'a>(view: &View<'a>, state: &State, values: &Values) -> BTreeMap<Optio
     let author = |setting: &Setting| Some(trace?.changes.get(setting.change.as_ref()?)?.as_str());
     for (name, setting) in trace.iter().flat_map(|trace| trace.differences(values)) {
         let is_unseen = setting.change.as_ref().is_some_and(|id| !state.seen_changes.contains(id));
-        if is_unseen && !goes_further(name, setting, &view.course.wanted) {
+        if is_unseen && !goes_further(name, setting, &view.upgrade_path.wanted) {
             let what = match (&setting.value, values.get(name)) {
                 (None, _) => format!("dropped {name}"),
                 (Some(_), None) => format!("added {name}"),
@@ -104,7 +105,7 @@ fn undone<'a>(view: &View<'a>, state: &State, values: &Values) -> BTreeMap<Optio
     for member in view.leavers().filter(|member| !member.is_learner && !member.name.is_empty()) {
         let name = Trace::member(&member.name);
         let is_traced = trace.and_then(|trace| trace.settings.get(&name)).is_some_and(|it| it.change.is_some());
-        if !is_traced && !view.sites.of(member.id).is_some_and(|site| state.knows(&site.id)) {
+        if !is_traced && !view.nodes.of(member.id).is_some_and(|node| state.knows(&node.id)) {
             undone.entry(None).or_default().insert(format!("added {name}"));
         }
     }
@@ -126,14 +127,15 @@ fn refuse_to_undo(view: &View, state: &State, values: &Values) -> Flow {
     let lines = undone.into_iter().map(|(author, what)| {
         format!("{} {}", author.unwrap_or("somebody"), what.into_iter().collect::<Vec<_>>().join(", "))
     });
-    let trouble = Trouble::new(Code::Revert, format!("{file} would undo a change that this state folder hasn't seen"));
-    let allow = match view.goal.work {
-        Work::Converge | Work::Restore | Work::Recover => "add `--allow revert`",
+    let diagnostic =
+        Diagnostic::new(Code::Revert, format!("{file} would undo a change that this state folder hasn't seen"));
+    let allow = match view.goal.operation {
+        Operation::Converge | Operation::Restore | Operation::Recover => "add `--allow revert`",
         _ => "first run `quorate up --allow revert`",
     };
     stop(
         lines
-            .fold(trouble, Trouble::cause)
+            .fold(diagnostic, Diagnostic::cause)
             .hint(format!("bring {file} up to date, as with `git pull`, and run the command again"))
             .hint(format!("to undo that change on purpose, {allow}")),
     )
@@ -151,22 +153,22 @@ fn leave_trace(view: &View, state: &State, values: &Values, is_optional: bool) -
         return run([save(state)]);
     }
     let mut failures = Vec::new();
-    run(view.sites.reached().filter_map(|(site, host)| {
+    run(view.nodes.reached().filter_map(|(node, host)| {
         let record = host.record.as_ref().filter(|record| record.trace != trace || record.cluster_name != *name)?;
-        if let Some(event) = view.memory.on(&site.id).find(|event| event.purpose == Purpose::Record) {
-            failures.extend(event.failure().map(|trouble| trouble.clone().at(site.title())));
+        if let Some(event) = view.memory.on(&node.id).find(|event| event.purpose == Purpose::Record) {
+            failures.extend(event.failure().map(|diagnostic| diagnostic.clone().at(node.title())));
             return None;
         }
         let record = Record { cluster_name: name.clone(), trace: trace.clone(), ..record.clone() };
-        let task = Task::on(site, Purpose::Record, "note who changes the cluster");
+        let task = Task::on(node, Purpose::Record, "note who changes the cluster");
         Some(task.doing([HostStep::WriteRecord(Box::new(record))]))
     }))?;
-    let recorded = view.sites.reached().filter(|(_, host)| host.record.as_ref().is_some_and(|it| it.trace == trace));
+    let recorded = view.nodes.reached().filter(|(_, host)| host.record.as_ref().is_some_and(|it| it.trace == trace));
     match failures.first().filter(|_| !is_optional && recorded.count() < failures.len()) {
-        Some(Trouble { code, .. }) => stop(
-            Trouble::new(*code, "too few hosts can record this change, so it isn't made")
+        Some(Diagnostic { code, .. }) => stop(
+            Diagnostic::new(*code, "too few hosts can record this change, so it isn't made")
                 .because(failures)
-                .hint("mend the cause and run the command again"),
+                .hint("fix the cause and run the command again"),
         ),
         None => Flow::Continue(()),
     }

@@ -1,16 +1,16 @@
 //! What the operations on a running cluster do first.
 
-use crate::model::{Code, Phase, State, Trouble};
-use crate::planner::{Flow, stop};
-use crate::planner::view::{View};
+use super::restore::rollback;
 use super::{certs, guards, repair, settle};
-use super::restore::{rollback};
+use crate::model::{Code, Diagnostic, Phase, State};
+use crate::planner::view::View;
+use crate::planner::{Flow, stop};
 
 /// Breaks until there is a cluster with quorum, and with every member up that can be.
 pub fn cluster<'a>(view: &View<'a>, verb: &str) -> Flow<&'a State> {
     let Some(state) = view.state().filter(|state| state.phase != Phase::Preparing) else {
-        let trouble = Trouble::new(Code::NoCluster, format!("there is no cluster to {verb}"));
-        return stop(trouble.hint("run `quorate up` to found one"));
+        let diagnostic = Diagnostic::new(Code::NoCluster, format!("there is no cluster to {verb}"));
+        return stop(diagnostic.hint("run `quorate up` to found one"));
     };
     guards::not_restoring(view, state)?;
     certs::prepare(view)?;

@@ -1,9 +1,9 @@
 //! The snapshot that is saved before data is given up.
 
-use crate::model::{Trouble};
+use crate::model::Diagnostic;
+use crate::planner::memory::Event;
+use crate::planner::view::View;
 use crate::planner::{Flow, Purpose, Step, Task, run, stop};
-use crate::planner::view::{View};
-use crate::planner::memory::{Event};
 
 fn attempts(events: &[Event]) -> impl DoubleEndedIterator<Item = &Event> {
     events.iter().filter(|event| matches!(event.step, Step::SaveSnapshot(..)))
@@ -14,15 +14,15 @@ fn is_saved_in(view: &View, events: &[Event]) -> bool {
 }
 
 /// Why no snapshot is saved, after a try through a member that answers.
-fn failure(events: &[Event]) -> Option<Trouble> {
+fn failure(events: &[Event]) -> Option<Diagnostic> {
     let attempt = attempts(events).next_back()?;
-    attempt.failure().map(|trouble| explain(trouble.clone().at(&attempt.member)))
+    attempt.failure().map(|diagnostic| explain(diagnostic.clone().at(&attempt.member)))
 }
 
-pub fn explain(cause: Trouble) -> Trouble {
-    Trouble::new(cause.code, "can't save a snapshot of the present data first")
+pub fn explain(cause: Diagnostic) -> Diagnostic {
+    Diagnostic::new(cause.code, "can't save a snapshot of the present data first")
         .because([cause])
-        .hint("mend the cause, or go on without a snapshot by adding `--no-snapshot`")
+        .hint("fix the cause, or go on without a snapshot by adding `--no-snapshot`")
 }
 
 /// Breaks until a snapshot is saved from a member that serves, else from the most advanced that answers, if one does.
@@ -48,6 +48,6 @@ fn save_unless_in(view: &View, label: &'static str, events: &[Event]) -> Flow {
     let best = voters.max_by_key(|(_, answer)| (answer.serves, (!answer.serves).then_some(answer.applied_index)));
     run(best.map(|(member, _)| {
         let task = Task::local(Purpose::Snapshot, "keep the present data");
-        Task { member: view.sites.name_of(member), ..task }.then(Step::SaveSnapshot(member.id, label))
+        Task { member: view.nodes.name_of(member), ..task }.then(Step::SaveSnapshot(member.id, label))
     }))
 }

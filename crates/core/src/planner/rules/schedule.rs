@@ -1,20 +1,23 @@
 //! Gives each member's host the scheduler that the file asks for, and takes the snapshots off a host that leaves.
 
-use crate::model::{Backup, BackupPolicy, ClusterId, Code, Holdings, Life, MemberId, Observed, Scheduler, SchedulerSpec, Spec, State, Trouble};
-use crate::planner::{Decision, Flow, Goal, HostStep, Purpose, Step, Task, Work, run};
-use crate::planner::view::{Site, View};
-use super::tasks::{save};
+use super::tasks::save;
+use crate::model::{
+    Backup, BackupPolicy, ClusterId, Code, Diagnostic, HostStatus, MemberId, MemberInstance, Observed, Scheduler,
+    SchedulerSpec, Spec, State,
+};
+use crate::planner::view::{NodeView, View};
+use crate::planner::{Decision, Flow, Goal, HostStep, Operation, Purpose, Step, Task, run};
 
 /// Before there is a cluster, any id will do for a try.
-fn wanted(view: &View, site: &Site) -> Option<Box<SchedulerSpec>> {
+fn wanted(view: &View, node: &NodeView) -> Option<Box<SchedulerSpec>> {
     view.backup.schedule?;
     let cluster = view.state().map_or(ClusterId(0), |state| state.cluster);
-    let life = Life::new(cluster, MemberId(0), &view.settings);
+    let instance = MemberInstance::new(cluster, MemberId(0), &view.settings);
     Some(Box::new(SchedulerSpec {
         cluster,
         cluster_name: view.name.to_owned(),
-        member: site.node.name.clone(),
-        keys_dir: life.keys_dir,
+        member: node.spec.name.clone(),
+        keys_dir: instance.keys_dir,
         trust: view.trust().to_owned(),
         client_port: view.settings.client_port,
         backup: view.backup.clone(),
@@ -26,7 +29,7 @@ fn is_made_from(scheduler: &Scheduler, spec: &SchedulerSpec) -> bool {
 }
 
 /// A schedule that the file never asked for is no reason to fail where it can't run.
-fn goes_without(backup: &Backup, host: &Holdings) -> bool {
+fn goes_without(backup: &Backup, host: &HostStatus) -> bool {
     backup.is_default && host.lacks_agent.is_some() && host.scheduler.is_none()
 }
 
@@ -46,17 +49,18 @@ pub fn missing_schedulers(spec: &Spec, observed: &Observed) -> Option<String> {
 }
 
 /// The refusal that takes a decision's place if the file prunes more, or ends encryption, without saying so.
-pub fn refusal(view: &View, decision: &Decision) -> Option<Trouble> {
-    let Goal { work, file, .. } = view.goal;
+pub fn refusal(view: &View, decision: &Decision) -> Option<Diagnostic> {
+    let Goal { operation, file, .. } = view.goal;
     if !matches!(decision, Decision::Run(_) | Decision::Ask(_))
-        || matches!(work, Work::Restart | Work::Defrag(_) | Work::UndoRestore)
-        || (*work == Work::Remove && view.goal.no_snapshot)
+        || matches!(operation, Operation::Restart | Operation::Defrag(_) | Operation::UndoRestore)
+        || (*operation == Operation::Remove && view.goal.no_snapshot)
         || view.memory.changed_cluster()
     {
         return None;
     }
     let (backup, policies) = (&view.backup, view.observed.backup_policies());
-    let mut pruning = policies.iter().filter(|_| *work != Work::Remove).map(|it| backup.check_retention(*it, file));
+    let mut pruning =
+        policies.iter().filter(|_| *operation != Operation::Remove).map(|it| backup.check_retention(*it, file));
     let encryption = backup.check_encryption(policies.iter().any(|it| it.is_encrypted), file);
     encryption.err().or_else(|| pruning.find_map(Result::err))
 }
@@ -69,13 +73,13 @@ pub fn check(view: &View) -> Flow {
         return Flow::Continue(());
     }
     let untried = view
-        .sites
+        .nodes
         .reached()
-        .filter(|(site, _)| site.in_file && !view.memory.has_tried_on(&site.id, Purpose::CheckSchedule));
-    run(untried.filter_map(|(site, host)| {
+        .filter(|(node, _)| node.in_file && !view.memory.has_tried_on(&node.id, Purpose::CheckSchedule));
+    run(untried.filter_map(|(node, host)| {
         let spec =
-            wanted(view, site).filter(|spec| !host.scheduler.as_ref().is_some_and(|it| is_made_from(it, spec)))?;
-        Some(Task::on(site, Purpose::CheckSchedule, "the snapshot schedule").doing([HostStep::TryScheduler(spec)]))
+            wanted(view, node).filter(|spec| !host.scheduler.as_ref().is_some_and(|it| is_made_from(it, spec)))?;
+        Some(Task::on(node, Purpose::CheckSchedule, "the snapshot schedule").doing([HostStep::TryScheduler(spec)]))
     }))
 }
 
@@ -84,15 +88,15 @@ pub fn install(view: &View) -> Flow {
     remember_policy(view)?;
     install_ours(view)?;
     // RKE's goes only once ours runs on the same host, so that no snapshot is missed.
-    run(view.sites.reached().filter_map(|(site, host)| {
+    run(view.nodes.reached().filter_map(|(node, host)| {
         let reason = match &host.scheduler {
-            _ if !host.has_rke_scheduler || !site.in_file => return None,
+            _ if !host.has_rke_scheduler || !node.in_file => return None,
             Some(scheduler) if scheduler.is_running => "Quorate's scheduler takes over from RKE's",
             _ if view.backup.is_off => "the file turns snapshots off",
             _ => return None,
         };
-        let is_new = !view.memory.has_failed(Some(&site.id), Purpose::Schedule);
-        is_new.then(|| Task::on(site, Purpose::Schedule, reason).doing([HostStep::DeleteRkeScheduler]))
+        let is_new = !view.memory.has_failed(Some(&node.id), Purpose::Schedule);
+        is_new.then(|| Task::on(node, Purpose::Schedule, reason).doing([HostStep::DeleteRkeScheduler]))
     }))
 }
 
@@ -106,13 +110,13 @@ fn remember_policy(view: &View) -> Flow {
 /// A host waits for its own until its member is a voter.
 fn install_ours(view: &View) -> Flow {
     let untried =
-        view.sites.reached().filter(|(site, _)| site.in_file && !view.memory.has_tried_on(&site.id, Purpose::Schedule));
-    run(untried.filter_map(|(site, host)| {
-        let Some(spec) = wanted(view, site) else {
-            let task = || Task::on(site, Purpose::Schedule, "the file sets none").doing([HostStep::DeleteScheduler]);
+        view.nodes.reached().filter(|(node, _)| node.in_file && !view.memory.has_tried_on(&node.id, Purpose::Schedule));
+    run(untried.filter_map(|(node, host)| {
+        let Some(spec) = wanted(view, node) else {
+            let task = || Task::on(node, Purpose::Schedule, "the file sets none").doing([HostStep::DeleteScheduler]);
             return host.scheduler.as_ref().map(|_| task());
         };
-        site.voter().filter(|_| site.holds_member() && !goes_without(&spec.backup, host))?;
+        node.voter().filter(|_| node.holds_member() && !goes_without(&spec.backup, host))?;
         let can_renew = spec.backup.image.is_none() && host.lacks_agent.is_none();
         let reason = match &host.scheduler {
             None => "its host takes no snapshots yet",
@@ -122,13 +126,13 @@ fn install_ours(view: &View) -> Flow {
             Some(scheduler) if !scheduler.is_running => "its scheduler is stopped",
             Some(_) => return None,
         };
-        Some(Task::on(site, Purpose::Schedule, reason).doing([HostStep::RunScheduler(spec)]))
+        Some(Task::on(node, Purpose::Schedule, reason).doing([HostStep::RunScheduler(spec)]))
     }))
 }
 
 /// Adds a step on the snapshot folder to a task that clears a host. It comes before the key folder is emptied, so that
 /// a second try still finds the host's record.
-pub fn with_snapshots(mut task: Task, host: &Holdings, step: HostStep) -> Task {
+pub fn with_snapshots(mut task: Task, host: &HostStatus, step: HostStep) -> Task {
     let place = task.steps.len().saturating_sub(usize::from(host.keys_dir.is_some()));
     if let Some(id) = task.host.clone() {
         task.steps.insert(place, Step::Host(id, step));
@@ -137,14 +141,14 @@ pub fn with_snapshots(mut task: Task, host: &Holdings, step: HostStep) -> Task {
 }
 
 /// Why a dropped host still has its snapshots, if this run has failed to take them off.
-pub fn unmoved(view: &View, site: &Site) -> Option<Trouble> {
-    view.memory.on(&site.id).find_map(|event| {
+pub fn unmoved(view: &View, node: &NodeView) -> Option<Diagnostic> {
+    view.memory.on(&node.id).find_map(|event| {
         let Step::Host(_, HostStep::MoveSnapshots(folder)) = &event.step else { return None };
-        let message = format!("{} has left the cluster, but its host still has snapshots", site.name());
+        let message = format!("{} has left the cluster, but its host still has snapshots", node.name());
         Some(
-            Trouble::new(Code::Snapshot, message)
+            Diagnostic::new(Code::Snapshot, message)
                 .because([event.failure()?.clone()])
-                .hint(format!("mend the cause, or empty {folder} on the host yourself, and run the command again")),
+                .hint(format!("fix the cause, or empty {folder} on the host yourself, and run the command again")),
         )
     })
 }

@@ -2,16 +2,16 @@
 //!
 //! The old container is kept until the new one is healthy, so the containers on a host say how far a change got.
 
-use crate::model::{Holdings, Life, Slot, State};
+use crate::model::{HostStatus, MemberInstance, Slot, State};
+use crate::planner::view::{NodeView, View};
 use crate::planner::{Flow, HostStep, MemberStep, Patience, Purpose, Ready, Task, Wait, gate, run};
-use crate::planner::view::{Site, View};
 
 /// Makes the new container first, so that a bad bind fails before anything stops.
-pub fn begin(view: &View, state: &State, site: &Site, life: &Life) -> Task {
-    let container = view.container(state, site, life);
+pub fn begin(view: &View, state: &State, node: &NodeView, instance: &MemberInstance) -> Task {
+    let container = view.container(state, node, instance);
     let peer_url = container.identity.peer_url.clone();
-    let is_moving = site.member.is_some_and(|member| member.peer_urls != [peer_url.clone()]);
-    let old = site.current().map(|old| &old.identity);
+    let is_moving = node.member.is_some_and(|member| member.peer_urls != [peer_url.clone()]);
+    let old = node.current().map(|old| &old.identity);
     let (purpose, reason) = match old {
         _ if is_moving => (Purpose::Readdress, format!("its peer URL becomes {peer_url}")),
         Some(old) if old.is_foreign() => (Purpose::Reload, "Quorate's container replaces the adopted one".to_owned()),
@@ -19,7 +19,7 @@ pub fn begin(view: &View, state: &State, site: &Site, life: &Life) -> Task {
             (Purpose::Reload, "it takes a Raft snapshot, since the next version can't replay its log".to_owned())
         }
         Some(old) if old.release.image != view.image => (Purpose::Reload, format!("its image becomes {}", view.image)),
-        Some(old) if old.member != site.name() => (Purpose::Reload, format!("renamed from {}", old.member)),
+        Some(old) if old.member != node.name() => (Purpose::Reload, format!("renamed from {}", old.member)),
         Some(old) if old.trust != view.trust() => (Purpose::Reload, "the CAs that it trusts change".to_owned()),
         Some(old) if old.definition < view.definition.number => {
             (Purpose::Reload, format!("it moves to definition {}", view.definition.number))
@@ -32,9 +32,9 @@ pub fn begin(view: &View, state: &State, site: &Site, life: &Life) -> Task {
         }
         _ => (Purpose::Reload, "its settings changed".to_owned()),
     };
-    let mut task = Task::on(site, purpose, reason).doing([HostStep::Create(Slot::Next, Box::new(container))]);
+    let mut task = Task::on(node, purpose, reason).doing([HostStep::Create(Slot::Next, Box::new(container))]);
     if is_moving {
-        task.steps.extend(view.call(Some(life.member_id), MemberStep::SetPeerUrl(life.member_id, peer_url)));
+        task.steps.extend(view.call(Some(instance.member_id), MemberStep::SetPeerUrl(instance.member_id, peer_url)));
     }
     let ready = if is_moving { Ready::Dialled } else { Ready::Serving };
     let known_alarms = Some(view.observed.alarms());
@@ -43,64 +43,67 @@ pub fn begin(view: &View, state: &State, site: &Site, life: &Life) -> Task {
         HostStep::Rename { from: Slot::Current, to: Slot::Previous },
         HostStep::Rename { from: Slot::Next, to: Slot::Current },
         HostStep::Start,
-        HostStep::Await(Wait { member: life.member_id, ready, patience: Patience::Full, known_alarms }),
+        HostStep::Await(Wait { member: instance.member_id, ready, patience: Patience::Full, known_alarms }),
     ])
 }
 
 /// Breaks with whatever unfinished changes need, one member at a time. Starting and waiting are left to `mend`.
 pub fn settle(view: &View, state: &State) -> Flow {
-    let sites = view.sites.reached().filter(|(site, _)| {
-        site.life.is_none_or(|life| life.era == view.era) && !view.is_stale(site) && !view.has_lost_data(site)
+    let nodes = view.nodes.reached().filter(|(node, _)| {
+        node.instance.is_none_or(|instance| instance.epoch == view.epoch)
+            && !view.is_stale(node)
+            && !view.has_lost_data(node)
     });
     let tasks =
-        sites.filter_map(|(site, host)| next_task(view, state, site, host).or_else(|| restore_peer_url(view, site)));
+        nodes.filter_map(|(node, host)| next_task(view, state, node, host).or_else(|| restore_peer_url(view, node)));
     run(tasks.filter(|task| !view.memory.has_failed(task.host.as_ref(), task.purpose)).take(1))
 }
 
-fn change_failed(view: &View, site: &Site) -> bool {
-    [Purpose::Reload, Purpose::Readdress].into_iter().any(|purpose| view.memory.has_failed(Some(&site.id), purpose))
+fn change_failed(view: &View, node: &NodeView) -> bool {
+    [Purpose::Reload, Purpose::Readdress].into_iter().any(|purpose| view.memory.has_failed(Some(&node.id), purpose))
 }
 
-fn next_task(view: &View, state: &State, site: &Site, host: &Holdings) -> Option<Task> {
+fn next_task(view: &View, state: &State, node: &NodeView, host: &HostStatus) -> Option<Task> {
     let put_back = HostStep::Rename { from: Slot::Previous, to: Slot::Current };
-    let replaced = host.containers.iter().filter(|(_, it)| it.identity.life.era < view.era).map(|(slot, _)| *slot);
+    let replaced =
+        host.containers.iter().filter(|(_, it)| it.identity.instance.epoch < view.epoch).map(|(slot, _)| *slot);
     let task =
-        Task::on(site, Purpose::Tidy, "a restore has replaced its old member").doing(replaced.map(HostStep::Delete));
+        Task::on(node, Purpose::Tidy, "a restore has replaced its old member").doing(replaced.map(HostStep::Delete));
     if !task.steps.is_empty() {
         return Some(task);
     }
     if host.containers.contains_key(&Slot::Next) {
-        let task = Task::on(site, Purpose::Tidy, "a new container was made but never used");
+        let task = Task::on(node, Purpose::Tidy, "a new container was made but never used");
         return Some(task.doing([HostStep::Delete(Slot::Next)]));
     }
     let previous = &host.containers.get(&Slot::Previous)?.identity.release;
-    if !previous.follows_newer && view.observed.cluster_line() > Some(previous.version.line()) {
-        let task = Task::on(site, Purpose::Tidy, "the cluster's version has left its old container behind");
+    if !previous.follows_newer && view.observed.cluster_minor() > Some(previous.version.minor()) {
+        let task = Task::on(node, Purpose::Tidy, "the cluster's version has left its old container behind");
         return Some(task.doing([HostStep::Delete(Slot::Previous)]));
     }
     if host.current().is_none() {
-        let task = Task::on(site, Purpose::RollBack, "a change of container was cut short");
+        let task = Task::on(node, Purpose::RollBack, "a change of container was cut short");
         return Some(task.doing([put_back]));
     }
-    let reason = match (change_failed(view, site), view.serves(site)) {
+    let reason = match (change_failed(view, node), view.serves(node)) {
         (true, _) => "the new container failed",
         (false, true) => {
-            let task = Task::on(site, Purpose::Tidy, "the new container is healthy");
+            let task = Task::on(node, Purpose::Tidy, "the new container is healthy");
             return Some(task.doing([HostStep::Delete(Slot::Previous)]));
         }
-        (false, false) if site.in_file && view.is_up_to_date(state, site) => return None,
+        (false, false) if node.in_file && view.is_up_to_date(state, node) => return None,
         (false, false) => "the file no longer asks for the new container",
     };
-    gate::may_stop(view, site).ok()?;
-    Some(Task::on(site, Purpose::RollBack, reason).doing([HostStep::Stop, HostStep::Delete(Slot::Current), put_back]))
+    gate::may_stop(view, node).ok()?;
+    Some(Task::on(node, Purpose::RollBack, reason).doing([HostStep::Stop, HostStep::Delete(Slot::Current), put_back]))
 }
 
 /// After a failed move, peers must again dial the address that the old container listens on.
-fn restore_peer_url(view: &View, site: &Site) -> Option<Task> {
-    let (member, url) = (site.member?, &site.current()?.identity.peer_url);
-    if !change_failed(view, site) || member.peer_urls.contains(url) {
+fn restore_peer_url(view: &View, node: &NodeView) -> Option<Task> {
+    let (member, url) = (node.member?, &node.current()?.identity.peer_url);
+    if !change_failed(view, node) || member.peer_urls.contains(url) {
         return None;
     }
     let step = view.call(Some(member.id), MemberStep::SetPeerUrl(member.id, url.clone()))?;
-    Some(Task::on(site, Purpose::RollBack, format!("its peer URL is {url} again")).then(step))
+    Some(Task::on(node, Purpose::RollBack, format!("its peer URL is {url} again")).then(step))
 }

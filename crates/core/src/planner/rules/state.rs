@@ -1,12 +1,12 @@
 //! Keeps the state folder up to date with what a quorum shows.
 
-use std::collections::{BTreeSet};
+use std::collections::BTreeSet;
 
-use crate::model::{KnownHost, Life, MemberId, Phase, State};
-use crate::planner::{Flow, Purpose, Task, Work, run};
-use crate::planner::view::{Site, View};
 use super::tasks::{known_hosts, save};
 use super::{definition, mounts, schedule};
+use crate::model::{KnownHost, MemberId, MemberInstance, Phase, State};
+use crate::planner::view::{NodeView, View};
+use crate::planner::{Flow, Operation, Purpose, Task, run};
 
 impl View<'_> {
     /// Breaks with a save if the state folder is behind what a quorum shows.
@@ -14,13 +14,14 @@ impl View<'_> {
         if !self.observed.has_quorum() || self.memory.has_failed(None, Purpose::Save) {
             return Flow::Continue(());
         }
-        let is_known = |site: &Site| state.knows(&site.id);
-        let (kept, dropped): (Vec<_>, Vec<_>) = self.sites.iter().partition(|site| {
+        let is_known = |node: &NodeView| state.knows(&node.id);
+        let (kept, dropped): (Vec<_>, Vec<_>) = self.nodes.iter().partition(|node| {
             // A host that was lost only in this run isn't given up yet: the next run tries it once more.
-            let awaits_clearing = self.observed.lost.contains(&site.id)
-                || schedule::unmoved(self, site).is_some()
-                || (self.is_stale(site) && !self.memory.has_failed(Some(&site.id), Purpose::Clear));
-            site.member.is_some() || if site.in_file { is_known(site) || site.life.is_some() } else { awaits_clearing }
+            let awaits_clearing = self.observed.lost.contains(&node.id)
+                || schedule::unmoved(self, node).is_some()
+                || (self.is_stale(node) && !self.memory.has_failed(Some(&node.id), Purpose::Clear));
+            node.member.is_some()
+                || if node.in_file { is_known(node) || node.instance.is_some() } else { awaits_clearing }
         });
         let serving = self.observed.answers.values().find(|answer| answer.serves);
         let definition = definition::settled(self, state);
@@ -29,51 +30,53 @@ impl View<'_> {
             has_peer_name: definition.has_peer_name,
             phase: Phase::Running,
             etcd_cluster_id: serving.map(|answer| answer.cluster_id),
-            release: self.course.held.cloned(),
-            endpoints: self.sites.endpoints(self.observed),
+            release: self.upgrade_path.held.cloned(),
+            endpoints: self.nodes.endpoints(self.observed),
             mount_points: mounts::for_state(state, &kept),
             hosts: known_hosts(kept.into_iter()),
-            eras: self.eras(state),
+            epochs: self.epochs(state),
             abandoned: BTreeSet::new(),
             given_up: self.given_up(state, &dropped),
             ..state.clone()
         };
         let left_behind = dropped
             .into_iter()
-            .filter(|site| is_known(site) && !site.in_file && (site.host.is_err() || self.is_stale(site)));
+            .filter(|node| is_known(node) && !node.in_file && (node.host.is_err() || self.is_stale(node)));
         run((wanted != *state).then(|| Task { warning: self.what_is_left(state, left_behind), ..save(wanted) }))
     }
 
-    /// The hosts to watch for a second cluster, once the state's list of hosts has lost these sites.
-    fn given_up(&self, state: &State, dropped: &[&Site]) -> Vec<KnownHost> {
-        let is_reached = |known: &KnownHost| self.sites.reached().any(|(site, _)| site.id == known.node.access.id());
+    /// The hosts to watch for a second cluster, once the state's list of hosts has lost these nodes.
+    fn given_up(&self, state: &State, dropped: &[&NodeView]) -> Vec<KnownHost> {
+        let is_reached = |known: &KnownHost| self.nodes.reached().any(|(node, _)| node.id == known.node.access.id());
         let is_replaced = |known: &&KnownHost| {
-            let is_dropped = dropped.iter().any(|site| site.id == known.node.access.id());
-            is_dropped && known.life.as_ref().is_some_and(|life| life.era != self.era)
+            let is_dropped = dropped.iter().any(|node| node.id == known.node.access.id());
+            is_dropped && known.instance.as_ref().is_some_and(|instance| instance.epoch != self.epoch)
         };
         let is_forgotten = |known: &KnownHost| self.goal.gone.iter().any(|name| known.node.is_called(name));
         let all = state.given_up.iter().chain(state.hosts.iter().filter(is_replaced));
-        all.filter(|it| !(is_reached(it) || (self.goal.work == Work::Converge && is_forgotten(it)))).cloned().collect()
+        all.filter(|it| !(is_reached(it) || (self.goal.operation == Operation::Converge && is_forgotten(it))))
+            .cloned()
+            .collect()
     }
 
     /// A warning that says what stays on hosts that can't be cleared, if there are any.
-    pub fn what_is_left<'s>(&self, state: &State, sites: impl Iterator<Item = &'s Site<'s>>) -> Option<String> {
+    pub fn what_is_left<'s>(&self, state: &State, nodes: impl Iterator<Item = &'s NodeView<'s>>) -> Option<String> {
         let containers = match self.backup.schedule {
             Some(_) => format!("containers etcd and quorate-snapshots, {}", self.backup.host_folder),
             None => "container etcd".to_owned(),
         };
-        let line = |site: &Site| {
-            let life = site.life.cloned().unwrap_or_else(|| Life {
+        let line = |node: &NodeView| {
+            let instance = node.instance.cloned().unwrap_or_else(|| MemberInstance {
                 data_dir: format!("our folder in {}", self.settings.storage.data_root),
-                ..self.life(state, MemberId(0))
+                ..self.instance(state, MemberId(0))
             });
             format!(
                 "{} wasn't cleared. It can't rejoin, but if it returns, delete its {containers}, {} and {}",
-                site.title(),
-                site.life.map_or_else(|| life.data_dir.clone(), |life| life.data_folders().join(", ")),
-                life.keys_dir
+                node.title(),
+                node.instance.map_or_else(|| instance.data_dir.clone(), |instance| instance.data_folders().join(", ")),
+                instance.keys_dir
             )
         };
-        sites.map(line).reduce(|all, line| format!("{all}\n{line}"))
+        nodes.map(line).reduce(|all, line| format!("{all}\n{line}"))
     }
 }

@@ -1,13 +1,16 @@
 //! Runs of steps that several rules need.
 
-use crate::model::{Bootstrap, Code, Eras, EtcdVersion, Founder, Holdings, Intent, KnownHost, Life, Member, MemberId, MountPoints, Record, Run, Slot, State, Trace, Trouble};
+use super::mounts;
+use crate::model::{
+    Bootstrap, Code, Diagnostic, Epochs, EtcdVersion, Founder, HostStatus, Intent, KnownHost, Member, MemberId,
+    MemberInstance, MountPoints, Record, Run, Slot, State, Trace,
+};
+use crate::planner::view::{NodeView, View};
 use crate::planner::{Flow, HostStep, MemberStep, Patience, Purpose, Ready, Step, Task, Wait, run, stop};
-use crate::planner::view::{Site, View};
-use super::{mounts};
 
 impl Task {
-    pub fn on(site: &Site, purpose: Purpose, reason: impl Into<String>) -> Self {
-        Self { member: site.name().to_owned(), host: Some(site.id.clone()), ..Self::local(purpose, reason) }
+    pub fn on(node: &NodeView, purpose: Purpose, reason: impl Into<String>) -> Self {
+        Self { member: node.name().to_owned(), host: Some(node.id.clone()), ..Self::local(purpose, reason) }
     }
 }
 
@@ -15,10 +18,10 @@ pub fn save(state: State) -> Task {
     Task::local(Purpose::Save, "update the state folder").then(Step::SaveState(Box::new(state)))
 }
 
-pub fn known_hosts<'s>(sites: impl Iterator<Item = &'s Site<'s>>) -> Vec<KnownHost> {
-    let peer_url = |site: &Site| site.member?.peer_urls.first().cloned();
-    sites
-        .map(|site| KnownHost { node: site.node.clone(), life: site.life.cloned(), peer_url: peer_url(site) })
+pub fn known_hosts<'s>(nodes: impl Iterator<Item = &'s NodeView<'s>>) -> Vec<KnownHost> {
+    let peer_url = |node: &NodeView| node.member?.peer_urls.first().cloned();
+    nodes
+        .map(|node| KnownHost { node: node.spec.clone(), instance: node.instance.cloned(), peer_url: peer_url(node) })
         .collect()
 }
 
@@ -27,11 +30,11 @@ pub fn wait(member: MemberId, ready: Ready, patience: Patience) -> HostStep {
 }
 
 /// Whether the host's founding was given up. It must never start again, since the state folder says that it never served.
-pub fn is_abandoned(state: &State, host: &Holdings) -> bool {
+pub fn is_abandoned(state: &State, host: &HostStatus) -> bool {
     founding_token(host).is_some_and(|token| state.abandoned.contains(token))
 }
 
-pub fn founding_token(host: &Holdings) -> Option<&String> {
+pub fn founding_token(host: &HostStatus) -> Option<&String> {
     match host.record.as_ref()?.intent.as_ref()? {
         Intent::Found { token, .. } => Some(token),
         Intent::Remove | Intent::Restore { .. } => None,
@@ -39,41 +42,42 @@ pub fn founding_token(host: &Holdings) -> Option<&String> {
 }
 
 /// Deletes the host's containers, the one that may be running first.
-pub fn delete_containers(host: &Holdings) -> impl Iterator<Item = HostStep> {
+pub fn delete_containers(host: &HostStatus) -> impl Iterator<Item = HostStep> {
     host.containers.keys().map(|slot| HostStep::Delete(*slot))
 }
 
 /// Takes all that is ours off a host. The record goes last, so that a second try still finds the rest.
-pub fn clear(view: &View, site: &Site, host: &Holdings, purpose: Purpose, reason: &str) -> Task {
+pub fn clear(view: &View, node: &NodeView, host: &HostStatus, purpose: Purpose, reason: &str) -> Task {
     let former = host.record.iter().flat_map(Record::other_folders);
-    let folders = former.chain(host.life.iter().flat_map(Life::data_folders)).chain(host.keys_dir.clone());
-    Task { warning: mounts::left_behind(view, site, host), ..Task::on(site, purpose, reason) }
+    let folders =
+        former.chain(host.instance.iter().flat_map(MemberInstance::data_folders)).chain(host.keys_dir.clone());
+    Task { warning: mounts::left_behind(view, node, host), ..Task::on(node, purpose, reason) }
         .doing(host.scheduler.as_ref().map(|_| HostStep::DeleteScheduler))
         .doing(host.has_rke_scheduler.then_some(HostStep::DeleteRkeScheduler))
         .doing(delete_containers(host))
         .doing(folders.map(HostStep::EmptyFolder))
 }
 
-/// Stops each of these sites' members that runs, or would after a reboot.
-pub fn stop_for_good<'s>(sites: impl Iterator<Item = &'s Site<'s>>, purpose: Purpose, reason: &str) -> Flow {
-    let live = sites.filter(|site| site.current().is_some_and(|it| it.run != Run::Stopped || it.restarts_itself));
-    run(live.map(|site| Task::on(site, purpose, reason).doing([HostStep::Stop])))
+/// Stops each of these nodes' members that runs, or would after a reboot.
+pub fn stop_for_good<'s>(nodes: impl Iterator<Item = &'s NodeView<'s>>, purpose: Purpose, reason: &str) -> Flow {
+    let live = nodes.filter(|node| node.current().is_some_and(|it| it.run != Run::Stopped || it.restarts_itself));
+    run(live.map(|node| Task::on(node, purpose, reason).doing([HostStep::Stop])))
 }
 
-/// The folders that stay on a host until its next life, `life`, is healthy.
-pub fn former_folders(host: &Holdings, life: &Life) -> Vec<String> {
+/// The folders that stay on a host until its next instance, `life`, is healthy.
+pub fn former_folders(host: &HostStatus, instance: &MemberInstance) -> Vec<String> {
     let recorded = host.record.iter().flat_map(Record::other_folders);
-    let all = recorded.chain(host.life.iter().flat_map(Life::data_folders)).chain(host.keys_dir.clone());
-    all.filter(|dir| *dir != life.keys_dir && !life.data_folders().contains(dir)).collect()
+    let all = recorded.chain(host.instance.iter().flat_map(MemberInstance::data_folders)).chain(host.keys_dir.clone());
+    all.filter(|dir| *dir != instance.keys_dir && !instance.data_folders().contains(dir)).collect()
 }
 
 impl View<'_> {
-    pub fn record(&self, state: &State, life: &Life) -> Record {
+    pub fn record(&self, state: &State, instance: &MemberInstance) -> Record {
         Record {
             cluster: state.cluster,
             cluster_name: self.name.to_owned(),
             trust: self.trust().to_owned(),
-            life: life.clone(),
+            instance: instance.clone(),
             former: Vec::new(),
             staged: Vec::new(),
             intent: None,
@@ -82,34 +86,34 @@ impl View<'_> {
         }
     }
 
-    /// The site's member in a cluster that is founded under this token.
-    pub fn founder(&self, site: &Site, token: &str) -> Founder {
-        let peer_url = self.peer_url(site);
-        Founder { name: site.name().to_owned(), member_id: MemberId::of_founder(&peer_url, token), peer_url }
+    /// The node's member in a cluster that is founded under this token.
+    pub fn founder(&self, node: &NodeView, token: &str) -> Founder {
+        let peer_url = self.peer_url(node);
+        Founder { name: node.name().to_owned(), member_id: MemberId::of_founder(&peer_url, token), peer_url }
     }
 
-    pub fn write_keys(&self, site: &Site, life: &Life) -> HostStep {
-        let (member, address) = (site.name().to_owned(), site.node.peer_address.clone());
-        HostStep::WriteKeys { member, address, life: life.clone(), names: self.names(site) }
+    pub fn write_keys(&self, node: &NodeView, instance: &MemberInstance) -> HostStep {
+        let (member, address) = (node.name().to_owned(), node.spec.peer_address.clone());
+        HostStep::WriteKeys { member, address, instance: instance.clone(), names: self.names(node) }
     }
 
-    /// Gives a host a new life, up to a container that is ready to start. Earlier data stays where it is.
+    /// Gives a host a new instance, up to a container that is ready to start. Earlier data stays where it is.
     pub fn prepare(
         &self,
         state: &State,
-        site: &Site,
+        node: &NodeView,
         id: MemberId,
         bootstrap: Bootstrap,
         intent: Option<Intent>,
     ) -> Vec<HostStep> {
-        let life = self.life(state, id);
-        let former = site.host.map(|host| former_folders(host, &life)).unwrap_or_default();
-        let mut container = self.container(state, site, &life);
+        let instance = self.instance(state, id);
+        let former = node.host.map(|host| former_folders(host, &instance)).unwrap_or_default();
+        let mut container = self.container(state, node, &instance);
         container.bootstrap = bootstrap;
         vec![
-            HostStep::WriteRecord(Box::new(Record { former, intent, ..self.record(state, &life) })),
-            self.write_keys(site, &life),
-            HostStep::MakeFolders(life),
+            HostStep::WriteRecord(Box::new(Record { former, intent, ..self.record(state, &instance) })),
+            self.write_keys(node, &instance),
+            HostStep::MakeFolders(instance),
             HostStep::Create(Slot::Current, Box::new(container)),
         ]
     }
@@ -121,65 +125,64 @@ impl View<'_> {
         Some(Step::Member(via, step))
     }
 
-    /// Takes a member out of etcd's list. Its host is cleared only once a later look shows it gone.
+    /// Takes a member out of etcd's list. Its host is cleared only once a later observation shows it gone.
     pub fn remove_member(&self, member: &Member, purpose: Purpose, reason: &str) -> Option<Task> {
-        let task = match self.sites.of(member.id) {
-            Some(site) => Task::on(site, purpose, reason),
-            None => Task { member: self.sites.name_of(member), ..Task::local(purpose, reason) },
+        let task = match self.nodes.of(member.id) {
+            Some(node) => Task::on(node, purpose, reason),
+            None => Task { member: self.nodes.name_of(member), ..Task::local(purpose, reason) },
         };
         Some(task.then(self.call(Some(member.id), MemberStep::Remove(member.id))?))
     }
 
     /// Breaks with a hand-over if this member leads. Of the voters that serve, the lowest rank takes over.
-    pub fn hand_over<R: Ord>(&self, member: &Member, rank: impl Fn(&Site) -> R) -> Flow {
+    pub fn hand_over<R: Ord>(&self, member: &Member, rank: impl Fn(&NodeView) -> R) -> Flow {
         // A leader that can't be asked to hand over does so by itself when it is stopped.
         let version = self.observed.answers.get(&member.id).and_then(|answer| answer.version);
         if self.observed.leader() != Some(member.id) || !version.is_none_or(EtcdVersion::can_move_leader) {
             return Flow::Continue(());
         }
-        let heirs = self.sites.iter().filter(|site| self.serves(site)).filter_map(|site| Some((site, site.voter()?)));
-        let heir = heirs.filter(|(_, heir)| heir.id != member.id).min_by_key(|(site, _)| (!site.in_file, rank(site)));
-        run(heir.map(|(site, heir)| {
-            Task::on(site, Purpose::MoveLeader, format!("takes over from {}", self.sites.name_of(member)))
+        let heirs = self.nodes.iter().filter(|node| self.serves(node)).filter_map(|node| Some((node, node.voter()?)));
+        let heir = heirs.filter(|(_, heir)| heir.id != member.id).min_by_key(|(node, _)| (!node.in_file, rank(node)));
+        run(heir.map(|(node, heir)| {
+            Task::on(node, Purpose::MoveLeader, format!("takes over from {}", self.nodes.name_of(member)))
                 .then(Step::Member(member.id, MemberStep::MoveLeader(heir.id)))
         }))
     }
 
     /// Breaks until each of these hosts has the image, and with a refusal if it isn't of the expected minor version.
-    pub fn fetch_image<'s>(&self, sites: impl Iterator<Item = &'s Site<'s>>) -> Flow {
+    pub fn fetch_image<'s>(&self, nodes: impl Iterator<Item = &'s NodeView<'s>>) -> Flow {
         let (mut versions, mut fetches) = (Vec::new(), Vec::new());
-        for site in sites {
-            match site.host.map(|host| host.images.get(&self.image)) {
+        for node in nodes {
+            match node.host.map(|host| host.images.get(&self.image)) {
                 Ok(Some(version)) => versions.push(*version),
                 Ok(None) => {
-                    let task = Task::on(site, Purpose::Pull, self.image.to_string());
+                    let task = Task::on(node, Purpose::Pull, self.image.to_string());
                     fetches.push(task.doing([HostStep::FetchImage(self.image.clone())]));
                 }
                 Err(_) => {}
             }
         }
         run(fetches)?;
-        let Some((found, expected)) = self
-            .version
-            .and_then(|expected| Some((versions.into_iter().find(|found| found.line() != expected.line())?, expected)))
-        else {
+        let Some((found, expected)) = self.version.and_then(|expected| {
+            Some((versions.into_iter().find(|found| found.minor() != expected.minor())?, expected))
+        }) else {
             return Flow::Continue(());
         };
         let message = format!("{} is etcd {found} on some host, where {expected} was expected", self.image);
         let hint = format!("name an image in {} whose tag stays with one release", self.goal.file);
-        stop(Trouble::new(Code::Version, message).hint(hint))
+        stop(Diagnostic::new(Code::Version, message).hint(hint))
     }
 
-    /// The state's eras, brought up to date if it is a copy from before a restore.
-    pub fn eras(&self, state: &State) -> Eras {
-        if state.eras.current == self.era {
-            return state.eras.clone();
+    /// The state's epochs, brought up to date if it is a copy from before a restore.
+    pub fn epochs(&self, state: &State) -> Epochs {
+        if state.epochs.current == self.epoch {
+            return state.epochs.clone();
         }
-        Eras {
-            current: self.era,
-            last: state.eras.last.max(self.era),
-            revision: state.eras.revision,
-            ..Eras::default()
+        Epochs {
+            current: self.epoch,
+            last: state.epochs.last.max(self.epoch),
+            revision: state.epochs.revision,
+            ..Epochs::default()
         }
     }
 }

@@ -1,53 +1,55 @@
 //! Where the cluster's version stands, where the file wants it, and the releases in between.
 //!
-//! Nothing remembers how far an upgrade got. A hop begins with one member, and from then on that member's container
+//! Nothing remembers how far an upgrade got. An upgrade step begins with one member, and from then on that member's container
 //! says what the others must run.
 
-use crate::model::{Code, Container, Data, EtcdVersion, Image, ImageChoice, Minor, Observed, Release, Slot, Trouble};
+use super::{NodeView, NodeViews};
+use crate::model::{
+    Code, Container, Data, Diagnostic, EtcdVersion, Image, ImageChoice, Minor, Observed, Release, Slot,
+};
 use crate::planner::{Flow, RunMemory, stop};
-use super::{Site, Sites};
 
-/// What a look shows of versions.
+/// What an observation shows of versions.
 #[derive(Clone, Debug)]
-pub struct Course<'a> {
+pub struct UpgradePath<'a> {
     /// The file's `upgrade_images`.
     steps: &'a [Image],
     observed: &'a Observed,
     /// The newest release that a member runs.
     pub running: Option<&'a Release>,
     pub oldest: Option<&'a Release>,
-    /// What members stay on until the next hop. A repair may have given one a release that doesn't work.
+    /// What members stay on until the next upgrade step. A repair may have given one a release that doesn't work.
     pub held: Option<&'a Release>,
     /// The image that the file asks for, and its version as far as that is known.
     pub wanted: Image,
     pub target: Option<EtcdVersion>,
-    /// Whether a member still, or already, works on the target's line, below the others.
+    /// Whether a member still, or already, works on the target's minor, below the others.
     pub is_going_back: bool,
-    /// Whether some member has data that a later line has written.
+    /// Whether some member has data that a later minor has written.
     pub follows_newer: bool,
 }
 
 /// A container speaks for the cluster only if it has data and isn't on trial or left behind.
-fn proven<'a>(site: &Site<'a>, observed: &Observed, era: u32) -> Option<&'a Container> {
-    let host = site.host.ok().filter(|host| host.data == Data::Present)?;
+fn proven<'a>(node: &NodeView<'a>, observed: &Observed, epoch: u32) -> Option<&'a Container> {
+    let host = node.host.ok().filter(|host| host.data == Data::Present)?;
     let mut containers = [Slot::Previous, Slot::Current].into_iter().filter_map(|slot| host.containers.get(&slot));
-    containers.find(|it| it.identity.life.era == era).filter(|_| site.holds_member() || !observed.has_quorum())
+    containers.find(|it| it.identity.instance.epoch == epoch).filter(|_| node.holds_member() || !observed.has_quorum())
 }
 
-impl<'a> Course<'a> {
-    pub fn new(image: &ImageChoice, steps: &'a [Image], observed: &'a Observed, sites: &Sites<'a>) -> Self {
-        let era = observed.era();
-        let members = sites.iter().filter_map(|site| Some((site, &proven(site, observed, era)?.identity.release)));
+impl<'a> UpgradePath<'a> {
+    pub fn new(image: &ImageChoice, steps: &'a [Image], observed: &'a Observed, nodes: &NodeViews<'a>) -> Self {
+        let epoch = observed.epoch();
+        let members = nodes.iter().filter_map(|node| Some((node, &proven(node, observed, epoch)?.identity.release)));
         let releases = members.clone().map(|(_, release)| release);
         let remembered = observed.state.as_ref().and_then(|state| state.release.as_ref());
         let running = releases.clone().max_by_key(|release| (release.version, &release.image)).or(remembered);
-        let working = members.clone().filter(|(site, release)| {
-            site.member.is_some_and(|member| observed.serves(member.id))
-                && running.is_some_and(|running| running.version.line() == release.version.line())
+        let working = members.clone().filter(|(node, release)| {
+            node.member.is_some_and(|member| observed.serves(member.id))
+                && running.is_some_and(|running| running.version.minor() == release.version.minor())
         });
         let last_good =
-            remembered.filter(|it| running.is_some_and(|running| running.version.line() == it.version.line()));
-        let mut course = Self {
+            remembered.filter(|it| running.is_some_and(|running| running.version.minor() == it.version.minor()));
+        let mut path = Self {
             steps,
             observed,
             running,
@@ -62,19 +64,19 @@ impl<'a> Course<'a> {
             is_going_back: false,
             follows_newer: releases.chain(remembered).any(|release| release.follows_newer),
         };
-        course.target = course.version_of(&course.wanted);
-        let below = course.target.map(EtcdVersion::line).filter(|line| Some(*line) < course.line());
-        course.is_going_back = members.filter(|(_, release)| Some(release.version.line()) == below).any(|(site, _)| {
-            let is_settled = site.host.is_ok_and(|host| !host.containers.contains_key(&Slot::Previous));
-            (is_settled && site.member.is_some_and(|member| observed.serves(member.id)))
-                || observed.cluster_line().is_some_and(|line| Some(line) <= below)
+        path.target = path.version_of(&path.wanted);
+        let below = path.target.map(EtcdVersion::minor).filter(|minor| Some(*minor) < path.minor());
+        path.is_going_back = members.filter(|(_, release)| Some(release.version.minor()) == below).any(|(node, _)| {
+            let is_settled = node.host.is_ok_and(|host| !host.containers.contains_key(&Slot::Previous));
+            (is_settled && node.member.is_some_and(|member| observed.serves(member.id)))
+                || observed.cluster_minor().is_some_and(|minor| Some(minor) <= below)
         });
-        course
+        path
     }
 
-    /// The line of the newest member.
-    pub fn line(&self) -> Option<Minor> {
-        self.running.map(|release| release.version.line())
+    /// The minor of the newest member.
+    pub fn minor(&self) -> Option<Minor> {
+        self.running.map(|release| release.version.minor())
     }
 
     /// What a container of the image or its binary has said, else what its tag claims.
@@ -88,25 +90,25 @@ impl<'a> Course<'a> {
             .or(image.version())
     }
 
-    /// The target, while it takes a hop that no member has made yet.
+    /// The target, while it takes an upgrade step that no member has made yet.
     pub fn pending(&self) -> Option<EtcdVersion> {
-        let is_other = |target: &EtcdVersion| self.line().is_some_and(|line| line != target.line());
+        let is_other = |target: &EtcdVersion| self.minor().is_some_and(|minor| minor != target.minor());
         // Data that 3.5 has written is as far from an early 3.4 as it ever was.
         let is_unfit =
-            |target: &EtcdVersion| self.follows_newer && target.line() == (3, 4) && !target.can_follow_newer();
+            |target: &EtcdVersion| self.follows_newer && target.minor() == (3, 4) && !target.can_follow_newer();
         self.target.filter(|target| (is_other(target) && !self.is_going_back) || is_unfit(target))
     }
 
     /// The image that members must run for now, and its version.
-    pub fn present(&self, sites: &Sites, memory: &RunMemory) -> (Image, Option<EtcdVersion>) {
+    pub fn present(&self, nodes: &NodeViews, memory: &RunMemory) -> (Image, Option<EtcdVersion>) {
         // A member that was put back too late is refused by its own data, and it may be the only one.
-        let is_outgrown = |site: &Site| {
-            memory.gave_up(&site.id).is_some_and(|trouble| trouble.code == Code::Outgrown)
-                && site.current().map(|it| it.identity.release.version.line()) >= self.line()
+        let is_outgrown = |node: &NodeView| {
+            memory.gave_up(&node.id).is_some_and(|error| error.code == Code::Outgrown)
+                && node.current().map(|it| it.identity.release.version.minor()) >= self.minor()
         };
         let next = self
             .running
-            .filter(|_| !self.observed.has_quorum() && sites.iter().any(is_outgrown))
+            .filter(|_| !self.observed.has_quorum() && nodes.iter().any(is_outgrown))
             .and_then(|it| self.after(it.version));
         match next.as_ref().or(self.held.filter(|_| self.pending().is_some())) {
             Some(release) => (release.image.clone(), Some(release.version)),
@@ -114,22 +116,22 @@ impl<'a> Course<'a> {
         }
     }
 
-    /// The release to pass through on a line: the one that the file names, else the recommended one.
-    fn step(&self, line: EtcdVersion) -> Release {
-        let named = self.steps.iter().filter(|it| it.version().is_some_and(|it| it.line() == line.line()));
-        let recommended = || self.wanted.of_version(line.recommended().unwrap_or(line));
+    /// The release to pass through on a minor: the one that the file names, else the recommended one.
+    fn step(&self, minor: EtcdVersion) -> Release {
+        let named = self.steps.iter().filter(|it| it.version().is_some_and(|it| it.minor() == minor.minor()));
+        let recommended = || self.wanted.of_version(minor.recommended().unwrap_or(minor));
         let image = named.max_by_key(|image| image.version()).cloned().unwrap_or_else(recommended);
-        // A binary of another line than its tag is refused when it is fetched.
-        let version = self.version_of(&image).filter(|it| it.line() == line.line()).or(image.version());
-        Release::new(image, version.unwrap_or(line))
+        // A binary of another minor than its tag is refused when it is fetched.
+        let version = self.version_of(&image).filter(|it| it.minor() == minor.minor()).or(image.version());
+        Release::new(image, version.unwrap_or(minor))
     }
 
-    /// The release to run on the line above. That may be the first that the table lacks, if the file asks for it.
+    /// The release to run on the minor above. That may be the first that the table lacks, if the file asks for it.
     fn after(&self, version: EtcdVersion) -> Option<Release> {
-        let line = version.next_line().map_or((version.major, version.minor + 1), EtcdVersion::line);
-        match self.target.filter(|target| target.line() == line) {
+        let minor = version.next_minor().map_or((version.major, version.minor + 1), EtcdVersion::minor);
+        match self.target.filter(|target| target.minor() == minor) {
             Some(target) => Some(Release::new(self.wanted.clone(), target)),
-            None => Some(self.step(version.next_line()?)),
+            None => Some(self.step(version.next_minor()?)),
         }
     }
 
@@ -137,25 +139,29 @@ impl<'a> Course<'a> {
     pub fn route(&self, file: &str) -> Flow<Vec<Release>> {
         let Some((running, target)) = self.running.zip(self.pending()) else { return Flow::Continue(Vec::new()) };
         let (mut at, mut route) = (running.version, Vec::new());
-        let no_way = Trouble::new(Code::Version, format!("there is no way from etcd {at} to {target} in one run"));
+        let no_way = Diagnostic::new(Code::Version, format!("there is no way from etcd {at} to {target} in one run"));
         if target < at {
             return match at.way_back_to(target) {
                 Some(_) => Flow::Continue(vec![Release::new(self.wanted.clone(), target)]),
-                None => stop(way_in_steps(at, target, file).into_iter().fold(no_way, Trouble::hint)),
+                None => stop(way_in_steps(at, target, file).into_iter().fold(no_way, Diagnostic::hint)),
             };
         }
-        while at.line() < target.line() {
+        while at.minor() < target.minor() {
             let Some(next) = self.after(at) else {
                 let hint = format!("name {}.{} in {file} and run `quorate up`, and so on", at.major, at.minor + 1);
                 return stop(no_way.cause("Quorate doesn't know the versions in between").hint(hint));
             };
-            if let Some(hop) = next.version.hop().filter(|hop| at < hop.from) {
+            if let Some(upgrade_step) = next.version.upgrade_step().filter(|_| next.version.missed_patch(at).is_some())
+            {
                 let patched = self.step(at);
-                if patched.version < hop.least {
+                if patched.version < upgrade_step.least {
                     let (image, version) = (&patched.image, patched.version);
                     return stop(
                         no_way
-                            .cause(format!("{} needs {} first, and {image} is {version}", next.version, hop.least))
+                            .cause(format!(
+                                "{} needs {} first, and {image} is {version}",
+                                next.version, upgrade_step.least
+                            ))
                             .hint(format!("name a later release in `upgrade_images` in {file}")),
                     );
                 }
@@ -168,9 +174,9 @@ impl<'a> Course<'a> {
     }
 }
 
-/// How to go back further than one line.
+/// How to go back further than one minor.
 fn way_in_steps(from: EtcdVersion, to: EtcdVersion, file: &str) -> Vec<String> {
-    let between = EtcdVersion::lines().rev().filter(|it| to.line() < it.line() && it.line() < from.line());
+    let between = EtcdVersion::minors().rev().filter(|it| to.minor() < it.minor() && it.minor() < from.minor());
     let steps: Vec<_> = [from].into_iter().chain(between).chain([to]).collect();
     let names: Vec<_> = steps[1..].iter().map(ToString::to_string).collect();
     let in_steps = steps

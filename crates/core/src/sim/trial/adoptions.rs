@@ -1,7 +1,7 @@
 //! Random histories that begin with the adoption of somebody else's cluster, among the usual edits and faults.
 
 use super::Trial;
-use crate::planner::{Defrag, Goal, Work};
+use crate::planner::{Defrag, Goal, Operation};
 use crate::sim::foreign::TUNING;
 use crate::sim::machine::Machine;
 use crate::sim::run::Ending;
@@ -9,7 +9,7 @@ use crate::sim::{checker, simulation};
 
 impl Trial<'_> {
     fn adopt(&mut self, odds: u32) -> Result<Ending, String> {
-        self.run(Goal { work: Work::Adopt, takeover: self.world.takeover(&self.file), ..Goal::default() }, odds)
+        self.run(Goal { operation: Operation::Adopt, adopted: self.world.adopted(&self.file), ..Goal::default() }, odds)
     }
 
     fn play_adoption(&mut self) -> Result<(), String> {
@@ -40,8 +40,8 @@ impl Trial<'_> {
             }
             let odds = self.pick(&[0, 4, 12, 30]);
             let goal = match self.rng.u8(..4) {
-                0 => Goal { work: Work::Adopt, ..Goal::default() },
-                1 => Goal { work: Work::Defrag(Defrag::default()), ..Goal::default() },
+                0 => Goal { operation: Operation::Adopt, ..Goal::default() },
+                1 => Goal { operation: Operation::Defrag(Defrag::default()), ..Goal::default() },
                 _ => self.any_goal(),
             };
             self.run(goal, odds)?;

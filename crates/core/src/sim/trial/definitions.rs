@@ -2,7 +2,7 @@
 //! edits and faults, while clients are revoked.
 
 use super::Trial;
-use crate::planner::{Goal, Work};
+use crate::planner::{Goal, Operation};
 use crate::sim::run::Ending;
 use crate::sim::{checker, revocation, simulation};
 
@@ -30,7 +30,7 @@ impl Trial<'_> {
                 self.strike();
             }
             let goal = match self.rng.u8(..6) {
-                0 => Goal { work: Work::Revoke, client: "app".to_owned(), ..Goal::default() },
+                0 => Goal { operation: Operation::Revoke, client: "app".to_owned(), ..Goal::default() },
                 1 | 2 => self.any_goal(),
                 _ => Goal { upgrade_definition: true, allow_drop_majority: true, ..Goal::default() },
             };

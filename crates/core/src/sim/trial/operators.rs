@@ -2,7 +2,7 @@
 
 use super::{Trial, any_mishap};
 use crate::model::Class;
-use crate::planner::{Defrag, Goal, HostStep, MemberStep, Rotation, Step, Work};
+use crate::planner::{Defrag, Goal, HostStep, MemberStep, Operation, Rotation, Step};
 use crate::sim::faults::Fault;
 use crate::sim::file::{File, MACHINES, letter, machine_of};
 use crate::sim::raft::majority;
@@ -23,10 +23,11 @@ impl Trial<'_> {
 
     /// Any command, as a pipeline would run it: every question is answered with yes, and nothing is allowed.
     fn careless_goal(&mut self) -> Goal {
-        use Work::{Converge, Recover, Restart, Restore, Rotate};
-        let others = [Restore, Restore, Recover, Restart, Rotate(Rotation::Leaves), Work::Defrag(Defrag::default())];
-        let work = if self.rng.bool() { Converge } else { self.pick(&others) };
-        Goal { work, source: self.world.snapshots.first().cloned(), ..Goal::default() }
+        use Operation::{Converge, Recover, Restart, Restore, Rotate};
+        let others =
+            [Restore, Restore, Recover, Restart, Rotate(Rotation::Leaves), Operation::Defrag(Defrag::default())];
+        let operation = if self.rng.bool() { Converge } else { self.pick(&others) };
+        Goal { operation, source: self.world.snapshots.first().cloned(), ..Goal::default() }
     }
 
     /// The steps since the log had this length.
@@ -117,9 +118,9 @@ impl Trial<'_> {
             "staging".clone_into(&mut self.file.spec.name);
         }
         let (length, goal) = (self.log.len(), self.careless_goal());
-        let goal = if self.rng.u8(..6) == 0 { Goal { work: Work::Remove, ..goal } } else { goal };
+        let goal = if self.rng.u8(..6) == 0 { Goal { operation: Operation::Remove, ..goal } } else { goal };
         let ending = self.run(goal, 0)?;
-        let is_refused = matches!(&ending, Ending::Stopped(trouble) if trouble.code.class() == Class::Refused);
+        let is_refused = matches!(&ending, Ending::Stopped(diagnostic) if diagnostic.code.class() == Class::Refused);
         match self.steps_since(length).find(|step| step.writes()) {
             Some(step) => Err(format!("touches a cluster that its file doesn't describe: {step}")),
             None if is_refused => Ok(()),
@@ -138,7 +139,7 @@ impl Trial<'_> {
         if self.rng.bool() {
             self.file.list(survivors.to_vec());
         }
-        let goal = self.rewind(Work::Recover, true);
+        let goal = self.rewind(Operation::Recover, true);
         self.run(goal, 0)?;
         if self.rng.bool() {
             self.file.list(survivors.to_vec());

@@ -2,7 +2,7 @@
 
 use super::Trial;
 use crate::model::Age;
-use crate::planner::{Goal, Rotation, Work};
+use crate::planner::{Goal, Operation, Rotation};
 use crate::sim::faults::Fault;
 use crate::sim::file::{MACHINES, machine_of};
 use crate::sim::run::Ending;
@@ -10,7 +10,7 @@ use crate::sim::{checker, simulation, tls};
 
 impl Trial<'_> {
     fn rotate(&mut self, wish: Rotation, odds: u32) -> Result<Ending, String> {
-        self.run(Goal { work: Work::Rotate(wish), ..Goal::default() }, odds)
+        self.run(Goal { operation: Operation::Rotate(wish), ..Goal::default() }, odds)
     }
 
     fn let_time_pass(&mut self) {

@@ -1,7 +1,7 @@
 //! Random histories on disks that have room for few copies of the data or none, among the usual edits and faults.
 
 use super::Trial;
-use crate::planner::{Defrag, Goal, Work};
+use crate::planner::{Defrag, Goal, Operation};
 use crate::sim::file::{MACHINES, letter};
 use crate::sim::simulation;
 
@@ -31,7 +31,7 @@ impl Trial<'_> {
                 1 => self.strike(),
                 _ => self.edit(),
             }
-            let defrag = Goal { work: Work::Defrag(Defrag::default()), ..Goal::default() };
+            let defrag = Goal { operation: Operation::Defrag(Defrag::default()), ..Goal::default() };
             let goal = if self.rng.u8(..8) == 0 { defrag } else { self.any_goal() };
             let odds = self.pick(&[0, 0, 12, 30]);
             self.run(goal, odds)?;

@@ -1,15 +1,15 @@
 //! Old members that a restore can't stop. Two clusters under one CA would each take writes.
 
-use crate::model::{Code, MemberId, Trouble};
+use super::Kind;
+use crate::model::{Code, Diagnostic, MemberId};
+use crate::planner::rules::guards;
+use crate::planner::view::View;
 use crate::planner::{Flow, gate, refuse_if_any};
-use crate::planner::view::{View};
-use super::{Kind};
-use crate::planner::rules::{guards};
 
 struct Absentee {
     name: String,
-    why: Trouble,
-    /// Whether it may hold a member of the cluster's era.
+    why: Diagnostic,
+    /// Whether it may hold a member of the cluster's epoch.
     is_member: bool,
     id: Option<MemberId>,
     is_named_gone: bool,
@@ -19,23 +19,23 @@ struct Absentee {
 /// Each host that can't be reached, and each member on a host that nothing here names.
 fn all(view: &View) -> Vec<Absentee> {
     let is_named = |is_called: &dyn Fn(&str) -> bool| view.goal.gone.iter().any(|name| is_called(name));
-    let hosts = view.sites.iter().filter(|site| site.host.is_err()).map(|site| {
+    let hosts = view.nodes.iter().filter(|node| node.host.is_err()).map(|node| {
         // With no member list, an old copy of the state folder is no proof that a host never joined.
-        let is_known = view.observed.members.is_empty() || view.state().is_some_and(|state| state.knows(&site.id));
-        let listed = site.member.and_then(|member| member.client_urls.first().cloned());
+        let is_known = view.observed.members.is_empty() || view.state().is_some_and(|state| state.knows(&node.id));
+        let listed = node.member.and_then(|member| member.client_urls.first().cloned());
         Absentee {
-            name: site.name().to_owned(),
-            why: view.ailment(site),
-            is_member: site.member.is_some() || site.life.map_or(is_known, |life| life.era >= view.era),
-            id: site.member.map(|member| member.id),
-            is_named_gone: is_named(&|name| site.node.is_called(name)),
-            endpoint: listed.unwrap_or_else(|| view.settings.client_url(site.node)),
+            name: node.name().to_owned(),
+            why: view.fault(node),
+            is_member: node.member.is_some() || node.instance.map_or(is_known, |instance| instance.epoch >= view.epoch),
+            id: node.member.map(|member| member.id),
+            is_named_gone: is_named(&|name| node.spec.is_called(name)),
+            endpoint: listed.unwrap_or_else(|| view.settings.client_url(node.spec)),
         }
     });
-    let strays = view.observed.members.iter().filter(|it| !it.name.is_empty() && view.sites.of(it.id).is_none());
+    let strays = view.observed.members.iter().filter(|it| !it.name.is_empty() && view.nodes.of(it.id).is_none());
     let strays = strays.map(|member| Absentee {
         name: member.name.clone(),
-        why: Trouble::new(Code::NotGone, "it is a member on a host that Quorate doesn't know").at(&member.name),
+        why: Diagnostic::new(Code::NotGone, "it is a member on a host that Quorate doesn't know").at(&member.name),
         is_member: true,
         id: Some(member.id),
         is_named_gone: is_named(&|name| name == member.name || name == member.id.to_string()),
@@ -51,8 +51,8 @@ pub fn check(view: &View, kind: Kind) -> Flow {
     let alive =
         all.iter().filter(|it| it.is_named_gone && it.id.is_some_and(|id| view.observed.answers.contains_key(&id)));
     let alive = alive.map(|it| {
-        Trouble::new(Code::NotGone, format!("{} still answers at {}", it.name, it.endpoint))
-            .hint("mend SSH to its host, or stop its container or its host by hand")
+        Diagnostic::new(Code::NotGone, format!("{} still answers at {}", it.name, it.endpoint))
+            .hint("fix SSH to its host, or stop its container or its host by hand")
     });
     refuse_if_any(Code::NotGone, "a member that is named with --gone isn't gone", alive)?;
 

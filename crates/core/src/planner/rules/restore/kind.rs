@@ -1,7 +1,7 @@
 //! The three reasons to start a cluster anew from a snapshot.
 
-use crate::model::{Release};
-use crate::planner::view::{View};
+use crate::model::Release;
+use crate::planner::view::View;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -16,8 +16,8 @@ pub enum Kind {
 impl Kind {
     /// The release that a recovery stays with, if the file asks for another minor version. Changing that is left to `up`.
     pub fn release_to_keep<'a>(self, view: &View<'a>) -> Option<&'a Release> {
-        let is_other = view.course.target.is_some_and(|target| Some(target.line()) != view.course.line());
-        view.course.held.filter(|_| self == Self::Recover && (is_other || view.course.pending().is_some()))
+        let is_other = view.upgrade_path.target.is_some_and(|target| Some(target.minor()) != view.upgrade_path.minor());
+        view.upgrade_path.held.filter(|_| self == Self::Recover && (is_other || view.upgrade_path.pending().is_some()))
     }
 
     /// The view with the release that the restored members will run.

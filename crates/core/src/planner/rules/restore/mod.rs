@@ -17,22 +17,22 @@ pub mod undo;
 pub use begin::begin;
 pub use kind::Kind;
 
-use crate::model::{Code, Eras, Filling, Source, State, Trouble};
-use crate::planner::{Decision, Flow, HostStep, Purpose, Step, refuse_if_any, run, stop};
-use crate::planner::view::{View};
 use super::tasks::{save, stop_for_good};
 use super::{certs, salvage};
+use crate::model::{Code, Diagnostic, Epochs, Filling, Source, State};
+use crate::planner::view::View;
+use crate::planner::{Decision, Flow, HostStep, Purpose, Step, refuse_if_any, run, stop};
 
 enum RestorePhase<'a> {
     NotBegun,
-    /// This run has begun one, under this era's number.
+    /// This run has begun one, under this epoch's number.
     Filling(u32),
     Filled(&'a Filling),
     /// This run or an earlier one has committed one, whose members are yet to form a quorum.
     Committed,
     Serving,
     /// This run's restore has failed for this reason, and is taken back.
-    RollingBack(Trouble),
+    RollingBack(Diagnostic),
 }
 
 impl<'a> RestorePhase<'a> {
@@ -41,12 +41,12 @@ impl<'a> RestorePhase<'a> {
             Step::Host(_, HostStep::Fill(filling)) => Some(&**filling),
             _ => None,
         });
-        match view.memory.restore.era {
+        match view.memory.restore.epoch {
             _ if cutover::pending(view, state).is_some() => Self::Committed,
-            Some(era) if era == view.era => Self::Serving,
-            Some(era) => match why_give_up(view, kind) {
-                Flow::Break(Decision::Stop(trouble)) => Self::RollingBack(trouble),
-                _ => filling.map_or(Self::Filling(era), Self::Filled),
+            Some(epoch) if epoch == view.epoch => Self::Serving,
+            Some(epoch) => match why_give_up(view, kind) {
+                Flow::Break(Decision::Stop(diagnostic)) => Self::RollingBack(diagnostic),
+                _ => filling.map_or(Self::Filling(epoch), Self::Filled),
             },
             None if was_cut_short_at_the_end(view, state, kind) => Self::Serving,
             None => Self::NotBegun,
@@ -60,7 +60,7 @@ pub fn advance<'a>(view: &View<'a>, kind: Kind) -> Flow<&'a State> {
     certs::prepare(view)?;
     close_the_last_restore(view, state, kind)?;
     let or_roll_back = |flow| match flow {
-        Flow::Break(Decision::Stop(trouble)) => roll_back(view, state, trouble),
+        Flow::Break(Decision::Stop(diagnostic)) => roll_back(view, state, diagnostic),
         flow => flow,
     };
     match RestorePhase::of(view, state, kind) {
@@ -71,7 +71,7 @@ pub fn advance<'a>(view: &View<'a>, kind: Kind) -> Flow<&'a State> {
             }
             begin(view, kind)
         }
-        RestorePhase::Filling(era) => or_roll_back(fill_folders(&kind.view(view), state, kind, era)),
+        RestorePhase::Filling(epoch) => or_roll_back(fill_folders(&kind.view(view), state, kind, epoch)),
         RestorePhase::Filled(filling) => or_roll_back(stop_and_commit(&kind.view(view), state, kind, filling)),
         RestorePhase::Committed => {
             // This lets a run go on only past an earlier restore that can't form a quorum.
@@ -79,26 +79,26 @@ pub fn advance<'a>(view: &View<'a>, kind: Kind) -> Flow<&'a State> {
             begin(view, kind)
         }
         RestorePhase::Serving => Flow::Continue(state),
-        RestorePhase::RollingBack(trouble) => roll_back(view, state, trouble),
+        RestorePhase::RollingBack(diagnostic) => roll_back(view, state, diagnostic),
     }
 }
 
 /// An earlier restore whose members serve already may have taken writes, so finishing it wouldn't give the snapshot's
 /// data. Breaks until it counts as over, and this run restores anew.
 fn close_the_last_restore(view: &View, state: &State, kind: Kind) -> Flow {
-    let has_started_them = view.memory.has_tried(Purpose::Cutover) || view.memory.restore.era.is_some();
-    let eras = view.eras(state);
-    if kind != Kind::Restore || eras.source.is_none() || has_started_them || !view.observed.has_quorum() {
+    let has_started_them = view.memory.has_tried(Purpose::Cutover) || view.memory.restore.epoch.is_some();
+    let epochs = view.epochs(state);
+    if kind != Kind::Restore || epochs.source.is_none() || has_started_them || !view.observed.has_quorum() {
         return Flow::Continue(());
     }
     view.end_if_halted()?;
-    run([save(State { eras: Eras { source: None, ..eras }, ..state.clone() })])
+    run([save(State { epochs: Epochs { source: None, ..epochs }, ..state.clone() })])
 }
 
 /// Whether an earlier run had committed this very restore, and this one has only had to finish it.
 fn was_cut_short_at_the_end(view: &View, state: &State, kind: Kind) -> bool {
     let wanted = view.goal.source.as_ref().map(|source| &source.sha256);
-    let is_same = view.eras(state).source.is_some_and(|it| kind == Kind::Recover || Some(&it) == wanted);
+    let is_same = view.epochs(state).source.is_some_and(|it| kind == Kind::Recover || Some(&it) == wanted);
     // A run that has gone on to match the file stays with that, even while one of its changes pauses the cluster.
     let is_matching = |purpose| {
         use Purpose::{
@@ -131,9 +131,9 @@ fn why_give_up(view: &View, kind: Kind) -> Flow {
         return stop(cutover::never_formed(view));
     }
     if view.memory.is_interrupted {
-        return stop(Trouble::new(Code::Interrupted, "interrupted before the restore took effect"));
+        return stop(Diagnostic::new(Code::Interrupted, "interrupted before the restore took effect"));
     }
-    let lost = view.sites.iter().filter(|site| view.observed.lost.contains(&site.id)).map(|site| view.ailment(site));
+    let lost = view.nodes.iter().filter(|node| view.observed.lost.contains(&node.id)).map(|node| view.fault(node));
     refuse_if_any(Code::Unreachable, "a host was lost before the restore took effect", lost)?;
     // Once the old members are being brought back, there is no going forward again.
     let since_begin = view.memory.events().iter().rev().take_while(|it| it.purpose != Purpose::BeginRestore);
@@ -143,7 +143,7 @@ fn why_give_up(view: &View, kind: Kind) -> Flow {
         if kind == Kind::Recover {
             source::is_due(view)?;
         }
-        return stop(Trouble::new(Code::Docker, "the hosts changed while the restore was being prepared"));
+        return stop(Diagnostic::new(Code::Docker, "the hosts changed while the restore was being prepared"));
     }
     Flow::Continue(())
 }
@@ -152,10 +152,10 @@ const ENDING: (Purpose, &str) = (Purpose::Stop, "the old cluster ends");
 
 /// Breaks until there is a snapshot to fill the folders from.
 fn snapshot(view: &View, kind: Kind) -> Flow<Source> {
-    let stop_the_old = || stop_for_good(view.sites.iter(), ENDING.0, ENDING.1);
+    let stop_the_old = || stop_for_good(view.nodes.iter(), ENDING.0, ENDING.1);
     match kind {
         Kind::Restore => {
-            let unnamed = || stop(Trouble::new(Code::Internal, "no snapshot is named"));
+            let unnamed = || stop(Diagnostic::new(Code::Internal, "no snapshot is named"));
             view.goal.source.clone().map_or_else(unnamed, Flow::Continue)
         }
         Kind::Recover => {
@@ -172,22 +172,22 @@ fn snapshot(view: &View, kind: Kind) -> Flow<Source> {
     }
 }
 
-fn fill_folders<T>(view: &View, state: &State, kind: Kind, era: u32) -> Flow<T> {
-    fill::fill(view, state, (kind, era), &snapshot(view, kind)?)
+fn fill_folders<T>(view: &View, state: &State, kind: Kind, epoch: u32) -> Flow<T> {
+    fill::fill(view, state, (kind, epoch), &snapshot(view, kind)?)
 }
 
 fn stop_and_commit<T>(view: &View, state: &State, kind: Kind, filling: &Filling) -> Flow<T> {
     // An old member may have been started again since the folders were filled.
     snapshot(view, kind)?;
-    fill::check_filled(view, filling.life.era)?;
+    fill::check_filled(view, filling.instance.epoch)?;
     if kind == Kind::Restore {
-        salvage::stop_and_save(view, view.sites.iter(), ENDING, "before-restore")?;
+        salvage::stop_and_save(view, view.nodes.iter(), ENDING, "before-restore")?;
     }
     fill::commit(view, state, filling)
 }
 
-fn roll_back<T>(view: &View, state: &State, trouble: Trouble) -> Flow<T> {
+fn roll_back<T>(view: &View, state: &State, diagnostic: Diagnostic) -> Flow<T> {
     rollback::discard(view, state)?;
     rollback::old_members(view)?;
-    stop(rollback::report(view, trouble))
+    stop(rollback::report(view, diagnostic))
 }

@@ -1,12 +1,12 @@
 //! Finds the most advanced copy of a cluster's data, among the members that survive and the newest snapshot.
 
-use crate::model::{Code, Phase, Position, Source, Trouble};
+use super::Kind;
+use crate::model::{Code, Diagnostic, Phase, Position, Source};
+use crate::planner::gate::{self, quorum};
+use crate::planner::rules::safety_snapshot;
+use crate::planner::rules::salvage::{self, Survivor};
+use crate::planner::view::View;
 use crate::planner::{Flow, Purpose, Step, Task, refuse_if_any, run, stop};
-use crate::planner::view::{View};
-use crate::planner::gate::{quorum, self};
-use super::{Kind};
-use crate::planner::rules::salvage::{Survivor, self};
-use crate::planner::rules::{safety_snapshot};
 
 enum Choice<'v> {
     Survivor(Survivor<'v>),
@@ -17,7 +17,7 @@ enum Choice<'v> {
 pub fn is_due(view: &View) -> Flow {
     if view.state().is_none_or(|state| state.phase == Phase::Preparing) {
         return stop(
-            Trouble::new(Code::NoCluster, "the state folder names no cluster to recover").hint(
+            Diagnostic::new(Code::NoCluster, "the state folder names no cluster to recover").hint(
                 "name its state folder with `--state-dir`, or run `quorate snapshot restore NAME` on empty hosts",
             ),
         );
@@ -26,30 +26,30 @@ pub fn is_due(view: &View) -> Flow {
         return Flow::Continue(());
     }
     let message = format!("cluster {} has a quorum, so there is nothing to recover", view.name);
-    let hint = format!("`quorate up` mends its members, and removes those that {} has dropped", view.goal.file);
-    stop(Trouble::new(Code::HasQuorum, message).hint(hint))
+    let hint = format!("`quorate up` fixes its members, and removes those that {} has dropped", view.goal.file);
+    stop(Diagnostic::new(Code::HasQuorum, message).hint(hint))
 }
 
 fn survivors<'v>(view: &'v View) -> Flow<Vec<Survivor<'v>>> {
-    salvage::survivors(view, view.sites_with_data())
+    salvage::survivors(view, view.nodes_with_data())
 }
 
 /// A snapshot's place in the log of this very etcd cluster. One from before a restore has none.
 fn position(view: &View, source: &Source) -> Option<Position> {
-    let state = view.state().filter(|state| state.eras.current == view.era)?;
+    let state = view.state().filter(|state| state.epochs.current == view.epoch)?;
     source.origin.filter(|(id, _)| Some(*id) == state.etcd_cluster_id).map(|(_, position)| position)
 }
 
 fn choose<'v>(view: &'v View) -> Flow<Choice<'v>> {
     let (survivors, snapshot) = (survivors(view)?, view.goal.source.as_ref());
-    let names: Vec<_> = survivors.iter().filter(|it| it.log.is_ok()).map(|it| it.site.name()).collect();
+    let names: Vec<_> = survivors.iter().filter(|it| it.log.is_ok()).map(|it| it.node.name()).collect();
     let names = names.into_iter().chain(snapshot.map(|source| source.name.as_str())).collect::<Vec<_>>().join(", ");
     if let Some(from) = &view.goal.from {
-        let survivor = survivors.into_iter().find(|it| it.site.node.is_called(from) && it.log.is_ok());
+        let survivor = survivors.into_iter().find(|it| it.node.spec.is_called(from) && it.log.is_ok());
         return match survivor.map(Choice::Survivor).or(snapshot.filter(|it| it.name == *from).map(Choice::Snapshot)) {
             Some(choice) => Flow::Continue(choice),
             None => stop(
-                Trouble::new(Code::Usage, format!("--from names {from:?}, which has no data to recover from"))
+                Diagnostic::new(Code::Usage, format!("--from names {from:?}, which has no data to recover from"))
                     .hint(format!("the copies are: {names}")),
             ),
         };
@@ -58,9 +58,9 @@ fn choose<'v>(view: &'v View) -> Flow<Choice<'v>> {
     let hint = if names.is_empty() {
         "run `quorate snapshot restore FILE`".to_owned()
     } else {
-        format!("mend the cause, or choose one of the other copies with `--from`: {names}")
+        format!("fix the cause, or choose one of the other copies with `--from`: {names}")
     };
-    let unread = survivors.iter().filter_map(|it| Some(it.log.err()?.clone().at(it.site.title()).hint(&hint)));
+    let unread = survivors.iter().filter_map(|it| Some(it.log.err()?.clone().at(it.node.title()).hint(&hint)));
     refuse_if_any(Code::DataLost, "not every survivor's log can be read", unread)?;
     match (survivors.into_iter().next(), snapshot) {
         (Some(best), Some(source)) if position(view, source) > best.log.ok() => {
@@ -69,11 +69,11 @@ fn choose<'v>(view: &'v View) -> Flow<Choice<'v>> {
         (Some(best), _) => Flow::Continue(Choice::Survivor(best)),
         (None, Some(source)) => Flow::Continue(Choice::Snapshot(source)),
         (None, None) => stop(
-            Trouble::new(
+            Diagnostic::new(
                 Code::DataLost,
                 "no host that answers has the cluster's data, and no snapshot of this etcd cluster is known",
             )
-            .because(view.sites.iter().map(|site| view.ailment(site)))
+            .because(view.nodes.iter().map(|node| view.fault(node)))
             .hint(
                 "bring back one host with its data, or see `quorate snapshot list` and run `quorate snapshot restore`",
             ),
@@ -95,22 +95,22 @@ pub fn proposal(view: &View) -> Flow<Vec<String>> {
         run((!is_open).then(|| task.then(Step::OpenSnapshot(Box::new(source.clone())))))?;
     }
     let chosen = match &choice {
-        Choice::Survivor(survivor) => format!("a copy of {}'s data", survivor.site.name()),
+        Choice::Survivor(survivor) => format!("a copy of {}'s data", survivor.node.name()),
         Choice::Snapshot(source) => describe(source),
     };
     let mut lines = vec![format!("Cluster {} has no quorum. This founds it anew from {chosen}:", view.name)];
     let place = |Position { term, index }| format!("up to entry {index}, of term {term}");
-    for site in view.sites.iter().filter(|site| site.life.is_some() || site.member.is_some()) {
-        let holds = match (survivors.iter().find(|it| it.site.id == site.id).map(|it| it.log), site.host) {
+    for node in view.nodes.iter().filter(|node| node.instance.is_some() || node.member.is_some()) {
+        let holds = match (survivors.iter().find(|it| it.node.id == node.id).map(|it| it.log), node.host) {
             (Some(Ok(position)), _) => format!("has the log {}", place(position)),
-            (Some(Err(trouble)), _) => format!("has a log that can't be read: {}", trouble.message),
+            (Some(Err(diagnostic)), _) => format!("has a log that can't be read: {}", diagnostic.message),
             (None, Ok(host)) if !host.remains.is_empty() => {
                 format!("has only part of its data, in {}, which will be deleted", host.remains.join(" and "))
             }
             (None, Ok(_)) => "has none of the data".to_owned(),
             (None, Err(_)) => "can't be reached".to_owned(),
         };
-        lines.push(format!("{} {holds}", site.title()));
+        lines.push(format!("{} {holds}", node.title()));
     }
     lines.push(match &view.goal.source {
         Some(source) => {
@@ -129,34 +129,34 @@ pub fn proposal(view: &View) -> Flow<Vec<String>> {
             "no acknowledged write is lost. A majority has its data, so `quorate up` may be all that is needed"
                 .to_owned()
         }
-        Choice::Survivor(chosen) => format!("may be lost: writes that never reached {}", chosen.site.name()),
+        Choice::Survivor(chosen) => format!("may be lost: writes that never reached {}", chosen.node.name()),
         Choice::Snapshot(_) => "will be lost: every write since that snapshot".to_owned(),
     });
     Flow::Continue(lines)
 }
 
 /// What it means to this run that a reading or a copy of a member's data has failed.
-pub fn explain(view: &View, kind: Kind, cause: Trouble) -> Trouble {
+pub fn explain(view: &View, kind: Kind, cause: Diagnostic) -> Diagnostic {
     match kind {
         Kind::Recover => {
             let failed = |name: &&str| view.memory.events().iter().any(|it| it.member == *name && it.outcome.is_err());
-            let members = view.sites_with_data().map(|site| site.name()).filter(|name| !failed(name));
+            let members = view.nodes_with_data().map(|node| node.name()).filter(|name| !failed(name));
             let others: Vec<_> = members.chain(view.goal.source.iter().map(|source| source.name.as_str())).collect();
             let hint = if others.is_empty() {
-                "mend the cause, or see `quorate snapshot list` and run `quorate snapshot restore`".to_owned()
+                "fix the cause, or see `quorate snapshot list` and run `quorate snapshot restore`".to_owned()
             } else {
-                format!("mend the cause, or choose a copy that may have less with `--from`: {}", others.join(", "))
+                format!("fix the cause, or choose a copy that may have less with `--from`: {}", others.join(", "))
             };
-            Trouble::new(cause.code, "can't make a snapshot from the survivor's data").because([cause]).hint(hint)
+            Diagnostic::new(cause.code, "can't make a snapshot from the survivor's data").because([cause]).hint(hint)
         }
-        Kind::Downgrade => Trouble::new(cause.code, "can't make a snapshot for the older version").because([cause]),
+        Kind::Downgrade => Diagnostic::new(cause.code, "can't make a snapshot for the older version").because([cause]),
         Kind::Restore => safety_snapshot::explain(cause),
     }
 }
 
 /// Breaks until there is a snapshot to found the cluster from. Every survivor must have stopped.
 pub fn best_copy(view: &View) -> Flow<Source> {
-    let keep_the_best = || salvage::save(view, view.sites_with_data(), "before-restore");
+    let keep_the_best = || salvage::save(view, view.nodes_with_data(), "before-restore");
     match choose(view)? {
         Choice::Snapshot(source) => {
             keep_the_best()?;
@@ -175,11 +175,11 @@ pub fn best_copy(view: &View) -> Flow<Source> {
 /// Breaks until there is a snapshot of the first survivor's data, or failing that, of another's that is as advanced.
 fn copy_the_best(view: &View, survivors: &[Survivor], kind: Kind) -> Flow<Source> {
     let label = if kind == Kind::Recover { "recovered" } else { "before-downgrade" };
-    let mut failure = Trouble::new(Code::Internal, "no member has data");
+    let mut failure = Diagnostic::new(Code::Internal, "no member has data");
     for survivor in survivors.iter().take_while(|it| it.log == survivors[0].log) {
         match salvage::copy(view, survivor, label)? {
             Ok(source) => return Flow::Continue(source),
-            Err(trouble) => failure = explain(view, kind, trouble),
+            Err(diagnostic) => failure = explain(view, kind, diagnostic),
         }
     }
     stop(failure)
@@ -188,9 +188,9 @@ fn copy_the_best(view: &View, survivors: &[Survivor], kind: Kind) -> Flow<Source
 /// Breaks until there is a snapshot of the longest of all members' logs. Every member must have stopped.
 pub fn all_that_was_written(view: &View) -> Flow<Source> {
     let survivors = survivors(view)?;
-    let unread = view.sites.in_file().filter_map(|site| match survivors.iter().find(|it| it.site.id == site.id) {
-        Some(survivor) => Some(survivor.log.err()?.clone().at(site.title())),
-        None => Some(view.ailment(site)),
+    let unread = view.nodes.in_file().filter_map(|node| match survivors.iter().find(|it| it.node.id == node.id) {
+        Some(survivor) => Some(survivor.log.err()?.clone().at(node.title())),
+        None => Some(view.fault(node)),
     });
     refuse_if_any(Code::DataLost, "not every member's log can be read", unread)?;
     copy_the_best(view, &survivors, Kind::Downgrade)

@@ -1,24 +1,24 @@
 //! Undoes a committed restore because the operator asks for that.
 
-use crate::model::{Code, Trouble};
-use crate::planner::{Decision, Flow, Purpose, Question, stop};
-use crate::planner::view::{View};
 use super::{Kind, absent, cutover, rollback};
-use crate::planner::rules::{salvage};
+use crate::model::{Code, Diagnostic};
+use crate::planner::rules::salvage;
+use crate::planner::view::View;
+use crate::planner::{Decision, Flow, Purpose, Question, stop};
 
 /// Undoes an unfinished restore, whatever it may have served.
 pub fn on_request(view: &View) -> Flow {
     let nothing = || {
-        Trouble::new(Code::Usage, "no restore is unfinished, so there is none to undo").hint(
+        Diagnostic::new(Code::Usage, "no restore is unfinished, so there is none to undo").hint(
             "to go back on a finished one, restore the `before-restore` snapshot that `quorate snapshot list` shows",
         )
     };
     let Some(state) = view.state() else { return stop(nothing()) };
-    if let Some(switch) = cutover::pending(view, state).filter(|_| !cutover::has_been_healthy(view)) {
+    if let Some(cutover) = cutover::pending(view, state).filter(|_| !cutover::has_been_healthy(view)) {
         view.end_if_halted()?;
         absent::check(view, Kind::Recover)?;
         if !view.memory.agreed.iter().any(|question| matches!(question, Question::Rewind(_))) {
-            let first = format!("This gives up the restore from {}, to {}:", switch.source, cutover::undoing(view));
+            let first = format!("This gives up the restore from {}, to {}:", cutover.source, cutover::undoing(view));
             let lines = [first, "whatever clients have written to the restored cluster leaves it".to_owned()];
             return Flow::Break(Decision::Ask(Question::Rewind(
                 lines.into_iter().chain(absent::lines(view)).collect(),
@@ -30,8 +30,9 @@ pub fn on_request(view: &View) -> Flow {
             (Purpose::RollBack, "the restore is undone"),
             "before-undo",
         )?;
-        let restored = view.sites.reached().filter_map(|(site, _)| site.life).filter(|life| life.era == view.era);
-        return cutover::undo(state, switch, restored.map(|life| life.member_id));
+        let restored =
+            view.nodes.reached().filter_map(|(node, _)| node.instance).filter(|instance| instance.epoch == view.epoch);
+        return cutover::undo(state, cutover, restored.map(|instance| instance.member_id));
     }
     rollback::discard(view, state)?;
     rollback::old_members(view)?;

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-/// Which exit code a trouble leads to.
+/// Which exit code an error leads to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
     Failed,
@@ -12,66 +12,66 @@ pub enum Class {
     Refused,
 }
 
-/// A stable name for a kind of trouble.
+/// A stable name for a kind of error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::IntoStaticStr, strum::VariantArray)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum Code {
-        Unreachable,
-        Docker,
-        Image,
-        Etcd,
-        /// The member's container ended, or keeps ending.
-        Exited,
-        /// It exits because the cluster's version is above its own.
-        Outgrown,
-        /// A running member can't open its certificate or key.
-        KeysUnreadable,
-        Timeout,
-        Alarm,
-        Unhealthy,
-        State,
-        NoCluster,
-        LockLost,
-        Interrupted,
-        Snapshot,
-        Schedule,
-        NotRevoked,
-        Outdated,
-        Internal,
-        Usage,
-        BadFile,
-        BadSnapshot,
-        BadCertificate,
-        Unsupported,
-        HostKey,
-        Locked,
-        HostsNotReady,
-        OtherCluster,
-        RetiredCa,
-        CaExpired,
-        NoCaKey,
-        OldClients,
-        CantAdopt,
-        Unsettled,
-        NewerFormat,
-        Removing,
-        DataLost,
-        NoQuorum,
-        Quorum,
-        HasQuorum,
-        NotGone,
-        Restoring,
-        DropMajority,
-        Version,
-        Downgrade,
-        Revert,
-        Quota,
-        Retention,
-        Encryption,
-        NoRoom,
-        Unmounted,
-        Unconfirmed,
+    Unreachable,
+    Docker,
+    Image,
+    Etcd,
+    /// The member's container ended, or keeps ending.
+    Exited,
+    /// It exits because the cluster's version is above its own.
+    Outgrown,
+    /// A running member can't open its certificate or key.
+    KeysUnreadable,
+    Timeout,
+    Alarm,
+    Unhealthy,
+    State,
+    NoCluster,
+    LockLost,
+    Interrupted,
+    Snapshot,
+    Schedule,
+    NotRevoked,
+    Outdated,
+    Internal,
+    Usage,
+    BadFile,
+    BadSnapshot,
+    BadCertificate,
+    Unsupported,
+    HostKey,
+    Locked,
+    HostsNotReady,
+    OtherCluster,
+    RetiredCa,
+    CaExpired,
+    NoCaKey,
+    OldClients,
+    CantAdopt,
+    Unsettled,
+    NewerFormat,
+    Removing,
+    DataLost,
+    NoQuorum,
+    Quorum,
+    HasQuorum,
+    NotGone,
+    Restoring,
+    DropMajority,
+    Version,
+    Downgrade,
+    Revert,
+    Quota,
+    Retention,
+    Encryption,
+    NoRoom,
+    Unmounted,
+    Unconfirmed,
 }
 
 impl Code {
@@ -81,23 +81,68 @@ impl Code {
 
     pub fn class(self) -> Class {
         match self {
-Self::Unreachable | Self::Docker | Self::Image | Self::Etcd | Self::Exited | Self::Outgrown | Self::KeysUnreadable | Self::Timeout | Self::Alarm | Self::Unhealthy | Self::State | Self::NoCluster | Self::LockLost | Self::Interrupted | Self::Snapshot | Self::Schedule | Self::NotRevoked | Self::Outdated | Self::Internal => Class::Failed,
-Self::Usage | Self::BadFile | Self::BadSnapshot | Self::BadCertificate | Self::Unsupported => Class::Usage,
-Self::HostKey | Self::Locked | Self::HostsNotReady | Self::OtherCluster | Self::RetiredCa | Self::CaExpired | Self::NoCaKey | Self::OldClients | Self::CantAdopt | Self::Unsettled | Self::NewerFormat | Self::Removing | Self::DataLost | Self::NoQuorum | Self::Quorum | Self::HasQuorum | Self::NotGone | Self::Restoring | Self::DropMajority | Self::Version | Self::Downgrade | Self::Revert | Self::Quota | Self::Retention | Self::Encryption | Self::NoRoom | Self::Unmounted | Self::Unconfirmed => Class::Refused,
+            Self::Unreachable
+            | Self::Docker
+            | Self::Image
+            | Self::Etcd
+            | Self::Exited
+            | Self::Outgrown
+            | Self::KeysUnreadable
+            | Self::Timeout
+            | Self::Alarm
+            | Self::Unhealthy
+            | Self::State
+            | Self::NoCluster
+            | Self::LockLost
+            | Self::Interrupted
+            | Self::Snapshot
+            | Self::Schedule
+            | Self::NotRevoked
+            | Self::Outdated
+            | Self::Internal => Class::Failed,
+            Self::Usage | Self::BadFile | Self::BadSnapshot | Self::BadCertificate | Self::Unsupported => Class::Usage,
+            Self::HostKey
+            | Self::Locked
+            | Self::HostsNotReady
+            | Self::OtherCluster
+            | Self::RetiredCa
+            | Self::CaExpired
+            | Self::NoCaKey
+            | Self::OldClients
+            | Self::CantAdopt
+            | Self::Unsettled
+            | Self::NewerFormat
+            | Self::Removing
+            | Self::DataLost
+            | Self::NoQuorum
+            | Self::Quorum
+            | Self::HasQuorum
+            | Self::NotGone
+            | Self::Restoring
+            | Self::DropMajority
+            | Self::Version
+            | Self::Downgrade
+            | Self::Revert
+            | Self::Quota
+            | Self::Retention
+            | Self::Encryption
+            | Self::NoRoom
+            | Self::Unmounted
+            | Self::Unconfirmed => Class::Refused,
         }
     }
 }
 
 /// What happened and where, what led to it, and what to do.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Trouble {
+pub struct Diagnostic {
     pub code: Code,
     pub message: String,
     pub causes: Vec<String>,
     pub hints: Vec<String>,
 }
 
-impl Trouble {
+impl Diagnostic {
     pub fn new(code: Code, message: impl Into<String>) -> Self {
         Self { code, message: message.into(), causes: Vec::new(), hints: Vec::new() }
     }
@@ -169,7 +214,7 @@ impl Trouble {
     }
 
     /// Lists other troubles beneath this one, and takes over their hints.
-    pub fn because(self, others: impl IntoIterator<Item = Trouble>) -> Self {
+    pub fn because(self, others: impl IntoIterator<Item = Diagnostic>) -> Self {
         others.into_iter().fold(self, |mut whole, other| {
             whole.causes.push(other.message);
             whole.causes.extend(other.causes.iter().map(|cause| format!("  {cause}")));
@@ -178,14 +223,14 @@ impl Trouble {
     }
 }
 
-impl fmt::Display for Trouble {
+impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)?;
         self.causes.iter().try_for_each(|cause| write!(f, "\n  {cause}"))
     }
 }
 
-impl std::error::Error for Trouble {}
+impl std::error::Error for Diagnostic {}
 
 #[cfg(test)]
 mod tests {

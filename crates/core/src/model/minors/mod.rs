@@ -13,12 +13,12 @@ const fn v3(minor: u32, patch: u32) -> EtcdVersion {
     EtcdVersion::new(3, minor, patch)
 }
 
-/// What must hold before members go up from the line below.
+/// What must hold before members go up from the minor below.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Hop {
-    /// The release of the line below that etcd's makers ask every member to run first.
+pub struct UpgradeStep {
+    /// The release of the minor below that etcd's makers ask every member to run first.
     pub from: EtcdVersion,
-    /// The oldest with every fix that the hop needs. `upgrade_images` may name it, for a mirror that lacks `from`.
+    /// The oldest with every fix that the upgrade step needs. `upgrade_images` may name it, for a mirror that lacks `from`.
     pub least: EtcdVersion,
     /// etcd won't start while its v2 store holds keys.
     pub needs_no_v2_data: bool,
@@ -43,35 +43,51 @@ impl WayBack {
     pub const FLAG: &str = "next-cluster-version-compatible";
 }
 
-struct Line {
-    /// The last release that this table knows, which serves as a step on the way to a later line.
+struct MinorInfo {
+    /// The last release that this table knows, which serves as a step on the way to a later minor.
     recommended: EtcdVersion,
-    hop: Hop,
-    /// Whether the line below can run a snapshot of this one. From 3.6 on, a snapshot names its storage version.
+    upgrade_step: UpgradeStep,
+    /// Whether the minor below can run a snapshot of this one. From 3.6 on, a snapshot names its storage version.
     restores_below: bool,
 }
 
-const fn from(version: EtcdVersion) -> Hop {
-    Hop { from: version, least: version, needs_no_v2_data: false, needs_auth_off: false, turns_v2_off: false }
+const fn from(version: EtcdVersion) -> UpgradeStep {
+    UpgradeStep { from: version, least: version, needs_no_v2_data: false, needs_auth_off: false, turns_v2_off: false }
 }
 
 /// Oldest first, with no gaps.
-const LINES: &[Line] = &[
-    Line { recommended: EtcdVersion::new(2, 2, 5), hop: from(EtcdVersion::new(2, 1, 0)), restores_below: false },
-    Line { recommended: EtcdVersion::new(2, 3, 8), hop: from(EtcdVersion::new(2, 2, 0)), restores_below: false },
-    Line { recommended: v3(0, 17), hop: from(EtcdVersion::new(2, 3, 0)), restores_below: false },
-    Line { recommended: v3(1, 20), hop: from(v3(0, 0)), restores_below: true },
-    Line { recommended: v3(2, 32), hop: from(v3(1, 0)), restores_below: true },
-    Line { recommended: v3(3, 27), hop: from(v3(2, 0)), restores_below: true },
-    Line { recommended: v3(4, 45), hop: Hop { turns_v2_off: true, ..from(v3(3, 0)) }, restores_below: true },
-    Line { recommended: v3(5, 35), hop: Hop { needs_auth_off: true, ..from(v3(4, 0)) }, restores_below: true },
-    // What 3.5.32 adds for the hop is tools that find v2 data, and the first member's trial finds that too.
-    Line {
-        recommended: v3(6, 15),
-        hop: Hop { least: v3(5, 26), needs_no_v2_data: true, ..from(v3(5, 32)) },
+const MINORS: &[MinorInfo] = &[
+    MinorInfo {
+        recommended: EtcdVersion::new(2, 2, 5),
+        upgrade_step: from(EtcdVersion::new(2, 1, 0)),
         restores_below: false,
     },
-    Line { recommended: v3(7, 2), hop: from(v3(6, 11)), restores_below: false },
+    MinorInfo {
+        recommended: EtcdVersion::new(2, 3, 8),
+        upgrade_step: from(EtcdVersion::new(2, 2, 0)),
+        restores_below: false,
+    },
+    MinorInfo { recommended: v3(0, 17), upgrade_step: from(EtcdVersion::new(2, 3, 0)), restores_below: false },
+    MinorInfo { recommended: v3(1, 20), upgrade_step: from(v3(0, 0)), restores_below: true },
+    MinorInfo { recommended: v3(2, 32), upgrade_step: from(v3(1, 0)), restores_below: true },
+    MinorInfo { recommended: v3(3, 27), upgrade_step: from(v3(2, 0)), restores_below: true },
+    MinorInfo {
+        recommended: v3(4, 45),
+        upgrade_step: UpgradeStep { turns_v2_off: true, ..from(v3(3, 0)) },
+        restores_below: true,
+    },
+    MinorInfo {
+        recommended: v3(5, 35),
+        upgrade_step: UpgradeStep { needs_auth_off: true, ..from(v3(4, 0)) },
+        restores_below: true,
+    },
+    // What 3.5.32 adds for the upgrade step is tools that find v2 data, and the first member's trial finds that too.
+    MinorInfo {
+        recommended: v3(6, 15),
+        upgrade_step: UpgradeStep { least: v3(5, 26), needs_no_v2_data: true, ..from(v3(5, 32)) },
+        restores_below: false,
+    },
+    MinorInfo { recommended: v3(7, 2), upgrade_step: from(v3(6, 11)), restores_below: false },
 ];
 
 /// Releases that can lose data, or refuse to start, in ordinary use.
@@ -96,46 +112,51 @@ const LESSER_DEFECTS: &[(RangeInclusive<EtcdVersion>, &str)] = &[
     (v3(6, 0)..=v3(6, 4), "a member that is defragmented as it receives a snapshot can be corrupted; 3.6.5 fixed that"),
 ];
 
-/// The day from which each line, and every earlier one, gets no more fixes. That of 3.5 is an expected one.
+/// The day from which each minor, and every earlier one, gets no more fixes. That of 3.5 is an expected one.
 const ENDS_OF_LIFE: &[(Minor, Date)] = &[((3, 4), date(2026, 6, 1)), ((3, 5), date(2027, 8, 1))];
 
 impl EtcdVersion {
-    /// The recommended release of each line that the table has, from 2.2 to 3.7.
-    pub fn lines() -> impl DoubleEndedIterator<Item = Self> {
-        LINES.iter().map(|line| line.recommended)
+    /// The recommended release of each minor that the table has, from 2.2 to 3.7.
+    pub fn minors() -> impl DoubleEndedIterator<Item = Self> {
+        MINORS.iter().map(|row| row.recommended)
     }
 
-    fn row(self) -> Option<&'static Line> {
-        LINES.iter().find(|line| line.recommended.line() == self.line())
+    fn row(self) -> Option<&'static MinorInfo> {
+        MINORS.iter().find(|row| row.recommended.minor() == self.minor())
     }
 
-    /// The release of this line to pass through. `None` is a line that the table lacks.
+    /// The release of this minor to pass through. `None` is a minor that the table lacks.
     pub fn recommended(self) -> Option<Self> {
         Some(self.row()?.recommended)
     }
 
-    /// The recommended release of the line above.
-    pub fn next_line(self) -> Option<Self> {
-        self.row().and_then(|_| Self::lines().find(|next| next.line() > self.line()))
+    /// The recommended release of the minor above.
+    pub fn next_minor(self) -> Option<Self> {
+        self.row().and_then(|_| Self::minors().find(|next| next.minor() > self.minor()))
     }
 
-    /// The recommended release of the line below.
-    pub fn previous_line(self) -> Option<Self> {
-        self.row().and_then(|_| Self::lines().rfind(|previous| previous.line() < self.line()))
+    /// The recommended release of the minor below.
+    pub fn previous_minor(self) -> Option<Self> {
+        self.row().and_then(|_| Self::minors().rfind(|previous| previous.minor() < self.minor()))
     }
 
-    /// What it takes to come up to this line.
-    pub fn hop(self) -> Option<Hop> {
-        Some(self.row()?.hop)
+    /// What it takes to come up to this minor.
+    pub fn upgrade_step(self) -> Option<UpgradeStep> {
+        Some(self.row()?.upgrade_step)
     }
 
-    /// The best way for a running cluster to go back to `older`. There is none unless that is of the line below.
+    /// The release that etcd's makers want to have run before this one, if `before` is an earlier patch of it.
+    pub fn missed_patch(self, before: Self) -> Option<Self> {
+        self.upgrade_step().map(|step| step.from).filter(|from| from.minor() == before.minor() && before < *from)
+    }
+
+    /// The best way for a running cluster to go back to `older`. There is none unless that is of the minor below.
     pub fn way_back_to(self, older: Self) -> Option<WayBack> {
-        self.previous_line().filter(|previous| previous.line() == older.line())?;
-        match self.line() {
+        self.previous_minor().filter(|previous| previous.minor() == older.minor())?;
+        match self.minor() {
             // 3.5 has the Downgrade call too, but a member that has taken it never starts again.
             (3, 5) if older.can_follow_newer() => Some(WayBack::CompatibleFlag),
-            line if line >= (3, 6) => Some(WayBack::DowngradeCall),
+            minor if minor >= (3, 6) => Some(WayBack::DowngradeCall),
             _ => self.row()?.restores_below.then_some(WayBack::Restore),
         }
     }
@@ -151,31 +172,31 @@ impl EtcdVersion {
         self.known_defect().or_else(lesser)
     }
 
-    /// A warning, if its line is past its end of life on that day.
+    /// A warning, if its minor is past its end of life on that day.
     pub fn end_of_life(self, today: Date) -> Option<String> {
-        let has_ended = ENDS_OF_LIFE.iter().any(|(line, end)| self.line() <= *line && *end <= today);
+        let has_ended = ENDS_OF_LIFE.iter().any(|(minor, end)| self.minor() <= *minor && *end <= today);
         has_ended.then(|| format!("etcd {}.{} is past its end of life, and gets no more fixes", self.major, self.minor))
     }
 
-    /// Whether the line below can leave entries in the log that this one panics at. 3.6 can't replay a client's v2
+    /// Whether the minor below can leave entries in the log that this one panics at. 3.6 can't replay a client's v2
     /// request, and 3.7 can't replay those with which members up to 3.5 announce themselves.
     pub fn needs_raft_snapshot_first(self) -> bool {
-        matches!(self.line(), (3, 6 | 7))
+        matches!(self.minor(), (3, 6 | 7))
     }
 
     /// Whether a failed login says if authentication is on. 3.1 turns every login away in the same words.
     pub fn tells_of_auth(self) -> bool {
-        self.line() > (3, 1)
+        self.minor() > (3, 1)
     }
 
     /// The program in etcd's image that restores a snapshot. In 3.5 both do, and Kubernetes' images have only etcdctl.
     pub fn restore_tool(self) -> &'static str {
-        if self.line() > (3, 5) { "/usr/local/bin/etcdutl" } else { "/usr/local/bin/etcdctl" }
+        if self.minor() > (3, 5) { "/usr/local/bin/etcdutl" } else { "/usr/local/bin/etcdctl" }
     }
 
     /// Whether it has [`WayBack::FLAG`].
     pub fn can_follow_newer(self) -> bool {
-        self.line() == (3, 4) && self.patch >= 32
+        self.minor() == (3, 4) && self.patch >= 32
     }
 
     /// Whether its restore takes `--bump-revision` and `--mark-compacted`.
@@ -184,16 +205,16 @@ impl EtcdVersion {
     }
 
     pub fn restore_takes_wal_dir(self) -> bool {
-        self.line() >= (3, 3)
+        self.minor() >= (3, 3)
     }
 
     pub fn can_move_leader(self) -> bool {
-        self.line() >= (3, 3)
+        self.minor() >= (3, 3)
     }
 
     /// Older versions leave the field out of Status, which then reads as 0.
     pub fn reports_applied_index(self) -> bool {
-        self.line() >= (3, 4)
+        self.minor() >= (3, 4)
     }
 
     /// Whether it reads its certificate and key at each handshake. 3.2.0 began to, but not for a client that dials an IP.
@@ -203,17 +224,17 @@ impl EtcdVersion {
 
     /// Whether it can serve the v2 API, given `enable-v2` where that is off by default.
     pub fn has_v2_api(self) -> bool {
-        self.line() < (3, 6)
+        self.minor() < (3, 6)
     }
 
     /// Whether `etcdctl migrate` is there to copy v2 keys into the v3 store.
     pub fn can_migrate_v2_keys(self) -> bool {
-        ((3, 0)..=(3, 4)).contains(&self.line())
+        ((3, 0)..=(3, 4)).contains(&self.minor())
     }
 
-    /// For a change that came with `since`, and with `backport` in the line below.
+    /// For a change that came with `since`, and with `backport` in the minor below.
     fn has_backport(self, backport: Self, since: Self) -> bool {
-        self >= since || (self.line() == backport.line() && self >= backport)
+        self >= since || (self.minor() == backport.minor() && self >= backport)
     }
 }
 
@@ -224,19 +245,19 @@ mod tests {
     #[test]
     fn the_recommended_releases_make_a_road_and_are_documented() {
         let page = include_str!("../../../../../docs/versions.md");
-        for version in EtcdVersion::lines() {
+        for version in EtcdVersion::minors() {
             assert_eq!(version.known_defect(), None);
             assert_eq!(version.any_defect(), None);
             assert!(page.contains(&format!("| {}.{} | {version} |", version.major, version.minor)), "{version}");
-            if let Some(next) = version.next_line() {
-                let from = next.hop().unwrap().from;
-                assert!(from.line() == version.line() && from <= version, "{next}");
-                assert_eq!(next.previous_line(), Some(version));
+            if let Some(next) = version.next_minor() {
+                let from = next.upgrade_step().unwrap().from;
+                assert!(from.minor() == version.minor() && from <= version, "{next}");
+                assert_eq!(next.previous_minor(), Some(version));
             }
         }
         assert_eq!(EtcdVersion::DEFAULT.recommended(), Some(EtcdVersion::DEFAULT));
         for unknown in [EtcdVersion::new(2, 1, 0), EtcdVersion::new(2, 4, 0), v3(8, 0)] {
-            assert_eq!((unknown.next_line(), unknown.previous_line(), unknown.hop()), (None, None, None));
+            assert_eq!((unknown.next_minor(), unknown.previous_minor(), unknown.upgrade_step()), (None, None, None));
         }
     }
 

@@ -61,14 +61,14 @@ impl EtcdVersion {
     pub fn flag_fate(self, option: &str) -> Fate {
         let name = crate::model::flag_of(option).unwrap_or_else(|| option.trim_start_matches('-').to_owned());
         // Before 3.1 the table can't tell.
-        let flag = FLAGS.iter().find(|flag| flag.name == name && self.line() >= (3, 1));
+        let flag = FLAGS.iter().find(|flag| flag.name == name && self.minor() >= (3, 1));
         flag.map_or(Fate::Accepted, |flag| flag.fate(self))
     }
 }
 
 struct Flag {
     name: &'static str,
-    /// The minor and patch version that brought it, for each line that it was backported to and then for good.
+    /// The minor and patch version that brought it, for each minor that it was backported to and then for good.
     added: &'static [(u32, u32)],
     /// The first minor version without it.
     dropped: Option<u32>,
@@ -77,13 +77,13 @@ struct Flag {
 
 impl Flag {
     fn is_in(&self, version: EtcdVersion) -> bool {
-        self.awaited_by(version).is_none() && self.dropped.is_none_or(|minor| version.line() < (3, minor))
+        self.awaited_by(version).is_none() && self.dropped.is_none_or(|minor| version.minor() < (3, minor))
     }
 
     /// The next release that has it, if this one is too early.
     fn awaited_by(&self, version: EtcdVersion) -> Option<EtcdVersion> {
         let releases = self.added.iter().map(|(minor, patch)| EtcdVersion::new(3, *minor, *patch));
-        releases.into_iter().find(|release| release.line() >= version.line()).filter(|release| *release > version)
+        releases.into_iter().find(|release| release.minor() >= version.minor()).filter(|release| *release > version)
     }
 
     fn fate(&self, version: EtcdVersion) -> Fate {

@@ -6,12 +6,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use quorate_core::model::{
-    Address, Age, Identity, Intent, KeyPaths, Leaves, Life, Lifetime, MemberId, PEER_NAME, Run, Secret, Trouble,
-};
-use quorate_adapters::pki::{self, Facts, MemberLeaves, Pair, Subject};
 use quorate_adapters::pki::Credentials;
+use quorate_adapters::pki::{self, Facts, MemberLeaves, Pair, Subject};
 use quorate_adapters::util::lock;
+use quorate_core::model::{
+    Address, Age, Diagnostic, Identity, Intent, KeyPaths, Leaves, Lifetime, MemberId, MemberInstance, PEER_NAME, Run,
+    Secret,
+};
 
 use super::key_folder::{KeyFolder, SIZE_LIMIT, file};
 use super::{Host, inventory, split};
@@ -38,10 +39,10 @@ impl KeyFolder {
     fn members(&self) -> BTreeSet<MemberId> {
         let Ok(Some(record)) = self.record() else { return BTreeSet::new() };
         let before = match &record.intent {
-            Some(Intent::Restore { before: Some(before), .. }) => Some(before.life.member_id),
+            Some(Intent::Restore { before: Some(before), .. }) => Some(before.instance.member_id),
             _ => None,
         };
-        before.into_iter().chain([record.life.member_id]).collect()
+        before.into_iter().chain([record.instance.member_id]).collect()
     }
 
     fn leaf(&self, leaf: &str) -> Option<Pair> {
@@ -108,10 +109,10 @@ impl Host {
         &self,
         Issuing { folder: state_folder, keys, lifetime, token_key }: Issuing<'_>,
         (member, address): (&str, &Address),
-        life: &Life,
+        instance: &MemberInstance,
         names: &BTreeSet<Address>,
-    ) -> Result<(), Trouble> {
-        let (root, name) = split(&life.keys_dir);
+    ) -> Result<(), Diagnostic> {
+        let (root, name) = split(&instance.keys_dir);
         let reading = async {
             let folder = self.docker.make_folder(root).await?;
             KeyFolder::read(&folder, name).await.map(|before| (folder, before))
@@ -121,7 +122,9 @@ impl Host {
         let set = before.spare_set();
         let mut containers: Vec<_> = lock(&self.memory).listing.members.values().cloned().collect();
         let mut members = before.members();
-        members.extend(containers.iter().map(|container| container.identity.life.member_id).chain([life.member_id]));
+        members.extend(
+            containers.iter().map(|container| container.identity.instance.member_id).chain([instance.member_id]),
+        );
         containers.retain(|container| !container.identity.is_foreign());
 
         let mut entries = vec![Entry { path: set.to_owned(), kind: Kind::Folder }];
@@ -133,7 +136,7 @@ impl Host {
             None => MemberLeaves { server: issue(member, names)?, peer: issue(PEER_NAME, &all_names)? },
         };
         if containers.iter().any(|it| it.identity.has_peer_name) && !pki::has_common_name(&peer.cert, PEER_NAME) {
-            return Err(Trouble::no_peer_name());
+            return Err(Diagnostic::no_peer_name());
         }
         let client = keys.authority()?.admin(lifetime)?;
         for (leaf, Pair { cert, key }) in [("server", server), ("peer", peer), (KeyPaths::CLIENT, client)] {
@@ -153,7 +156,8 @@ impl Host {
         let mut trusts: Vec<_> = containers.iter().map(|container| container.identity.trust.clone()).collect();
         let is_in_use = !containers.is_empty() && before.leaves_if_sound(keys, &trusts, address, lifetime).is_some();
         // A sound bundle may be in use. With no member running, a new owner may need it written again.
-        let is_owned = !containers.is_empty() && containers.iter().all(|it| it.identity.life.owner == life.owner);
+        let is_owned =
+            !containers.is_empty() && containers.iter().all(|it| it.identity.instance.owner == instance.owner);
         let has_new_owner = !is_owned && containers.iter().all(|it| it.run == Run::Stopped);
         trusts.push(keys.credentials.trust.clone());
         for (trust, bundle) in known_bundles(keys, &trusts) {
@@ -164,45 +168,45 @@ impl Host {
         if is_in_use {
             // A host that would refuse the others' new leaves keeps its own.
             self.check_clock().1?;
-            self.put(&folder, life, entries).await?;
+            self.put(&folder, instance, entries).await?;
             self.sync().await?;
             entries = Vec::new();
         }
         entries.push(Entry { path: KeyPaths::LINK.to_owned(), kind: Kind::Link(set.to_owned()) });
-        self.put(&folder, life, entries).await
+        self.put(&folder, instance, entries).await
     }
 
-    pub async fn write_trust(&self, credentials: &Credentials, life: &Life) -> Result<(), Trouble> {
-        let (root, name) = split(&life.keys_dir);
+    pub async fn write_trust(&self, credentials: &Credentials, instance: &MemberInstance) -> Result<(), Diagnostic> {
+        let (root, name) = split(&instance.keys_dir);
         let folder = self.docker.make_folder(root).await?;
         if KeyFolder::read(&folder, name).await?.has_bundle(&credentials.trust) {
             return Ok(());
         }
-        self.put(&folder, life, vec![file(KeyPaths::trust_name(&credentials.trust), &credentials.ca_cert)]).await
+        self.put(&folder, instance, vec![file(KeyPaths::trust_name(&credentials.trust), &credentials.ca_cert)]).await
     }
 
     /// The key folder as the member's container sees it. It makes nothing on the host.
-    async fn read_through_member(&self, life: &Life) -> KeyFolder {
+    async fn read_through_member(&self, instance: &MemberInstance) -> KeyFolder {
         let view = self.docker.member_folder();
-        let entries = tokio::time::timeout(Duration::from_secs(10), view.read(&life.keys_dir, SIZE_LIMIT)).await;
+        let entries = tokio::time::timeout(Duration::from_secs(10), view.read(&instance.keys_dir, SIZE_LIMIT)).await;
         KeyFolder(entries.ok().and_then(Result::ok).flatten().unwrap_or_default())
     }
 
     /// The same, read once, for commands that change nothing.
-    pub(super) async fn stored_keys(&self, life: &Life) -> &KeyFolder {
-        self.stored_keys.get_or_init(|| self.read_through_member(life)).await
+    pub(super) async fn stored_keys(&self, instance: &MemberInstance) -> &KeyFolder {
+        self.stored_keys.get_or_init(|| self.read_through_member(instance)).await
     }
 
     /// The server's and the peer's certificates, as the member's container sees their files.
-    pub async fn stored_leaves(&self, life: &Life) -> [Option<Facts>; 2] {
-        let folder = self.stored_keys(life).await;
+    pub async fn stored_leaves(&self, instance: &MemberInstance) -> [Option<Facts>; 2] {
+        let folder = self.stored_keys(instance).await;
         ["server", "peer"].map(|leaf| Facts::of(&folder.leaf(leaf)?.cert))
     }
 
     /// What the member's peer port accepts. One that demands the peers' name refuses the admin, so this takes its own leaf.
     pub async fn peer_credentials(&self, identity: &Identity, credentials: &Credentials) -> Credentials {
         let own =
-            if identity.has_peer_name { self.read_through_member(&identity.life).await.leaf("peer") } else { None };
+            if identity.has_peer_name { self.read_through_member(&identity.instance).await.leaf("peer") } else { None };
         Credentials { admin: own.unwrap_or_else(|| credentials.admin.clone()), ..credentials.clone() }
     }
 }

@@ -2,26 +2,26 @@
 
 use std::collections::BTreeSet;
 
-use quorate_core::model::{Address, Ending, Keep, Kept, Listen, Maker, Schedule, Spec, State, Trouble};
 use quorate_adapters::pki::Facts;
+use quorate_core::model::{Address, Diagnostic, Ending, Inherited, Keep, Listen, Maker, Schedule, Spec, State};
 
 use super::Holder;
 
 const RESTARTS: &str = "a snapshot is saved, and then each member restarts once, in turn, in a container of Quorate's";
 
-fn strangers<'h, 'a>(holders: &'h [Holder<'a>]) -> impl Iterator<Item = &'h Holder<'a>> + Clone {
-    holders.iter().filter(|holder| !holder.found.strangers.is_empty())
+fn unmanaged<'h, 'a>(holders: &'h [Holder<'a>]) -> impl Iterator<Item = &'h Holder<'a>> + Clone {
+    holders.iter().filter(|holder| !holder.found.unmanaged.is_empty())
 }
 
 fn rke_warning(holders: &[Holder]) -> Option<String> {
-    let is_rkes = strangers(holders).flat_map(|it| &it.found.strangers).any(|it| it.maker == Maker::Rke);
+    let is_rkes = unmanaged(holders).flat_map(|it| &it.found.unmanaged).any(|it| it.maker == Maker::Rke);
     is_rkes.then(|| "from now on, `rke up` or `rke remove` on these hosts can destroy the cluster".to_owned())
 }
 
 /// For a cluster that the state folder knows: containers that have come back, and a CA's key that has turned up.
 pub(super) fn again(spec: &Spec, holders: &[Holder], gets_key: bool) -> Vec<String> {
     let hosts =
-        strangers(holders).map(|it| format!("{} is taken back, and restarts once on the same data", it.title()));
+        unmanaged(holders).map(|it| format!("{} is taken back, and restarts once on the same data", it.title()));
     let reissued = holders.iter().filter(|_| gets_key);
     let names = reissued.flat_map(|it| lost_names(it).map(|line| format!("{}: {line}", it.node.name)));
     let lines: Vec<_> = hosts.chain(names).chain(rke_warning(holders)).collect();
@@ -38,28 +38,28 @@ fn lost_names(holder: &Holder) -> impl Iterator<Item = String> + use<> {
 pub(super) fn first(
     spec: &Spec,
     holders: &[Holder],
-    absent: &[Trouble],
+    absent: &[Diagnostic],
     state: &State,
     key: Option<&str>,
 ) -> Vec<String> {
-    let (name, is_foreign) = (&spec.name, strangers(holders).next().is_some());
+    let (name, is_foreign) = (&spec.name, unmanaged(holders).next().is_some());
     let mut lines = vec![if is_foreign {
         format!("This takes over cluster {name}, and keeps its id, its members' ids and its data:")
     } else {
         format!("This rebuilds the state of cluster {name} from its hosts, and changes nothing on them:")
     }];
-    for (holder, life) in holders.iter().filter_map(|holder| {
-        Some((holder, state.hosts.iter().find(|known| known.node == *holder.node)?.life.as_ref()?))
+    for (holder, instance) in holders.iter().filter_map(|holder| {
+        Some((holder, state.hosts.iter().find(|known| known.node == *holder.node)?.instance.as_ref()?))
     }) {
         let image = &holder.found.setup.container.image;
         lines.push(format!(
             "{}: member {}, on {image}, with its data in {}",
             holder.title(),
-            life.member_id,
-            life.data_dir
+            instance.member_id,
+            instance.data_dir
         ));
     }
-    lines.extend(absent.iter().map(|trouble| format!("{}; `quorate up` sees to it later", trouble.message)));
+    lines.extend(absent.iter().map(|diagnostic| format!("{}; `quorate up` sees to it later", diagnostic.message)));
     lines.push(match key {
         Some(source) => format!("the CA stays, and its key is copied from {source}"),
         None => {
@@ -69,12 +69,12 @@ pub(super) fn first(
         }
     });
     if let Some(adoption) = &state.adoption {
-        lines.extend(kept(&adoption.kept));
+        lines.extend(inherited(&adoption.inherited));
     }
     if is_foreign {
         lines.push(format!("{RESTARTS}{}", if holders.len() <= 2 { ", and clients pause meanwhile" } else { "" }));
     }
-    for holder in strangers(holders) {
+    for holder in unmanaged(holders) {
         lines.extend(
             changes(spec, holder, key.is_some()).into_iter().map(|line| format!("{}: {line}", holder.node.name)),
         );
@@ -96,7 +96,7 @@ pub(super) fn first(
 }
 
 /// A variable's value may be a secret.
-fn kept(Kept { args, env, binds, names, nano_cpus, memory, schedule, listeners }: &Kept) -> Vec<String> {
+fn inherited(Inherited { args, env, binds, names, nano_cpus, memory, schedule, listeners }: &Inherited) -> Vec<String> {
     let flags = args.iter().map(|(name, values)| format!("{name}={}", values.join(",")));
     let limits = [("cpus", nano_cpus), ("memory", memory)].into_iter().filter(|(_, limit)| limit.is_some());
     let settings = flags.chain(env.keys().cloned()).chain(binds.clone()).chain(limits.map(|(name, _)| name.to_owned()));

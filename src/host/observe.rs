@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::FutureExt;
-use quorate_core::model::{
-    Address, Backup, ClusterId, Container, Data, Diagnosis, Disks, Holdings, Leaves, Life, Lifetime, Limits, Node,
-    Record, Run, Slot, State, Storage, Trouble,
-};
 use quorate_adapters::util::lock;
+use quorate_core::model::{
+    Address, Backup, ClusterId, Container, Data, Diagnosis, Diagnostic, Disks, HostStatus, Leaves, Lifetime, Limits,
+    MemberInstance, Node, Record, Run, Slot, State, Storage,
+};
 
 use super::data::Roots;
 use super::key_folder::{KeyFolder, SIZE_LIMIT};
@@ -15,7 +15,7 @@ use super::{Host, split};
 use crate::docker::{Entry, Listing};
 use crate::state::Keys;
 
-/// How much a look reads.
+/// How much an observation reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Depth {
     /// Containers alone. It makes nothing on the host, and tells nothing of keys or data.
@@ -24,7 +24,7 @@ pub enum Depth {
     Files,
 }
 
-/// What a look needs to know of the cluster.
+/// What an observation needs to know of the cluster.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
     pub depth: Depth,
@@ -47,7 +47,7 @@ impl Context<'_> {
 #[derive(Clone, Default)]
 pub struct Files {
     record: Option<Record>,
-    life: Option<Life>,
+    instance: Option<MemberInstance>,
     data: Data,
     remains: Vec<String>,
     keys: Option<BTreeSet<Address>>,
@@ -60,28 +60,30 @@ pub struct Files {
 
 impl Host {
     /// Everything but the member's reply and the obstacles, which involve other hosts.
-    pub async fn look(&self, listing: Listing, context: Context<'_>) -> Result<Holdings, Trouble> {
+    pub async fn observe(&self, listing: Listing, context: Context<'_>) -> Result<HostStatus, Diagnostic> {
         if context.depth == Depth::Containers {
-            return self.holdings(listing, context).await;
+            return self.host_status(listing, context).await;
         }
-        let mut roots = data_roots(context, listing.members.values().map(|container| &container.identity.life));
-        let (holdings, _) = tokio::join!(self.holdings(listing, context).boxed(), self.recent_disks(&roots).boxed());
-        let holdings = holdings?;
+        let mut roots = data_roots(context, listing.members.values().map(|container| &container.identity.instance));
+        let (host_status, _) =
+            tokio::join!(self.host_status(listing, context).boxed(), self.recent_disks(&roots).boxed());
+        let host_status = host_status?;
         // Only rarely does the record name a folder that wasn't measured just now.
-        let recorded = holdings.record.iter().flat_map(|record| record.mount_points.0.keys());
-        roots
-            .extend(recorded.map(|folder| split(folder).0.to_owned()).chain(data_roots(context, holdings.life.iter())));
-        Ok(Holdings { disks: self.recent_disks(&roots).boxed().await, ..holdings })
+        let recorded = host_status.record.iter().flat_map(|record| record.mount_points.0.keys());
+        roots.extend(
+            recorded.map(|folder| split(folder).0.to_owned()).chain(data_roots(context, host_status.instance.iter())),
+        );
+        Ok(HostStatus { disks: self.recent_disks(&roots).boxed().await, ..host_status })
     }
 
-    async fn holdings(&self, listing: Listing, context: Context<'_>) -> Result<Holdings, Trouble> {
+    async fn host_status(&self, listing: Listing, context: Context<'_>) -> Result<HostStatus, Diagnostic> {
         self.docker.suggest_image(listing.image_id.as_deref().unwrap_or(context.image));
         let (containers, others): (BTreeMap<_, _>, BTreeMap<_, _>) = listing
             .members
             .clone()
             .into_iter()
             .partition(|(_, container)| Some(container.identity.cluster) == context.cluster());
-        let labelled = containers.values().next().map(|container| &container.identity.life);
+        let labelled = containers.values().next().map(|container| &container.identity.instance);
         let is_running = containers.get(&Slot::Current).is_some_and(|container| container.run == Run::Running);
 
         let named: &Vec<_> = &containers.values().map(|container| container.identity.trust.clone()).collect();
@@ -93,7 +95,7 @@ impl Host {
         });
         let files = match known {
             Some((_, files)) => files,
-            None if context.depth == Depth::Containers => Files { life: labelled.cloned(), ..Files::default() },
+            None if context.depth == Depth::Containers => Files { instance: labelled.cloned(), ..Files::default() },
             None => match self.files_through_member(labelled.filter(|_| is_running), named, context).await {
                 Some(files) => files,
                 None => self.files_through_helpers(labelled, &others, named, context).await?,
@@ -101,7 +103,7 @@ impl Host {
         };
 
         let keeps_restarting = containers.contains_key(&Slot::Current) && self.keeps_restarting(&listing);
-        let scheduler = self.look_at_scheduler(&listing, context.cluster(), context.backup).boxed().await?;
+        let scheduler = self.observe_scheduler(&listing, context.cluster(), context.backup).boxed().await?;
         let lacks_agent =
             if context.depth == Depth::Files { self.lacks_agent(context.backup).boxed().await? } else { None };
 
@@ -111,10 +113,10 @@ impl Host {
             memory.files = Some((listing.incarnation.clone(), files.clone()));
         }
         let other_container = others.values().next().map(|container| container.identity.cluster.to_string());
-        let holdings = Holdings {
+        let host_status = HostStatus {
             containers,
             record: files.record,
-            life: files.life,
+            instance: files.instance,
             data: files.data,
             remains: files.remains,
             keys: files.keys,
@@ -122,8 +124,8 @@ impl Host {
             key_files: files.key_files,
             keys_dir: files.keys_dir,
             other_cluster: files.other_cluster.or(other_container),
-            has_foreign_etcd: listing.strangers().next().is_some() || !files.foreign_data.is_empty(),
-            stranger: listing.strangers().find(|(slot, _)| *slot == Slot::Current).map(|(_, it)| it.maker),
+            has_foreign_etcd: listing.unmanaged().next().is_some() || !files.foreign_data.is_empty(),
+            unmanaged: listing.unmanaged().find(|(slot, _)| *slot == Slot::Current).map(|(_, it)| it.maker),
             has_rke_scheduler: listing.rke_scheduler.is_some() && context.state.is_some_and(|it| it.adoption.is_some()),
             foreign_data: files.foreign_data,
             limits: (listing.installed.get(&Slot::Current))
@@ -141,32 +143,38 @@ impl Host {
             lacks_agent,
         };
         memory.listing = listing;
-        Ok(holdings)
+        Ok(host_status)
     }
 
     /// The quick way, which needs no helper. It gives up on anything but a member with its data in place.
-    async fn files_through_member(&self, life: Option<&Life>, named: &[String], context: Context<'_>) -> Option<Files> {
-        let (life, view) = (life?, self.docker.member_folder());
-        let database = format!("{}/db", life.snap_path());
-        let (keys, has_database) = tokio::join!(view.read(&life.keys_dir, SIZE_LIMIT), view.has(&database));
-        let mut files = Files::of(&life.keys_dir, &KeyFolder(keys.ok()??), named, context).ok()?;
-        (files.life, files.data) = (files.life.or(Some(life.clone())), Data::Present);
-        (has_database.ok()? && files.life.as_ref() == Some(life)).then_some(files)
+    async fn files_through_member(
+        &self,
+        instance: Option<&MemberInstance>,
+        named: &[String],
+        context: Context<'_>,
+    ) -> Option<Files> {
+        let (instance, view) = (instance?, self.docker.member_folder());
+        let database = format!("{}/db", instance.snap_path());
+        let (keys, has_database) = tokio::join!(view.read(&instance.keys_dir, SIZE_LIMIT), view.has(&database));
+        let mut files = Files::of(&instance.keys_dir, &KeyFolder(keys.ok()??), named, context).ok()?;
+        (files.instance, files.data) = (files.instance.or(Some(instance.clone())), Data::Present);
+        (has_database.ok()? && files.instance.as_ref() == Some(instance)).then_some(files)
     }
 
     async fn files_through_helpers(
         &self,
-        labelled: Option<&Life>,
+        labelled: Option<&MemberInstance>,
         others: &BTreeMap<Slot, Container>,
         named: &[String],
         context: Context<'_>,
-    ) -> Result<Files, Trouble> {
-        let remembered = || context.state.iter().flat_map(|state| &state.hosts).filter_map(|known| known.life.as_ref());
-        let root_of = |life: &Life| split(&life.keys_dir).0.to_owned();
+    ) -> Result<Files, Diagnostic> {
+        let remembered =
+            || context.state.iter().flat_map(|state| &state.hosts).filter_map(|known| known.instance.as_ref());
+        let root_of = |instance: &MemberInstance| split(&instance.keys_dir).0.to_owned();
         let mut key_roots: Vec<_> = labelled.map(root_of).into_iter().collect();
         key_roots.extend([context.storage.keys_root.clone()].into_iter().chain(remembered().map(root_of)));
         // Another cluster's record has its name, wherever that cluster keeps it.
-        key_roots.extend(others.values().map(|other| root_of(&other.identity.life)));
+        key_roots.extend(others.values().map(|other| root_of(&other.identity.instance)));
         key_roots.dedup();
         let data_roots = || std::iter::once(&context.storage.data_root).chain(&context.storage.wal_root);
         let roots = Roots::open(&self.docker, key_roots.iter().chain(data_roots()).map(String::as_str).collect()).await;
@@ -186,20 +194,20 @@ impl Host {
             }
         }
         files.other_cluster = other_cluster;
-        files.life = files.life.or(labelled.cloned());
-        for life in remembered() {
+        files.instance = files.instance.or(labelled.cloned());
+        for instance in remembered() {
             // Only our own folders have the member's id in their name. An adopted one may have become another etcd's.
-            if files.life.is_none()
-                && !roots.folders_with_files(life).await?.is_empty()
-                && (!life.is_adopted || self.has_log_of(life).boxed().await?)
+            if files.instance.is_none()
+                && !roots.folders_with_files(instance).await?.is_empty()
+                && (!instance.is_adopted || self.has_log_of(instance).boxed().await?)
             {
-                files.life = Some(life.clone());
+                files.instance = Some(instance.clone());
             }
         }
-        if let Some(life) = &files.life {
-            files.data = roots.data(life).await?;
+        if let Some(instance) = &files.instance {
+            files.data = roots.data(instance).await?;
             if files.data != Data::Present {
-                files.remains = roots.folders_with_files(life).await?;
+                files.remains = roots.folders_with_files(instance).await?;
             }
         } else {
             for root in data_roots() {
@@ -210,26 +218,26 @@ impl Host {
     }
 }
 
-/// The folders that hold data folders: the file's, those of these lives, and those that the state folder remembers.
-fn data_roots<'a>(context: Context, lives: impl Iterator<Item = &'a Life>) -> BTreeSet<String> {
+/// The folders that hold data folders: the file's, those of these instances, and those that the state folder remembers.
+fn data_roots<'a>(context: Context, instances: impl Iterator<Item = &'a MemberInstance>) -> BTreeSet<String> {
     let remembered = context.state.iter().flat_map(|state| state.mount_points.values()).flat_map(|it| it.0.keys());
-    let folders = lives.flat_map(Life::data_folders).chain(remembered.cloned());
+    let folders = instances.flat_map(MemberInstance::data_folders).chain(remembered.cloned());
     let wanted = std::iter::once(&context.storage.data_root).chain(&context.storage.wal_root);
     folders.map(|folder| split(&folder).0.to_owned()).chain(wanted.cloned()).collect()
 }
 
 impl Files {
     /// `named` has the digests of the bundles that the host's containers name.
-    fn of(keys_dir: &str, folder: &KeyFolder, named: &[String], context: Context<'_>) -> Result<Self, Trouble> {
+    fn of(keys_dir: &str, folder: &KeyFolder, named: &[String], context: Context<'_>) -> Result<Self, Diagnostic> {
         let record = folder.record()?;
         let sound = context
             .keys
             .and_then(|keys| folder.leaves_if_sound(keys, named, &context.node.peer_address, context.leaf_lifetime));
-        let member = record.as_ref().map(|record| record.life.member_id);
+        let member = record.as_ref().map(|record| record.instance.member_id);
         let key_files = context.keys.map(|keys| folder.key_files(keys, &context.node.name, member));
         Ok(Self {
             key_files: key_files.transpose()?.unwrap_or_default(),
-            life: record.as_ref().map(|record| record.life.clone()),
+            instance: record.as_ref().map(|record| record.instance.clone()),
             record,
             leaves: sound.as_ref().map(|(_, leaves)| *leaves).unwrap_or_default(),
             keys: sound.map(|(names, _)| names),
@@ -254,9 +262,9 @@ pub(super) fn by_cluster(entries: Vec<Entry>) -> BTreeMap<String, KeyFolder> {
 mod tests {
     use std::time::Duration;
 
+    use quorate_core::model::{Access, Listen, Spec};
     use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
     use tokio::net::UnixListener;
-    use quorate_core::model::{Access, Listen, Spec};
 
     use super::*;
     use crate::link::Link;
@@ -290,8 +298,8 @@ mod tests {
             state: None,
             image: "etcd",
         };
-        assert!(host.look(Listing::default(), context(Depth::Containers)).await.is_ok());
-        let deep = host.look(Listing::default(), context(Depth::Files)).await;
+        assert!(host.observe(Listing::default(), context(Depth::Containers)).await.is_ok());
+        let deep = host.observe(Listing::default(), context(Depth::Files)).await;
         assert!(deep.is_err(), "the deep look didn't ask Docker for the files");
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use quorate_core::model::{Code, EtcdVersion, Trouble};
+use quorate_core::model::{Code, Diagnostic, EtcdVersion};
 
 use super::stamp::{Stamp, Storage};
 
@@ -76,7 +76,7 @@ impl fmt::Display for Step {
     }
 }
 
-/// Whether the line above the data's can read all that it would replay of the log.
+/// Whether the minor above the data's can read all that it would replay of the log.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Log {
     Replayable,
@@ -84,8 +84,8 @@ pub enum Log {
 }
 
 /// The steps before the file is rewritten, using the releases in `bundled`.
-pub fn plan(from: Stamp, to: Stamp, log: Log, bundled: &[EtcdVersion]) -> Result<Vec<Step>, Trouble> {
-    let no_path = |why: String| Trouble::new(Code::Version, format!("can't migrate from {from} to {to}: {why}"));
+pub fn plan(from: Stamp, to: Stamp, log: Log, bundled: &[EtcdVersion]) -> Result<Vec<Step>, Diagnostic> {
+    let no_path = |why: String| Diagnostic::new(Code::Version, format!("can't migrate from {from} to {to}: {why}"));
     let pick = |wanted: EtcdVersion| {
         pick(wanted, bundled).ok_or_else(|| {
             no_path(format!("it takes etcd {}.{}, which isn't bundled", wanted.major, wanted.minor))
@@ -93,7 +93,7 @@ pub fn plan(from: Stamp, to: Stamp, log: Log, bundled: &[EtcdVersion]) -> Result
         })
     };
     let (start, end) = (from.version, to.version);
-    if start.line() == end.line() && from.storage == to.storage {
+    if start.minor() == end.minor() && from.storage == to.storage {
         return Ok(Vec::new());
     }
     if let Some(unknown) = [start, end].into_iter().find(|version| version.recommended().is_none()) {
@@ -105,30 +105,30 @@ pub fn plan(from: Stamp, to: Stamp, log: Log, bundled: &[EtcdVersion]) -> Result
     }
 
     let converts = from.storage != to.storage;
-    let converter = EtcdVersion::lines().find(|line| line.line() >= start.line() && line.can_migrate_v2_keys());
+    let converter = EtcdVersion::minors().find(|minor| minor.minor() >= start.minor() && minor.can_migrate_v2_keys());
     if converts && converter.is_none() {
         let hint = "migrate to 3.4 with etcd2 storage first, and then to this target";
         return Err(no_path("etcd 3.4 is the last that can convert v2 keys".into()).hint(hint));
     }
     let mut steps = Vec::new();
-    if log == Log::NeedsSnapshot && start.line() < end.line() {
+    if log == Log::NeedsSnapshot && start.minor() < end.minor() {
         steps.push(Step::Snapshot(pick(start)?));
     }
-    for line in EtcdVersion::lines().filter(|line| line.line() >= start.line()) {
-        let is_start = line.line() == start.line();
-        if converts && Some(line) == converter {
-            steps.push(Step::Convert(pick(if is_start { start } else { line })?));
-        } else if !is_start && line.line() < end.line() {
-            steps.push(Step::Pass(pick(line)?));
+    for minor in EtcdVersion::minors().filter(|minor| minor.minor() >= start.minor()) {
+        let is_start = minor.minor() == start.minor();
+        if converts && Some(minor) == converter {
+            steps.push(Step::Convert(pick(if is_start { start } else { minor })?));
+        } else if !is_start && minor.minor() < end.minor() {
+            steps.push(Step::Pass(pick(minor)?));
         }
         // The conversion leaves the v2 keys where they were, and a restore is rid of them.
-        let next = line.next_line().filter(|next| next.line() <= end.line());
-        if converts && next.and_then(EtcdVersion::hop).is_some_and(|hop| hop.needs_no_v2_data) {
-            steps.push(Step::Restore { from: pick(line)?, to: pick(line)? });
+        let next = minor.next_minor().filter(|next| next.minor() <= end.minor());
+        if converts && next.and_then(EtcdVersion::upgrade_step).is_some_and(|it| it.needs_no_v2_data) {
+            steps.push(Step::Restore { from: pick(minor)?, to: pick(minor)? });
         }
     }
-    if end.line() < start.line() {
-        if let Some(previous) = start.previous_line().filter(|_| start.way_back_to(end).is_none()) {
+    if end.minor() < start.minor() {
+        if let Some(previous) = start.previous_minor().filter(|_| start.way_back_to(end).is_none()) {
             return Err(no_path("a rollback goes back one minor version".into())
                 .hint(format!("migrate to {}.{} first", previous.major, previous.minor)));
         }
@@ -137,24 +137,24 @@ pub fn plan(from: Stamp, to: Stamp, log: Log, bundled: &[EtcdVersion]) -> Result
     Ok(steps)
 }
 
-/// That release, or else the newest of its line.
+/// That release, or else the newest of its minor.
 pub fn pick(wanted: EtcdVersion, bundled: &[EtcdVersion]) -> Option<EtcdVersion> {
-    let line = bundled.iter().copied().filter(|version| version.line() == wanted.line());
-    line.max_by_key(|version| (*version == wanted, *version))
+    let minor = bundled.iter().copied().filter(|version| version.minor() == wanted.minor());
+    minor.max_by_key(|version| (*version == wanted, *version))
 }
 
-/// What etcd's makers advise against on this road.
+/// What etcd's makers advise against on this route.
 pub fn warnings(from: Stamp, steps: &[Step], to: Stamp) -> Vec<String> {
     let releases: Vec<_> =
         [from.version].into_iter().chain(steps.iter().map(|step| step.version())).chain([to.version]).collect();
     let mut warnings = Vec::new();
     for (before, after) in releases.iter().zip(&releases[1..]).filter(|(before, after)| before != after) {
         warnings.extend(after.known_defect().map(|defect| format!("etcd {after} has a known defect: {defect}")));
-        if let Some(hop) = after.hop().filter(|hop| hop.from.line() == before.line() && *before < hop.from) {
-            warnings.push(format!("etcd {after} wants data that {} or later has run on, not {before}", hop.from));
+        if let Some(patch) = after.missed_patch(*before) {
+            warnings.push(format!("etcd {after} wants data that {patch} or later has run on, not {before}"));
         }
     }
-    if to.storage == Storage::Etcd2 && to.version.line() >= (3, 4) && from != to {
+    if to.storage == Storage::Etcd2 && to.version.minor() >= (3, 4) && from != to {
         warnings.push(format!("etcd {} serves the v2 API only with --enable-v2", to.version));
     }
     warnings
@@ -165,25 +165,25 @@ mod tests {
     use super::*;
 
     fn all() -> Vec<EtcdVersion> {
-        EtcdVersion::lines().collect()
+        EtcdVersion::minors().collect()
     }
 
     fn stamps() -> Vec<Stamp> {
         let both = |version| [Storage::Etcd2, Storage::Etcd3].map(|storage| Stamp::new(version, storage));
-        EtcdVersion::lines().flat_map(both).flatten().collect()
+        EtcdVersion::minors().flat_map(both).flatten().collect()
     }
 
-    fn road(from: &str, to: &str, bundled: &[EtcdVersion]) -> String {
+    fn route(from: &str, to: &str, bundled: &[EtcdVersion]) -> String {
         match plan(from.parse().unwrap(), to.parse().unwrap(), Log::Replayable, bundled) {
             Ok(steps) => {
                 steps.iter().map(|it| format!("{} {}", it.word(), it.version())).collect::<Vec<_>>().join(", ")
             }
-            Err(trouble) => trouble.message.split_once(": ").unwrap().1.to_owned(),
+            Err(diagnostic) => diagnostic.message.split_once(": ").unwrap().1.to_owned(),
         }
     }
 
     #[test]
-    fn roads() {
+    fn routes() {
         for (from, to, expected) in [
             ("3.5.30/etcd3", "3.5.1/etcd3", ""),
             ("3.4.23/etcd3", "3.5.30/etcd3", ""),
@@ -202,22 +202,22 @@ mod tests {
             ("3.7.1/etcd3", "4.0.0/etcd3", "Quorate doesn't know etcd 4.0"),
             ("2.0.13/etcd2", "2.2.5/etcd2", "Quorate doesn't know etcd 2.0"),
         ] {
-            assert_eq!(road(from, to, &all()), expected, "{from} to {to}");
+            assert_eq!(route(from, to, &all()), expected, "{from} to {to}");
         }
     }
 
     #[test]
     fn the_named_release_is_used_where_it_is_bundled() {
         let bundled = ["3.4.18", "3.4.23", "3.5.30"].map(|text| text.parse().unwrap());
-        assert_eq!(road("3.5.1/etcd3", "3.4.18/etcd3", &bundled), "restore 3.4.18");
-        assert_eq!(road("3.3.1/etcd3", "3.5.1/etcd3", &bundled), "upgrade 3.4.23");
-        assert_eq!(road("3.2.1/etcd3", "3.5.1/etcd3", &bundled), "it takes etcd 3.3, which isn't bundled");
+        assert_eq!(route("3.5.1/etcd3", "3.4.18/etcd3", &bundled), "restore 3.4.18");
+        assert_eq!(route("3.3.1/etcd3", "3.5.1/etcd3", &bundled), "upgrade 3.4.23");
+        assert_eq!(route("3.2.1/etcd3", "3.5.1/etcd3", &bundled), "it takes etcd 3.3, which isn't bundled");
     }
 
     /// Follows the steps as etcd would, and panics at one that would lose keys or skip a version.
     fn follow(from: Stamp, steps: &[Step], to: Stamp) {
         let can_run = |data: EtcdVersion, server: EtcdVersion| {
-            server.line() == data.line() || data.next_line().is_some_and(|next| next.line() == server.line())
+            server.minor() == data.minor() || data.next_minor().is_some_and(|next| next.minor() == server.minor())
         };
         let (mut at, mut has_v2_keys) = (from, from.storage == Storage::Etcd2);
         for step in steps {
@@ -245,18 +245,18 @@ mod tests {
     }
 
     #[test]
-    fn every_pair_has_a_sound_road_or_a_reason() {
+    fn every_pair_has_a_sound_route_or_a_reason() {
         assert_eq!(stamps().len(), 16);
         for (from, to) in stamps().into_iter().flat_map(|from| stamps().into_iter().map(move |to| (from, to))) {
             let is_far_back = to.version.major == from.version.major && to.version.minor + 1 < from.version.minor;
-            let is_too_late = from.storage == Storage::Etcd2 && from.version.line() == (3, 5);
+            let is_too_late = from.storage == Storage::Etcd2 && from.version.minor() == (3, 5);
             let has_path = to.storage == Storage::Etcd2 || !(is_far_back || is_too_late);
             let planned = plan(from, to, Log::Replayable, &all());
             assert_eq!(planned.is_ok(), has_path, "{from} to {to}");
             let Ok(steps) = planned else { continue };
             follow(from, &steps, to);
             for missing in steps.iter().flat_map(|step| step.servers()) {
-                let rest: Vec<_> = EtcdVersion::lines().filter(|version| *version != missing).collect();
+                let rest: Vec<_> = EtcdVersion::minors().filter(|version| *version != missing).collect();
                 assert_eq!(plan(from, to, Log::Replayable, &rest).unwrap_err().code, Code::Version);
             }
         }
