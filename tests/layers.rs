@@ -21,7 +21,7 @@ const LAYERS: &[(&str, &[&[&str]])] = &[
     ),
     (
         "crates/adapters/src",
-        &[&["snapshot"], &["etcd"], &["pki"], &["files", "secrets"], &["elf", "net", "text", "util"]],
+        &[&["snapshot"], &["etcd"], &["pki"], &["files", "secrets"], &["util"], &["elf", "net", "text"]],
     ),
     ("crates/core/src", &[&["sim"], &["engine"], &["planner"], &["model"]]),
 ];

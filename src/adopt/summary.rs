@@ -87,7 +87,7 @@ pub(super) fn first(
         });
     }
     if holders.iter().any(|holder| holder.found.has_own_scheduler)
-        && spec.with_kept(Some(state)).backup.schedule.is_none()
+        && spec.with_inherited(Some(state)).backup.schedule.is_none()
     {
         lines.push("the file turns snapshots off, so `quorate up` would end the schedule that runs".to_owned());
     }

@@ -45,7 +45,7 @@ struct Serving<'a> {
 
 /// Nothing before the cluster is founded.
 pub async fn checkup(session: &Session<'_>, observed: &Observed) -> Result<Vec<Checked>, Diagnostic> {
-    let spec = &*session.target.spec.with_kept(observed.state.as_ref());
+    let spec = &*session.target.spec.with_inherited(observed.state.as_ref());
     if observed.state.as_ref().is_none_or(|state| state.phase == Phase::Preparing) {
         return Ok(Vec::new());
     }

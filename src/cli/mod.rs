@@ -119,7 +119,7 @@ impl Invocation {
     /// From here on, the first Ctrl-C only asks the work to stop.
     fn begin(&self) {
         self.terminal.catch_signals();
-        self.terminal.tell(Event::Looking);
+        self.terminal.tell(Event::Observing);
     }
 
     fn is_json(&self) -> bool {

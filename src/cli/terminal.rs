@@ -166,7 +166,7 @@ impl Terminal {
         let (is_live, is_verbose) = (self.progress == Progress::Live, self.progress == Progress::EveryStep);
         match event {
             Event::Note(text) => self.line(&printable(text)),
-            Event::Looking if is_live => self.spin("", "looking at the hosts"),
+            Event::Observing if is_live => self.spin("", "looking at the hosts"),
             Event::TaskBegan(task) => {
                 self.stop_spinning("");
                 if is_verbose || !matches!(task.action, Action::Tidy | Action::Record | Action::Save) {

@@ -17,7 +17,7 @@ pub fn admit_certificates(session: &Session, goal: &Goal) -> Result<(), Diagnost
     }
     let authority = Authority::read(spec);
     let Some(state) = state else { return authority.map(|authority| session.store.supply(authority)) };
-    let (keys, spec) = (folder.keys()?, &*spec.with_kept(Some(&state)));
+    let (keys, spec) = (folder.keys()?, &*spec.with_inherited(Some(&state)));
     let read = authority.as_ref().map(Option::as_ref).map_err(Diagnostic::clone);
     let given = read
         .clone()

@@ -25,6 +25,6 @@ mod tests {
 
     #[test]
     fn a_host_cannot_write_escape_codes_to_the_terminal() {
-        assert_eq!(last_line("first\nbad\x1b[2Jnews\n\n").unwrap(), "bad [2Jnews");
+        assert_eq!(last_line("first\nbad\x1b[2Jnews\n\n").unwrap(), r"bad\u{1b}[2Jnews");
     }
 }

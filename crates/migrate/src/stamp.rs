@@ -28,8 +28,8 @@ impl Stamp {
 
     /// Reads the file, which people also write by hand.
     pub fn read(bytes: &[u8]) -> Result<Self, &'static str> {
-        let text = str::from_utf8(bytes).ok().filter(|text| !text.contains('\0')).ok_or("it isn't UTF-8 text")?;
-        text.parse()
+        let text = quorate_adapters::text::decode(bytes);
+        if text.contains(['\0', char::REPLACEMENT_CHARACTER]) { Err("it isn't UTF-8 text") } else { text.parse() }
     }
 }
 

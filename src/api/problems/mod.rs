@@ -115,7 +115,7 @@ pub async fn assess(session: &Session<'_>, observed: &Observed) -> Result<Status
 
 /// `status` waits for the slowest of these questions, so a dear one belongs in `checkup`.
 pub async fn assess_without_hashes(session: &Session<'_>, observed: &Observed) -> Result<Status, Diagnostic> {
-    let spec = &*session.target.spec.with_kept(observed.state.as_ref());
+    let spec = &*session.target.spec.with_inherited(observed.state.as_ref());
     let observer = session.observer();
     let (diagnosed, heard, expiring) = tokio::join!(
         observer.diagnose(observed).boxed(),

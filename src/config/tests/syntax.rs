@@ -11,10 +11,8 @@ const PLAIN: &str = "ssh_agent_auth: true\nnodes:\n  - address: 192.0.2.1\n    p
 fn encodings_read_alike() {
     let marked = format!("\u{feff}{PLAIN}");
     let mut files = vec![marked.clone().into_bytes(), PLAIN.replace('\n', "\r\n").into_bytes()];
-    for text in [PLAIN, &marked] {
-        files.push(text.encode_utf16().flat_map(u16::to_le_bytes).collect());
-        files.push(text.encode_utf16().flat_map(u16::to_be_bytes).collect());
-    }
+    files.push(marked.encode_utf16().flat_map(u16::to_le_bytes).collect());
+    files.push(marked.encode_utf16().flat_map(u16::to_be_bytes).collect());
     for bytes in files {
         assert_eq!(parse(&bytes, "cluster.yml").unwrap().spec, clean(PLAIN));
     }

@@ -5,7 +5,8 @@ use crate::ssh::config::{Config, File, Options, Query, expand_tokens};
 
 /// Parses `text`, where every `Include` names one file that holds `included`.
 fn parse(text: &str, included: &str) -> Config {
-    let file = |name: &str, text: &str| File { name: name.to_owned(), text: text.to_owned() };
+    let file =
+        |name: &str, text: &str| File { name: name.to_owned(), text: quorate_adapters::text::decode(text.as_bytes()) };
     let mut config = Config::default();
     config.add(&file("config", text), &mut |name| vec![file(name, included)]);
     config

@@ -9,7 +9,9 @@ const HOSTS: [usize; 3] = [1, 2, 3];
 impl Lab {
     /// Writes until etcd refuses: over one key or, if its name ends in `$i`, to new ones.
     fn use_up_the_quota(&self, ending: &str) {
-        let put = format!("head -c 400000 /dev/zero | tr '\\0' x | etcdctl --command-timeout=30s put big{ending}");
+        // Large values leave so many free pages that a defragmentation might win enough room even if all are in use.
+        let bytes = if ending.is_empty() { 400_000 } else { 60_000 };
+        let put = format!("head -c {bytes} /dev/zero | tr '\\0' x | etcdctl --command-timeout=30s put big{ending}");
         self.shell(&format!("eval \"$(\"$QUORATE\" env)\"; for i in $(seq 200); do {put} || break; done"))
             .says("space exceeded");
         eventually("the alarm is raised", || self.etcdctl("alarm list").has("NOSPACE"));

@@ -75,7 +75,7 @@ mod full {
     }
 
     #[test]
-    fn a_failed_founding_is_retried_with_a_mended_file() {
+    fn a_failed_founding_is_retried_with_a_fixed_file() {
         let lab = Lab::up(3);
         lab.list(&MEMBERS, BAD_FLAG);
         lab.quorate(&["up"]).exits(1).says("can't found the cluster").says(BAD_FLAGS_LOG).says("rolled back");

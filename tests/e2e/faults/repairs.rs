@@ -3,7 +3,7 @@
 use super::scene::{MEMBERS, Scene, cases, play};
 
 #[test]
-fn the_common_faults_are_mended() {
+fn the_common_faults_are_fixed() {
     play(cases![a_stopped_container, deleted_certificates, a_wiped_host]);
 }
 
@@ -11,7 +11,7 @@ mod full {
     use super::*;
 
     #[test]
-    fn containers_and_files_are_mended() {
+    fn containers_and_files_are_fixed() {
         play(cases![
             a_deleted_container,
             a_paused_container,
@@ -24,7 +24,7 @@ mod full {
     }
 
     #[test]
-    fn members_and_addresses_are_mended() {
+    fn members_and_addresses_are_fixed() {
         play(cases![
             a_renamed_node,
             a_member_removed_by_hand,

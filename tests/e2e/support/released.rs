@@ -43,6 +43,10 @@ impl Lab {
     /// Runs the last release's program as the operator. Only `full` tests may use it.
     #[track_caller]
     pub fn released(&self, args: &[&str]) -> Output {
-        Running::start(self.command(PROGRAM.to_str().unwrap()).args(args)).finish()
+        self.start_released(args).finish()
+    }
+
+    pub fn start_released(&self, args: &[&str]) -> Running {
+        Running::start(self.command(PROGRAM.to_str().unwrap()).args(args))
     }
 }

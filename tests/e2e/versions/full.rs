@@ -64,7 +64,7 @@ fn one_run_goes_from_3_2_to_3_5() {
 }
 
 #[test]
-fn an_upgrade_that_is_killed_at_each_hop_is_finished() {
+fn an_upgrade_that_is_killed_at_each_step_is_finished() {
     let lab = Lab::up(3).with_old_releases();
     let writer = found(&lab, "ETCD_3_1", &HOSTS, "");
     let id = lab.cluster_id();

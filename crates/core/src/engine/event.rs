@@ -7,7 +7,7 @@ use crate::planner::{Stage, Step, Task};
 #[derive(Clone, Copy)]
 pub enum Event<'a> {
     /// It is connecting to hosts, or looking at them.
-    Looking,
+    Observing,
     StageBegan(&'a Stage),
     TaskBegan(&'a Task),
     StepBegan(&'a Task, &'a Step),

@@ -59,8 +59,8 @@ pub async fn run(backend: &impl Backend, goal: &Goal, spec: &Spec, options: Opti
 }
 
 /// Runs `work` to its end, unless the operator interrupts first.
-async fn unless_interrupted<T>(backend: &impl Backend, operation: impl Future<Output = T>) -> Result<T, Diagnostic> {
-    match select(pin!(backend.interruption()), pin!(operation)).await {
+async fn unless_interrupted<T>(backend: &impl Backend, work: impl Future<Output = T>) -> Result<T, Diagnostic> {
+    match select(pin!(backend.interruption()), pin!(work)).await {
         Either::Left(_) => Err(Diagnostic::new(Code::Interrupted, "interrupted")),
         Either::Right((done, _)) => Ok(done),
     }
@@ -85,7 +85,7 @@ struct Run<'a, B> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Freshness {
     /// It is from before a stage that only saved the state.
-    Inherited,
+    Reused,
     Observed,
     Diagnosed,
 }
@@ -93,7 +93,7 @@ enum Freshness {
 impl<B: Backend> Run<'_, B> {
     async fn until_done(&mut self) -> Result<(), Diagnostic> {
         let backend = self.backend;
-        backend.tell(Event::Looking);
+        backend.tell(Event::Observing);
         unless_interrupted(backend, self.observe()).await??;
         self.ending.before = self.ending.after.clone();
         if self.goal.saves_stopped_members() {
@@ -123,7 +123,7 @@ impl<B: Backend> Run<'_, B> {
             self.ending.memory.is_interrupted = is_interrupted;
             let decision = planner::plan(self.goal, self.spec, &self.ending.after, &self.ending.memory);
             match self.freshness {
-                Freshness::Inherited if is_interrupted || !decision.only_adds() => self.observe().await?,
+                Freshness::Reused if is_interrupted || !decision.only_adds() => self.observe().await?,
                 Freshness::Observed if !is_interrupted && self.goal.needs_diagnosis(&decision) => {
                     if let Ok(diagnosed) =
                         unless_interrupted(self.backend, self.backend.diagnose(&self.ending.after)).await
@@ -173,7 +173,7 @@ impl<B: Backend> Run<'_, B> {
         let Some(saved) = stage.mere_bookkeeping(self.spec, &self.ending.after, &self.ending.memory) else {
             return self.observe().await;
         };
-        (self.ending.after.state, self.freshness) = (Some(saved.clone()), Freshness::Inherited);
+        (self.ending.after.state, self.freshness) = (Some(saved.clone()), Freshness::Reused);
         Ok(())
     }
 

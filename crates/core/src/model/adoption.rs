@@ -37,7 +37,7 @@ pub struct Inherited {
 
 impl Spec {
     /// The file with what an adopted cluster has kept. An option that the file's version lacks is set apart.
-    pub fn with_kept(&self, state: Option<&State>) -> Cow<'_, Self> {
+    pub fn with_inherited(&self, state: Option<&State>) -> Cow<'_, Self> {
         let Some((state, Adoption { inherited, .. })) = state.and_then(|it| Some((it, it.adoption.as_deref()?))) else {
             return Cow::Borrowed(self);
         };
@@ -158,7 +158,7 @@ mod tests {
     fn merged(edit: impl FnOnce(&mut Spec)) -> (String, Spec) {
         let mut spec = Spec::new("a", Vec::new());
         edit(&mut spec);
-        let spec = spec.with_kept(Some(&inherited())).into_owned();
+        let spec = spec.with_inherited(Some(&inherited())).into_owned();
         (spec.settings.option_values().iter().map(|(name, _)| *name).collect::<Vec<_>>().join(" "), spec)
     }
 

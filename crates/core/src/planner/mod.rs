@@ -39,7 +39,7 @@ use crate::model::{Code, Diagnostic, Observed, Spec};
 
 /// The next stage towards a goal, or the reason why there is none.
 pub fn plan(goal: &Goal, spec: &Spec, observed: &Observed, memory: &RunMemory) -> Decision {
-    let spec = spec.with_kept(observed.state.as_ref());
+    let spec = spec.with_inherited(observed.state.as_ref());
     let view = View::new(goal, &spec, observed, memory);
     let mut decision = operation(&view).break_value().unwrap_or(Decision::Done);
     decision = check(&view, &spec, &mut decision).break_value().unwrap_or(decision);

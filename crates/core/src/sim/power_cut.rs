@@ -17,6 +17,7 @@ fn a_save_that_no_host_could_vouch_for_names_the_hosts() {
     let (_, log) = run::run(&mut world, &file, Goal::default(), &mut rng, &mut |_, _| None);
     let tasks = log.into_iter().filter_map(|entry| if let Entry::Task(task) = entry { Some(task) } else { None });
     let save = tasks.rev().find(|task| matches!(task.steps[..], [Step::SaveState(..), ..])).unwrap();
+    links.observe(&world, &file, &mut rng);
     (0..3).for_each(|machine| Fault::PowerOff.strike(&mut world, machine));
     let observed = links.observe(&world, &file, &mut rng);
 

@@ -25,7 +25,7 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<u8, Error> {
     let cluster = invocation.cluster(None)?;
     let (folder, state) =
         (expand_home(&rke::cert_dir(args.cert_dir.as_deref(), &cluster)), cluster.target.folder.state()?);
-    let spec = cluster.target.spec.with_kept(state.as_ref());
+    let spec = cluster.target.spec.with_inherited(state.as_ref());
     let members = spec.nodes.iter().map(|node| (pki::rke_name(node), PEER_NAME, spec.settings.names(node).collect()));
     let wanted = members.chain([(RKE_CLIENT.to_owned(), "root", BTreeSet::new())]);
 

@@ -28,7 +28,7 @@ pub fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
     let cluster = invocation.cluster(None)?;
     let (endpoints, dir) = (cluster.endpoints()?, args.dir.unwrap_or_else(|| cluster.state_dir().join(CLIENT)));
     let (state, keys) = (cluster.own_state()?, cluster.target.folder.keys()?);
-    let port = metrics_port(&cluster.target.spec.with_kept(Some(&state)).settings, &state)?;
+    let port = metrics_port(&cluster.target.spec.with_inherited(Some(&state)).settings, &state)?;
     let urls = endpoints.iter().filter_map(|url| Some(Address::of_url(url)?.0.url(port)));
     let targets: Vec<_> = urls.map(|url| url.trim_start_matches("https://").to_owned()).collect();
     let job = json!({

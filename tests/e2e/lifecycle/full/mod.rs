@@ -4,3 +4,4 @@ mod disks;
 mod drift;
 mod mistakes;
 mod power;
+mod released;
