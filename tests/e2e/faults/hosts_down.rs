@@ -30,10 +30,10 @@ fn a_dead_host_stays_a_member_until_the_file_drops_it() {
     let steps = scene.sparing(&[leader, living], || scene.run("up --output json").ok()).says("wasn't cleared").steps();
     assert_eq!(steps, [format!("remove etcd-h{dead}"), "join etcd-h4".to_owned()]);
 
-    // It comes back with its data and its keys, learns that it was removed, and gives up.
+    // It comes back with its data and its keys, which are revoked by now.
     let term = lab.term();
     lab.host("boot", dead);
-    eventually("it is turned away", || lab.on(dead, "docker logs etcd 2>&1").contains("permanently removed"));
+    eventually("it is turned away", || lab.on(leader, "docker logs etcd 2>&1").contains(" revoked"));
     scene.writer.assert_none_lost(lab);
     lab.assert_members(&rest);
     assert_eq!(lab.term(), term);

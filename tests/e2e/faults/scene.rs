@@ -57,7 +57,7 @@ impl Scene {
 
     /// Starts `quorate -v --yes` with these words, as a pipeline would.
     pub fn start(&self, command: &str) -> Running {
-        self.lab.start(&command.split(' ').chain(["-v", "--yes"]).collect::<Vec<_>>())
+        self.lab.start(&command.split(' ').filter(|word| *word != "--yes").chain(["-v", "--yes"]).collect::<Vec<_>>())
     }
 
     #[track_caller]

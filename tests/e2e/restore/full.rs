@@ -44,7 +44,7 @@ fn the_bucket_alone_brings_a_cluster_back_on_new_hosts() {
     lab.etcdctl("put /tuesday 1").ok();
     let saved = lab.contents();
     lab.list(&[2, 3, 4], &schedule);
-    lab.quorate(&["up"]).ok();
+    lab.quorate(&["up", "--yes"]).ok();
     eventually("a scheduled snapshot is in the bucket", || {
         s3.keys().iter().any(|key| key.starts_with("scheduled/index/"))
     });

@@ -135,7 +135,10 @@ fn expected_form(flag: &str, value: &str, version: Option<EtcdVersion>) -> Optio
         "auto-compaction-mode" => one_of(value, &["periodic", "revision"]),
         "tls-min-version" | "tls-max-version" => one_of(value, &["TLS1.2", "TLS1.3"]),
         "log-format" => one_of(value, &["json", "console"]),
-        "log-level" => one_of(&value.to_lowercase(), &["debug", "info", "warn", "error", "dpanic", "panic", "fatal"]),
+        "log-level" => {
+            let level = if is_from(5) { value.to_lowercase() } else { value.to_owned() };
+            one_of(&level, &["debug", "info", "warn", "error", "dpanic", "panic", "fatal"])
+        }
         "logger" if version.is_some() && is_from(5) => one_of(value, &["zap"]),
         "logger" => one_of(value, &["zap", "capnslog"]),
         "v2-deprecation" if version.is_some() && is_from(6) => {

@@ -41,9 +41,9 @@ pub fn steps(log: &[Entry]) -> Vec<(Action, String)> {
 /// Compares a preview with the steps of a run that ended well.
 pub fn compare(preview: Preview, taken: &[(Action, String)]) -> Result<(), String> {
     let told: Vec<_> = preview.steps.into_iter().map(|plan_step| (plan_step.action, plan_step.member)).collect();
-    // Only the logs say which member's is the longest.
+    // Only the logs say which member's is the longest, and a learner that never started may be known only by its id.
     let is_alike = |(told, taken): (&(Action, String), &(Action, String))| {
-        told == taken || (told.0, taken.0) == (Action::Snapshot, Action::Snapshot)
+        told.0 == taken.0 && (told.1 == taken.1 || told.0 == Action::Snapshot || !told.1.starts_with("etcd-"))
     };
     if preview.end.is_ok() && told.len() == taken.len() && told.iter().zip(taken).all(is_alike) {
         Ok(())

@@ -343,7 +343,7 @@ impl<'a> Trial<'a> {
         self.note("all heals".to_owned());
         self.world.land();
         self.file.correct();
-        // A cluster that has been put on a release which doesn't start needs one of the same line first.
+        // A cluster that has been put on a release which doesn't start needs one of the same minor version first.
         let remembered = self.world.state.as_ref().and_then(|state| Some(state.release.as_ref()?.version));
         if let Some(bad) = remembered.filter(|version| version.patch == BAD_PATCH) {
             self.file.set("image", &format!("v{}.{}.40", bad.major, bad.minor));
@@ -411,6 +411,9 @@ impl<'a> Trial<'a> {
 
     /// Runs a command with no upset. If it is refused for folders with part of the data, the operator moves them away.
     fn insist(&mut self, goal: Goal) -> Result<Ending, String> {
+        // A member whose URL was changed by hand may be past recognising, and the operator knows of that change.
+        let is_edited = self.world.raft().is_some_and(|raft| !raft.misdirected.is_empty());
+        let goal = Goal { allow_revert: goal.allow_revert || is_edited, ..goal };
         let ending = self.run(goal.clone(), 0)?;
         let has_remains = self.world.machines.iter().flat_map(|it| it.disks.values()).any(|disk| disk.is_partial);
         if !has_remains || !matches!(&ending, Ending::Stopped(it) if it.code == Code::DataLost) {

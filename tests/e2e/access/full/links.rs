@@ -28,9 +28,9 @@ fn a_peer_from_an_unknown_address_is_named() {
     let source = lab.fact("H2_INTERNAL");
     lab.on(2, &format!("usermod --shell /bin/false lab; ip route add {} dev eth0 src {source}", lab.address(1)));
     lab.list(&[1, 2], "");
-    lab.quorate(&["up", "--timeout", "15s"]).exits(1).says(source).says("extra_names");
+    lab.quorate(&["up", "--yes", "--timeout", "15s"]).exits(1).says(source).says("extra_names");
 
     lab.list(&[1, 2], &format!("extra_names: [{source}]"));
-    lab.quorate(&["up"]).ok();
+    lab.quorate(&["up", "--yes"]).ok();
     lab.assert_members(&[1, 2]);
 }

@@ -64,7 +64,7 @@ fn finished_certificates_are_requested_checked_used_and_renewed() {
     let (writer, started, serial) = (Writer::start(&lab), lab.incarnations(&[1]), lab.served_serial(1, 2379));
 
     lab.list(&[1, 2], "");
-    lab.quorate(&["up"]).exits(3).says(&format!("there is none for {}", lab.address(2)));
+    lab.quorate(&["up", "--yes"]).exits(3).says(&format!("there is none for {}", lab.address(2)));
     let key = lab.read("cluster_certs/kube-node-key.pem");
     lab.cert("generate-csr").ok();
     assert_eq!(lab.read("cluster_certs/kube-node-key.pem"), key);
@@ -87,7 +87,7 @@ fn finished_certificates_are_requested_checked_used_and_renewed() {
     lab.quorate(&["up", "--yes"]).ok().says("has held the admin's too");
     assert!(!lab.admits(1, 2379, "dropped") && lab.admits(1, 2379, "admin"));
     lab.list(&[1, 2], "");
-    lab.quorate(&["up"]).exits(3).says("was revoked when its host left");
+    lab.quorate(&["up", "--yes"]).exits(3).says("was revoked when its host left");
 }
 
 #[test]
@@ -110,7 +110,7 @@ fn every_command_works_with_etcds_own_authentication_on() {
         lab.quorate(&command.split(' ').collect::<Vec<_>>()).ok();
     }
     lab.list(&[3], "extra_args: {max-txn-ops: 200}");
-    lab.quorate(&["up", "--allow", "drop-majority"]).ok();
+    lab.quorate(&["up", "--yes", "--allow", "drop-majority"]).ok();
     lab.assert_whole(&writer, &[3]);
     drop(writer);
 

@@ -79,7 +79,7 @@ fn patroni_keeps_its_leader_through_a_swap_and_a_rotation() {
     });
     let members: Vec<_> = lab.hosts().filter(|host| Some(*host) != used).collect();
     lab.list(&members, "");
-    lab.quorate(&["up"]).ok();
+    lab.quorate(&["up", "--yes"]).ok();
     await_renewals();
     lab.cert("rotate").ok();
     await_renewals();

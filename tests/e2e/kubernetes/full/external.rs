@@ -27,7 +27,7 @@ fn an_api_server_keeps_its_objects_through_a_swap_a_restart_and_a_restore_and_ac
     let first = uid(&plane);
 
     lab.list(&[2, 3, 4], "");
-    lab.quorate(&["up"]).ok();
+    lab.quorate(&["up", "--yes"]).ok();
     put(&plane, "b");
     assert_kept(&plane, "a b");
 

@@ -146,7 +146,13 @@ fn members_go_up_minor_by_minor_and_take_a_raft_snapshot_before_3_7() {
             restarts += 1;
         }
         let output = upgrade.finish().ok();
-        assert_eq!(restarts, if release.starts_with("3.7") { 2 } else { 1 }, "{output}");
+        // The member that joined got a Raft snapshot then, so its log may have nothing that 3.7 can't replay.
+        let allowed = match (release.starts_with("3.7"), host) {
+            (false, _) => 1..=1,
+            (true, 1) => 2..=2,
+            (true, _) => 1..=2,
+        };
+        assert!(allowed.contains(&restarts), "{output}");
         assert!(lab.on(host, &format!("cat {MANIFEST}")).contains("--snapshot-count=10000"));
         lab.await_voters(host, 2);
         assert_eq!(lab.pod_etcdctl(host, "get greeting --print-value-only"), "hello");

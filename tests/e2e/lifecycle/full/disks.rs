@@ -55,7 +55,7 @@ fn nothing_is_written_where_there_is_no_room_or_no_disk() {
     lab.unmount_disk(2, ROOT);
     lab.quorate(&["up", "--yes", "--replace", "etcd-h2"]).ok();
     lab.assert_members(&HOSTS);
-    let second = lab.on(2, &format!("echo {ROOT}/*"));
+    let second = lab.on(2, &format!("ls -d {ROOT}/* | grep -vxF {first}"));
     lab.on(2, "docker stop etcd");
     lab.mount_disk(2, ROOT);
     lab.quorate(&["remove", "--yes"])

@@ -35,7 +35,7 @@ fn a_copied_state_folder(lab: &Lab) {
 
     // Not even the lock of the cluster that is meant is touched.
     lab.list(&[1, 2, 3, 4], "");
-    let joining = lab.start(&["up", "-v"]);
+    let joining = lab.start(&["up", "--yes", "-v"]);
     joining.expect("done: add a learner");
     joining.signal(Signal::STOP);
     lab.quorate(&["up", "--break-lock", "--state-dir", "elsewhere"]).exits(3).never_says("broke the lock");
@@ -45,7 +45,7 @@ fn a_copied_state_folder(lab: &Lab) {
     // An older copy and its file don't know the new member's host.
     lab.list(&HOSTS, "");
     lab.quorate(&["remove", "--yes", "--state-dir", "staging.quorate"]).exits(3).says("etcd-h4 at https://");
-    lab.quorate(&["up"]).ok();
+    lab.quorate(&["up", "--yes"]).ok();
 }
 
 fn a_quota_below_the_data(lab: &Lab) {
@@ -96,12 +96,12 @@ fn a_failure_while_the_question_is_open(lab: &Lab) {
     // A run that fails still says what it did.
     lab.list(&[leader, other, dropped], "");
     lab.host("start-docker", other);
-    lab.quorate(&["up"]).ok();
+    lab.quorate(&["up", "--yes"]).ok();
     lab.list(&[1, 2, 3, 4], "");
-    lab.quorate(&["up"]).ok();
+    lab.quorate(&["up", "--yes"]).ok();
     lab.host("stop-docker", other);
     lab.list(&HOSTS, "");
-    lab.quorate(&["up"]).exits(1).says("The endpoints changed");
+    lab.quorate(&["up", "--yes"]).exits(1).says("The endpoints changed");
     lab.host("start-docker", other);
     lab.quorate(&["up"]).ok();
 }

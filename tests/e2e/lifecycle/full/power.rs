@@ -18,7 +18,7 @@ fn a_cluster_outlives_power_cuts_and_is_never_founded_over() {
     assert_eq!((&status["members"][0]["role"], &status["members"][0]["healthy"]), (&json!("unknown"), &json!(false)));
     let before = lab.incarnations(&[2, 3, 4]);
     lab.list(&[2, 3, 4], "");
-    lab.quorate(&["up"]).ok().says("The endpoints changed").says("wasn't cleared");
+    lab.quorate(&["up", "--yes"]).ok().says("The endpoints changed").says("wasn't cleared");
     assert_eq!(lab.incarnations(&[2, 3, 4]), before);
     writer.assert_none_lost(&lab);
     lab.assert_members(&[2, 3, 4]);

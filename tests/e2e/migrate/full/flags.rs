@@ -28,7 +28,7 @@ fn every_flag(member: &Member) -> BTreeSet<String> {
     for release in member.releases() {
         let help = Running::start(etcd(member, &release).arg("--help")).finish();
         let lines = help.stdout.lines().chain(help.stderr.lines()).filter_map(|line| line.trim().strip_prefix("--"));
-        names.extend(lines.map(|line| line.split([' ', '=', '\t']).next().unwrap().to_owned()));
+        names.extend(lines.map(|line| line.split([' ', '=', '\t', ')']).next().unwrap().to_owned()));
     }
     names
 }

@@ -124,7 +124,8 @@ fn members_with_peers_go_up_one_at_a_time_and_keep_their_v2_keys_from_a_rollback
     let contents = servers[0].contents();
     servers.into_iter().for_each(Etcd::stop);
     for rollback in members.each_ref().map(|member| run(member, "3.4")) {
-        rollback.finish().exits(3).says("1 of the keys would be left behind");
+        // Its server has run on the data by now, so this is a failure and not a refusal.
+        rollback.finish().exits(1).says("1 of the keys would be left behind");
     }
 
     let servers = start("3.5");

@@ -40,7 +40,7 @@ fn a_bucket_that_refuses_or_is_down_costs_no_scheduler_and_no_snapshot() {
     lab.assert_cleared(&[1]);
 
     lab.list(&[1], &good);
-    discreet(lab.quorate(&["up", "-vvv"])).ok();
+    discreet(lab.quorate(&["up", "--yes", "-vvv"])).ok();
     let (first, etcd) = (scheduler(&lab, 1), lab.incarnations(&[1]));
     eventually("a snapshot is uploaded", || !uploaded(&s3).is_empty());
     lab.list(&[1], &format!("{wrong}\nextra_args: {{snapshot-count: 5000}}"));
@@ -87,7 +87,7 @@ fn the_bucket_gets_one_encrypted_copy_an_interval_and_loses_only_its_own() {
         )
     };
     lab.list(&[1, 2], &settings("1h", 50));
-    lab.quorate(&["up"]).ok();
+    lab.quorate(&["up", "--yes"]).ok();
     eventually("a snapshot is uploaded", || !uploaded(&s3).is_empty());
     let first = uploaded(&s3).remove(0);
     assert!(first.contains(".db.age") && first.contains(&format!("-h{}-", lab.leader())), "{first}");
@@ -98,7 +98,7 @@ fn the_bucket_gets_one_encrypted_copy_an_interval_and_loses_only_its_own() {
     lab.quorate(&["snapshot", "save", "--name", "manual"]).ok();
     s3.curl("a folder/scheduled-by-hand.db", &["-T", "identity"]).ok();
     lab.list(&[1, 2], &settings("6s", 50));
-    lab.quorate(&["up"]).ok();
+    lab.quorate(&["up", "--yes"]).ok();
     eventually("four more are uploaded", || uploaded(&s3).len() >= 5);
     let mut times: Vec<_> = uploaded(&s3).iter().map(|name| time(name)).collect();
     times.sort();

@@ -27,7 +27,7 @@ fn a_named_image_is_used_and_one_that_cant_work_changes_nothing() {
         ("directory: /srv/file/below".to_owned(), "can't be the folder"),
     ] {
         lab.list(&[1], &format!("backup_config: {{{OFTEN}, {keys}}}"));
-        lab.quorate(&["up"]).exits(1).says(reason).says("Nothing was changed");
+        lab.quorate(&["up", "--yes"]).exits(1).says(reason).says("Nothing was changed");
         assert_eq!(scheduler(&lab, 1), first);
     }
 
@@ -36,7 +36,7 @@ fn a_named_image_is_used_and_one_that_cant_work_changes_nothing() {
         &format!("docker tag $(docker images -q quorate-scheduler) {image}; docker push {image}; docker rmi {image}"),
     );
     lab.list(&[1], &format!("backup_config: {{{OFTEN}, image: '{image}'}}"));
-    lab.quorate(&["up"]).ok();
+    lab.quorate(&["up", "--yes"]).ok();
     assert_eq!(lab.on(1, "docker inspect quorate-snapshots --format '{{.Config.Image}}'"), image);
     await_more(&lab, 1, 2);
     lab.quorate(&["remove", "--yes"]).ok();

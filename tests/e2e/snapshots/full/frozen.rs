@@ -2,8 +2,8 @@
 
 use rustix::process::Signal;
 
-use crate::snapshots::{LOCAL, fill};
-use crate::support::{Lab, eventually};
+use crate::snapshots::fill;
+use crate::support::Lab;
 
 #[test]
 fn the_snapshot_before_an_upgrade_fails_after_the_runs_timeout() {
@@ -17,14 +17,11 @@ fn the_snapshot_before_an_upgrade_fails_after_the_runs_timeout() {
     lab.write_file(&file);
 
     let run = lab.start(&["up", "--yes", "--timeout", "7s"]);
-    eventually("the snapshot is arriving", || {
-        let files = std::fs::read_dir(lab.path(LOCAL)).into_iter().flatten().flatten();
-        files.filter_map(|file| file.metadata().ok()).any(|file| file.is_file() && file.len() > 0)
-    });
+    run.expect("saving before-upgrade");
     run.signal(Signal::STOP);
     lab.on(1, "kill -STOP $(docker inspect etcd --format '{{.State.Pid}}')");
     run.signal(Signal::CONT);
     let began = std::time::Instant::now();
-    run.finish().exits(1).says("can't save a snapshot").says("etcd didn't answer in 7s");
+    run.finish().exits(3).says("etcd didn't answer in 7s").says("Nothing was changed");
     println!("with --timeout 7s, the run ended {:.1?} after the member froze", began.elapsed());
 }

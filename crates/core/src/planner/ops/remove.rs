@@ -65,7 +65,7 @@ fn check(view: &View, state: &State) -> Flow {
         unreachable(view, view.nodes.iter().filter(|node| state.knows(&node.id)))?;
     }
     if state.phase != Phase::Removing {
-        refuse_strays(view)?;
+        refuse_strays(view, state)?;
         guards::all_can_be_saved(view)?;
     }
     Flow::Continue(())
@@ -158,10 +158,11 @@ fn give_up(view: &View, state: &State, diagnostic: Diagnostic) -> Flow {
     }))
 }
 
-/// A member on a host that nothing here names would outlive its cluster, with all of the data.
-fn refuse_strays(view: &View) -> Flow {
+/// If neither the file nor the state folder names a member's host, the operator hasn't seen the cluster as it is now.
+fn refuse_strays(view: &View, state: &State) -> Flow {
+    let is_named = |node: &NodeView| node.in_file || state.knows(&node.id);
     let started = view.observed.members.iter().filter(|member| view.observed.has_quorum() && !member.name.is_empty());
-    let causes = started.filter(|member| view.nodes.of(member.id).is_none()).map(|member| {
+    let causes = started.filter(|member| !view.nodes.of(member.id).is_some_and(is_named)).map(|member| {
         Diagnostic::new(Code::OtherCluster, format!("{} at {}", member.name, member.peer_urls.join(", ")))
             .hint(format!("add their nodes to {}, so that their hosts are cleared too", view.goal.file))
     });

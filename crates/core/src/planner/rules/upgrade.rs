@@ -48,7 +48,12 @@ pub fn advance(view: &View, state: &State, blocked: &mut Vec<Diagnostic>) -> Flo
             await_minor(view, next.version.minor())?;
         }
     }
-    reload::next(&view.on(&next), state, blocked)
+    reload::next(&view.on(&next), state, blocked)?;
+    // No member has moved, so the run must not end as done.
+    if blocked.is_empty() {
+        blocked.push(unsettled(view, &next));
+    }
+    Flow::Continue(())
 }
 
 fn unsettled(view: &View, next: &Release) -> Diagnostic {

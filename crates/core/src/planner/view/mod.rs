@@ -233,8 +233,13 @@ impl<'a> View<'a> {
     /// Whether the host's current container is the one that the file asks for.
     pub fn is_up_to_date(&self, state: &State, node: &NodeView) -> bool {
         node.current().zip(node.instance).is_some_and(|(container, instance)| {
-            let digest = || self.container(state, node, instance).identity.settings;
-            let compare = || container.identity.settings == digest() && !self.has_other_limits(node);
+            let compare = || {
+                let (own, due) = (&container.identity, self.container(state, node, instance).identity);
+                // If the file sets `snapshot-count: 1` too, only the label tells that a Raft snapshot is being taken.
+                own.settings == due.settings
+                    && own.release.is_snapshotting == due.release.is_snapshotting
+                    && !self.has_other_limits(node)
+            };
             *self.up_to_date.borrow_mut().entry(node.id.clone()).or_insert_with(compare)
         })
     }
