@@ -14,8 +14,8 @@ fn fixture(name: &str) -> PathBuf {
 }
 
 #[test]
-fn a_cluster_of_format_1_and_definition_1_is_left_alone() {
-    for case in ["format-1/plain", "format-1/every-setting"] {
+fn a_cluster_of_each_format_and_definition_is_left_alone() {
+    for case in ["format-1/plain", "format-1/every-setting", "format-3/plain"] {
         let read = |name: &str| std::fs::read(fixture(case).join(name)).unwrap();
         let spec = crate::config::load(&fixture(case).join("cluster.yml")).unwrap().spec;
         let folder = StateFolder::new(fixture(case));

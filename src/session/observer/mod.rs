@@ -149,7 +149,7 @@ impl Observer<'_> {
     }
 
     async fn visit_all(&self, nodes: Vec<&Node>, local: &Local, depth: Depth, observed: &mut Observed) -> Vec<Reply> {
-        let pending_cleanup = join_all(nodes.iter().map(|node| async move {
+        let visits = join_all(nodes.iter().map(|node| async move {
             let host = self.hosts.connect(&node.access).await?;
             if depth == Depth::Files {
                 host.docker.watch();
@@ -165,13 +165,15 @@ impl Observer<'_> {
                 }
             };
             let stuck = |_| Err(Diagnostic::new(Code::Timeout, "Docker doesn't answer"));
-            timeout(OBSERVE_TIME, visit)
-                .await
-                .unwrap_or_else(stuck)
-                .map_err(|diagnostic| self.hosts.give_up(&node.access.id(), diagnostic))
+            // Reading files may mean a long download, and the watch above notices a Docker that is stuck.
+            let result = match depth {
+                Depth::Files => visit.await,
+                Depth::Containers => timeout(OBSERVE_TIME, visit).await.unwrap_or_else(stuck),
+            };
+            result.map_err(|diagnostic| self.hosts.give_up(&node.access.id(), diagnostic))
         }));
         let mut all = Vec::new();
-        for (node, visit) in nodes.iter().zip(pending_cleanup.await) {
+        for (node, visit) in nodes.iter().zip(visits.await) {
             let host_status = visit.map(|(host_status, heard)| {
                 all.extend(heard);
                 host_status

@@ -42,7 +42,7 @@ fn one_run_goes_from_3_2_to_3_5() {
     };
     let settings = format!("{}\nextra_args: {{log-outputs: stderr}}", steps(&lab));
     refuses(&[1, 2, 3, 4], &settings, 3, "has no learners");
-    refuses(&HOSTS, &settings.replace("outputs", "output"), 3, "rename it to `log-outputs`");
+    refuses(&HOSTS, &settings.replace("outputs", "output"), 2, "rename it to `log-outputs`");
     refuses(&HOSTS, "extra_args: {log-outputs: stderr}", 1, "`upgrade_images` in");
     lab.get(1, "/v2/keys/flannel", "-X PUT -d value=1");
     refuses(&HOSTS, &settings, 3, "`enable-v2`");
@@ -112,10 +112,10 @@ fn a_downgrade_that_is_killed_loses_no_write() {
 #[test]
 fn a_member_that_fails_is_put_back_and_so_are_the_others_on_request() {
     let lab = Lab::up(3);
-    // 3.5 has the flag, but not this value.
-    let writer = found(&lab, "ETCD_OLDER_MINOR", &HOSTS, "extra_args: {logger: capnslog}");
-    lab.list(&HOSTS, "extra_args: {logger: capnslog}");
-    lab.quorate(&["up"]).exits(1).says("capnslog").says("was rolled back");
+    let writer = found(&lab, "ETCD_OLDER_MINOR", &HOSTS, "");
+    // 3.4 isn't given the flag, and only 3.5 itself knows which values it takes.
+    lab.list(&HOSTS, "extra_args: {v2-deprecation: never}");
+    lab.quorate(&["up"]).exits(1).says("v2-deprecation").says("was rolled back");
     lab.assert_runs("ETCD_OLDER_MINOR", &HOSTS);
 
     lab.list(&HOSTS, "");

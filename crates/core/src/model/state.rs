@@ -142,3 +142,11 @@ pub struct KnownHost {
     /// Its member's URL in etcd's list, for when its container must be made again and no member can be asked.
     pub peer_url: Option<String>,
 }
+
+impl KnownHost {
+    /// Whether this member was the host's when the state was saved.
+    pub fn had(&self, member: &super::Member) -> bool {
+        self.instance.as_ref().is_some_and(|instance| instance.member_id == member.id)
+            || self.peer_url.as_ref().is_some_and(|url| member.peer_urls.contains(url))
+    }
+}

@@ -118,7 +118,9 @@ fn keeps_restarting(lab: &Lab) {
     eventually("it answers between two exits, and isn't called healthy", || {
         let status = lab.quorate(&["status", "-o", "json"]).exits(1).json();
         assert!(status["members"][2]["healthy"] == false && status["can_lose"] == 0, "{status:#}");
-        status["members"][2]["role"] == "follower" && status["members"][2]["problem"] == "etcd keeps exiting"
+        let answers = status["members"][2]["role"] == "follower";
+        assert!(!answers || status["members"][2]["problem"] == "etcd keeps exiting", "{status:#}");
+        answers
     });
     lab.quorate(&["up"]).exits(1).says("etcd keeps exiting").never_says("--replace");
     lab.on(3, "touch /run/spare-it");

@@ -105,8 +105,7 @@ fn undone<'a>(view: &View<'a>, state: &State, values: &Values) -> BTreeMap<Optio
     for member in view.leavers().filter(|member| !member.is_learner && !member.name.is_empty()) {
         let name = Trace::member(&member.name);
         let is_traced = trace.and_then(|trace| trace.settings.get(&name)).is_some_and(|it| it.change.is_some());
-        let mut instances = state.hosts.iter().filter_map(|known| known.instance.as_ref());
-        let is_known = instances.any(|instance| instance.member_id == member.id)
+        let is_known = state.hosts.iter().any(|known| known.had(member))
             || view.nodes.of(member.id).is_some_and(|node| state.knows(&node.id));
         if !is_traced && !is_known {
             undone.entry(None).or_default().insert(format!("added {name}"));

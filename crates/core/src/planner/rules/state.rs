@@ -33,7 +33,7 @@ impl View<'_> {
             release: self.upgrade_path.held.cloned(),
             endpoints: self.nodes.endpoints(self.observed),
             mount_points: mounts::for_state(state, &kept),
-            hosts: known_hosts(kept.into_iter()),
+            hosts: self.with_wiped_leavers(state, known_hosts(kept.into_iter())),
             epochs: self.epochs(state),
             abandoned: BTreeSet::new(),
             given_up: self.given_up(state, &dropped),
@@ -43,6 +43,18 @@ impl View<'_> {
             .into_iter()
             .filter(|node| is_known(node) && !node.in_file && (node.host.is_err() || self.is_stale(node)));
         run((wanted != *state).then(|| Task { warning: self.what_is_left(state, left_behind), ..save(wanted) }))
+    }
+
+    /// A wiped host that the file has dropped stays known until its member is removed. That member would otherwise look
+    /// like one that somebody else has added.
+    fn with_wiped_leavers(&self, state: &State, mut hosts: Vec<KnownHost>) -> Vec<KnownHost> {
+        let homeless = || self.observed.members.iter().filter(|member| self.nodes.of(member.id).is_none());
+        for known in state.hosts.iter().filter(|known| homeless().any(|member| known.had(member))) {
+            if hosts.iter().all(|it| it.node.access.id() != known.node.access.id()) {
+                hosts.push(known.clone());
+            }
+        }
+        hosts
     }
 
     /// The hosts to watch for a second cluster, once the state's list of hosts has lost these nodes.
