@@ -52,6 +52,13 @@ pub struct Server {
 impl Server {
     /// Returns once the port is known to be this server's.
     pub async fn start(run: &Run<'_>, launch: Launch<'_>) -> Result<Self, Diagnostic> {
+        let data = launch.data;
+        let mut server = Self::spawn(run, launch).await?;
+        server.recognise(data).await.map(|()| server)
+    }
+
+    /// Doesn't wait for an answer, which a member gives only once it has a quorum.
+    pub async fn spawn(run: &Run<'_>, launch: Launch<'_>) -> Result<Self, Diagnostic> {
         let (settings, version) = (run.settings, launch.version);
         run.begin(&format!("start etcd {version}"))?;
         let (client_port, peer_port) = (reserve(settings.port)?, reserve(None)?);
@@ -103,13 +110,11 @@ impl Server {
         drop((client_port, peer_port));
         let process = Process::start(command, format!("etcd {version}"), run.log(), run.lock)?;
         let client = Client::new(client_url, version).await?;
-        let mut server = Self { process, client, version, patience: settings.timeout };
-        server.recognise(launch.data).await?;
-        Ok(server)
+        Ok(Self { process, client, version, patience: settings.timeout })
     }
 
     /// Another etcd may have taken the port since it was free, and a program may not be what its name says.
-    async fn recognise(&mut self, data: &Path) -> Result<(), Diagnostic> {
+    pub async fn recognise(&mut self, data: &Path) -> Result<(), Diagnostic> {
         let (argument, version) = (format!("--data-dir={}", data.display()), self.version);
         self.until("start", async |client| {
             if client.has_argument(&argument).await? == Some(false) {

@@ -36,7 +36,14 @@ impl Run<'_> {
             }
             // A member snapshots what it replays, so this needs no quorum.
             Step::Snapshot(version) => {
-                let server = Server::start(self, self.launch(version, data).snapshotting()).await?;
+                let mut server = Server::spawn(self, self.launch(version, data).snapshotting()).await?;
+                let is_done = || log::is_replayable_by(data, version.next_minor().unwrap_or(version));
+                let is_done_or_answers =
+                    async |client: &Client| if is_done()? { Ok(()) } else { client.versions().await.map(drop) };
+                server.until("take a Raft snapshot", is_done_or_answers).await?;
+                if !is_done()? {
+                    server.recognise(data).await?;
+                }
                 self.stop_for_next_minor(server, version, data).await
             }
             Step::Convert(version) => Box::pin(self.convert(version, data)).await,

@@ -98,7 +98,6 @@ fn minor_by_minor_each_release_first_snapshots_what_the_next_cant_replay() {
         assert!(line != "3.6" || !can_replay, "3.6 takes the data as it is");
         let steps = member.migrate(line, "etcd3", &["-o", "json"]).ok().json()["steps"].take();
         assert_eq!(steps[0]["action"], if can_replay { "record" } else { "snapshot" }, "{line}");
-        assert_eq!(steps[0]["action"], if needs_snapshot { "snapshot" } else { "record" });
         assert!(member.start(line).contents_then_stop() == contents, "{line}");
     }
 }
