@@ -172,7 +172,9 @@ async fn revocations(session: &Session<'_>, members: &[&NodeView<'_>], keys: &Ke
     }));
     let copies: Vec<_> = copies.await.into_iter().flatten().collect();
     let mut all = keys.inventory().clone();
-    copies.iter().for_each(|(_, copy)| all.merge(copy));
+    for (_, copy) in &copies {
+        all.merge(copy);
+    }
     let behind = copies.iter().filter(|(_, copy)| copy.lacks_revocations_of(&all));
     let warnings = behind.map(|(title, _)| format!("{title} still accepts a revoked certificate; run `quorate up`"));
     let warnings = warnings.collect();

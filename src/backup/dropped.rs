@@ -61,7 +61,7 @@ impl Backups<'_> {
                 }
                 Err(diagnostic) if diagnostic.code == Code::Interrupted => return Err(diagnostic),
                 Err(diagnostic) => {
-                    self.ui.tell(Event::Warning(&format!("can't move {name} to {}", diagnostic.message)))
+                    self.ui.tell(Event::Warning(&format!("can't move {name} to {}", diagnostic.message)));
                 }
             }
         }

@@ -60,7 +60,8 @@ impl Host {
         };
         let log = self.docker.log(Some(LOG_LINES), false).filter_map(|line| std::future::ready(line.ok())).collect();
         let reading = async { tokio::join!(self.docker.start_error(), self.docker.was_out_of_memory(&vitals), log) };
-        let (start_error, was_out_of_memory, log) = timeout(READ_TIME, reading).await.unwrap_or_default();
+        let (start_error, was_out_of_memory, log): (_, _, Vec<_>) =
+            timeout(READ_TIME, reading).await.unwrap_or_default();
         let symptoms = Symptoms {
             member,
             instance,
@@ -68,7 +69,7 @@ impl Host {
             exit_code: vitals.exit_code,
             start_error,
             was_out_of_memory,
-            log,
+            log: log::from_last_exit(&log, vitals.run == Run::Running).to_vec(),
             full_disk: diagnosis.full_disk(),
             has_quorum: observed.answers.iter().any(|(id, answer)| *id != instance.member_id && answer.serves),
         };

@@ -59,7 +59,9 @@ impl KeyFolder {
     /// The certificates of both sets that are on none of these lists.
     pub(super) fn unlisted(&self, lists: &[&Inventory], name: &str, members: &BTreeSet<MemberId>) -> Inventory {
         let mut leaves = Inventory::default();
-        LEAF_SETS.iter().for_each(|set| leaves.merge(&self.list_set(set, name, members)));
+        for set in &LEAF_SETS {
+            leaves.merge(&self.list_set(set, name, members));
+        }
         leaves.certificates.retain(|serial, _| lists.iter().all(|list| !list.certificates.contains_key(serial)));
         leaves
     }

@@ -52,7 +52,7 @@ pub struct Files {
     remains: Vec<String>,
     keys: Option<BTreeSet<Address>>,
     leaves: Leaves,
-    key_files: quorate_core::model::KeyFiles,
+    key_folder: quorate_core::model::KeyFiles,
     keys_dir: Option<String>,
     other_cluster: Option<String>,
     pub foreign_data: Vec<String>,
@@ -62,7 +62,7 @@ impl Host {
     /// Everything but the member's reply and the obstacles, which involve other hosts.
     pub async fn observe(&self, listing: Listing, context: Context<'_>) -> Result<HostStatus, Diagnostic> {
         if context.depth == Depth::Containers {
-            return self.host_status(listing, context).await;
+            return self.host_status(listing, context).boxed().await;
         }
         let mut roots = data_roots(context, listing.members.values().map(|container| &container.identity.instance));
         let (host_status, _) =
@@ -121,7 +121,7 @@ impl Host {
             remains: files.remains,
             keys: files.keys,
             leaves: files.leaves,
-            key_files: files.key_files,
+            key_files: files.key_folder,
             keys_dir: files.keys_dir,
             other_cluster: files.other_cluster.or(other_container),
             has_foreign_etcd: listing.unmanaged().next().is_some() || !files.foreign_data.is_empty(),
@@ -236,7 +236,7 @@ impl Files {
         let member = record.as_ref().map(|record| record.instance.member_id);
         let key_files = context.keys.map(|keys| folder.key_files(keys, &context.node.name, member));
         Ok(Self {
-            key_files: key_files.transpose()?.unwrap_or_default(),
+            key_folder: key_files.transpose()?.unwrap_or_default(),
             instance: record.as_ref().map(|record| record.instance.clone()),
             record,
             leaves: sound.as_ref().map(|(_, leaves)| *leaves).unwrap_or_default(),

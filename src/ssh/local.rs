@@ -80,9 +80,7 @@ fn included(argument: &str, folder: &Path, home: &Path) -> impl Iterator<Item = 
 /// Reads a file that need not exist, or be valid UTF-8.
 pub fn read_file(path: &Path) -> Result<Option<File>, String> {
     match std::fs::read(path) {
-        Ok(bytes) => {
-            Ok(Some(File { name: path.display().to_string(), text: quorate_adapters::text::decode(&bytes).into() }))
-        }
+        Ok(bytes) => Ok(Some(File { name: path.display().to_string(), text: quorate_adapters::text::decode(&bytes) })),
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
         Err(error) => Err(format!("can't read {}: {}", path.display(), super::text::describe(&error))),
     }

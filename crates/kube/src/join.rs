@@ -68,7 +68,7 @@ pub async fn join(
 
     prepare(draft, &pod, &mut certificates, file, run)?;
     let mut join = Join { draft, pod: &pod, file, data, cluster, cluster_id: observation.id, run };
-    match join.advance(stage).await {
+    match Box::pin(join.advance(stage)).await {
         Ok((id, manifest)) => Ok(Done::of(Outcome::Joined, Some(id), manifest)),
         Err(diagnostic) => Err(join.undo(diagnostic).await),
     }

@@ -68,7 +68,7 @@ impl Restart<'_> {
     pub async fn apply(&mut self, file: &ManifestFile, id: MemberId, client: Etcd) -> Result<(), Diagnostic> {
         // Only this run has the old manifest, so a first signal must not end it before the member is back.
         self.run.begin_undo();
-        let Err(diagnostic) = self.advance(file, id, client).await else { return Ok(()) };
+        let Err(diagnostic) = Box::pin(self.advance(file, id, client)).await else { return Ok(()) };
         file.put_back()?;
         self.run.note("the new manifest doesn't work; waiting for the member under the old one");
         let back = membership::await_member(&mut self.cluster, id, &[], self.run).await;

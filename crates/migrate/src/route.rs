@@ -40,8 +40,11 @@ impl Step {
     /// The release whose data it leaves.
     pub fn version(self) -> EtcdVersion {
         match self {
-            Self::Pass(to) | Self::Snapshot(to) | Self::Convert(to) => to,
-            Self::Restore { to, .. } | Self::Rebuild { to, .. } => to,
+            Self::Pass(to)
+            | Self::Snapshot(to)
+            | Self::Convert(to)
+            | Self::Restore { to, .. }
+            | Self::Rebuild { to, .. } => to,
         }
     }
 

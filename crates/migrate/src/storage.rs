@@ -121,7 +121,8 @@ impl Run<'_> {
 
         // A conversion leaves copies in the store that it came from. Those with no twin may have been deleted since.
         let in_v2: BTreeSet<_> = store.keys().map(|(entry, _)| entry.key.as_bytes()).collect();
-        let in_v3: BTreeSet<_> = pairs.iter().map(|pair| pair.key()).filter(|key| !keys::is_bookkeeping(key)).collect();
+        let in_v3: BTreeSet<_> =
+            pairs.iter().map(etcd_client::KeyValue::key).filter(|key| !keys::is_bookkeeping(key)).collect();
         let entries = if from.storage == Storage::Etcd2 {
             let stranded = in_v3.difference(&in_v2).map(|key| (*key, "is only in the v3 store"));
             self.leave_behind(&stranded.collect::<Vec<_>>(), &accounts)?;

@@ -1,13 +1,14 @@
 //! What a cluster lacks because it runs on older defaults, or on certificates that Quorate didn't issue.
 
 use quorate_core::model::{Code, DEFINITION, Definition, Diagnostic, PEER_NAME};
+use quorate_core::planner::NodeView;
 
 use super::{Evidence, Problem};
 
 const MOVE: &str = "`quorate up --upgrade-definition` adds that, and restarts one member at a time";
 
 pub fn outdated(Evidence { observed, nodes, .. }: &Evidence) -> Vec<Problem> {
-    let containers = nodes.iter().filter(|node| node.holds_member()).filter_map(|node| node.current());
+    let containers = nodes.iter().filter(|node| node.holds_member()).filter_map(NodeView::current);
     let least = containers.map(|container| container.identity.definition()).min();
     let diagnostic = match least.or(observed.state.as_ref().map(quorate_core::model::State::definition)) {
         Some(Definition { number: number @ ..DEFINITION, .. }) => {

@@ -103,7 +103,7 @@ fn summary(checks: &[Row]) -> String {
         (0, _) => "No check failed".to_owned(),
         _ => format!("{} failed", count(failed, "check")),
     };
-    let warnings = (warned > 0).then(|| format!(", with {}", count(warned, "warning"))).unwrap_or_default();
-    let unmade = (skipped > 0).then(|| format!("; {skipped} couldn't be made")).unwrap_or_default();
+    let warnings = if warned > 0 { format!(", with {}", count(warned, "warning")) } else { String::new() };
+    let unmade = if skipped > 0 { format!("; {skipped} couldn't be made") } else { String::new() };
     format!("{verdict}{warnings}{unmade}")
 }

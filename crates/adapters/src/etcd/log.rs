@@ -38,6 +38,12 @@ fn has_any(line: &str, signs: &[&str]) -> bool {
     signs.iter().any(|sign| line.contains(sign))
 }
 
+/// The lines from the start that ended last. What ended an earlier one may long be fixed.
+pub fn from_last_exit(lines: &[String], runs_again: bool) -> &[String] {
+    let mut starts = (0..lines.len()).rev().filter(|index| has_any(&lines[*index], &START));
+    &lines[starts.nth(usize::from(runs_again)).unwrap_or_default()..]
+}
+
 /// The line that ended etcd. A panic is caught and raised again in other words, so only its first line has the cause.
 fn last_words(lines: &[String]) -> Option<&String> {
     let last = lines.iter().rposition(|line| has_any(line, &FATAL))?;
@@ -85,6 +91,15 @@ mod tests {
     use quorate_core::model::Secret;
 
     use super::*;
+
+    #[test]
+    fn an_earlier_exit_is_not_taken_for_the_last() {
+        let start = r#"{"msg":"Running: "}"#;
+        let lines = [start, "panic: no space left on device", start, "killed here", start].map(str::to_owned);
+        assert_eq!(from_last_exit(&lines, true), &lines[2..]);
+        assert_eq!(from_last_exit(&lines[..4], false), &lines[2..4]);
+        assert_eq!(from_last_exit(&lines[..3], true), &lines[..3]);
+    }
     use crate::secrets::redact;
 
     fn reason_of(lines: &[&str]) -> Option<String> {

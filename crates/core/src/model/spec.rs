@@ -173,7 +173,6 @@ pub struct Owner {
 
 /// The folders on each host beneath which ours go: absolute, normalised and free of `:` and `,`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[expect(clippy::struct_field_names, reason = "a root is not the folder beneath it")]
 pub struct Storage {
     pub keys_root: String,
     pub data_root: String,

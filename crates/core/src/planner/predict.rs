@@ -280,7 +280,7 @@ fn on_members(observed: &mut Observed, step: &MemberStep, peer_port: u16) {
         MemberStep::DisarmAlarms => observed.answers.values_mut().for_each(|answer| answer.alarms.clear()),
         MemberStep::Compact(_) | MemberStep::TryWrite => {}
         MemberStep::Downgrade(line) => {
-            observed.answers.values_mut().for_each(|it| it.version_info.downgrade = Some(*line))
+            observed.answers.values_mut().for_each(|it| it.version_info.downgrade = Some(*line));
         }
         MemberStep::CancelDowngrade => observed.answers.values_mut().for_each(|it| it.version_info.downgrade = None),
         MemberStep::MoveLeader(id) => observed.answers.values_mut().for_each(|answer| answer.leader = Some(*id)),

@@ -227,7 +227,7 @@ impl Machine {
                 (self.keys_dir, self.keys) = (Some(instance.keys_dir.clone()), Some(names.clone()));
             }
             HostStep::WriteTrust(instance) | HostStep::WriteInventory(instance) => {
-                self.keys_dir = Some(instance.keys_dir.clone())
+                self.keys_dir = Some(instance.keys_dir.clone());
             }
             HostStep::MakeFolders(instance) => self.make_folder(&instance.data_dir).has_guards = true,
             HostStep::EmptyFolder(path) if self.keys_dir.as_ref() == Some(path) => self.lose_keys(),

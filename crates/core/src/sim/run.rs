@@ -111,6 +111,7 @@ pub fn run(
     run_with(Links::default(), world, file, goal, rng, upset)
 }
 
+#[expect(clippy::needless_pass_by_value, reason = "every caller makes its goal for the one run")]
 fn run_with(
     links: Links,
     world: &mut World,

@@ -77,7 +77,9 @@ impl Scenario {
             ["defrag"] => return self.run(Operation::Defrag(Defrag::default()), &[]),
             ["database", mebibytes] => self.world.db_size = mebibytes.parse::<u64>().unwrap() << 20,
             ["disk", path, what, ref hosts @ ..] => {
-                hosts.iter().for_each(|host| self.world.change_disk(machine_called(host), path, what));
+                for host in hosts {
+                    self.world.change_disk(machine_called(host), path, what);
+                }
             }
             ["at", ..] => self.traps.push(trap(line)),
             ["alarm", name] => self.world.alarms.push(name.to_owned()),
@@ -121,7 +123,10 @@ impl Scenario {
             "new-host-key" => drop(machine.conditions.insert(Condition::NewHostKey)),
             "other-cluster" => machine.keys_dir = Some("/etc/quorate/5a".to_owned()),
             _ => {
-                word.parse::<Fault>().ok().unwrap_or_else(|| panic!("no command {word}")).strike(&mut self.world, index)
+                word.parse::<Fault>()
+                    .ok()
+                    .unwrap_or_else(|| panic!("no command {word}"))
+                    .strike(&mut self.world, index);
             }
         }
     }

@@ -65,7 +65,7 @@ impl<'a> Trial<'a> {
             has_versions: false,
             draw_upset: any_upset,
         };
-        trial.world.has_serials = has_backups && seed % 2 == 0;
+        trial.world.has_serials = has_backups && seed.is_multiple_of(2);
         trial.count("totals", "histories");
         trial
     }

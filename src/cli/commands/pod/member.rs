@@ -101,7 +101,7 @@ pub async fn leave(args: LeaveArgs, invocation: &Invocation, run: &Run<'_>) -> R
         }
     };
     let mut cluster = args.folders.cluster(config.as_ref(), &discovery, own.as_ref()).await?;
-    Ok(report(&pod::leave(&leaver, &mut cluster, run).await?, leaver.file.as_ref(), invocation, run)?)
+    Ok(report(&Box::pin(pod::leave(&leaver, &mut cluster, run)).await?, leaver.file.as_ref(), invocation, run)?)
 }
 
 fn report(done: &Done, file: Option<&ManifestFile>, invocation: &Invocation, run: &Run) -> Result<(), Diagnostic> {

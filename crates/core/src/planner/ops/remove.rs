@@ -170,7 +170,7 @@ fn refuse_strays(view: &View, state: &State) -> Flow {
 }
 
 /// A line on the data that stays on hosts which now seem to hold nothing of the cluster.
-fn data_left<'v>(view: &'v View) -> impl Iterator<Item = String> {
+fn data_left(view: &View) -> impl Iterator<Item = String> {
     view.nodes.reached().flat_map(|(node, host)| {
         let is_cleared = view.memory.has_tried_on(&node.id, Purpose::Clear);
         let unnamed = host.foreign_data.iter().map(|path| {

@@ -91,6 +91,6 @@ pub fn check(view: &View, stage: &Stage) -> Flow {
 }
 
 /// The members on the hosts that answer. Once they have stopped and been saved, the state folder lists them as saved.
-pub fn reached_members<'v>(view: &'v View) -> impl Iterator<Item = MemberId> {
+pub fn reached_members(view: &View) -> impl Iterator<Item = MemberId> {
     view.nodes.reached().filter_map(|(node, _)| Some(node.instance?.member_id))
 }

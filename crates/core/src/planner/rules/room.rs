@@ -80,7 +80,7 @@ pub fn for_restore<'s>(view: &View, founders: impl Iterator<Item = &'s NodeView<
     // A restore copies the present data after it has filled the folders. The others fill them from that copy.
     match lack_everywhere(view, if is_restore { &filled } else { &[] }) {
         Some(lack) if is_restore && !view.goal.no_snapshot => stop(safety_snapshot::explain(lack)),
-        Some(lack) if !is_restore && !(view.goal.no_snapshot && view.goal.from.is_some()) => stop(lack),
+        Some(lack) if !(is_restore || (view.goal.no_snapshot && view.goal.from.is_some())) => stop(lack),
         _ => Flow::Continue(()),
     }
 }

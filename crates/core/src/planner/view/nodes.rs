@@ -110,7 +110,9 @@ impl<'a> NodeViews<'a> {
     pub(super) fn without_absent_newcomers(&self) -> Self {
         let is_absent = |node: &NodeView| node.host.is_err() && node.member.is_none();
         let mut nodes = self.0.clone();
-        nodes.iter_mut().for_each(|node| node.in_file &= !is_absent(node));
+        for node in &mut nodes {
+            node.in_file &= !is_absent(node);
+        }
         nodes.sort_by_key(|node| !node.in_file);
         Self(nodes)
     }

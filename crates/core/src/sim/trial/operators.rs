@@ -135,7 +135,9 @@ impl Trial<'_> {
         self.file.list(all.clone());
         self.run(Goal::default(), 0)?;
         let (away, survivors) = all.split_at(majority(all.len()));
-        away.iter().for_each(|machine| self.inflict(Fault::PowerOff, *machine));
+        for machine in away {
+            self.inflict(Fault::PowerOff, *machine);
+        }
         if self.rng.bool() {
             self.file.list(survivors.to_vec());
         }
@@ -145,7 +147,9 @@ impl Trial<'_> {
             self.file.list(survivors.to_vec());
             self.run(Goal::default(), 0)?;
         }
-        away.iter().for_each(|machine| self.inflict(Fault::Heal, *machine));
+        for machine in away {
+            self.inflict(Fault::Heal, *machine);
+        }
         if self.world.rafts[0].leader.is_none() {
             return Err("has no second cluster to find".to_owned());
         }

@@ -140,7 +140,7 @@ pub fn explain(view: &View, kind: Kind, cause: Diagnostic) -> Diagnostic {
     match kind {
         Kind::Recover => {
             let failed = |name: &&str| view.memory.events().iter().any(|it| it.member == *name && it.outcome.is_err());
-            let members = view.nodes_with_data().map(|node| node.name()).filter(|name| !failed(name));
+            let members = view.nodes_with_data().map(crate::planner::NodeView::name).filter(|name| !failed(name));
             let others: Vec<_> = members.chain(view.goal.source.iter().map(|source| source.name.as_str())).collect();
             let hint = if others.is_empty() {
                 "fix the cause, or see `quorate snapshot list` and run `quorate snapshot restore`".to_owned()
