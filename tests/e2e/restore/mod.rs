@@ -38,7 +38,9 @@ impl Lab {
 
     /// Boots hosts that a recovery gave up, and writes through their old cluster. No verdict may pass that.
     pub fn revive_the_old_cluster(&self, hosts: &[usize]) {
-        hosts.iter().for_each(|host| self.host("boot", *host));
+        for host in hosts {
+            self.host("boot", *host);
+        }
         eventually("the old cluster has a quorum", || {
             self.start_on(hosts[0], "docker exec etcd etcdctl put /old-cluster 1").finish().code == Some(0)
         });

@@ -208,13 +208,18 @@ impl Rig {
             Operation::Found | Operation::Remove if self.rng.bool() => self.layout.members = self.three_hosts(),
             // These apply no change of the file.
             Operation::Restart | Operation::RotateLeaves => self.layout.members.reverse(),
-            Operation::TrustCa | Operation::DropCa | Operation::Adopt | Operation::UpgradeDefinition => {
-                self.layout.revision += 1
-            }
             Operation::Restore | Operation::Recover if self.rng.bool() => {
                 self.layout.members = self.with_another_host();
             }
-            Operation::Found | Operation::Remove | Operation::Replace | Operation::Restore | Operation::Recover => {
+            Operation::Found
+            | Operation::Remove
+            | Operation::Replace
+            | Operation::Restore
+            | Operation::Recover
+            | Operation::TrustCa
+            | Operation::DropCa
+            | Operation::Adopt
+            | Operation::UpgradeDefinition => {
                 self.layout.revision += 1;
             }
             _ if self.rng.u8(..3) > 0 => self.layout = before,

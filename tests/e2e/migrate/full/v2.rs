@@ -107,7 +107,9 @@ fn members_with_peers_go_up_one_at_a_time_and_keep_their_v2_keys_from_a_rollback
     let mut members = [member(), member()];
     members.iter_mut().zip(["a", "b"]).for_each(|(member, name)| member.name = name.into());
     let cluster = members.each_ref().map(|member| format!("{}={}", member.name, member.peer_url)).join(",");
-    members.iter_mut().for_each(|member| member.cluster.clone_from(&cluster));
+    for member in &mut members {
+        member.cluster.clone_from(&cluster);
+    }
     let start = |line: &str| members.each_ref().map(|member| member.launch(line, &member.data())).map(Etcd::ready);
     let run = |member: &Member, line: &str| {
         let mut command = member.command(line, "etcd3");
@@ -115,7 +117,9 @@ fn members_with_peers_go_up_one_at_a_time_and_keep_their_v2_keys_from_a_rollback
             command.env("INITIAL_CLUSTER", &cluster).env("LISTEN_PEER_URLS", &member.peer_url),
         )
     };
-    members.iter().for_each(|member| drop(run(member, "3.5").finish().ok()));
+    for member in &members {
+        run(member, "3.5").finish().ok();
+    }
     let servers = start("3.5");
     servers[0].http("PUT", "/v2/keys/_hidden", "value=x").unwrap();
     servers[0].ctl(&["put", "/key", "x"], "").ok();
@@ -131,7 +135,9 @@ fn members_with_peers_go_up_one_at_a_time_and_keep_their_v2_keys_from_a_rollback
     assert!(servers[1].http("GET", "/v2/keys/_hidden?quorum=true", "").unwrap()["errorCode"].is_number());
     servers.into_iter().for_each(Etcd::stop);
     for line in &lines(&members[0])[2..] {
-        members.iter().for_each(|member| drop(run(member, line).finish().ok()));
+        for member in &members {
+            run(member, line).finish().ok();
+        }
         let servers = start(line);
         assert!(servers.iter().all(|etcd| etcd.contents() == contents), "{line}");
         servers.into_iter().for_each(Etcd::stop);
