@@ -1,11 +1,13 @@
 //! What must hold of the parsers for snapshots and their places.
 
-#[path = "../../crates/adapters/src/snapshot/bolt.rs"]
+#[path = "../../crates/adapters/src/snapshot/bolt/mod.rs"]
 mod bolt;
 #[path = "../../crates/adapters/src/snapshot/name.rs"]
 mod name;
 #[path = "../../crates/adapters/src/snapshot/profile.rs"]
 mod profile;
+#[path = "../../crates/adapters/src/snapshot/trailer.rs"]
+mod trailer;
 #[path = "../../crates/adapters/src/snapshot/wal.rs"]
 mod wal;
 
