@@ -3,6 +3,7 @@
 mod adoptions;
 mod broken_locks;
 mod definitions;
+mod interrupts;
 mod operators;
 mod rotations;
 mod small_disks;
