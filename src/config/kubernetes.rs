@@ -26,7 +26,7 @@ impl Transform for Ignored {
     }
 }
 
-/// One minor on what was passed over.
+/// One line on what was passed over.
 pub fn summary(keys: &BTreeSet<String>, other_nodes: usize) -> Option<String> {
     let mut parts = Vec::new();
     if other_nodes > 0 {

@@ -14,7 +14,7 @@ const DF_TIME: Duration = Duration::from_secs(10);
 /// Printed before each folder's table.
 const MARK: &str = "quorate-df";
 
-/// For how long a measurement serves further looks, unless this run changes the host.
+/// For how long a measurement serves further observations, unless this run changes the host.
 const STILL_TRUE: Duration = Duration::from_secs(3);
 
 /// The last measurement for an observation.

@@ -123,7 +123,7 @@ impl Host {
         memory.listing.image_id.clone().or_else(|| memory.images.keys().next().map(Image::to_string))
     }
 
-    /// Learns what `close` could sweep, on a host that no observation has been at.
+    /// Learns what `close` could sweep, on a host that hasn't been observed.
     pub async fn find_orphans(&self) {
         if let Ok(Ok(listing)) = tokio::time::timeout(Duration::from_secs(15), self.docker.list_settled()).await {
             lock(&self.memory).listing = listing;

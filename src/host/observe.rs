@@ -108,7 +108,7 @@ impl Host {
             if context.depth == Depth::Files { self.lacks_agent(context.backup).boxed().await? } else { None };
 
         let mut memory = lock(&self.memory);
-        // A shallow look has read no files, so a later one mustn't take its word for them.
+        // A shallow observation has read no files, so a later one mustn't take its word for them.
         if context.depth == Depth::Files {
             memory.files = Some((listing.incarnation.clone(), files.clone()));
         }

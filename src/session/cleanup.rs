@@ -32,7 +32,7 @@ impl Cleanup<'_> {
         self.note(known.map(|known| known.node.access).filter(|access| self.0.hosts.has_opened(&access.id())));
     }
 
-    /// Only orphans is at stake, so a folder that can't be read or written is no failure.
+    /// At worst some helper containers stay, so a folder that can't be read or written is no failure.
     fn note(&self, hosts: impl Iterator<Item = Access>) {
         let pending_cleanup = self.0.target.folder.pending_cleanup();
         let new: Vec<_> = hosts.filter(|access| !pending_cleanup.contains(access)).collect();

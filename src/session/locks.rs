@@ -28,7 +28,7 @@ pub struct Locks<'a> {
 
 impl Locks<'_> {
     /// Locks the hosts that the planner knows and that aren't locked yet. Returns whether there were any, so that the
-    /// caller looks again. A host with no etcd image is left out until a stage changes it.
+    /// caller observes again. A host with no etcd image is left out until a stage changes it.
     pub async fn lock_hosts(&self, stage: &Stage, observed: &Observed) -> Result<bool, Diagnostic> {
         let nodes = NodeViews::new(&self.target.spec, observed);
         let is_changed =

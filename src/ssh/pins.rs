@@ -36,7 +36,7 @@ pub struct Pins {
 }
 
 impl Pins {
-    /// Refuses a damaged line: skipping it would make its host an unmanaged container, and any key would then be learnt.
+    /// Refuses a damaged line: skipping it would make its host unknown, and any key would then be learnt.
     pub fn parse(text: &str) -> Result<Self, Error> {
         let format = text.lines().next().and_then(|line| line.strip_prefix(HEADER)).map(str::trim);
         if let Some(format) = format.filter(|format| format.parse() != Ok(FORMAT)) {

@@ -15,7 +15,7 @@ pub fn flags(settings: &Settings, node: &Node, version: EtcdVersion, defaults: D
     let mut all = settings.clone();
     let unset = defaults.into_iter().filter(|(name, _)| !settings.is_set(name));
     all.args.extend(unset.map(|(name, value)| (name.to_owned(), vec![value])));
-    // A Pod's defaults name every path, so nothing of this life shows.
+    // A Pod's defaults name every path, so nothing of this instance shows.
     let life = MemberInstance { wal_dir: None, ..MemberInstance::new(ClusterId(0), MemberId(0), settings) };
     model::flags(&all, node, &life, "", version)
 }

@@ -95,7 +95,7 @@ mod tests {
             assert!(Stamp::read(text.as_bytes()).is_err(), "{text:?}");
         }
         assert_eq!(Stamp::read(b"3.4.1/etcd3\n3.5.1/etcd3"), Err("it has more than one line"));
-        assert_eq!(Stamp::read(b"\xff\xfe3\0.\0"), Err("it isn't UTF-8 text"));
+        assert_eq!(Stamp::read(b"3.5.21/etcd3\xff"), Err("it isn't UTF-8 text"));
     }
 
     #[test]

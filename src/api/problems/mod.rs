@@ -80,7 +80,7 @@ pub struct Evidence<'a> {
     pub status: &'a Status,
 }
 
-/// The rules that need only an observation at the cluster, the gravest first. An observation for `status` has read no files.
+/// The rules that need only an observation of the cluster, the gravest first. An observation for `status` has read no files.
 const RULES: &[fn(&Evidence) -> Vec<Problem>] = &[
     cluster::unfinished_work,
     cluster::second_cluster,

@@ -77,7 +77,7 @@ impl Definition {
     }
 }
 
-/// A simple token instances in one member's memory, and a JWT is good on every member and through restarts.
+/// A simple token lives in one member's memory, and a JWT is good on every member and through restarts.
 fn tokens(user: &Settings, keys: &KeyPaths, version: EtcdVersion) -> Option<(&'static str, String)> {
     let key = keys.leaf(KeyPaths::TOKEN_KEY);
     // etcd applies `auth-token-ttl` to simple tokens alone.

@@ -174,7 +174,7 @@ pub struct HostStatus {
     pub key_files: super::KeyFiles,
     /// The key folder, if anything is in it.
     pub keys_dir: Option<String>,
-    /// The name or id of another Quorate cluster that instances here.
+    /// The name or id of another Quorate cluster that lives here.
     pub other_cluster: Option<String>,
     /// Whether a container or data of an etcd that Quorate didn't make is here.
     pub has_foreign_etcd: bool,

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// A minor of releases: a major and a minor version.
+/// A minor version, such as 3.5.
 pub type Minor = (u32, u32);
 
 /// A release of etcd.

@@ -1,4 +1,4 @@
-//! The whole preview to a goal, found by running the planner against predictions.
+//! Every step to a goal, found by running the planner against predictions.
 
 use super::view::NodeViews;
 use super::{Action, Decision, Goal, HostStep, Margin, Operation, RunMemory, Step, plan, predict};

@@ -4,7 +4,7 @@ use crate::model::{Age, CaPhase, Code, Diagnostic, HostStatus, MemberInstance, R
 use crate::planner::view::{NodeView, View};
 use crate::planner::{Flow, HostStep, Operation, PkiStep, Purpose, Step, Task, run, stop};
 
-/// The hosts that have a life of the cluster's epoch, and may be members.
+/// The hosts that have an instance of the cluster's epoch, and may be members.
 pub fn holders<'v, 'a>(
     view: &'v View<'a>,
 ) -> impl Iterator<Item = (&'v NodeView<'a>, &'a HostStatus, &'a MemberInstance)> {

@@ -64,7 +64,7 @@ pub fn stop_for_good<'s>(nodes: impl Iterator<Item = &'s NodeView<'s>>, purpose:
     run(live.map(|node| Task::on(node, purpose, reason).doing([HostStep::Stop])))
 }
 
-/// The folders that stay on a host until its next instance, `life`, is healthy.
+/// The folders that stay on a host until its next instance is healthy.
 pub fn former_folders(host: &HostStatus, instance: &MemberInstance) -> Vec<String> {
     let recorded = host.record.iter().flat_map(Record::other_folders);
     let all = recorded.chain(host.instance.iter().flat_map(MemberInstance::data_folders)).chain(host.keys_dir.clone());
