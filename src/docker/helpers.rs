@@ -110,13 +110,17 @@ impl Docker {
             Some((id, Some(seen))) if seen.elapsed() < STILL_THERE => return Ok(Folder::new(self, id, MOUNT_POINT)),
             // Another run's sweep, or `docker container prune`, may have taken it.
             Some((id, _)) if self.is_usable(&id).await != Ok(false) => id,
-            _ => match create(image.as_deref().unwrap_or(EMPTY_IMAGE)).await {
-                Err(error) if status(&error) == Some(404) => {
-                    self.import_empty_image().await?;
-                    create(EMPTY_IMAGE).await?
+            _ => {
+                let mut created = create(image.as_deref().unwrap_or(EMPTY_IMAGE)).await;
+                // Each run that ends meanwhile deletes the empty image again.
+                for _ in 0..MOST_TRIES {
+                    if created.as_ref().is_err_and(|error| status(error) == Some(404)) {
+                        self.import_empty_image().await?;
+                        created = create(EMPTY_IMAGE).await;
+                    }
                 }
-                result => result?,
-            },
+                created?
+            }
         };
         lock(&self.helpers).by_folder.insert(path.to_owned(), (id.clone(), Some(Instant::now())));
         Ok(Folder::new(self, id, MOUNT_POINT))
@@ -201,7 +205,7 @@ impl Docker {
         }
     }
 
-    /// Deletes this run's helpers, and `litter` from other runs. A failure leaves them to the next run.
+    /// Deletes this run's helpers, and `orphans` from other runs. A failure leaves them to the next run.
     pub(super) async fn clean_up(&self, orphans: &[String]) {
         let helpers = std::mem::take(&mut *lock(&self.helpers));
         tokio::join!(
