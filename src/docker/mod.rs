@@ -110,7 +110,7 @@ impl Docker {
         self.api.timeout()
     }
 
-    /// Lets the lock go, and deletes this run's helpers and `litter` from other runs.
+    /// Lets the lock go, and deletes this run's helpers and `orphans` from other runs.
     pub async fn close(&self, orphans: &[String]) {
         tokio::join!(self.release_lock(), self.clean_up(orphans));
     }
