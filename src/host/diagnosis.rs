@@ -15,6 +15,7 @@ use crate::docker::Vitals;
 /// After a panic, the line that says why is followed by a trace of every goroutine.
 const LOG_LINES: usize = 1000;
 const READ_TIME: Duration = Duration::from_secs(5);
+const MORE_MEMORY: &str = "raise `memory` under services.etcd or free some on the host, and run `quorate up`";
 /// For this long after a row of exits, a member that works gets a warning.
 const RECENT: Duration = Duration::from_secs(3600);
 /// What `docker stop` and `docker kill` leave.
@@ -122,8 +123,7 @@ impl Symptoms<'_> {
             (Condition::HasExited(times), _) => format!("etcd has exited {times} times, last within the hour"),
         };
         if self.was_out_of_memory {
-            let hint = "raise `memory` under services.etcd or free some on the host, and run `quorate up`";
-            return Some(exited(format!("{what}: it ran out of memory, and the kernel killed it"), hint));
+            return Some(exited(format!("{what}: it ran out of memory, and the kernel killed it"), MORE_MEMORY));
         }
         // With the disk full, Docker may have lost the last lines of the log.
         let diagnostic = match (Fatal::of(&self.log), &self.full_disk) {
@@ -148,6 +148,9 @@ impl Symptoms<'_> {
                 diagnostic.hint(format!("if the data is gone for good, {}", self.way_to_rebuild()))
             }
             (None, Some(full_disk)) => full_disk.clone().at("its container can't start"),
+            (None, None) if error.contains("memory limit") => {
+                exited("its container can't start: it ran out of memory", MORE_MEMORY)
+            }
             (None, None) => exited("its container can't start", "fix the cause, and run `quorate up`"),
         }
     }
