@@ -125,6 +125,9 @@ fn keeps_restarting(lab: &Lab) {
     lab.quorate(&["up"]).exits(1).says("etcd keeps exiting").never_says("--replace");
     lab.on(3, "touch /run/spare-it");
     killer.finish().ok();
+    // If that `up` started the container, Docker has begun to count its exits anew.
+    let count = "$(docker inspect etcd --format '{{.RestartCount}}')";
+    lab.on(3, &format!("set -- 0; while (({count} < 3)); do {kill}; done"));
     lab.repair(&[]).says("it must stay up for a while");
 }
 
