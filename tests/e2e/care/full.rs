@@ -35,9 +35,10 @@ fn a_member_with_different_data_is_found_and_rebuilt() {
 #[test]
 fn a_member_with_no_room_for_a_second_database_is_not_defragmented() {
     let lab = Lab::up(1);
-    lab.on(1, "mkdir -p /var/lib/etcd; mount -t tmpfs -o size=300m small /var/lib/etcd");
+    lab.add_disk(1, "/var/lib/etcd", 600);
     lab.list(&[1], "");
     lab.quorate(&["up"]).ok();
+    lab.leave_free(1, "/var/lib/etcd", 177);
     let report = lab.quorate(&["defrag", "--all", "--yes", "--output", "json"]).exits(3).says("too full").json();
     assert_eq!(report["error"]["code"], "no-room", "{report:#}");
     lab.etcdctl("put still works").ok();
