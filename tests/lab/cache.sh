@@ -29,23 +29,35 @@ build_piece() {
     rm -rf --one-file-system "$work"
 }
 
-# Sets `lab_suite`, `lab_system` and `lab_images`.
+# system_of ENGINE
+system_of() { echo "${lab_images%/*}/system-$lab_suite-$1-$(recipe_digest system.sh)"; }
+
+is_cache_full() {
+    local engine
+    for engine in "${lab_engines[@]}"; do [[ -d $(system_of "$engine") ]] || return; done
+    [[ -d $lab_images && -z $(missing_packages) ]]
+}
+
+# Sets `lab_suite`, `lab_engines` and `lab_images`.
 fill_cache() {
-    local cache=${LAB_CACHE:-/var/cache/quorate-lab} lock jobs=()
+    local cache=${LAB_CACHE:-/var/cache/quorate-lab} lock engine jobs=()
     check_plain_path LAB_CACHE "$cache"
     lab_suite=${LAB_SUITE:-trixie}
     [[ $lab_suite =~ ^(bookworm|trixie|forky)$ ]] || die "LAB_SUITE must be bookworm, trixie or forky"
-    lab_system=$cache/system-$lab_suite-$(recipe_digest system.sh)
+    [[ ${LAB_ENGINE:-docker}, =~ ^((docker|podman),)+$ ]] || die "LAB_ENGINE must be docker, podman or a list of them"
+    IFS=, read -r -a lab_engines <<<"${LAB_ENGINE:-docker}"
     lab_images=$cache/images-$(recipe_digest images.sh)
-    if [[ -d $lab_system && -d $lab_images && -z $(missing_packages) ]]; then return; fi
+    if is_cache_full; then return; fi
 
     mkdir -p "$cache"
     exec {lock}>"$cache/lock"
     flock --nonblock "$lock" || { say "waiting for another build in $cache" && flock "$lock"; }
     install_missing_packages
     build_piece "$cache/keyring" build_keyring
-    build_piece "$lab_system" build_system "$cache/keyring/debian.gpg" "$lab_suite" &
-    jobs+=($!)
+    for engine in $(printf '%s\n' "${lab_engines[@]}" | sort -u); do
+        build_piece "$(system_of "$engine")" build_system "$cache/keyring/debian.gpg" "$lab_suite" "$engine" &
+        jobs+=($!)
+    done
     build_piece "$lab_images" build_images "$cache/keyring/debian.gpg" &
     jobs+=($!)
     wait_for_jobs "${jobs[@]}"

@@ -31,21 +31,28 @@ make_host_keys() {
     done
 }
 
-# A disk is `root`, an overlay's upper layer on the cached system, and `docker`, because Docker's
+# A disk is `root`, an overlay's upper layer on the cached system, and a folder for each engine, whose
 # own overlays can't sit on an overlay.
 install_disk() {
     local disk=$lab_state/$1/disk owner
     local root=$disk/root home=home/$lab_ssh_user
     rm -rf --one-file-system "$disk"
-    mkdir -p "$disk"/{work,docker} "$root"/{etc/ssh,etc/docker,var/lib/docker,"$home/.ssh"}
+    mkdir -p "$disk"/{work,docker,containers} "$root"/{etc/ssh,var/lib/docker,var/lib/containers,"$home/.ssh"}
 
     echo "$1" >"$root/etc/hostname"
     hosts_file >"$root/etc/hosts"
     cp -p "$lab_state/$1"/keys/* "$root/etc/ssh"
     cp "$lab_state/operator.pub" "$root/$home/.ssh/authorized_keys"
-    owner=$(stat -c %u:%g "$lab_state/system/$home")
+    owner=$(stat -c %u:%g "$lab_state/$1/system/$home")
     chown -R "$owner" "$root/$home"
-    cat >"$root/etc/docker/daemon.json" <<TEXT
+    "configure_$(engine_of "$1")" "$root"
+}
+
+engine_of() { cat "$lab_state/$1/engine"; }
+
+configure_docker() {
+    mkdir "$1/etc/docker"
+    cat >"$1/etc/docker/daemon.json" <<TEXT
 {
   "bridge": "none",
   "iptables": false,
@@ -58,8 +65,28 @@ install_disk() {
 TEXT
 }
 
+# With no systemd, Podman needs other defaults for cgroups and logs.
+configure_podman() {
+    local registry
+    mkdir -p "$1"/etc/containers/{containers,registries}.conf.d
+    cat >"$1/etc/containers/containers.conf.d/lab.conf" <<TEXT
+[containers]
+log_driver = "k8s-file"
+[engine]
+cgroup_manager = "cgroupfs"
+events_logger = "file"
+TEXT
+    for registry in "$lab_public_registry" "$lab_private_registry"; do
+        printf '[[registry]]\nlocation = "%s"\ninsecure = true\n' "$registry"
+    done >"$1/etc/containers/registries.conf.d/lab.conf"
+}
+
+# Hosts take the engines in turn.
 create_host() {
+    local engine=${lab_engines[(${1#h} - 1) % ${#lab_engines[@]}]}
     make_host_keys "$1"
+    echo "$engine" >"$lab_state/$1/engine"
+    ln -s "$(system_of "$engine")" "$lab_state/$1/system"
     install_disk "$1"
     boot_host "$1"
 }
@@ -111,5 +138,5 @@ host_service() (
 
 pull_newest() (
     is_running "$lab_state/$1/pid" || return 0
-    exec_on_host "$1" docker pull --quiet "$lab_public_registry/etcd:v$(newest_etcd)" >/dev/null
+    exec_on_host "$1" "$(engine_of "$1")" pull --quiet "$lab_public_registry/etcd:v$(newest_etcd)" >/dev/null
 )

@@ -61,7 +61,6 @@ lab_up() {
     mkdir -p "$lab_state"
     echo "$lab_dir" >"$lab_state/dir"
     echo "$count" >"$lab_state/count"
-    ln -s "$lab_system" "$lab_state/system"
     ln -s "$lab_images" "$lab_state/images"
     make_lab_cgroups
     create_operator

@@ -1,11 +1,15 @@
-# The recipe for the hosts' system: a small Debian with sshd and Docker, and no init system.
+# The recipe for the hosts' system: a small Debian with sshd and one container engine, and no init system.
 # shellcheck shell=bash
 
-# build_system ROOT SCRATCH KEYRING SUITE
+# build_system ROOT SCRATCH KEYRING SUITE ENGINE
 build_system() {
-    local root=$1 scratch=$2 keyring=$3 suite=$4
-    local packages=docker.io,openssh-server,tini,iproute2,procps,socat,openssl,mount,passwd,mawk
-    [[ $suite == bookworm ]] || packages+=,docker-cli
+    local root=$1 scratch=$2 keyring=$3 suite=$4 engine=$5
+    local packages=openssh-server,tini,iproute2,procps,socat,openssl,mount,passwd,mawk
+    case $engine-$suite in
+        podman-*) packages+=,podman,crun ;;
+        docker-bookworm) packages+=,docker.io ;;
+        docker-*) packages+=,docker.io,docker-cli ;;
+    esac
     apt_settings >"$scratch/apt.conf"
 
     # In namespaces of its own, so that no mount or process outlasts an interrupted build.
@@ -15,7 +19,8 @@ build_system() {
         --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/locale/*' \
         "$suite" "$root" "deb [signed-by=$keyring] $(debian_mirror) $suite main"
 
-    chroot "$root" useradd --create-home --shell /bin/bash --groups docker --password '*' lab
+    chroot "$root" groupadd --force --system "$engine"
+    chroot "$root" useradd --create-home --shell /bin/bash --groups "$engine" --password '*' lab
     rm -f "$root"/etc/ssh/ssh_host_* "$root"/etc/{hostname,resolv.conf,machine-id}
     : >"$root/etc/resolv.conf"
 
