@@ -44,6 +44,18 @@ impl Link {
         }
     }
 
+    /// Completes once the host has answered anything after the login, which can take long, or has failed to.
+    pub async fn has_answered(&self) {
+        if let Self::Ssh(session) = self {
+            session.has_answered().await;
+        }
+    }
+
+    /// Whether no socket was named, and Podman's opened where Docker's didn't.
+    pub fn has_chosen_podman(&self) -> bool {
+        matches!(self, Self::Ssh(session) if session.has_chosen_podman())
+    }
+
     pub fn is_closed(&self) -> bool {
         matches!(self, Self::Ssh(session) if session.is_closed())
     }

@@ -4,7 +4,7 @@
 mod bolt;
 #[path = "../../crates/adapters/src/snapshot/name.rs"]
 mod name;
-#[path = "../../crates/adapters/src/snapshot/profile.rs"]
+#[path = "../../crates/adapters/src/snapshot/s3/profile.rs"]
 mod profile;
 #[path = "../../crates/adapters/src/snapshot/trailer.rs"]
 mod trailer;

@@ -73,6 +73,9 @@ impl Hosts<'_> {
         ) {
             host.forget_files();
         }
+        if matches!(step, HostStep::Start | HostStep::Restart) {
+            host.enable_start_at_boot().await?;
+        }
         // A container must never outlast, through a power cut, the files that it needs.
         if matches!(step, HostStep::Create(..) | HostStep::Start | HostStep::Restart) {
             flush(task, host).await?;

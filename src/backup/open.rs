@@ -43,7 +43,7 @@ impl Backups<'_> {
         // People also give the name of a file, with its ending. Its description is under the name without.
         if let Some(shorter) = Name::of_file(name.as_str()).filter(|_| copies.is_empty()) {
             copies = self.search(places, Some(&shorter)).await.0;
-            copies.retain(|copy| copy.stored.file.starts_with(name.as_str()));
+            copies.retain(|copy| copy.stored.file.trim_start_matches('/').starts_with(name.as_str()));
         }
         if copies.is_empty() {
             let diagnostic = if unread.is_empty() {

@@ -28,7 +28,7 @@ use crate::session::{RunOptions, Session, Ui, unless_interrupted};
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    crate::docker::executable::offer_executable();
+    crate::docker::agent::offer_executable();
     let code = match Args::try_parse_from(rke::respell(std::env::args_os())) {
         Ok(args) => run(args),
         Err(error) if error.use_stderr() => error.exit(),
@@ -173,7 +173,7 @@ impl Invocation {
 
 fn local_socket() -> Result<PathBuf, Diagnostic> {
     match std::env::var("DOCKER_HOST").unwrap_or_default().as_str() {
-        "" => Ok("/var/run/docker.sock".into()),
+        "" => Ok(crate::ssh::DOCKER_SOCKET.into()),
         host => host.strip_prefix("unix://").map(PathBuf::from).ok_or_else(|| {
             Diagnostic::new(
                 Code::Usage,

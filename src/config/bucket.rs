@@ -23,8 +23,10 @@ pub struct S3 {
     pub access_key: Key<SecretValue>,
     /// The secret key, or where to find it.
     pub secret_key: Key<SecretValue>,
-    /// The endpoint's CA certificate, as PEM text.
+    /// The endpoint's CA certificate, or its own if that is self-signed, as PEM text.
     pub custom_ca: Key<String>,
+    /// The URL of a proxy, or where to find it. It is used by each machine that can't reach the endpoint otherwise.
+    pub proxy: Key<SecretValue>,
 }
 
 pub fn read(s3: &At<S3>, report: &mut Report) -> Option<Bucket> {
@@ -45,6 +47,7 @@ pub fn read(s3: &At<S3>, report: &mut Report) -> Option<Bucket> {
         folder: s3.folder.as_ref().map(|text| folder(text, report)).unwrap_or_default(),
         keys: keys.map(|(access, secret)| (access.0.clone(), secret.0.clone())),
         ca: s3.custom_ca.as_ref().map(|text| certificates(text, report)),
+        proxy: s3.proxy.as_ref().map(|proxy| proxy.0.clone()),
     })
 }
 

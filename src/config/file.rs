@@ -98,7 +98,7 @@ pub struct NodeEntry {
     pub internal_address: Key<String>,
     /// The member is named etcd- followed by this. Default: address.
     pub hostname_override: Key<String>,
-    /// Docker's socket on the host. Default: /var/run/docker.sock.
+    /// The socket of Docker or Podman on the host. Default: /var/run/docker.sock, else /run/podman/podman.sock.
     pub docker_socket: Key<String>,
 }
 

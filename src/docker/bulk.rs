@@ -118,7 +118,7 @@ impl Folder<'_> {
         mut write: impl FnMut(&[u8]) -> Result<(), Diagnostic>,
     ) -> Result<bool, Diagnostic> {
         let options = DownloadFromContainerOptions { path: self.path(path).trim_end_matches('/').to_owned() };
-        let api = self.docker.api.clone().with_timeout(FOREVER);
+        let api = self.docker.api.client.clone().with_timeout(FOREVER);
         let mut chunks = Box::pin(api.download_from_container(&self.container, Some(options)));
         loop {
             match self.found(pace.step(chunks.try_next()).await?).await? {
@@ -141,7 +141,7 @@ impl Folder<'_> {
         let body = bollard::body_stream(stream::poll_fn(move |context| receiver.poll_recv(context)));
         let no_overwrite_dir_non_dir = (overwrite == Overwrite::SameKind).then(|| "true".to_owned());
         let options = UploadToContainerOptions { path: self.path(""), no_overwrite_dir_non_dir, copy_uidgid: None };
-        let api = self.docker.api.clone().with_timeout(FOREVER);
+        let api = self.docker.api.client.clone().with_timeout(FOREVER);
         let mut answer = Box::pin(api.upload_to_container(&self.container, Some(options), body));
         let answer = tokio::select! {
             answer = &mut answer => answer,

@@ -1,23 +1,23 @@
 //! Members' containers: what a host has, and the calls that change them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bollard::errors::Error;
 use bollard::models::{
     ContainerCreateBody, ContainerInspectResponse, ContainerStateStatusEnum, ContainerSummary,
-    ContainerSummaryStateEnum, ContainerUpdateBody, HostConfig, HostConfigLogConfig, RestartPolicy,
+    ContainerSummaryStateEnum, ContainerUpdateBody, HostConfig, RestartPolicy,
     RestartPolicyNameEnum,
 };
 use bollard::query_parameters::{
-    CreateContainerOptions, ListContainersOptions, RemoveContainerOptions, RenameContainerOptions,
+    CreateContainerOptions, RemoveContainerOptions, RenameContainerOptions,
     RestartContainerOptions, StopContainerOptions,
 };
 use quorate_adapters::util::{Unreadable, from_versioned, to_versioned};
 use quorate_core::model::{Code, Container, ContainerSpec, DEFINITION, Diagnostic, Identity, Installed, Run, Slot};
 use tokio::time::{Instant, sleep};
 
-use super::{Docker, SchedulerContainer, diagnostic, found, helpers, installed, lock, status};
+use super::{Docker, SchedulerContainer, diagnostic, found, helpers, images, installed, lock, status};
 
 const FORMAT: u32 = 1;
 const IDENTITY: &str = "quorate.identity";
@@ -100,9 +100,7 @@ pub fn read_identity(label: &str) -> Result<Option<Identity>, Diagnostic> {
 impl Docker {
     pub async fn list(&self) -> Result<Listing, Diagnostic> {
         // Hosts that also run Kubernetes have hundreds of containers.
-        let filters = HashMap::from([("name".to_owned(), vec!["etcd".to_owned(), "quorate-".to_owned()])]);
-        let options = ListContainersOptions { all: true, filters: Some(filters), ..Default::default() };
-        let (all, current) = tokio::join!(self.api.list_containers(Some(options)), self.inspect(Slot::Current));
+        let (all, current) = tokio::join!(self.api.containers("name", &["etcd", "quorate-"]), self.inspect(Slot::Current));
         let all = all.map_err(diagnostic)?;
         let is_called = |summary: &ContainerSummary, name: &str| {
             summary.names.iter().flatten().any(|it| it.trim_start_matches('/') == name)
@@ -150,12 +148,12 @@ impl Docker {
     }
 
     async fn inspect(&self, slot: Slot) -> Result<Option<ContainerInspectResponse>, Diagnostic> {
-        found(self.api.inspect_container(slot.name(), None).await)
+        found(self.api.container(slot.name()).await)
     }
 
     /// Whether a container is there, and isn't on its way out.
     pub(super) async fn is_usable(&self, name_or_id: &str) -> Result<bool, Diagnostic> {
-        let status = found(self.api.inspect_container(name_or_id, None).await)?.and_then(|it| it.state?.status);
+        let status = found(self.api.container(name_or_id).await)?.and_then(|it| it.state?.status);
         Ok(status.is_some_and(|it| !matches!(it, ContainerStateStatusEnum::REMOVING | ContainerStateStatusEnum::DEAD)))
     }
 
@@ -171,11 +169,11 @@ impl Docker {
             ("quorate.settings", identity.settings.clone()),
             (IDENTITY, to_versioned(FORMAT, identity).lines().map(str::trim).collect()),
         ];
-        let log_options =
-            [("max-size", "20m"), ("max-file", "5")].map(|(name, value)| (name.to_owned(), value.to_owned()));
+        let image = identity.release.image.to_string();
+        let (log_config, ulimits) = tokio::try_join!(self.log_config("20m", 5), self.open_file_limit(&image))?;
         let owner = identity.instance.owner;
         let body = ContainerCreateBody {
-            image: Some(identity.release.image.to_string()),
+            image: Some(image),
             // An empty word clears the image's own entry point.
             entrypoint: Some(vec![String::new()]),
             cmd: Some(spec.command()),
@@ -190,10 +188,8 @@ impl Docker {
                 mounts: Some(
                     spec.guards.iter().map(|(source, target)| helpers::strict_mount(source, target, true)).collect(),
                 ),
-                log_config: Some(HostConfigLogConfig {
-                    typ: Some("json-file".to_owned()),
-                    config: Some(log_options.into()),
-                }),
+                log_config,
+                ulimits,
                 nano_cpus: spec.nano_cpus,
                 memory: spec.memory,
                 ..Default::default()
@@ -206,14 +202,20 @@ impl Docker {
     }
 
     pub(super) async fn create_named(&self, name: &str, body: ContainerCreateBody) -> Result<String, Error> {
+        self.check_mounts(body.host_config.as_ref()).await?;
         let options = CreateContainerOptions { name: Some(name.to_owned()), ..Default::default() };
-        Ok(self.api.create_container(Some(options), body).await?.id)
+        let create = |image| self.api.create_container(Some(options.clone()), ContainerCreateBody { image, ..body.clone() });
+        let created = match (create(body.image.clone()).await, body.image.as_deref().and_then(images::alias)) {
+            (Err(error), Some(alias)) if status(&error) == Some(404) => create(Some(alias)).await,
+            (created, _) => created,
+        };
+        Ok(created?.id)
     }
 
     /// Leaves the current container running and set to start at boot, whatever state it is in.
     pub async fn start(&self) -> Result<(), Diagnostic> {
         let id = &self.id_of(Slot::Current)?;
-        let container = self.api.inspect_container(id, None).await.map_err(diagnostic)?;
+        let container = self.api.container(id).await.map_err(diagnostic)?;
         let vitals = Vitals::of(&container);
         if vitals.is_paused {
             self.api.unpause_container(id).await.map_err(diagnostic)?;
@@ -243,7 +245,7 @@ impl Docker {
 
     /// Docker answers a stop only once the container has ended.
     fn for_stopping(&self) -> bollard::Docker {
-        self.api.clone().with_timeout(self.call_time() + Duration::from_secs(STOP_SECONDS.unsigned_abs().into()))
+        self.api.client.clone().with_timeout(self.call_time() + Duration::from_secs(STOP_SECONDS.unsigned_abs().into()))
     }
 
     pub async fn rename(&self, from: Slot, to: Slot) -> Result<(), Diagnostic> {
@@ -265,7 +267,7 @@ impl Docker {
 
     /// Deletes the container that has a name now, and none that gets it later.
     pub async fn delete_named(&self, name: &str) -> Result<(), Diagnostic> {
-        let Some(id) = found(self.api.inspect_container(name, None).await)?.and_then(|it| it.id) else { return Ok(()) };
+        let Some(id) = found(self.api.container(name).await)?.and_then(|it| it.id) else { return Ok(()) };
         self.delete(&id).await
     }
 

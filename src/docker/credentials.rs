@@ -1,50 +1,84 @@
 //! Finds the login for an image: in `private_registries`, else in the operator's Docker config.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::process::Stdio;
 use std::time::Duration;
 
-use base64::Engine;
 use bollard::auth::DockerCredentials;
+use docker_credential::{CredentialRetrievalError, DockerCredential};
 use quorate_adapters::secrets::{self, expand_home};
 use quorate_core::model::{Code, Diagnostic, Image, Registry};
-use serde::Deserialize;
-use tokio::io::AsyncWriteExt;
 
 const HUB: &str = "docker.io";
 /// What Docker's own config calls the Hub.
 const HUB_KEY: &str = "https://index.docker.io/v1/";
 const HELPER_TIME: Duration = Duration::from_secs(30);
 
-/// What to show a registry.
+/// What the operator has to show a registry.
 pub struct Login {
     pub credentials: Option<DockerCredentials>,
     /// What to do if the registry is not content with that.
     pub remedy: String,
 }
 
-pub async fn for_image(image: &Image, registries: &[Registry]) -> Result<Login, Diagnostic> {
+/// The login that `private_registries` gives an image.
+pub fn listed(image: &Image, registries: &[Registry]) -> Result<Option<DockerCredentials>, Diagnostic> {
     let repository = full_name(image.repository());
-    let host = repository.split('/').next().unwrap_or(HUB);
-    let (credentials, remedy) = if let Some(registry) = best_match(&repository, registries) {
-        let password = registry.password.as_ref().map(secrets::read).transpose().map_err(|why| {
-            Diagnostic::new(Code::Image, format!("no password for {}: {why}", registry.url))
-                .hint("provide it, or change its `password` in private_registries")
-        })?;
-        let password = password.map(|password| password.expose().to_owned());
-        let login = DockerCredentials { username: registry.user.clone(), password, ..Default::default() };
-        (Some(login), "the registry refused the login in private_registries; check its user and password".into())
-    } else {
-        let give = format!("give the registry's login in private_registries, or run `docker login {host}` here");
-        match from_docker_config(host).await {
-            Ok(Some((login, source))) => (Some(login), format!("the registry refused the login from {source}; {give}")),
-            Ok(None) => (None, give),
-            Err(problem) => (None, format!("{problem}; fix that, or {give}")),
-        }
+    let Some(registry) = best_match(&repository, registries) else { return Ok(None) };
+    let password = registry.password.as_ref().map(secrets::read).transpose().map_err(|why| {
+        Diagnostic::new(Code::Image, format!("no password for {}: {why}", registry.url))
+            .hint("provide it, or change its `password` in private_registries")
+    })?;
+    let password = password.map(|password| password.expose().to_owned());
+    Ok(Some(DockerCredentials { username: registry.user.clone(), password, ..for_host(&host_name(&repository)) }))
+}
+
+/// The login that `docker pull` would use on this machine.
+pub async fn operators(image: &Image) -> Login {
+    let host = host_name(&full_name(image.repository()));
+    let folder = std::env::var_os("DOCKER_CONFIG").filter(|folder| !folder.is_empty());
+    let path = expand_home(&PathBuf::from(folder.unwrap_or("~/.docker".into())).join("config.json"));
+    let name = path.display();
+    let found = match quorate_adapters::text::read(&path) {
+        Ok(config) => look_up(config, host.clone()).await,
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(format!("can't be read: {error}")),
     };
-    let credentials = credentials.map(|login| DockerCredentials { serveraddress: Some(host.to_owned()), ..login });
-    Ok(Login { credentials, remedy })
+    let give = format!("give the registry's login in private_registries, or run `docker login {host}` here");
+    let remedy = match &found {
+        Ok(Some(_)) => format!("the registry refused the login from {name}; {give}"),
+        Ok(None) => give,
+        Err(problem) => format!("{name} {problem}; fix that, or {give}"),
+    };
+    Login { credentials: found.ok().flatten(), remedy }
+}
+
+fn for_host(host: &str) -> DockerCredentials {
+    DockerCredentials { serveraddress: Some(host.to_owned()), ..Default::default() }
+}
+
+/// The error follows the name of the config's file. A helper's own words may hold a secret, so they are left out.
+async fn look_up(config: String, host: String) -> Result<Option<DockerCredentials>, String> {
+    let (login, (sender, answer)) = (for_host(&host), tokio::sync::oneshot::channel());
+    // A thread of the runtime's would hold up the program's end for as long as a helper hangs.
+    std::thread::spawn(move || {
+        let key = if host == HUB { HUB_KEY } else { &host };
+        sender.send(docker_credential::get_credential_from_reader(config.as_bytes(), key))
+    });
+    match tokio::time::timeout(HELPER_TIME, answer).await.ok().and_then(Result::ok) {
+        Some(Ok(DockerCredential::IdentityToken(token))) => {
+            Ok(Some(DockerCredentials { identitytoken: Some(token), ..login }))
+        }
+        Some(Ok(DockerCredential::UsernamePassword(user, password))) => {
+            Ok(Some(DockerCredentials { username: Some(user), password: Some(password), ..login }))
+        }
+        // A helper also fails when it has no login for the registry.
+        Some(Err(CredentialRetrievalError::NoCredentialConfigured | CredentialRetrievalError::HelperFailure { .. })) => Ok(None),
+        Some(Err(CredentialRetrievalError::HelperCommunicationError | CredentialRetrievalError::MalformedHelperResponse)) => {
+            Err("names a docker-credential helper that can't be run".to_owned())
+        }
+        Some(Err(_)) => Err("is not valid".to_owned()),
+        None => Err(format!("names a docker-credential helper that gave no answer in {}s", HELPER_TIME.as_secs())),
+    }
 }
 
 /// The repository with its registry in front, as Docker reads it.
@@ -55,7 +89,7 @@ fn full_name(repository: &str) -> String {
     }
 }
 
-/// The host in a key of Docker's config, which may be a URL.
+/// The registry's host in a repository's full name or in a URL.
 fn host_name(key: &str) -> String {
     let host = key.rsplit("://").next().and_then(|rest| rest.split('/').next()).unwrap_or(key).to_ascii_lowercase();
     if host == "index.docker.io" || host == "registry-1.docker.io" { HUB.to_owned() } else { host }
@@ -69,73 +103,6 @@ fn best_match<'a>(repository: &str, registries: &'a [Registry]) -> Option<&'a Re
     };
     let with_login = registries.iter().filter(|registry| registry.user.is_some() || registry.password.is_some());
     with_login.filter(covers).max_by_key(|registry| registry.url.len())
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct DockerConfig {
-    auths: BTreeMap<String, DockerCredentials>,
-    cred_helpers: BTreeMap<String, String>,
-    creds_store: Option<String>,
-}
-
-/// A login and where it is from. An error stops no pull, since the image may need no login.
-async fn from_docker_config(host: &str) -> Result<Option<(DockerCredentials, String)>, String> {
-    let folder = std::env::var_os("DOCKER_CONFIG").filter(|folder| !folder.is_empty());
-    let path = expand_home(&PathBuf::from(folder.unwrap_or("~/.docker".into())).join("config.json"));
-    let name = path.display().to_string();
-    let text = match quorate_adapters::text::read(&path) {
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
-        read => read.map_err(|error| format!("can't read {name}: {error}"))?,
-    };
-    // serde's own message may quote a secret.
-    let config: DockerConfig =
-        serde_json::from_str(&text).map_err(|error| format!("{name} is not valid at line {}", error.line()))?;
-    let helper = config.cred_helpers.iter().find(|(key, _)| host_name(key) == host).map(|(_, helper)| helper);
-    let asked = match helper.or(config.creds_store.as_ref()).filter(|helper| !helper.is_empty()) {
-        Some(helper) => {
-            let program = format!("docker-credential-{helper}");
-            let late = |_| Err(format!("{program} gave no answer in {}s", HELPER_TIME.as_secs()));
-            let answer = tokio::time::timeout(HELPER_TIME, ask_helper(&program, host)).await.unwrap_or_else(late);
-            answer.map(|login| login.map(|login| (login, program)))
-        }
-        None => Ok(None),
-    };
-    match (asked, stored_login(config, host)) {
-        (Ok(None) | Err(_), Some(stored)) => Ok(Some((stored, name))),
-        (asked, _) => asked,
-    }
-}
-
-fn stored_login(config: DockerConfig, host: &str) -> Option<DockerCredentials> {
-    let (_, mut login) = config.auths.into_iter().find(|(key, _)| host_name(key) == host)?;
-    if let Some(pair) = login.auth.take().filter(|pair| !pair.is_empty()) {
-        let pair = String::from_utf8(base64::engine::general_purpose::STANDARD.decode(pair).ok()?).ok()?;
-        let (user, password) = pair.split_once(':')?;
-        (login.username, login.password) = (Some(user.to_owned()), Some(password.to_owned()));
-    }
-    (login.username.is_some() || login.identitytoken.is_some()).then_some(login)
-}
-
-async fn ask_helper(program: &str, host: &str) -> Result<Option<DockerCredentials>, String> {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "PascalCase")]
-    struct Reply {
-        username: String,
-        secret: String,
-    }
-    let failed = |error: std::io::Error| format!("can't run {program}: {error}");
-    let mut command = tokio::process::Command::new(program);
-    command.arg("get").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true);
-    let mut child = command.spawn().map_err(failed)?;
-    if let Some(mut input) = child.stdin.take() {
-        let _ = input.write_all(if host == HUB { HUB_KEY } else { host }.as_bytes()).await;
-    }
-    let reply = serde_json::from_slice(&child.wait_with_output().await.map_err(failed)?.stdout).ok();
-    Ok(reply.map(|Reply { username, secret }| match username.as_str() {
-        "<token>" => DockerCredentials { identitytoken: Some(secret), ..Default::default() },
-        _ => DockerCredentials { username: Some(username), password: Some(secret), ..Default::default() },
-    }))
 }
 
 #[cfg(test)]
@@ -166,11 +133,11 @@ mod tests {
         }
     }
 
-    #[test]
-    fn dockers_config_is_read_by_host() {
+    #[tokio::test]
+    async fn dockers_config_is_read_by_host() {
         let text = r#"{"auths": {"https://index.docker.io/v1/": {"auth": "YTpiOmM="}, "registry.test": {}}}"#;
-        let login = |host| stored_login(serde_json::from_str(text).unwrap(), host).map(|it| (it.username, it.password));
-        assert_eq!(login(HUB), Some((Some("a".into()), Some("b:c".into()))));
-        assert_eq!(login("registry.test"), None);
+        let login = async |host: &str| look_up(text.into(), host.into()).await.unwrap().map(|it| (it.username, it.password));
+        assert_eq!(login(HUB).await, Some((Some("a".into()), Some("b:c".into()))));
+        assert_eq!(login("registry.test").await, None);
     }
 }

@@ -24,7 +24,7 @@ impl Docker {
 
     /// Why Docker couldn't start the current container, when it last tried.
     pub async fn start_error(&self) -> Option<String> {
-        let container = self.api.inspect_container(Slot::Current.name(), None).await.ok()?;
+        let container = self.api.container(Slot::Current.name()).await.ok()?;
         container.state?.error.filter(|error| !error.is_empty())
     }
 

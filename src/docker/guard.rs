@@ -13,6 +13,7 @@ use quorate_core::planner::LockState;
 use tokio::io::AsyncWrite;
 use tokio::task::coop::unconstrained;
 
+use super::api::Api;
 use super::transport::Contact;
 use super::{Docker, found};
 use crate::link::Link;
@@ -24,7 +25,7 @@ const WATCHDOG_TIME: Duration = Duration::from_secs(10);
 
 pub struct Guard {
     /// Its calls don't pass this guard.
-    api: bollard::Docker,
+    api: Api,
     link: Link,
     contact: Contact,
     held: Mutex<Option<Arc<Lock>>>,
@@ -46,7 +47,7 @@ impl Lock {
 }
 
 impl Guard {
-    pub fn new(api: bollard::Docker, link: Link, contact: Contact) -> Self {
+    pub fn new(api: Api, link: Link, contact: Contact) -> Self {
         Self { api, link, contact, held: Mutex::default() }
     }
 
@@ -81,7 +82,7 @@ impl Guard {
         if held.news().is_none() && lock(&self.contact).elapsed().is_ok_and(|since| since < IN_TOUCH) {
             return Some(LockState::Held);
         }
-        Some(match found(self.api.inspect_container(&held.id, None).await) {
+        Some(match found(self.api.container(&held.id).await) {
             Ok(Some(container)) if container.state.as_ref().is_some_and(|it| it.running == Some(true)) => {
                 LockState::Held
             }

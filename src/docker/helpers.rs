@@ -18,7 +18,7 @@ pub const RUN: &str = "quorate.run";
 pub const PREFIX: &str = "quorate-helper-";
 /// An image with no files, made on a host that has no etcd image. A helper that never starts needs no more.
 const EMPTY_IMAGE: &str = "quorate-empty:0";
-const MOUNT_POINT: &str = "/quorate-folder";
+pub const MOUNT_POINT: &str = "/quorate-folder";
 /// For this long after a helper was seen, it is used without asking. Its loss would fail the call, and mislead nobody.
 const STILL_THERE: Duration = Duration::from_secs(2);
 /// How often work is begun when each try loses a helper.
@@ -100,7 +100,7 @@ impl Docker {
         self.folder(path, config).await.map_err(diagnostic)
     }
 
-    async fn folder(&self, path: &str, config: HostConfig) -> Result<Folder<'_>, Error> {
+    pub(super) async fn folder(&self, path: &str, config: HostConfig) -> Result<Folder<'_>, Error> {
         let (known, image) = {
             let helpers = lock(&self.helpers);
             (helpers.by_folder.get(path).cloned(), helpers.image.clone())
@@ -187,7 +187,7 @@ impl Docker {
         if name.starts_with(PREFIX) {
             return self.delete(name).await;
         }
-        let Some(container) = found(self.api.inspect_container(name, None).await)? else { return Ok(()) };
+        let Some(container) = found(self.api.container(name).await)? else { return Ok(()) };
         let run = container.config.and_then(|config| config.labels?.remove(RUN));
         match container.id.filter(|_| run.as_ref() == Some(&self.run_id)) {
             Some(id) => self.delete(&id).await,
@@ -197,7 +197,7 @@ impl Docker {
 
     /// A lock that was unheld when it was listed may have been started since, and without `force` it then stays.
     async fn sweep(&self, id: &str) {
-        let name = self.api.inspect_container(id, None).await.ok().and_then(|container| container.name);
+        let name = self.api.container(id).await.ok().and_then(|container| container.name);
         if name.is_some_and(|name| name.trim_start_matches('/') != super::lock::NAME) {
             let _ = self.delete(id).await;
         } else {

@@ -5,19 +5,18 @@ use std::time::Duration;
 
 use bollard::errors::Error;
 use bollard::models::HostConfig;
-use bollard::query_parameters::{AttachContainerOptions, CreateImageOptions, ImportImageOptions};
-use futures_util::{Stream, StreamExt, TryStreamExt};
+use bollard::query_parameters::{AttachContainerOptions, ImportImageOptions, TagImageOptions};
+use futures_util::{StreamExt, TryStreamExt};
 use quorate_adapters::secrets::expand_home;
 use quorate_core::model::{Code, Diagnostic, EtcdVersion, Image, Registry};
 use tokio::io::AsyncReadExt;
 use tokio::time::timeout;
 
-use super::credentials::Login;
-use super::{Docker, Folder, credentials, diagnostic, found};
+use super::{Docker, Folder, diagnostic, found};
 
 /// How long a host may take to receive a whole archive. A link that dies is noticed much sooner.
 const LOAD_TIME: Duration = Duration::from_secs(3600);
-const OTHER_CPU: &str = "the image is for another CPU architecture; name one that suits the host";
+pub const OTHER_CPU: &str = "the image is for another CPU architecture; name one that suits the host";
 
 /// Where a missing image comes from.
 #[derive(Clone, Copy)]
@@ -35,7 +34,7 @@ impl Docker {
         patience: Duration,
     ) -> Result<EtcdVersion, Diagnostic> {
         let name = image.to_string();
-        if found(self.api.inspect_image(&name).await)?.is_none() {
+        if !self.has_image(&name).await? {
             match sources.archive {
                 Some(path) => self.load(&name, path).await?,
                 None => self.pull(image, sources.registries, patience).await?,
@@ -57,33 +56,13 @@ impl Docker {
         })
     }
 
-    pub(super) async fn pull(
-        &self,
-        image: &Image,
-        registries: &[Registry],
-        patience: Duration,
-    ) -> Result<(), Diagnostic> {
-        let Login { credentials, remedy } = credentials::for_image(image, registries).await?;
-        let options = CreateImageOptions { from_image: Some(image.to_string()), ..Default::default() };
-        drain(self.api.create_image(Some(options), None, credentials), patience).await.map_err(|cause| {
-            if cause.code == Code::Unreachable {
-                return cause;
+    pub(super) async fn has_image(&self, name: &str) -> Result<bool, Diagnostic> {
+        for name in [name.to_owned()].into_iter().chain(alias(name)) {
+            if found(self.api.inspect_image(&name).await)?.is_some() {
+                return Ok(true);
             }
-            let text = cause.message.to_lowercase();
-            let has = |signs: &[&str]| signs.iter().any(|sign| text.contains(sign));
-            let hint = if has(&["unauthorized", "access denied", "denied:", "forbidden", "no basic auth"]) {
-                &remedy
-            } else if has(&["no matching manifest", "no match for platform"]) {
-                OTHER_CPU
-            } else if has(&["not found", "manifest unknown"]) {
-                "check the image's name and version"
-            } else if has(&["x509:", "http response to https"]) {
-                "put the registry's CA in /etc/docker/certs.d on the host, or list it in dockerd's insecure-registries"
-            } else {
-                "let the host reach the registry, or name a `docker save` file in services.etcd.image_archive"
-            };
-            Diagnostic::new(Code::Image, format!("can't pull {image}")).cause(cause.message).hint(hint)
-        })
+        }
+        Ok(false)
     }
 
     pub(super) async fn load(&self, name: &str, path: &Path) -> Result<(), Diagnostic> {
@@ -96,15 +75,29 @@ impl Docker {
             let mut chunk = bytes::BytesMut::with_capacity(256 << 10);
             Ok((file.read_buf(&mut chunk).await? > 0).then(|| (chunk.freeze(), file)))
         });
-        let api = self.api.clone().with_timeout(LOAD_TIME);
+        let api = self.api.client.clone().with_timeout(LOAD_TIME);
         let loading = api.import_image(ImportImageOptions::default(), bollard::body_try_stream(chunks), None);
-        drain(loading, LOAD_TIME).await.map_err(|cause| failed(cause.message))?;
-        found(self.api.inspect_image(name).await)?.map(drop).ok_or_else(|| failed(format!("it doesn't hold {name}")))
+        let late = |_| Err(Error::RequestTimeoutError);
+        let said = timeout(LOAD_TIME, loading.try_collect::<Vec<_>>()).await.unwrap_or_else(late);
+        let said = said.map_err(|error| failed(diagnostic(error).message))?;
+        if self.has_image(name).await? {
+            return Ok(());
+        }
+        let said: String = said.into_iter().filter_map(|message| message.stream).collect();
+        let alias = alias(name).unwrap_or_default();
+        let (Some((repository, tag)), Some(loaded)) = (alias.rsplit_once(':'), stand_in(name, &said)) else {
+            return Err(failed(format!("it doesn't hold {name}")));
+        };
+        let options = TagImageOptions { repo: Some(repository.to_owned()), tag: Some(tag.to_owned()) };
+        self.api.tag_image(loaded, Some(options)).await.map_err(diagnostic)
     }
 
     /// What `etcd --version` prints. The lock needs etcdctl, so that must be there too.
-    async fn probe(&self, image: &str) -> Result<String, Diagnostic> {
-        let config = HostConfig { auto_remove: Some(true), ..Default::default() };
+    pub(super) async fn probe(&self, image: &str) -> Result<String, Diagnostic> {
+        self.with_most_open_files(|config| self.probe_with(image, HostConfig { auto_remove: Some(true), ..config })).await
+    }
+
+    async fn probe_with(&self, image: &str, config: HostConfig) -> Result<String, Diagnostic> {
         let body = self.offline_body(image, &["/usr/local/bin/etcd", "--version"], config);
         let id = self.helper(body).await.map_err(diagnostic)?;
         let options = AttachContainerOptions { stream: true, stdout: true, stderr: true, ..Default::default() };
@@ -134,10 +127,35 @@ fn version_in(said: &str) -> Option<EtcdVersion> {
     said.lines().find_map(|line| EtcdVersion::parse(line.strip_prefix("etcd Version:")?.trim()))
 }
 
-/// Docker reports some failures only in the middle of a stream.
-async fn drain<T>(stream: impl Stream<Item = Result<T, Error>>, patience: Duration) -> Result<(), Diagnostic> {
-    let mut stream = std::pin::pin!(stream);
-    let stalled = |_| Diagnostic::new(Code::Timeout, format!("no progress for {}s", patience.as_secs()));
-    while timeout(patience, stream.try_next()).await.map_err(stalled)?.map_err(diagnostic)?.is_some() {}
-    Ok(())
+/// The tag under which a host keeps an image that is named by digest and came from an archive. Most archives have lost
+/// the digest.
+pub fn alias(name: &str) -> Option<String> {
+    let (image, (_, digest)) = (name.parse::<Image>().ok()?, name.split_once('@')?);
+    Some(format!("{}:{}", image.repository(), digest.replace(':', "-")))
+}
+
+/// Of the images that a load has reported, the one that was saved under this name with a digest: it has the name's tag,
+/// or it is alone and has no name.
+fn stand_in<'a>(name: &str, said: &'a str) -> Option<&'a str> {
+    let (tagged, _) = name.split_once('@')?;
+    let loaded: Vec<_> = said.lines().filter_map(|line| Some(line.strip_prefix("Loaded image")?.split_once(": ")?.1)).collect();
+    match loaded[..] {
+        [id] if id.starts_with("sha256:") => Some(id),
+        _ => loaded.into_iter().find(|it| it.strip_suffix(tagged).is_some_and(|rest| rest.is_empty() || rest.ends_with('/'))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_image_that_was_saved_stands_in_for_a_digest() {
+        let name = format!("a.test:1/etcd:v3@sha256:{}", "0".repeat(64));
+        assert_eq!(alias(&name).unwrap(), format!("a.test:1/etcd:sha256-{}", "0".repeat(64)));
+        assert_eq!(stand_in(&name, "Loaded image ID: sha256:ab\n"), Some("sha256:ab"));
+        assert_eq!(stand_in(&name, "Loaded image: x:1\nLoaded image: a.test:1/etcd:v3\n"), Some("a.test:1/etcd:v3"));
+        assert_eq!(stand_in(&name, "Loaded image: a.test:1/etcd:v2\n"), None);
+        assert_eq!(stand_in(&name, "Loaded image ID: sha256:ab\nLoaded image ID: sha256:cd\n"), None);
+    }
 }

@@ -4,12 +4,11 @@
 //! reads its input to the end and exits if there was none. Docker closes that input when our connection goes,
 //! and then deletes the container. If the lock is killed, the host's watchdog ends our connection.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
 use bollard::models::{ContainerStateStatusEnum, ContainerSummary, HostConfig};
 use bollard::query_parameters::{
-    AttachContainerOptions, ListContainersOptions, RemoveContainerOptions, WaitContainerOptions,
+    AttachContainerOptions, RemoveContainerOptions, WaitContainerOptions,
 };
 use futures_util::StreamExt;
 use futures_util::future::try_join_all;
@@ -55,7 +54,7 @@ impl Docker {
                 Err(error) if is_name_taken(&error) && began.elapsed() < 2 * SETTLING => {}
                 Err(error) => return Err(diagnostic(error)),
             }
-            if let Some(other) = found(self.api.inspect_container(NAME, None).await)? {
+            if let Some(other) = found(self.api.container(NAME).await)? {
                 let labels = other.config.and_then(|config| config.labels).unwrap_or_default();
                 let state = other.state.and_then(|state| state.status);
                 if labels.get(helpers::RUN) == Some(&self.run_id) {
@@ -129,9 +128,7 @@ impl Docker {
         }
 
         let run = labels.unwrap_or_default().remove(helpers::RUN).unwrap_or_default();
-        let filters = HashMap::from([("label".to_owned(), vec![format!("{}={run}", helpers::RUN)])]);
-        let options = ListContainersOptions { all: true, filters: Some(filters), ..Default::default() };
-        let its_own = self.api.list_containers(Some(options)).await.map_err(diagnostic)?;
+        let its_own = self.api.containers("label", &[&format!("{}={run}", helpers::RUN)]).await.map_err(diagnostic)?;
         try_join_all(its_own.iter().filter_map(|it| it.id.as_ref()).map(|id| self.delete(id))).await?;
         Ok(holder)
     }

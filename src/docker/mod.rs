@@ -1,10 +1,12 @@
-//! A host's Docker, through bollard.
+//! A host's Docker, or its Podman behind the same API, through bollard.
 
+pub mod agent;
+mod api;
 mod archive;
 mod bulk;
 mod containers;
 mod credentials;
-pub mod executable;
+mod daemon;
 mod exits;
 mod guard;
 mod helpers;
@@ -12,6 +14,8 @@ mod images;
 mod installed;
 mod listener;
 mod lock;
+mod podman;
+mod pull;
 mod pulse;
 mod scheduler;
 mod scheduler_image;
@@ -20,7 +24,7 @@ mod transport;
 mod work;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use bollard::errors::Error;
@@ -53,7 +57,9 @@ const LEAST_CALL_TIME: Duration = Duration::from_secs(15);
 
 /// A connection to one Docker daemon.
 pub struct Docker {
-    api: bollard::Docker,
+    api: api::Api,
+    link: Link,
+    is_podman: bool,
     guard: Arc<guard::Guard>,
     pulse: Arc<pulse::Pulse>,
     watching: Mutex<tokio::task::JoinSet<()>>,
@@ -63,6 +69,9 @@ pub struct Docker {
     helpers: Mutex<helpers::Helpers>,
     importing: tokio::sync::Mutex<()>,
     cpu: tokio::sync::OnceCell<String>,
+    info: tokio::sync::OnceCell<bollard::models::SystemInfo>,
+    /// The highest limit on open files that a container has started with, if any was granted.
+    open_files: OnceLock<Option<i64>>,
     /// The adopted containers, by id.
     adopted: Mutex<BTreeMap<String, Identity>>,
     /// What the daemon calls itself, such as `Docker/26.1.5 (linux)`.
@@ -77,20 +86,20 @@ impl Docker {
         let patience = timeout.clamp(LEAST_PATIENCE, FOREVER);
         let pulse = Arc::new(pulse::Pulse::new(patience));
         let connecting = transport::connect(link.clone(), Arc::clone(&pulse), patience.max(LEAST_CALL_TIME));
-        let silent = |_| Diagnostic::new(Code::Docker, "Docker doesn't answer").hint(pulse::HINT);
-        let connected = tokio::time::timeout(patience.min(GREETING_TIME), connecting).await.map_err(silent)?;
-        let (api, guard, greeting) = connected.map_err(diagnostic)?;
-        if let Some(version) = greeting.podman {
-            return Err(Diagnostic::new(
-                Code::Docker,
-                format!("the socket is of Podman {version}, which is not supported"),
-            )
-            .cause("it makes missing folders that Docker would report, so lost data could go unnoticed")
-            .hint("install Docker on the host, and name its socket in docker_socket"));
-        }
+        let silence = async {
+            link.has_answered().await;
+            tokio::time::sleep(patience.min(GREETING_TIME)).await;
+        };
+        let (api, guard, greeting) = tokio::select! {
+            connected = connecting => connected.map_err(diagnostic)?,
+            () = silence => return Err(Diagnostic::new(Code::Docker, "Docker doesn't answer").hint(pulse::HINT)),
+        };
+        greeting.podman.as_deref().map_or(Ok(()), podman::check_version)?;
         let (server, clock_ahead) = (greeting.server, greeting.clock_ahead);
         Ok(Self {
             api,
+            link: link.clone(),
+            is_podman: greeting.podman.is_some(),
             guard,
             pulse,
             watching: Mutex::default(),
@@ -99,6 +108,8 @@ impl Docker {
             helpers: Mutex::default(),
             importing: tokio::sync::Mutex::default(),
             cpu: tokio::sync::OnceCell::new(),
+            info: tokio::sync::OnceCell::new(),
+            open_files: OnceLock::new(),
             adopted: Mutex::default(),
             server,
             clock_ahead,

@@ -140,7 +140,7 @@ impl Docker {
     pub fn watch(&self) {
         let mut tasks = lock(&self.watching);
         if tasks.is_empty() {
-            tasks.spawn(Arc::clone(&self.pulse).take(self.api.clone().with_timeout(super::FOREVER)));
+            tasks.spawn(Arc::clone(&self.pulse).take(self.api.client.clone().with_timeout(super::FOREVER)));
         }
     }
 }

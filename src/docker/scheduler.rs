@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use bollard::container::LogOutput;
 use bollard::models::{
-    ContainerCreateBody, ContainerSummary, ContainerSummaryStateEnum, HostConfig, HostConfigLogConfig, RestartPolicy,
+    ContainerCreateBody, ContainerSummary, ContainerSummaryStateEnum, HostConfig, RestartPolicy,
     RestartPolicyNameEnum,
 };
 use bollard::query_parameters::{AttachContainerOptions, LogsOptions, RenameContainerOptions, StopContainerOptions};
@@ -20,6 +20,7 @@ const CLUSTER: &str = "quorate.cluster";
 const SETTINGS: &str = "quorate.scheduler";
 const KEY_MARK: &str = "quorate.scheduler.mark";
 const POLICY: &str = "quorate.scheduler.policy";
+const VERSION: &str = "quorate.scheduler.version";
 const POLICY_FORMAT: u32 = 1;
 /// Many times what a transfer needs. It is there to protect etcd.
 const MEMORY: i64 = 512 << 20;
@@ -46,6 +47,8 @@ pub struct SchedulerLabels {
     pub key_mark: String,
     /// Quorate 0.1.0 wrote none.
     pub policy: Option<BackupPolicy>,
+    /// Of the Quorate that made its image. An image that the file names has none, and neither has one of Quorate 0.1.0.
+    pub version: Option<semver::Version>,
 }
 
 impl SchedulerContainer {
@@ -65,6 +68,7 @@ impl SchedulerContainer {
                 settings: label(SETTINGS)?,
                 key_mark: label(KEY_MARK).unwrap_or_default(),
                 policy: label(POLICY).and_then(|text| from_versioned(POLICY_FORMAT, text.as_bytes()).ok()),
+                version: label(VERSION).and_then(|text| text.parse().ok()),
             },
             run: match summary.state {
                 Some(RUNNING) => Run::Running,
@@ -109,6 +113,7 @@ impl Docker {
                 (SETTINGS, &labels.settings),
                 (KEY_MARK, &labels.key_mark),
                 (POLICY, &policy),
+                (VERSION, &labels.version.as_ref().map(ToString::to_string).unwrap_or_default()),
             ])),
             stop_timeout: Some(STOP_SECONDS.into()),
             host_config: Some(HostConfig {
@@ -120,10 +125,7 @@ impl Docker {
                     format!("{keys_root}:{}:ro", paths::KEYS),
                     format!("{snapshots}:{}", paths::SNAPSHOTS),
                 ]),
-                log_config: Some(HostConfigLogConfig {
-                    typ: Some("json-file".to_owned()),
-                    config: Some(pairs(&[("max-size", "2m"), ("max-file", "3")])),
-                }),
+                log_config: self.log_config("2m", 3).await?,
                 ..confined()
             }),
             user: Some("0:0".to_owned()),
@@ -202,7 +204,7 @@ impl Docker {
 
     /// Leaves a scheduler running, whatever state it is in.
     pub async fn start_scheduler(&self, id: &str) -> Result<(), Diagnostic> {
-        let state = self.api.inspect_container(id, None).await.map_err(diagnostic)?.state.unwrap_or_default();
+        let state = self.api.container(id).await.map_err(diagnostic)?.state.unwrap_or_default();
         if state.paused == Some(true) {
             self.api.unpause_container(id).await.map_err(diagnostic)?;
         }
@@ -210,7 +212,7 @@ impl Docker {
     }
 
     pub async fn is_up(&self, id: &str) -> Result<bool, Diagnostic> {
-        let state = found(self.api.inspect_container(id, None).await)?.and_then(|it| it.state).unwrap_or_default();
+        let state = found(self.api.container(id).await)?.and_then(|it| it.state).unwrap_or_default();
         Ok(state.running == Some(true) && state.restarting != Some(true))
     }
 

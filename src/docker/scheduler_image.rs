@@ -14,7 +14,7 @@ use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
 use quorate_core::model::{Code, Diagnostic, Image};
 
-use super::{Docker, ImageSources, diagnostic, found};
+use super::{Docker, ImageSources, diagnostic};
 
 const REPOSITORY: &str = "quorate-scheduler";
 /// Tells our images from a user's that have the same name.
@@ -29,7 +29,7 @@ const UNPACK_TIME: Duration = Duration::from_secs(60);
 pub enum Content {
     /// It is held open, so that what is sent is what the tag was made from.
     File(File),
-    Text(&'static str),
+    Bytes(&'static [u8]),
 }
 
 /// The files of an image. They are read as they are sent.
@@ -52,11 +52,11 @@ impl Rootfs {
         for (path, content) in files {
             let size = match &content {
                 Content::File(file) => file.metadata()?.len(),
-                Content::Text(text) => text.len() as u64,
+                Content::Bytes(bytes) => bytes.len() as u64,
             };
             pieces.push(Piece::Bytes(header(&path, size)?.into()));
             match content {
-                Content::Text(text) => pieces.push(Piece::Bytes(text.into())),
+                Content::Bytes(bytes) => pieces.extend(bytes.chunks(CHUNK).map(|chunk| Piece::Bytes(chunk.into()))),
                 Content::File(file) => {
                     let file = Arc::new(file);
                     pieces.extend((0..size).step_by(CHUNK).map(|offset| {
@@ -118,16 +118,10 @@ fn header(path: &str, size: u64) -> io::Result<Vec<u8>> {
 }
 
 impl Docker {
-    /// The host's CPU, such as `amd64`.
-    pub async fn cpu(&self) -> Result<String, Diagnostic> {
-        let ask = || async { self.api.version().await.map(|version| version.arch.unwrap_or_default()) };
-        self.cpu.get_or_try_init(ask).await.cloned().map_err(diagnostic)
-    }
-
     /// Makes the image unless the host has it, and returns its name. An upload that is cut short makes none.
-    pub async fn import(&self, rootfs: &'static Rootfs, patience: Duration) -> Result<String, Diagnostic> {
+    pub async fn import(&self, rootfs: Arc<Rootfs>, patience: Duration) -> Result<String, Diagnostic> {
         let name = format!("{REPOSITORY}:{}", rootfs.tag);
-        if found(self.api.inspect_image(&name).await)?.is_some() {
+        if self.has_image(&name).await? {
             return Ok(name);
         }
         let changes = rootfs.variables.iter().map(|variable| format!("ENV {variable}"));
@@ -140,11 +134,11 @@ impl Docker {
         };
         let sent = Arc::new(AtomicU64::new(0));
         let counter = Arc::clone(&sent);
-        let chunks = futures_util::stream::iter(&rootfs.pieces).map(move |piece| {
+        let chunks = futures_util::stream::iter(0..rootfs.pieces.len()).map(move |piece| {
             counter.fetch_add(1, Ordering::Relaxed);
-            piece.read()
+            rootfs.pieces[piece].read()
         });
-        let api = self.api.clone().with_timeout(IMPORT_TIME);
+        let api = self.api.client.clone().with_timeout(IMPORT_TIME);
         let importing = api.create_image(Some(options), Some(bollard::body_try_stream(chunks)), None);
         let mut importing = std::pin::pin!(importing.try_collect::<Vec<_>>());
         let patience = patience.max(UNPACK_TIME);
@@ -163,7 +157,7 @@ impl Docker {
     /// Gets an image that the user named. The archive is first of all for etcd's image, so it needn't hold this one.
     pub async fn obtain(&self, image: &Image, sources: ImageSources<'_>, patience: Duration) -> Result<(), Diagnostic> {
         let name = image.to_string();
-        if found(self.api.inspect_image(&name).await)?.is_some() {
+        if self.has_image(&name).await? {
             return Ok(());
         }
         match sources.archive {
@@ -179,7 +173,9 @@ impl Docker {
         let images = self.api.list_images(Some(options)).await.map_err(diagnostic)?;
         // By tag, so that a copy to which the user gave a name of their own stays.
         let tags = images.iter().flat_map(|image| &image.repo_tags);
-        for tag in tags.filter(|tag| tag.split_once(':').is_some_and(|(name, _)| name == REPOSITORY)) {
+        // Podman spells a name out, as `docker.io/library/NAME` or `localhost/NAME`.
+        let short = |name: &str| name.trim_start_matches("docker.io/library/").trim_start_matches("localhost/") == REPOSITORY;
+        for tag in tags.filter(|tag| tag.split_once(':').is_some_and(|(name, _)| short(name))) {
             let _ = self.api.remove_image(tag, None::<RemoveImageOptions>, None).await;
         }
         Ok(())
@@ -197,7 +193,7 @@ mod tests {
         let (mut file, big) = (tempfile::tempfile().unwrap(), "0123456".repeat(CHUNK / 3));
         file.write_all(big.as_bytes()).unwrap();
         let long = format!("nix/{}/ld.so", "a".repeat(150));
-        let files = [("a/big".to_owned(), Content::File(file)), (long.clone(), Content::Text("text"))];
+        let files = [("a/big".to_owned(), Content::File(file)), (long.clone(), Content::Bytes(b"text"))];
         let rootfs = Rootfs::new(files.into(), Vec::new()).unwrap();
 
         let bytes: Vec<u8> = rootfs.pieces.iter().flat_map(|piece| piece.read().unwrap()).collect();

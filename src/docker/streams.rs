@@ -35,7 +35,7 @@ impl Docker {
     pub fn log(&self, tail: Option<usize>, follow: bool) -> BoxStream<'_, Result<String, Diagnostic>> {
         let tail = tail.map_or_else(|| "all".to_owned(), |lines| lines.to_string());
         let options = LogsOptions { follow, stdout: true, stderr: true, tail, ..Default::default() };
-        let lines = self.api.inspect_container(Slot::Current.name(), None).map_ok(|container| {
+        let lines = self.api.container(Slot::Current.name()).map_ok(|container| {
             let variables = container.config.and_then(|config| config.env).unwrap_or_default();
             let pairs = variables.iter().filter_map(|variable| variable.split_once('='));
             let env = pairs.map(|(name, value)| (name.to_owned(), Secret::new(value))).collect();

@@ -8,12 +8,14 @@ use std::time::{Duration, SystemTime};
 
 use bollard::errors::Error;
 use bollard::{API_DEFAULT_VERSION, BollardRequest};
+use futures_util::FutureExt;
 use hyper::rt::{Read, ReadBufCursor, Write};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::{Connected, Connection};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use quorate_adapters::util::lock;
 
+use super::api::Api;
 use super::guard::Guard;
 use super::pulse::{Pulse, Watched};
 use crate::link::Link;
@@ -53,7 +55,7 @@ pub async fn connect(
     link: Link,
     pulse: Arc<Pulse>,
     call_time: Duration,
-) -> Result<(bollard::Docker, Arc<Guard>, Greeting), Error> {
+) -> Result<(Api, Arc<Guard>, Greeting), Error> {
     let (dialled, felt) = (link.clone(), Arc::clone(&pulse));
     let connector = tower::service_fn(move |_| {
         let (link, pulse) = (dialled.clone(), Arc::clone(&felt));
@@ -81,11 +83,13 @@ pub async fn connect(
             heard.get_or_init(|| Greeting::read(response.headers()));
             Ok::<_, Error>(response)
         }
+        .boxed()
     };
     let (address, seconds) = (Some("http://docker"), call_time.as_secs());
     let unguarded =
         bollard::Docker::connect_with_custom_transport(send.clone(), address, seconds, API_DEFAULT_VERSION)?;
-    let guard = Arc::new(Guard::new(unguarded, link, contact));
+    let transport = Arc::new(send.clone());
+    let guard = Arc::new(Guard::new(Api { client: unguarded, transport: transport.clone() }, link, contact));
     let passed = Arc::clone(&guard);
     let guarded = move |request: BollardRequest| {
         let (guard, send) = (Arc::clone(&passed), send.clone());
@@ -96,7 +100,8 @@ pub async fn connect(
             send(request).await
         }
     };
-    let api = bollard::Docker::connect_with_custom_transport(guarded, address, seconds, API_DEFAULT_VERSION)?;
+    let client = bollard::Docker::connect_with_custom_transport(guarded, address, seconds, API_DEFAULT_VERSION)?;
+    let api = Api { client, transport };
     // A listing makes two calls at once, and opening a connection costs a round trip.
     let (first, _) = tokio::join!(api.ping(), api.ping());
     first?;

@@ -58,11 +58,6 @@ impl Docker {
     pub async fn end_work(&self) -> Result<(), Diagnostic> {
         self.delete_named(NAME).await
     }
-
-    /// The folder in which Docker keeps containers' files.
-    pub async fn root_folder(&self) -> Result<Option<String>, Diagnostic> {
-        Ok(self.api.info().await.map_err(diagnostic)?.docker_root_dir)
-    }
 }
 
 impl Work<'_> {
@@ -78,7 +73,7 @@ impl Work<'_> {
     }
 
     async fn run_unlimited(&self, until: Option<&str>, limit: Duration) -> Result<Outcome, Diagnostic> {
-        let api = self.docker.api.clone().with_timeout(limit);
+        let api = self.docker.api.client.clone().with_timeout(limit);
         let options = AttachContainerOptions { stream: true, stdout: true, stderr: true, ..Default::default() };
         let files = self.files();
         let mut output = files.explain(api.attach_container(&self.id, Some(options)).await).await?.output;

@@ -1,5 +1,6 @@
 //! The checks on a host that is about to get a member. `doctor` lists them, and `up` refuses on any failure.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -52,6 +53,11 @@ impl Host {
         }
     }
 
+    pub async fn check_daemon(&self) -> Finding {
+        let checking = self.docker.with_helpers(|| self.docker.check_daemon());
+        (Check::Docker, checking.await.map(|()| self.docker.server.clone()))
+    }
+
     pub async fn check_forwarding(&self, settings: &Settings) -> Finding {
         let result = match self.knock(&Address::LOOPBACK, settings.client_port).await {
             Err(TcpError::Prohibited) => Err(forwarding_prohibited()),
@@ -94,9 +100,24 @@ impl Host {
                 Err(not_ready(message, "set internal_address to one that `ip address` lists")),
             )];
         }
+        if let Some(diagnostic) = self.check_host_name(node, settings.peer_port, &own).await {
+            return vec![(Check::Ports, Err(diagnostic))];
+        }
         let taken: Vec<_> = taken.into_iter().flatten().collect();
         let free: Vec<_> = ports.iter().map(u16::to_string).collect();
         if taken.is_empty() { vec![(Check::Ports, Ok(format!("{} are free", free.join(", "))))] } else { taken }
+    }
+
+    /// A `HostName` from `ssh_config` goes into the member's URLs, but may be an id that only a `ProxyCommand` knows.
+    async fn check_host_name(&self, node: &Node, port: u16, own: &BTreeSet<Address>) -> Option<Diagnostic> {
+        let Address::Name(name) = &node.peer_address else { return None };
+        crate::ssh::host_name(&node.access.address).filter(|host_name| host_name.eq_ignore_ascii_case(name))?;
+        let TcpError::Failed(why) = self.knock(&node.peer_address, port).await.err()? else { return None };
+        let own: Vec<_> = own.iter().map(|address| format!(", such as {address}")).take(1).collect();
+        Some(not_ready(
+            format!("its address would be {name}, the HostName in ssh_config, where the host can't reach itself: {why}"),
+            format!("set internal_address to the address at which members and clients reach it{}", own.concat()),
+        ))
     }
 
     /// Dials a peer from this host's own network. A refusal proves the path unless the peer should be listening.

@@ -168,6 +168,9 @@ impl Host {
         named: &[String],
         context: Context<'_>,
     ) -> Result<Files, Diagnostic> {
+        if labelled.is_none() {
+            self.docker.check_choice().await?;
+        }
         let remembered =
             || context.state.iter().flat_map(|state| &state.hosts).filter_map(|known| known.instance.as_ref());
         let root_of = |instance: &MemberInstance| split(&instance.keys_dir).0.to_owned();
@@ -177,7 +180,8 @@ impl Host {
         key_roots.extend(others.values().map(|other| root_of(&other.identity.instance)));
         key_roots.dedup();
         let data_roots = || std::iter::once(&context.storage.data_root).chain(&context.storage.wal_root);
-        let roots = Roots::open(&self.docker, key_roots.iter().chain(data_roots()).map(String::as_str).collect()).await;
+        let opening = Roots::open(&self.docker, key_roots.iter().chain(data_roots()).map(String::as_str).collect());
+        let (roots, rke_prefix) = tokio::join!(opening, self.docker.rke_prefix());
 
         let mut files = Files::default();
         let mut other_cluster = None;
@@ -210,7 +214,8 @@ impl Host {
                 files.remains = roots.folders_with_files(instance).await?;
             }
         } else {
-            for root in data_roots() {
+            let rkes = rke_prefix?.map(|prefix| format!("{prefix}{}", Storage::default().data_root));
+            for root in data_roots().chain(&rkes).collect::<BTreeSet<_>>() {
                 files.foreign_data.extend(roots.foreign_data(root).await?);
             }
         }

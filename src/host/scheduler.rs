@@ -11,8 +11,7 @@ use quorate_core::model::{Backup, ClusterId, Code, Diagnostic, Run, Scheduler, S
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Host, split};
-use crate::docker::executable::{rootfs, why_no_image};
-use crate::docker::{ImageSources, Listing, SchedulerContainer, SchedulerLabels};
+use crate::docker::{ImageSources, Listing, SchedulerContainer, SchedulerLabels, agent};
 
 /// A busy host can take this long to run any container, and a bucket that is silent is given up well within it.
 const RUN_TIME: Duration = Duration::from_secs(90);
@@ -22,13 +21,13 @@ impl Host {
     /// This cluster's scheduler among a host's containers.
     pub fn scheduler(listing: &Listing, cluster: Option<ClusterId>, backup: &Backup) -> Option<Scheduler> {
         let container = foremost(listing, cluster?)?;
-        let SchedulerLabels { cluster, settings, key_mark: given, policy } = &container.labels;
+        let SchedulerLabels { cluster, settings, key_mark: given, policy, version } = &container.labels;
         Some(Scheduler {
             settings: settings.clone(),
             is_running: container.run == Run::Running,
             has_old_keys: key_mark(*cluster, backup).is_ok_and(|mark| mark != *given),
             is_unsettled: listing.schedulers.len() > 1 || !container.is_named,
-            is_outdated: policy.is_none(),
+            is_outdated: *version < agent::version(),
             policy: *policy,
         })
     }
@@ -53,7 +52,7 @@ impl Host {
         if backup.schedule.is_none() || backup.image.is_some() {
             return Ok(None);
         }
-        Ok(why_no_image(&self.docker.cpu().await?))
+        Ok(agent::why_none(&self.docker.cpu().await?))
     }
 
     /// Whether the scheduler that the last observation found is running, and what it says of itself. It makes no container.
@@ -80,7 +79,7 @@ impl Host {
         patience: Duration,
     ) -> Result<(), Diagnostic> {
         let trying = async {
-            let (settings, listing) = (Settings::of(spec)?, self.docker.list().await?);
+            let (settings, listing) = self.settings_and_listing(spec).await?;
             if listing.has_foreign_scheduler {
                 let name = SchedulerContainer::NAME;
                 return Err(Diagnostic::new(
@@ -92,12 +91,17 @@ impl Host {
             // One that only has to be started has its image, even if this machine could make none.
             let image = match self.reusable(&listing, spec, &settings).await? {
                 Some(container) => container.image.clone(),
-                None => self.scheduler_image(spec, &listing, sources, patience).await?,
+                None => self.scheduler_image(spec, &listing, sources, patience).await?.0,
             };
             self.docker.suggest_image(listing.image_id.as_deref().unwrap_or(&image));
             self.check(&image, &settings, &spec.backup).await
         };
         Box::pin(trying).await.map_err(|diagnostic| failed("the snapshot schedule can't be installed", diagnostic))
+    }
+
+    async fn settings_and_listing(&self, spec: &SchedulerSpec) -> Result<(Settings, Listing), Diagnostic> {
+        let (proxy, listing) = tokio::try_join!(self.docker.proxy(), self.docker.list())?;
+        Ok((Settings::of(spec, proxy)?, listing))
     }
 
     /// The folder, if it exists. Docker would make a missing one, but not where a file is in the way.
@@ -124,38 +128,36 @@ impl Host {
         };
         let diagnostic = match &backup.image {
             Some(image) => Diagnostic::new(Code::Image, format!("Quorate in {image} doesn't run")),
-            None => Diagnostic::new(Code::Image, "this executable doesn't run there"),
+            None => Diagnostic::new(Code::Image, "Quorate's agent doesn't run there"),
         };
-        Err(settings.redact(&said).lines().take(5).fold(diagnostic, Diagnostic::cause).hint(Backup::NAME_AN_IMAGE))
+        Err(settings.redact(&said).lines().take(5).fold(diagnostic, Diagnostic::cause).hint(Backup::GET_AN_AGENT))
     }
 
+    /// An image's name, and the version of its agent where that is known.
     async fn scheduler_image(
         &self,
         spec: &SchedulerSpec,
         listing: &Listing,
         sources: ImageSources<'_>,
         patience: Duration,
-    ) -> Result<String, Diagnostic> {
+    ) -> Result<(String, Option<semver::Version>), Diagnostic> {
         if let Some(image) = &spec.backup.image {
-            return self.docker.obtain(image, sources, patience).await.map(|()| image.to_string());
+            return self.docker.obtain(image, sources, patience).await.map(|()| (image.to_string(), None));
         }
         let cpu = self.docker.cpu().await?;
         let files =
-            tokio::task::spawn_blocking(move || rootfs(&cpu)).await.unwrap_or_else(|error| Err(error.to_string()));
+            tokio::task::spawn_blocking(move || agent::rootfs(&cpu)).await.unwrap_or_else(|error| Err(error.to_string()));
         let files = match (files, foremost(listing, spec.cluster)) {
             (Ok(files), _) => files,
             // Another operator's machine could make one.
-            (Err(_), Some(present)) => return Ok(present.image.clone()),
-            (Err(why), None) => {
-                let message = format!("no image can be made from this executable: {why}");
-                return Err(Diagnostic::new(Code::Image, message).hint(Backup::NAME_AN_IMAGE));
-            }
+            (Err(_), Some(present)) => return Ok((present.image.clone(), present.labels.version.clone())),
+            (Err(why), None) => return Err(Diagnostic::new(Code::Image, why).hint(Backup::GET_AN_AGENT)),
         };
         if let Some(root) = self.docker.root_folder().await? {
             // Docker keeps the archive while it unpacks it.
             self.check_room(&[(&root, 2 * files.size())]).await?;
         }
-        self.docker.import(files, patience).await
+        Ok((self.docker.import(files, patience).await?, agent::version()))
     }
 
     /// One that was made from these settings and keys, and needs at most a start.
@@ -166,10 +168,10 @@ impl Host {
         settings: &Settings,
     ) -> Result<Option<&'a SchedulerContainer>, Diagnostic> {
         let can_renew = spec.backup.image.is_none() && self.lacks_agent(&spec.backup).await?.is_none();
-        let wanted = labels(spec, settings);
-        let outdated = SchedulerLabels { policy: None, ..wanted.clone() };
-        let fitting =
-            listing.schedulers.iter().filter(|it| it.labels == wanted || (it.labels == outdated && !can_renew));
+        let fitting = listing.schedulers.iter().filter(|SchedulerContainer { labels: own, .. }| {
+            let wanted = SchedulerLabels { policy: own.policy, ..labels(spec, settings, own.version.clone()) };
+            *own == wanted && !(can_renew && own.version < agent::version())
+        });
         let sound = fitting.filter(|it| it.has_started && it.run != Run::Crashing);
         Ok(sound.max_by_key(|container| (container.run == Run::Running, container.is_named)))
     }
@@ -182,8 +184,7 @@ impl Host {
         patience: Duration,
     ) -> Result<(), Diagnostic> {
         let running = async {
-            let (settings, listing) = (Settings::of(spec)?, self.docker.list().await?);
-            let labels = labels(spec, &settings);
+            let (settings, listing) = self.settings_and_listing(spec).await?;
             let mut kept = self.reusable(&listing, spec, &settings).await?;
             if let Some(container) = kept {
                 match self.start_scheduler(&container.id, &settings).await {
@@ -195,8 +196,8 @@ impl Host {
             let id = if let Some(container) = kept {
                 container.id.clone()
             } else {
-                let image = self.scheduler_image(spec, &listing, sources, patience).await?;
-                self.add_scheduler(&image, spec, &labels, &settings).await?
+                let (image, version) = self.scheduler_image(spec, &listing, sources, patience).await?;
+                self.add_scheduler(&image, spec, &labels(spec, &settings, version), &settings).await?
             };
             for other in listing.schedulers.iter().filter(|other| other.id != id) {
                 self.docker.retire_scheduler(&other.id).await?;
@@ -256,12 +257,13 @@ impl Host {
     }
 }
 
-fn labels(spec: &SchedulerSpec, settings: &Settings) -> SchedulerLabels {
+fn labels(spec: &SchedulerSpec, settings: &Settings, version: Option<semver::Version>) -> SchedulerLabels {
     SchedulerLabels {
         cluster: spec.cluster,
         settings: spec.digest(),
         key_mark: settings.key_mark(),
         policy: Some(settings.policy()),
+        version,
     }
 }
 

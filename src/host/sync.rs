@@ -20,6 +20,12 @@ impl Host {
         lock(&self.memory).unsynced.insert(folder.to_owned());
     }
 
+    /// Makes sure that a container with the restart policy `always` returns after a reboot.
+    pub async fn enable_start_at_boot(&self) -> Result<(), Diagnostic> {
+        self.docker.enable_start_at_boot().await?.inspect(|folder| self.has_written(folder));
+        Ok(())
+    }
+
     pub fn has_unsynced(&self) -> bool {
         !lock(&self.memory).unsynced.is_empty()
     }

@@ -34,7 +34,9 @@ impl<'a> Connections<'a> {
     pub(super) fn new(target: &'a Target, timeout: Duration, ui: Arc<dyn Ui>) -> Result<Self, Diagnostic> {
         let asker = Arc::clone(&ui);
         let ask = Arc::new(move |prompt: &str| asker.passphrase(prompt));
-        let dialer = Dialer::new(target.spec.ssh.clone(), &target.folder.pins()?, ask);
+        let teller = Arc::clone(&ui);
+        let tell = Box::new(move |notice: &str| teller.tell(Event::Note(notice)));
+        let dialer = Dialer::new(target.spec.ssh.clone(), &target.folder.pins()?, ask, tell);
         Ok(Self { target, timeout, ui, dialer, run_id: format!("{:032x}", random()), memory: Mutex::default() })
     }
 
@@ -48,7 +50,6 @@ impl<'a> Connections<'a> {
             Some(socket) => Ok(Link::Local(socket.clone())),
             None => self.dialer.connect(access).await.map(Link::Ssh).map_err(Diagnostic::from),
         };
-        self.dialer.take_notices().iter().for_each(|notice| self.ui.tell(Event::Note(notice)));
         let host = async { Host::connect(link?, &self.run_id, self.timeout).await }
             .await
             .map_err(|diagnostic| self.give_up(&id, diagnostic))?;

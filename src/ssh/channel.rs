@@ -4,6 +4,7 @@ use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Fuse};
@@ -46,8 +47,8 @@ impl Channel {
         self.inner.as_ref()?.exec(true, command).await.ok()
     }
 
-    /// Runs a command to its end. `None` means that the connection was lost.
-    pub async fn run(mut self, command: &str, input: &[u8]) -> Option<Output> {
+    /// Runs a command to its end, or until it has been silent for `patience`. `None` means that the connection was lost.
+    pub async fn run(mut self, command: &str, input: &[u8], patience: Duration) -> Option<Output> {
         self.start(command).await?;
         let channel = self.inner.as_mut()?;
         // A command may end without reading its input, so these can fail while its output is still to be had.
@@ -57,8 +58,8 @@ impl Channel {
         let _ = channel.eof().await;
         let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
         let keep = |kept: &mut Vec<u8>, data: &[u8]| kept.extend(data.iter().take(OUTPUT_LIMIT - kept.len()));
-        loop {
-            match channel.wait().await {
+        while let Ok(message) = tokio::time::timeout(patience, channel.wait()).await {
+            match message {
                 Some(ChannelMsg::Data { data }) => keep(&mut stdout, &data),
                 Some(ChannelMsg::ExtendedData { data, .. }) => keep(&mut stderr, &data),
                 None if self.link.is_closed() => return None,

@@ -1,5 +1,7 @@
 //! Parses `ssh_config` text and finds a host's options. It needs only `pattern`, so a fuzz target can include it.
 
+use std::time::Duration;
+
 use super::pattern;
 
 /// OpenSSH's own limit on nested `Include`s.
@@ -8,32 +10,28 @@ const MAX_DEPTH: usize = 16;
 const MAX_FILES: usize = 1024;
 
 /// The options that callers read.
-const USED: [&str; 13] = [
+const USED: [&str; 17] = [
     "certificatefile",
+    "connecttimeout",
     "globalknownhostsfile",
     "hostkeyalias",
     "hostname",
     "identitiesonly",
     "identityagent",
     "identityfile",
+    "knownhostscommand",
     "port",
     "proxycommand",
     "proxyjump",
+    "requiredrsasize",
+    "revokedhostkeys",
     "stricthostkeychecking",
     "user",
     "userknownhostsfile",
 ];
 
-/// Options that would change where `ssh` connects or what it trusts, and that we don't follow.
-const UNSUPPORTED: [&str; 7] = [
-    "bindaddress",
-    "bindinterface",
-    "canonicalizehostname",
-    "knownhostscommand",
-    "pkcs11provider",
-    "proxyusefdpass",
-    "revokedhostkeys",
-];
+/// Options that would change how `ssh` connects, and that we don't follow.
+const UNSUPPORTED: [&str; 5] = ["bindaddress", "bindinterface", "canonicalizehostname", "pkcs11provider", "proxyusefdpass"];
 
 /// A file's name, for notices, and its text.
 pub struct File {
@@ -229,8 +227,20 @@ impl<'a> Options<'a> {
 fn are_valid(keyword: &str, arguments: &[String]) -> bool {
     arguments.first().is_some_and(|first| match keyword {
         "port" => first.parse::<u16>().is_ok_and(|port| port != 0),
+        "connecttimeout" => first == "none" || parse_time(first).is_some(),
         _ => !first.is_empty(),
     })
+}
+
+/// Reads a time as OpenSSH writes it, such as `90` or `1m30s`.
+pub fn parse_time(text: &str) -> Option<Duration> {
+    let seconds = text.split_inclusive(char::is_alphabetic).try_fold(0_u32, |sum, part| {
+        let number = part.trim_end_matches(char::is_alphabetic);
+        let units = [("", 1), ("s", 1), ("m", 60), ("h", 3600), ("d", 86_400), ("w", 604_800)];
+        let (_, unit) = units.into_iter().find(|(name, _)| part[number.len()..].eq_ignore_ascii_case(name))?;
+        sum.checked_add(number.parse::<u32>().ok()?.checked_mul(unit)?)
+    });
+    Some(Duration::from_secs(seconds?.into()))
 }
 
 /// Splits `Keyword value` or `Keyword=value`.

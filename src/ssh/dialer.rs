@@ -8,20 +8,26 @@ use futures_util::future::{BoxFuture, OptionFuture};
 use quorate_core::model::{Access, SshSettings};
 use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::deadline::Deadline;
 use super::host_keys::{HostKeys, parse_fingerprint};
 use super::keyring::Keyring;
 use super::link::{self, HOST_KEY_ALGORITHMS, Link, Wanted};
 use super::local::Local;
 use super::login::{Login, Outcome};
 use super::offers::Sources;
+use super::proxy::{Proxy, Shelter};
 use super::route::{Hop, Router, Via, parse_jump};
 use super::verify::{Expected, Presented, Verdict};
-use super::wire::{Proxy, Shelter};
-use super::{AskPassphrase, Error, ErrorKind, Notices, Session, Stream, TcpError, lock, text};
+use super::{AskPassphrase, Error, ErrorKind, Notices, Session, Stream, TcpError, Tell, lock, revocation, text};
 
+/// The limits where `ssh_config` sets no `ConnectTimeout`. A host that is down costs the first.
+const CONNECT_TIME: Duration = Duration::from_secs(10);
+const HANDSHAKE_TIME: Duration = Duration::from_secs(30);
+/// A `ProxyCommand` may have to log in to a service of its own first.
+const PROXY_TIME: Duration = Duration::from_secs(60);
+/// What a `ProxyCommand` has said by then is shown, since it may be waiting for the operator.
+const SHOW_PROXY_AFTER: Duration = Duration::from_secs(3);
 /// How long a failed bastion is taken to be still failing.
 const REMEMBER_FAILURE: Duration = Duration::from_secs(30);
 /// `ProxyCommand`s often log in to one bastion, and sshd's `MaxStartups` drops logins beyond ten at once.
@@ -45,19 +51,19 @@ pub struct Dialer {
 
 impl Dialer {
     /// `pins` is the text of the state folder's `known_hosts`. If it can't be read, every connection says so.
-    pub fn new(settings: SshSettings, pins: &str, ask: AskPassphrase) -> Self {
+    pub fn new(settings: SshSettings, pins: &str, ask: AskPassphrase, tell: Tell) -> Self {
         Self {
             settings,
             local: Local::get(),
             host_keys: HostKeys::new(pins),
             keyring: Keyring::new(ask),
-            notices: Notices::default(),
+            notices: Notices { tell: Some(tell), ..Notices::default() },
             gateways: Mutex::default(),
             proxy_commands: Semaphore::new(PROXY_COMMANDS_AT_ONCE),
         }
     }
 
-    /// Makes a new connection to a host. Each hop has 10 s, not counting a passphrase prompt.
+    /// Makes a new connection to a host.
     pub async fn connect(&self, access: &Access) -> Result<Session, Error> {
         self.connect_hop(&self.router().node(access)?).await
     }
@@ -65,11 +71,6 @@ impl Dialer {
     /// The pins file's new text, if this run learnt or accepted a key.
     pub fn pins(&self) -> Option<String> {
         self.host_keys.changed_pins()
-    }
-
-    /// What the operator should hear of, and hasn't yet.
-    pub fn take_notices(&self) -> Vec<String> {
-        self.notices.take()
     }
 
     /// Pins a key as accepted, once `host` has shown that it holds it. No login is made to `host` itself.
@@ -81,10 +82,10 @@ impl Dialer {
             refuse(format!("{fingerprint:?} is not a fingerprint: it should be SHA256: and 43 characters"))
         })?;
         let hop = self.find_hop(through, host)?;
-        let expected = self.host_keys.expected(&hop, &self.notices)?;
+        let expected = self.host_keys.expected(&hop, None, &self.notices).await?;
         let before = self.before(&hop).await?;
-        let deadline = Deadline::start();
-        let (_, presented) = self.find_key(&hop, before.as_ref(), &expected, Some(&fingerprint), &deadline).await?;
+        let (_, presented) = self.find_key(&hop, before.as_ref(), &expected, Some(&fingerprint)).await?;
+        revocation::check(&hop, &presented).await?;
         expected.check_binding(&hop, &presented)?;
         let shown = presented.key.fingerprint();
         if shown != fingerprint {
@@ -142,18 +143,19 @@ impl Dialer {
         let sources = if self.settings.agent_only { Sources::AgentOnly } else { Sources::All };
         let login = Login { hop, local: &self.local, keyring: &self.keyring, notices: &self.notices, sources };
         let connecting = async move {
-            // Each further round follows a prompt, and a key is prompted for only once.
+            // Each further round follows a prompt, which a key gets only once, or sshd's first hang-up on too many keys.
+            let mut refused = Vec::new();
             loop {
-                let expected = self.host_keys.expected(hop, &self.notices)?;
+                let expected = self.host_keys.expected(hop, None, &self.notices).await?;
                 let before = self.before(hop).await?;
                 let _turn = if let Via::Command(_) = hop.via { self.proxy_commands.acquire().await.ok() } else { None };
-                let mut deadline = Deadline::start();
-                let (mut link, presented) =
-                    self.find_key(hop, before.as_ref(), &expected, expected.bare_fingerprint(), &deadline).await?;
+                let (mut link, presented) = self.find_key(hop, before.as_ref(), &expected, expected.bare_fingerprint()).await?;
+                revocation::check(hop, &presented).await?;
+                let expected = self.host_keys.expected(hop, Some(&presented.key), &self.notices).await?;
                 if expected.check(hop, &presented, super::now())? == Verdict::New {
                     self.host_keys.learn(hop, &presented, &self.notices)?;
                 }
-                if login.run(&mut link, &mut deadline).await? == Outcome::Done {
+                if login.run(&mut link, &mut refused).await? == Outcome::Done {
                     return Ok(Session::new(link, hop.clone()));
                 }
             }
@@ -169,15 +171,13 @@ impl Dialer {
         before: Option<&Session>,
         expected: &Expected,
         fingerprint: Option<&str>,
-        deadline: &Deadline,
     ) -> Result<(Link, Presented), Error> {
         let known = expected.key_types();
         let mut keys = HOST_KEY_ALGORITHMS.to_vec();
         keys.sort_by_key(|algorithm| known.iter().position(|t| *t == link::key_type(algorithm)).unwrap_or(usize::MAX));
         let certificates = if expected.wants_certificate() { keys.clone() } else { Vec::new() };
         let mut wanted = Wanted { keys, certificates };
-        let attempt = deadline.within(handshake(hop, before, &wanted)).await;
-        let first = attempt.unwrap_or_else(|late| Err(unreachable(hop, &format!("connection {late}"))))?;
+        let first = handshake(hop, before, &wanted, &self.notices).await?;
         let Some(fingerprint) = fingerprint.filter(|wanted| *wanted != first.1.key.fingerprint()) else {
             return Ok(first);
         };
@@ -185,28 +185,44 @@ impl Dialer {
         let mut seen = first.1.key.clone();
         for _ in HOST_KEY_ALGORITHMS {
             wanted.keys.retain(|algorithm| link::key_type(algorithm) != seen.key_type());
-            match deadline.within(handshake(hop, before, &wanted)).await {
-                Ok(Ok(next)) if next.1.key.fingerprint() == fingerprint => return Ok(next),
-                Ok(Ok((_, presented))) => seen = presented.key,
-                _ => break,
+            match handshake(hop, before, &wanted, &self.notices).await {
+                Ok(next) if next.1.key.fingerprint() == fingerprint => return Ok(next),
+                Ok((_, presented)) => seen = presented.key,
+                Err(_) => break,
             }
         }
         Ok(first)
     }
 }
 
-async fn handshake(hop: &Hop, before: Option<&Session>, wanted: &Wanted) -> Result<(Link, Presented), Error> {
+async fn handshake(hop: &Hop, before: Option<&Session>, wanted: &Wanted, notices: &Notices) -> Result<(Link, Presented), Error> {
     let mut pauses = HANG_UP_PAUSES.into_iter();
     let mut shelter = Shelter::OwnGroup;
+    let limit = hop.connect_timeout.unwrap_or(if let Via::Command(_) = hop.via { PROXY_TIME } else { HANDSHAKE_TIME });
+    let (to_connect, deadline) = (hop.connect_timeout.unwrap_or(CONNECT_TIME), Instant::now() + limit);
+    let late = |limit: Duration| format!("connection timed out after {}s", limit.as_secs());
     loop {
-        let (stream, proxy) = open_stream(hop, before, shelter).await?;
+        let opened = timeout(to_connect, open_stream(hop, before, shelter)).await;
+        let (stream, proxy) = opened.map_err(|_| unreachable(hop, &late(to_connect)))??;
         let wants_terminal = OptionFuture::from(proxy.as_ref().map(Proxy::until_stopped));
+        let said = || proxy.as_ref().and_then(Proxy::said);
+        let showing = async {
+            loop {
+                sleep(SHOW_PROXY_AFTER).await;
+                said().inspect(|said| notices.add(format!("the ProxyCommand of {hop} says: {said}")));
+            }
+        };
         let result = tokio::select! {
-            result = Link::handshake(stream, wanted) => result,
+            result = timeout_at(deadline, Link::handshake(stream, wanted)) => result,
             Some(()) = wants_terminal, if shelter == Shelter::OwnGroup => {
                 shelter = Shelter::IgnoredSignal;
                 continue;
             }
+            never = showing => never,
+        };
+        let Ok(result) = result else {
+            let cause = said().into_iter().fold(late(limit), |late, said| format!("{late}: {said}"));
+            return Err(unreachable(hop, &cause).hint("if it is only slow, set a longer ConnectTimeout in ssh_config"));
         };
         let error = match result {
             Ok((mut link, presented)) => {

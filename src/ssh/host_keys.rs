@@ -1,16 +1,24 @@
-//! Gathers what the cluster file, `known_hosts` and the pins say of a host's key, and records new pins.
+//! Gathers what the cluster file, `known_hosts`, its command and the pins say of a host's key, and records new pins.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::process::Stdio;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use russh::keys::PublicKey;
+use tokio::process::Command;
 
+use super::config::expand_tokens;
 use super::known_hosts::{self, Entry, Key, Marker};
 use super::pins::{self, Origin, Pins};
 use super::route::Hop;
 use super::verify::{Expected, Listed, Presented, refusal};
-use super::{Error, ErrorKind, Notices, local, lock};
+use super::{Error, ErrorKind, Notices, local, lock, text};
+
+const COMMAND_TIME: Duration = Duration::from_secs(60);
 
 /// Reads `SHA256:…`, with or without padding.
 pub fn parse_fingerprint(text: &str) -> Option<String> {
@@ -28,6 +36,30 @@ fn parse_host_key(text: &str) -> Option<(String, Option<String>)> {
     }
 }
 
+/// What a hop's `KnownHostsCommand` prints. Like `ssh`, this asks once for the order of key types and once about the key
+/// that was shown, and a command that fails refuses the host.
+async fn run_known_hosts_command(hop: &Hop, presented: Option<&Key>) -> Result<Vec<Entry>, Error> {
+    let of_key = |part: fn(&Key) -> String| Some(presented.map_or_else(|| "NONE".to_owned(), part));
+    let value_of = |token| match token {
+        'H' => Some(hop.key_name()),
+        'I' => Some(if presented.is_some() { "HOSTNAME" } else { "ORDER" }.to_owned()),
+        'f' => of_key(Key::fingerprint),
+        't' => of_key(|key| key.key_type().to_owned()),
+        _ => of_key(|key| STANDARD.encode(&key.0)),
+    };
+    let mut words = hop.known_hosts_command.iter().flat_map(|word| expand_tokens(word, &value_of));
+    let Some(program) = words.next() else { return Ok(Vec::new()) };
+    let running = Command::new(&program).args(words).stdin(Stdio::null()).kill_on_drop(true).output();
+    let why = match tokio::time::timeout(COMMAND_TIME, running).await {
+        Ok(Ok(output)) if output.status.success() => return Ok(known_hosts::parse(&String::from_utf8_lossy(&output.stdout))),
+        Ok(Ok(output)) => text::last_line(&String::from_utf8_lossy(&output.stderr)).unwrap_or_else(|| output.status.to_string()),
+        Ok(Err(error)) => text::describe(&error),
+        Err(_) => format!("no answer in {}s", COMMAND_TIME.as_secs()),
+    };
+    Err(Error::new(ErrorKind::HostKey, format!("the KnownHostsCommand of {hop}, {program}, failed: {why}"))
+        .hint("put that command right, or take the option out of ssh_config"))
+}
+
 /// The run's pins, and the `known_hosts` files that it has read.
 pub struct HostKeys {
     pins: Result<Mutex<Pins>, Error>,
@@ -39,16 +71,18 @@ impl HostKeys {
         Self { pins: Pins::parse(pins).map(Mutex::new), files: Mutex::default() }
     }
 
-    pub fn expected(&self, hop: &Hop, notices: &Notices) -> Result<Expected, Error> {
+    /// `presented` is the key that the host has shown, once it has.
+    pub async fn expected(&self, hop: &Hop, presented: Option<&Key>, notices: &Notices) -> Result<Expected, Error> {
         let (name, principal) = (hop.key_name(), hop.principal());
         let mut expected = Expected::default();
         if let Some(text) = &hop.access.host_key {
             let message = format!("the host_key of {hop} is neither a public key nor a SHA256 fingerprint");
             expected.in_file = Some(parse_host_key(text).ok_or_else(|| Error::new(ErrorKind::HostKey, message))?);
         }
-        for path in &hop.known_hosts {
-            let file = path.display().to_string();
-            for entry in self.file(path, notices).iter() {
+        let files = hop.known_hosts.iter().map(|path| (path.display().to_string(), self.file(path, notices)));
+        let printed = ("KnownHostsCommand".to_owned(), run_known_hosts_command(hop, presented).await?.into());
+        for (file, entries) in files.chain([printed]) {
+            for entry in entries.iter() {
                 expected.revoked.extend((entry.marker == Marker::Revoked).then(|| Listed::new(entry, &file)));
                 expected.known.add(entry, &file, &name);
                 if name != principal {

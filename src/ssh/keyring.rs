@@ -1,5 +1,6 @@
 //! Loads each private key, and asks for its passphrase, at most once in a run.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -131,11 +132,14 @@ pub struct Keyring {
     loaded: Mutex<Vec<(Place, Arc<Identity>)>>,
     /// One prompt at a time.
     terminal: Arc<Mutex<()>>,
+    /// Held for each call to an agent, since one that waits for a touch answers nobody else. It has the agents that gave
+    /// no answer all the same.
+    pub agent_turn: tokio::sync::Mutex<BTreeSet<PathBuf>>,
 }
 
 impl Keyring {
     pub fn new(ask: AskPassphrase) -> Self {
-        Self { ask, loaded: Mutex::default(), terminal: Arc::default() }
+        Self { ask, loaded: Mutex::default(), terminal: Arc::default(), agent_turn: tokio::sync::Mutex::default() }
     }
 
     pub fn load(&self, place: Place) -> Arc<Identity> {

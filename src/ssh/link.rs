@@ -11,12 +11,11 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::timeout;
 
 use super::channel::{Channel, Pipe};
+use super::proxy::Proxy;
 use super::verify::Presented;
-use super::wire::{Plug, Proxy, Wire};
+use super::wire::{KEEPALIVE, Phase, Plug, Wire};
 use super::{Stream, TcpError, lock, text};
 
-/// A dead link is noticed after four of these.
-const KEEPALIVE: Duration = Duration::from_millis(2500);
 const WINDOW: u32 = 16 * 1024 * 1024;
 
 /// Host key algorithms, best first. RSA with SHA-1 is left out.
@@ -54,7 +53,8 @@ fn config(wanted: &Wanted) -> client::Config {
         window_size: WINDOW,
         channel_buffer_size: 1024,
         keepalive_interval: Some(KEEPALIVE),
-        keepalive_max: 3,
+        // The wire counts them, since the limit changes after the login.
+        keepalive_max: 0,
         preferred: Preferred {
             kex: kex.into(),
             key: wanted.keys.clone().into(),
@@ -79,6 +79,7 @@ struct Ending {
 /// What russh reports from the connection's own task.
 pub struct Events {
     presented: Arc<Mutex<Option<Presented>>>,
+    banner: Arc<Mutex<Option<String>>>,
     ending: Arc<OnceLock<Ending>>,
     finished: Arc<Mutex<BTreeSet<ChannelId>>>,
     refusals: mpsc::UnboundedSender<Refusal>,
@@ -93,6 +94,11 @@ impl client::Handler for Events {
     async fn check_server_key(&mut self, shown: &PublicKeyOrCertificate) -> Result<bool, Self::Error> {
         let Some(shown) = Presented::new(shown) else { return Ok(false) };
         Ok(lock(&self.presented).get_or_insert_with(|| shown.clone()).key == shown.key)
+    }
+
+    async fn auth_banner(&mut self, banner: &str, _: &mut client::Session) -> Result<(), Self::Error> {
+        *lock(&self.banner) = text::last_lines(banner);
+        Ok(())
     }
 
     /// russh tells the opener that it failed, then tells us why, under a channel id that the opener never sees.
@@ -140,7 +146,6 @@ pub fn describe(error: &russh::Error) -> String {
             "the link to the host broke".to_owned()
         }
         russh::Error::IO(error) => text::describe(error),
-        russh::Error::KeepaliveTimeout => "the host stopped answering".to_owned(),
         russh::Error::Version => "what answers on that port is not sshd".to_owned(),
         russh::Error::NoCommonAlgo { theirs, .. } => {
             format!("sshd offers only algorithms that Quorate lacks: {}", theirs.join(", "))
@@ -177,6 +182,8 @@ pub enum OpenError {
 pub struct Link {
     pub handle: Handle<Events>,
     pub proxy: Option<Proxy>,
+    banner: Arc<Mutex<Option<String>>>,
+    phase: watch::Sender<Phase>,
     ending: Arc<OnceLock<Ending>>,
     /// The channels on which the host has said that it has no more to send.
     finished: Arc<Mutex<BTreeSet<ChannelId>>>,
@@ -188,12 +195,14 @@ pub struct Link {
 impl Link {
     /// Exchanges keys. The host has proved that it holds the key returned; whether to trust it is still open.
     pub async fn handshake(stream: Stream, wanted: &Wanted) -> Result<(Self, Presented), russh::Error> {
-        let (wire, plug) = Wire::new(stream);
+        let phase = watch::Sender::new(Phase::LoggingIn);
+        let (wire, plug) = Wire::new(stream, phase.subscribe());
         let (sender, refusals) = mpsc::unbounded_channel();
-        let (presented, ending, finished) = (Arc::default(), Arc::default(), Arc::default());
+        let (presented, banner, ending, finished) = (Arc::default(), Arc::default(), Arc::default(), Arc::default());
         let (alive, running) = watch::channel(());
         let events = Events {
             presented: Arc::clone(&presented),
+            banner: Arc::clone(&banner),
             ending: Arc::clone(&ending),
             finished: Arc::clone(&finished),
             refusals: sender,
@@ -201,7 +210,7 @@ impl Link {
         };
         let handle = client::connect_stream(Arc::new(config(wanted)), wire, events).await?;
         let presented = lock(&presented).clone().ok_or(russh::Error::UnknownKey)?;
-        Ok((Self { handle, proxy: None, ending, finished, refusals: refusals.into(), running, _plug: plug }, presented))
+        Ok((Self { handle, proxy: None, banner, phase, ending, finished, refusals: refusals.into(), running, _plug: plug }, presented))
     }
 
     pub fn is_closed(&self) -> bool {
@@ -214,9 +223,25 @@ impl Link {
         async move { while running.changed().await.is_ok() {} }
     }
 
+    pub fn has_logged_in(&self) {
+        self.phase.send_replace(Phase::LoggedIn);
+    }
+
+    /// Completes once the opening of any channel has had its result.
+    pub async fn has_answered(&self) {
+        let _ = self.phase.subscribe().wait_for(|phase| *phase == Phase::Answering).await;
+    }
+
+    /// The last text that sshd sent for the user to read during the login.
+    pub fn banner(&self) -> Option<String> {
+        lock(&self.banner).clone()
+    }
+
     /// Why the connection ended.
-    pub fn ending(&self) -> &str {
-        self.ending.get().map_or("the connection closed", |ending| &ending.why)
+    pub fn ending(&self) -> String {
+        let why = self.ending.get().map_or("the connection closed", |ending| &ending.why);
+        let said = self.proxy.as_ref().and_then(Proxy::said);
+        said.map_or_else(|| why.to_owned(), |said| format!("{why}; its ProxyCommand said: {said}"))
     }
 
     pub fn was_closed_by_host(&self) -> bool {
@@ -239,6 +264,7 @@ impl Link {
                 Target::Socket(path) => link.handle.channel_open_direct_streamlocal(path).await,
                 Target::Command => link.handle.channel_open_session().await,
             };
+            link.phase.send_replace(Phase::Answering);
             match opened {
                 Ok(channel) => Ok(Channel::new(channel, link)),
                 Err(russh::Error::ChannelOpenFailure(reason)) => {

@@ -13,7 +13,6 @@ use russh::{MethodKind, Signer};
 use tokio::net::UnixStream;
 use tokio::time::timeout;
 
-use super::deadline::{Deadline, Late};
 use super::keyring::{Identity, Keyring};
 use super::link::Link;
 use super::local::Local;
@@ -23,6 +22,9 @@ use super::{Error, ErrorKind, Notices, text};
 
 /// A forwarded agent whose connection has died never answers, and key files should still get their turn.
 const AGENT_WAIT: Duration = Duration::from_secs(3);
+
+/// For sshd to judge one key, and for an agent to sign, which may take a touch and a turn. It is sshd's own default.
+const LOGIN_TIME: Duration = Duration::from_secs(120);
 
 type Agent = AgentClient<UnixStream>;
 
@@ -41,21 +43,16 @@ impl From<russh::SendError> for Stop {
     }
 }
 
-impl From<Late> for Stop {
-    fn from(_: Late) -> Self {
-        Self::Late
-    }
-}
-
 /// Signs with an agent's key, even under a certificate from a file. With no agent, it only learns that sshd would
 /// take the key.
-struct Remote<'a>(Option<(&'a mut Agent, &'a AgentIdentity)>);
+struct Remote<'a>(Option<(&'a mut Agent, &'a AgentIdentity)>, &'a Keyring);
 
 impl Signer for Remote<'_> {
     type Error = Stop;
 
     async fn auth_sign(&mut self, _: &AgentIdentity, hash: Option<HashAlg>, data: Vec<u8>) -> Result<Vec<u8>, Stop> {
         let (agent, key) = self.0.as_mut().ok_or(Stop::Locked)?;
+        let _turn = self.1.agent_turn.lock().await;
         agent.auth_sign(key, hash, data).await.map_err(|_| Stop::Unusable("the agent refused to sign".to_owned()))
     }
 }
@@ -72,35 +69,36 @@ pub struct Login<'a> {
 #[derive(PartialEq, Eq)]
 pub enum Outcome {
     Done,
-    /// sshd gave up while the operator typed a passphrase. The key is now unlocked.
+    /// sshd gave up while the operator typed a passphrase, or at `MaxAuthTries` with keys left to offer.
     Reconnect,
 }
 
 impl Login<'_> {
-    pub async fn run(&self, link: &mut Link, deadline: &mut Deadline) -> Result<Outcome, Error> {
+    /// `earlier` has the names of the keys that sshd refused before it last hung up.
+    pub async fn run(&self, link: &mut Link, earlier: &mut Vec<String>) -> Result<Outcome, Error> {
+        let limit = self.hop.connect_timeout.unwrap_or_default().max(LOGIN_TIME);
         let (mut agent, held, agent_problem) = match self.open_agent(link).await {
             Ok((agent, held)) => (Some(agent), held, None),
             Err(problem) => (None, Vec::new(), problem),
         };
         let mut offers = offers::choose(self.hop, self.local, self.keyring, &held, self.sources);
         offers.problems.extend(agent_problem);
-        let mut refused = Vec::new();
+        let (mut refused, before) = (earlier.clone(), earlier.len());
         let mut hint = format!("add a key to the authorized_keys of {}, or set user and ssh_key_path", self.hop.user);
         // Some servers, such as Tailscale's, need no key at all.
         if offers.list.is_empty()
-            && let Ok(Ok(AuthResult::Success)) = deadline.within(link.handle.authenticate_none(&self.hop.user)).await
+            && let Ok(Ok(AuthResult::Success)) = timeout(limit, link.handle.authenticate_none(&self.hop.user)).await
         {
             return Ok(Outcome::Done);
         }
-        for offer in &offers.list {
-            let mut result =
-                deadline.within(self.offer(link, offer, agent.as_mut())).await.map_err(Stop::from).flatten();
+        for (offer, number) in offers.list.iter().zip(1..).filter(|(offer, _)| !earlier.contains(&offer.name)) {
+            let mut result = timeout(limit, self.offer(link, offer, agent.as_mut())).await.unwrap_or(Err(Stop::Late));
             if let (Err(Stop::Locked), Holder::File(identity)) = (&result, &offer.holder) {
-                let _ = deadline.not_counting(self.keyring.unlock(identity)).await;
+                let _ = self.keyring.unlock(identity).await;
                 if link.is_closed() {
                     return Ok(Outcome::Reconnect);
                 }
-                result = deadline.within(self.offer(link, offer, None)).await.map_err(Stop::from).flatten();
+                result = timeout(limit, self.offer(link, offer, None)).await.unwrap_or(Err(Stop::Late));
             }
             match result {
                 Ok(AuthResult::Success) => {
@@ -109,7 +107,7 @@ impl Login<'_> {
                 }
                 Ok(AuthResult::Failure { remaining_methods, partial_success }) => {
                     if !partial_success {
-                        refused.push(offer.name.as_str());
+                        refused.push(offer.name.clone());
                     }
                     if !remaining_methods.is_empty() && !remaining_methods.contains(&MethodKind::PublicKey) {
                         let methods: Vec<&str> = remaining_methods.iter().map(Into::into).collect();
@@ -125,15 +123,22 @@ impl Login<'_> {
                     "load the key with `ssh-add`, or set ssh_key_path to another".clone_into(&mut hint);
                 }
                 Err(Stop::Late) => {
-                    return Err(self.error(ErrorKind::Unreachable, &format!("{Late} while offering {}", offer.name)));
+                    let cause = format!("timed out after {}s while offering {}", limit.as_secs(), offer.name);
+                    return Err(self.error(link, ErrorKind::Unreachable, &cause));
                 }
                 Err(Stop::Lost | Stop::Locked) => {}
             }
             if link.is_closed() {
-                if refused.len() <= 1 && !link.ending().starts_with("sshd said") {
-                    return Err(self.error(ErrorKind::Unreachable, link.ending()));
+                let ending = link.ending();
+                if refused.len() <= before + 1 && !ending.starts_with("sshd said") {
+                    return Err(self.error(link, ErrorKind::Unreachable, &ending));
                 }
-                offers.problems.push(link.ending().to_owned());
+                // Only once, since each refused key counts towards a ban.
+                if before == 0 && !refused.is_empty() && number < offers.list.len() {
+                    *earlier = refused;
+                    return Ok(Outcome::Reconnect);
+                }
+                offers.problems.push(ending);
                 hint += "; sshd stops at MaxAuthTries keys, and the one in ssh_key_path goes first";
                 break;
             }
@@ -141,11 +146,11 @@ impl Login<'_> {
         if offers.list.is_empty() {
             "set ssh_key_path, or load a key with `ssh-add`".clone_into(&mut hint);
         }
-        Err(self.error(ErrorKind::Login, &self.account(&refused, offers.problems)).hint(hint))
+        Err(self.error(link, ErrorKind::Login, &self.account(&refused, offers.problems)).hint(hint))
     }
 
     /// Tells what was tried.
-    fn account(&self, refused: &[&str], mut problems: Vec<String>) -> String {
+    fn account(&self, refused: &[String], mut problems: Vec<String>) -> String {
         if !refused.is_empty() {
             problems.insert(0, format!("sshd refused {}", refused.join(", ")));
         }
@@ -156,8 +161,9 @@ impl Login<'_> {
         }
     }
 
-    fn error(&self, kind: ErrorKind, cause: &str) -> Error {
-        Error::new(kind, format!("can't log in to {} as {}: {cause}", self.hop, self.hop.user))
+    fn error(&self, link: &Link, kind: ErrorKind, cause: &str) -> Error {
+        let banner = link.banner().map(|text| format!("; the server says: {text}")).unwrap_or_default();
+        Error::new(kind, format!("can't log in to {} as {}: {cause}{banner}", self.hop, self.hop.user))
     }
 
     /// The error is `None` when having no agent is no problem.
@@ -175,7 +181,10 @@ impl Login<'_> {
             let held = agent.request_identities().await.map_err(|error| error.to_string())?;
             Ok((agent, held))
         };
-        let opened = timeout(AGENT_WAIT, opening).await.unwrap_or_else(|_| Err("it doesn't answer".to_owned()));
+        let mut silent = self.keyring.agent_turn.lock().await;
+        let answer = if silent.contains(path) { None } else { timeout(AGENT_WAIT, opening).await.ok() };
+        silent.extend(answer.is_none().then(|| path.to_owned()));
+        let opened = answer.unwrap_or_else(|| Err("it doesn't answer".to_owned()));
         opened.map_err(|problem| Some(format!("can't use the agent at {}: {problem}", path.display())))
     }
 
@@ -184,8 +193,8 @@ impl Login<'_> {
             Holder::File(identity) if identity.private().is_some() => {
                 return self.sign_here(link, offer, identity).await;
             }
-            Holder::File(_) => Remote(None),
-            Holder::Agent(key) => Remote(agent.map(|agent| (agent, &**key))),
+            Holder::File(_) => Remote(None, self.keyring),
+            Holder::Agent(key) => Remote(agent.map(|agent| (agent, &**key)), self.keyring),
         };
         let public = offer.public.clone().ok_or(Stop::Locked)?;
         let (user, hash) = (&self.hop.user, rsa_hash(link, &public).await);

@@ -1,12 +1,11 @@
 //! SSH connections to hosts, made in-process with russh.
 //!
-//! A [`Dialer`] turns an `Access` into a chain of hops (`route`, with `config`), connects each (`link`, over `wire`),
+//! A [`Dialer`] turns an `Access` into a chain of hops (`route`, with `config`), connects each (`link`, over `wire` and `proxy`),
 //! checks its key (`verify`, against what `host_keys` gathers) and logs in (`login`, with `offers` and `keyring`).
 //! The [`Session`] that results carries Docker's socket (`docker_socket`), TCP connections and commands.
 
 mod channel;
 mod config;
-mod deadline;
 mod dialer;
 mod docker_socket;
 mod error;
@@ -19,6 +18,8 @@ mod login;
 mod offers;
 mod pattern;
 mod pins;
+mod proxy;
+mod revocation;
 mod route;
 mod session;
 #[cfg(test)]
@@ -35,6 +36,7 @@ use quorate_adapters::util::lock;
 use quorate_core::model::Secret;
 pub use {
     dialer::Dialer,
+    docker_socket::{DOCKER_SOCKET, PODMAN_SOCKET},
     error::{Error, ErrorKind},
     route::host_name,
     session::Session,
@@ -43,22 +45,23 @@ pub use {
 /// Shows the prompt it is given and reads a passphrase, blocking. It returns `None` when there is no terminal.
 pub type AskPassphrase = Arc<dyn Fn(&str) -> Option<Secret> + Send + Sync>;
 
-/// Things to tell the operator, each once in a run.
+/// Shows the operator a line.
+pub type Tell = Box<dyn Fn(&str) + Send + Sync>;
+
+/// Tells the operator each thing once in a run.
 #[derive(Default)]
-struct Notices(Mutex<(Vec<String>, usize)>);
+struct Notices {
+    told: Mutex<Vec<String>>,
+    tell: Option<Tell>,
+}
 
 impl Notices {
     fn add(&self, notice: impl AsRef<str>) {
-        let notice = quorate_adapters::text::escape(notice.as_ref());
-        let (all, _) = &mut *lock(&self.0);
-        if !all.contains(&notice) {
-            all.push(notice);
+        let (notice, told) = (quorate_adapters::text::escape(notice.as_ref()), &mut *lock(&self.told));
+        if !told.contains(&notice) {
+            self.tell.iter().for_each(|tell| tell(&notice));
+            told.push(notice);
         }
-    }
-
-    fn take(&self) -> Vec<String> {
-        let (all, taken) = &mut *lock(&self.0);
-        all.iter().skip(std::mem::replace(taken, all.len())).cloned().collect()
     }
 }
 

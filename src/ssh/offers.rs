@@ -53,7 +53,8 @@ struct Chooser<'a> {
     offers: Offers,
 }
 
-/// Orders the offers: the cluster file's key, `IdentityFile`s, the agent's other keys, then the default files.
+/// Orders the offers: the cluster file's key, the `IdentityFile`s or default files that the agent holds, the other
+/// `IdentityFile`s, the agent's other keys, then the other default files.
 pub fn choose(hop: &Hop, local: &Local, keyring: &Keyring, agent: &[AgentIdentity], sources: Sources) -> Offers {
     let mut chooser = Chooser { agent, sources, certificates: Vec::new(), offers: Offers::default() };
     let access = &hop.access;
@@ -81,6 +82,10 @@ pub fn choose(hop: &Hop, local: &Local, keyring: &Keyring, agent: &[AgentIdentit
         let problems: Vec<_> = defaults.iter().filter_map(|identity| chooser.problem(identity)).collect();
         chooser.offers.problems.extend(problems);
     }
+
+    let (own, rest) = named.split_at(usize::from(access.key.is_some() || access.key_path.is_some()));
+    let held: Vec<_> = rest.iter().chain(&defaults).filter(|identity| chooser.in_agent(identity).next().is_some()).collect();
+    own.iter().filter(|identity| identity.public.is_some()).chain(held).for_each(|identity| chooser.add_file(identity));
 
     // The agent may hold a key whose public half we can't see, so such a key waits until the agent has had its turn.
     let (visible, hidden): (Vec<_>, Vec<_>) = named.into_iter().partition(|identity| identity.public.is_some());

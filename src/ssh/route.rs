@@ -2,16 +2,22 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::time::Duration;
 
+use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use quorate_core::model::{Access, HostKeyChecking, SecretSource, SshSettings};
 
-use super::config::{Options, Query, expand_tokens};
+use super::config::{Options, Query, expand_tokens, parse_time};
 use super::local::Local;
 use super::text::is_plain_word;
 use super::{Error, ErrorKind, Notices};
 
+/// The tokens of a `KnownHostsCommand` that say what is looked up.
+const KEY_TOKENS: &str = "HIfKt";
 const MAX_JUMPS: usize = 8;
 const DEFAULT_PORT: u16 = 22;
+/// OpenSSH's default for `RequiredRSASize`.
+const LEAST_RSA_BITS: u32 = 1024;
 const KNOWN_HOSTS: [(&str, [&str; 2]); 2] = [
     ("userknownhostsfile", ["~/.ssh/known_hosts", "~/.ssh/known_hosts2"]),
     ("globalknownhostsfile", ["/etc/ssh/ssh_known_hosts", "/etc/ssh/ssh_known_hosts2"]),
@@ -45,6 +51,11 @@ pub struct Hop {
     pub host_key_alias: Option<String>,
     pub checking: HostKeyChecking,
     pub known_hosts: Vec<PathBuf>,
+    /// The words of `KnownHostsCommand`. The tokens that stand for the host's key are still to be filled in.
+    pub known_hosts_command: Vec<String>,
+    pub revoked_host_keys: Vec<PathBuf>,
+    pub least_rsa_bits: u32,
+    pub connect_timeout: Option<Duration>,
     pub identity_files: Vec<PathBuf>,
     /// The inline keys of the file's other nodes. A host that the file has dropped may have had one of them.
     pub spare_keys: Vec<SecretSource>,
@@ -141,6 +152,10 @@ impl Router<'_> {
             host_key_alias: options.first("hostkeyalias").map(str::to_owned),
             checking: if strict { HostKeyChecking::Strict } else { self.settings.host_key_checking },
             known_hosts: Vec::new(),
+            known_hosts_command: Vec::new(),
+            revoked_host_keys: Vec::new(),
+            least_rsa_bits: options.first("requiredrsasize").and_then(|bits| bits.parse().ok()).unwrap_or(LEAST_RSA_BITS),
+            connect_timeout: options.first("connecttimeout").and_then(parse_time).filter(|time| !time.is_zero()),
             spare_keys: Vec::new(),
             identity_files: Vec::new(),
             certificate_files: Vec::new(),
@@ -164,23 +179,30 @@ impl Router<'_> {
     fn find_files(&self, hop: &mut Hop, options: &Options) -> Result<(), String> {
         for (keyword, defaults) in KNOWN_HOSTS {
             let listed = options.list(keyword).map(|list| list.iter().map(String::as_str).collect());
-            let paths = self.paths(hop, listed.unwrap_or(defaults.to_vec()))?;
+            let paths = self.paths(hop, options, listed.unwrap_or(defaults.to_vec()))?;
             hop.known_hosts.extend(paths);
         }
-        hop.identity_files = self.paths(hop, options.all("identityfile"))?;
-        hop.certificate_files = self.paths(hop, options.all("certificatefile"))?;
+        hop.revoked_host_keys = self.paths(hop, options, options.first("revokedhostkeys").into_iter().collect())?;
+        let command = options.list("knownhostscommand").filter(|words| !is_none(&words[0])).unwrap_or_default();
+        let later = |token| KEY_TOKENS.contains(token).then(|| format!("%{token}"));
+        let value_of = |token| later(token).or_else(|| Some(self.token(hop, options, token)?.replace('%', "%%")));
+        let words = command.iter().map(|word| expand_tokens(&self.local.expand_variables(word)?.replace("%%", "%%%%"), &value_of));
+        let words = words.collect::<Result<_, _>>();
+        hop.known_hosts_command = words.map_err(|what| format!("can't expand {what} in its KnownHostsCommand"))?;
+        hop.identity_files = self.paths(hop, options, options.all("identityfile"))?;
+        hop.certificate_files = self.paths(hop, options, options.all("certificatefile"))?;
         let agent =
             options.first("identityagent").filter(|agent| *agent != "SSH_AUTH_SOCK").unwrap_or("$SSH_AUTH_SOCK");
         hop.agent = match agent.strip_prefix('$').filter(|name| !name.starts_with('{')) {
             Some(name) => self.local.environment.get(name).filter(|path| !path.is_empty()).map(PathBuf::from),
-            None => self.paths(hop, vec![agent])?.pop(),
+            None => self.paths(hop, options, vec![agent])?.pop(),
         };
         Ok(())
     }
 
-    fn paths(&self, hop: &Hop, written: Vec<&str>) -> Result<Vec<PathBuf>, String> {
+    fn paths(&self, hop: &Hop, options: &Options, written: Vec<&str>) -> Result<Vec<PathBuf>, String> {
         let expand = |path| {
-            let expanded = self.local.expand_variables(path).and_then(|path| self.expand(hop, &path));
+            let expanded = self.local.expand_variables(path).and_then(|path| self.expand(hop, options, &path));
             expanded
                 .map(|path| self.local.path(path))
                 .map_err(|what| format!("can't expand {what} in ssh_config's {path}"))
@@ -188,8 +210,21 @@ impl Router<'_> {
         written.into_iter().filter(|path| !is_none(path)).map(expand).collect()
     }
 
-    fn expand(&self, hop: &Hop, text: &str) -> Result<String, String> {
-        expand_tokens(text, &|token| match token {
+    fn expand(&self, hop: &Hop, options: &Options, text: &str) -> Result<String, String> {
+        expand_tokens(text, &|token| self.token(hop, options, token))
+    }
+
+    fn token(&self, hop: &Hop, options: &Options, token: char) -> Option<String> {
+        match token {
+            'C' => {
+                let parts = self.expand(hop, options, "%l%h%p%r%j").ok()?;
+                Some(hex::encode(digest(&SHA1_FOR_LEGACY_USE_ONLY, parts.as_bytes())))
+            }
+            // As `ssh` fills it in: the last jump's host, with no user or port.
+            'j' => {
+                let last = options.first("proxyjump").filter(|jumps| !is_none(jumps)).and_then(|it| it.rsplit(',').next());
+                Some(last.and_then(parse_jump).map(|jump| jump.address).unwrap_or_default())
+            }
             'h' => Some(hop.host.clone()),
             'n' => Some(hop.access.address.clone()),
             'k' => Some(hop.host_key_alias.as_ref().unwrap_or(&hop.access.address).clone()),
@@ -201,7 +236,7 @@ impl Router<'_> {
             'l' => Some(self.local.machine.clone()),
             'L' => self.local.machine.split('.').next().map(str::to_owned),
             _ => None,
-        })
+        }
     }
 
     fn proxy(&self, hop: &Hop, options: &Options, depth: usize) -> Result<Via, Error> {
@@ -210,13 +245,13 @@ impl Router<'_> {
             if command.contains("%r") && (!is_plain_word(&hop.user) || hop.user.starts_with('-')) {
                 return Err(bad(&format!("the user {:?} is not safe to put in a ProxyCommand", hop.user)));
             }
-            let expanded = self.expand(hop, command);
+            let expanded = self.expand(hop, options, command);
             return expanded
                 .map(Via::Command)
                 .map_err(|token| bad(&format!("can't expand {token} in its ProxyCommand")));
         }
         let Some(jumps) = options.first("proxyjump").filter(|jumps| !is_none(jumps)) else { return Ok(Via::Tcp) };
-        let jumps = self.expand(hop, jumps).map_err(|token| bad(&format!("can't expand {token} in its ProxyJump")))?;
+        let jumps = self.expand(hop, options, jumps).map_err(|token| bad(&format!("can't expand {token} in its ProxyJump")))?;
         let mut before = None;
         for (jump, depth) in jumps.split(',').zip(depth + 1..) {
             if depth > MAX_JUMPS {

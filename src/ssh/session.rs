@@ -10,7 +10,7 @@ use super::channel::{Channel, Output};
 use super::docker_socket::DockerSocket;
 use super::link::{Link, OpenError, Target};
 use super::route::Hop;
-use super::{Error, ErrorKind, Stream, TcpError, deadline};
+use super::{Error, ErrorKind, Stream, TcpError};
 
 /// How long a command waits for another to end, when sshd's `MaxSessions` is used up.
 const SEAT_WAIT: Duration = Duration::from_secs(5);
@@ -29,15 +29,16 @@ struct Shared {
 
 impl Session {
     pub(super) fn new(link: Link, hop: Hop) -> Self {
+        link.has_logged_in();
         let docker = DockerSocket::new(hop.access.docker_socket.as_deref());
         let session = Self(Arc::new(Shared { link: Arc::new(link), hop, docker, seats: Arc::default() }));
         // OpenSSH 9.2 leaves Nagle's algorithm on, at 40 ms a call, until the connection has run a command.
         let (link, seat) = (Arc::clone(session.link()), Arc::clone(&session.0.seats));
-        tokio::spawn(timeout(deadline::LIMIT, async move {
+        tokio::spawn(async move {
             let mut channel = link.open(Target::Command).await.ok()?;
             channel.seat = Some(seat);
-            channel.run("true", &[]).await
-        }));
+            channel.run("true", &[], SEAT_WAIT).await
+        });
         session
     }
 
@@ -54,7 +55,16 @@ impl Session {
     /// Runs a command in the account's shell, if it has one, and keeps the first MiB of each output.
     /// The caller sets the deadline.
     pub async fn run(&self, command: &str) -> Result<Output, Error> {
-        self.command_channel().await?.run(command, &[]).await.ok_or_else(|| self.lost())
+        self.command_channel().await?.run(command, &[], Duration::MAX).await.ok_or_else(|| self.lost())
+    }
+
+    /// Completes once sshd has answered anything after the login, or the connection has ended.
+    pub async fn has_answered(&self) {
+        self.0.link.has_answered().await;
+    }
+
+    pub fn has_chosen_podman(&self) -> bool {
+        self.0.docker.has_chosen_podman()
     }
 
     pub fn is_closed(&self) -> bool {
@@ -78,8 +88,8 @@ impl Session {
         &self.0.link
     }
 
-    pub(super) fn docker_address(&self) -> String {
-        self.0.docker.address()
+    pub(super) fn docker_client(&self) -> String {
+        self.0.docker.client()
     }
 
     pub(super) fn hop(&self) -> &Hop {

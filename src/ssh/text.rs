@@ -13,6 +13,12 @@ pub fn last_line(output: &str) -> Option<String> {
     Some(escape(line).chars().take(300).collect())
 }
 
+/// The last few, as one.
+pub fn last_lines(output: &str) -> Option<String> {
+    let lines: Vec<_> = output.lines().filter_map(last_line).collect();
+    Some(lines[lines.len().saturating_sub(4)..].join(" / ")).filter(|text| !text.is_empty())
+}
+
 /// An I/O error as a phrase, without its number.
 pub fn describe(error: &std::io::Error) -> String {
     let text = error.to_string();

@@ -6,7 +6,8 @@
 use quorate_adapters::util::shell_word;
 use quorate_core::model::HostKeyChecking;
 use russh::keys::ssh_key::certificate::CertType;
-use russh::keys::{Certificate, PublicKey, PublicKeyOrCertificate};
+use russh::keys::ssh_key::public::RsaPublicKey;
+use russh::keys::{Algorithm, Certificate, PublicKey, PublicKeyOrCertificate};
 
 use super::known_hosts::{Entry, Key, Marker};
 use super::route::Hop;
@@ -26,6 +27,12 @@ impl Presented {
             PublicKeyOrCertificate::Certificate(c) => (PublicKey::from(c.public_key().clone()), Some(c.clone())),
         };
         Some(Self { key: Key(key.to_bytes().ok()?), certificate })
+    }
+
+    /// The key, its certificate and that one's authority. The revocation of any of them counts.
+    pub fn involved(&self) -> Vec<Key> {
+        let certificate = self.certificate.as_ref().and_then(|c| c.to_bytes().ok()).map(Key);
+        [Some(self.key.clone()), self.signer(), certificate].into_iter().flatten().collect()
     }
 
     fn signer(&self) -> Option<Key> {
@@ -79,7 +86,11 @@ impl Source {
             "is not valid yet".to_owned()
         } else if now >= certificate.valid_before() {
             "has expired".to_owned()
-        } else if !names.is_empty() && !names.iter().any(|name| pattern::matches(name, principal)) {
+        } else if certificate.signature().algorithm() == (Algorithm::Rsa { hash: None }) {
+            "is signed with SHA-1".to_owned()
+        } else if names.is_empty() {
+            "names no host".to_owned()
+        } else if !names.iter().any(|name| pattern::matches(name, principal)) {
             format!("names {} and not {principal}", names.join(", "))
         } else if !certificate.critical_options().is_empty() {
             "has critical options".to_owned()
@@ -137,13 +148,14 @@ impl Expected {
     /// The checks that `trust-host` can't override. `true` means that the cluster file names this key.
     pub fn check_binding(&self, hop: &Hop, presented: &Presented) -> Result<bool, Error> {
         let fingerprint = presented.key.fingerprint();
-        let certificate = presented.certificate.as_ref().and_then(|c| c.to_bytes().ok()).map(Key);
-        let involved = [Some(presented.key.clone()), presented.signer(), certificate];
-        if let Some(Listed { key, place }) =
-            self.revoked.iter().find(|r| involved.iter().flatten().any(|k| *k == r.key))
-        {
-            let what = if *key == presented.key { "which" } else { "whose certificate or authority" };
-            let message = format!("{hop} presents the host key {fingerprint}, {what} is revoked ({place})");
+        let involved = presented.involved();
+        if let Some(Listed { key, place }) = self.revoked.iter().find(|revoked| involved.contains(&revoked.key)) {
+            return Err(revoked(hop, presented, key, place));
+        }
+        let public = PublicKey::from_bytes(&presented.key.0).ok();
+        let bits = public.as_ref().and_then(|key| key.key_data().rsa()).map(RsaPublicKey::key_size);
+        if let Some(bits) = bits.filter(|bits| *bits < hop.least_rsa_bits) {
+            let message = format!("{hop} presents an RSA host key of {bits} bits, and RequiredRSASize is {}", hop.least_rsa_bits);
             return Err(Error::new(ErrorKind::HostKey, message).hint("give the host a new key"));
         }
         match &self.in_file {
@@ -198,4 +210,11 @@ pub fn refusal(hop: &Hop, presented: &Presented, message: &str, advice: &str) ->
     let command = format!("quorate trust-host {} {}", shell_word(&hop.label()), presented.key.fingerprint());
     Error::new(ErrorKind::HostKey, message)
         .hint(format!("{advice} this key on the host's console, then run `{command}`"))
+}
+
+/// `key` is the one that `place` revokes.
+pub fn revoked(hop: &Hop, presented: &Presented, key: &Key, place: &str) -> Error {
+    let what = if *key == presented.key { "which" } else { "whose certificate or authority" };
+    let message = format!("{hop} presents the host key {}, {what} is revoked ({place})", presented.key.fingerprint());
+    Error::new(ErrorKind::HostKey, message).hint("give the host a new key")
 }

@@ -1,37 +1,61 @@
-//! The byte stream under an SSH connection: a `ProxyCommand`, and the guard that keeps any stream from hanging.
+//! The guard that keeps the byte stream under an SSH connection from hanging.
 
 use std::io;
 use std::pin::Pin;
-use std::process::Stdio;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
-use tokio::process::{Child, Command};
-use tokio::sync::oneshot;
-use tokio::task::JoinHandle;
-use tokio::time::{Sleep, sleep, timeout};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::sync::{oneshot, watch};
+use tokio::time::{Interval, MissedTickBehavior, Sleep, interval, sleep};
 
-use super::{Stream, text};
+use super::Stream;
 
 /// russh sends no keepalive while a write is blocked, so blocked writes need a limit of their own.
 const STALL_LIMIT: Duration = Duration::from_secs(12);
 
+/// How often russh asks a silent host for a sign of life, once it has logged in.
+pub const KEEPALIVE: Duration = Duration::from_millis(2500);
+
+/// How far a connection has got, which says for how long its host may be silent.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    /// The dialer's own limits apply.
+    LoggingIn,
+    /// sshd answers nothing while it opens the account's session, which PAM can make slow.
+    LoggedIn,
+    Answering,
+}
+
+impl Phase {
+    /// Silence is counted in keepalives rather than by the clock, which goes on while this process is suspended.
+    fn most_keepalives(self) -> u32 {
+        match self {
+            Self::LoggingIn => u32::MAX,
+            Self::LoggedIn => 24,
+            Self::Answering => 4,
+        }
+    }
+}
+
 /// Ends the connection when dropped. Without it, russh's task outlives a handshake that was given up.
 pub type Plug = oneshot::Sender<()>;
 
-/// A stream that fails once its plug is dropped, or a write stalls.
+/// A stream that fails once its plug is dropped, a write stalls, or the host falls silent.
 pub struct Wire {
     stream: Stream,
     plug: Option<oneshot::Receiver<()>>,
     stall: Option<Pin<Box<Sleep>>>,
+    phase: watch::Receiver<Phase>,
+    tick: Interval,
+    silent_ticks: u32,
 }
 
 impl Wire {
-    pub fn new(stream: Stream) -> (Self, Plug) {
-        let (plug, receiver) = oneshot::channel();
-        (Self { stream, plug: Some(receiver), stall: None }, plug)
+    pub fn new(stream: Stream, phase: watch::Receiver<Phase>) -> (Self, Plug) {
+        let ((plug, receiver), mut tick) = (oneshot::channel(), interval(KEEPALIVE));
+        tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        (Self { stream, plug: Some(receiver), stall: None, phase, tick, silent_ticks: 0 }, plug)
     }
 
     fn limit<T>(&mut self, cx: &mut Context<'_>, poll: Poll<io::Result<T>>) -> Poll<io::Result<T>> {
@@ -50,7 +74,16 @@ impl AsyncRead for Wire {
             self.plug = None;
             return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
         }
-        Pin::new(&mut self.stream).poll_read(cx, buf)
+        if let Poll::Ready(result) = Pin::new(&mut self.stream).poll_read(cx, buf) {
+            self.silent_ticks = 0;
+            self.tick.reset();
+            return Poll::Ready(result);
+        }
+        while self.silent_ticks < self.phase.borrow().most_keepalives() {
+            ready!(self.tick.poll_tick(cx));
+            self.silent_ticks += 1;
+        }
+        Poll::Ready(Err(io::Error::new(io::ErrorKind::TimedOut, "the host stopped answering")))
     }
 }
 
@@ -69,63 +102,5 @@ impl AsyncWrite for Wire {
         let poll = Pin::new(&mut self.stream).poll_shutdown(cx);
         // If this fails, russh never reports why the connection ended.
         self.limit(cx, poll).map(|_| Ok(()))
-    }
-}
-
-/// How a `ProxyCommand` is kept alive through Ctrl-C, so that the run can reach a safe point.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Shelter {
-    /// In a process group of its own. That holds for any program, but the system stops one that uses the terminal.
-    OwnGroup,
-    /// With the signal ignored. It can prompt, but a program may undo this.
-    IgnoredSignal,
-}
-
-/// A running `ProxyCommand`, killed when dropped.
-pub struct Proxy {
-    child: Child,
-    stderr: JoinHandle<Vec<u8>>,
-}
-
-impl Proxy {
-    pub fn spawn(command: &str, shelter: Shelter) -> io::Result<(Stream, Self)> {
-        let mut shell = Command::new("/bin/sh");
-        if shelter == Shelter::OwnGroup {
-            shell.process_group(0);
-        }
-        let mut child = shell
-            .args(["-c", &format!("trap '' INT; exec {command}")])
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .kill_on_drop(true)
-            .spawn()?;
-        let (Some(stdin), Some(stdout), Some(mut stderr)) =
-            (child.stdin.take(), child.stdout.take(), child.stderr.take())
-        else {
-            return Err(io::ErrorKind::BrokenPipe.into());
-        };
-        let stderr = tokio::spawn(async move {
-            let mut kept = Vec::new();
-            let _ = (&mut stderr).take(16 * 1024).read_to_end(&mut kept).await;
-            let _ = tokio::io::copy(&mut stderr, &mut tokio::io::sink()).await;
-            kept
-        });
-        Ok((Box::new(tokio::io::join(stdout, stdin)), Self { child, stderr }))
-    }
-
-    /// Returns once the system has stopped the command for using the terminal.
-    pub async fn until_stopped(&self) {
-        let options = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-        let pid = self.child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
-        while !pid.is_some_and(|pid| matches!(waitid(WaitId::Pid(pid), options), Ok(Some(_)))) {
-            sleep(Duration::from_millis(50)).await;
-        }
-    }
-
-    /// What the command said as it failed.
-    pub async fn last_words(self) -> Option<String> {
-        let stderr = timeout(Duration::from_millis(500), self.stderr).await.ok()?.ok()?;
-        text::last_line(&String::from_utf8_lossy(&stderr))
     }
 }

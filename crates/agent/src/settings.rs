@@ -39,22 +39,22 @@ struct StoredBucket {
     folder: String,
     keys: Option<[Secret; 2]>,
     ca: Option<String>,
+    /// The file's proxy, and the one that the host's Docker pulls through.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    proxy: Option<Secret>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    host_proxy: Option<Secret>,
 }
 
 impl Settings {
     /// Reads the bucket's keys from where the file says they are.
-    pub fn of(spec: &SchedulerSpec) -> Result<Self, Diagnostic> {
+    pub fn of(spec: &SchedulerSpec, host_proxy: Option<Secret>) -> Result<Self, Diagnostic> {
         let backup = &spec.backup;
         let schedule =
             backup.schedule.ok_or_else(|| Diagnostic::new(Code::Internal, "a scheduler needs a schedule"))?;
-        let keys = read_keys(backup)?;
-        let bucket = backup.bucket.clone().map(|Bucket { endpoint, name, region, folder, keys: _, ca }| StoredBucket {
-            endpoint,
-            name,
-            region,
-            folder,
-            keys,
-            ca,
+        let (keys, proxy) = read_secrets(backup)?;
+        let bucket = backup.bucket.clone().map(|Bucket { endpoint, name, region, folder, ca, keys: _, proxy: _ }| {
+            StoredBucket { endpoint, name, region, folder, keys, ca, proxy, host_proxy }
         });
         Ok(Self {
             cluster: spec.cluster,
@@ -99,9 +99,9 @@ impl Settings {
     }
 
     pub fn bucket(&self) -> Option<Bucket> {
-        let StoredBucket { endpoint, name, region, folder, keys, ca } = self.bucket.clone()?;
+        let StoredBucket { endpoint, name, region, folder, keys, ca, proxy, host_proxy } = self.bucket.clone()?;
         let keys = keys.map(|[access, secret]| (SecretSource::Inline(access), SecretSource::Inline(secret)));
-        Some(Bucket { endpoint, name, region, folder, keys, ca })
+        Some(Bucket { endpoint, name, region, folder, keys, ca, proxy: proxy.or(host_proxy).map(SecretSource::Inline) })
     }
 
     fn keys(&self) -> Option<&[Secret; 2]> {
@@ -118,31 +118,34 @@ impl Settings {
 
     /// The [`key_mark`] of these settings.
     pub fn key_mark(&self) -> String {
-        mark(self.cluster, self.keys())
+        mark(self.cluster, self.keys(), self.bucket.as_ref().and_then(|bucket| bucket.proxy.as_ref()))
     }
 }
 
-/// Tells one pair of keys from the next, for a label. It is salted, slow, and too short to confirm a guess.
+/// Tells one pair of keys, and one proxy, from the next, for a label. It is salted, slow, and too short to confirm a guess.
 pub fn key_mark(cluster: ClusterId, backup: &Backup) -> Result<String, Diagnostic> {
-    Ok(mark(cluster, read_keys(backup)?.as_ref()))
+    read_secrets(backup).map(|(keys, proxy)| mark(cluster, keys.as_ref(), proxy.as_ref()))
 }
 
-fn mark(cluster: ClusterId, keys: Option<&[Secret; 2]>) -> String {
-    let Some([access, secret]) = keys else { return "none".to_owned() };
-    let (both, mut mark) = (format!("{}\n{}", access.expose(), secret.expose()), [0; 4]);
-    pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA256, MARK_ROUNDS, cluster.to_string().as_bytes(), both.as_bytes(), &mut mark);
+fn mark(cluster: ClusterId, keys: Option<&[Secret; 2]>, proxy: Option<&Secret>) -> String {
+    let secrets: Vec<_> = keys.into_iter().flatten().chain(proxy).map(Secret::expose).collect();
+    if secrets.is_empty() {
+        return "none".to_owned();
+    }
+    let (all, mut mark) = (secrets.join("\n"), [0; 4]);
+    pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA256, MARK_ROUNDS, cluster.to_string().as_bytes(), all.as_bytes(), &mut mark);
     hex::encode(mark)
 }
 
-fn read_keys(backup: &Backup) -> Result<Option<[Secret; 2]>, Diagnostic> {
-    let Some((access, secret)) = backup.bucket.as_ref().and_then(|bucket| bucket.keys.as_ref()) else {
-        return Ok(None);
-    };
+/// The bucket's keys and its proxy.
+fn read_secrets(backup: &Backup) -> Result<(Option<[Secret; 2]>, Option<Secret>), Diagnostic> {
+    let Some(Bucket { keys, proxy, .. }) = &backup.bucket else { return Ok((None, None)) };
     let read = |key: &str, source| {
         secrets::read(source)
             .map_err(|why| Diagnostic::new(Code::Schedule, format!("can't read the bucket's {key}: {why}")))
     };
-    Ok(Some([read("access_key", access)?, read("secret_key", secret)?]))
+    let keys = keys.as_ref().map(|(access, secret)| Ok::<_, Diagnostic>([read("access_key", access)?, read("secret_key", secret)?]));
+    Ok((keys.transpose()?, proxy.as_ref().map(|proxy| read("proxy", proxy)).transpose()?))
 }
 
 #[cfg(test)]

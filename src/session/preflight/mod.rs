@@ -35,7 +35,7 @@ pub struct Preflight<'a> {
 /// The checks that are made once in a run.
 #[derive(Default)]
 pub(super) struct Memory {
-    /// What the checks on a host's ports and paths found.
+    /// What the checks on a host's daemon, ports and paths found.
     network_checks: BTreeMap<HostId, Vec<Diagnostic>>,
     /// What its peers found when they dialled a listener there.
     firewall_checks: BTreeMap<HostId, Vec<Diagnostic>>,
@@ -56,7 +56,10 @@ impl Preflight<'_> {
             let known = lock(self.memory).network_checks.get(&node.id).cloned();
             let mut diagnostics = match known {
                 Some(diagnostics) => diagnostics,
-                None => failures(self.check_network(&host, node, nodes, seen).await),
+                None => {
+                    let (daemon, network) = tokio::join!(host.check_daemon(), self.check_network(&host, node, nodes, seen));
+                    failures([vec![daemon], network].concat())
+                }
             };
             lock(self.memory).network_checks.insert(node.id.clone(), diagnostics.clone());
             diagnostics.extend(failures([vec![host.check_clock()], host.check_data()].concat()));
@@ -112,7 +115,7 @@ impl Preflight<'_> {
             tokio::join!(self.fetch_image(&host, image), self.check_network(&host, node, nodes, observed));
         let mut findings = vec![
             (Check::Login, Ok("logged in".to_owned())),
-            (Check::Docker, Ok(host.docker.server.clone())),
+            host.check_daemon().await,
             (Check::Image, version.map(|version| format!("etcd {version} from {image} runs on this CPU"))),
             host.check_clock(),
         ];

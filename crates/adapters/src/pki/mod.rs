@@ -72,7 +72,7 @@ pub fn new_ca_lasting(name: &str, lifetime: Lifetime) -> Result<Pair, Diagnostic
     let mut params = params(Subject::User(name), lifetime);
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign, KeyUsagePurpose::DigitalSignature];
-    let key = KeyPair::generate().map_err(failed)?;
+    let key = generate(KeyKind::Ecdsa)?;
     Ok(Pair { cert: params.self_signed(&key).map_err(failed)?.pem(), key: Secret::new(key.serialize_pem()) })
 }
 

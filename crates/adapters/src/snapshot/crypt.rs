@@ -1,9 +1,10 @@
 //! Encryption in the `age` format.
 
 use std::fs::File;
-use std::io::{self, BufReader, ErrorKind, Read};
+use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
+use age::armor::ArmoredReader;
 use age::stream::StreamWriter;
 use age::{DecryptError, Decryptor, Encryptor, IdentityFile};
 use quorate_core::model::{Code, Diagnostic};
@@ -11,7 +12,8 @@ use quorate_core::model::{Code, Diagnostic};
 use super::{FromStart, bad, unreadable};
 use crate::secrets::expand_home;
 
-pub const MAGIC: &[u8] = b"age-encryption.org/";
+/// How a file begins, and how one does that `age --armor` wrote.
+pub const MAGIC: [&[u8]; 2] = [b"age-encryption.org/", b"-----BEGIN AGE ENCRYPTED FILE-----"];
 const SECRET_KEY: &str = "AGE-SECRET-KEY-";
 const LARGEST_KEY_FILE: u64 = 1 << 20;
 const KEY_HINT: &str = "name the key's file with `--identity FILE` or QUORATE_AGE_IDENTITY";
@@ -94,7 +96,7 @@ impl Identities {
             DecryptError::Io(error) => damage(&error),
             _ => bad("it is damaged: its encryption header can't be read"),
         };
-        let decryptor = Decryptor::new_buffered(BufReader::new(FromStart::new(file))).map_err(explain)?;
+        let decryptor = Decryptor::new_buffered(ArmoredReader::new(FromStart::new(file))).map_err(explain)?;
         if decryptor.is_scrypt() {
             return Err(bad("it is encrypted with a passphrase").hint("decrypt it with `age --decrypt` first"));
         }

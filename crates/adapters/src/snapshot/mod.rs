@@ -1,17 +1,13 @@
 //! Snapshots: their formats, and the places that keep them.
 
-mod aws;
 mod bolt;
 mod crypt;
 mod description;
 mod local;
 mod name;
 mod open;
-mod profile;
 mod rke;
 mod s3;
-mod s3_client;
-mod s3_errors;
 mod take;
 #[cfg(test)]
 mod tests;

@@ -34,7 +34,7 @@ pub async fn check(
     scratch: &LocalStore,
     progress: Progress<'_>,
 ) -> Result<Checked, Diagnostic> {
-    if starts_with(&file, crypt::MAGIC) {
+    if is_encrypted(&file) {
         let plain = unpack(identities.decrypt(&file)?, crypt::damage, scratch, (length(&file)?, progress)).await?;
         file = plain;
     }
@@ -111,7 +111,11 @@ pub async fn contents(file: &File) -> Result<Contents, Diagnostic> {
 
 /// Whether a file starts as some form of snapshot does.
 pub fn is_known(file: &File) -> bool {
-    starts_with(file, crypt::MAGIC) || starts_with(file, rke::MAGIC) || declared_size(file).is_some()
+    is_encrypted(file) || starts_with(file, rke::MAGIC) || declared_size(file).is_some()
+}
+
+fn is_encrypted(file: &File) -> bool {
+    crypt::MAGIC.iter().any(|magic| starts_with(file, magic))
 }
 
 fn starts_with(file: &File, magic: &[u8]) -> bool {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{BackupPolicy, ClusterId, Explicit, Image, MemberInstance, Node, SecretSource, Spec, digest};
+use super::{BackupPolicy, ClusterId, Explicit, Image, SecretSource, digest};
 
 /// What the file says of snapshots.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,16 +18,16 @@ pub struct Backup {
     pub recipients: Vec<String>,
     /// The folder for snapshots on each host: absolute, normalised and free of `:` and `,`.
     pub host_folder: String,
-    /// An image of Quorate, for hosts that can't run this executable.
+    /// An image of Quorate, for hosts that none of this build's agents can run on.
     pub image: Option<Image>,
     /// How long a snapshot may go without progress.
     pub timeout_seconds: u64,
 }
 
 impl Backup {
-    /// The advice for a host that can't run this executable.
-    pub const NAME_AN_IMAGE: &str =
-        "build Quorate's Dockerfile for the host's CPU, and name the image in backup_config.image";
+    /// The advice for a host that none of this build's agents can run on.
+    pub const GET_AN_AGENT: &str = "use a release build or one from `make install`, which carry agents for x86-64 and Arm, \
+                                    or name an image of Quorate for the host's CPU in backup_config.image";
 }
 
 /// With no schedule. It is a cluster file that has one by default.
@@ -82,6 +82,8 @@ pub struct Bucket {
     pub keys: Option<(SecretSource, SecretSource)>,
     /// The endpoint's CA, as PEM.
     pub ca: Option<String>,
+    /// The URL of a proxy, for a machine that can't reach the endpoint otherwise. It may hold a password.
+    pub proxy: Option<SecretSource>,
 }
 
 /// Everything that a host's scheduler is made from.
@@ -97,19 +99,6 @@ pub struct SchedulerSpec {
 }
 
 impl SchedulerSpec {
-    /// `None` if the file sets no schedule.
-    pub fn new(cluster: ClusterId, trust: &str, spec: &Spec, node: &Node, life: &MemberInstance) -> Option<Self> {
-        spec.backup.schedule.map(|_| Self {
-            cluster,
-            cluster_name: spec.name.clone(),
-            member: node.name.clone(),
-            keys_dir: life.keys_dir.clone(),
-            trust: trust.to_owned(),
-            client_port: spec.settings.client_port,
-            backup: spec.backup.clone(),
-        })
-    }
-
     /// Names all that needs a new scheduler to change, secrets and Quorate's version apart.
     ///
     /// Hosts hold these, so a setting that is added later must add nothing here while it has its default.
@@ -143,11 +132,12 @@ impl SchedulerSpec {
                 Keep::YoungerThanSeconds(age) => ("keep-younger", age.to_string()),
             });
         }
-        if let Some(Bucket { endpoint, name, region, folder, keys, ca }) = bucket {
+        if let Some(Bucket { endpoint, name, region, folder, keys, ca, proxy }) = bucket {
             parts.extend([("endpoint", endpoint.clone()), ("bucket", name.clone()), ("folder", folder.clone())]);
             parts.extend(region.clone().map(|region| ("region", region)));
             parts.extend(ca.clone().map(|ca| ("ca", ca)));
             parts.extend(keys.as_ref().map(|_| ("has-keys", String::new())));
+            parts.extend(proxy.as_ref().map(|_| ("has-proxy", String::new())));
         }
         parts.extend(recipients.iter().map(|recipient| ("recipient", recipient.clone())));
         parts.extend(image.as_ref().map(|image| ("image", image.to_string())));
@@ -168,7 +158,7 @@ pub struct Scheduler {
     pub has_old_keys: bool,
     /// Whether a change of scheduler was cut short, so that more than one container, or a misnamed one, is here.
     pub is_unsettled: bool,
-    /// Whether it is of Quorate 0.1.0, which prunes and takes snapshots without comparing the members' data.
+    /// Whether an older Quorate made it.
     pub is_outdated: bool,
     /// `None` if its settings can't be read.
     pub policy: Option<BackupPolicy>,
@@ -204,6 +194,7 @@ mod tests {
             folder: "etcd/prod".into(),
             keys: Some((key("access"), key("secret"))),
             ca: Some("pem".into()),
+            proxy: None,
         };
         SchedulerSpec {
             cluster: ClusterId(1),

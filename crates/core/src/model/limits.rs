@@ -12,7 +12,9 @@ pub struct Limits {
 impl Limits {
     /// A missing limit is no difference: `docker update` lifts none, and Docker drops one that the kernel can't enforce.
     pub fn differ_from(self, settings: &Settings) -> bool {
-        let pairs = [(self.nano_cpus, settings.nano_cpus), (self.memory, settings.memory)];
+        // Podman keeps a CPU limit as microseconds in each tenth of a second.
+        let coarse = |nano_cpus: Option<i64>| nano_cpus.map(|it| it / 10_000);
+        let pairs = [(coarse(self.nano_cpus), coarse(settings.nano_cpus)), (self.memory, settings.memory)];
         pairs.iter().any(|(own, wanted)| own.is_some() && own != wanted)
     }
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Access, Address, Backup, Certificates, Image, ImageChoice, Listeners, Registry, Release, Secret, SshSettings,
+    Access, Address, Backup, Certificates, Image, ImageChoice, Listeners, Registry, Secret, SshSettings,
 };
 
 /// A checked cluster file.
@@ -57,11 +57,6 @@ impl Spec {
             certificates: Certificates::default(),
             unsupported: Vec::new(),
         }
-    }
-
-    /// Makes it ask for this release, whatever the file names.
-    pub fn stay_on(&mut self, Release { image, version, .. }: &Release) {
-        (self.image, self.settings) = (ImageChoice::Named(image.clone()), self.settings.fitted_to(*version));
     }
 }
 

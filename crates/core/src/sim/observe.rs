@@ -132,7 +132,7 @@ impl Links {
         host.limits.memory = machine.current().and_then(|made| made.memory);
         host.keys_dir.clone_from(&machine.keys_dir);
         host.scheduler = machine.scheduler.as_ref().map(Scheduler::running);
-        host.lacks_agent = machine.is(Condition::OtherCpu).then(|| "it is for another CPU".to_owned());
+        host.lacks_agent = machine.is(Condition::OtherCpu).then(|| "this build has no agent for arm64".to_owned());
         let mut remembered =
             world.state.iter().flat_map(|state| &state.hosts).filter_map(|known| known.instance.as_ref());
         host.instance = (machine.record.as_ref().map(|record| &record.instance))

@@ -9,6 +9,10 @@ use strum::VariantArray;
 use super::faults::{Fault, Mishap};
 use super::trial::{self, Counts};
 
+/// The system's allocator would take two fifths of a history's time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const HISTORIES: u64 = 10_000;
 const ACTIONS: &str = "found join lead remove clear reload restart repair readdress snapshot fill stop restore schedule \
                        roll-back pull check read wait tidy save";

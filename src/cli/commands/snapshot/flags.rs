@@ -83,6 +83,7 @@ impl S3 {
             folder: folder.unwrap_or_default().trim_matches('/').to_owned(),
             keys: access_key.map(inline).zip(secret_key.map(inline)),
             ca: ca.map(read).transpose()?,
+            proxy: None,
         }))
     }
 

@@ -1,6 +1,5 @@
 //! Tests on snapshots that real etcds made.
 
-mod bucket;
 mod formats;
 mod opening;
 mod storing;

@@ -41,10 +41,10 @@ pub fn missing_schedulers(spec: &Spec, observed: &Observed) -> Option<String> {
     });
     let (names, reasons): (Vec<_>, Vec<_>) = lacking.unzip();
     Some(format!(
-        "no snapshots are scheduled on {}, since no image can be made from this executable: {}; {}",
+        "no snapshots are scheduled on {}, since {}; {}",
         names.join(", "),
         reasons.first()?,
-        Backup::NAME_AN_IMAGE
+        Backup::GET_AN_AGENT
     ))
 }
 
@@ -121,7 +121,7 @@ fn install_ours(view: &View) -> Flow {
         let reason = match &host.scheduler {
             None => "its host takes no snapshots yet",
             Some(scheduler) if !is_made_from(scheduler, &spec) => "its schedule or destination changed",
-            Some(scheduler) if scheduler.is_outdated && can_renew => "its scheduler doesn't look for corruption",
+            Some(scheduler) if scheduler.is_outdated && can_renew => "its scheduler is from an older Quorate",
             Some(scheduler) if scheduler.is_unsettled => "a change of scheduler was cut short",
             Some(scheduler) if !scheduler.is_running => "its scheduler is stopped",
             Some(_) => return None,

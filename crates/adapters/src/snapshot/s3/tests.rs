@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use quorate_core::model::{Bucket, Code, Diagnostic, Secret, SecretSource};
 
-use crate::snapshot::S3Store;
-use crate::snapshot::aws::Login;
-use crate::snapshot::profile::settings;
-use crate::snapshot::s3_client::region_in;
-use crate::snapshot::s3_errors::explain;
+use super::S3Store;
+use super::client::region_in;
+use super::errors::Failure;
+use super::login::Login;
+use super::profile::settings;
 
 const CREDENTIALS: &str = "\u{feff}[default]\r\naws_access_key_id = D\r\naws_secret_access_key=d=\r\n\
     ; [other]\n[ work ] # ours\n  AWS_ACCESS_KEY_ID = W # old\naws_secret_access_key = w\naws_session_token = t\n";
@@ -62,6 +62,17 @@ fn keys_come_from_the_file_then_the_environment_then_a_profile_then_a_role() {
 }
 
 #[test]
+fn a_profile_that_needs_awss_tools_is_named_and_never_gives_way_to_a_role() {
+    let config = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&config, "[default]\nsso_session = a\n[profile ci]\ncredential_process = /bin/x y").unwrap();
+    let file = ("AWS_CONFIG_FILE", config.path().to_str().unwrap());
+    for (variables, profile, way) in [(&[file][..], "default", "SSO"), (&[file, ("AWS_PROFILE", "ci")], "ci", "credential_process")] {
+        let Diagnostic { message, hints, .. } = login(&Bucket::default(), variables).unwrap_err();
+        assert!(message.contains(way) && hints[0].contains(&format!("export-credentials --profile {profile} ")), "{message}");
+    }
+}
+
+#[test]
 fn no_profile_gets_anothers_settings() {
     let mut random = fastrand::Rng::with_seed(5);
     let lines = ["[a]", "[profile a]", "[b]", "[", "[]", "# [a]", "", "=", "key", "é=é", "key = mine"];
@@ -98,10 +109,10 @@ async fn a_bucket_that_makes_no_url_is_refused() {
 #[test]
 fn of_an_answer_only_the_code_is_shown() {
     for (code, words) in
-        [("SignatureDoesNotMatch", "keys were refused"), ("SlowDown", "SlowDown"), ("a hunter2", "400")]
+        [("SignatureDoesNotMatch", "keys were refused"), ("SlowDown", "SlowDown"), ("KMS.DisabledException", "(KMS.DisabledException)"), ("a hunter2", "400")]
     {
         let body = format!("status code: 400 Bad Request: <Code>{code}</Code><CanonicalRequest>hunter2");
-        let diagnostic = explain(&object_store::Error::Generic { store: "S3", source: body.into() }, "host");
+        let diagnostic = Failure::from(object_store::Error::Generic { store: "S3", source: body.into() }).explain("host");
         assert!(diagnostic.message.contains(words) && !format!("{diagnostic:?}").contains("hunter2"), "{diagnostic}");
     }
 }

@@ -1,15 +1,27 @@
 //! Finds a bucket's credentials, in the order that AWS's own tools use.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::StaticCredentialProvider;
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey, AwsCredential, AwsCredentialProvider};
 use quorate_core::model::{Bucket, Code, Diagnostic, Secret};
 
+use super::client::CALL_TIME;
 use super::profile;
 use crate::secrets;
 
 pub const KEYS_HINT: &str =
     "set access_key and secret_key in s3backupconfig, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE";
+
+/// The settings of a profile whose keys only AWS's own tools can get, and what it then uses.
+const NEEDS_AWS_TOOLS: [(&str, &str); 5] = [
+    ("sso_session", "single sign-on (SSO)"),
+    ("sso_start_url", "single sign-on (SSO)"),
+    ("login_session", "`aws login`"),
+    ("role_arn", "a role"),
+    ("credential_process", "a credential_process"),
+];
 
 /// Gives a variable's value, unless it is unset or empty.
 pub type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
@@ -61,22 +73,25 @@ impl Login {
     fn from_profile(variable: Environment) -> Result<Option<Self>, Diagnostic> {
         let named = variable("AWS_PROFILE");
         let name = named.as_deref().unwrap_or("default");
-        for (setting, usual) in [("AWS_SHARED_CREDENTIALS_FILE", "credentials"), ("AWS_CONFIG_FILE", "config")] {
+        let files = [("AWS_SHARED_CREDENTIALS_FILE", "credentials"), ("AWS_CONFIG_FILE", "config")].map(|(setting, usual)| {
             let usual = || Some(PathBuf::from(variable("HOME")?).join(".aws").join(usual));
             let path = variable(setting).map(|path| secrets::expand_home(path.as_ref())).or_else(usual);
             let bytes = path.and_then(|path| std::fs::read(path).ok()).unwrap_or_default();
-            let mut settings = profile::settings(&crate::text::decode(&bytes), name);
-            let token = settings.remove("aws_session_token");
-            if let Some((access, secret)) = settings.get("aws_access_key_id").zip(settings.get("aws_secret_access_key"))
-            {
-                return Self::keys(access, secret, token).map(Some);
+            profile::settings(&crate::text::decode(&bytes), name)
+        });
+        for settings in &files {
+            if let Some((access, secret)) = settings.get("aws_access_key_id").zip(settings.get("aws_secret_access_key")) {
+                return Self::keys(access, secret, settings.get("aws_session_token").cloned()).map(Some);
             }
         }
-        // A profile that was asked for by name must not quietly become some other identity.
-        named.map_or(Ok(None), |name| {
-            Err(failed(format!("the AWS profile {name:?} has no keys"))
-                .hint("for single sign-on or a role, run `eval \"$(aws configure export-credentials --format env)\"`"))
-        })
+        // A profile that was asked for, or that gets its keys in another way, must not quietly become some other identity.
+        let why = match NEEDS_AWS_TOOLS.iter().find(|(key, _)| files.iter().any(|settings| settings.contains_key(*key))) {
+            Some((_, way)) => format!("uses {way}, which Quorate can't follow"),
+            None if named.is_some() => "has no keys".to_owned(),
+            None => return Ok(None),
+        };
+        let export = format!("aws configure export-credentials --profile {} --format env", crate::util::shell_word(name));
+        Err(failed(format!("the AWS profile {name:?} {why}")).hint(format!("export its keys first: `eval \"$({export})\"`")))
     }
 
     fn role(variable: Environment) -> Result<Self, Diagnostic> {
@@ -97,15 +112,24 @@ impl Login {
         }
     }
 
-    pub fn apply(self, builder: AmazonS3Builder) -> AmazonS3Builder {
-        match self {
+    /// A role is asked for now, so that one which can't be had isn't mistaken for a bucket that can't be reached.
+    pub async fn provider(self, region: &str) -> Result<AwsCredentialProvider, Diagnostic> {
+        let settings = match self {
+            Self::Role(settings) => settings,
             Self::Keys(Keys { access_key, secret_key, token }) => {
-                let builder = builder.with_access_key_id(access_key.expose());
-                let builder = builder.with_secret_access_key(secret_key.expose());
-                token.iter().fold(builder, |builder, token| builder.with_token(token.expose()))
+                let text = |secret: Secret| secret.expose().to_owned();
+                let keys = AwsCredential { key_id: text(access_key), secret_key: text(secret_key), token: token.map(text) };
+                return Ok(Arc::new(StaticCredentialProvider::new(keys)));
             }
-            Self::Role(settings) => settings.into_iter().fold(builder, |all, (key, value)| all.with_config(key, value)),
+        };
+        // Only a store can make a role's provider. It has its own HTTP client, so no bucket's proxy sees the role's keys.
+        let builder = AmazonS3Builder::new().with_bucket_name("none").with_region(region);
+        if let Ok(store) = settings.into_iter().fold(builder, |all, (key, value)| all.with_config(key, value)).build()
+            && let Ok(Ok(_)) = tokio::time::timeout(CALL_TIME, store.credentials().get_credential()).await
+        {
+            return Ok(Arc::clone(store.credentials()));
         }
+        Err(failed("there are no keys for it, and this machine got no AWS role").hint(KEYS_HINT))
     }
 }
 

@@ -1,5 +1,14 @@
 //! A folder in S3-compatible storage as a place for snapshots.
 
+mod client;
+mod errors;
+mod https;
+mod login;
+mod objects;
+mod profile;
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::Write;
@@ -7,16 +16,15 @@ use std::os::unix::fs::FileExt;
 use std::sync::Mutex;
 use std::time::Duration;
 
+use client::{CALL_TIME, Client, connect};
+use errors::Failure;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use jiff::Timestamp;
-use object_store::aws::AmazonS3;
+use http_body_util::{BodyExt, LengthLimitError, Limited};
 use object_store::multipart::MultipartStore;
 use object_store::path::Path;
-use object_store::{GetResult, ObjectMeta, ObjectStore, ObjectStoreExt, PutPayload};
+use object_store::{ObjectStoreExt, PutPayload};
 use quorate_core::model::{Bucket, Code, Diagnostic};
 
-use super::s3_client::{CALL_TIME, connect};
-use super::s3_errors::{explain, is_missing, silent};
 use super::{Description, INDEX, LocalStore, Name, Progress, Stored, length, taken, unreadable, unwritable};
 use crate::util::{lock, random};
 
@@ -27,7 +35,7 @@ const PARTS_AT_ONCE: usize = 2;
 const MOST_PARTS: u64 = 10_000;
 
 pub struct S3Store {
-    client: AmazonS3,
+    client: Client,
     folder: Path,
     endpoint: String,
     /// Such as `s3://bucket/folder`.
@@ -37,7 +45,7 @@ pub struct S3Store {
 }
 
 impl S3Store {
-    /// Finds the credentials, and doesn't yet try them. A transfer may go without progress for `stall`.
+    /// Finds the credentials and the way to the bucket. A transfer may go without progress for `stall`.
     pub async fn connect(bucket: &Bucket, stall: Duration) -> Result<Self, Diagnostic> {
         let url = Self::url_of(bucket);
         let folder = Path::parse(&bucket.folder).map_err(|_| {
@@ -54,19 +62,17 @@ impl S3Store {
     /// Writes a small object and deletes it.
     pub async fn probe(&self) -> Result<(), Diagnostic> {
         let key = self.key(&format!(".quorate-probe-{:016x}", random() >> 64))?;
-        self.call(self.client.put(&key, "Quorate checks that it can write here.\n".into())).await?;
-        self.call(self.client.delete(&key)).await
+        self.call(self.client.store.put(&key, "Quorate checks that it can write here.\n".into())).await?;
+        self.call(self.client.store.delete(&key)).await
     }
 
     /// Oldest first.
     pub async fn list(&self) -> Result<Vec<Stored>, Diagnostic> {
-        let files = self.call(self.client.list_with_delimiter(Some(&self.folder))).await?.objects;
-        let index = self.call(self.client.list_with_delimiter(Some(&self.key(INDEX)?))).await?.objects;
-        let index: BTreeSet<_> = index.into_iter().map(|object| object.location).collect();
-        let index = &index;
-        let files: Vec<_> = files.iter().filter_map(stored).collect();
+        let index = self.object_key(&format!("{INDEX}/"));
+        let (files, index) = tokio::try_join!(self.files(""), self.call(self.client.list(&index)))?;
+        let index: &BTreeSet<_> = &index.into_iter().map(|object| object.key).collect();
         let described = stream::iter(files).map(|stored| async move {
-            let is_described = index.contains(&self.key(&Description::path(&stored.name))?);
+            let is_described = index.contains(&self.object_key(&Description::path(&stored.name)));
             let description = if is_described { self.description(&stored.name).await? } else { None };
             Ok::<_, Diagnostic>(stored.described(description))
         });
@@ -75,17 +81,25 @@ impl S3Store {
         Ok(all)
     }
 
-    /// The files that have this name. It needs no listing, which is slow in a large bucket.
+    /// The files that have this name. It doesn't list the others, which is slow in a large bucket.
     pub async fn find(&self, name: &Name) -> Result<Vec<Stored>, Diagnostic> {
-        // A HEAD's error has no body, so this comes first to say what is wrong with the bucket or the keys.
-        let description = self.description(name).await?;
-        let mut all = Vec::new();
-        for file in name.files().into_iter().filter(|file| Name::of_file(file).is_some()) {
-            let key = self.key(&file)?;
-            let object = self.call(async { found(self.client.head(&key).await) }).await?;
-            all.extend(object.as_ref().and_then(stored).map(|stored| stored.described(description.clone())));
-        }
-        Ok(all)
+        let (mut files, description) = tokio::try_join!(self.files(name.as_str()), self.description(name))?;
+        files.retain(|stored| name.files().iter().any(|file| file == stored.file.trim_start_matches('/')));
+        Ok(files.into_iter().map(|stored| stored.described(description.clone())).collect())
+    }
+
+    /// The snapshots' files whose names begin so. One that RKE put behind a second slash keeps that in its name.
+    async fn files(&self, start: &str) -> Result<Vec<Stored>, Diagnostic> {
+        let (top, own, rkes) = (self.object_key(""), self.object_key(start), self.object_key(&format!("/{start}")));
+        let (own, rkes) = tokio::join!(self.call(self.client.list(&own)), self.call(self.client.list(&rkes)));
+        // A service that can't store such keys may refuse to look for them, or take the two slashes for one.
+        let rkes = rkes.unwrap_or_default().into_iter().filter(|object| object.key.starts_with(&format!("{top}/")));
+        let stored = own?.into_iter().chain(rkes).filter_map(|object| {
+            let (file, modified) = (object.key.strip_prefix(&top)?, object.last_modified.and_then(|time| time.parse().ok()));
+            let name = Name::of_file(file.trim_start_matches('/'))?;
+            Some(Stored { name, file: file.to_owned(), file_size: object.size, modified, description: None })
+        });
+        Ok(stored.collect())
     }
 
     /// Fails if a snapshot here has the name.
@@ -108,7 +122,7 @@ impl S3Store {
         let (key, size) = (self.key(&description.file())?, length(file)?);
         // An object appears whole or not at all. Its description comes just before it, so none is ever without one.
         let index = self.key(&Description::path(&description.name))?;
-        let describe = || self.call(self.client.put(&index, description.to_json().into()));
+        let describe = || self.call(self.client.store.put(&index, description.to_json().into()));
         let part_size = PART.max(size.div_ceil(MOST_PARTS));
         let part = |start: u64| {
             let mut bytes = vec![0; usize::try_from(part_size.min(size - start)).unwrap_or_default()];
@@ -117,14 +131,14 @@ impl S3Store {
         progress(0, size);
         if size <= part_size {
             describe().await?;
-            return self.client.put(&key, part(0)?).await.map(drop).map_err(|error| self.failed(&error));
+            return self.client.store.put(&key, part(0)?).await.map(drop).map_err(|error| self.failed(error));
         }
-        let id = self.call(self.client.create_multipart(&key)).await?;
+        let id = self.call(self.client.store.create_multipart(&key)).await?;
         lock(&self.unfinished).push((key.clone(), id.clone()));
         let (key, id, part) = (&key, &id, &part);
         let sending = stream::iter(0..size.div_ceil(part_size)).enumerate().map(|(number, count)| async move {
-            let sent = self.client.put_part(key, id, number, part(count * part_size)?).await;
-            sent.map_err(|error| self.failed(&error))
+            let sent = self.client.store.put_part(key, id, number, part(count * part_size)?).await;
+            sent.map_err(|error| self.failed(error))
         });
         let (mut sending, mut parts) = (sending.buffered(PARTS_AT_ONCE), Vec::new());
         while let Some(part) = sending.try_next().await? {
@@ -132,7 +146,7 @@ impl S3Store {
             progress(size.min(parts.len() as u64 * part_size), size);
         }
         describe().await?;
-        self.client.complete_multipart(key, id, parts).await.map_err(|error| self.failed(&error))?;
+        self.client.store.complete_multipart(key, id, parts).await.map_err(|error| self.failed(error))?;
         lock(&self.unfinished).retain(|(_, begun)| begun != id);
         Ok(())
     }
@@ -141,15 +155,15 @@ impl S3Store {
     pub async fn clean_up(&self) {
         let unfinished = std::mem::take(&mut *lock(&self.unfinished));
         for (key, id) in unfinished {
-            let _ = self.call(self.client.abort_multipart(&key, &id)).await;
+            let _ = self.call(self.client.store.abort_multipart(&key, &id)).await;
         }
     }
 
     /// Downloads a file as it is stored, to a nameless one in `scratch`.
     pub async fn get(&self, stored: &Stored, scratch: &LocalStore, progress: Progress<'_>) -> Result<File, Diagnostic> {
-        let object = self.call(self.client.get(&self.key(&stored.file)?)).await?;
-        let (size, mut chunks, mut file, mut done) = (object.meta.size, object.into_stream(), scratch.scratch()?, 0);
-        while let Some(chunk) = chunks.try_next().await.map_err(|error| self.failed(&error))? {
+        let object = self.call(self.client.get(&self.object_key(&stored.file))).await?;
+        let (size, mut chunks, mut file, mut done) = (stored.file_size, object.into_body().bytes_stream(), scratch.scratch()?, 0);
+        while let Some(chunk) = chunks.try_next().await.map_err(|error| self.failed(error))? {
             file.write_all(&chunk).map_err(|error| unwritable(scratch.path(), &error))?;
             done += chunk.len() as u64;
             progress(done, size);
@@ -162,46 +176,49 @@ impl S3Store {
         let description = stored.description.as_ref().map(|_| Description::path(&stored.name));
         for file in [Some(stored.file.clone()), description].into_iter().flatten() {
             let key = self.key(&file)?;
-            self.call(async { found(self.client.delete(&key).await) }).await?;
+            self.call(async { found(self.client.store.delete(&key).await.map_err(Failure::from)) }).await?;
         }
         Ok(())
     }
 
+    /// A snapshot whose description is archived counts as having none, and is left to the rule that archived it.
     async fn description(&self, name: &Name) -> Result<Option<Description>, Diagnostic> {
-        let key = self.key(&Description::path(name))?;
         let reading = async {
-            let is_small = |object: &GetResult| object.meta.size <= Description::LARGEST;
-            let Some(object) = found(self.client.get(&key).await)?.filter(is_small) else { return Ok(None) };
-            Ok(Description::parse(&object.bytes().await?))
+            let object = match self.client.get(&self.object_key(&Description::path(name))).await {
+                Err(failure) if failure.is_missing() || failure.is_archived() => return Ok(None),
+                object => object?,
+            };
+            let limit = Description::LARGEST.try_into().unwrap_or(usize::MAX);
+            match Limited::new(object.into_body(), limit).collect().await {
+                Ok(body) => Ok(Description::parse(&body.to_bytes())),
+                Err(error) if error.is::<LengthLimitError>() => Ok(None),
+                Err(error) => Err(Failure::Unreached(error.to_string())),
+            }
         };
         self.call(reading).await
     }
 
+    fn object_key(&self, path: &str) -> String {
+        if self.folder.as_ref().is_empty() { path.to_owned() } else { format!("{}/{path}", self.folder) }
+    }
+
     /// Names stay as they are, so that other tools find an object under the name that people know.
     fn key(&self, path: &str) -> Result<Path, Diagnostic> {
-        Path::parse(format!("{}/{path}", self.folder))
+        Path::parse(self.object_key(path))
             .map_err(|_| Diagnostic::new(Code::Usage, format!("{path:?} can't be an object's name")).at(&self.url))
     }
 
-    async fn call<T>(&self, call: impl Future<Output = object_store::Result<T>>) -> Result<T, Diagnostic> {
-        match tokio::time::timeout(CALL_TIME, call).await {
-            Ok(result) => result.map_err(|error| self.failed(&error)),
-            Err(_) => Err(silent(&self.endpoint).at(&self.url)),
-        }
+    async fn call<T, E: Into<Failure>>(&self, call: impl Future<Output = Result<T, E>>) -> Result<T, Diagnostic> {
+        let answer = tokio::time::timeout(CALL_TIME, call).await;
+        answer.map_err(|_| self.failed(Failure::Silent))?.map_err(|error| self.failed(error))
     }
 
-    fn failed(&self, error: &object_store::Error) -> Diagnostic {
-        explain(error, &self.endpoint).at(&self.url)
+    fn failed(&self, error: impl Into<Failure>) -> Diagnostic {
+        error.into().explain(&self.endpoint).at(&self.url)
     }
-}
-
-fn stored(object: &ObjectMeta) -> Option<Stored> {
-    let file = object.location.filename()?.to_owned();
-    let modified = Timestamp::from_second(object.last_modified.timestamp()).ok();
-    Some(Stored { name: Name::of_file(&file)?, file, file_size: object.size, modified, description: None })
 }
 
 /// Turns "no such object" into `None`.
-fn found<T>(result: object_store::Result<T>) -> object_store::Result<Option<T>> {
-    result.map(Some).or_else(|error| if is_missing(&error) { Ok(None) } else { Err(error) })
+fn found<T>(result: Result<T, Failure>) -> Result<Option<T>, Failure> {
+    result.map(Some).or_else(|failure| if failure.is_missing() { Ok(None) } else { Err(failure) })
 }

@@ -1,0 +1,62 @@
+//! bollard's client, with its own reading of the two answers that hold containers' states.
+//!
+//! bollard refuses a whole answer for one state that Docker doesn't have, and Podman has several.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use bollard::errors::Error;
+use bollard::models::{ContainerInspectResponse, ContainerSummary};
+use bollard::BollardRequest;
+use futures_util::future::BoxFuture;
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+type Transport = dyn Fn(BollardRequest) -> BoxFuture<'static, Result<http::Response<Incoming>, Error>> + Send + Sync;
+
+#[derive(Clone)]
+pub struct Api {
+    pub(super) client: bollard::Docker,
+    pub(super) transport: Arc<Transport>,
+}
+
+impl Deref for Api {
+    type Target = bollard::Docker;
+
+    fn deref(&self) -> &Self::Target {
+        &self.client
+    }
+}
+
+impl Api {
+    pub async fn container(&self, name_or_id: &str) -> Result<ContainerInspectResponse, Error> {
+        self.get(&format!("{name_or_id}/json")).await
+    }
+
+    /// Those that have any of these values for a filter, whether they run or not.
+    pub async fn containers(&self, filter: &str, values: &[&str]) -> Result<Vec<ContainerSummary>, Error> {
+        let filters = json!({filter: values}).to_string();
+        self.get(&format!("json?all=true&filters={}", String::from_iter(form_urlencoded::byte_serialize(filters.as_bytes()))))
+            .await
+    }
+
+    async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
+        let request: BollardRequest =
+            http::Request::get(format!("http://docker/containers/{path}")).body(bollard::body_full(Vec::new().into()))?;
+        let asking = async {
+            let (head, body) = (self.transport)(request).await?.into_parts();
+            Ok::<_, Error>((head.status, body.collect().await?.to_bytes()))
+        };
+        let (status, body) = tokio::time::timeout(self.timeout(), asking).await.or(Err(Error::RequestTimeoutError))??;
+        let answer = serde_json::from_slice::<Value>(&body);
+        if !status.is_success() {
+            let message = answer.ok().and_then(|it| Some(it["message"].as_str()?.to_owned())).unwrap_or_default();
+            return Err(Error::DockerResponseServerError { status_code: status.as_u16(), message });
+        }
+        let mut answer = answer?;
+        super::podman::rename_states(&mut answer);
+        Ok(serde_json::from_value(answer)?)
+    }
+}

@@ -1,0 +1,120 @@
+//! What a host's daemon says of itself, and the settings of a container that depend on it.
+
+use bollard::models::{HostConfig, HostConfigLogConfig, ResourcesUlimits, SystemInfo};
+use quorate_core::model::{Code, Diagnostic, Secret};
+
+use super::{Docker, diagnostic};
+
+/// The hard limit that systemd gives a service.
+const OPEN_FILES: i64 = 524_288;
+/// The systems on which RKE keeps its files under another folder.
+const RKE_PREFIXES: [(&str, &str); 4] =
+    [("Flatcar", "/opt/rke"), ("CoreOS", "/opt/rke"), ("RancherOS", "/opt/rke"), ("Boot2Docker", "/mnt/sda1/rke")];
+
+impl Docker {
+    /// Asked once in a run. Podman takes a large part of a second over it.
+    async fn info(&self) -> Result<&SystemInfo, Diagnostic> {
+        self.info.get_or_try_init(|| self.api.info()).await.map_err(diagnostic)
+    }
+
+    /// The host's CPU, such as `amd64`.
+    pub async fn cpu(&self) -> Result<String, Diagnostic> {
+        let ask = || async { self.api.version().await.map(|version| version.arch.unwrap_or_default()) };
+        self.cpu.get_or_try_init(ask).await.cloned().map_err(diagnostic)
+    }
+
+    /// The folder in which the daemon keeps containers' files.
+    pub async fn root_folder(&self) -> Result<Option<String>, Diagnostic> {
+        Ok(self.info().await?.docker_root_dir.clone())
+    }
+
+    /// What RKE puts in front of its paths on this system, when its file has no `prefix_path`.
+    pub async fn rke_prefix(&self) -> Result<Option<&'static str>, Diagnostic> {
+        let system = self.info().await?.operating_system.as_deref().unwrap_or_default().to_lowercase();
+        Ok(RKE_PREFIXES.iter().find(|(name, _)| system.contains(&name.to_lowercase())).map(|(_, prefix)| *prefix))
+    }
+
+    /// The proxy that the daemon pulls through. Docker masks a login in it, and such a URL is of no use.
+    pub async fn proxy(&self) -> Result<Option<Secret>, Diagnostic> {
+        let url = self.info().await?.https_proxy.as_deref();
+        Ok(url.filter(|url| !url.is_empty() && !url.contains("xxxxx")).map(Secret::new))
+    }
+
+    /// Fails if a member couldn't run under this daemon, or wouldn't return after a reboot.
+    pub async fn check_daemon(&self) -> Result<(), Diagnostic> {
+        let (info, restart_unit) = tokio::join!(self.info(), self.check_restart_unit());
+        unfit(info?).map_or(restart_unit, |(what, fix)| Err(Diagnostic::new(Code::HostsNotReady, what).hint(fix)))
+    }
+
+    /// The daemon's own log driver, with a bound if that would keep files without one. A failure's cause is read from
+    /// the log, so `none` isn't followed.
+    pub(super) async fn log_config(&self, size: &str, files: u8) -> Result<Option<HostConfigLogConfig>, Diagnostic> {
+        let typ = match self.info().await?.logging_driver.as_deref() {
+            // Podman doesn't say, and its other drivers ignore the bound.
+            None | Some("") => None,
+            Some("json-file" | "none") => Some("json-file".to_owned()),
+            Some(_) => return Ok(None),
+        };
+        let bound = [("max-size".to_owned(), size.to_owned()), ("max-file".to_owned(), files.to_string())];
+        Ok(Some(HostConfigLogConfig { typ, config: Some(bound.into()) }))
+    }
+
+    /// Starts a container with the highest limit on open files that the host grants, and remembers that limit.
+    ///
+    /// From Docker 29 the soft limit is 1024, and an etcd that was built before Go 1.19 doesn't raise it. A daemon that
+    /// is itself in a container can't exceed its own hard limit, which is then most likely the SSH account's too.
+    pub(super) async fn with_most_open_files<T, F>(&self, start: impl Fn(HostConfig) -> F) -> Result<T, Diagnostic>
+    where
+        F: Future<Output = Result<T, Diagnostic>>,
+    {
+        let attempt = async |limit: Option<i64>| {
+            let result = start(HostConfig { ulimits: ulimits(limit), ..Default::default() }).await;
+            result.inspect(|_| _ = self.open_files.set(limit))
+        };
+        let is_refused = |diagnostic: &Diagnostic| diagnostic.message.to_lowercase().contains("rlimit");
+        match attempt(self.open_files.get().copied().unwrap_or(Some(OPEN_FILES))).await {
+            Err(diagnostic) if is_refused(&diagnostic) => {}
+            result => return result,
+        }
+        let own = tokio::time::timeout(self.call_time(), self.link.run("sh -c 'ulimit -Hn'")).await.ok().flatten();
+        match attempt(own.and_then(|said| said.lines().last()?.parse().ok())).await {
+            Err(diagnostic) if is_refused(&diagnostic) => attempt(None).await,
+            result => result,
+        }
+    }
+
+    /// The limit for a member's container. Finding it takes a start of the image, unless this run has made one.
+    pub(super) async fn open_file_limit(&self, image: &str) -> Result<Option<Vec<ResourcesUlimits>>, Diagnostic> {
+        if self.open_files.get().is_none() {
+            self.probe(image).await?;
+        }
+        Ok(ulimits(self.open_files.get().copied().flatten()))
+    }
+}
+
+fn ulimits(open_files: Option<i64>) -> Option<Vec<ResourcesUlimits>> {
+    open_files.map(|_| vec![ResourcesUlimits { name: Some("nofile".to_owned()), soft: open_files, hard: open_files }])
+}
+
+/// Why containers here don't see the host's network and folders as root does, and what to do.
+fn unfit(info: &SystemInfo) -> Option<(&'static str, &'static str)> {
+    let has = |option: &str| info.security_options.iter().flatten().any(|it| it.split(',').any(|it| it == option));
+    if has("name=rootless") {
+        Some((
+            "its container engine is rootless, so etcd would get neither the host's network nor root's folders",
+            "run Docker or Podman as root, and name that socket in docker_socket",
+        ))
+    } else if has("name=userns") {
+        Some((
+            "its Docker has userns-remap on, so etcd would get neither the host's network nor root's folders",
+            "take userns-remap out of /etc/docker/daemon.json, and restart Docker",
+        ))
+    } else if info.docker_root_dir.as_deref().is_some_and(|folder| folder.starts_with("/var/snap/")) {
+        Some((
+            "its Docker is from snap, which hides the host's folders from containers",
+            "run `snap remove docker`, and install Docker or Podman from a package",
+        ))
+    } else {
+        None
+    }
+}
