@@ -3,13 +3,19 @@
 SHELL := bash
 SCRIPTS = $(shell grep -rlE '^\#!/usr/bin/env bash|^\# shellcheck shell=bash' .ci benches packaging tests fuzz --exclude-dir=target --exclude-dir=corpus)
 
-.PHONY: build install dist demo lint test in-its-pauses test-full soak bench protoc
+WITH_AGENTS = QUORATE_AGENTS="$(CURDIR)/target/agents"
 
-build: protoc
-	cargo build --locked --release -p quorate
+.PHONY: build install agents dist demo lint test in-its-pauses test-full soak bench protoc
 
-install: protoc
-	cargo install --locked --path .
+# These two carry the agents. A plain `cargo build` or `cargo install` doesn't.
+build: agents
+	$(WITH_AGENTS) cargo build --locked --release -p quorate
+
+install: agents
+	$(WITH_AGENTS) cargo install --locked --path .
+
+agents: protoc
+	packaging/agents target/agents
 
 # A tarball and a .deb in target/dist, each with completions and the man page.
 dist: build
@@ -46,11 +52,13 @@ in-its-pauses:
 	$(MAKE) lint
 
 # Adds the wide matrices, and shows that the simulation catches planted bugs.
-test-full: test
+test-full: test agents
 	@tests/need age:age zip:zip /usr/bin/time:time promtool:prometheus
+	@tests/need tinyproxy:tinyproxy-bin qemu-aarch64-static:qemu-user-static
 	@tests/need patroni:python3-etcd patroni:patroni pg_ctlcluster:postgresql
-	for suite in bookworm forky; do LAB_SUITE=$$suite tests/lab/lab build || exit; done
-	tests/end-to-end full::
+	LAB_SUITE=bookworm tests/lab/lab build && LAB_SUITE=forky LAB_ENGINE=docker,podman tests/lab/lab build
+	$(WITH_AGENTS) cargo build --locked && cp target/debug/quorate target/quorate-with-agents
+	QUORATE_WITH_AGENTS="$(CURDIR)/target/quorate-with-agents" tests/end-to-end full::
 	tests/install
 	tests/planted-bugs
 

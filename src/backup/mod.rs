@@ -62,7 +62,8 @@ impl Target {
             return Err(Diagnostic::new(Code::Usage, format!("{location} names no file"))
                 .hint("give it as `snapshot save` prints it, such as s3://BUCKET/FOLDER/NAME.db"));
         };
-        let (folder, file) = key.rsplit_once('/').map_or(("", key), |(folder, file)| (folder.trim_end_matches('/'), file));
+        let (folder, file) =
+            key.rsplit_once('/').map_or(("", key), |(folder, file)| (folder.trim_end_matches('/'), file));
         file.parse::<Name>().map_err(|why| Diagnostic::new(Code::Usage, why).at(location))?;
         let bucket =
             self.bucket().ok_or_else(|| self.no_bucket().cause("a location doesn't name the endpoint or keys"))?;

@@ -43,8 +43,10 @@ pub fn version() -> Option<semver::Version> {
 
 /// Why this build has no agent for a host with this CPU, as Docker names it, if it has none.
 pub fn why_none(cpu: &str) -> Option<String> {
-    let can_send_itself = IS_QUORATE.load(Ordering::Relaxed) && runs_on(std::env::consts::OS, std::env::consts::ARCH, cpu);
-    (carried(cpu).is_none() && !can_send_itself).then(|| format!("this build of Quorate has no agent for Linux on {cpu}"))
+    let can_send_itself =
+        IS_QUORATE.load(Ordering::Relaxed) && runs_on(std::env::consts::OS, std::env::consts::ARCH, cpu);
+    (carried(cpu).is_none() && !can_send_itself)
+        .then(|| format!("this build of Quorate has no agent for Linux on {cpu}"))
 }
 
 /// The image's files for a host with this CPU, or why there are none. It blocks.

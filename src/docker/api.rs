@@ -5,9 +5,9 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
+use bollard::BollardRequest;
 use bollard::errors::Error;
 use bollard::models::{ContainerInspectResponse, ContainerSummary};
-use bollard::BollardRequest;
 use futures_util::future::BoxFuture;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
@@ -38,18 +38,22 @@ impl Api {
     /// Those that have any of these values for a filter, whether they run or not.
     pub async fn containers(&self, filter: &str, values: &[&str]) -> Result<Vec<ContainerSummary>, Error> {
         let filters = json!({filter: values}).to_string();
-        self.get(&format!("json?all=true&filters={}", String::from_iter(form_urlencoded::byte_serialize(filters.as_bytes()))))
-            .await
+        self.get(&format!(
+            "json?all=true&filters={}",
+            String::from_iter(form_urlencoded::byte_serialize(filters.as_bytes()))
+        ))
+        .await
     }
 
     async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
-        let request: BollardRequest =
-            http::Request::get(format!("http://docker/containers/{path}")).body(bollard::body_full(Vec::new().into()))?;
+        let request: BollardRequest = http::Request::get(format!("http://docker/containers/{path}"))
+            .body(bollard::body_full(Vec::new().into()))?;
         let asking = async {
             let (head, body) = (self.transport)(request).await?.into_parts();
             Ok::<_, Error>((head.status, body.collect().await?.to_bytes()))
         };
-        let (status, body) = tokio::time::timeout(self.timeout(), asking).await.or(Err(Error::RequestTimeoutError))??;
+        let (status, body) =
+            tokio::time::timeout(self.timeout(), asking).await.or(Err(Error::RequestTimeoutError))??;
         let answer = serde_json::from_slice::<Value>(&body);
         if !status.is_success() {
             let message = answer.ok().and_then(|it| Some(it["message"].as_str()?.to_owned())).unwrap_or_default();

@@ -161,13 +161,13 @@ fn pack(entries: &[Entry], owner: Owner) -> std::io::Result<Vec<u8>> {
     tar.into_inner()
 }
 
-/// Reads as far as the archive goes, and drops the top folder from each path.
+/// Reads as far as the archive goes, and drops the top folder from each path. Podman gives that no name if it is a mount.
 fn unpack(bytes: &[u8]) -> Vec<Entry> {
     let mut archive = tar::Archive::new(bytes);
     let entries = archive.entries().into_iter().flatten().map_while(Result::ok);
     entries
         .filter_map(|mut entry| {
-            let path = String::from_utf8_lossy(&entry.path_bytes()).trim_matches('/').split_once('/')?.1.to_owned();
+            let path = String::from_utf8_lossy(&entry.path_bytes()).trim_end_matches('/').split_once('/')?.1.to_owned();
             let kind = match entry.header().entry_type() {
                 EntryType::Directory => Kind::Folder,
                 EntryType::Symlink => Kind::Link(String::from_utf8_lossy(&entry.link_name_bytes()?).into_owned()),
@@ -195,6 +195,13 @@ mod tests {
     fn an_archive_reads_back_and_a_cut_one_reads_as_far_as_it_goes() {
         let tar = pack(&entries("top/"), Owner::default()).unwrap();
         assert!(unpack(&tar) == entries(""));
+        let mut podmans = tar::Builder::new(Vec::new());
+        let mut nameless = header(EntryType::Symlink, 0o777, Owner::default(), 0);
+        nameless.as_old_mut().name[..5].copy_from_slice(b"/link");
+        nameless.set_link_name("a").unwrap();
+        nameless.set_cksum();
+        podmans.append(&nameless, std::io::empty()).unwrap();
+        assert!(unpack(&podmans.into_inner().unwrap()) == entries("")[2..]);
         let cut = unpack(&tar[..1500]);
         assert_eq!(cut.iter().map(|entry| entry.path.as_str()).collect::<Vec<_>>(), ["a", "a/file"]);
     }

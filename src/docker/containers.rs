@@ -6,12 +6,11 @@ use std::time::Duration;
 use bollard::errors::Error;
 use bollard::models::{
     ContainerCreateBody, ContainerInspectResponse, ContainerStateStatusEnum, ContainerSummary,
-    ContainerSummaryStateEnum, ContainerUpdateBody, HostConfig, RestartPolicy,
-    RestartPolicyNameEnum,
+    ContainerSummaryStateEnum, ContainerUpdateBody, HostConfig, RestartPolicy, RestartPolicyNameEnum,
 };
 use bollard::query_parameters::{
-    CreateContainerOptions, RemoveContainerOptions, RenameContainerOptions,
-    RestartContainerOptions, StopContainerOptions,
+    CreateContainerOptions, RemoveContainerOptions, RenameContainerOptions, RestartContainerOptions,
+    StopContainerOptions,
 };
 use quorate_adapters::util::{Unreadable, from_versioned, to_versioned};
 use quorate_core::model::{Code, Container, ContainerSpec, DEFINITION, Diagnostic, Identity, Installed, Run, Slot};
@@ -100,7 +99,8 @@ pub fn read_identity(label: &str) -> Result<Option<Identity>, Diagnostic> {
 impl Docker {
     pub async fn list(&self) -> Result<Listing, Diagnostic> {
         // Hosts that also run Kubernetes have hundreds of containers.
-        let (all, current) = tokio::join!(self.api.containers("name", &["etcd", "quorate-"]), self.inspect(Slot::Current));
+        let (all, current) =
+            tokio::join!(self.api.containers("name", &["etcd", "quorate-"]), self.inspect(Slot::Current));
         let all = all.map_err(diagnostic)?;
         let is_called = |summary: &ContainerSummary, name: &str| {
             summary.names.iter().flatten().any(|it| it.trim_start_matches('/') == name)
@@ -204,7 +204,8 @@ impl Docker {
     pub(super) async fn create_named(&self, name: &str, body: ContainerCreateBody) -> Result<String, Error> {
         self.check_mounts(body.host_config.as_ref()).await?;
         let options = CreateContainerOptions { name: Some(name.to_owned()), ..Default::default() };
-        let create = |image| self.api.create_container(Some(options.clone()), ContainerCreateBody { image, ..body.clone() });
+        let create =
+            |image| self.api.create_container(Some(options.clone()), ContainerCreateBody { image, ..body.clone() });
         let created = match (create(body.image.clone()).await, body.image.as_deref().and_then(images::alias)) {
             (Err(error), Some(alias)) if status(&error) == Some(404) => create(Some(alias)).await,
             (created, _) => created,

@@ -72,10 +72,12 @@ async fn look_up(config: String, host: String) -> Result<Option<DockerCredential
             Ok(Some(DockerCredentials { username: Some(user), password: Some(password), ..login }))
         }
         // A helper also fails when it has no login for the registry.
-        Some(Err(CredentialRetrievalError::NoCredentialConfigured | CredentialRetrievalError::HelperFailure { .. })) => Ok(None),
-        Some(Err(CredentialRetrievalError::HelperCommunicationError | CredentialRetrievalError::MalformedHelperResponse)) => {
-            Err("names a docker-credential helper that can't be run".to_owned())
-        }
+        Some(Err(
+            CredentialRetrievalError::NoCredentialConfigured | CredentialRetrievalError::HelperFailure { .. },
+        )) => Ok(None),
+        Some(Err(
+            CredentialRetrievalError::HelperCommunicationError | CredentialRetrievalError::MalformedHelperResponse,
+        )) => Err("names a docker-credential helper that can't be run".to_owned()),
         Some(Err(_)) => Err("is not valid".to_owned()),
         None => Err(format!("names a docker-credential helper that gave no answer in {}s", HELPER_TIME.as_secs())),
     }
@@ -136,7 +138,8 @@ mod tests {
     #[tokio::test]
     async fn dockers_config_is_read_by_host() {
         let text = r#"{"auths": {"https://index.docker.io/v1/": {"auth": "YTpiOmM="}, "registry.test": {}}}"#;
-        let login = async |host: &str| look_up(text.into(), host.into()).await.unwrap().map(|it| (it.username, it.password));
+        let login =
+            async |host: &str| look_up(text.into(), host.into()).await.unwrap().map(|it| (it.username, it.password));
         assert_eq!(login(HUB).await, Some((Some("a".into()), Some("b:c".into()))));
         assert_eq!(login("registry.test").await, None);
     }

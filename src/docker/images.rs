@@ -94,7 +94,8 @@ impl Docker {
 
     /// What `etcd --version` prints. The lock needs etcdctl, so that must be there too.
     pub(super) async fn probe(&self, image: &str) -> Result<String, Diagnostic> {
-        self.with_most_open_files(|config| self.probe_with(image, HostConfig { auto_remove: Some(true), ..config })).await
+        self.with_most_open_files(|config| self.probe_with(image, HostConfig { auto_remove: Some(true), ..config }))
+            .await
     }
 
     async fn probe_with(&self, image: &str, config: HostConfig) -> Result<String, Diagnostic> {
@@ -138,10 +139,13 @@ pub fn alias(name: &str) -> Option<String> {
 /// or it is alone and has no name.
 fn stand_in<'a>(name: &str, said: &'a str) -> Option<&'a str> {
     let (tagged, _) = name.split_once('@')?;
-    let loaded: Vec<_> = said.lines().filter_map(|line| Some(line.strip_prefix("Loaded image")?.split_once(": ")?.1)).collect();
+    let loaded: Vec<_> =
+        said.lines().filter_map(|line| Some(line.strip_prefix("Loaded image")?.split_once(": ")?.1)).collect();
     match loaded[..] {
         [id] if id.starts_with("sha256:") => Some(id),
-        _ => loaded.into_iter().find(|it| it.strip_suffix(tagged).is_some_and(|rest| rest.is_empty() || rest.ends_with('/'))),
+        _ => loaded
+            .into_iter()
+            .find(|it| it.strip_suffix(tagged).is_some_and(|rest| rest.is_empty() || rest.ends_with('/'))),
     }
 }
 

@@ -7,9 +7,7 @@
 use std::time::Duration;
 
 use bollard::models::{ContainerStateStatusEnum, ContainerSummary, HostConfig};
-use bollard::query_parameters::{
-    AttachContainerOptions, RemoveContainerOptions, WaitContainerOptions,
-};
+use bollard::query_parameters::{AttachContainerOptions, RemoveContainerOptions, WaitContainerOptions};
 use futures_util::StreamExt;
 use futures_util::future::try_join_all;
 use quorate_adapters::util::lock;

@@ -124,12 +124,16 @@ mod tests {
     #[test]
     fn a_release_that_cant_change_a_restart_policy_is_refused() {
         let is_taken = |version| check_version(version).is_ok();
-        assert_eq!(["4.9.4-rhel", "5.0.3", "5.1.0", "5.10.1", "6.0.0-dev"].map(is_taken), [false, false, true, true, true]);
+        assert_eq!(
+            ["4.9.4-rhel", "5.0.3", "5.1.0", "5.10.1", "6.0.0-dev"].map(is_taken),
+            [false, false, true, true, true]
+        );
     }
 
     #[test]
     fn every_state_of_podmans_can_be_read() {
-        for state in "unknown configured created initialized running stopped paused exited removing stopping".split(' ') {
+        for state in "unknown configured created initialized running stopped paused exited removing stopping".split(' ')
+        {
             let (mut list, mut one) = (json!([{"State": state}]), json!({"State": {"Status": state}}));
             rename_states(&mut list);
             rename_states(&mut one);

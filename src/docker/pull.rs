@@ -46,7 +46,9 @@ impl Failure {
     fn hint(self, remedy: &str) -> String {
         match self {
             Self::RateLimit => {
-                return format!("the registry limits pulls, and allows more with a login: {remedy}; or wait, or use a mirror");
+                return format!(
+                    "the registry limits pulls, and allows more with a login: {remedy}; or wait, or use a mirror"
+                );
             }
             Self::Denied => remedy,
             Self::OtherCpu => OTHER_CPU,
@@ -54,7 +56,9 @@ impl Failure {
             Self::Untrusted => {
                 "put the registry's CA in /etc/docker/certs.d on the host, or list it in dockerd's insecure-registries"
             }
-            Self::Other => "let the host reach the registry, or name a `docker save` file in services.etcd.image_archive",
+            Self::Other => {
+                "let the host reach the registry, or name a `docker save` file in services.etcd.image_archive"
+            }
         }
         .to_owned()
     }
@@ -62,7 +66,12 @@ impl Failure {
 
 impl Docker {
     /// Whoever runs the host can read a login that goes with a pull, so the operator's own goes only after a refusal.
-    pub(super) async fn pull(&self, image: &Image, registries: &[Registry], patience: Duration) -> Result<(), Diagnostic> {
+    pub(super) async fn pull(
+        &self,
+        image: &Image,
+        registries: &[Registry],
+        patience: Duration,
+    ) -> Result<(), Diagnostic> {
         let listed = credentials::listed(image, registries)?;
         let Err(mut cause) = self.pull_as(image, listed.clone(), patience).await else { return Ok(()) };
         let mut remedy = "the registry refused the login in private_registries; check its user and password".to_owned();
@@ -82,7 +91,12 @@ impl Docker {
     }
 
     /// The containerd image store repeats its last report while a pull is stalled, so only a new one is progress.
-    async fn pull_as(&self, image: &Image, login: Option<DockerCredentials>, patience: Duration) -> Result<(), Diagnostic> {
+    async fn pull_as(
+        &self,
+        image: &Image,
+        login: Option<DockerCredentials>,
+        patience: Duration,
+    ) -> Result<(), Diagnostic> {
         let options = CreateImageOptions { from_image: Some(image.to_string()), ..Default::default() };
         let mut reports = std::pin::pin!(self.api.create_image(Some(options), None, login));
         let (mut done, mut deadline) = (HashMap::new(), Instant::now() + patience);

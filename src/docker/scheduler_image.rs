@@ -1,6 +1,6 @@
 //! The scheduler's image: made on the host from files of this machine, or named by the user.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
@@ -17,8 +17,8 @@ use quorate_core::model::{Code, Diagnostic, Image};
 use super::{Docker, ImageSources, diagnostic};
 
 const REPOSITORY: &str = "quorate-scheduler";
-/// Tells our images from a user's that have the same name.
-const MADE_HERE: &str = "quorate.made-from=executable";
+/// The bytes of the digest that is an image's tag. That tells our images from a user's that have the same name.
+const TAG_BYTES: usize = 12;
 const CHUNK: usize = 256 << 10;
 const BLOCK: u64 = 512;
 /// Only a bound on the whole. An upload that stalls is noticed sooner.
@@ -74,7 +74,7 @@ impl Rootfs {
         for piece in &pieces {
             hash.update(&piece.read()?);
         }
-        Ok(Self { pieces, variables, tag: hex::encode(&hash.finish().as_ref()[..12]) })
+        Ok(Self { pieces, variables, tag: hex::encode(&hash.finish().as_ref()[..TAG_BYTES]) })
     }
 
     /// Of its archive, in bytes.
@@ -124,8 +124,8 @@ impl Docker {
         if self.has_image(&name).await? {
             return Ok(name);
         }
-        let changes = rootfs.variables.iter().map(|variable| format!("ENV {variable}"));
-        let changes: Vec<_> = changes.chain([format!("LABEL {MADE_HERE}")]).collect();
+        // Podman reads only one change, so one instruction sets them all.
+        let changes = vec![format!("ENV {}", rootfs.variables.join(" "))];
         let options = CreateImageOptions {
             from_src: Some("-".to_owned()),
             repo: Some(name.clone()),
@@ -168,14 +168,14 @@ impl Docker {
 
     /// Deletes the images that [`Self::import`] made. Docker keeps any that a container uses.
     pub async fn prune_scheduler_images(&self) -> Result<(), Diagnostic> {
-        let filters = HashMap::from([("label".to_owned(), vec![MADE_HERE.to_owned()])]);
-        let options = ListImagesOptions { filters: Some(filters), ..Default::default() };
-        let images = self.api.list_images(Some(options)).await.map_err(diagnostic)?;
+        let images = self.api.list_images(None::<ListImagesOptions>).await.map_err(diagnostic)?;
         // By tag, so that a copy to which the user gave a name of their own stays.
         let tags = images.iter().flat_map(|image| &image.repo_tags);
-        // Podman spells a name out, as `docker.io/library/NAME` or `localhost/NAME`.
-        let short = |name: &str| name.trim_start_matches("docker.io/library/").trim_start_matches("localhost/") == REPOSITORY;
-        for tag in tags.filter(|tag| tag.split_once(':').is_some_and(|(name, _)| short(name))) {
+        // Podman spells a name out.
+        let own = |tag: &str| {
+            hex::decode(tag.trim_start_matches("docker.io/library/").strip_prefix(REPOSITORY)?.strip_prefix(':')?).ok()
+        };
+        for tag in tags.filter(|tag| own(tag).is_some_and(|digest| digest.len() == TAG_BYTES)) {
             let _ = self.api.remove_image(tag, None::<RemoveImageOptions>, None).await;
         }
         Ok(())

@@ -51,11 +51,7 @@ impl Greeting {
 pub type Contact = Arc<Mutex<SystemTime>>;
 
 /// `call_time` is how long a response's headers may take.
-pub async fn connect(
-    link: Link,
-    pulse: Arc<Pulse>,
-    call_time: Duration,
-) -> Result<(Api, Arc<Guard>, Greeting), Error> {
+pub async fn connect(link: Link, pulse: Arc<Pulse>, call_time: Duration) -> Result<(Api, Arc<Guard>, Greeting), Error> {
     let (dialled, felt) = (link.clone(), Arc::clone(&pulse));
     let connector = tower::service_fn(move |_| {
         let (link, pulse) = (dialled.clone(), Arc::clone(&felt));

@@ -115,7 +115,9 @@ impl Host {
         let TcpError::Failed(why) = self.knock(&node.peer_address, port).await.err()? else { return None };
         let own: Vec<_> = own.iter().map(|address| format!(", such as {address}")).take(1).collect();
         Some(not_ready(
-            format!("its address would be {name}, the HostName in ssh_config, where the host can't reach itself: {why}"),
+            format!(
+                "its address would be {name}, the HostName in ssh_config, where the host can't reach itself: {why}"
+            ),
             format!("set internal_address to the address at which members and clients reach it{}", own.concat()),
         ))
     }

@@ -145,8 +145,9 @@ impl Host {
             return self.docker.obtain(image, sources, patience).await.map(|()| (image.to_string(), None));
         }
         let cpu = self.docker.cpu().await?;
-        let files =
-            tokio::task::spawn_blocking(move || agent::rootfs(&cpu)).await.unwrap_or_else(|error| Err(error.to_string()));
+        let files = tokio::task::spawn_blocking(move || agent::rootfs(&cpu))
+            .await
+            .unwrap_or_else(|error| Err(error.to_string()));
         let files = match (files, foremost(listing, spec.cluster)) {
             (Ok(files), _) => files,
             // Another operator's machine could make one.

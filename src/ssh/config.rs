@@ -31,7 +31,8 @@ const USED: [&str; 17] = [
 ];
 
 /// Options that would change how `ssh` connects, and that we don't follow.
-const UNSUPPORTED: [&str; 5] = ["bindaddress", "bindinterface", "canonicalizehostname", "pkcs11provider", "proxyusefdpass"];
+const UNSUPPORTED: [&str; 5] =
+    ["bindaddress", "bindinterface", "canonicalizehostname", "pkcs11provider", "proxyusefdpass"];
 
 /// A file's name, for notices, and its text.
 pub struct File {

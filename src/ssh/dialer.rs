@@ -149,7 +149,8 @@ impl Dialer {
                 let expected = self.host_keys.expected(hop, None, &self.notices).await?;
                 let before = self.before(hop).await?;
                 let _turn = if let Via::Command(_) = hop.via { self.proxy_commands.acquire().await.ok() } else { None };
-                let (mut link, presented) = self.find_key(hop, before.as_ref(), &expected, expected.bare_fingerprint()).await?;
+                let (mut link, presented) =
+                    self.find_key(hop, before.as_ref(), &expected, expected.bare_fingerprint()).await?;
                 revocation::check(hop, &presented).await?;
                 let expected = self.host_keys.expected(hop, Some(&presented.key), &self.notices).await?;
                 if expected.check(hop, &presented, super::now())? == Verdict::New {
@@ -195,7 +196,12 @@ impl Dialer {
     }
 }
 
-async fn handshake(hop: &Hop, before: Option<&Session>, wanted: &Wanted, notices: &Notices) -> Result<(Link, Presented), Error> {
+async fn handshake(
+    hop: &Hop,
+    before: Option<&Session>,
+    wanted: &Wanted,
+    notices: &Notices,
+) -> Result<(Link, Presented), Error> {
     let mut pauses = HANG_UP_PAUSES.into_iter();
     let mut shelter = Shelter::OwnGroup;
     let limit = hop.connect_timeout.unwrap_or(if let Via::Command(_) = hop.via { PROXY_TIME } else { HANDSHAKE_TIME });

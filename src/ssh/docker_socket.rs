@@ -188,7 +188,8 @@ fn explain(session: &Session, path: &str, cause: &Cause, said: Option<String>) -
         Cause::NoPermission => (
             format!("{user} has no permission to use {path} on {hop}"),
             if is_podmans(path) {
-                "log in as root, or give a group of the user's the socket (SocketGroup in podman.socket) and its folder".to_owned()
+                "log in as root, or give a group of the user's the socket (SocketGroup in podman.socket) and its folder"
+                    .to_owned()
             } else {
                 format!("add the user to the socket's group: `sudo usermod -aG docker {}`", shell_word(user))
             },

@@ -51,8 +51,12 @@ async fn run_known_hosts_command(hop: &Hop, presented: Option<&Key>) -> Result<V
     let Some(program) = words.next() else { return Ok(Vec::new()) };
     let running = Command::new(&program).args(words).stdin(Stdio::null()).kill_on_drop(true).output();
     let why = match tokio::time::timeout(COMMAND_TIME, running).await {
-        Ok(Ok(output)) if output.status.success() => return Ok(known_hosts::parse(&String::from_utf8_lossy(&output.stdout))),
-        Ok(Ok(output)) => text::last_line(&String::from_utf8_lossy(&output.stderr)).unwrap_or_else(|| output.status.to_string()),
+        Ok(Ok(output)) if output.status.success() => {
+            return Ok(known_hosts::parse(&String::from_utf8_lossy(&output.stdout)));
+        }
+        Ok(Ok(output)) => {
+            text::last_line(&String::from_utf8_lossy(&output.stderr)).unwrap_or_else(|| output.status.to_string())
+        }
         Ok(Err(error)) => text::describe(&error),
         Err(_) => format!("no answer in {}s", COMMAND_TIME.as_secs()),
     };

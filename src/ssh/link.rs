@@ -210,7 +210,20 @@ impl Link {
         };
         let handle = client::connect_stream(Arc::new(config(wanted)), wire, events).await?;
         let presented = lock(&presented).clone().ok_or(russh::Error::UnknownKey)?;
-        Ok((Self { handle, proxy: None, banner, phase, ending, finished, refusals: refusals.into(), running, _plug: plug }, presented))
+        Ok((
+            Self {
+                handle,
+                proxy: None,
+                banner,
+                phase,
+                ending,
+                finished,
+                refusals: refusals.into(),
+                running,
+                _plug: plug,
+            },
+            presented,
+        ))
     }
 
     pub fn is_closed(&self) -> bool {

@@ -84,7 +84,8 @@ pub fn choose(hop: &Hop, local: &Local, keyring: &Keyring, agent: &[AgentIdentit
     }
 
     let (own, rest) = named.split_at(usize::from(access.key.is_some() || access.key_path.is_some()));
-    let held: Vec<_> = rest.iter().chain(&defaults).filter(|identity| chooser.in_agent(identity).next().is_some()).collect();
+    let held: Vec<_> =
+        rest.iter().chain(&defaults).filter(|identity| chooser.in_agent(identity).next().is_some()).collect();
     own.iter().filter(|identity| identity.public.is_some()).chain(held).for_each(|identity| chooser.add_file(identity));
 
     // The agent may hold a key whose public half we can't see, so such a key waits until the agent has had its turn.

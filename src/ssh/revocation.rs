@@ -16,8 +16,11 @@ const KRL: &[u8] = b"SSHKRL\n\0";
 pub async fn check(hop: &Hop, presented: &Presented) -> Result<(), Error> {
     for path in &hop.revoked_host_keys {
         let unreadable = |why: String| {
-            Error::new(ErrorKind::HostKey, format!("can't check {hop} against RevokedHostKeys {}: {why}", path.display()))
-                .hint("put that file right, or take the option out of ssh_config")
+            Error::new(
+                ErrorKind::HostKey,
+                format!("can't check {hop} against RevokedHostKeys {}: {why}", path.display()),
+            )
+            .hint("put that file right, or take the option out of ssh_config")
         };
         let list = std::fs::read(path).map_err(|error| unreadable(text::describe(&error)))?;
         for key in presented.involved() {

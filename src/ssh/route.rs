@@ -154,7 +154,10 @@ impl Router<'_> {
             known_hosts: Vec::new(),
             known_hosts_command: Vec::new(),
             revoked_host_keys: Vec::new(),
-            least_rsa_bits: options.first("requiredrsasize").and_then(|bits| bits.parse().ok()).unwrap_or(LEAST_RSA_BITS),
+            least_rsa_bits: options
+                .first("requiredrsasize")
+                .and_then(|bits| bits.parse().ok())
+                .unwrap_or(LEAST_RSA_BITS),
             connect_timeout: options.first("connecttimeout").and_then(parse_time).filter(|time| !time.is_zero()),
             spare_keys: Vec::new(),
             identity_files: Vec::new(),
@@ -186,7 +189,9 @@ impl Router<'_> {
         let command = options.list("knownhostscommand").filter(|words| !is_none(&words[0])).unwrap_or_default();
         let later = |token| KEY_TOKENS.contains(token).then(|| format!("%{token}"));
         let value_of = |token| later(token).or_else(|| Some(self.token(hop, options, token)?.replace('%', "%%")));
-        let words = command.iter().map(|word| expand_tokens(&self.local.expand_variables(word)?.replace("%%", "%%%%"), &value_of));
+        let words = command
+            .iter()
+            .map(|word| expand_tokens(&self.local.expand_variables(word)?.replace("%%", "%%%%"), &value_of));
         let words = words.collect::<Result<_, _>>();
         hop.known_hosts_command = words.map_err(|what| format!("can't expand {what} in its KnownHostsCommand"))?;
         hop.identity_files = self.paths(hop, options, options.all("identityfile"))?;
@@ -222,7 +227,8 @@ impl Router<'_> {
             }
             // As `ssh` fills it in: the last jump's host, with no user or port.
             'j' => {
-                let last = options.first("proxyjump").filter(|jumps| !is_none(jumps)).and_then(|it| it.rsplit(',').next());
+                let last =
+                    options.first("proxyjump").filter(|jumps| !is_none(jumps)).and_then(|it| it.rsplit(',').next());
                 Some(last.and_then(parse_jump).map(|jump| jump.address).unwrap_or_default())
             }
             'h' => Some(hop.host.clone()),
@@ -251,7 +257,8 @@ impl Router<'_> {
                 .map_err(|token| bad(&format!("can't expand {token} in its ProxyCommand")));
         }
         let Some(jumps) = options.first("proxyjump").filter(|jumps| !is_none(jumps)) else { return Ok(Via::Tcp) };
-        let jumps = self.expand(hop, options, jumps).map_err(|token| bad(&format!("can't expand {token} in its ProxyJump")))?;
+        let jumps =
+            self.expand(hop, options, jumps).map_err(|token| bad(&format!("can't expand {token} in its ProxyJump")))?;
         let mut before = None;
         for (jump, depth) in jumps.split(',').zip(depth + 1..) {
             if depth > MAX_JUMPS {

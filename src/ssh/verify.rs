@@ -155,7 +155,8 @@ impl Expected {
         let public = PublicKey::from_bytes(&presented.key.0).ok();
         let bits = public.as_ref().and_then(|key| key.key_data().rsa()).map(RsaPublicKey::key_size);
         if let Some(bits) = bits.filter(|bits| *bits < hop.least_rsa_bits) {
-            let message = format!("{hop} presents an RSA host key of {bits} bits, and RequiredRSASize is {}", hop.least_rsa_bits);
+            let message =
+                format!("{hop} presents an RSA host key of {bits} bits, and RequiredRSASize is {}", hop.least_rsa_bits);
             return Err(Error::new(ErrorKind::HostKey, message).hint("give the host a new key"));
         }
         match &self.in_file {

@@ -10,6 +10,7 @@ mod faults;
 mod kubernetes;
 mod lifecycle;
 mod migrate;
+mod platforms;
 mod restore;
 mod schedule;
 mod slips;

@@ -76,6 +76,8 @@ log_driver = "k8s-file"
 cgroup_manager = "cgroupfs"
 events_logger = "file"
 TEXT
+    # As the package podman-docker does, so that the same commands inspect every host.
+    printf '#!/bin/sh\nPODMAN_IGNORE_CGROUPSV1_WARNING=1 exec podman "$@"\n' | install -D /dev/stdin "$1/usr/local/bin/docker"
     for registry in "$lab_public_registry" "$lab_private_registry"; do
         printf '[[registry]]\nlocation = "%s"\ninsecure = true\n' "$registry"
     done >"$1/etc/containers/registries.conf.d/lab.conf"

@@ -144,7 +144,9 @@ fn read_secrets(backup: &Backup) -> Result<(Option<[Secret; 2]>, Option<Secret>)
         secrets::read(source)
             .map_err(|why| Diagnostic::new(Code::Schedule, format!("can't read the bucket's {key}: {why}")))
     };
-    let keys = keys.as_ref().map(|(access, secret)| Ok::<_, Diagnostic>([read("access_key", access)?, read("secret_key", secret)?]));
+    let keys = keys
+        .as_ref()
+        .map(|(access, secret)| Ok::<_, Diagnostic>([read("access_key", access)?, read("secret_key", secret)?]));
     Ok((keys.transpose()?, proxy.as_ref().map(|proxy| read("proxy", proxy)).transpose()?))
 }
 

@@ -128,6 +128,7 @@ fn a_bucket_serves_without_a_schedule() {
     let keys = "endpoint: 'HTTPS://S3.example:9000/', bucket_name: b, folder: /a b//c/, region: eu, \
                 access_key: {env: A}, secret_key: {file: s}";
     let expected = Bucket {
+        proxy: None,
         endpoint: "s3.example:9000".into(),
         name: "b".into(),
         region: Some("eu".into()),

@@ -57,7 +57,8 @@ impl Preflight<'_> {
             let mut diagnostics = match known {
                 Some(diagnostics) => diagnostics,
                 None => {
-                    let (daemon, network) = tokio::join!(host.check_daemon(), self.check_network(&host, node, nodes, seen));
+                    let (daemon, network) =
+                        tokio::join!(host.check_daemon(), self.check_network(&host, node, nodes, seen));
                     failures([vec![daemon], network].concat())
                 }
             };

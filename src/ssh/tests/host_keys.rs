@@ -27,7 +27,9 @@ impl Case {
         std::fs::write(home.path().join("known"), fill(self.known)).unwrap();
         let local = machine(home.path(), &format!("UserKnownHostsFile ~/known\n{}", self.config));
         let hop = resolve(&local, &SshSettings::default(), &Access { host_key: self.host_key.clone(), ..access("a") })?;
-        HostKeys::new(&fill(self.pins)).expected(&hop, &Notices::default())?.check(&hop, presented, now)
+        let (keys, notices) = (HostKeys::new(&fill(self.pins)), Notices::default());
+        let expected = futures_util::FutureExt::now_or_never(keys.expected(&hop, None, &notices));
+        expected.unwrap()?.check(&hop, presented, now)
     }
 
     fn shown(&self, key: Key) -> Result<Verdict, Error> {

@@ -103,6 +103,16 @@ pub fn configure_sshd(lab: &Lab, host: usize, lines: &str) {
     lab.host("reload-sshd", host);
 }
 
+/// Restarts a host's Docker with these keys in its `daemon.json`. One that is null is taken out.
+pub fn configure_docker(lab: &Lab, host: usize, keys: &serde_json::Value) {
+    let mut all: serde_json::Map<_, _> = serde_json::from_str(&lab.on(host, "cat /etc/docker/daemon.json")).unwrap();
+    all.extend(keys.as_object().unwrap().clone());
+    all.retain(|_, value| !value.is_null());
+    lab.host("stop-docker", host);
+    put(lab, host, "/etc/docker/daemon.json", &serde_json::to_string(&all).unwrap());
+    lab.host("start-docker", host);
+}
+
 /// The type and text of a host's key. `kind` is `ed25519` or `ecdsa`.
 pub fn host_key(lab: &Lab, host: usize, kind: &str) -> String {
     lab.on(host, &format!("cut -d' ' -f1,2 /etc/ssh/ssh_host_{kind}_key.pub"))

@@ -3,11 +3,11 @@
 mod doctor;
 mod full;
 mod host_keys;
-mod kit;
+pub mod kit;
 mod logins;
 mod networks;
 mod odd_text;
-mod registries;
+pub mod registries;
 mod routes;
 mod secrets;
 mod settings;

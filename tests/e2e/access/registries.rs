@@ -51,11 +51,16 @@ fn docker_config(lab: &Lab) {
     doctor("{").exits(1).says("config.json is not valid");
 
     let config = format!(r#"{{"auths": {{"{registry}": {{}}}}, "credHelpers": {{"{registry}": "vault"}}}}"#);
-    doctor(&config).exits(1).says("can't run docker-credential-vault");
+    doctor(&config).exits(1).says("helper that can't be run");
     let reply = format!(r#"{{"Username": "{user}", "Secret": "{password}"}}"#);
     let helper = format!("#!/bin/sh\n[ \"$1 $(cat)\" = 'get {registry}' ] && echo '{reply}'\n");
     write(lab.path("bin/docker-credential-vault"), &helper);
     doctor(&config).ok();
+
+    lab.list(&[1], "");
+    write(lab.path("bin/docker-credential-vault"), "#!/bin/sh\ntouch asked\n");
+    doctor(r#"{"credsStore": "vault"}"#).ok();
+    assert!(!lab.path("asked").exists(), "a login was fetched for a public image");
 }
 
 fn archive(lab: &Lab) {

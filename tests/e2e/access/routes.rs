@@ -50,7 +50,7 @@ fn ctrl_c_spares_a_proxy_command() {
     // This holds the run at a point where it has containers to clear away.
     write(lab.path("bin/docker-credential-slow"), "#!/bin/sh\ntouch asked\nexec sleep 1000\n");
     write(home(&lab, ".docker/config.json"), r#"{"credsStore": "slow"}"#);
-    lab.list(&[1], "");
+    super::registries::list_private(&lab, &[1], "", None);
     lab.on(1, "mkdir /etc/quorate");
 
     for command in ["up", "doctor"] {

@@ -1,6 +1,6 @@
 //! The way to Docker's socket, and each thing that can block it.
 
-use super::kit::{alter_docker, assert_diagnosis, authorize, configure_sshd, home, list_with, put, read};
+use super::kit::{alter_docker, assert_diagnosis, authorize, configure_docker, configure_sshd, home, list_with, read};
 use crate::support::Lab;
 
 #[test]
@@ -8,11 +8,7 @@ fn members_run_with_no_shell_no_socket_forwarding_or_another_socket() {
     let lab = Lab::up(3);
     lab.on(1, "usermod --shell /bin/false lab");
     configure_sshd(&lab, 2, "AllowStreamLocalForwarding no\n");
-    lab.host("stop-docker", 3);
-    let daemon = lab.on(3, "cat /etc/docker/daemon.json");
-    let hosts = r#"{"hosts": ["unix:///run/docker.sock", "unix:///run/other.sock"],"#;
-    put(&lab, 3, "/etc/docker/daemon.json", &daemon.replacen('{', hosts, 1));
-    lab.host("start-docker", 3);
+    configure_docker(&lab, 3, &serde_json::json!({"hosts": ["unix:///run/docker.sock", "unix:///run/other.sock"]}));
     lab.on(3, "chmod 600 /run/docker.sock");
     let list = |settings| {
         lab.write_file(&lab.file(&[1, 2, 3], settings).replace("h3,", "h3, docker_socket: /run/other.sock,"));
@@ -41,9 +37,9 @@ mod full {
         lab.on(1, "chmod 666 /run/elsewhere.sock");
         assert_diagnosis(&lab, &[&["h1 docker", "is not running", "systemctl start docker"]]);
 
-        alter_docker(&lab, 1, "/run/podman.sock", r"s/^(Api-Version: .*\n)/$1Libpod-Api-Version: 5.4.2\r\n/m");
+        alter_docker(&lab, 1, "/run/podman.sock", r"s/^(Api-Version: .*\n)/$1Libpod-Api-Version: 4.9.4\r\n/m");
         list_with(&lab, &[1], "docker_socket: /run/podman.sock", "");
-        lab.quorate(&["up"]).exits(3).says("Podman 5.4.2").says("Nothing was changed");
+        lab.quorate(&["up"]).exits(3).says("Podman 4.9.4 is too old").says("Nothing was changed");
 
         lab.list(&[1], "");
         lab.on(1, "gpasswd --delete lab docker");

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 pub use lab::Lab;
 pub use output::{Output, Running};
-pub use s3::S3;
+pub use s3::{S3, conda_program};
 pub use writer::Writer;
 
 /// Long enough for a machine that is very busy. Nothing waits this long unless it is about to fail.

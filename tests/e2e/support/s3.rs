@@ -51,7 +51,9 @@ impl<'a> S3<'a> {
         // Its parts talk through sockets with fixed names in /tmp, so two labs' servers would share their objects.
         // Each of the operator's commands has its own mounts.
         let mut command = self.lab.command("sh");
-        command.args(["-c", "mount --bind s3 /tmp && cd /tmp && exec \"$@\"", "sh"]).arg(program());
+        command
+            .args(["-c", "mount --bind s3 /tmp && cd /tmp && exec \"$@\"", "sh"])
+            .arg(conda_program("seaweedfs", "weed"));
         command.args(["server", "-ip=127.0.0.1", "-volume.max=40", "-master.volumeSizeLimitMB=1024"]);
         command.args(["-volume.minFreeSpace=0", "-master.telemetry=false", "-s3", "-s3.port.iceberg=0"]);
         command.args([format!("-s3.ip.bind={}", self.lab.fact("OPERATOR_ADDRESS")), format!("-s3.port={PORT}")]);
@@ -108,17 +110,17 @@ fn certificates(address: &str) -> (String, String, String) {
     (ca.pem(), cert.unwrap().pem(), key.serialize_pem())
 }
 
-/// Installs `SeaweedFS` from conda-forge in the lab's cache, once.
-fn program() -> PathBuf {
+/// Installs a package of conda-forge's in the lab's cache, once, and returns the path of one of its programs.
+pub fn conda_program(package: &str, program: &str) -> PathBuf {
     let cache = PathBuf::from(std::env::var_os("LAB_CACHE").unwrap_or_else(|| "/var/cache/quorate-lab".into()));
-    let lock = std::fs::File::create(cache.join("seaweedfs.lock")).unwrap();
+    let lock = std::fs::File::create(cache.join(format!("{package}.lock"))).unwrap();
     lock.lock().unwrap();
-    let program = cache.join("seaweedfs/bin/weed");
+    let program = cache.join(package).join("bin").join(program);
     if !program.exists() {
         let mut command = Command::new("micromamba");
         command.args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"]);
-        let status = command.arg(cache.join("seaweedfs")).arg("seaweedfs").status();
-        assert!(status.is_ok_and(|it| it.success()), "the S3 tests need micromamba, to install SeaweedFS");
+        let status = command.arg(cache.join(package)).arg(package).status();
+        assert!(status.is_ok_and(|it| it.success()), "the S3 tests need micromamba, to install {package}");
     }
     program
 }

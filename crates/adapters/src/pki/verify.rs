@@ -109,6 +109,12 @@ mod tests {
     }
 
     #[test]
+    fn a_new_ca_has_the_documented_key() {
+        let key = rcgen::KeyPair::from_pem(new_ca("a").unwrap().key.expose()).unwrap();
+        assert_eq!(key.algorithm(), &rcgen::PKCS_ECDSA_P256_SHA256);
+    }
+
+    #[test]
     fn a_key_reads_the_same_however_it_was_saved() {
         let Pair { cert, key } = new_ca("a").unwrap();
         let text = key.expose();

@@ -38,7 +38,9 @@ fn choose(names: &[String]) -> Result<usize, Diagnostic> {
         return Err(bad(format!("the archive has an entry that leads out of it: {name:?}")));
     }
     // The Finder adds a shadow of each file under `__MACOSX`.
-    let is_other = |name: &str| name.starts_with("__MACOSX/") || ["/", ".rkestate", ".DS_Store"].iter().any(|it| name.ends_with(it));
+    let is_other = |name: &str| {
+        name.starts_with("__MACOSX/") || ["/", ".rkestate", ".DS_Store"].iter().any(|it| name.ends_with(it))
+    };
     let files = names.iter().enumerate().filter(|(_, name)| !is_other(name));
     let (rkes, others): (Vec<_>, Vec<_>) =
         files.partition(|(_, name)| name.trim_start_matches('/').starts_with("backup/"));

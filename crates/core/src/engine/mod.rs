@@ -14,13 +14,13 @@ use futures_util::FutureExt;
 use futures_util::future::{Either, select};
 
 use crate::model::{Code, Diagnostic, HostId, Observed, Spec};
-use crate::planner::{self, Decision, Goal, RunMemory, Stage, Step};
+use crate::planner::{self, Decision, Goal, Purpose, RunMemory, Stage, Step};
 
 /// The pause before a call that etcd wasn't ready for is planned again.
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 /// etcd changes its members only once they have been connected for 5 s, so no timeout may be shorter than this.
 const ETCD_WARM_UP: Duration = Duration::from_secs(10);
-/// A stage that succeeds this often and is still planned has no effect.
+/// A stage that succeeds this often, with nothing new done between, and is still planned has no lasting effect.
 const MOST_REPEATS: usize = 6;
 
 #[derive(Clone, Copy, Debug)]
@@ -72,8 +72,8 @@ struct Run<'a, B> {
     spec: &'a Spec,
     options: Options,
     ending: Ending,
-    /// The stages that ran with every step settled.
-    stages: Vec<Stage>,
+    /// What each stage was for that ran with every step settled, and how often it has since the last new one.
+    stages: Vec<(Vec<(Purpose, String, String)>, usize)>,
     /// When etcd first put off each call that it has yet to take.
     unsettled_since: BTreeMap<String, Duration>,
     freshness: Freshness,
@@ -178,7 +178,11 @@ impl<B: Backend> Run<'_, B> {
     }
 
     async fn apply(&mut self, stage: &Stage) -> Result<(), Diagnostic> {
-        let repeats = self.stages.iter().filter(|done| *done == stage).count();
+        // Steps are no guide: a founding that is begun again and again has new ids each time.
+        let aims: Vec<_> =
+            stage.tasks.iter().map(|task| (task.purpose, task.member.clone(), task.reason.clone())).collect();
+        let known = self.stages.iter().position(|(done, _)| *done == aims);
+        let repeats = known.map_or(0, |index| self.stages[index].1);
         if let Some(step) = stage.steps().next().filter(|_| repeats >= MOST_REPEATS) {
             let diagnostic = Diagnostic::new(Code::Internal, format!("this step has no effect: {step}"));
             return Err(diagnostic.hint("see `quorate status`"));
@@ -210,10 +214,13 @@ impl<B: Backend> Run<'_, B> {
                 self.ending.memory.record(task, step, outcome);
             }
         }
-        if is_settled {
-            self.stages.push(stage.clone());
-        } else {
-            self.backend.sleep(RETRY_AFTER).await;
+        match known {
+            _ if !is_settled => self.backend.sleep(RETRY_AFTER).await,
+            Some(index) => self.stages[index].1 += 1,
+            None => {
+                self.stages.iter_mut().for_each(|(_, repeats)| *repeats = 0);
+                self.stages.push((aims, 1));
+            }
         }
         lost_lock.map_or(Ok(()), Err)
     }

@@ -5,9 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Access, Address, Backup, Certificates, Image, ImageChoice, Listeners, Registry, Secret, SshSettings,
-};
+use super::{Access, Address, Backup, Certificates, Image, ImageChoice, Listeners, Registry, Secret, SshSettings};
 
 /// A checked cluster file.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -15,8 +15,8 @@ use crate::engine::{Backend, Event, StepError};
 use crate::model::{Diagnostic, HostId, Observed};
 use crate::planner::{HostStep, LockState, Needs, Output, Question, Stage, Step, Task};
 
-/// Enough to repair and then replace each of nine members.
-const MOST_OBSERVATIONS: usize = 250;
+/// Enough to repair and replace each of nine members, and to take them through five minor versions.
+const MOST_OBSERVATIONS: usize = 500;
 
 pub struct Simulated<'a>(pub RefCell<Run<'a>>);
 

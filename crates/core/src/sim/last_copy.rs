@@ -12,11 +12,18 @@ pub fn stage(world: &World, stage: &Stage) -> Result<(), String> {
         if let Step::Host(host, HostStep::EmptyFolder(path)) = step
             && let Some(log) = world.machines[machine_of(host)].disks.get(disk_of(path)).and_then(|it| it.log.as_ref())
             && !is_held_elsewhere(world, log)
+            && !was_given_up(world, machine_of(host), path, log)
         {
             return Err(format!("erases the last copy of {} writes on {host}", log.writes));
         }
     }
     Ok(())
+}
+
+/// A removed member's folder is due to go once a quorum holds its writes, and only waits for the host's next member.
+fn was_given_up(world: &World, machine: usize, path: &String, log: &Log) -> bool {
+    let is_former = world.machines[machine].record.as_ref().is_some_and(|record| record.former.contains(path));
+    is_former && world.rafts[log.raft].members.iter().all(|member| member.id != log.member)
 }
 
 fn is_held_elsewhere(world: &World, log: &Log) -> bool {

@@ -1,4 +1,4 @@
 //! The wide and slow cases.
 
-mod daemons;
 mod links;
+mod openssh;

@@ -11,7 +11,7 @@ fn an_intermediate_signs_for_the_cluster_and_another_ca_replaces_it() {
         "{NEW} -newkey rsa:2048 -keyout root-key.pem -out root.pem -subj /O=Example/CN=root
          {NEW} -newkey rsa:2048 -keyout mid-key.pem -out mid.pem -subj '/C=DE/O=Example/OU=a/OU=b/CN=etcd CA' -CA root.pem -CAkey root-key.pem
          {NEW} -newkey rsa:2048 -keyout app-key.pem -out app.pem -subj /CN=app -CA root.pem -CAkey root-key.pem -addext basicConstraints=CA:FALSE
-         openssl ecparam -name secp384r1 -genkey -out next-key.pem; {NEW} -key next-key.pem -out next.pem -subj /CN=next
+         openssl ecparam -name secp521r1 -genkey -out next-key.pem; {NEW} -key next-key.pem -out next.pem -subj /CN=next
          cat mid.pem root.pem | sed 's/$/\\r/' >chain.pem"
     ))
     .ok();

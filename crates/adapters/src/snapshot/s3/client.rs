@@ -93,7 +93,8 @@ impl Route {
         let url = if is_virtual_hosted { format!("https://{name}.{host}") } else { format!("https://{host}/{name}") };
         let retry = RetryConfig { max_retries: RETRIES, retry_timeout: stall, ..RetryConfig::default() };
         let builder = AmazonS3Builder::new().with_http_connector(https.clone()).with_credentials(keys.clone());
-        let builder = builder.with_retry(retry).with_disable_bulk_delete(true).with_bucket_name(name).with_region(&region);
+        let builder =
+            builder.with_retry(retry).with_disable_bulk_delete(true).with_bucket_name(name).with_region(&region);
         // This has the builder take the address as it is, whichever form it has.
         let store = builder.with_virtual_hosted_style_request(true).with_endpoint(&url).build();
         Ok(Client { store: store.map_err(|_| usage(format!("{url} isn't a bucket's address")))?, https, url, region })

@@ -40,7 +40,8 @@ impl From<object_store::Error> for Failure {
 impl Failure {
     pub fn answer(status: u16, body: &str) -> Self {
         let code = body.split_once("<Code>").and_then(|(_, rest)| Some(rest.split_once("</Code>")?.0));
-        let is_code = |code: &&str| code.len() <= 64 && code.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'.');
+        let is_code =
+            |code: &&str| code.len() <= 64 && code.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'.');
         Self::Answer(status, code.filter(is_code).map(str::to_owned))
     }
 
@@ -95,7 +96,9 @@ fn failed(message: String) -> Diagnostic {
 fn answered(status: u16, code: Option<&str>) -> Diagnostic {
     let (what, hint) = match (code.unwrap_or_default(), status) {
         ("NoSuchBucket", _) => ("there is no such bucket", "create it, or correct bucket_name"),
-        ("InvalidAccessKeyId" | "SignatureDoesNotMatch" | "ExpiredToken" | "InvalidToken", _) => ("the keys were refused", KEYS_HINT),
+        ("InvalidAccessKeyId" | "SignatureDoesNotMatch" | "ExpiredToken" | "InvalidToken", _) => {
+            ("the keys were refused", KEYS_HINT)
+        }
         ("RequestTimeTooSkewed", _) => ("the server's clock and this machine's are too far apart", "check the clocks"),
         ("InvalidObjectState", _) => {
             ("it is archived", "bring it back with `aws s3api restore-object`, and try again once that has ended")
@@ -103,7 +106,9 @@ fn answered(status: u16, code: Option<&str>) -> Diagnostic {
         ("AuthorizationHeaderMalformed" | "InvalidRegion", _) | (_, 301 | 307) => {
             ("the bucket is in another region", "set its region in s3backupconfig")
         }
-        (code, _) if code.starts_with("KMS.") => ("the bucket's encryption key can't be used", "check that key's state and policy"),
+        (code, _) if code.starts_with("KMS.") => {
+            ("the bucket's encryption key can't be used", "check that key's state and policy")
+        }
         (_, 401 | 403) => (
             "access was denied",
             "check the keys, and that they may list the bucket, get, put and delete its objects, and use its KMS key",

@@ -89,7 +89,10 @@ fn tls(ca: Option<&str>) -> Result<ClientConfig, Diagnostic> {
         Diagnostic::new(Code::Snapshot, "can't set up HTTPS: no CA is trusted")
             .hint("install the system's CA certificates, or give the endpoint's CA as custom_ca")
     })?;
-    Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(Verifier { trusted, chains })).with_no_client_auth())
+    Ok(builder
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(Verifier { trusted, chains }))
+        .with_no_client_auth())
 }
 
 /// Also takes a certificate that is itself trusted, as Go and curl do. webpki refuses one that is marked as a CA.

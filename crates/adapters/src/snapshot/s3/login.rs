@@ -73,25 +73,30 @@ impl Login {
     fn from_profile(variable: Environment) -> Result<Option<Self>, Diagnostic> {
         let named = variable("AWS_PROFILE");
         let name = named.as_deref().unwrap_or("default");
-        let files = [("AWS_SHARED_CREDENTIALS_FILE", "credentials"), ("AWS_CONFIG_FILE", "config")].map(|(setting, usual)| {
-            let usual = || Some(PathBuf::from(variable("HOME")?).join(".aws").join(usual));
-            let path = variable(setting).map(|path| secrets::expand_home(path.as_ref())).or_else(usual);
-            let bytes = path.and_then(|path| std::fs::read(path).ok()).unwrap_or_default();
-            profile::settings(&crate::text::decode(&bytes), name)
-        });
+        let files =
+            [("AWS_SHARED_CREDENTIALS_FILE", "credentials"), ("AWS_CONFIG_FILE", "config")].map(|(setting, usual)| {
+                let usual = || Some(PathBuf::from(variable("HOME")?).join(".aws").join(usual));
+                let path = variable(setting).map(|path| secrets::expand_home(path.as_ref())).or_else(usual);
+                let bytes = path.and_then(|path| std::fs::read(path).ok()).unwrap_or_default();
+                profile::settings(&crate::text::decode(&bytes), name)
+            });
         for settings in &files {
-            if let Some((access, secret)) = settings.get("aws_access_key_id").zip(settings.get("aws_secret_access_key")) {
+            if let Some((access, secret)) = settings.get("aws_access_key_id").zip(settings.get("aws_secret_access_key"))
+            {
                 return Self::keys(access, secret, settings.get("aws_session_token").cloned()).map(Some);
             }
         }
         // A profile that was asked for, or that gets its keys in another way, must not quietly become some other identity.
-        let why = match NEEDS_AWS_TOOLS.iter().find(|(key, _)| files.iter().any(|settings| settings.contains_key(*key))) {
+        let why = match NEEDS_AWS_TOOLS.iter().find(|(key, _)| files.iter().any(|settings| settings.contains_key(*key)))
+        {
             Some((_, way)) => format!("uses {way}, which Quorate can't follow"),
             None if named.is_some() => "has no keys".to_owned(),
             None => return Ok(None),
         };
-        let export = format!("aws configure export-credentials --profile {} --format env", crate::util::shell_word(name));
-        Err(failed(format!("the AWS profile {name:?} {why}")).hint(format!("export its keys first: `eval \"$({export})\"`")))
+        let export =
+            format!("aws configure export-credentials --profile {} --format env", crate::util::shell_word(name));
+        Err(failed(format!("the AWS profile {name:?} {why}"))
+            .hint(format!("export its keys first: `eval \"$({export})\"`")))
     }
 
     fn role(variable: Environment) -> Result<Self, Diagnostic> {
@@ -118,7 +123,8 @@ impl Login {
             Self::Role(settings) => settings,
             Self::Keys(Keys { access_key, secret_key, token }) => {
                 let text = |secret: Secret| secret.expose().to_owned();
-                let keys = AwsCredential { key_id: text(access_key), secret_key: text(secret_key), token: token.map(text) };
+                let keys =
+                    AwsCredential { key_id: text(access_key), secret_key: text(secret_key), token: token.map(text) };
                 return Ok(Arc::new(StaticCredentialProvider::new(keys)));
             }
         };

@@ -95,7 +95,8 @@ impl S3Store {
         // A service that can't store such keys may refuse to look for them, or take the two slashes for one.
         let rkes = rkes.unwrap_or_default().into_iter().filter(|object| object.key.starts_with(&format!("{top}/")));
         let stored = own?.into_iter().chain(rkes).filter_map(|object| {
-            let (file, modified) = (object.key.strip_prefix(&top)?, object.last_modified.and_then(|time| time.parse().ok()));
+            let (file, modified) =
+                (object.key.strip_prefix(&top)?, object.last_modified.and_then(|time| time.parse().ok()));
             let name = Name::of_file(file.trim_start_matches('/'))?;
             Some(Stored { name, file: file.to_owned(), file_size: object.size, modified, description: None })
         });
@@ -162,7 +163,8 @@ impl S3Store {
     /// Downloads a file as it is stored, to a nameless one in `scratch`.
     pub async fn get(&self, stored: &Stored, scratch: &LocalStore, progress: Progress<'_>) -> Result<File, Diagnostic> {
         let object = self.call(self.client.get(&self.object_key(&stored.file))).await?;
-        let (size, mut chunks, mut file, mut done) = (stored.file_size, object.into_body().bytes_stream(), scratch.scratch()?, 0);
+        let (size, mut chunks, mut file, mut done) =
+            (stored.file_size, object.into_body().bytes_stream(), scratch.scratch()?, 0);
         while let Some(chunk) = chunks.try_next().await.map_err(|error| self.failed(error))? {
             file.write_all(&chunk).map_err(|error| unwritable(scratch.path(), &error))?;
             done += chunk.len() as u64;

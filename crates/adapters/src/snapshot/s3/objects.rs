@@ -57,7 +57,9 @@ impl Client {
     async fn ask(&self, rest: &str) -> Result<HttpResponse, Failure> {
         for _ in 0..RETRIES {
             match self.ask_once(rest).await {
-                Err(failure) if failure.may_pass() => tokio::time::sleep(RetryConfig::default().backoff.init_backoff).await,
+                Err(failure) if failure.may_pass() => {
+                    tokio::time::sleep(RetryConfig::default().backoff.init_backoff).await
+                }
                 result => return result,
             }
         }
@@ -66,12 +68,15 @@ impl Client {
 
     async fn ask_once(&self, rest: &str) -> Result<HttpResponse, Failure> {
         let request = http::Request::get(format!("{}{rest}", self.url)).body(HttpRequestBody::empty());
-        let (mut request, keys) = (request.map_err(|_| Failure::NotS3)?, self.store.credentials().get_credential().await?);
+        let (mut request, keys) =
+            (request.map_err(|_| Failure::NotS3)?, self.store.credentials().get_credential().await?);
         AwsAuthorizer::new(&keys, "s3", &self.region).try_authorize(&mut request, None)?;
         let response = self.https.call(request).await?;
         match response.status() {
             status if status.is_success() => Ok(response),
-            status => Err(Failure::answer(status.as_u16(), &String::from_utf8_lossy(&response.into_body().bytes().await?))),
+            status => {
+                Err(Failure::answer(status.as_u16(), &String::from_utf8_lossy(&response.into_body().bytes().await?)))
+            }
         }
     }
 }

@@ -33,7 +33,13 @@ async fn assert_refused(bytes: &[u8], identities: &Identities, words: &str) {
 async fn every_form_gives_the_same_plain_bytes() {
     let plain = bytes_of("compacted.db");
     let rkes = zip(&[("/etc/kubernetes/x.rkestate", b"{}"), ("/backup/2024-10-01T10:00:00Z_etcd", &plain)]);
-    let repacked = zip(&[("snapshot.db", &plain)]);
+    let repacked = zip(&[("snapshot.db", &plain), ("__MACOSX/._snapshot.db", b"x"), (".DS_Store", b"x")]);
+    let mut armored = age::armor::ArmoredWriter::wrap_output(Vec::new(), age::armor::Format::AsciiArmor).unwrap();
+    armored.write_all(&bytes_of("sealed.db.age")).unwrap();
+    let armored = String::from_utf8(armored.finish().unwrap()).unwrap();
+    for text in [armored.replace('\n', "\r\n"), armored] {
+        assert_eq!(open(text.as_bytes(), &test_key()).await.unwrap().source.size + 32, plain.len() as u64);
+    }
     for bytes in [plain.clone(), bytes_of("sealed.db.age"), rkes, repacked] {
         let (mut checked, mut read) = (open(&bytes, &test_key()).await.unwrap(), Vec::new());
         checked.file.read_to_end(&mut read).unwrap();

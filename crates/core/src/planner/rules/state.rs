@@ -45,13 +45,17 @@ impl View<'_> {
         run((wanted != *state).then(|| Task { warning: self.what_is_left(state, left_behind), ..save(wanted) }))
     }
 
-    /// A wiped host that the file has dropped stays known until its member is removed. That member would otherwise look
-    /// like one that somebody else has added.
+    /// A wiped host that the file has dropped, or given another peer URL, keeps its member's URL until that member is
+    /// removed. The member would otherwise look like one that somebody else has added.
     fn with_wiped_leavers(&self, state: &State, mut hosts: Vec<KnownHost>) -> Vec<KnownHost> {
         let homeless = || self.observed.members.iter().filter(|member| self.nodes.of(member.id).is_none());
         for known in state.hosts.iter().filter(|known| homeless().any(|member| known.had(member))) {
-            if hosts.iter().all(|it| it.node.access.id() != known.node.access.id()) {
-                hosts.push(known.clone());
+            match hosts.iter_mut().find(|it| it.node.access.id() == known.node.access.id()) {
+                None => hosts.push(known.clone()),
+                Some(host) if host.instance.is_none() && host.peer_url.is_none() => {
+                    host.peer_url.clone_from(&known.peer_url)
+                }
+                Some(_) => {}
             }
         }
         hosts

@@ -55,6 +55,11 @@ impl Trial<'_> {
         self.world.state = old_state;
         let members: Vec<_> = self.world.raft().iter().flat_map(|raft| raft.members.iter()).cloned().collect();
         let (length, goal, odds) = (self.log.len(), self.careless_goal(), self.pick(&[0, 0, 12]));
+        // With none of its hosts left in the cluster, a folder has no way to it, and a restore there makes a copy.
+        let is_cut_off = self.file.machines.iter().all(|machine| self.world.machines[*machine].record.is_none());
+        if is_cut_off && [Operation::Restore, Operation::Recover].contains(&goal.operation) {
+            return Ok(());
+        }
         self.run(Goal { allow_drop_majority: self.has_backups, ..goal }, odds)?;
         let is_new = |machine| new_file.machines.contains(&machine) && !self.file.machines.contains(&machine);
         let undoes = |step: &&Step| match step {
@@ -78,7 +83,6 @@ impl Trial<'_> {
         if !allow_revert {
             self.file = new_file;
         }
-        // With none of its hosts left in the cluster, a folder has no way to it.
         let is_member = |machine: &usize| self.world.machines[*machine].process.is_some();
         if !self.file.machines.iter().any(is_member) {
             return Ok(());

@@ -226,7 +226,8 @@ pub(super) fn undo(state: &State, cutover: &Cutover, saved: impl Iterator<Item =
         Epochs { last: state.epochs.last, revision: state.epochs.revision, ..cutover.before.epochs.clone() };
     epochs.undone.extend(cutover.founders.iter().map(|founder| founder.member_id));
     epochs.saved.extend(saved);
-    let step = Step::SaveState(Box::new(State { epochs, ..cutover.before.clone() }));
+    let step =
+        Step::SaveState(Box::new(State { epochs, seen_changes: state.seen_changes.clone(), ..cutover.before.clone() }));
     run([Task::local(Purpose::UndoRestore, "undo the restore").then(step)])
 }
 

@@ -1,4 +1,6 @@
-//! What is settled before a bucket is first asked. Nothing here makes a connection.
+//! What is settled before a bucket is first asked.
+
+mod service;
 
 use std::time::Duration;
 
@@ -66,9 +68,14 @@ fn a_profile_that_needs_awss_tools_is_named_and_never_gives_way_to_a_role() {
     let config = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&config, "[default]\nsso_session = a\n[profile ci]\ncredential_process = /bin/x y").unwrap();
     let file = ("AWS_CONFIG_FILE", config.path().to_str().unwrap());
-    for (variables, profile, way) in [(&[file][..], "default", "SSO"), (&[file, ("AWS_PROFILE", "ci")], "ci", "credential_process")] {
+    for (variables, profile, way) in
+        [(&[file][..], "default", "SSO"), (&[file, ("AWS_PROFILE", "ci")], "ci", "credential_process")]
+    {
         let Diagnostic { message, hints, .. } = login(&Bucket::default(), variables).unwrap_err();
-        assert!(message.contains(way) && hints[0].contains(&format!("export-credentials --profile {profile} ")), "{message}");
+        assert!(
+            message.contains(way) && hints[0].contains(&format!("export-credentials --profile {profile} ")),
+            "{message}"
+        );
     }
 }
 
@@ -108,11 +115,15 @@ async fn a_bucket_that_makes_no_url_is_refused() {
 
 #[test]
 fn of_an_answer_only_the_code_is_shown() {
-    for (code, words) in
-        [("SignatureDoesNotMatch", "keys were refused"), ("SlowDown", "SlowDown"), ("KMS.DisabledException", "(KMS.DisabledException)"), ("a hunter2", "400")]
-    {
+    for (code, words) in [
+        ("SignatureDoesNotMatch", "keys were refused"),
+        ("SlowDown", "SlowDown"),
+        ("KMS.DisabledException", "(KMS.DisabledException)"),
+        ("a hunter2", "400"),
+    ] {
         let body = format!("status code: 400 Bad Request: <Code>{code}</Code><CanonicalRequest>hunter2");
-        let diagnostic = Failure::from(object_store::Error::Generic { store: "S3", source: body.into() }).explain("host");
+        let diagnostic =
+            Failure::from(object_store::Error::Generic { store: "S3", source: body.into() }).explain("host");
         assert!(diagnostic.message.contains(words) && !format!("{diagnostic:?}").contains("hunter2"), "{diagnostic}");
     }
 }
