@@ -129,6 +129,7 @@ impl Docker {
 
 fn status(error: &Error) -> Option<u16> {
     match error {
+        Error::DockerResponseServerError { message, .. } if podman::means_gone(message) => Some(404),
         Error::DockerResponseServerError { status_code, .. } => Some(*status_code),
         _ => None,
     }

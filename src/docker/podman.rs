@@ -29,6 +29,11 @@ pub fn check_version(version: &str) -> Result<(), Diagnostic> {
         .hint(format!("install Podman {}.{} or later, or Docker", OLDEST.0, OLDEST.1)))
 }
 
+/// Whether an error is of a container that was deleted during the call. Podman gives that the status 500.
+pub fn means_gone(message: &str) -> bool {
+    message.ends_with("no such container") || message.ends_with("container has already been removed")
+}
+
 /// Gives Docker's names to the states that only Podman has, in a container's description or a list of summaries.
 pub fn rename_states(answer: &mut Value) {
     let states = match answer {

@@ -16,7 +16,7 @@ use super::{Error, ErrorKind, Session, Stream};
 pub const DOCKER_SOCKET: &str = "/var/run/docker.sock";
 pub const PODMAN_SOCKET: &str = "/run/podman/podman.sock";
 /// For the commands that look for the cause.
-const DIAGNOSIS_TIME: Duration = Duration::from_secs(30);
+const DIAGNOSIS_TIME: Duration = Duration::from_secs(15);
 const PING: &[u8] = b"GET /_ping HTTP/1.0\r\nHost: docker\r\n\r\n";
 const FORWARDING: &str = "set `AllowStreamLocalForwarding yes`, `AllowTcpForwarding yes` and `DisableForwarding no` in \
                           sshd_config, and take `restrict` and `no-port-forwarding` off the key in authorized_keys";
@@ -34,7 +34,8 @@ const INSPECT: &str = concat!(
 pub struct DockerSocket {
     /// The cluster file's choice.
     named: Option<String>,
-    found: OnceCell<Way>,
+    /// A failure is kept too, since finding its cause can be slow.
+    found: OnceCell<Result<Way, Error>>,
 }
 
 struct Way {
@@ -64,13 +65,13 @@ impl DockerSocket {
             let message = format!("the docker_socket of {} is not an absolute path: {first:?}", session.hop());
             return Err(Error::new(ErrorKind::Docker, message));
         }
-        if !self.found.get().is_some_and(|way| way.is_by_command)
+        if !self.way().is_some_and(|way| way.is_by_command)
             && let Some(stream) = forward(session, first).await?
         {
-            let _ = self.found.set(Way { path: first.to_owned(), is_by_command: false });
+            let _ = self.found.set(Ok(Way { path: first.to_owned(), is_by_command: false }));
             return Ok(stream);
         }
-        let Way { path, is_by_command } = self.found.get_or_try_init(|| self.search(session)).await?;
+        let Way { path, is_by_command } = self.found.get_or_init(|| self.search(session)).await.as_ref().map_err(Error::clone)?;
         if !is_by_command {
             if let Some(stream) = forward(session, path).await? {
                 return Ok(stream);
@@ -103,8 +104,12 @@ impl DockerSocket {
         Ok(Way { path: path.to_owned(), is_by_command: forward(session, path).await?.is_none() })
     }
 
+    fn way(&self) -> Option<&Way> {
+        self.found.get()?.as_ref().ok()
+    }
+
     fn path(&self) -> &str {
-        self.found.get().map(|way| &way.path).or(self.named.as_ref()).map_or(DOCKER_SOCKET, String::as_str)
+        self.way().map(|way| &way.path).or(self.named.as_ref()).map_or(DOCKER_SOCKET, String::as_str)
     }
 
     pub fn has_chosen_podman(&self) -> bool {

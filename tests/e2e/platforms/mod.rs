@@ -2,7 +2,6 @@
 
 mod full;
 
-use crate::schedule::taken;
 use crate::support::{Lab, Writer, eventually};
 
 fn is_running(lab: &Lab, host: usize) -> bool {
@@ -18,10 +17,8 @@ fn podman_and_docker_share_a_cluster_through_a_power_cut_and_lost_data() {
         "",
         "plan left something"
     );
-    lab.write_file(&lab.file_with_defaults(&[1, 2, 3], ""));
     lab.quorate(&["up"]).ok();
     let writer = Writer::start(&lab);
-    eventually("Podman's host takes a snapshot", || !taken(&lab, 1).is_empty());
 
     lab.host("off", 1);
     lab.host("boot", 1);
@@ -39,5 +36,4 @@ fn podman_and_docker_share_a_cluster_through_a_power_cut_and_lost_data() {
 
     lab.quorate(&["remove", "--yes"]).ok();
     lab.assert_cleared(&[1, 2, 3]);
-    assert_eq!(lab.on(1, "podman images -q quorate-scheduler"), "");
 }

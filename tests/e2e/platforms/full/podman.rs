@@ -86,3 +86,16 @@ fn each_obstacle_has_its_own_message() {
     lab.quorate(&["up"]).ok();
     assert_eq!(lab.on(1, "systemctl is-enabled podman-restart.service"), "enabled");
 }
+
+#[test]
+fn the_schedule_runs_through_a_reboot_and_leaves_no_image() {
+    let lab = up(1);
+    lab.list(&[1], "backup_config: {interval: 1s, retention: 2}");
+    lab.quorate(&["up"]).ok();
+    lab.host("off", 1);
+    lab.host("boot", 1);
+    crate::schedule::await_more(&lab, 1, 2);
+    lab.quorate(&["remove", "--yes"]).ok();
+    lab.assert_cleared(&[1]);
+    assert_eq!(lab.on(1, "podman images -q quorate-scheduler"), "");
+}
