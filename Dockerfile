@@ -1,5 +1,5 @@
 # An image of Quorate, for `backup_config.image`. Build it for the hosts' CPU:
-#   docker build --platform linux/arm64 -t registry.example.com/quorate:0.1.0 .
+#   docker build --platform linux/s390x -t registry.example.com/quorate:0.1.0 .
 
 FROM rust:1-trixie AS build
 RUN apt-get update && apt-get install -y --no-install-recommends protobuf-compiler

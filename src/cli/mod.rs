@@ -25,6 +25,7 @@ use terminal::Terminal;
 use crate::api::{Applied, Cluster, Error, Status};
 use crate::backup::Backups;
 use crate::session::{RunOptions, Session, Ui, unless_interrupted};
+use crate::ssh::{DOCKER_SOCKET, PODMAN_SOCKET};
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
@@ -173,7 +174,11 @@ impl Invocation {
 
 fn local_socket() -> Result<PathBuf, Diagnostic> {
     match std::env::var("DOCKER_HOST").unwrap_or_default().as_str() {
-        "" => Ok(crate::ssh::DOCKER_SOCKET.into()),
+        "" => Ok([DOCKER_SOCKET, PODMAN_SOCKET]
+            .into_iter()
+            .find(|path| std::path::Path::new(path).exists())
+            .unwrap_or(DOCKER_SOCKET)
+            .into()),
         host => host.strip_prefix("unix://").map(PathBuf::from).ok_or_else(|| {
             Diagnostic::new(
                 Code::Usage,

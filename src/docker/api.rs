@@ -9,10 +9,14 @@ use bollard::BollardRequest;
 use bollard::errors::Error;
 use bollard::models::{ContainerInspectResponse, ContainerSummary};
 use futures_util::future::BoxFuture;
+use http::response::Parts;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+
+/// Podman gives its version in this header of every answer.
+pub const PODMAN_HEADER: &str = "libpod-api-version";
 
 type Transport = dyn Fn(BollardRequest) -> BoxFuture<'static, Result<http::Response<Incoming>, Error>> + Send + Sync;
 
@@ -50,9 +54,9 @@ impl Api {
             .body(bollard::body_full(Vec::new().into()))?;
         let asking = async {
             let (head, body) = (self.transport)(request).await?.into_parts();
-            Ok::<_, Error>((head.status, body.collect().await?.to_bytes()))
+            Ok::<_, Error>((head, body.collect().await?.to_bytes()))
         };
-        let (status, body) =
+        let (Parts { status, headers, .. }, body) =
             tokio::time::timeout(self.timeout(), asking).await.or(Err(Error::RequestTimeoutError))??;
         let answer = serde_json::from_slice::<Value>(&body);
         if !status.is_success() {
@@ -60,7 +64,9 @@ impl Api {
             return Err(Error::DockerResponseServerError { status_code: status.as_u16(), message });
         }
         let mut answer = answer?;
-        super::podman::rename_states(&mut answer);
+        if headers.contains_key(PODMAN_HEADER) {
+            super::podman::as_docker_would(&mut answer);
+        }
         Ok(serde_json::from_value(answer)?)
     }
 }

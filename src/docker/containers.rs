@@ -183,7 +183,7 @@ impl Docker {
             stop_timeout: Some(STOP_SECONDS.into()),
             host_config: Some(HostConfig {
                 network_mode: Some("host".to_owned()),
-                restart_policy: Some(policy(RestartPolicyNameEnum::ALWAYS)),
+                restart_policy: Some(self.policy_before_a_start()),
                 binds: Some(spec.binds.clone()),
                 mounts: Some(
                     spec.guards.iter().map(|(source, target)| helpers::strict_mount(source, target, true)).collect(),
@@ -228,7 +228,10 @@ impl Docker {
         match vitals.run {
             // Docker would otherwise sit out a pause that grows to a minute.
             Run::Crashing => self.restart().await,
-            _ => self.api.start_container(id, None).await.map_err(wont_start),
+            // Podman would keep its refusal as the container's last error.
+            Run::Running => Ok(()),
+            Run::Stopped if vitals.is_paused => Ok(()),
+            Run::Stopped => self.api.start_container(id, None).await.map_err(wont_start),
         }
     }
 
@@ -278,7 +281,7 @@ impl Docker {
         found(insist(|| self.api.remove_container(name_or_id, Some(options.clone()))).await).map(drop)
     }
 
-    async fn set_policy(&self, id: &str, name: RestartPolicyNameEnum) -> Result<(), Diagnostic> {
+    pub(super) async fn set_policy(&self, id: &str, name: RestartPolicyNameEnum) -> Result<(), Diagnostic> {
         let body = ContainerUpdateBody { restart_policy: Some(policy(name)), ..Default::default() };
         insist(|| self.api.update_container(id, body.clone())).await.map_err(diagnostic)
     }
@@ -328,7 +331,7 @@ async fn insist<T, F: Future<Output = Result<T, Error>>>(call: impl Fn() -> F) -
     }
 }
 
-fn policy(name: RestartPolicyNameEnum) -> RestartPolicy {
+pub(super) fn policy(name: RestartPolicyNameEnum) -> RestartPolicy {
     RestartPolicy { name: Some(name), maximum_retry_count: None }
 }
 

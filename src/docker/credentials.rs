@@ -7,6 +7,7 @@ use bollard::auth::DockerCredentials;
 use docker_credential::{CredentialRetrievalError, DockerCredential};
 use quorate_adapters::secrets::{self, expand_home};
 use quorate_core::model::{Code, Diagnostic, Image, Registry};
+use serde_json::{Map, Value};
 
 const HUB: &str = "docker.io";
 /// What Docker's own config calls the Hub.
@@ -62,7 +63,12 @@ async fn look_up(config: String, host: String) -> Result<Option<DockerCredential
     // A thread of the runtime's would hold up the program's end for as long as a helper hangs.
     std::thread::spawn(move || {
         let key = if host == HUB { HUB_KEY } else { &host };
-        sender.send(docker_credential::get_credential_from_reader(config.as_bytes(), key))
+        let ask = |config: &str| docker_credential::get_credential_from_reader(config.as_bytes(), key);
+        // The crate would take a login in the file before a helper's, where Docker does the reverse.
+        let helpers =
+            serde_json::from_str::<Map<_, _>>(&config).map(|mut all| all.remove("auths").map(|_| Value::from(all)));
+        let from_helper = helpers.ok().flatten().and_then(|helpers| ask(&helpers.to_string()).ok());
+        sender.send(from_helper.map_or_else(|| ask(&config), Ok))
     });
     match tokio::time::timeout(HELPER_TIME, answer).await.ok().and_then(Result::ok) {
         Some(Ok(DockerCredential::IdentityToken(token))) => {

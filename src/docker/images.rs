@@ -36,7 +36,7 @@ impl Docker {
         let name = image.to_string();
         if !self.has_image(&name).await? {
             match sources.archive {
-                Some(path) => self.load(&name, path).await?,
+                Some(path) => self.load_for_etcd(&name, path).await?,
                 None => self.pull(image, sources.registries, patience).await?,
             }
         }
@@ -65,31 +65,40 @@ impl Docker {
         Ok(false)
     }
 
-    pub(super) async fn load(&self, name: &str, path: &Path) -> Result<(), Diagnostic> {
-        let failed = |why: String| {
-            Diagnostic::new(Code::Image, format!("can't load {}: {why}", path.display()))
-                .hint(format!("make services.etcd.image_archive with `docker save {name}`"))
-        };
-        let file = tokio::fs::File::open(expand_home(path)).await.map_err(|error| failed(error.to_string()))?;
+    /// Loads an archive, and returns the name or id of each image in it.
+    pub(super) async fn load(&self, path: &Path) -> Result<Vec<String>, String> {
+        let file = tokio::fs::File::open(expand_home(path)).await.map_err(|error| error.to_string())?;
         let chunks = futures_util::stream::try_unfold(file, |mut file| async move {
             let mut chunk = bytes::BytesMut::with_capacity(256 << 10);
             Ok((file.read_buf(&mut chunk).await? > 0).then(|| (chunk.freeze(), file)))
         });
         let api = self.api.client.clone().with_timeout(LOAD_TIME);
         let loading = api.import_image(ImportImageOptions::default(), bollard::body_try_stream(chunks), None);
-        let late = |_| Err(Error::RequestTimeoutError);
-        let said = timeout(LOAD_TIME, loading.try_collect::<Vec<_>>()).await.unwrap_or_else(late);
-        let said = said.map_err(|error| failed(diagnostic(error).message))?;
+        let said = timeout(LOAD_TIME, loading.try_collect::<Vec<_>>()).await.unwrap_or(Err(Error::RequestTimeoutError));
+        let said: String =
+            said.map_err(|error| diagnostic(error).message)?.into_iter().filter_map(|it| it.stream).collect();
+        let lists = said.lines().filter_map(|line| Some(line.strip_prefix("Loaded image")?.split_once(": ")?.1));
+        Ok(lists.flat_map(|list| list.split(',')).map(str::to_owned).collect())
+    }
+
+    async fn load_for_etcd(&self, name: &str, path: &Path) -> Result<(), Diagnostic> {
+        let failed = |why: String| {
+            Diagnostic::new(Code::Image, format!("can't load {}: {why}", path.display()))
+                .hint(format!("make services.etcd.image_archive with `docker save {name}`"))
+        };
+        let (loaded, alias) = (self.load(path).await.map_err(failed)?, alias(name).unwrap_or_default());
         if self.has_image(name).await? {
             return Ok(());
         }
-        let said: String = said.into_iter().filter_map(|message| message.stream).collect();
-        let alias = alias(name).unwrap_or_default();
-        let (Some((repository, tag)), Some(loaded)) = (alias.rsplit_once(':'), stand_in(name, &said)) else {
-            return Err(failed(format!("it doesn't hold {name}")));
-        };
+        let lacking = || failed(format!("it doesn't hold {name}"));
+        let ((repository, tag), image) = alias.rsplit_once(':').zip(stand_in(name, &loaded)).ok_or_else(lacking)?;
+        // It has stood in for another digest, so the archive is from before the file's change.
+        let tags = self.api.inspect_image(image).await.map_err(diagnostic)?.repo_tags.unwrap_or_default();
+        if tags.iter().any(|tag| tag.contains(":sha256-")) {
+            return Err(lacking());
+        }
         let options = TagImageOptions { repo: Some(repository.to_owned()), tag: Some(tag.to_owned()) };
-        self.api.tag_image(loaded, Some(options)).await.map_err(diagnostic)
+        self.api.tag_image(image, Some(options)).await.map_err(diagnostic)
     }
 
     /// What `etcd --version` prints. The lock needs etcdctl, so that must be there too.
@@ -137,15 +146,13 @@ pub fn alias(name: &str) -> Option<String> {
 
 /// Of the images that a load has reported, the one that was saved under this name with a digest: it has the name's tag,
 /// or it is alone and has no name.
-fn stand_in<'a>(name: &str, said: &'a str) -> Option<&'a str> {
+fn stand_in<'a>(name: &str, loaded: &'a [String]) -> Option<&'a String> {
     let (tagged, _) = name.split_once('@')?;
-    let loaded: Vec<_> =
-        said.lines().filter_map(|line| Some(line.strip_prefix("Loaded image")?.split_once(": ")?.1)).collect();
-    match loaded[..] {
+    match loaded {
         [id] if id.starts_with("sha256:") => Some(id),
-        _ => loaded
-            .into_iter()
-            .find(|it| it.strip_suffix(tagged).is_some_and(|rest| rest.is_empty() || rest.ends_with('/'))),
+        _ => {
+            loaded.iter().find(|it| it.strip_suffix(tagged).is_some_and(|rest| rest.is_empty() || rest.ends_with('/')))
+        }
     }
 }
 
@@ -157,9 +164,9 @@ mod tests {
     fn only_the_image_that_was_saved_stands_in_for_a_digest() {
         let name = format!("a.test:1/etcd:v3@sha256:{}", "0".repeat(64));
         assert_eq!(alias(&name).unwrap(), format!("a.test:1/etcd:sha256-{}", "0".repeat(64)));
-        assert_eq!(stand_in(&name, "Loaded image ID: sha256:ab\n"), Some("sha256:ab"));
-        assert_eq!(stand_in(&name, "Loaded image: x:1\nLoaded image: a.test:1/etcd:v3\n"), Some("a.test:1/etcd:v3"));
-        assert_eq!(stand_in(&name, "Loaded image: a.test:1/etcd:v2\n"), None);
-        assert_eq!(stand_in(&name, "Loaded image ID: sha256:ab\nLoaded image ID: sha256:cd\n"), None);
+        let chosen = |loaded: &str| stand_in(&name, &loaded.split(' ').map(str::to_owned).collect::<Vec<_>>()).cloned();
+        assert_eq!(chosen("sha256:ab").unwrap(), "sha256:ab");
+        assert_eq!(chosen("x:1 a.test:1/etcd:v3").unwrap(), "a.test:1/etcd:v3");
+        assert_eq!([chosen("a.test:1/etcd:v2"), chosen("sha256:ab sha256:cd")], [None, None]);
     }
 }

@@ -1,11 +1,12 @@
 //! Where Podman's Docker-compatible API differs from Docker's in a way that matters.
 
 use bollard::errors::Error;
-use bollard::models::HostConfig;
+use bollard::models::{HostConfig, RestartPolicy, RestartPolicyNameEnum};
 use futures_util::future::try_join_all;
 use quorate_core::model::{Code, Diagnostic, Owner};
 use serde_json::Value;
 
+use super::containers::policy;
 use super::helpers::strict_mount;
 use super::{Docker, Entry, Folder, Kind, Overwrite, diagnostic};
 use crate::ssh::PODMAN_SOCKET;
@@ -16,7 +17,11 @@ const OLDEST: (u32, u32) = (5, 1);
 const RESTART_UNIT: &str = "podman-restart.service";
 const OWN_UNITS: &str = "/etc/systemd/system";
 const PACKAGED_UNITS: [&str; 2] = ["/usr/lib/systemd/system", "/usr/local/lib/systemd/system"];
-const WANTED_AT_BOOT: &str = "default.target.wants";
+const WANTED_AT_BOOT: &str = "default.target.wants/podman-restart.service";
+/// The exit code of a process that got SIGKILL.
+const KILLED: i64 = 137;
+const DOCKERS_CONTAINERS: &str = "/var/lib/docker/containers";
+const PODMANS_CONTAINERS: &str = "/var/lib/containers/storage/overlay-containers";
 const DOCKERD: [&str; 4] = ["/usr/bin/dockerd", "/usr/sbin/dockerd", "/usr/local/bin/dockerd", "/snap/docker"];
 
 pub fn check_version(version: &str) -> Result<(), Diagnostic> {
@@ -34,22 +39,42 @@ pub fn means_gone(message: &str) -> bool {
     message.ends_with("no such container") || message.ends_with("container has already been removed")
 }
 
-/// Gives Docker's names to the states that only Podman has, in a container's description or a list of summaries.
-pub fn rename_states(answer: &mut Value) {
-    let states = match answer {
-        Value::Array(summaries) => summaries.iter_mut().filter_map(|summary| summary.get_mut("State")).collect(),
-        container => Vec::from_iter(container.pointer_mut("/State/Status")),
-    };
-    for state in states {
-        match state.as_str() {
-            Some("stopped" | "unknown") => *state = "exited".into(),
-            Some("initialized" | "configured") => *state = "created".into(),
-            _ => {}
-        }
+/// Makes a container's description, or a list of summaries, say what Docker's would.
+pub fn as_docker_would(answer: &mut Value) {
+    if let Value::Array(summaries) = answer {
+        return summaries.iter_mut().filter_map(|summary| summary.get_mut("State")).for_each(rename_state);
+    }
+    let restarts = answer["HostConfig"]["RestartPolicy"]["Name"] == "always";
+    let Some(state @ Value::Object(_)) = answer.get_mut("State") else { return };
+    match state["Status"].as_str() {
+        // Its process is still alive.
+        Some("stopping") => state["Running"] = true.into(),
+        // It has just exited, and Podman is yet to apply its policy.
+        Some("stopped") => state["Restarting"] = restarts.into(),
+        _ => {}
+    }
+    // Podman never clears this mark.
+    if state["ExitCode"] != KILLED {
+        state["OOMKilled"] = false.into();
+    }
+    rename_state(&mut state["Status"]);
+}
+
+fn rename_state(state: &mut Value) {
+    match state.as_str() {
+        Some("stopped" | "unknown") => *state = "exited".into(),
+        Some("initialized" | "configured") => *state = "created".into(),
+        _ => {}
     }
 }
 
 impl Docker {
+    /// At boot, Docker starts only containers that have run before. Podman would start one that is only prepared, such
+    /// as a restore's beside the live member, so there a container gets its policy with its first start.
+    pub(super) fn policy_before_a_start(&self) -> RestartPolicy {
+        policy(if self.is_podman { RestartPolicyNameEnum::NO } else { RestartPolicyNameEnum::ALWAYS })
+    }
+
     /// Podman makes the missing source of a mount as it creates a container, and refuses it only at a start. So that an
     /// empty folder never stands in for a member's lost data, this refuses it first, as Docker would.
     pub(super) async fn check_mounts(&self, config: Option<&HostConfig>) -> Result<(), Error> {
@@ -69,18 +94,48 @@ impl Docker {
         self.folder("/", HostConfig { mounts: Some(vec![mount]), ..Default::default() }).await
     }
 
-    /// Fails if Podman was found only because the host's Docker is down. A member there would look as if it had no
-    /// container, and would get a second one.
-    pub async fn check_choice(&self) -> Result<(), Diagnostic> {
-        if !self.link.has_chosen_podman() {
-            return Ok(());
+    /// Fails if the member of a host that shows no container may have one under the other engine. It would get a second.
+    pub async fn check_other_engine(&self, has_data: bool) -> Result<(), Diagnostic> {
+        let both = |what: &str, hint: String| {
+            Err(Diagnostic::new(Code::Docker, format!("it has both Docker and Podman, and {what}")).hint(hint))
+        };
+        let choose = format!("choose Podman with `docker_socket: {PODMAN_SOCKET}`");
+        if self.is_podman && (has_data || self.link.has_chosen_podman()) {
+            let root = self.host_root().await.map_err(diagnostic)?;
+            if !try_join_all(DOCKERD.map(|path| root.has(path))).await?.contains(&true) {
+                return Ok(());
+            }
+            if self.link.has_chosen_podman() {
+                return both("Docker's socket doesn't open", format!("start Docker, or {choose}"));
+            }
+            if root.read(DOCKERS_CONTAINERS, 4 << 10).await?.is_some_and(|entries| !entries.is_empty()) {
+                return both(
+                    "its member may be one of Docker's containers",
+                    "delete Docker's containers, or uninstall it".to_owned(),
+                );
+            }
+        } else if has_data
+            && let Some(folder) = self.open_folder(PODMANS_CONTAINERS).await?
+            && let Some(list) = folder.read_file("containers.json", 16 << 20).await?
+            && String::from_utf8_lossy(&list).contains(r#""names":["etcd"]"#)
+        {
+            return both(
+                "its member is a container of Podman's",
+                format!("run `podman rm -f etcd quorate-snapshots` there, or {choose}"),
+            );
         }
-        let root = self.host_root().await.map_err(diagnostic)?;
-        if !try_join_all(DOCKERD.map(|path| root.has(path))).await?.contains(&true) {
-            return Ok(());
+        Ok(())
+    }
+
+    /// Whether containers with the restart policy `always` return after a reboot.
+    pub async fn starts_at_boot(&self) -> Result<bool, Diagnostic> {
+        if self.is_podman && self.is_restart_unit_enabled.get().is_none() {
+            if !self.host_root().await.map_err(diagnostic)?.has(&format!("{OWN_UNITS}/{WANTED_AT_BOOT}")).await? {
+                return Ok(false);
+            }
+            let _ = self.is_restart_unit_enabled.set(());
         }
-        Err(Diagnostic::new(Code::Docker, "it has both Docker and Podman, and Docker's socket doesn't open")
-            .hint(format!("start Docker, or choose Podman with `docker_socket: {PODMAN_SOCKET}`")))
+        Ok(true)
     }
 
     /// Fails on a Podman host that has no way to start containers at boot.
@@ -109,11 +164,10 @@ impl Docker {
 
     /// Does what `systemctl enable podman-restart.service` does. Returns the folder, if it had to write there.
     pub async fn enable_start_at_boot(&self) -> Result<Option<&'static str>, Diagnostic> {
-        let link = format!("{WANTED_AT_BOOT}/{RESTART_UNIT}");
-        if !self.is_podman || self.host_root().await.map_err(diagnostic)?.has(&format!("{OWN_UNITS}/{link}")).await? {
+        if self.starts_at_boot().await? {
             return Ok(None);
         }
-        let entry = Entry { path: link, kind: Kind::Link(self.restart_unit().await?) };
+        let entry = Entry { path: WANTED_AT_BOOT.to_owned(), kind: Kind::Link(self.restart_unit().await?) };
         self.make_folder(OWN_UNITS).await?.write(&[entry], Owner::default(), Overwrite::SameKind).await?;
         Ok(Some(OWN_UNITS))
     }
@@ -136,12 +190,20 @@ mod tests {
     }
 
     #[test]
+    fn a_container_that_is_stopping_still_runs_and_an_old_lack_of_memory_is_forgotten() {
+        let mut container =
+            json!({"State": {"Status": "stopping", "Running": false, "OOMKilled": true, "ExitCode": 0}});
+        as_docker_would(&mut container);
+        assert_eq!((&container["State"]["Running"], &container["State"]["OOMKilled"]), (&json!(true), &json!(false)));
+    }
+
+    #[test]
     fn every_state_of_podmans_can_be_read() {
         for state in "unknown configured created initialized running stopped paused exited removing stopping".split(' ')
         {
             let (mut list, mut one) = (json!([{"State": state}]), json!({"State": {"Status": state}}));
-            rename_states(&mut list);
-            rename_states(&mut one);
+            as_docker_would(&mut list);
+            as_docker_would(&mut one);
             serde_json::from_value::<Vec<ContainerSummary>>(list).unwrap();
             serde_json::from_value::<ContainerInspectResponse>(one).unwrap();
         }

@@ -37,9 +37,8 @@ impl Failure {
         found.map_or(Self::Other, |(failure, _)| failure)
     }
 
-    /// Some registries tell a stranger that a private image doesn't exist.
     fn may_need_login(self) -> bool {
-        matches!(self, Self::RateLimit | Self::Denied | Self::NotFound)
+        matches!(self, Self::RateLimit | Self::Denied)
     }
 
     /// `remedy` is what to do about the login.
@@ -52,7 +51,9 @@ impl Failure {
             }
             Self::Denied => remedy,
             Self::OtherCpu => OTHER_CPU,
-            Self::NotFound => "check the image's name and version",
+            Self::NotFound => {
+                "check the image's name and version; a registry that hides private images needs private_registries"
+            }
             Self::Untrusted => {
                 "put the registry's CA in /etc/docker/certs.d on the host, or list it in dockerd's insecure-registries"
             }

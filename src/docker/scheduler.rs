@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use bollard::container::LogOutput;
 use bollard::models::{
-    ContainerCreateBody, ContainerSummary, ContainerSummaryStateEnum, HostConfig, RestartPolicy, RestartPolicyNameEnum,
+    ContainerCreateBody, ContainerSummary, ContainerSummaryStateEnum, HostConfig, RestartPolicyNameEnum,
 };
 use bollard::query_parameters::{AttachContainerOptions, LogsOptions, RenameContainerOptions, StopContainerOptions};
 use futures_util::{StreamExt, TryStreamExt};
@@ -12,6 +12,7 @@ use quorate_adapters::util::{from_versioned, random, to_versioned};
 use quorate_agent::paths;
 use quorate_core::model::{BackupPolicy, ClusterId, Code, Diagnostic, Owner, PROGRAM, Run, Secret};
 
+use super::containers::restarts_itself;
 use super::helpers::strict_mount;
 use super::{Docker, Entry, Folder, Kind, Overwrite, diagnostic, found};
 
@@ -116,10 +117,7 @@ impl Docker {
             ])),
             stop_timeout: Some(STOP_SECONDS.into()),
             host_config: Some(HostConfig {
-                restart_policy: Some(RestartPolicy {
-                    name: Some(RestartPolicyNameEnum::ALWAYS),
-                    maximum_retry_count: None,
-                }),
+                restart_policy: Some(self.policy_before_a_start()),
                 binds: Some(vec![
                     format!("{keys_root}:{}:ro", paths::KEYS),
                     format!("{snapshots}:{}", paths::SNAPSHOTS),
@@ -203,8 +201,11 @@ impl Docker {
 
     /// Leaves a scheduler running, whatever state it is in.
     pub async fn start_scheduler(&self, id: &str) -> Result<(), Diagnostic> {
-        let state = self.api.container(id).await.map_err(diagnostic)?.state.unwrap_or_default();
-        if state.paused == Some(true) {
+        let container = self.api.container(id).await.map_err(diagnostic)?;
+        if !restarts_itself(&container) {
+            self.set_policy(id, RestartPolicyNameEnum::ALWAYS).await?;
+        }
+        if container.state.is_some_and(|state| state.paused == Some(true)) {
             self.api.unpause_container(id).await.map_err(diagnostic)?;
         }
         self.api.start_container(id, None).await.map_err(diagnostic)

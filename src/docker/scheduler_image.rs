@@ -161,7 +161,7 @@ impl Docker {
             return Ok(());
         }
         match sources.archive {
-            Some(path) if self.load(&name, path).await.is_ok() => Ok(()),
+            Some(path) if self.load(path).await.is_ok() && self.has_image(&name).await? => Ok(()),
             _ => self.pull(image, sources.registries, patience).await,
         }
     }

@@ -53,7 +53,6 @@ impl Docker {
             attach_stderr: Some(true),
             tty: Some(tty),
             cmd: Some(command),
-            // A name with no `=` removes the variable.
             env: Some(env),
             ..Default::default()
         };

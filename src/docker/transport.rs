@@ -15,7 +15,7 @@ use hyper_util::client::legacy::connect::{Connected, Connection};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use quorate_adapters::util::lock;
 
-use super::api::Api;
+use super::api::{Api, PODMAN_HEADER};
 use super::guard::Guard;
 use super::pulse::{Pulse, Watched};
 use crate::link::Link;
@@ -41,7 +41,7 @@ impl Greeting {
                 .unwrap_or_default(),
             server: header("server").unwrap_or("Docker").to_owned(),
             clock_ahead: date.map_or(0, |date| date.as_second() - jiff::Timestamp::now().as_second()),
-            podman: header("libpod-api-version").map(str::to_owned),
+            podman: header(PODMAN_HEADER).map(str::to_owned),
         }
     }
 }

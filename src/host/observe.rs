@@ -78,7 +78,7 @@ impl Host {
 
     async fn host_status(&self, listing: Listing, context: Context<'_>) -> Result<HostStatus, Diagnostic> {
         self.docker.suggest_image(listing.image_id.as_deref().unwrap_or(context.image));
-        let (containers, others): (BTreeMap<_, _>, BTreeMap<_, _>) = listing
+        let (mut containers, others): (BTreeMap<_, _>, BTreeMap<_, _>) = listing
             .members
             .clone()
             .into_iter()
@@ -102,6 +102,11 @@ impl Host {
             },
         };
 
+        if let Some(current) =
+            containers.get_mut(&Slot::Current).filter(|_| is_running && context.depth == Depth::Files)
+        {
+            current.restarts_itself &= self.docker.starts_at_boot().boxed().await?;
+        }
         let keeps_restarting = containers.contains_key(&Slot::Current) && self.keeps_restarting(&listing);
         let scheduler = self.observe_scheduler(&listing, context.cluster(), context.backup).boxed().await?;
         let lacks_agent =
@@ -168,9 +173,6 @@ impl Host {
         named: &[String],
         context: Context<'_>,
     ) -> Result<Files, Diagnostic> {
-        if labelled.is_none() {
-            self.docker.check_choice().await?;
-        }
         let remembered =
             || context.state.iter().flat_map(|state| &state.hosts).filter_map(|known| known.instance.as_ref());
         let root_of = |instance: &MemberInstance| split(&instance.keys_dir).0.to_owned();
@@ -218,6 +220,9 @@ impl Host {
             for root in data_roots().chain(&rkes).collect::<BTreeSet<_>>() {
                 files.foreign_data.extend(roots.foreign_data(root).await?);
             }
+        }
+        if labelled.is_none() {
+            self.docker.check_other_engine(files.data == Data::Present).boxed().await?;
         }
         Ok(files)
     }

@@ -71,7 +71,8 @@ impl DockerSocket {
             let _ = self.found.set(Ok(Way { path: first.to_owned(), is_by_command: false }));
             return Ok(stream);
         }
-        let Way { path, is_by_command } = self.found.get_or_init(|| self.search(session)).await.as_ref().map_err(Error::clone)?;
+        let Way { path, is_by_command } =
+            self.found.get_or_init(|| self.search(session)).await.as_ref().map_err(Error::clone)?;
         if !is_by_command {
             if let Some(stream) = forward(session, path).await? {
                 return Ok(stream);

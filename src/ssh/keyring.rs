@@ -1,6 +1,6 @@
 //! Loads each private key, and asks for its passphrase, at most once in a run.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -132,9 +132,9 @@ pub struct Keyring {
     loaded: Mutex<Vec<(Place, Arc<Identity>)>>,
     /// One prompt at a time.
     terminal: Arc<Mutex<()>>,
-    /// Held for each call to an agent, since one that waits for a touch answers nobody else. It has the agents that gave
-    /// no answer all the same.
-    pub agent_turn: tokio::sync::Mutex<BTreeSet<PathBuf>>,
+    /// Held for each call to an agent, since one that waits for a touch answers nobody else. It has when each
+    /// agent last gave no answer all the same.
+    pub agent_turn: tokio::sync::Mutex<BTreeMap<PathBuf, std::time::Instant>>,
 }
 
 impl Keyring {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use russh::client::AuthResult;
 use russh::keys::agent::AgentIdentity;
@@ -182,8 +182,10 @@ impl Login<'_> {
             Ok((agent, held))
         };
         let mut silent = self.keyring.agent_turn.lock().await;
-        let answer = if silent.contains(path) { None } else { timeout(AGENT_WAIT, opening).await.ok() };
-        silent.extend(answer.is_none().then(|| path.to_owned()));
+        // Hosts that have waited for their turn behind a silent agent don't each wait for it again.
+        let was_silent = silent.get(path).is_some_and(|when| when.elapsed() < AGENT_WAIT);
+        let answer = if was_silent { None } else { timeout(AGENT_WAIT, opening).await.ok() };
+        silent.extend((answer.is_none() && !was_silent).then(|| (path.to_owned(), Instant::now())));
         let opened = answer.unwrap_or_else(|| Err("it doesn't answer".to_owned()));
         opened.map_err(|problem| Some(format!("can't use the agent at {}: {problem}", path.display())))
     }

@@ -1,5 +1,6 @@
 //! `quorate etcdctl`: runs etcdctl in a healthy member's container.
 
+use std::collections::BTreeMap;
 use std::io::{IsTerminal, Write};
 use std::time::Duration;
 
@@ -70,23 +71,35 @@ fn needs_leader(args: &[String]) -> bool {
     args.iter().any(|arg| arg == "move-leader") && !args.iter().any(|arg| arg.starts_with("--endpoints"))
 }
 
+/// etcdctl refuses a flag whose variable is set too, and Podman can't unset one, so these flags become variables.
+fn take_flags(args: Vec<String>) -> (BTreeMap<&'static str, String>, Vec<String>) {
+    let (mut values, mut rest, mut args) = (BTreeMap::<_, String>::new(), Vec::new(), args.into_iter().peekable());
+    while let Some(arg) = args.next_if(|arg| arg != "--") {
+        let (name, attached) =
+            arg.split_once('=').map_or((&*arg, None), |(name, value)| (name, Some(value.to_owned())));
+        let flag =
+            ["endpoints", "cacert", "cert", "key"].into_iter().find(|flag| name.strip_prefix("--") == Some(flag));
+        match flag.and_then(|flag| Some((flag, attached.or_else(|| args.next())?))) {
+            Some((flag @ "endpoints", more)) if values.contains_key(flag) => {
+                values.entry(flag).or_default().extend([",", &more]);
+            }
+            Some((flag, value)) => drop(values.insert(flag, value)),
+            None => rest.push(arg),
+        }
+    }
+    (values, rest.into_iter().chain(args).collect())
+}
+
 async fn execute(host: &Host, args: Vec<String>) -> Result<u8, Diagnostic> {
-    // etcdctl refuses a flag whose variable is set too.
-    let is_given =
-        |flag: &&str| args.iter().any(|arg| arg.strip_prefix("--").and_then(|arg| arg.split('=').next()) == Some(flag));
-    let unset = ["endpoints", "cacert", "cert", "key"]
-        .into_iter()
-        .filter(is_given)
-        .map(|flag| format!("ETCDCTL_{}", flag.to_uppercase()));
+    let ((mut values, args), identity) = (take_flags(args), host.identity().await?);
+    let has_login = ["cert", "key"].iter().any(|flag| values.contains_key(flag))
+        || args.iter().any(|arg| arg.split('=').next() == Some("--user"));
     // With etcd's own authentication on, the server's certificate is no user.
-    let identity = host.identity().await?;
-    let client = [("cert", ".pem"), ("key", "-key.pem")].map(|(flag, ending)| {
-        (flag, KeyPaths(&identity.instance.keys_dir).leaf(&format!("{}{ending}", KeyPaths::CLIENT)))
-    });
-    let is_own = !identity.is_foreign() && !["cert", "key", "user"].iter().any(is_given);
-    let as_root =
-        client.iter().filter(|_| is_own).map(|(flag, path)| format!("ETCDCTL_{}={path}", flag.to_uppercase()));
-    let env = unset.chain(as_root).collect();
+    if !identity.is_foreign() && !has_login {
+        let client = |ending| KeyPaths(&identity.instance.keys_dir).leaf(&format!("{}{ending}", KeyPaths::CLIENT));
+        values.extend([("cert", client(".pem")), ("key", client("-key.pem"))]);
+    }
+    let env = values.iter().map(|(flag, value)| format!("ETCDCTL_{}={value}", flag.to_uppercase())).collect();
     // Docker can't signal a command that it runs, but a terminal can: these would otherwise go on for ever.
     let is_endless = args.iter().any(|arg| ["watch", "lock", "elect", "keep-alive"].contains(&arg.as_str()));
     let has_tty = is_endless && std::io::stdin().is_terminal();
@@ -131,4 +144,15 @@ async fn execute(host: &Host, args: Vec<String>) -> Result<u8, Diagnostic> {
         tokio::time::sleep(Duration::from_millis(25)).await;
     }
     if has_ended { Err(Diagnostic::new(Code::Docker, "Docker doesn't say how etcdctl ended")) } else { Ok(1) }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_flags_that_have_a_variable_in_the_container_are_taken() {
+        let args = "--endpoints a get --cert=c=d --endpoints=b --keys-only -- --key k".split(' ').map(str::to_owned);
+        let (values, rest) = super::take_flags(args.collect());
+        assert_eq!(values, [("cert", "c=d".to_owned()), ("endpoints", "a,b".to_owned())].into());
+        assert_eq!(rest.join(" "), "get --keys-only -- --key k");
+    }
 }

@@ -1,4 +1,4 @@
-//! What the engine must find out for the planner, beyond the usual observation.
+//! What each operation needs of the engine and of the shared rules.
 
 use super::{Decision, Goal, Operation, Purpose, RunMemory, Stage, Step};
 use crate::model::Code;
@@ -12,30 +12,69 @@ pub struct Needs {
     pub room_for_copies: bool,
 }
 
+/// How the rules that hold for every operation treat one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Property {
+    /// It works on the members as they are. It needs no writable state folder, and goes ahead whatever the file says of
+    /// flags and backups.
+    OnlyMaintains,
+    /// It makes containers from the file, so the file's flags must suit the release.
+    MakesMembers,
+    /// It may give a host a new member, so hosts are checked first.
+    PlacesMembers,
+    /// It stops the members to save their data.
+    SavesStoppedMembers,
+    /// It copies data on the hosts, so their room is measured.
+    CopiesData,
+    /// It may found or adopt a cluster, and so make the state folder.
+    CreatesState,
+    /// It ends with a word on the members' health. A restore or rotation that has reached its end must not fail for a
+    /// full disk, since it would be run again.
+    EndsWithDiagnosis,
+}
+
+impl Operation {
+    pub(super) fn has(self, property: Property) -> bool {
+        use Property::{
+            CopiesData, CreatesState, EndsWithDiagnosis, MakesMembers, OnlyMaintains, PlacesMembers,
+            SavesStoppedMembers,
+        };
+        let properties: &[_] = match self {
+            Self::Converge => &[MakesMembers, PlacesMembers, CreatesState, EndsWithDiagnosis],
+            Self::Adopt => &[MakesMembers, CreatesState],
+            Self::Restore => &[MakesMembers, PlacesMembers, SavesStoppedMembers, CopiesData, CreatesState],
+            Self::Recover => &[MakesMembers, PlacesMembers, SavesStoppedMembers, CopiesData],
+            Self::UndoRestore => &[CopiesData],
+            Self::Remove => &[SavesStoppedMembers, CopiesData],
+            Self::Rotate(_) => &[MakesMembers, PlacesMembers],
+            Self::Revoke => &[],
+            Self::Restart | Self::Defrag(_) => &[OnlyMaintains, EndsWithDiagnosis],
+        };
+        properties.contains(&property)
+    }
+}
+
 impl Goal {
     pub fn needs(&self) -> Needs {
-        use Operation::{Converge, Recover, Remove, Restore, Rotate, UndoRestore};
         Needs {
-            obstacles: matches!(self.operation, Converge | Restore | Recover | Rotate(_)),
-            room_for_copies: matches!(self.operation, Restore | Recover | Remove | UndoRestore) || self.allow_downgrade,
+            obstacles: self.operation.has(Property::PlacesMembers),
+            room_for_copies: self.operation.has(Property::CopiesData) || self.allow_downgrade,
         }
     }
 
     /// Whether it stops the members to save their data, so that the snapshot's destination must be tried first.
     pub fn saves_stopped_members(&self) -> bool {
-        matches!(self.operation, Operation::Restore | Operation::Recover | Operation::Remove) && !self.no_snapshot
+        self.operation.has(Property::SavesStoppedMembers) && !self.no_snapshot
     }
 
-    /// Only a run that may found or adopt a cluster makes the state folder.
     pub fn may_create_state(&self) -> bool {
-        matches!(self.operation, Operation::Converge | Operation::Restore | Operation::Adopt)
+        self.operation.has(Property::CreatesState)
     }
 
-    /// Whether a decision ends the run with a word on the members' health, and so needs their diagnosis. A restore or
-    /// rotation that has reached its end must not fail for a full disk, since it would be run again.
+    /// Whether a decision ends the run with a word on the members' health, and so needs their diagnosis.
     pub fn needs_diagnosis(&self, decision: &Decision) -> bool {
         match decision {
-            Decision::Done => matches!(self.operation, Operation::Converge | Operation::Restart | Operation::Defrag(_)),
+            Decision::Done => self.operation.has(Property::EndsWithDiagnosis),
             Decision::Stop(diagnostic) => matches!(diagnostic.code, Code::Unhealthy | Code::NoQuorum | Code::Quorum),
             _ => false,
         }
@@ -47,7 +86,7 @@ impl Goal {
             use Purpose::{Cutover, Repair, RollBack, Tidy};
             step.changes_cluster() && !matches!(purpose, Repair | RollBack | Cutover | Tidy)
         };
-        !matches!(self.operation, Operation::Restart | Operation::Defrag(_))
+        !self.operation.has(Property::OnlyMaintains)
             && stage.tasks.iter().any(|task| task.steps.iter().any(|step| counts(task.purpose, step)))
             && !memory.events().iter().any(|event| counts(event.purpose, &event.step))
     }

@@ -292,7 +292,8 @@ impl Machine {
         }
         let made = Made {
             spec: Rc::new(spec.clone()),
-            restarts_itself: true,
+            // The machines from f on have Podman, where a container gets its policy with its first start.
+            restarts_itself: spec.identity.member.as_str() < "etcd-f",
             is_started: false,
             was_ever_started: false,
             memory: None,

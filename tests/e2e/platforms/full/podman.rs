@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use crate::access::kit::{assert_diagnosis, configure_sshd, list_with};
+use crate::access::kit::{assert_diagnosis, configure_sshd, list_with, put};
 use crate::support::{Lab, Writer, eventually};
 
 fn up(hosts: usize) -> Lab {
@@ -98,4 +98,40 @@ fn the_schedule_runs_through_a_reboot_and_leaves_no_image() {
     lab.quorate(&["remove", "--yes"]).ok();
     lab.assert_cleared(&[1]);
     assert_eq!(lab.on(1, "podman images -q quorate-scheduler"), "");
+}
+
+#[test]
+fn a_reboot_starts_the_member_and_not_the_one_that_a_restore_has_prepared() {
+    let lab = up(1);
+    lab.quorate(&["up"]).ok();
+    lab.quorate(&["snapshot", "save", "--name", "old"]).ok();
+    lab.quorate(&["etcdctl", "--endpoints", "https://localhost:2379", "put", "key", "later"]).ok();
+    lab.on(1, "systemctl disable podman-restart.service");
+    assert_eq!(lab.up_as_planned(&[]), ["repair etcd-h1"]);
+
+    let run = lab.start(&["snapshot", "restore", "old", "--yes", "-vvv"]);
+    run.expect("done: create the container etcd-next");
+    drop(run);
+    lab.host("off", 1);
+    lab.host("boot", 1);
+    assert_eq!(lab.on(1, "podman inspect etcd-next --format '{{.State.Running}}'"), "false");
+    lab.quorate(&["up", "--yes"]).ok();
+    lab.etcdctl("get key").ok().says("later");
+}
+
+#[test]
+fn a_member_under_the_other_engine_gets_no_second_container() {
+    let lab = Lab::up_with(2, &[("LAB_ENGINE", "podman,docker")]);
+    lab.write_file(&lab.file(&[1, 2], "").replace("h1,", "h1, docker_socket: /run/podman/podman.sock,"));
+    lab.quorate(&["up"]).ok();
+    // Each host is made to look as if its member had been made by the other engine.
+    let folder = "/var/lib/containers/storage/overlay-containers";
+    lab.on(2, &format!("docker rm -f etcd; mkdir -p {folder}"));
+    put(&lab, 2, &format!("{folder}/containers.json"), &lab.on(1, &format!("cat {folder}/containers.json")));
+    lab.on(1, "podman rm -f etcd; touch /usr/bin/dockerd; mkdir -p /var/lib/docker/containers/0");
+    lab.quorate(&["up", "--yes"]).exits(3).says("one of Docker's containers").says("a container of Podman's");
+    lab.on(1, "rm /usr/bin/dockerd");
+    lab.on(2, &format!("rm -r {folder}"));
+    lab.quorate(&["up", "--yes"]).ok();
+    lab.assert_members(&[1, 2]);
 }

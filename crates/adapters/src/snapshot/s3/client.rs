@@ -65,6 +65,9 @@ pub async fn connect(bucket: &Bucket, stall: Duration) -> Result<Client, Diagnos
         let url = secrets::read(proxy).map_err(|why| usage(format!("can't get the proxy: {why}")))?;
         route.https = Https::new(bucket.ca.as_deref(), Some(&url), stall)?;
         (client, failure) = attempt(&route).await?;
+        if let Some(Failure::Unreached(cause)) = &mut failure {
+            *cause = format!("neither directly nor through the proxy: {cause}");
+        }
     }
     if let Some(region) = route.https.region().filter(|it| failure.is_some() && *it != route.region && is_word(it)) {
         if let Some(named) = region_in(&route.endpoint) {

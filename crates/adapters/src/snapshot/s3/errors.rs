@@ -68,8 +68,9 @@ impl Failure {
         self.has_code("AccessDenied")
     }
 
+    /// A server whose certificate was refused has been reached.
     pub fn is_unreached(&self) -> bool {
-        matches!(self, Self::Unreached(_) | Self::Silent)
+        matches!(self, Self::Unreached(cause) if !cause.contains("certificate")) || matches!(self, Self::Silent)
     }
 
     /// Whether the same request is worth sending again at once.

@@ -1,16 +1,14 @@
 //! Refuses flags and variables that etcd would, before any member is given them.
 
 use crate::model::{Code, Diagnostic, options};
+use crate::planner::needs::Property;
 use crate::planner::view::View;
-use crate::planner::{Flow, Operation, refuse_if_any};
+use crate::planner::{Flow, refuse_if_any};
 
 /// The file's options are for the release that the cluster ends on, which the file may not name. Releases on the way
 /// get them under the names that they know.
 pub fn check(view: &View) -> Flow {
-    let makes_members = !matches!(
-        view.goal.operation,
-        Operation::Remove | Operation::UndoRestore | Operation::Defrag(_) | Operation::Restart | Operation::Revoke
-    );
+    let makes_members = view.goal.operation.has(Property::MakesMembers);
     let Some(target) = view.upgrade_path.target.filter(|_| makes_members) else { return Flow::Continue(()) };
     let mut given = view.settings.option_values();
     // Any other name has passed the file's own checks, or comes from a container that ran with it.

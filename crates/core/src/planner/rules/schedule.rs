@@ -5,6 +5,7 @@ use crate::model::{
     Backup, BackupPolicy, ClusterId, Code, Diagnostic, HostStatus, MemberId, MemberInstance, Observed, Scheduler,
     SchedulerSpec, Spec, State,
 };
+use crate::planner::needs::Property;
 use crate::planner::view::{NodeView, View};
 use crate::planner::{Decision, Flow, Goal, HostStep, Operation, Purpose, Step, Task, run};
 
@@ -52,7 +53,8 @@ pub fn missing_schedulers(spec: &Spec, observed: &Observed) -> Option<String> {
 pub fn refusal(view: &View, decision: &Decision) -> Option<Diagnostic> {
     let Goal { operation, file, .. } = view.goal;
     if !matches!(decision, Decision::Run(_) | Decision::Ask(_))
-        || matches!(operation, Operation::Restart | Operation::Defrag(_) | Operation::UndoRestore)
+        || operation.has(Property::OnlyMaintains)
+        || *operation == Operation::UndoRestore
         || (*operation == Operation::Remove && view.goal.no_snapshot)
         || view.memory.changed_cluster()
     {
