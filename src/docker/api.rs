@@ -41,12 +41,8 @@ impl Api {
 
     /// Those that have any of these values for a filter, whether they run or not.
     pub async fn containers(&self, filter: &str, values: &[&str]) -> Result<Vec<ContainerSummary>, Error> {
-        let filters = json!({filter: values}).to_string();
-        self.get(&format!(
-            "json?all=true&filters={}",
-            String::from_iter(form_urlencoded::byte_serialize(filters.as_bytes()))
-        ))
-        .await
+        let filters: String = form_urlencoded::byte_serialize(json!({filter: values}).to_string().as_bytes()).collect();
+        self.get(&format!("json?all=true&filters={filters}")).await
     }
 
     async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {

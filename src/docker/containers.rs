@@ -204,8 +204,9 @@ impl Docker {
     pub(super) async fn create_named(&self, name: &str, body: ContainerCreateBody) -> Result<String, Error> {
         self.check_mounts(body.host_config.as_ref()).await?;
         let options = CreateContainerOptions { name: Some(name.to_owned()), ..Default::default() };
-        let create =
-            |image| self.api.create_container(Some(options.clone()), ContainerCreateBody { image, ..body.clone() });
+        let create = |image| {
+            Box::pin(self.api.create_container(Some(options.clone()), ContainerCreateBody { image, ..body.clone() }))
+        };
         let created = match (create(body.image.clone()).await, body.image.as_deref().and_then(images::alias)) {
             (Err(error), Some(alias)) if status(&error) == Some(404) => create(Some(alias)).await,
             (created, _) => created,

@@ -86,7 +86,7 @@ impl Docker {
     /// The limit for a member's container. Finding it takes a start of the image, unless this run has made one.
     pub(super) async fn open_file_limit(&self, image: &str) -> Result<Option<Vec<ResourcesUlimits>>, Diagnostic> {
         if self.open_files.get().is_none() {
-            self.probe(image).await?;
+            Box::pin(self.probe(image)).await?;
         }
         Ok(ulimits(self.open_files.get().copied().flatten()))
     }

@@ -154,7 +154,7 @@ impl Docker {
 
     pub(super) async fn helper_named(&self, name: String, body: ContainerCreateBody) -> Result<String, Error> {
         lock(&self.helpers).made.push(name.clone());
-        let result = self.create_named(&name, body).await;
+        let result = Box::pin(self.create_named(&name, body)).await;
         if result.as_ref().is_err_and(|error| status(error).is_some()) {
             lock(&self.helpers).made.retain(|made| *made != name);
         }

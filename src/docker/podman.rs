@@ -80,7 +80,7 @@ impl Docker {
     pub(super) async fn check_mounts(&self, config: Option<&HostConfig>) -> Result<(), Error> {
         let mounts = config.filter(|_| self.is_podman).into_iter().flat_map(|config| config.mounts.iter().flatten());
         for source in mounts.filter_map(|mount| mount.source.as_deref()).filter(|source| *source != "/") {
-            if !Box::pin(self.host_root()).await?.has(source).await.map_err(std::io::Error::other)? {
+            if !self.host_root().await?.has(source).await.map_err(std::io::Error::other)? {
                 let message = format!("bind source path does not exist: {source}");
                 return Err(Error::DockerResponseServerError { status_code: 400, message });
             }
@@ -91,7 +91,7 @@ impl Docker {
     /// All of the host's files.
     async fn host_root(&self) -> Result<Folder<'_>, Error> {
         let mount = strict_mount("/", super::helpers::MOUNT_POINT, false);
-        self.folder("/", HostConfig { mounts: Some(vec![mount]), ..Default::default() }).await
+        Box::pin(self.folder("/", HostConfig { mounts: Some(vec![mount]), ..Default::default() })).await
     }
 
     /// Fails if the member of a host that shows no container may have one under the other engine. It would get a second.

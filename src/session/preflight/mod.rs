@@ -54,13 +54,11 @@ impl Preflight<'_> {
                 findings.into_iter().filter_map(|(_, result)| result.err()).collect::<Vec<_>>()
             };
             let known = lock(self.memory).network_checks.get(&node.id).cloned();
-            let mut diagnostics = match known {
-                Some(diagnostics) => diagnostics,
-                None => {
-                    let (daemon, network) =
-                        tokio::join!(host.check_daemon(), self.check_network(&host, node, nodes, seen));
-                    failures([vec![daemon], network].concat())
-                }
+            let mut diagnostics = if let Some(diagnostics) = known {
+                diagnostics
+            } else {
+                let (daemon, network) = tokio::join!(host.check_daemon(), self.check_network(&host, node, nodes, seen));
+                failures([vec![daemon], network].concat())
             };
             lock(self.memory).network_checks.insert(node.id.clone(), diagnostics.clone());
             diagnostics.extend(failures([vec![host.check_clock()], host.check_data()].concat()));

@@ -73,13 +73,16 @@ struct Run<'a, B> {
     options: Options,
     ending: Ending,
     /// What each stage was for that ran with every step settled, and how often it has since the last new one.
-    stages: Vec<(Vec<(Purpose, String, String)>, usize)>,
+    stages: Vec<(Vec<Aim>, usize)>,
     /// When etcd first put off each call that it has yet to take.
     unsettled_since: BTreeMap<String, Duration>,
     freshness: Freshness,
     /// Hosts and their locks' holders, which the planner isn't shown.
     locks_to_break: Vec<(HostId, String)>,
 }
+
+/// A task's purpose, member and reason.
+type Aim = (Purpose, String, String);
 
 /// How much the last observation is good for.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -58,7 +58,7 @@ impl Client {
         for _ in 0..RETRIES {
             match self.ask_once(rest).await {
                 Err(failure) if failure.may_pass() => {
-                    tokio::time::sleep(RetryConfig::default().backoff.init_backoff).await
+                    tokio::time::sleep(RetryConfig::default().backoff.init_backoff).await;
                 }
                 result => return result,
             }

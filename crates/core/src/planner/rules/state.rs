@@ -53,7 +53,7 @@ impl View<'_> {
             match hosts.iter_mut().find(|it| it.node.access.id() == known.node.access.id()) {
                 None => hosts.push(known.clone()),
                 Some(host) if host.instance.is_none() && host.peer_url.is_none() => {
-                    host.peer_url.clone_from(&known.peer_url)
+                    host.peer_url.clone_from(&known.peer_url);
                 }
                 Some(_) => {}
             }
