@@ -22,6 +22,8 @@ const RETRY_AFTER: Duration = Duration::from_millis(100);
 const ETCD_WARM_UP: Duration = Duration::from_secs(10);
 /// A stage that succeeds this often, with nothing new done between, and is still planned has no lasting effect.
 const MOST_REPEATS: usize = 6;
+/// The same for a save of the state folder, which comes several times in each repeated join.
+const MOST_SAVES: usize = 5 * MOST_REPEATS;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
@@ -186,7 +188,8 @@ impl<B: Backend> Run<'_, B> {
             stage.tasks.iter().map(|task| (task.purpose, task.member.clone(), task.reason.clone())).collect();
         let known = self.stages.iter().position(|(done, _)| *done == aims);
         let repeats = known.map_or(0, |index| self.stages[index].1);
-        if let Some(step) = stage.steps().next().filter(|_| repeats >= MOST_REPEATS) {
+        let most = if aims.iter().all(|(purpose, ..)| *purpose == Purpose::Save) { MOST_SAVES } else { MOST_REPEATS };
+        if let Some(step) = stage.steps().next().filter(|_| repeats >= most) {
             let diagnostic = Diagnostic::new(Code::Internal, format!("this step has no effect: {step}"));
             return Err(diagnostic.hint("see `quorate status`"));
         }
