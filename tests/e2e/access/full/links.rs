@@ -1,6 +1,6 @@
 //! Links that go silent, and peers that are turned away.
 
-use crate::access::kit::{assert_diagnosis, list_with};
+use crate::access::kit::{failed_checks, list_with};
 use crate::support::Lab;
 
 #[test]
@@ -14,7 +14,8 @@ fn keepalives_notice_a_dead_link() {
         following.expect("etcd-h1 |");
         lab.host("cut", silent);
         following.finish().exits(1).says("lost");
-        assert_diagnosis(&lab, &[&["h1 login", "can't connect", "sshd"]]);
+        let first = &failed_checks(&lab)[0];
+        assert!(["h1 login", "can't connect", "sshd"].iter().all(|words| first.contains(words)), "{first}");
         lab.host("heal", silent);
     }
 }
