@@ -67,32 +67,36 @@ fn known_hosts_is_read_as_openssh_reads_it() {
     plan(&format!("{address} {key}")).exits(3).says("but its host_key is");
 }
 
-#[test]
-fn a_changed_key_is_refused_until_that_very_key_is_accepted() {
-    let lab = Lab::up(3);
-    let config = "my files/it's.yml";
-    write(lab.path(config), &lab.file(&[1, 2, 3], ""));
-    let quorate = |command: &str| lab.quorate(&[command, "--config", config, "--yes"]);
-    let old = fingerprint(&lab, 3, "ed25519");
-    quorate("up").ok().says(&old);
-    assert!(read(lab.path("my files/it's.quorate/known_hosts")).contains(&host_key(&lab, 3, "ed25519")));
-    quorate("status").ok().never_says("SHA256:");
+mod full {
+    use super::*;
 
-    lab.host("wipe --new-key", 3);
-    let new = fingerprint(&lab, 3, "ed25519");
-    for command in ["plan", "status", "doctor", "restart", "remove"] {
-        quorate(command).exits(3).says(&format!("trust-host {} {new}", lab.address(3)));
+    #[test]
+    fn a_changed_key_is_refused_until_that_very_key_is_accepted() {
+        let lab = Lab::up(3);
+        let config = "my files/it's.yml";
+        write(lab.path(config), &lab.file(&[1, 2, 3], ""));
+        let quorate = |command: &str| lab.quorate(&[command, "--config", config, "--yes"]);
+        let old = fingerprint(&lab, 3, "ed25519");
+        quorate("up").ok().says(&old);
+        assert!(read(lab.path("my files/it's.quorate/known_hosts")).contains(&host_key(&lab, 3, "ed25519")));
+        quorate("status").ok().never_says("SHA256:");
+
+        lab.host("wipe --new-key", 3);
+        let new = fingerprint(&lab, 3, "ed25519");
+        for command in ["plan", "status", "doctor", "restart", "remove"] {
+            quorate(command).exits(3).says(&format!("trust-host {} {new}", lab.address(3)));
+        }
+        let command = printed_command(&quorate("up").exits(3).says(&old).says("Nothing was changed"));
+        run_as_printed(&lab, &command.replace(&new, &old)).exits(3).says(&format!("not {old}"));
+        run_as_printed(&lab, &command.replace(lab.address(3), lab.address(2))).exits(3);
+        quorate("status").exits(3);
+        assert_eq!(logins(&lab, 3), 0);
+        run_as_printed(&lab, &command).ok();
+        quorate("up").ok();
+        quorate("status").ok();
+
+        lab.host("wipe --new-key", 3);
+        run_as_printed(&lab, &command).exits(3);
+        quorate("up").exits(3).says(&fingerprint(&lab, 3, "ed25519"));
     }
-    let command = printed_command(&quorate("up").exits(3).says(&old).says("Nothing was changed"));
-    run_as_printed(&lab, &command.replace(&new, &old)).exits(3).says(&format!("not {old}"));
-    run_as_printed(&lab, &command.replace(lab.address(3), lab.address(2))).exits(3);
-    quorate("status").exits(3);
-    assert_eq!(logins(&lab, 3), 0);
-    run_as_printed(&lab, &command).ok();
-    quorate("up").ok();
-    quorate("status").ok();
-
-    lab.host("wipe --new-key", 3);
-    run_as_printed(&lab, &command).exits(3);
-    quorate("up").exits(3).says(&fingerprint(&lab, 3, "ed25519"));
 }

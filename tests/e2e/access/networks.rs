@@ -7,29 +7,29 @@ pub fn node(host: usize, address: &str, keys: &str) -> String {
     format!("address: '{address}', hostname_override: h{host}, user: lab, {keys}")
 }
 
-#[test]
-fn hosts_need_no_ipv4() {
-    let lab = Lab::up(3);
-    let address = |host| lab.fact(&format!("H{host}_ADDRESS6"));
-    for host in lab.hosts() {
-        lab.on(host, &format!("docker pull -q {}; ip -4 address flush dev eth0", image(&lab)));
-        lab.on(host, &format!("echo '{} six.lab.test' >>/etc/hosts", address(3)));
-    }
-    let nodes = [
-        node(1, address(1), ""),
-        node(2, &format!("[{}]", address(2)), ""),
-        node(3, address(3), "internal_address: six.lab.test"),
-    ];
-    list_nodes(&lab, &nodes[..2], "");
-    lab.quorate(&["up"]).ok().says(&format!("https://[{}]:2379", address(2)));
-    lab.assert_members(&[1, 2]);
-    list_nodes(&lab, &nodes, "");
-    assert_eq!(lab.up_as_planned(&[]), ["join etcd-h3"]);
-    lab.quorate(&["status"]).ok().says("3 voters");
-}
-
 mod full {
     use super::*;
+
+    #[test]
+    fn hosts_need_no_ipv4() {
+        let lab = Lab::up(3);
+        let address = |host| lab.fact(&format!("H{host}_ADDRESS6"));
+        for host in lab.hosts() {
+            lab.on(host, &format!("docker pull -q {}; ip -4 address flush dev eth0", image(&lab)));
+            lab.on(host, &format!("echo '{} six.lab.test' >>/etc/hosts", address(3)));
+        }
+        let nodes = [
+            node(1, address(1), ""),
+            node(2, &format!("[{}]", address(2)), ""),
+            node(3, address(3), "internal_address: six.lab.test"),
+        ];
+        list_nodes(&lab, &nodes[..2], "");
+        lab.quorate(&["up"]).ok().says(&format!("https://[{}]:2379", address(2)));
+        lab.assert_members(&[1, 2]);
+        list_nodes(&lab, &nodes, "");
+        assert_eq!(lab.up_as_planned(&[]), ["join etcd-h3"]);
+        lab.quorate(&["status"]).ok().says("3 voters");
+    }
 
     #[test]
     fn peers_may_have_names_and_connect_from_any_of_their_addresses() {

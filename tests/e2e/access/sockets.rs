@@ -3,29 +3,29 @@
 use super::kit::{alter_docker, assert_diagnosis, authorize, configure_docker, configure_sshd, home, list_with, read};
 use crate::support::Lab;
 
-#[test]
-fn members_run_with_no_shell_no_socket_forwarding_or_another_socket() {
-    let lab = Lab::up(3);
-    lab.on(1, "usermod --shell /bin/false lab");
-    configure_sshd(&lab, 2, "AllowStreamLocalForwarding no\n");
-    configure_docker(&lab, 3, &serde_json::json!({"hosts": ["unix:///run/docker.sock", "unix:///run/other.sock"]}));
-    lab.on(3, "chmod 600 /run/docker.sock");
-    let list = |settings| {
-        lab.write_file(&lab.file(&[1, 2, 3], settings).replace("h3,", "h3, docker_socket: /run/other.sock,"));
-    };
-
-    list("");
-    lab.quorate(&["up"]).ok();
-    lab.quorate(&["etcdctl", "put", "a", "b"]).ok();
-    list("extra_args: {snapshot-count: 5000}");
-    lab.quorate(&["up"]).ok();
-    lab.assert_members(&[1, 2, 3]);
-    lab.quorate(&["remove", "--yes"]).ok();
-    lab.assert_cleared(&[1, 2, 3]);
-}
-
 mod full {
     use super::*;
+
+    #[test]
+    fn members_run_with_no_shell_no_socket_forwarding_or_another_socket() {
+        let lab = Lab::up(3);
+        lab.on(1, "usermod --shell /bin/false lab");
+        configure_sshd(&lab, 2, "AllowStreamLocalForwarding no\n");
+        configure_docker(&lab, 3, &serde_json::json!({"hosts": ["unix:///run/docker.sock", "unix:///run/other.sock"]}));
+        lab.on(3, "chmod 600 /run/docker.sock");
+        let list = |settings| {
+            lab.write_file(&lab.file(&[1, 2, 3], settings).replace("h3,", "h3, docker_socket: /run/other.sock,"));
+        };
+
+        list("");
+        lab.quorate(&["up"]).ok();
+        lab.quorate(&["etcdctl", "put", "a", "b"]).ok();
+        list("extra_args: {snapshot-count: 5000}");
+        lab.quorate(&["up"]).ok();
+        lab.assert_members(&[1, 2, 3]);
+        lab.quorate(&["remove", "--yes"]).ok();
+        lab.assert_cleared(&[1, 2, 3]);
+    }
 
     #[test]
     fn each_obstacle_to_docker_has_its_own_message() {

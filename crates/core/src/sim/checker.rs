@@ -442,3 +442,14 @@ pub fn versions_forbid(world: &World, file: &File) -> bool {
 pub fn is_whole(world: &World) -> bool {
     world.raft().is_some_and(|raft| raft.voters().all(|id| raft.serves(id)))
 }
+
+/// Whether a host has a replaced cluster's data from a newer etcd, and no container that names one which could save it.
+/// Only the operator can give that data up.
+pub fn has_unreadable_old_data(world: &World) -> bool {
+    let running = world.state.as_ref().and_then(|state| Some(state.release.as_ref()?.version.minor()));
+    let containerless = world.machines.iter().filter(|machine| machine.current().is_none());
+    containerless
+        .flat_map(|machine| machine.disks.values())
+        .flat_map(|disk| &disk.log)
+        .any(|log| Some(log.minor) > running)
+}

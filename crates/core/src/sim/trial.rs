@@ -459,6 +459,9 @@ impl<'a> Trial<'a> {
                 Ok(())
             }
             Ending::Stopped(it) if it.code == Code::Quorum && self.must_rebuild_the_only_voter() => Ok(()),
+            Ending::Stopped(it) if it.code == Code::BadSnapshot && checker::has_unreadable_old_data(&self.world) => {
+                Ok(())
+            }
             // Whether a member that can't read its keys may pause is for the operator to say, while a host is unseen.
             Ending::Stopped(it) if it.code == Code::NoQuorum && self.restart_the_keyless() => self.converge(),
             // It has undone a restore that never formed, and says so.
