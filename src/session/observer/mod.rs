@@ -244,9 +244,10 @@ impl Observer<'_> {
         let running: Vec<_> = running.collect();
         let lists = join_all(running.iter().map(|(host, identity)| async move {
             let credentials = host.peer_credentials(identity, credentials).boxed().await;
-            peer::members(&host.link, &identity.peer_url, &credentials).await
+            let list = peer::members(&host.link, &identity.peer_url, &credentials).await;
+            list.map(|list| (identity.instance.member_id, list))
         }));
-        lists.await.into_iter().flatten().next().unwrap_or_default()
+        Member::without_quorum(lists.await.iter().flatten().map(|(owner, list)| (*owner, list.as_slice())))
     }
 
     /// Asks the members that no reached host holds, through a host that was reached. One may well be the leader.
@@ -311,10 +312,12 @@ fn sort_out(heard: &mut Vec<Reply>, observed: &mut Observed) {
 }
 
 fn merge(heard: &[Reply], observed: &mut Observed) {
-    let lists = heard.iter().filter(|heard| !heard.members.is_empty());
-    let best = lists.max_by_key(|heard| (heard.answer.serves, heard.answer.applied_index));
-    if let Some(best) = best {
-        observed.members.clone_from(&best.members);
+    let mut lists: Vec<_> = heard.iter().filter(|heard| !heard.members.is_empty()).collect();
+    lists.sort_by_key(|heard| (heard.answer.serves, heard.answer.applied_index));
+    match lists.last() {
+        Some(best) if best.answer.serves => observed.members.clone_from(&best.members),
+        Some(_) => observed.members = Member::without_quorum(lists.iter().rev().map(|it| (it.id, &it.members[..]))),
+        None => {}
     }
     observed.answers = heard.iter().map(|heard| (heard.id, heard.answer.clone())).collect();
 }

@@ -235,6 +235,21 @@ pub struct Member {
     pub is_learner: bool,
 }
 
+impl Member {
+    /// The first of the lists of members that don't serve, each with its owner. A member that a change of its peer URL
+    /// cuts off may never hear of it, so the owner's own URLs are taken from another list.
+    pub fn without_quorum<'a>(lists: impl IntoIterator<Item = (MemberId, &'a [Self])>) -> Vec<Self> {
+        let mut lists = lists.into_iter();
+        let Some((owner, list)) = lists.next() else { return Vec::new() };
+        let mut list = list.to_vec();
+        let known = lists.flat_map(|(_, list)| list).find(|member| member.id == owner);
+        if let Some((own, known)) = list.iter_mut().find(|member| member.id == owner).zip(known) {
+            own.peer_urls.clone_from(&known.peer_urls);
+        }
+        list
+    }
+}
+
 /// What a member says of itself.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Answer {

@@ -7,7 +7,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use super::faults::Mishap;
-use super::file::ssh_addresses;
+use super::file::{peer_addresses, ssh_addresses};
 use super::machine::Condition;
 use super::run::{Ending, Entry, Run, TIMEOUT};
 use super::{checker, disks, last_copy, revocation, tls};
@@ -140,7 +140,8 @@ impl Run<'_> {
     /// A warning comes before its task, which may be the last that knows of the hosts that it names.
     fn warn(&mut self, warning: &str) {
         for (index, machine) in self.world.machines.iter_mut().enumerate() {
-            let is_named = ssh_addresses(index).iter().any(|address| warning.contains(&format!("({address})")));
+            let mut addresses = ssh_addresses(index).into_iter().chain(peer_addresses(index).map(|it| it.to_string()));
+            let is_named = addresses.any(|address| warning.contains(&format!("({address})")));
             machine.conditions.extend(is_named.then_some(Condition::GivenUp));
         }
     }

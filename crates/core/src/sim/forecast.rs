@@ -13,9 +13,13 @@ pub fn is_possible(world: &World) -> bool {
     let is_obscure = |machine: &Machine| {
         machine.is(Condition::Partitioned)
             || machine.is_crashing()
-            || (machine.is(Condition::LostPeerAddress) && machine.current().is_some() && world.raft().is_none())
+            || (machine.is(Condition::LostPeerAddress) && machine.current().is_some() && world.raft().is_none_or(|raft| raft.is_lowered))
             || !world.admits_admin(machine)
             || matches!(machine.record, Some(Record { intent: Some(Intent::Restore { .. }), .. }))
+            // Who leads once the last founder has started sets the order of what follows.
+            || (matches!(machine.record, Some(Record { intent: Some(Intent::Found { .. }), .. }))
+                && machine.process.is_none()
+                && world.raft().is_some_and(|raft| raft.leader.is_some()))
             || machine.containers.get(&Slot::Next).is_some_and(|made| made.spec.identity.instance.epoch > 0)
             || machine.process.as_ref().is_some_and(|process| !process.sees_keys)
             // Keys that lack the bundle for a new container look damaged, until it is written.
@@ -43,7 +47,9 @@ pub fn compare(preview: Preview, taken: &[(Action, String)]) -> Result<(), Strin
     let told: Vec<_> = preview.steps.into_iter().map(|plan_step| (plan_step.action, plan_step.member)).collect();
     // Only the logs say which member's is the longest, and a learner that never started may be known only by its id.
     let is_alike = |(told, taken): (&(Action, String), &(Action, String))| {
-        told.0 == taken.0 && (told.1 == taken.1 || told.0 == Action::Snapshot || !told.1.starts_with("etcd-"))
+        // A renamed member whose host is lost is listed under the name that etcd or the state folder has for it.
+        let is_same = told.1.trim_end_matches("-renamed") == taken.1.trim_end_matches("-renamed");
+        told.0 == taken.0 && (is_same || told.0 == Action::Snapshot || !told.1.starts_with("etcd-"))
     };
     if preview.end.is_ok() && told.len() == taken.len() && told.iter().zip(taken).all(is_alike) {
         Ok(())

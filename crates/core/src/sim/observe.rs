@@ -8,8 +8,8 @@ use super::file::{File, machine_of};
 use super::machine::{Condition, Machine};
 use super::world::World;
 use crate::model::{
-    Address, Answer, Code, Container, Data, Diagnostic, EtcdClusterId, HostId, HostStatus, Image, Maker, Observed,
-    Position, Run, Scheduler, VersionInfo,
+    Address, Answer, Code, Container, Data, Diagnostic, EtcdClusterId, HostId, HostStatus, Image, Maker, Member,
+    Observed, Position, Run, Scheduler, VersionInfo,
 };
 
 /// One run's connections.
@@ -178,12 +178,12 @@ fn ask_members(world: &World, reached: &BTreeSet<usize>, observed: &mut Observed
     };
     let is_linked = |machine: &Machine| !machine.is(Condition::Partitioned);
     let has_relay = reached.iter().any(|index| is_linked(&world.machines[*index]));
-    let mut list_serves = None;
+    let mut lists = Vec::new();
+    let mut has_serving_list = false;
     // One that isn't ready still gives its list on its peer port.
     let ours = reached.iter().map(|index| &world.machines[*index]).filter(|machine| is_ours(machine));
-    if let Some(process) = ours.filter_map(|machine| machine.process.as_ref()).find(|process| process.sees_keys) {
-        observed.members.clone_from(&process.members);
-    }
+    let running = ours.filter_map(|machine| machine.process.as_ref()).filter(|process| process.sees_keys);
+    observed.members = Member::without_quorum(running.map(|process| (process.member, &process.members[..])));
     for is_direct in [true, false] {
         for (index, machine) in world.machines.iter().enumerate() {
             let Some(process) = machine.process.as_ref().filter(|it| it.is_ready && it.sees_keys) else { continue };
@@ -199,9 +199,11 @@ fn ask_members(world: &World, reached: &BTreeSet<usize>, observed: &mut Observed
             let raft = &world.rafts[process.raft];
             let serves = raft.serves(process.member);
             let is_learner = process.members.iter().any(|member| member.id == process.member && member.is_learner);
-            if !is_learner && list_serves < Some(serves) {
-                list_serves = Some(serves);
-                observed.members.clone_from(&process.members);
+            if !is_learner && !has_serving_list {
+                has_serving_list = serves;
+                lists.push((process.member, &process.members[..]));
+                observed.members =
+                    if serves { process.members.to_vec() } else { Member::without_quorum(lists.clone()) };
             }
             let log = machine.current().and_then(|made| machine.log(&made.spec.identity.instance).ok());
             let applied = log.filter(|_| machine.is(Condition::Lagging)).map_or(raft.acknowledged, |log| log.writes);

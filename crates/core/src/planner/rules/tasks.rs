@@ -2,8 +2,8 @@
 
 use super::mounts;
 use crate::model::{
-    Bootstrap, Code, Diagnostic, Epochs, EtcdVersion, Founder, HostStatus, Intent, KnownHost, Member, MemberId,
-    MemberInstance, MountPoints, Record, Run, Slot, State, Trace,
+    Address, Bootstrap, Code, Diagnostic, Epochs, EtcdVersion, Founder, HostStatus, Intent, KnownHost, Member,
+    MemberId, MemberInstance, MountPoints, Record, Run, Slot, State, Trace,
 };
 use crate::planner::view::{NodeView, View};
 use crate::planner::{Flow, HostStep, MemberStep, Patience, Purpose, Ready, Step, Task, Wait, run, stop};
@@ -129,7 +129,16 @@ impl View<'_> {
     pub fn remove_member(&self, member: &Member, purpose: Purpose, reason: &str) -> Option<Task> {
         let task = match self.nodes.of(member.id) {
             Some(node) => Task::on(node, purpose, reason),
-            None => Task { member: self.nodes.name_of(member), ..Task::local(purpose, reason) },
+            None => {
+                let name = self.nodes.name_of(member);
+                let address =
+                    member.peer_urls.first().filter(|_| !member.is_learner).and_then(|it| Address::of_url(it));
+                let is_unknown = |(address, _): &_| !self.nodes.iter().any(|node| node.spec.peer_address == *address);
+                let warning = address.filter(is_unknown).map(|(address, _)| {
+                    format!("the host of {name} ({address}) isn't known here, so its container, keys and data stay")
+                });
+                Task { member: name, warning, ..Task::local(purpose, reason) }
+            }
         };
         Some(task.then(self.call(Some(member.id), MemberStep::Remove(member.id))?))
     }
