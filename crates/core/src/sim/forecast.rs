@@ -18,8 +18,8 @@ pub fn is_possible(world: &World) -> bool {
             || matches!(machine.record, Some(Record { intent: Some(Intent::Restore { .. }), .. }))
             // Who leads once the last founder has started sets the order of what follows.
             || (matches!(machine.record, Some(Record { intent: Some(Intent::Found { .. }), .. }))
-                && machine.process.is_none()
-                && world.raft().is_some_and(|raft| raft.leader.is_some()))
+                && machine.process.is_some()
+                && world.raft().is_none())
             || machine.containers.get(&Slot::Next).is_some_and(|made| made.spec.identity.instance.epoch > 0)
             || machine.process.as_ref().is_some_and(|process| !process.sees_keys)
             // Keys that lack the bundle for a new container look damaged, until it is written.

@@ -59,9 +59,8 @@ pub fn begin<T>(view: &View, kind: Kind) -> Flow<T> {
     // A member that has lost its data still counts, and with no member list only the state knows its peer URL.
     let keep_known = |host: KnownHost| {
         let mut known = state.hosts.iter().filter(|known| known.instance.is_some());
-        match known
-            .find(|known| known.instance == host.instance || (host.instance.is_none() && known.node == host.node))
-        {
+        let is_wiped = |known: &KnownHost| host.instance.is_none() && known.node.access.id() == host.node.access.id();
+        match known.find(|known| known.instance == host.instance || is_wiped(known)) {
             Some(known) => {
                 KnownHost { node: host.node, peer_url: host.peer_url.or(known.peer_url.clone()), ..known.clone() }
             }
