@@ -129,18 +129,21 @@ impl View<'_> {
     pub fn remove_member(&self, member: &Member, purpose: Purpose, reason: &str) -> Option<Task> {
         let task = match self.nodes.of(member.id) {
             Some(node) => Task::on(node, purpose, reason),
-            None => {
-                let name = self.nodes.name_of(member);
-                let address =
-                    member.peer_urls.first().filter(|_| !member.is_learner).and_then(|it| Address::of_url(it));
-                let is_unknown = |(address, _): &_| !self.nodes.iter().any(|node| node.spec.peer_address == *address);
-                let warning = address.filter(is_unknown).map(|(address, _)| {
-                    format!("the host of {name} ({address}) isn't known here, so its container, keys and data stay")
-                });
-                Task { member: name, warning, ..Task::local(purpose, reason) }
-            }
+            None => Task {
+                member: self.nodes.name_of(member),
+                warning: self.unknown_host(member),
+                ..Task::local(purpose, reason)
+            },
         };
         Some(task.then(self.call(Some(member.id), MemberStep::Remove(member.id))?))
+    }
+
+    /// The warning for a voter that leaves a host which nothing will clear.
+    fn unknown_host(&self, member: &Member) -> Option<String> {
+        let (address, _) = Address::of_url(member.peer_urls.first().filter(|_| !member.is_learner)?)?;
+        let name = self.nodes.name_of(member);
+        (!self.nodes.iter().any(|node| node.spec.peer_address == address))
+            .then(|| format!("the host of {name} ({address}) isn't known here, so its container, keys and data stay"))
     }
 
     /// Breaks with a hand-over if this member leads. Of the voters that serve, the lowest rank takes over.
