@@ -1,4 +1,4 @@
-"""Delays the operator's SSH connections. Not every kernel has netem, so this needs only TUN."""
+"""Delays or slows the operator's SSH connections. Not every kernel has netem, so a delay needs only TUN."""
 
 import contextlib
 import fcntl
@@ -12,6 +12,8 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
+
+from rig import Rig
 
 DEVICE = "far"
 TUNSETIFF, TUNSETOFFLOAD = 0x400454CA, 0x400454D0
@@ -60,6 +62,18 @@ def round_trip(seconds: float, operator: str) -> Iterator[None]:
         stop.set()
         thread.join()
         os.close(device)
+
+
+@contextlib.contextmanager
+def limited(rig: Rig, count: int, megabits: int) -> Iterator[None]:
+    """Limits what each of so many hosts can send."""
+    for host in range(1, count + 1):
+        rig.on(host, f"tc qdisc add dev eth0 root tbf rate {megabits}mbit burst 64kb latency 50ms")
+    try:
+        yield
+    finally:
+        for host in range(1, count + 1):
+            rig.on(host, "tc qdisc delete dev eth0 root")
 
 
 def measure(address: str) -> float:

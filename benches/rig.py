@@ -8,8 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+from data import PREFIX
+
 HERE = Path(__file__).resolve().parent
-DEADLINE = "300"
+DEADLINE = "600"
+# Room for the largest database.
+QUOTA = 10 << 30
 # Docker may be deleting a lock by itself just then.
 EMPTY = """while docker ps -aq | grep .; do docker ps -aq | xargs -r docker rm -f || sleep 0.1; done
 rm -rf /var/lib/etcd /etc/quorate /home/*/keys /home/*/snapshot.db"""
@@ -27,6 +31,13 @@ class Sample:
     said: str
     # The longest time between two acknowledged writes, where a client was writing.
     pause: float | None = None
+
+
+def peak(samples: list[Sample], limit: int) -> str:
+    most = max(sample.peak_mib for sample in samples)
+    if most >= limit:
+        raise Failure(f"it took {most:.1f} MiB of memory, and the limit is {limit}")
+    return f"{most:.0f} MiB"
 
 
 def run(*command: str | Path) -> subprocess.CompletedProcess[str]:
@@ -52,8 +63,6 @@ class Rig:
         self.program = program
         self.facts = dict(line.split("=", 1) for line in Path("lab.env").read_text().splitlines())
         self.used = 0
-        # How many keys the large snapshot has.
-        self.keys = 0
         run(HERE / "baseline", "certificates", *self.addresses(7))
 
     def addresses(self, count: int) -> list[str]:
@@ -74,7 +83,8 @@ class Rig:
         self.used = max(self.used, count)
         nodes = ", ".join(f"{{address: {it}, user: {self.facts['SSH_USER']}}}" for it in self.addresses(count))
         image = f"{self.facts['REPOSITORY']}:v{self.facts['ETCD_VERSION']}"
-        Path("cluster.yml").write_text(f"nodes: [{nodes}]\nservices: {{etcd: {{image: '{image}', snapshot: false}}}}\n")
+        etcd = f"image: '{image}', snapshot: false, extra_args: {{quota-backend-bytes: {QUOTA}}}"
+        Path("cluster.yml").write_text(f"nodes: [{nodes}]\nservices: {{etcd: {{{etcd}}}}}\n")
         return timed(self.program, *words, "--yes", "--quiet", "--timings")
 
     def baseline(self, count: int, work: str) -> Sample:
@@ -87,9 +97,10 @@ class Rig:
     def check(self, voters: int, filled: int = 0) -> None:
         """Fails unless the last of so many hosts has a member that serves, lists as many voters and has the data."""
         members = self.on(voters, "docker exec etcd etcdctl member list").splitlines()
-        keys = self.on(voters, "docker exec etcd etcdctl --command-timeout=30s get --prefix --keys-only /filler/")
-        if [line.endswith("false") for line in members] != [True] * voters or len(keys.split()) != filled:
-            raise Failure(f"expected {voters} voters and {filled} keys, but found {members} and {len(keys.split())}")
+        count = f"docker exec etcd etcdctl --command-timeout=30s get --prefix --count-only -w fields {PREFIX}"
+        keys = int(self.on(voters, count).rsplit(":", 1)[1])
+        if [line.endswith("false") for line in members] != [True] * voters or keys != filled:
+            raise Failure(f"expected {voters} voters and {filled} keys, but found {members} and {keys}")
 
     def settle(self, count: int) -> None:
         """Waits out the 5 s for which a new cluster refuses to add a member."""

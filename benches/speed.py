@@ -6,8 +6,8 @@ import sys
 from collections.abc import Iterator
 
 import distance
-from cases import GROUPS, Case, recovery
-from rig import Failure, Rig, Sample
+from cases import GROUPS, Case
+from rig import Failure, Rig, peak
 
 HEADING = "| Work | Round trip | Baseline | Quorate | Ratio | Target | Memory |\n|---|---|---|---|---|---|---|"
 
@@ -27,35 +27,24 @@ def row(title: str, delay: int, times: tuple[list[float], list[float]], target: 
     return f"| {title} | {delay} ms | {spread(times[0])} | {spread(times[1])} | {ratio:.2f} | {verdict} | {memory} |"
 
 
-def peak(samples: list[Sample], limit: int) -> str:
-    most = max(sample.peak_mib for sample in samples)
-    if most >= limit:
-        raise Failure(f"it took {most:.1f} MiB of memory, and the limit is {limit}")
-    return f"{most:.0f} MiB"
-
-
-def compare(case: Case, delay: int, runs: int) -> list[str]:
-    pairs = [(case.baseline(), case.quorate()) for _ in range(runs * case.repeats)]
-    theirs, ours = [it for it, _ in pairs], [it for _, it in pairs]
-    times = [it.seconds for it in theirs], [it.seconds for it in ours]
-    rows = [row(case.title, delay, times, case.target, peak(ours, case.memory))]
-    pauses = [it.pause for it in theirs if it.pause], [it.pause for it in ours if it.pause]
-    if pauses[0]:
-        rows.append(row("Its longest pause in writes", delay, pauses, 1.0, ""))
+def compare(case: Case, delay: int, runs: int) -> Iterator[str]:
+    sides = [*case.baselines.values(), case.quorate]
+    rounds = [[side() for side in sides] for _ in range(runs * case.repeats)]
+    *baselines, ours = ([samples[side] for samples in rounds] for side in range(len(sides)))
     say(sorted(ours, key=lambda it: it.seconds)[len(ours) // 2].said)
-    return rows
+    for title, theirs in zip(case.baselines, baselines):
+        times = [it.seconds for it in theirs], [it.seconds for it in ours]
+        yield row(title, delay, times, case.targets[delay > 0], peak(ours, case.memory))
+        pauses = [it.pause for it in theirs if it.pause], [it.pause for it in ours if it.pause]
+        if pauses[0]:
+            yield row("Its longest pause in writes", delay, pauses, case.pause_target, "")
 
 
-def measure(rig: Rig, group: str, delays: list[int], runs: int) -> Iterator[str]:
-    rig.empty()
-    for case in GROUPS[group](rig):
-        for delay in delays:
-            with distance.round_trip(delay / 1000, rig.facts["OPERATOR_ADDRESS"]):
-                say(f"{case.title}, at a round trip of {distance.measure(rig.addresses(1)[0]) * 1000:.1f} ms")
-                rows = compare(case, delay, runs)
-            yield from rows
-    if group == "copy":
-        yield f"| Recover 1 GiB | 0 ms | | | | | {peak([recovery(rig)], 100)} |"
+def measure(rig: Rig, case: Case, delay: int, runs: int) -> list[str]:
+    with distance.round_trip(delay / 1000, rig.facts["OPERATOR_ADDRESS"]):
+        measured = distance.measure(rig.addresses(1)[0])
+        say(f"{next(iter(case.baselines))}, at a round trip of {measured * 1000:.1f} ms")
+        return list(compare(case, delay, runs))
 
 
 def main() -> None:
@@ -66,15 +55,21 @@ def main() -> None:
     parser.add_argument("--round-trip", nargs="+", type=int, default=[0, 50], metavar="MS")
     args = parser.parse_args()
 
-    rig, is_sound = Rig(args.quorate), True
+    rig, is_sound, remarks = Rig(args.quorate), True, []
     print(HEADING, flush=True)
     for group in args.only:
         try:
-            for line in measure(rig, group, args.round_trip, args.runs):
-                print(line, flush=True)
+            rig.empty()
+            for case in GROUPS[group](rig):
+                if isinstance(case, str):
+                    remarks.append(case)
+                    continue
+                for delay in args.round_trip:
+                    print(*measure(rig, case, delay, args.runs), sep="\n", flush=True)
         except (Failure, OSError) as error:
             say(f"{group} failed: {error}")
             is_sound = False
+    print("", *remarks, sep="\n")
     sys.exit(not is_sound)
 
 

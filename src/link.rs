@@ -56,6 +56,11 @@ impl Link {
         matches!(self, Self::Ssh(session) if session.has_chosen_podman())
     }
 
+    /// Whether each connection to Docker takes one of the few commands that sshd runs at once.
+    pub fn reaches_docker_by_command(&self) -> bool {
+        matches!(self, Self::Ssh(session) if session.reaches_docker_by_command())
+    }
+
     pub fn is_closed(&self) -> bool {
         matches!(self, Self::Ssh(session) if session.is_closed())
     }

@@ -1,5 +1,6 @@
 //! The real hosts as the engine's backend.
 
+mod start;
 mod steps;
 mod wait;
 
@@ -21,6 +22,8 @@ struct Hosts<'a> {
     backups: &'a Backups<'a>,
     may_write_state: bool,
     began: Instant,
+    /// The last member with data that this run started. The lock is its successor's turn.
+    last_started: tokio::sync::Mutex<Option<HostId>>,
 }
 
 /// Drives a goal to its end, and deletes the helpers that dead runs have left.
@@ -30,7 +33,7 @@ pub async fn run(backups: &Backups<'_>, goal: &Goal) -> Ending {
     if may_write_state {
         Cleanup(session).note_new_hosts();
     }
-    let hosts = Hosts { session, backups, may_write_state, began: Instant::now() };
+    let hosts = Hosts { session, backups, may_write_state, began: Instant::now(), last_started: None.into() };
     let options =
         engine::Options { timeout: session.run_options.timeout(), break_lock: session.run_options.break_lock };
     let ending = engine::run(&hosts, goal, &session.target.spec, options).boxed().await;

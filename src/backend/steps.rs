@@ -41,7 +41,9 @@ impl Hosts<'_> {
                 Cleanup(self.session).note_known_hosts();
                 folder.forget()
             }
-            Step::OpenSnapshot(source) => self.backups.file_of(source).boxed().await.map(drop),
+            Step::OpenSnapshot(source) => {
+                return Ok(Output::Snapshot(Box::new(self.backups.check_source(source).boxed().await?)));
+            }
             Step::SaveSnapshot(member, label) => self.backups.save_before(label, *member, observed).boxed().await,
             Step::Host(id, step) => {
                 let host = self.session.hosts.get(id)?;
@@ -136,11 +138,13 @@ impl Hosts<'_> {
             HostStep::Fill(filling) => return self.backups.fill(task, host, filling).boxed().await,
             HostStep::ReadLog(_) | HostStep::Salvage { .. } => Ok(()),
             HostStep::WriteRecord(record) => host.write_record(record, &signature()).await,
-            HostStep::WriteKeys { member, address, instance, names } => {
+            HostStep::WriteKeys { member, address, instance, names, record } => {
                 let (folder, lifetime) =
                     (&self.session.target.folder, self.session.target.spec.certificates.leaf_lifetime);
                 let (keys, token_key) = (&folder.keys()?, &folder.keep_token_key(observed.token_key())?);
-                host.write_keys(Issuing { folder, keys, lifetime, token_key }, (member, address), instance, names).await
+                let (issuing, signature) = (Issuing { folder, keys, lifetime, token_key }, signature());
+                let record = record.as_deref().map(|record| (record, signature.as_str()));
+                host.write_keys(issuing, (member, address), instance, names, record).await
             }
             HostStep::WriteInventory(instance) => {
                 host.write_inventory(&self.session.target.folder.keys()?, instance).boxed().await
@@ -152,7 +156,8 @@ impl Hosts<'_> {
             HostStep::EmptyFolder(path) => host.empty_folder(path).await,
             HostStep::Create(slot, spec) => docker.create(*slot, spec).await,
             HostStep::Rename { from, to } => docker.rename(*from, *to).await,
-            HostStep::Start => docker.start().await,
+            HostStep::Start => self.start_in_turn(task, host, observed).boxed().await,
+            HostStep::Stop if task.policy.kills => docker.kill().await,
             HostStep::Stop => docker.stop().await,
             HostStep::Restart => docker.restart().await,
             HostStep::Delete(slot) => docker.delete_slot(*slot).await,
@@ -163,7 +168,7 @@ impl Hosts<'_> {
     /// etcd writes a second database beside the first, and exits if the disk fills meanwhile.
     async fn defragment(&self, host: &Host, instance: &MemberInstance, bytes: u64) -> Result<(), Diagnostic> {
         host.check_room(&[(&instance.data_dir, bytes)]).await?;
-        let client = host.member(&host.identity().await?, &self.session.target.folder.credentials()?).await?;
+        let client = host.member(&host.docker.identity()?, &self.session.target.folder.credentials()?).await?;
         client.defragment(time_for(bytes, self.session.run_options.timeout())).await
     }
 

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use futures_util::future::join_all;
+use futures_util::future::{OptionFuture, join, join_all};
 use quorate_adapters::etcd::{Etcd, Feed, log};
 use quorate_adapters::util::lock;
 use quorate_core::engine::Event;
@@ -51,7 +51,7 @@ impl Hosts<'_> {
         wait: &Wait,
         observed: &Observed,
     ) -> Result<(), Diagnostic> {
-        let identity = host.identity().await?;
+        let identity = host.docker.identity()?;
         let client = host.member(&identity, &self.session.target.folder.credentials()?).await?;
         let others = observed.voters().map(|member| member.id).filter(|id| *id != wait.member && observed.serves(*id));
         let leader =
@@ -146,8 +146,9 @@ async fn until_ready(client: &Etcd, leader: Option<&Etcd>, wait: &Wait, seen: &M
     let (mut mark, mut first_commit) = (None, None);
     loop {
         // A member that is catching up accepts the connection and says nothing, so the last refusal goes stale.
-        let mut asking = std::pin::pin!(client.ask());
-        let reply = if let Ok(reply) = tokio::time::timeout(WATCH_EVERY, &mut asking).await {
+        let marking = leader.filter(|_| mark.is_none() && wait.ready == Ready::CaughtUp).map(Etcd::ask);
+        let mut asking = std::pin::pin!(join(client.ask(), OptionFuture::from(marking)));
+        let (reply, marked) = if let Ok(reply) = tokio::time::timeout(WATCH_EVERY, &mut asking).await {
             reply
         } else {
             lock(seen).why_not = Diagnostic::new(Code::Timeout, "etcd doesn't answer");
@@ -156,7 +157,11 @@ async fn until_ready(client: &Etcd, leader: Option<&Etcd>, wait: &Wait, seen: &M
         match reply {
             Ok((_, answer)) => {
                 if let (false, None, Some(leader)) = (answer.serves, mark, leader) {
-                    mark = leader.ask().await.ok().map(|(_, leader)| leader.commit_index);
+                    let said = match marked {
+                        Some(said) => said,
+                        None => leader.ask().await,
+                    };
+                    mark = said.ok().map(|(_, leader)| leader.commit_index);
                 }
                 let has_caught_up = answer.is_learner && mark.is_some_and(|mark| answer.applied_index >= mark);
                 if answer.serves || (wait.ready == Ready::CaughtUp && has_caught_up) {
@@ -205,7 +210,7 @@ async fn while_it_runs(host: &Host) -> Result<Infallible, Diagnostic> {
 
 impl Hosts<'_> {
     pub(super) async fn await_line(&self, host: &Host, line: Minor) -> Result<(), Diagnostic> {
-        let (identity, credentials) = (host.identity().await?, self.session.target.folder.credentials()?);
+        let (identity, credentials) = (host.docker.identity()?, self.session.target.folder.credentials()?);
         let client = host.member(&identity, &credentials).await?;
         let deadline = Instant::now() + self.session.run_options.timeout().max(LEAST_PATIENCE);
         loop {

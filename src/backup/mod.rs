@@ -2,6 +2,7 @@
 
 mod automatic;
 mod dropped;
+mod fetch;
 mod list;
 mod open;
 mod restore;

@@ -38,13 +38,7 @@ impl Backups<'_> {
         let Some((places, name)) = self.read_wanted(wanted) else {
             return open_file(wanted, identities, &self.target.snapshots(), self.ui).await;
         };
-        let (mut copies, unread) = self.search(places.clone(), Some(&name)).await;
-        copies.retain(|copy| copy.stored.name == name);
-        // People also give the name of a file, with its ending. Its description is under the name without.
-        if let Some(shorter) = Name::of_file(name.as_str()).filter(|_| copies.is_empty()) {
-            copies = self.search(places, Some(&shorter)).await.0;
-            copies.retain(|copy| copy.stored.file.trim_start_matches('/').starts_with(name.as_str()));
-        }
+        let (copies, unread) = self.copies_named(places, &name).await;
         if copies.is_empty() {
             let diagnostic = if unread.is_empty() {
                 Diagnostic::new(Code::BadSnapshot, format!("there is no snapshot or file named {}", wanted.display()))
@@ -57,8 +51,20 @@ impl Backups<'_> {
         Box::pin(self.open_one_of(&name, copies, identities)).await
     }
 
+    /// The copies in these places, and why some places couldn't be read.
+    pub(super) async fn copies_named(&self, places: Vec<Place>, name: &Name) -> (Vec<Found>, Vec<Diagnostic>) {
+        let (mut copies, unread) = self.search(places.clone(), Some(name)).await;
+        copies.retain(|copy| copy.stored.name == *name);
+        // People also give the name of a file, with its ending. Its description is under the name without.
+        if let Some(shorter) = Name::of_file(name.as_str()).filter(|_| copies.is_empty()) {
+            copies = self.search(places, Some(&shorter)).await.0;
+            copies.retain(|copy| copy.stored.file.trim_start_matches('/').starts_with(name.as_str()));
+        }
+        (copies, unread)
+    }
+
     /// The places to search and the name, unless a file is meant.
-    fn read_wanted(&self, wanted: &Path) -> Option<(Vec<Place>, Name)> {
+    pub(super) fn read_wanted(&self, wanted: &Path) -> Option<(Vec<Place>, Name)> {
         let text = wanted.to_str().filter(|_| !wanted.exists() || wanted.is_dir())?;
         let mut folders = vec![self.target.spec.backup.host_folder.as_str(), RKE_FOLDER];
         folders.dedup();

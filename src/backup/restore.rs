@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use quorate_adapters::snapshot::{Checked, Identities, copy_at_revision, unwritable};
@@ -12,7 +12,7 @@ use quorate_core::planner::Task;
 
 use super::Backups;
 use crate::docker::Pace;
-use crate::host::Host;
+use crate::host::{Host, Supply};
 use crate::session::transfer;
 
 /// The snapshots that a run has checked, by their SHA-256, and the keys for any that it has yet to open.
@@ -20,28 +20,58 @@ use crate::session::transfer;
 pub(super) struct Opened {
     files: BTreeMap<String, Arc<File>>,
     identities: Identities,
+    /// How the operator named the one to restore. That may narrow the places in which it is looked for.
+    wanted: Option<PathBuf>,
+}
+
+impl Opened {
+    fn wanted(&self, source: &Source) -> PathBuf {
+        self.wanted.clone().unwrap_or_else(|| source.name.clone().into())
+    }
 }
 
 impl Backups<'_> {
     /// Gives the run a snapshot to restore.
     pub async fn keep_open(&self, Checked { source, file }: Checked) -> Source {
         self.opened.lock().await.files.insert(source.sha256.clone(), Arc::new(file));
-        source
+        Source { is_checked: true, ..source }
     }
 
     pub async fn keep_identities(&self, identities: Identities) {
         self.opened.lock().await.identities = identities;
     }
 
-    /// The lock makes hosts that are filled side by side share one download.
-    pub async fn file_of(&self, source: &Source) -> Result<Arc<File>, Diagnostic> {
+    pub(super) async fn open_later(&self, wanted: &Path, identities: Identities) {
         let mut opened = self.opened.lock().await;
-        if !opened.files.contains_key(&source.sha256) {
-            let checked = Box::pin(self.open_snapshot(Path::new(&source.name), &opened.identities)).await?;
-            opened.files.insert(checked.source.sha256, Arc::new(checked.file));
+        (opened.wanted, opened.identities) = (Some(wanted.to_owned()), identities);
+    }
+
+    pub(super) async fn wanted(&self, source: &Source) -> PathBuf {
+        self.opened.lock().await.wanted(source)
+    }
+
+    /// Downloads and checks a snapshot that is known by its description.
+    pub(super) async fn open_here(&self, source: &Source) -> Result<Source, Diagnostic> {
+        self.open_into(&mut *self.opened.lock().await, source).await.map(|(source, _)| source)
+    }
+
+    async fn open_into(&self, opened: &mut Opened, source: &Source) -> Result<(Source, Arc<File>), Diagnostic> {
+        let checked = Box::pin(self.open_snapshot(&opened.wanted(source), &opened.identities)).await?;
+        if checked.source.sha256 != source.sha256 {
+            return Err(Diagnostic::new(Code::BadSnapshot, format!("{} isn't what its description says", source.name)));
         }
-        let changed = || Diagnostic::new(Code::BadSnapshot, format!("{} isn't what its description says", source.name));
-        opened.files.get(&source.sha256).cloned().ok_or_else(changed)
+        let file = Arc::new(checked.file);
+        opened.files.insert(source.sha256.clone(), Arc::clone(&file));
+        Ok((Source { is_checked: true, ..checked.source }, file))
+    }
+
+    /// The lock makes hosts that are filled side by side share one download.
+    async fn file_of(&self, source: &Source) -> Result<Arc<File>, Diagnostic> {
+        let mut opened = self.opened.lock().await;
+        match opened.files.get(&source.sha256) {
+            Some(file) => Ok(Arc::clone(file)),
+            None => self.open_into(&mut opened, source).await.map(|(_, file)| file),
+        }
     }
 
     /// A copy with a higher revision, for a release whose restore tool can't raise it. All hosts share one.
@@ -60,12 +90,25 @@ impl Backups<'_> {
     }
 
     pub async fn fill(&self, task: &Task, host: &Host, filling: &Filling) -> Result<(), Diagnostic> {
-        let mut file = self.file_of(&filling.source).await?;
-        if filling.bump > 0 && !filling.release.version.can_bump_revision() {
-            file = self.bumped(&filling.source, file, filling.bump).await?;
+        let Filling { source, bump, release, .. } = filling;
+        let (stall, is_bumped_here) =
+            (self.session.run_options.timeout(), *bump > 0 && !release.version.can_bump_revision());
+        match host.take_fetched(source).await? {
+            Some(id) if is_bumped_here => host.docker.delete(&id).await?,
+            Some(id) => {
+                host.fill(filling, Supply::Fetched(&id), Pace { stall, progress: &|_, _| {} }).await?;
+                // Without a schedule, nothing else would take the agent's image away.
+                let is_scheduled = self.target.spec.backup.schedule.is_some();
+                return if is_scheduled { Ok(()) } else { host.docker.prune_scheduler_images().await };
+            }
+            None => {}
         }
-        let progress = transfer(self.ui, format!("sending {} to {}", filling.source.name, task.member));
-        host.fill(filling, &file, Pace { stall: self.session.run_options.timeout(), progress: &progress }).await
+        let mut file = self.file_of(source).await?;
+        if is_bumped_here {
+            file = self.bumped(source, file, *bump).await?;
+        }
+        let progress = transfer(self.ui, format!("sending {} to {}", source.name, task.member));
+        host.fill(filling, Supply::Upload(&file), Pace { stall, progress: &progress }).await
     }
 
     pub async fn read_log(&self, task: &Task, host: &Host, instance: &MemberInstance) -> Result<Position, Diagnostic> {
@@ -89,7 +132,8 @@ impl Backups<'_> {
         let pace = Pace { stall: self.session.run_options.timeout(), progress: &progress };
         let (database, end) = host.salvage(instance, release, &|| store.scratch(), pace).await?;
         // A place in another epoch's log says nothing of this cluster's.
-        let state = observed.state.as_ref().filter(|state| state.epochs.current == instance.epoch);
+        let states = observed.state.iter().flat_map(|it| [Some(it), it.epochs.cutover.as_ref().map(|it| &it.before)]);
+        let state = states.flatten().find(|state| state.epochs.current == instance.epoch);
         let origin = state.and_then(|state| state.etcd_cluster_id).map(|id| (id, end));
         let source = self.save_database(&database, &task.member, origin, label).await?;
 

@@ -8,15 +8,18 @@ use std::time::Duration;
 
 use bollard::query_parameters::{ContainerArchiveInfoOptions, DownloadFromContainerOptions, UploadToContainerOptions};
 use bytes::Bytes;
-use futures_util::{TryStreamExt, stream};
+use futures_util::stream::BoxStream;
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use quorate_core::model::{Code, Diagnostic, Owner};
 use tar::EntryType;
 use tokio::sync::mpsc;
 
-use super::{FOREVER, Folder, Overwrite, archive};
+use super::{Docker, FOREVER, Folder, Overwrite, archive};
 
 const CHUNK: u64 = 256 << 10;
+/// Quicker than SSH encrypts what it saves.
+const ZSTD_LEVEL: i32 = 1;
 const BLOCK: u64 = 512;
 /// Two empty blocks end an archive.
 const END: [u8; 1024] = [0; 1024];
@@ -138,7 +141,8 @@ impl Folder<'_> {
         pace: Pace<'_>,
     ) -> Result<(), Diagnostic> {
         let (sender, mut receiver) = mpsc::channel(4);
-        let body = bollard::body_stream(stream::poll_fn(move |context| receiver.poll_recv(context)));
+        let chunks = stream::poll_fn(move |context| receiver.poll_recv(context));
+        let body = bollard::body_try_stream(self.docker.compressed(chunks.map(Ok)));
         let no_overwrite_dir_non_dir = (overwrite == Overwrite::SameKind).then(|| "true".to_owned());
         let options = UploadToContainerOptions { path: self.path(""), no_overwrite_dir_non_dir, copy_uidgid: None };
         let api = self.docker.api.client.clone().with_timeout(FOREVER);
@@ -151,6 +155,21 @@ impl Folder<'_> {
             }
         };
         self.explain(answer).await
+    }
+}
+
+impl Docker {
+    /// An archive as it is sent. Each chunk becomes a zstd frame of its own, so that several threads can work on them.
+    pub(super) fn compressed(
+        &self,
+        chunks: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
+    ) -> BoxStream<'static, io::Result<Bytes>> {
+        if !self.takes_zstd {
+            return chunks.boxed();
+        }
+        let compress = |chunk: io::Result<Bytes>| move || zstd::bulk::compress(&chunk?, ZSTD_LEVEL).map(Bytes::from);
+        let frames = chunks.map(move |chunk| tokio::task::spawn_blocking(compress(chunk))).buffered(2);
+        frames.map(|frame| frame?).boxed()
     }
 }
 

@@ -12,6 +12,7 @@ use bollard::query_parameters::{
     CreateContainerOptions, RemoveContainerOptions, RenameContainerOptions, RestartContainerOptions,
     StopContainerOptions,
 };
+use futures_util::future::try_join_all;
 use quorate_adapters::util::{Unreadable, from_versioned, to_versioned};
 use quorate_core::model::{Code, Container, ContainerSpec, DEFINITION, Diagnostic, Identity, Installed, Run, Slot};
 use tokio::time::{Instant, sleep};
@@ -22,6 +23,7 @@ const FORMAT: u32 = 1;
 const IDENTITY: &str = "quorate.identity";
 /// etcd drains its clients for 5 s plus two election timeouts, and then hands over for as long again.
 const STOP_SECONDS: i32 = 30;
+const SLOTS: [Slot; 3] = [Slot::Current, Slot::Next, Slot::Previous];
 const INSIST_TIME: Duration = Duration::from_secs(10);
 const INSIST_EVERY: Duration = Duration::from_millis(50);
 
@@ -54,7 +56,8 @@ pub struct Listing {
 /// Calls name a container by its id, so that a late one can't strike another that has taken its name.
 #[derive(Default)]
 pub struct Seen {
-    ids: BTreeMap<Slot, String>,
+    /// Each one's id, and its label if it is ours.
+    containers: BTreeMap<Slot, (String, Option<Identity>)>,
     pub(super) other_lock: Option<ContainerSummary>,
 }
 
@@ -99,18 +102,22 @@ pub fn read_identity(label: &str) -> Result<Option<Identity>, Diagnostic> {
 impl Docker {
     pub async fn list(&self) -> Result<Listing, Diagnostic> {
         // Hosts that also run Kubernetes have hundreds of containers.
-        let (all, current) =
-            tokio::join!(self.api.containers("name", &["etcd", "quorate-"]), self.inspect(Slot::Current));
+        let expected: Vec<_> = {
+            let seen = &quorate_adapters::util::lock(&self.seen).containers;
+            SLOTS.into_iter().filter(|slot| *slot == Slot::Current || seen.contains_key(slot)).collect()
+        };
+        let inspecting = try_join_all(expected.iter().map(|slot| self.inspect(*slot)));
+        let (all, inspected) = tokio::join!(self.api.containers("name", &["etcd", "quorate-"]), inspecting);
         let all = all.map_err(diagnostic)?;
         let is_called = |summary: &ContainerSummary, name: &str| {
             summary.names.iter().flatten().any(|it| it.trim_start_matches('/') == name)
         };
 
         let mut listing = Listing::default();
-        let mut inspected = vec![(Slot::Current, current?)];
-        for slot in [Slot::Next, Slot::Previous] {
+        let mut inspected: BTreeMap<_, _> = expected.iter().copied().zip(inspected?).collect();
+        for slot in SLOTS.into_iter().filter(|slot| !expected.contains(slot)) {
             if all.iter().any(|summary| is_called(summary, slot.name())) {
-                inspected.push((slot, self.inspect(slot).await?));
+                inspected.insert(slot, self.inspect(slot).await?);
             }
         }
         let adopted = quorate_adapters::util::lock(&self.adopted).clone();
@@ -137,14 +144,21 @@ impl Docker {
                 listing.orphans.extend(summary.id.clone());
             }
         }
-        let ids = listing.installed.iter().map(|(slot, container)| (*slot, container.id.clone())).collect();
-        *quorate_adapters::util::lock(&self.seen) = Seen { ids, other_lock };
+        let label = |slot| listing.members.get(slot).map(|container| container.identity.clone());
+        let containers = listing.installed.iter().map(|(slot, it)| (*slot, (it.id.clone(), label(slot)))).collect();
+        *quorate_adapters::util::lock(&self.seen) = Seen { containers, other_lock };
         Ok(listing)
     }
 
     fn id_of(&self, slot: Slot) -> Result<String, Diagnostic> {
-        let id = quorate_adapters::util::lock(&self.seen).ids.get(&slot).cloned();
+        let id = quorate_adapters::util::lock(&self.seen).containers.get(&slot).map(|(id, _)| id.clone());
         id.ok_or_else(|| Diagnostic::new(Code::Docker, format!("there is no container {}", slot.name())))
+    }
+
+    /// The label of the container that has the member's name. It asks nothing.
+    pub fn identity(&self) -> Result<Identity, Diagnostic> {
+        let current = quorate_adapters::util::lock(&self.seen).containers.get(&Slot::Current).cloned();
+        current.and_then(|(_, identity)| identity).ok_or_else(|| Diagnostic::new(Code::Exited, "its container is gone"))
     }
 
     async fn inspect(&self, slot: Slot) -> Result<Option<ContainerInspectResponse>, Diagnostic> {
@@ -152,7 +166,7 @@ impl Docker {
     }
 
     /// Whether a container is there, and isn't on its way out.
-    pub(super) async fn is_usable(&self, name_or_id: &str) -> Result<bool, Diagnostic> {
+    pub async fn is_usable(&self, name_or_id: &str) -> Result<bool, Diagnostic> {
         let status = found(self.api.container(name_or_id).await)?.and_then(|it| it.state?.status);
         Ok(status.is_some_and(|it| !matches!(it, ContainerStateStatusEnum::REMOVING | ContainerStateStatusEnum::DEAD)))
     }
@@ -197,7 +211,8 @@ impl Docker {
             ..Default::default()
         };
         let id = self.create_named(slot.name(), body).await.map_err(diagnostic)?;
-        quorate_adapters::util::lock(&self.seen).ids.insert(slot, id);
+        quorate_adapters::util::lock(&self.unstarted).insert(id.clone());
+        quorate_adapters::util::lock(&self.seen).containers.insert(slot, (id, Some(identity.clone())));
         Ok(())
     }
 
@@ -217,6 +232,10 @@ impl Docker {
     /// Leaves the current container running and set to start at boot, whatever state it is in.
     pub async fn start(&self) -> Result<(), Diagnostic> {
         let id = &self.id_of(Slot::Current)?;
+        self.await_listener_end().await;
+        if quorate_adapters::util::lock(&self.unstarted).remove(id) && !self.is_podman {
+            return self.api.start_container(id, None).await.map_err(wont_start);
+        }
         let container = self.api.container(id).await.map_err(diagnostic)?;
         let vitals = Vitals::of(&container);
         if vitals.is_paused {
@@ -237,9 +256,19 @@ impl Docker {
     }
 
     pub async fn stop(&self) -> Result<(), Diagnostic> {
+        self.stop_within(STOP_SECONDS).await
+    }
+
+    /// The same with no time for etcd to end by itself.
+    pub async fn kill(&self) -> Result<(), Diagnostic> {
+        self.stop_within(0).await
+    }
+
+    async fn stop_within(&self, seconds: i32) -> Result<(), Diagnostic> {
         let (id, api) = (&self.id_of(Slot::Current)?, self.for_stopping());
+        quorate_adapters::util::lock(&self.unstarted).remove(id);
         self.set_policy(id, RestartPolicyNameEnum::NO).await?;
-        let options = StopContainerOptions { t: Some(STOP_SECONDS), signal: None };
+        let options = StopContainerOptions { t: Some(seconds), signal: None };
         insist(|| api.stop_container(id, Some(options.clone()))).await.map_err(diagnostic)
     }
 
@@ -259,9 +288,9 @@ impl Docker {
             .rename_container(&id, RenameContainerOptions { name: to.name().to_owned() })
             .await
             .map_err(diagnostic)?;
-        let ids = &mut quorate_adapters::util::lock(&self.seen).ids;
-        ids.remove(&from);
-        ids.insert(to, id);
+        let containers = &mut quorate_adapters::util::lock(&self.seen).containers;
+        let renamed = containers.remove(&from);
+        containers.extend(renamed.map(|container| (to, container)));
         Ok(())
     }
 

@@ -11,6 +11,26 @@ const OPEN_FILES: i64 = 524_288;
 const RKE_PREFIXES: [(&str, &str); 4] =
     [("Flatcar", "/opt/rke"), ("CoreOS", "/opt/rke"), ("RancherOS", "/opt/rke"), ("Boot2Docker", "/mnt/sda1/rke")];
 
+/// The bit of the capability that lets a process raise its hard limits.
+const CAP_SYS_RESOURCE: u64 = 1 << 24;
+
+/// The SSH account's hard limit on open files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct AccountLimit {
+    open_files: i64,
+    /// Whether not even root may exceed it, as on a host that is itself a container.
+    is_binding: bool,
+}
+
+impl AccountLimit {
+    fn parse(said: &str) -> Option<Self> {
+        let capabilities =
+            said.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("CapBnd:")?.trim(), 16).ok());
+        let open_files = said.lines().rev().find_map(|line| line.parse().ok())?;
+        Some(Self { open_files, is_binding: capabilities.is_some_and(|all| all & CAP_SYS_RESOURCE == 0) })
+    }
+}
+
 impl Docker {
     /// Asked once in a run. Podman takes a large part of a second over it.
     async fn info(&self) -> Result<&SystemInfo, Diagnostic> {
@@ -42,7 +62,7 @@ impl Docker {
 
     /// Fails if a member couldn't run under this daemon, or wouldn't return after a reboot.
     pub async fn check_daemon(&self) -> Result<(), Diagnostic> {
-        let (info, restart_unit) = tokio::join!(self.info(), self.check_restart_unit());
+        let (info, restart_unit, _) = tokio::join!(self.info(), self.check_restart_unit(), self.account_limit());
         unfit(info?).map_or(restart_unit, |(what, fix)| Err(Diagnostic::new(Code::HostsNotReady, what).hint(fix)))
     }
 
@@ -72,15 +92,24 @@ impl Docker {
             result.inspect(|_| _ = self.open_files.set(limit))
         };
         let is_refused = |diagnostic: &Diagnostic| diagnostic.message.to_lowercase().contains("rlimit");
-        match attempt(self.open_files.get().copied().unwrap_or(Some(OPEN_FILES))).await {
+        let binding = self.account_limit.get().copied().flatten().filter(|limit| limit.is_binding);
+        let first = binding.map_or(OPEN_FILES, |limit| limit.open_files.min(OPEN_FILES));
+        match attempt(self.open_files.get().copied().unwrap_or(Some(first))).await {
             Err(diagnostic) if is_refused(&diagnostic) => {}
             result => return result,
         }
-        let own = tokio::time::timeout(self.call_time(), self.link.run("sh -c 'ulimit -Hn'")).await.ok().flatten();
-        match attempt(own.and_then(|said| said.lines().last()?.parse().ok())).await {
+        match attempt(self.account_limit().await.map(|limit| limit.open_files)).await {
             Err(diagnostic) if is_refused(&diagnostic) => attempt(None).await,
             result => result,
         }
+    }
+
+    async fn account_limit(&self) -> Option<AccountLimit> {
+        let asking = async || {
+            let running = self.link.run("sh -c 'ulimit -Hn; grep CapBnd /proc/self/status'");
+            AccountLimit::parse(&tokio::time::timeout(self.call_time(), running).await.ok()??)
+        };
+        *self.account_limit.get_or_init(asking).await
     }
 
     /// The limit for a member's container. Finding it takes a start of the image, unless this run has made one.
@@ -116,5 +145,19 @@ fn unfit(info: &SystemInfo) -> Option<(&'static str, &'static str)> {
         ))
     } else {
         None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_limit_binds_only_where_root_lacks_the_capability() {
+        let is_binding = |said: &str| AccountLimit::parse(said).map(|limit| (limit.open_files, limit.is_binding));
+        assert_eq!(is_binding("Welcome\n4096\nCapBnd:\t000001ffffffffff\n"), Some((4096, false)));
+        assert_eq!(is_binding("20000\nCapBnd:\t000001fffeffffff\n"), Some((20000, true)));
+        assert_eq!(is_binding("4096\n"), Some((4096, false)));
+        assert_eq!(is_binding("This account is currently not available.\n"), None);
     }
 }

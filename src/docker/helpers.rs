@@ -7,7 +7,7 @@ use bollard::errors::Error;
 use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountType};
 use bollard::query_parameters::{CreateImageOptions, RemoveContainerOptions, RemoveImageOptions};
 use futures_util::TryStreamExt;
-use futures_util::future::join_all;
+use futures_util::future::{OptionFuture, join_all};
 use quorate_adapters::util::{lock, random};
 use quorate_core::model::Diagnostic;
 
@@ -19,7 +19,8 @@ pub const PREFIX: &str = "quorate-helper-";
 /// An image with no files, made on a host that has no etcd image. A helper that never starts needs no more.
 const EMPTY_IMAGE: &str = "quorate-empty:0";
 pub const MOUNT_POINT: &str = "/quorate-folder";
-/// For this long after a helper was seen, it is used without asking. Its loss would fail the call, and mislead nobody.
+/// For this long after a helper was seen, or while the lock keeps other runs from sweeping it, it is used without
+/// asking. Its loss would fail the call, and mislead nobody.
 const STILL_THERE: Duration = Duration::from_secs(2);
 /// How often work is begun when each try loses a helper.
 const MOST_TRIES: usize = 3;
@@ -31,7 +32,7 @@ pub struct Helpers {
     /// Each folder's helper, and when it was last seen.
     by_folder: HashMap<String, (String, Option<Instant>)>,
     made: Vec<String>,
-    made_empty_image: bool,
+    uses_empty_image: bool,
     /// How many calls have failed because their container was gone.
     losses: u64,
 }
@@ -105,9 +106,12 @@ impl Docker {
             let helpers = lock(&self.helpers);
             (helpers.by_folder.get(path).cloned(), helpers.image.clone())
         };
+        lock(&self.helpers).uses_empty_image |= image.is_none();
         let create = |image: &str| self.helper(self.helper_body(image, &["/none"], config.clone()));
         let id = match known {
-            Some((id, Some(seen))) if seen.elapsed() < STILL_THERE => return Ok(Folder::new(self, id, MOUNT_POINT)),
+            Some((id, Some(seen))) if seen.elapsed() < STILL_THERE || self.has_locked() => {
+                return Ok(Folder::new(self, id, MOUNT_POINT));
+            }
             // Another run's sweep, or `docker container prune`, may have taken it.
             Some((id, _)) if self.is_usable(&id).await != Ok(false) => id,
             _ => {
@@ -156,20 +160,15 @@ impl Docker {
         lock(&self.helpers).made.push(name.clone());
         let result = Box::pin(self.create_named(&name, body)).await;
         if result.as_ref().is_err_and(|error| status(error).is_some()) {
-            lock(&self.helpers).made.retain(|made| *made != name);
+            self.forget_helper(&name);
         }
         result
-    }
-
-    /// An attachment keeps its connection, so another is opened while the container starts.
-    pub(super) async fn start_attached(&self, id: &str) -> Result<(), Error> {
-        tokio::join!(self.api.start_container(id, None), self.api.ping()).0
     }
 
     async fn import_empty_image(&self) -> Result<(), Error> {
         // A second import would take the tag, and leave the first image behind with none.
         let _turn = self.importing.lock().await;
-        lock(&self.helpers).made_empty_image = true;
+        lock(&self.helpers).uses_empty_image = true;
         if self.api.inspect_image(EMPTY_IMAGE).await.is_ok() {
             return Ok(());
         }
@@ -208,12 +207,21 @@ impl Docker {
     /// Deletes this run's helpers, and `orphans` from other runs. A failure leaves them to the next run.
     pub(super) async fn clean_up(&self, orphans: &[String]) {
         let helpers = std::mem::take(&mut *lock(&self.helpers));
+        let remove_image = || self.api.remove_image(EMPTY_IMAGE, None::<RemoveImageOptions>, None);
+        // A dead run may have left the image, and only containers that were made from it keep it.
+        let is_in_use = helpers.uses_empty_image || !orphans.is_empty();
         tokio::join!(
             join_all(helpers.made.iter().map(|name| self.delete_own(name))),
-            join_all(orphans.iter().map(|id| self.sweep(id)))
+            join_all(orphans.iter().map(|id| self.sweep(id))),
+            OptionFuture::from((!is_in_use && !helpers.made.is_empty()).then(remove_image))
         );
-        if helpers.made_empty_image || !helpers.made.is_empty() || !orphans.is_empty() {
-            let _ = self.api.remove_image(EMPTY_IMAGE, None::<RemoveImageOptions>, None).await;
+        if is_in_use {
+            let _ = remove_image().await;
         }
+    }
+
+    /// Takes a container off the list of those that [`Self::clean_up`] deletes.
+    pub(super) fn forget_helper(&self, name: &str) {
+        lock(&self.helpers).made.retain(|made| made != name);
     }
 }

@@ -40,8 +40,13 @@ impl Docker {
                 None => self.pull(image, sources.registries, patience).await?,
             }
         }
+        self.try_image(&name).await
+    }
+
+    /// Runs the etcd of an image that the host has.
+    pub async fn try_image(&self, name: &str) -> Result<EtcdVersion, Diagnostic> {
         let late = || Err(Diagnostic::new(Code::Timeout, "it printed no version in time"));
-        let said = timeout(2 * self.call_time(), self.probe(&name)).await.unwrap_or_else(|_| late());
+        let said = timeout(2 * self.call_time(), self.probe(name)).await.unwrap_or_else(|_| late());
         let said = match said {
             Err(diagnostic) if matches!(diagnostic.code, Code::Unreachable | Code::LockLost) => return Err(diagnostic),
             said => said.unwrap_or_else(|diagnostic| diagnostic.message),
@@ -56,7 +61,7 @@ impl Docker {
         })
     }
 
-    pub(super) async fn has_image(&self, name: &str) -> Result<bool, Diagnostic> {
+    pub async fn has_image(&self, name: &str) -> Result<bool, Diagnostic> {
         for name in [name.to_owned()].into_iter().chain(alias(name)) {
             if found(self.api.inspect_image(&name).await)?.is_some() {
                 return Ok(true);
@@ -118,7 +123,7 @@ impl Docker {
             return Err(Diagnostic::new(Code::Image, "it has no /usr/local/bin/etcdctl"));
         }
         let mut output = files.explain(attached).await?.output.take(100);
-        files.explain(self.start_attached(&id).await).await?;
+        files.explain(self.api.start_container(&id, None).await).await?;
         // The output ends only once Docker has taken the container down, which nothing need wait for.
         let mut said = String::new();
         while !(said.ends_with('\n') && version_in(&said).is_some())

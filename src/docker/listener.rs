@@ -5,6 +5,8 @@
 //! exits after 10 s, even if the run that started it is killed.
 
 use bollard::models::HostConfig;
+use bollard::query_parameters::RemoveContainerOptions;
+use quorate_adapters::util::lock;
 use quorate_core::model::{Diagnostic, Image};
 
 use super::{Docker, diagnostic};
@@ -34,7 +36,22 @@ impl Docker {
         self.api.start_container(&id, None).await.map_err(diagnostic)
     }
 
-    /// Ends this run's listener, or one that a killed run left.
+    /// Ends this run's listener while the run goes on. A member's start waits for that.
+    pub fn end_listener_soon(&self) {
+        let (api, options) = (self.api.client.clone(), RemoveContainerOptions { force: true, v: true, link: false });
+        *lock(&self.ending_listener) =
+            Some(tokio::spawn(async move { drop(api.remove_container(NAME, Some(options)).await) }));
+    }
+
+    pub(super) async fn await_listener_end(&self) {
+        let ending = lock(&self.ending_listener).take();
+        if let Some(ending) = ending {
+            let _ = ending.await;
+            self.forget_helper(NAME);
+        }
+    }
+
+    /// Ends the listener that a killed run left.
     pub async fn end_listener(&self) -> Result<(), Diagnostic> {
         self.delete(NAME).await
     }

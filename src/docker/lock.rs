@@ -78,7 +78,7 @@ impl Docker {
         let options = AttachContainerOptions { stream: true, stdin: true, stdout: true, ..Default::default() };
         let holding = async {
             let attached = self.api.attach_container(&id, Some(options)).await?;
-            self.start_attached(&id).await.map(|()| attached)
+            self.api.start_container(&id, None).await.map(|()| attached)
         };
         match holding.await {
             Ok(attached) => {
@@ -93,7 +93,7 @@ impl Docker {
     }
 
     /// Ends the input of this run's lock, which the watchdog lets pass, and returns once the lock is gone.
-    pub(super) async fn release_lock(&self) {
+    pub async fn release_lock(&self) {
         let Some(id) = self.guard.let_go() else { return };
         let options = WaitContainerOptions { condition: "removed".to_owned() };
         let mut removal = std::pin::pin!(self.api.wait_container(&id, Some(options)));

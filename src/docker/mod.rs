@@ -23,7 +23,7 @@ mod streams;
 mod transport;
 mod work;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
@@ -65,16 +65,22 @@ pub struct Docker {
     pulse: Arc<pulse::Pulse>,
     watching: Mutex<tokio::task::JoinSet<()>>,
     seen: Mutex<containers::Seen>,
+    /// The ids of the members' containers that this run has made, and has neither started nor stopped.
+    unstarted: Mutex<BTreeSet<String>>,
     /// Labels this run's helper containers and locks.
     run_id: String,
     helpers: Mutex<helpers::Helpers>,
     importing: tokio::sync::Mutex<()>,
+    ending_listener: Mutex<Option<tokio::task::JoinHandle<()>>>,
     cpu: tokio::sync::OnceCell<String>,
     info: tokio::sync::OnceCell<bollard::models::SystemInfo>,
     /// The highest limit on open files that a container has started with, if any was granted.
     open_files: OnceLock<Option<i64>>,
+    account_limit: tokio::sync::OnceCell<Option<daemon::AccountLimit>>,
     /// The adopted containers, by id.
     adopted: Mutex<BTreeMap<String, Identity>>,
+    /// Whether it unpacks uploads that are compressed with zstd.
+    takes_zstd: bool,
     /// What the daemon calls itself, such as `Docker/26.1.5 (linux)`.
     pub server: String,
     /// By how many seconds the host's clock is ahead of ours.
@@ -106,13 +112,17 @@ impl Docker {
             pulse,
             watching: Mutex::default(),
             seen: Mutex::default(),
+            unstarted: Mutex::default(),
             run_id: run_id.to_owned(),
             helpers: Mutex::default(),
             importing: tokio::sync::Mutex::default(),
+            ending_listener: Mutex::default(),
             cpu: tokio::sync::OnceCell::new(),
             info: tokio::sync::OnceCell::new(),
             open_files: OnceLock::new(),
+            account_limit: tokio::sync::OnceCell::new(),
             adopted: Mutex::default(),
+            takes_zstd: greeting.takes_zstd,
             server,
             clock_ahead,
         })
@@ -125,6 +135,7 @@ impl Docker {
 
     /// Lets the lock go, and deletes this run's helpers and `orphans` from other runs.
     pub async fn close(&self, orphans: &[String]) {
+        self.await_listener_end().await;
         tokio::join!(self.release_lock(), self.clean_up(orphans));
     }
 }

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use bollard::container::LogOutput;
 use bollard::models::{
-    ContainerCreateBody, ContainerSummary, ContainerSummaryStateEnum, HostConfig, RestartPolicyNameEnum,
+    ContainerCreateBody, ContainerSummary, ContainerSummaryStateEnum, HostConfig, Mount, MountType,
+    RestartPolicyNameEnum,
 };
 use bollard::query_parameters::{AttachContainerOptions, LogsOptions, RenameContainerOptions, StopContainerOptions};
 use futures_util::{StreamExt, TryStreamExt};
@@ -175,26 +176,41 @@ impl Docker {
         snapshots: Option<&str>,
         settings: &Secret,
     ) -> Result<(String, String), Diagnostic> {
-        let mounts = snapshots.map(|folder| vec![strict_mount(folder, paths::SNAPSHOTS, false)]);
-        let body = ContainerCreateBody {
-            host_config: Some(HostConfig { mounts, ..confined() }),
-            user: Some("0:0".to_owned()),
-            ..self.helper_body(image, &[PROGRAM, "scheduler", "--check"], HostConfig::default())
-        };
-        let id = self.helper(body).await.map_err(diagnostic)?;
-        let running = async {
-            self.configure(&id, settings).await?;
-            let options = AttachContainerOptions { stream: true, stdout: true, stderr: true, ..Default::default() };
-            let files = self.files_of(&id);
-            let attached = files.explain(self.api.attach_container(&id, Some(options)).await).await?;
-            files.explain(self.api.start_container(&id, None).await).await?;
-            attached.output.take(200).try_collect::<Vec<_>>().await.map_err(diagnostic)
-        };
-        let chunks = running.await;
+        let mounts = snapshots.map(|folder| strict_mount(folder, paths::SNAPSHOTS, false));
+        let id = self.agent_helper(image, "--check", mounts.into_iter().collect()).await?;
+        let said = self.run_agent(&id, settings).await;
         // It holds the bucket's keys, and would keep its image from being deleted.
         let _ = self.delete(&id).await;
+        said
+    }
+
+    /// Makes a helper whose agent fetches a snapshot into a volume, which goes when the helper does. Returns its id.
+    pub async fn create_fetcher(&self, image: &str, snapshots: Option<&str>) -> Result<String, Diagnostic> {
+        let target = Some(paths::FETCHED_FILE.0.to_owned());
+        let volume = Mount { typ: Some(MountType::VOLUME), target, ..Default::default() };
+        let own = snapshots.map(|folder| strict_mount(folder, paths::SNAPSHOTS, true));
+        self.agent_helper(image, "--fetch", own.into_iter().chain([volume]).collect()).await
+    }
+
+    async fn agent_helper(&self, image: &str, flag: &str, mounts: Vec<Mount>) -> Result<String, Diagnostic> {
+        let body = ContainerCreateBody {
+            host_config: Some(HostConfig { mounts: Some(mounts), ..confined() }),
+            user: Some("0:0".to_owned()),
+            ..self.helper_body(image, &[PROGRAM, "scheduler", flag], HostConfig::default())
+        };
+        self.helper(body).await.map_err(diagnostic)
+    }
+
+    /// Gives such a helper its settings, runs it to its end, and returns its stdout and stderr.
+    pub async fn run_agent(&self, id: &str, settings: &Secret) -> Result<(String, String), Diagnostic> {
+        self.configure(id, settings).await?;
+        let options = AttachContainerOptions { stream: true, stdout: true, stderr: true, ..Default::default() };
+        let files = self.files_of(id);
+        let attached = files.explain(self.api.attach_container(id, Some(options)).await).await?;
+        files.explain(self.api.start_container(id, None).await).await?;
+        let chunks = attached.output.take(200).try_collect::<Vec<_>>().await.map_err(diagnostic)?;
         let (errors, said): (Vec<_>, Vec<_>) =
-            chunks?.into_iter().partition(|it| matches!(it, LogOutput::StdErr { .. }));
+            chunks.into_iter().partition(|it| matches!(it, LogOutput::StdErr { .. }));
         let text = |chunks: Vec<LogOutput>| chunks.iter().map(ToString::to_string).collect();
         Ok((text(said), text(errors)))
     }

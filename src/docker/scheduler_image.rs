@@ -77,6 +77,10 @@ impl Rootfs {
         Ok(Self { pieces, variables, tag: hex::encode(&hash.finish().as_ref()[..TAG_BYTES]) })
     }
 
+    pub fn image(&self) -> String {
+        format!("{REPOSITORY}:{}", self.tag)
+    }
+
     /// Of its archive, in bytes.
     pub fn size(&self) -> u64 {
         let size = |piece: &Piece| match piece {
@@ -120,7 +124,7 @@ fn header(path: &str, size: u64) -> io::Result<Vec<u8>> {
 impl Docker {
     /// Makes the image unless the host has it, and returns its name. An upload that is cut short makes none.
     pub async fn import(&self, rootfs: Arc<Rootfs>, patience: Duration) -> Result<String, Diagnostic> {
-        let name = format!("{REPOSITORY}:{}", rootfs.tag);
+        let name = rootfs.image();
         if self.has_image(&name).await? {
             return Ok(name);
         }
@@ -139,7 +143,7 @@ impl Docker {
             rootfs.pieces[piece].read()
         });
         let api = self.api.client.clone().with_timeout(IMPORT_TIME);
-        let importing = api.create_image(Some(options), Some(bollard::body_try_stream(chunks)), None);
+        let importing = api.create_image(Some(options), Some(bollard::body_try_stream(self.compressed(chunks))), None);
         let mut importing = std::pin::pin!(importing.try_collect::<Vec<_>>());
         let patience = patience.max(UNPACK_TIME);
         loop {

@@ -9,16 +9,22 @@ use std::time::{Duration, SystemTime};
 use bollard::errors::Error;
 use bollard::{API_DEFAULT_VERSION, BollardRequest};
 use futures_util::FutureExt;
+use futures_util::future::join_all;
 use hyper::rt::{Read, ReadBufCursor, Write};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::{Connected, Connection};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use quorate_adapters::util::lock;
+use quorate_core::model::Diagnostic;
 
 use super::api::{Api, PODMAN_HEADER};
 use super::guard::Guard;
 use super::pulse::{Pulse, Watched};
 use crate::link::Link;
+
+/// How many connections are kept for later calls. Where each is a command, sshd allows only ten at once.
+const IDLE: usize = 6;
+const IDLE_COMMANDS: usize = 3;
 
 /// What the headers of the daemon's first answer say.
 #[derive(Clone, Default)]
@@ -28,6 +34,7 @@ pub struct Greeting {
     pub clock_ahead: i64,
     /// Podman's version, if that is what answers.
     pub podman: Option<String>,
+    pub takes_zstd: bool,
 }
 
 impl Greeting {
@@ -42,6 +49,8 @@ impl Greeting {
             server: header("server").unwrap_or("Docker").to_owned(),
             clock_ahead: date.map_or(0, |date| date.as_second() - jiff::Timestamp::now().as_second()),
             podman: header(PODMAN_HEADER).map(str::to_owned),
+            // That is Docker 23.
+            takes_zstd: theirs >= Some(42) || header(PODMAN_HEADER).is_some(),
         }
     }
 }
@@ -53,12 +62,18 @@ pub type Contact = Arc<Mutex<SystemTime>>;
 /// `call_time` is how long a response's headers may take.
 pub async fn connect(link: Link, pulse: Arc<Pulse>, call_time: Duration) -> Result<(Api, Arc<Guard>, Greeting), Error> {
     let (dialled, felt) = (link.clone(), Arc::clone(&pulse));
+    let commands = Arc::new(Arc::new(()));
     let connector = tower::service_fn(move |_| {
-        let (link, pulse) = (dialled.clone(), Arc::clone(&felt));
-        Box::pin(async move { link.open_docker().await.map(|stream| Wire(TokioIo::new(Watched::new(stream, pulse)))) })
+        let (link, pulse, commands) = (dialled.clone(), Arc::clone(&felt), Arc::clone(&commands));
+        Box::pin(async move {
+            let stream = TokioIo::new(Watched::new(link.open_docker().await?, pulse));
+            Ok::<_, Diagnostic>(Wire {
+                stream,
+                command: link.reaches_docker_by_command().then(|| Arc::clone(&*commands)),
+            })
+        })
     });
-    // Where the socket is reached through a command, sshd allows only ten at once.
-    let client = Client::builder(TokioExecutor::new()).pool_max_idle_per_host(3).build(connector);
+    let client = Client::builder(TokioExecutor::new()).pool_max_idle_per_host(IDLE).build(connector);
     let (greeting, contact) = (Arc::new(OnceLock::<Greeting>::new()), Arc::new(Mutex::new(SystemTime::now())));
     let (heard, touched) = (Arc::clone(&greeting), Arc::clone(&contact));
     let send = move |mut request: BollardRequest| {
@@ -85,7 +100,7 @@ pub async fn connect(link: Link, pulse: Arc<Pulse>, call_time: Duration) -> Resu
     let unguarded =
         bollard::Docker::connect_with_custom_transport(send.clone(), address, seconds, API_DEFAULT_VERSION)?;
     let transport = Arc::new(send.clone());
-    let guard = Arc::new(Guard::new(Api { client: unguarded, transport: transport.clone() }, link, contact));
+    let guard = Arc::new(Guard::new(Api { client: unguarded, transport: transport.clone() }, link.clone(), contact));
     let passed = Arc::clone(&guard);
     let guarded = move |request: BollardRequest| {
         let (guard, send) = (Arc::clone(&passed), send.clone());
@@ -101,6 +116,11 @@ pub async fn connect(link: Link, pulse: Arc<Pulse>, call_time: Duration) -> Resu
     // A listing makes two calls at once, and opening a connection costs a round trip.
     let (first, _) = tokio::join!(api.ping(), api.ping());
     first?;
+    // So do the further calls that go out together later. These pings find the first two connections in use.
+    if !link.reaches_docker_by_command() {
+        let client = api.client.clone();
+        tokio::spawn(async move { join_all((2..IDLE).map(|_| client.ping())).await });
+    }
     Ok((api, guard, greeting.get().cloned().unwrap_or_default()))
 }
 
@@ -115,11 +135,19 @@ fn fix_login(headers: &mut http::HeaderMap) {
     }
 }
 
-struct Wire(TokioIo<Watched>);
+struct Wire {
+    stream: TokioIo<Watched>,
+    /// The connector and each connection that is a command share one.
+    command: Option<Arc<()>>,
+}
 
 impl Connection for Wire {
     fn connected(&self) -> Connected {
-        Connected::new()
+        let connected = Connected::new();
+        if self.command.as_ref().is_some_and(|all| Arc::strong_count(all) > 1 + IDLE_COMMANDS) {
+            connected.poison();
+        }
+        connected
     }
 }
 
@@ -129,21 +157,21 @@ impl Read for Wire {
         context: &mut Context<'_>,
         buffer: ReadBufCursor<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_read(context, buffer)
+        Pin::new(&mut self.stream).poll_read(context, buffer)
     }
 }
 
 impl Write for Wire {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write(context, bytes)
+        Pin::new(&mut self.stream).poll_write(context, bytes)
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_flush(context)
+        Pin::new(&mut self.stream).poll_flush(context)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(context)
+        Pin::new(&mut self.stream).poll_shutdown(context)
     }
 }
 

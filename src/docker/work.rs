@@ -22,6 +22,8 @@ pub struct Job<'a> {
     pub owner: Owner,
     /// Folders of the host, each mounted at its own path.
     pub folders: Vec<String>,
+    /// A container whose mounts it gets too.
+    pub volumes_from: Option<String>,
     /// Whether it can look up names. Without this, nothing can reach it.
     pub has_network: bool,
 }
@@ -45,7 +47,11 @@ impl Docker {
         self.end_work().await?;
         let mounts = job.folders.iter().map(|dir| helpers::strict_mount(dir, dir, false)).collect();
         let command: Vec<_> = job.command.iter().map(String::as_str).collect();
-        let config = HostConfig { mounts: Some(mounts), ..Default::default() };
+        let config = HostConfig {
+            mounts: Some(mounts),
+            volumes_from: job.volumes_from.map(|id| vec![id]),
+            ..Default::default()
+        };
         let mut body = self.helper_body(&job.image.to_string(), &command, config);
         body.user = Some(format!("{}:{}", job.owner.uid, job.owner.gid));
         body.env = Some(vec!["ETCDCTL_API=3".to_owned()]);

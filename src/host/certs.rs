@@ -10,8 +10,8 @@ use quorate_adapters::pki::Credentials;
 use quorate_adapters::pki::{self, Facts, MemberLeaves, Pair, Subject};
 use quorate_adapters::util::lock;
 use quorate_core::model::{
-    Address, Age, Diagnostic, Identity, Intent, KeyPaths, Leaves, Lifetime, MemberId, MemberInstance, PEER_NAME, Run,
-    Secret,
+    Address, Age, Diagnostic, Identity, Intent, KeyPaths, Leaves, Lifetime, MemberId, MemberInstance, PEER_NAME,
+    Record, Run, Secret,
 };
 
 use super::key_folder::{KeyFolder, SIZE_LIMIT, file};
@@ -105,20 +105,19 @@ pub struct Issuing<'a> {
 
 impl Host {
     /// Issues new leaves and switches the member to them. A running etcd uses them from its next handshake.
+    ///
+    /// A record, with who changes it, goes up ahead of them.
     pub async fn write_keys(
         &self,
         Issuing { folder: state_folder, keys, lifetime, token_key }: Issuing<'_>,
         (member, address): (&str, &Address),
         instance: &MemberInstance,
         names: &BTreeSet<Address>,
+        record: Option<(&Record, &str)>,
     ) -> Result<(), Diagnostic> {
-        let (root, name) = split(&instance.keys_dir);
-        let reading = async {
-            let folder = self.docker.make_folder(root).await?;
-            KeyFolder::read(&folder, name).await.map(|before| (folder, before))
-        };
-        let (read, addresses) = tokio::join!(reading, self.addresses());
-        let (folder, before) = read?;
+        let (before, addresses) = tokio::join!(self.key_folder(instance), self.addresses());
+        let mut before = before?;
+        let record = record.map(|(record, changed_by)| before.add_record(record, changed_by)).transpose()?;
         let set = before.spare_set();
         let mut containers: Vec<_> = lock(&self.memory).listing.members.values().cloned().collect();
         let mut members = before.members();
@@ -127,7 +126,8 @@ impl Host {
         );
         containers.retain(|container| !container.identity.is_foreign());
 
-        let mut entries = vec![Entry { path: set.to_owned(), kind: Kind::Folder }];
+        let mut entries: Vec<_> =
+            record.into_iter().chain([Entry { path: set.to_owned(), kind: Kind::Folder }]).collect();
         let issue =
             |name, names| pki::issue_of_kind(&keys.issuer()?, Subject::User(name), names, lifetime, keys.leaf_kind());
         let all_names = names | &addresses;
@@ -150,6 +150,10 @@ impl Host {
         listed.merge(&before.unlisted(&[&listed], member, &members));
         listed.merge(&KeyFolder(entries.clone()).list_set(set, member, &members));
         state_folder.add_to_inventory(&listed)?;
+        // Hosts that get their keys side by side have listed theirs by the time that this returns, which saves each a
+        // second upload.
+        self.docker.make_folder(split(&instance.keys_dir).0).await?;
+        listed.merge(state_folder.keys()?.inventory());
         entries.extend(inventory::lists(set, &listed, keys)?);
         entries.push(file(format!("{set}/{}", KeyPaths::TOKEN_KEY), token_key.expose()));
 
@@ -168,21 +172,19 @@ impl Host {
         if is_in_use {
             // A host that would refuse the others' new leaves keeps its own.
             self.check_clock().1?;
-            self.put(&folder, instance, entries).await?;
+            self.put(instance, entries).await?;
             self.sync().await?;
             entries = Vec::new();
         }
         entries.push(Entry { path: KeyPaths::LINK.to_owned(), kind: Kind::Link(set.to_owned()) });
-        self.put(&folder, instance, entries).await
+        self.put(instance, entries).await
     }
 
     pub async fn write_trust(&self, credentials: &Credentials, instance: &MemberInstance) -> Result<(), Diagnostic> {
-        let (root, name) = split(&instance.keys_dir);
-        let folder = self.docker.make_folder(root).await?;
-        if KeyFolder::read(&folder, name).await?.has_bundle(&credentials.trust) {
+        if self.key_folder(instance).await?.has_bundle(&credentials.trust) {
             return Ok(());
         }
-        self.put(&folder, instance, vec![file(KeyPaths::trust_name(&credentials.trust), &credentials.ca_cert)]).await
+        self.put(instance, vec![file(KeyPaths::trust_name(&credentials.trust), &credentials.ca_cert)]).await
     }
 
     /// The key folder as the member's container sees it. It makes nothing on the host.

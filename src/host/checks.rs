@@ -1,7 +1,7 @@
 //! The checks on a host that is about to get a member. `doctor` lists them, and `up` refuses on any failure.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use quorate_adapters::etcd::forwarding_prohibited;
@@ -141,27 +141,30 @@ impl Host {
         }
     }
 
-    /// What `dialling` finds while a port here is held open. Nothing, if the port wasn't open throughout.
-    pub async fn while_listening(
+    /// What `dial` finds while a port here is held open. Nothing, if the port wasn't open throughout.
+    pub async fn while_listening<F: Future<Output = Vec<Diagnostic>>>(
         &self,
         image: &Image,
         port: u16,
-        dialling: impl Future<Output = Vec<Diagnostic>>,
+        dial: impl Fn() -> F,
     ) -> Vec<Diagnostic> {
         let listens = || self.knock(&Address::LOOPBACK, port);
         let checking = async {
             self.docker.start_listener(image, port).await.ok()?;
-            let opening = async {
-                while listens().await.is_err() {
-                    tokio::time::sleep(POLL).await;
+            let (began, mut was_open) = (Instant::now(), false);
+            // Dials that get through need no proof that the port was open.
+            while was_open || began.elapsed() < LISTEN_TIME {
+                let (diagnostics, is_open) = tokio::join!(dial(), listens());
+                if diagnostics.is_empty() || was_open {
+                    return (!diagnostics.is_empty() && listens().await.is_ok()).then_some(diagnostics);
                 }
-            };
-            tokio::time::timeout(LISTEN_TIME, opening).await.ok()?;
-            let diagnostics = dialling.await;
-            (!diagnostics.is_empty() && listens().await.is_ok()).then_some(diagnostics)
+                was_open = is_open.is_ok();
+                tokio::time::sleep(POLL).await;
+            }
+            None
         };
         let diagnostics = checking.await.unwrap_or_default();
-        let _ = self.docker.end_listener().await;
+        self.docker.end_listener_soon();
         diagnostics
     }
 

@@ -3,9 +3,11 @@
 use std::fs::File;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use quorate_adapters::etcd::log;
 use quorate_adapters::snapshot::wal;
 use quorate_adapters::util::lock;
+use quorate_agent::paths::FETCHED_FILE;
 use quorate_core::model::{Code, Diagnostic, Filling, Founder, MemberInstance, Owner, Position, Release};
 
 use super::{Host, split};
@@ -18,6 +20,14 @@ const SLOWEST_RATE: u64 = 2 << 20;
 
 /// Where large files wait on the operator's machine.
 pub type Scratch<'a> = &'a (dyn Fn() -> Result<File, Diagnostic> + Sync);
+
+/// Where the restore tool gets its snapshot.
+#[derive(Clone, Copy)]
+pub enum Supply<'a> {
+    Upload(&'a File),
+    /// The id of a helper on the host that has fetched it.
+    Fetched(&'a str),
+}
 
 pub fn time_for(size: u64, stall: Duration) -> Duration {
     stall.max(Duration::from_secs(60)) + Duration::from_secs(size / SLOWEST_RATE)
@@ -33,7 +43,7 @@ fn failed(code: Code, message: &str, lines: &[String]) -> Diagnostic {
 
 impl Host {
     /// Runs etcd's restore tool into an instance's folders, which must not have been used.
-    pub async fn fill(&self, filling: &Filling, snapshot: &File, pace: Pace<'_>) -> Result<(), Diagnostic> {
+    pub async fn fill(&self, filling: &Filling, supply: Supply<'_>, pace: Pace<'_>) -> Result<(), Diagnostic> {
         let Filling { instance, release, source, .. } = filling;
         for dir in instance.data_folders() {
             let (root, name) = split(&dir);
@@ -43,14 +53,19 @@ impl Host {
         }
         let log = instance.wal_dir.iter().map(|dir| (dir.as_str(), 0));
         let writes: Vec<_> = [(instance.data_dir.as_str(), source.size)].into_iter().chain(log).collect();
-        self.check_room_for_work(source.size, &writes).await?;
+        let (path, own_size, fetcher) = match supply {
+            Supply::Upload(_) => (SNAPSHOT.to_owned(), source.size, None),
+            Supply::Fetched(id) => (format!("{}/{}", FETCHED_FILE.0, FETCHED_FILE.1), 0, Some(id)),
+        };
+        self.check_room_for_work(own_size, &writes).await?;
 
-        let command = restore_command(filling);
+        let command = restore_command(filling, path);
         let job = Job {
             image: &release.image,
             command,
             owner: instance.owner,
             folders: instance.data_folders(),
+            volumes_from: fetcher.map(str::to_owned),
             has_network: true,
         };
         let work = self.docker.work(job).await?;
@@ -59,13 +74,16 @@ impl Host {
             let message = format!("{} has no {tool}, which restores snapshots in this version", release.image);
             return Err(Diagnostic::new(Code::Image, message).hint("name an image that has it, such as etcd's own"));
         }
-        let length = snapshot.metadata().map_err(|error| Diagnostic::new(Code::Snapshot, error.to_string()))?.len();
-        let item = Item::File { path: SNAPSHOT.to_owned(), from: snapshot, range: 0..length, extra: Vec::new() };
-        work.files().upload(&[item], instance.owner, Overwrite::SameKind, pace).await?;
-        if let Outcome::Failed(lines) = work.run(None, time_for(length, pace.stall)).await? {
+        if let Supply::Upload(from) = supply {
+            let length = from.metadata().map_err(|error| Diagnostic::new(Code::Snapshot, error.to_string()))?.len();
+            let item = Item::File { path: SNAPSHOT.to_owned(), from, range: 0..length, extra: Vec::new() };
+            work.files().upload(&[item], instance.owner, Overwrite::SameKind, pace).await?;
+        }
+        if let Outcome::Failed(lines) = work.run(None, time_for(source.size, pace.stall)).await? {
             return Err(failed(Code::Snapshot, "etcd's restore tool failed", &lines));
         }
-        self.docker.end_work().await
+        self.docker.end_work().await?;
+        OptionFuture::from(fetcher.map(|id| self.docker.delete(id))).await.transpose().map(drop)
     }
 
     pub async fn read_log(
@@ -78,7 +96,7 @@ impl Host {
         let archive = self.download(&instance.wal_path(), scratch, pace).await?;
         let log = wal::read(&archive)?;
         let end = log.end;
-        lock(&self.memory).log = Some((log, archive));
+        lock(&self.memory).log = Some((instance.member_id, log, archive));
         Ok(end)
     }
 
@@ -87,14 +105,14 @@ impl Host {
         let unwritable = |error| Diagnostic::new(Code::State, format!("can't make a temporary file: {error}"));
         let pace = Pace { stall: Duration::from_secs(20), progress: &|_, _| {} };
         match self.download(&instance.wal_path(), &|| tempfile::tempfile().map_err(unwritable), pace).await {
-            Err(diagnostic) if diagnostic.code == Code::BadSnapshot => Ok(false),
+            Err(diagnostic) if diagnostic.code == Code::DataLost => Ok(false),
             archive => Ok(wal::owner(&archive?) == Some(instance.member_id)),
         }
     }
 
     /// The database of a stopped member with its whole log applied, and where that log ends. Its own folders are only read.
     ///
-    /// It uses the log from the last `read_log`, which must have come after the stop, unless that failed.
+    /// It uses the log from the last `read_log`, which must have come after the stop, if that was of this member.
     pub async fn salvage(
         &self,
         instance: &MemberInstance,
@@ -102,11 +120,11 @@ impl Host {
         scratch: Scratch<'_>,
         pace: Pace<'_>,
     ) -> Result<(File, Position), Diagnostic> {
-        if lock(&self.memory).log.is_none() {
+        if lock(&self.memory).log.as_ref().is_none_or(|(owner, ..)| *owner != instance.member_id) {
             self.read_log(instance, scratch, pace).await?;
         }
         let read = lock(&self.memory).log.take();
-        let (log, log_archive) = read.ok_or_else(|| Diagnostic::new(Code::Internal, "its log hasn't been read"))?;
+        let (_, log, log_archive) = read.ok_or_else(|| Diagnostic::new(Code::Internal, "its log hasn't been read"))?;
         let snap_archive = self.download(&instance.snap_path(), scratch, pace).await?;
         let files = wal::parts(&snap_archive).map_err(|error| Diagnostic::new(Code::Snapshot, error.to_string()))?;
 
@@ -135,8 +153,14 @@ impl Host {
             &format!("--quota-backend-bytes={}", size.saturating_mul(2).max(2 << 30)),
         ];
         let command = command.map(str::to_owned).into_iter().chain(release.flag()).collect();
-        let job =
-            Job { image: &release.image, command, owner: Owner::default(), folders: Vec::new(), has_network: false };
+        let job = Job {
+            image: &release.image,
+            command,
+            owner: Owner::default(),
+            folders: Vec::new(),
+            volumes_from: None,
+            has_network: false,
+        };
         let work = self.docker.work(job).await?;
         work.files().upload(&items, Owner::default(), Overwrite::SameKind, pace).await?;
         drop(items);
@@ -153,25 +177,28 @@ impl Host {
     }
 
     async fn download(&self, path: &str, scratch: Scratch<'_>, pace: Pace<'_>) -> Result<File, Diagnostic> {
-        let gone = || Diagnostic::new(Code::BadSnapshot, format!("{path} is gone"));
+        let gone = || Diagnostic::new(Code::DataLost, format!("{path} is gone"));
         let (parent, name) = split(path);
         let (folder, archive) = (self.docker.open_folder(parent).await?.ok_or_else(gone)?, scratch()?);
         folder.download_tar(name, &archive, pace).await?.map(|_| archive).ok_or_else(gone)
     }
 
     /// Checks the room for a work container's own files, and for what it writes to the host's folders.
-    async fn check_room_for_work(&self, own: u64, writes: &[(&str, u64)]) -> Result<(), Diagnostic> {
+    pub(super) async fn check_room_for_work(&self, own: u64, writes: &[(&str, u64)]) -> Result<(), Diagnostic> {
         let docker = self.docker.root_folder().await?;
         let writes: Vec<_> = writes.iter().copied().chain(docker.as_deref().map(|folder| (folder, own))).collect();
         self.check_room(&writes).await.map_err(|diagnostic| Diagnostic { code: Code::Snapshot, ..diagnostic })
     }
 }
 
-fn restore_command(Filling { instance, release, token, founders, bump, .. }: &Filling) -> Vec<String> {
+fn restore_command(
+    Filling { instance, release, token, founders, bump, .. }: &Filling,
+    snapshot: String,
+) -> Vec<String> {
     let members: Vec<_> = founders.iter().map(Founder::entry).collect();
     let mut command: Vec<_> = [release.version.restore_tool(), "snapshot", "restore"].map(str::to_owned).into();
     command.extend([
-        SNAPSHOT.to_owned(),
+        snapshot,
         // Before 3.5 the tool wants a folder that isn't there, and only root could make ours. This path is not there,
         // and becomes ours once the tool has tidied it.
         format!("--data-dir={}/absent/..", instance.data_dir),

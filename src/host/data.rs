@@ -5,11 +5,14 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use jiff::Timestamp;
+use quorate_adapters::util::lock;
 use quorate_core::model::{Code, Data, Diagnostic, MemberInstance, Owner};
 
 use super::{Host, split};
 use crate::docker::{Docker, Entry, Folder, Kind, Overwrite};
 
+/// The first file of a log, which is there until the log has grown to five of them.
+const FIRST_LOG: &str = "0000000000000000-0000000000000000.wal";
 /// Enough of an archive to see the name of a folder's first file.
 const FIRST_NAME: usize = 4 << 10;
 /// How much of an unknown folder is searched for etcd's files.
@@ -42,16 +45,21 @@ impl<'a> Roots<'a> {
         }
     }
 
-    pub async fn data(&self, instance: &MemberInstance) -> Result<Data, Diagnostic> {
+    /// Docker can list a folder only by sending its files, so a log that `may_exist` is first looked for by name.
+    pub async fn data(&self, instance: &MemberInstance, may_exist: bool) -> Result<Data, Diagnostic> {
         let (snap, wal) = (instance.snap_path(), instance.wal_path());
         let (data_root, snap) = below(instance, &instance.data_dir, &snap);
         let (wal_root, wal) = below(instance, instance.wal_dir.as_ref().unwrap_or(&instance.data_dir), &wal);
         let Some(data_folder) = self.get(data_root).await? else { return Ok(Data::Missing) };
         let Some(wal_folder) = self.get(wal_root).await? else { return Ok(Data::Missing) };
+        let (database, first_log) = (format!("{snap}/db"), format!("{wal}/{FIRST_LOG}"));
+        if may_exist && tokio::try_join!(data_folder.has(&database), wal_folder.has(&first_log))? == (true, true) {
+            return Ok(Data::Present);
+        }
         // etcd makes its database before its log, so in this order a member that is starting never looks damaged.
-        Ok(match wal_folder.read(wal, FIRST_NAME).await? {
-            Some(log) if log.is_empty() && data_folder.has(snap).await? => Data::Blank,
-            Some(log) if !log.is_empty() && data_folder.has(&format!("{snap}/db")).await? => Data::Present,
+        Ok(match tokio::try_join!(wal_folder.read(wal, FIRST_NAME), data_folder.has(snap))? {
+            (Some(log), true) if log.is_empty() => Data::Blank,
+            (Some(_), true) if data_folder.has(&database).await? => Data::Present,
             _ => Data::Missing,
         })
     }
@@ -128,6 +136,7 @@ impl Host {
         self.docker.end_work().await?;
         let entries = [Kind::File(Vec::new()), Kind::Folder].map(|kind| Entry { path: name.to_owned(), kind });
         self.has_written(root);
+        lock(&self.memory).key_folders.forget(path);
         folder.write(&entries, Owner::default(), Overwrite::AnyKind).await
     }
 }

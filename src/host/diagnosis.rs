@@ -53,9 +53,9 @@ impl Host {
             return Diagnosis::default();
         };
         let instance = &container.identity.instance;
-        let folders = instance.mounted_folders();
-        let folders: Vec<_> = folders.iter().map(String::as_str).collect();
-        let mut diagnosis = Diagnosis { disks: self.disks(&folders).await, failure: None };
+        let folders = instance.mounted_folders().into_iter().collect();
+        let mut diagnosis = Diagnosis { disks: self.recent_disks(&folders).await, failure: None };
+        diagnosis.disks.0.retain(|folder, _| folders.contains(folder));
         let Some(condition) = self.condition(&vitals, host_status, observed.serves(instance.member_id)) else {
             return diagnosis;
         };

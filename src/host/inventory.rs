@@ -10,9 +10,9 @@ use quorate_adapters::pki;
 use quorate_adapters::util::{Unreadable, from_versioned, to_versioned};
 use quorate_core::model::{Code, Diagnostic, Inventory, KeyFiles, KeyPaths, MemberId, MemberInstance, Secret};
 
+use super::Host;
 use super::certs::LEAF_SETS;
 use super::key_folder::{KeyFolder, file};
-use super::{Host, split};
 use crate::docker::{Entry, Kind};
 use crate::state::{INVENTORY_FORMAT, Keys, token_key};
 
@@ -90,9 +90,7 @@ pub(super) fn lists(set: &str, inventory: &Inventory, keys: &Keys) -> Result<[En
 impl Host {
     /// Adds the state folder's list of certificates to the host's. A running etcd obeys it from its next handshake.
     pub async fn write_inventory(&self, keys: &Keys, instance: &MemberInstance) -> Result<(), Diagnostic> {
-        let (root, name) = split(&instance.keys_dir);
-        let folder = self.docker.make_folder(root).await?;
-        let before = KeyFolder::read(&folder, name).await?;
+        let before = self.key_folder(instance).await?;
         let (old, set) = (format!("{}/", before.leaf_set()), before.spare_set());
         let mut inventory = before.inventory()?.unwrap_or_default();
         inventory.merge(keys.inventory());
@@ -103,10 +101,9 @@ impl Host {
             Some(Entry { path: format!("{set}/{name}"), kind: kind.clone() })
         }));
         entries.extend(lists(set, &inventory, keys)?);
-        self.put(&folder, instance, entries).await?;
+        self.put(instance, entries).await?;
         self.sync().await?;
-        self.put(&folder, instance, vec![Entry { path: KeyPaths::LINK.to_owned(), kind: Kind::Link(set.to_owned()) }])
-            .await
+        self.put(instance, vec![Entry { path: KeyPaths::LINK.to_owned(), kind: Kind::Link(set.to_owned()) }]).await
     }
 
     /// The list that the member's container sees, if it is whole. It makes nothing on the host.

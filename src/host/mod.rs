@@ -7,6 +7,7 @@ mod copies;
 mod data;
 mod diagnosis;
 mod disks;
+mod fetch;
 mod found;
 mod inventory;
 mod key_folder;
@@ -27,7 +28,8 @@ use std::time::Duration;
 
 pub use certs::Issuing;
 pub use checks::{Check, Finding};
-pub use copies::time_for;
+pub use copies::{Supply, time_for};
+pub use fetch::Fetching;
 pub use found::Found;
 pub use observe::{Context, Depth};
 
@@ -35,7 +37,7 @@ use quorate_adapters::etcd::Etcd;
 use quorate_adapters::pki::Credentials;
 use quorate_adapters::snapshot::wal::Log;
 use quorate_adapters::util::lock;
-use quorate_core::model::{Address, Code, Diagnostic, EtcdVersion, Identity, Image, Slot};
+use quorate_core::model::{Address, Diagnostic, EtcdVersion, Identity, Image, MemberId};
 
 use crate::docker::{Docker, Listing};
 use crate::link::Link;
@@ -59,8 +61,11 @@ struct Memory {
     clients: BTreeMap<(String, Address, u16), Etcd>,
     /// The id of the container that the last observation saw to keep restarting.
     restarting: Option<String>,
-    /// That log, and the archive that it is in.
-    log: Option<(Log, File)>,
+    /// The log that was read last: whose it is, and the archive that it is in.
+    log: Option<(MemberId, Log, File)>,
+    key_folders: key_folder::Recent,
+    /// The SHA-256 of a snapshot that the host has fetched, and the helper that has it.
+    fetched: Option<(String, String)>,
     /// Folders with uploads that may not be on the disk yet.
     unsynced: BTreeSet<String>,
     sync_failure: Option<Diagnostic>,
@@ -68,15 +73,28 @@ struct Memory {
 }
 
 impl Host {
-    /// `timeout` is how long a wait may go without progress.
-    pub async fn connect(link: Link, run_id: &str, timeout: Duration) -> Result<Self, Diagnostic> {
+    /// `timeout` is how long a wait may go without progress. The way to a member that is expected on a port is opened
+    /// while Docker is greeted.
+    pub async fn connect(
+        link: Link,
+        run_id: &str,
+        timeout: Duration,
+        expected: Option<(u16, &Credentials)>,
+    ) -> Result<Self, Diagnostic> {
+        let mut memory = Memory::default();
+        if let Some((port, credentials)) = expected
+            && let Ok(client) = Etcd::new(&link, &Address::LOOPBACK, port, credentials).await
+        {
+            memory.clients.insert(client_key(&Address::LOOPBACK, port, credentials), client.clone());
+            tokio::spawn(async move { client.cluster_minor().await });
+        }
         let docker = Docker::connect(&link, run_id, timeout).await?;
-        Ok(Self { docker, link, memory: Mutex::default(), stored_keys: tokio::sync::OnceCell::new() })
+        Ok(Self { docker, link, memory: memory.into(), stored_keys: tokio::sync::OnceCell::new() })
     }
 
     /// A client of the etcd at an address, as this host sees it.
     pub async fn etcd(&self, address: &Address, port: u16, credentials: &Credentials) -> Result<Etcd, Diagnostic> {
-        let key = ([credentials.trust.as_str(), &credentials.admin.cert].concat(), address.clone(), port);
+        let key = client_key(address, port, credentials);
         if let Some(client) = lock(&self.memory).clients.get(&key) {
             return Ok(client.clone());
         }
@@ -90,14 +108,6 @@ impl Host {
         self.etcd(identity.address(), identity.client_port, credentials).await
     }
 
-    /// The label of the container that has the member's name now.
-    pub async fn identity(&self) -> Result<Identity, Diagnostic> {
-        let current = self.docker.list().await?.members.remove(&Slot::Current);
-        current
-            .map(|container| container.identity)
-            .ok_or_else(|| Diagnostic::new(Code::Exited, "its container is gone"))
-    }
-
     /// Empty where the account has no shell.
     async fn addresses(&self) -> BTreeSet<Address> {
         if lock(&self.memory).addresses.is_empty() {
@@ -105,6 +115,13 @@ impl Host {
             lock(&self.memory).addresses = addresses::parse(&tables.ok().flatten().unwrap_or_default());
         }
         lock(&self.memory).addresses.clone()
+    }
+
+    /// Makes the next step and the next observation read anew, since somebody else may have changed the host.
+    pub fn forget_all(&self) {
+        self.forget_files();
+        self.docker.doubt_helpers();
+        lock(&self.memory).key_folders = key_folder::Recent::default();
     }
 
     /// Makes the next observation read the files again.
@@ -115,6 +132,11 @@ impl Host {
 
     pub fn has_fetched(&self, image: &Image, version: EtcdVersion) {
         lock(&self.memory).images.insert(image.clone(), version);
+    }
+
+    /// The version that an image's etcd has printed in this run.
+    pub fn fetched_version(&self, image: &Image) -> Option<EtcdVersion> {
+        lock(&self.memory).images.get(image).copied()
     }
 
     /// An etcd image that is known to be on the host. The lock needs one.
@@ -139,6 +161,10 @@ impl Host {
         let _ = tokio::time::timeout(Duration::from_secs(15), self.docker.close(&orphans)).await;
         self.link.close().await;
     }
+}
+
+fn client_key(address: &Address, port: u16, credentials: &Credentials) -> (String, Address, u16) {
+    ([credentials.trust.as_str(), &credentials.admin.cert].concat(), address.clone(), port)
 }
 
 /// A path's parent and last name.

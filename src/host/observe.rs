@@ -3,16 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::FutureExt;
+use futures_util::future::{OptionFuture, try_join_all};
 use quorate_adapters::util::lock;
 use quorate_core::model::{
-    Address, Backup, ClusterId, Container, Data, Diagnosis, Diagnostic, Disks, HostStatus, Leaves, Lifetime, Limits,
-    MemberInstance, Node, Record, Run, Slot, State, Storage,
+    Address, Backup, ClusterId, Container, Data, Diagnosis, Diagnostic, Disks, HostStatus, Intent, Leaves, Lifetime,
+    Limits, MemberInstance, Node, Record, Run, Slot, State, Storage,
 };
 
 use super::data::Roots;
 use super::key_folder::{KeyFolder, SIZE_LIMIT};
 use super::{Host, split};
-use crate::docker::{Entry, Listing};
+use crate::docker::{Entry, Folder, Listing};
 use crate::state::Keys;
 
 /// How much an observation reads.
@@ -65,9 +66,14 @@ impl Host {
             return self.host_status(listing, context).boxed().await;
         }
         let mut roots = data_roots(context, listing.members.values().map(|container| &container.identity.instance));
-        let (host_status, _) =
-            tokio::join!(self.host_status(listing, context).boxed(), self.recent_disks(&roots).boxed());
-        let host_status = host_status?;
+        // A verdict needs these next.
+        roots.extend(listing.members.values().flat_map(|container| container.identity.instance.mounted_folders()));
+        let (host_status, _, lacks_agent) = tokio::join!(
+            self.host_status(listing, context).boxed(),
+            self.recent_disks(&roots).boxed(),
+            self.lacks_agent(context.backup).boxed()
+        );
+        let host_status = HostStatus { lacks_agent: lacks_agent?, ..host_status? };
         // Only rarely does the record name a folder that wasn't measured just now.
         let recorded = host_status.record.iter().flat_map(|record| record.mount_points.0.keys());
         roots.extend(
@@ -88,17 +94,21 @@ impl Host {
 
         let named: &Vec<_> = &containers.values().map(|container| container.identity.trust.clone()).collect();
 
-        // Under a container that has kept running, files change only through this run.
-        let known = lock(&self.memory).files.clone().filter(|(incarnation, files)| {
-            *incarnation == listing.incarnation
-                && (containers.is_empty() || (is_running && files.data == Data::Present))
+        // Under a container that has kept running or has stayed stopped, files change only through this run.
+        let run = containers.get(&Slot::Current).map(|container| container.run);
+        let incarnation = format!("{} {run:?}", listing.incarnation);
+        let known = lock(&self.memory).files.clone().filter(|(then, files)| {
+            let has_stayed = matches!(run, Some(Run::Running | Run::Stopped)) && files.data == Data::Present;
+            *then == incarnation && (containers.is_empty() || has_stayed)
         });
+        let has_run = listing.vitals.is_none_or(|it| it.started.is_some_and(|at| at.as_second() > 0));
+        let is_new = !has_run && labelled.is_some_and(|instance| instance.epoch == 0);
         let files = match known {
             Some((_, files)) => files,
             None if context.depth == Depth::Containers => Files { instance: labelled.cloned(), ..Files::default() },
             None => match self.files_through_member(labelled.filter(|_| is_running), named, context).await {
                 Some(files) => files,
-                None => self.files_through_helpers(labelled, &others, named, context).await?,
+                None => self.files_through_helpers(labelled, is_new, &others, named, context).boxed().await?,
             },
         };
 
@@ -109,13 +119,11 @@ impl Host {
         }
         let keeps_restarting = containers.contains_key(&Slot::Current) && self.keeps_restarting(&listing);
         let scheduler = self.observe_scheduler(&listing, context.cluster(), context.backup).boxed().await?;
-        let lacks_agent =
-            if context.depth == Depth::Files { self.lacks_agent(context.backup).boxed().await? } else { None };
 
         let mut memory = lock(&self.memory);
         // A shallow observation has read no files, so a later one mustn't take its word for them.
         if context.depth == Depth::Files {
-            memory.files = Some((listing.incarnation.clone(), files.clone()));
+            memory.files = Some((incarnation, files.clone()));
         }
         let other_container = others.values().next().map(|container| container.identity.cluster.to_string());
         let host_status = HostStatus {
@@ -145,7 +153,7 @@ impl Host {
             diagnosis: Diagnosis::default(),
             locked_by: listing.locked_by.clone(),
             scheduler,
-            lacks_agent,
+            lacks_agent: None,
         };
         memory.listing = listing;
         Ok(host_status)
@@ -161,14 +169,33 @@ impl Host {
         let (instance, view) = (instance?, self.docker.member_folder());
         let database = format!("{}/db", instance.snap_path());
         let (keys, has_database) = tokio::join!(view.read(&instance.keys_dir, SIZE_LIMIT), view.has(&database));
-        let mut files = Files::of(&instance.keys_dir, &KeyFolder(keys.ok()??), named, context).ok()?;
+        let keys = KeyFolder(keys.ok()??);
+        let mut files = Files::of(&instance.keys_dir, &keys, named, context).ok()?;
+        lock(&self.memory).key_folders.note(&instance.keys_dir, keys);
         (files.instance, files.data) = (files.instance.or(Some(instance.clone())), Data::Present);
         (has_database.ok()? && files.instance.as_ref() == Some(instance)).then_some(files)
     }
 
+    /// Every cluster's key folder in a folder that may be missing.
+    async fn key_folders(
+        &self,
+        path: &str,
+        root: Option<Folder<'_>>,
+    ) -> Result<BTreeMap<String, KeyFolder>, Diagnostic> {
+        let entries = match root {
+            Some(root) => root.read("", SIZE_LIMIT).await?,
+            None => None,
+        };
+        let all = by_cluster(entries.unwrap_or_default());
+        lock(&self.memory).key_folders.note_all(path, &all);
+        Ok(all)
+    }
+
+    /// `is_new` says that the container has never run, and that no restore has filled its folders.
     async fn files_through_helpers(
         &self,
         labelled: Option<&MemberInstance>,
+        is_new: bool,
         others: &BTreeMap<Slot, Container>,
         named: &[String],
         context: Context<'_>,
@@ -187,9 +214,13 @@ impl Host {
 
         let mut files = Files::default();
         let mut other_cluster = None;
-        for root in &key_roots {
-            let Some(folder) = roots.get(root).await? else { continue };
-            for (name, keys) in by_cluster(folder.read("", SIZE_LIMIT).await?.unwrap_or_default()) {
+        let reading =
+            try_join_all(key_roots.iter().map(async |root| self.key_folders(root, roots.get(root).await?).await));
+        // The record most often names the container's instance.
+        let (all_keys, labelled_data) =
+            tokio::join!(reading, OptionFuture::from(labelled.map(|instance| roots.data(instance, !is_new))));
+        for (root, keys) in key_roots.iter().zip(all_keys?) {
+            for (name, keys) in keys {
                 if context.cluster().is_none_or(|cluster| cluster.to_string() != name) {
                     let record = keys.record()?;
                     other_cluster =
@@ -211,8 +242,12 @@ impl Host {
             }
         }
         if let Some(instance) = &files.instance {
-            files.data = roots.data(instance).await?;
-            if files.data != Data::Present {
+            files.data = match labelled_data.filter(|_| labelled == Some(instance)) {
+                Some(data) => data?,
+                None => roots.data(instance, true).await?,
+            };
+            let is_founder = files.record.as_ref().is_some_and(|it| matches!(it.intent, Some(Intent::Found { .. })));
+            if files.data == Data::Missing || (files.data == Data::Blank && !(is_new && is_founder)) {
                 files.remains = roots.folders_with_files(instance).await?;
             }
         } else {
@@ -295,7 +330,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let socket = dir.path().join("docker.sock");
         tokio::spawn(serve(UnixListener::bind(&socket).unwrap()));
-        let host = Host::connect(Link::Local(socket), "run", Duration::from_secs(60)).await.unwrap();
+        let host = Host::connect(Link::Local(socket), "run", Duration::from_secs(60), None).await.unwrap();
         let (spec, peer_address) = (Spec::new("a", Vec::new()), "a.test".parse().unwrap());
         let node = Node { name: "a".into(), access: Access::default(), peer_address, listen: Listen::Everywhere };
         let context = |depth| Context {

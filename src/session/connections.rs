@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use quorate_adapters::pki::Credentials;
 use quorate_adapters::util::{lock, random};
 use quorate_core::engine::Event;
 use quorate_core::model::{Access, Code, Diagnostic, HostId};
@@ -42,6 +43,15 @@ impl<'a> Connections<'a> {
 
     /// Connects to a host, or returns what the first try gave.
     pub async fn connect(&self, access: &Access) -> Result<Arc<Host>, Diagnostic> {
+        self.connect_expecting(access, None).await
+    }
+
+    /// The same, for a host on which a member is expected at this client port.
+    pub async fn connect_expecting(
+        &self,
+        access: &Access,
+        member: Option<(u16, &Credentials)>,
+    ) -> Result<Arc<Host>, Diagnostic> {
         let id = access.id();
         if let Some(known) = self.known(&id) {
             return known;
@@ -50,7 +60,7 @@ impl<'a> Connections<'a> {
             Some(socket) => Ok(Link::Local(socket.clone())),
             None => self.dialer.connect(access).await.map(Link::Ssh).map_err(Diagnostic::from),
         };
-        let host = async { Host::connect(link?, &self.run_id, self.timeout).await }
+        let host = async { Host::connect(link?, &self.run_id, self.timeout, member).await }
             .await
             .map_err(|diagnostic| self.give_up(&id, diagnostic))?;
         if let Some(skew) = host.clock_skew() {
@@ -98,7 +108,7 @@ impl<'a> Connections<'a> {
 
     /// Makes the next observation read every host's files again.
     pub fn forget_files(&self) {
-        self.working().iter().for_each(|(_, host)| host.forget_files());
+        self.working().iter().for_each(|(_, host)| host.forget_all());
     }
 
     /// Deletes this run's helpers and locks, and disconnects. With `sweep`, also the helpers of runs that died.

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use futures_util::future::join_all;
 use quorate_core::engine::Event;
-use quorate_core::model::{Code, Diagnostic, HostId, Observed};
-use quorate_core::planner::{self, LockState, NodeViews, Stage, Step};
+use quorate_core::model::{Code, Diagnostic, HostId, Image, Observed};
+use quorate_core::planner::{self, HostStep, LockState, NodeViews, Stage, Step};
 
 use super::{Connections, Preflight, Store, Target, Ui};
 use crate::docker::Holder;
@@ -26,50 +26,89 @@ pub struct Locks<'a> {
     pub(super) preflight: Preflight<'a>,
 }
 
+/// A host that is about to be locked, and the image that its lock runs.
+struct Claim<'a> {
+    id: &'a HostId,
+    host: &'a Host,
+    image: String,
+    is_on_trial: bool,
+}
+
+/// The image that a stage would fetch, if the host has it already.
+async fn untried_image<'s>(stage: &'s Stage, id: &HostId, host: &Host) -> Option<&'s Image> {
+    let image = stage.steps().find_map(|step| match step {
+        Step::Host(on, HostStep::FetchImage(image)) if on == id => Some(image),
+        _ => None,
+    })?;
+    host.docker.has_image(&image.to_string()).await.ok()?.then_some(image)
+}
+
 impl Locks<'_> {
     /// Locks the hosts that the planner knows and that aren't locked yet. Returns whether there were any, so that the
     /// caller observes again. A host with no etcd image is left out until a stage changes it.
+    ///
+    /// Where the stage would only try an image that the host has, that is done meanwhile.
     pub async fn lock_hosts(&self, stage: &Stage, observed: &Observed) -> Result<bool, Diagnostic> {
         let nodes = NodeViews::new(&self.target.spec, observed);
         let is_changed =
             |id: &HostId| stage.steps().any(|it| it.writes() && matches!(it, Step::Host(on, _) if on == id));
         let mut unlocked = self.hosts.working();
         unlocked.retain(|(id, host)| nodes.iter().any(|node| node.id == *id) && !host.docker.has_locked());
-        unlocked.retain(|(id, host)| host.etcd_image().is_some() || is_changed(id));
+        let untried = join_all(unlocked.iter().map(|(id, host)| untried_image(stage, id, host))).await;
+        let mut unlocked: Vec<_> = unlocked.iter().zip(untried).collect();
+        unlocked.retain(|((id, host), untried)| host.etcd_image().is_some() || untried.is_some() || is_changed(id));
         if unlocked.is_empty() {
             return Ok(false);
         }
-        let images = join_all(unlocked.iter().map(|(id, host)| async move {
-            let image = Box::pin(self.image_for_lock(host, observed)).await;
-            Some((image.map_err(|diagnostic| self.hosts.give_up(id, diagnostic.at("can't lock it"))).ok()?, id, host))
+        let claims = join_all(unlocked.iter().map(|((id, host), untried)| async move {
+            let on_trial = untried.filter(|_| host.etcd_image().is_none());
+            let image = match on_trial {
+                Some(image) => Ok(image.to_string()),
+                None => Box::pin(self.image_for_lock(host, observed)).await,
+            };
+            let image = image.map_err(|diagnostic| self.hosts.give_up(id, diagnostic.at("can't lock it"))).ok()?;
+            Some(Claim { id, host, image, is_on_trial: on_trial.is_some() })
         }));
-        let unlocked: Vec<_> = images.await.into_iter().flatten().collect();
-        let Some((image, _, first)) = unlocked.first() else { return Ok(true) };
+        let claims: Vec<_> = claims.await.into_iter().flatten().collect();
+        let trials = unlocked.iter().filter_map(|((_, host), untried)| Some((host, (*untried)?)));
+        let trials = join_all(trials.map(|(host, image)| async move {
+            host.docker.try_image(&image.to_string()).await.map(|version| host.has_fetched(image, version))
+        }));
+        let (locked, _) = tokio::join!(self.take(&claims), trials);
+        // A lock of an image that doesn't work may end by itself. The stage then says what is wrong with the image.
+        let failed = claims.iter().filter(|claim| claim.is_on_trial && claim.host.etcd_image().is_none());
+        join_all(failed.map(|claim| claim.host.docker.release_lock())).await;
+        locked.map(|()| true)
+    }
+
+    async fn take(&self, claims: &[Claim<'_>]) -> Result<(), Diagnostic> {
+        let Some(first) = claims.first() else { return Ok(()) };
         let holder = &signature();
         // Of two runs that start together, the one that loses the first host asks for no other.
-        let mut reserved = match first.docker.reserve_lock(image, holder).await {
+        let mut reserved = match first.host.docker.reserve_lock(&first.image, holder).await {
             Err(diagnostic) if diagnostic.code == Code::Locked => return Err(diagnostic),
             result => Some(result),
         };
-        let locking = unlocked.iter().map(|(image, id, host)| (image, id, host, reserved.take())).collect::<Vec<_>>();
-        let results = join_all(locking.into_iter().map(|(image, id, host, reserved)| async move {
-            let locking = async {
-                let reserved = match reserved {
-                    Some(reserved) => reserved,
-                    None => host.docker.reserve_lock(image, holder).await,
+        let claims = claims.iter().map(|claim| (claim, reserved.take())).collect::<Vec<_>>();
+        let results =
+            join_all(claims.into_iter().map(|(Claim { id, host, image, is_on_trial }, reserved)| async move {
+                let locking = async {
+                    let reserved = match reserved {
+                        Some(reserved) => reserved,
+                        None => host.docker.reserve_lock(image, holder).await,
+                    };
+                    host.docker.hold_lock(reserved?).await
                 };
-                host.docker.hold_lock(reserved?).await
-            };
-            match locking.await {
-                Ok(()) => {}
-                Err(diagnostic) if diagnostic.code == Code::Locked => return Err(diagnostic),
-                Err(diagnostic) if diagnostic.code == Code::HostsNotReady => return Err(diagnostic.at(id)),
-                Err(diagnostic) => drop(self.hosts.give_up(id, diagnostic.at("can't lock it"))),
-            }
-            host.forget_files();
-            Ok(())
-        }));
-        results.await.into_iter().collect::<Result<(), _>>().map(|()| true)
+                match locking.await {
+                    Err(diagnostic) if diagnostic.code == Code::Locked => return Err(diagnostic),
+                    Err(diagnostic) if diagnostic.code == Code::HostsNotReady => return Err(diagnostic.at(id)),
+                    Err(diagnostic) if !is_on_trial => drop(self.hosts.give_up(id, diagnostic.at("can't lock it"))),
+                    _ => {}
+                }
+                host.forget_all();
+                Ok(())
+            }));
+        results.await.into_iter().collect()
     }
 
     /// The lock runs etcdctl. The cluster's own image comes first, since the host most likely has it.

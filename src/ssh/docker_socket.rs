@@ -65,7 +65,7 @@ impl DockerSocket {
             let message = format!("the docker_socket of {} is not an absolute path: {first:?}", session.hop());
             return Err(Error::new(ErrorKind::Docker, message));
         }
-        if !self.way().is_some_and(|way| way.is_by_command)
+        if !self.is_by_command()
             && let Some(stream) = forward(session, first).await?
         {
             let _ = self.found.set(Ok(Way { path: first.to_owned(), is_by_command: false }));
@@ -111,6 +111,10 @@ impl DockerSocket {
 
     fn path(&self) -> &str {
         self.way().map(|way| &way.path).or(self.named.as_ref()).map_or(DOCKER_SOCKET, String::as_str)
+    }
+
+    pub fn is_by_command(&self) -> bool {
+        self.way().is_some_and(|way| way.is_by_command)
     }
 
     pub fn has_chosen_podman(&self) -> bool {

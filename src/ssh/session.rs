@@ -1,19 +1,22 @@
 //! A connection to a host, once logged in.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::channel::{Channel, Output};
 use super::docker_socket::DockerSocket;
 use super::link::{Link, OpenError, Target};
 use super::route::Hop;
-use super::{Error, ErrorKind, Stream, TcpError};
+use super::{Error, ErrorKind, Stream, TcpError, lock};
 
 /// How long a command waits for another to end, when sshd's `MaxSessions` is used up.
 const SEAT_WAIT: Duration = Duration::from_secs(5);
+/// sshd may close a channel that stays idle, and a command on that would seem to have run with no output.
+const SPARE_LIFE: Duration = Duration::from_secs(5);
 
 /// Clones share one connection, which ends with the last clone and the last of its streams.
 #[derive(Clone)]
@@ -25,13 +28,21 @@ struct Shared {
     docker: DockerSocket,
     /// Each running command holds a clone.
     seats: Arc<()>,
+    /// A channel for the next command, which saves that a round trip, and when it was asked for.
+    spare: Mutex<Option<(JoinHandle<Option<Channel>>, Instant)>>,
 }
 
 impl Session {
     pub(super) fn new(link: Link, hop: Hop) -> Self {
         link.has_logged_in();
         let docker = DockerSocket::new(hop.access.docker_socket.as_deref());
-        let session = Self(Arc::new(Shared { link: Arc::new(link), hop, docker, seats: Arc::default() }));
+        let session = Self(Arc::new(Shared {
+            link: Arc::new(link),
+            hop,
+            docker,
+            seats: Arc::default(),
+            spare: Mutex::default(),
+        }));
         // OpenSSH 9.2 leaves Nagle's algorithm on, at 40 ms a call, until the connection has run a command.
         let (link, seat) = (Arc::clone(session.link()), Arc::clone(&session.0.seats));
         tokio::spawn(async move {
@@ -39,6 +50,7 @@ impl Session {
             channel.seat = Some(seat);
             channel.run("true", &[], SEAT_WAIT).await
         });
+        session.open_spare();
         session
     }
 
@@ -55,7 +67,20 @@ impl Session {
     /// Runs a command in the account's shell, if it has one, and keeps the first MiB of each output.
     /// The caller sets the deadline.
     pub async fn run(&self, command: &str) -> Result<Output, Error> {
-        self.command_channel().await?.run(command, &[], Duration::MAX).await.ok_or_else(|| self.lost())
+        let channel = self.command_channel().await?;
+        self.open_spare();
+        channel.run(command, &[], Duration::MAX).await.ok_or_else(|| self.lost())
+    }
+
+    fn open_spare(&self) {
+        let link = Arc::clone(self.link());
+        let open = || (tokio::spawn(async move { link.open(Target::Command).await.ok() }), Instant::now());
+        lock(&self.0.spare).get_or_insert_with(open);
+    }
+
+    async fn take_spare(&self) -> Option<Channel> {
+        let (opening, asked) = lock(&self.0.spare).take()?;
+        opening.await.ok()?.filter(|_| asked.elapsed() < SPARE_LIFE)
     }
 
     /// Completes once sshd has answered anything after the login, or the connection has ended.
@@ -65,6 +90,10 @@ impl Session {
 
     pub fn has_chosen_podman(&self) -> bool {
         self.0.docker.has_chosen_podman()
+    }
+
+    pub fn reaches_docker_by_command(&self) -> bool {
+        self.0.docker.is_by_command()
     }
 
     pub fn is_closed(&self) -> bool {
@@ -108,7 +137,11 @@ impl Session {
         // sshd frees a seat a moment after we do, so a refusal with none of ours taken is tried again too.
         let mut spare_tries = 3;
         loop {
-            match self.link().open(Target::Command).await {
+            let opened = match self.take_spare().await {
+                Some(channel) => Ok(channel),
+                None => self.link().open(Target::Command).await,
+            };
+            match opened {
                 Ok(mut channel) => {
                     channel.seat = Some(Arc::clone(&self.0.seats));
                     return Ok(channel);

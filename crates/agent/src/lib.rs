@@ -2,6 +2,7 @@
 
 mod agent;
 mod bucket;
+mod fetch;
 mod folder;
 pub mod paths;
 mod reports;
@@ -10,5 +11,6 @@ mod settings;
 mod source;
 
 pub use agent::{check, run};
+pub use fetch::{Fetch, Origin, fetch};
 pub use reports::{Failure, Made, Progress, read_verdict, write_verdict};
 pub use settings::{Settings, key_mark};

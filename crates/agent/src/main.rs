@@ -13,8 +13,12 @@ async fn main() -> ExitCode {
             print!("{}", quorate_agent::write_verdict(result.clone()));
             result
         }
+        ["scheduler", "--fetch"] => {
+            print!("{}", quorate_agent::fetch().await);
+            Ok(())
+        }
         _ => {
-            eprintln!("usage: quorate-agent scheduler [--check]");
+            eprintln!("usage: quorate-agent scheduler [--check | --fetch]");
             return ExitCode::from(2);
         }
     };

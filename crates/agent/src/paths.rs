@@ -7,3 +7,5 @@ pub const SNAPSHOTS: &str = "/quorate-snapshots";
 /// Two files in its own file system. Each has a folder to itself, so that one can be read without the other.
 pub const SETTINGS_FILE: (&str, &str) = ("/quorate-settings", "settings.json");
 pub const STATUS_FILE: (&str, &str) = ("/quorate-status", "status.json");
+/// A snapshot that it has fetched for a restore. The folder is a volume, which the restore tool gets too.
+pub const FETCHED_FILE: (&str, &str) = ("/quorate-fetched", "snapshot.db");

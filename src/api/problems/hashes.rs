@@ -18,10 +18,14 @@ impl Hashes {
     pub async fn compare(session: &Session<'_>, observed: &Observed) -> Self {
         let nodes = NodeViews::new(&session.target.spec, observed);
         let serving = observed.voters().filter(|member| observed.serves(member.id));
-        let (names, clients): (Vec<_>, Vec<_>) =
-            serving.filter_map(|member| Some((nodes.name_of(member), session.observer().client(member.id)?))).unzip();
+        let (names, clients, answers): (Vec<_>, Vec<_>, Vec<_>) = serving
+            .filter_map(|member| {
+                let (client, answer) = session.observer().client(member.id).zip(observed.answers.get(&member.id))?;
+                Some((nodes.name_of(member), client, answer.clone()))
+            })
+            .collect();
         let clients: Vec<_> = clients.iter().collect();
-        Self { names, comparison: Comparison::of(&clients).await }
+        Self { names, comparison: Comparison::after(&clients, Some(answers)).await }
     }
 
     pub fn members(&self) -> impl Iterator<Item = (&String, &Agreement)> {

@@ -38,7 +38,7 @@ async fn run_in(session: &Session<'_>, nodes: &[Node], args: Args) -> Result<u8,
         let host = session.observer().serving_host(node).await?;
         if needs_leader {
             let (id, answer) =
-                host.member(&host.identity().await?, &session.store.keys()?.credentials).await?.ask().await?;
+                host.member(&host.docker.identity()?, &session.store.keys()?.credentials).await?.ask().await?;
             if answer.leader != Some(id) {
                 return Err(Diagnostic::new(Code::Unhealthy, "it isn't the leader"));
             }
@@ -91,7 +91,7 @@ fn take_flags(args: Vec<String>) -> (BTreeMap<&'static str, String>, Vec<String>
 }
 
 async fn execute(host: &Host, args: Vec<String>) -> Result<u8, Diagnostic> {
-    let ((mut values, args), identity) = (take_flags(args), host.identity().await?);
+    let ((mut values, args), identity) = (take_flags(args), host.docker.identity()?);
     let has_login = ["cert", "key"].iter().any(|flag| values.contains_key(flag))
         || args.iter().any(|arg| arg.split('=').next() == Some("--user"));
     // With etcd's own authentication on, the server's certificate is no user.

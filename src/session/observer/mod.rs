@@ -5,12 +5,12 @@ mod more_hosts;
 pub mod version;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
-use std::sync::Mutex;
-use std::time::Duration;
+use std::pin::pin;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
-use futures_util::future::join_all;
+use futures_util::future::{join_all, maybe_done};
 use quorate_adapters::etcd::{Etcd, peer};
 use quorate_adapters::net::Connector;
 use quorate_adapters::net::TcpError;
@@ -31,6 +31,8 @@ use crate::state::Keys;
 const OBSERVE_TIME: Duration = Duration::from_secs(45);
 /// For one host to take a connection from another. A member that is asked that way is most often dead.
 const RELAY_TIME: Duration = Duration::from_secs(2);
+/// A listing that takes longer has waited for another run to end, and what a member said before is out of date.
+const EARLY_TIME: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy)]
 pub struct Observer<'a> {
@@ -148,9 +150,16 @@ impl Observer<'_> {
         Ok(Local { state, keys })
     }
 
+    /// The client port of the member that the state folder remembers on a node's host, and the way in.
+    fn expected_member<'l>(&self, node: &Node, local: &'l Local) -> Option<(u16, &'l Credentials)> {
+        let mut known = local.state.iter().flat_map(|state| &state.hosts);
+        let is_expected = known.any(|known| known.node.access.id() == node.access.id() && known.instance.is_some());
+        Some((self.target.spec.settings.client_port, local.credentials().filter(|_| is_expected)?))
+    }
+
     async fn visit_all(&self, nodes: Vec<&Node>, local: &Local, depth: Depth, observed: &mut Observed) -> Vec<Reply> {
         let visits = join_all(nodes.iter().map(|node| async move {
-            let host = self.hosts.connect(&node.access).await?;
+            let host = self.hosts.connect_expecting(&node.access, self.expected_member(node, local)).await?;
             if depth == Depth::Files {
                 host.docker.watch();
             }
@@ -192,11 +201,31 @@ impl Observer<'_> {
     ) -> Result<(HostStatus, Option<Reply>), Diagnostic> {
         let (spec, state) = (&self.target.spec, local.state.as_ref());
         host.docker.recognise(state);
-        let listing = if depth == Depth::Files && !self.run_options.break_lock {
-            host.docker.list_settled().await?
-        } else {
-            host.docker.list().await?
+        let listing = async {
+            if depth == Depth::Files && !self.run_options.break_lock {
+                host.docker.list_settled().await
+            } else {
+                host.docker.list().await
+            }
         };
+        // The member is asked while the containers are listed. Its reply counts only if the listing shows it there.
+        let guess = match host.docker.identity() {
+            Ok(identity) => Some((identity.address().clone(), identity.client_port)),
+            Err(_) => self.expected_member(node, local).map(|(port, _)| (Address::LOOPBACK, port)),
+        };
+        let ask = |(address, port): (Address, u16)| async move {
+            Some(probe(host.etcd(&address, port, local.credentials()?).await).boxed().await)
+        };
+        let began = Instant::now();
+        let mut early = pin!(maybe_done(async { ask(guess.clone()?).await }));
+        let listing = {
+            let mut listing = pin!(listing);
+            tokio::select! {
+                listing = &mut listing => listing,
+                () = &mut early => listing.await,
+            }
+        }?;
+        let is_early_fresh = began.elapsed() < EARLY_TIME;
         let cluster = state.map(|state| state.cluster);
         let running = listing
             .members
@@ -206,7 +235,13 @@ impl Observer<'_> {
         let wanted = spec.image.resolve(state.and_then(|state| Some(&state.release.as_ref()?.image)));
         let hearing = async {
             let (identity, credentials) = identity.as_ref().zip(local.credentials())?;
-            let mut heard = probe(host.member(identity, credentials).await).boxed().await;
+            let place = (identity.address().clone(), identity.client_port);
+            let mut heard = if is_early_fresh && guess.as_ref() == Some(&place) {
+                early.as_mut().await;
+                early.take_output()??
+            } else {
+                ask(place).await?
+            };
             if let (Ok(Reply { answer, client, .. }), Depth::Files) = (&mut heard, depth)
                 && answer.serves
             {

@@ -28,11 +28,11 @@ impl Preflight<'_> {
 
         let settings = &self.target.spec.settings;
         let url = &settings.peer_url(node.spec);
-        let dialling = async {
+        let dial = || async {
             let results = join_all(peers.iter().map(|(peer, from)| from.check_path(peer, node.name(), url, true)));
             results.await.into_iter().filter_map(Result::err).collect()
         };
-        let diagnostics = host.while_listening(image, settings.peer_port, dialling).await;
+        let diagnostics = host.while_listening(image, settings.peer_port, dial).await;
         lock(self.memory).firewall_checks.insert(node.id.clone(), diagnostics.clone());
         diagnostics
     }

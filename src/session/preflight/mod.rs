@@ -41,7 +41,7 @@ pub(super) struct Memory {
     firewall_checks: BTreeMap<HostId, Vec<Diagnostic>>,
 }
 
-impl Preflight<'_> {
+impl<'a> Preflight<'a> {
     /// Fills in the obstacles of each host that may get a new member.
     pub async fn find_obstacles(&self, observed: &mut Observed) {
         let nodes = NodeViews::new(&self.target.spec, observed);
@@ -147,12 +147,15 @@ impl Preflight<'_> {
         hosts.iter().try_for_each(|(id, host)| host.check_clock().1.map(drop).map_err(|diagnostic| diagnostic.at(id)))
     }
 
-    pub fn image_sources(&self) -> ImageSources<'_> {
+    pub fn image_sources(&self) -> ImageSources<'a> {
         let spec = &self.target.spec;
         ImageSources { archive: spec.image_archive.as_deref(), registries: &spec.registries }
     }
 
     pub async fn fetch_image(&self, host: &Host, image: &Image) -> Result<EtcdVersion, Diagnostic> {
+        if let Some(version) = host.fetched_version(image) {
+            return Ok(version);
+        }
         let version = host.docker.fetch_image(image, self.image_sources(), self.run_options.timeout()).await?;
         host.has_fetched(image, version);
         Ok(version)

@@ -1,7 +1,7 @@
 //! Compares the members' data, by the hash that each has of its keys at one revision.
 
 use futures_util::future::join_all;
-use quorate_core::model::{Code, Diagnostic};
+use quorate_core::model::{Answer, Code, Diagnostic};
 
 use super::Etcd;
 use super::maintenance::Standpoint;
@@ -34,13 +34,21 @@ impl Comparison {
     /// A compaction may come between two members' hashes, so it takes a few tries, and the last is at no fixed
     /// revision: some releases refuse the one that they have compacted to, which is the newest in an idle cluster.
     pub async fn of(members: &[&Etcd]) -> Self {
+        Self::after(members, None).await
+    }
+
+    /// The same for members that may have just been asked, and have given these answers.
+    pub async fn after(members: &[&Etcd], mut given: Option<Vec<Answer>>) -> Self {
         let mut best = Self::unknown(members.len(), "no other member serves");
         for is_last in [false, false, false, true].into_iter().filter(|_| members.len() > 1) {
-            let answers = join_all(members.iter().map(|member| member.ask())).await;
-            let newest = answers.iter().flatten().map(|(_, answer)| answer.revision).max().filter(|_| !is_last);
-            let serving = answers.iter().flatten().filter(|(_, answer)| answer.serves).count();
+            let answers = match given.take() {
+                Some(given) => given.into_iter().map(Ok).collect(),
+                None => join_all(members.iter().map(async |member| member.ask().await.map(|(_, answer)| answer))).await,
+            };
+            let newest = answers.iter().flatten().map(|answer| answer.revision).max().filter(|_| !is_last);
+            let serving = answers.iter().flatten().filter(|answer| answer.serves).count();
             let hashes = join_all(members.iter().zip(answers).map(|(member, answer)| async move {
-                if answer?.1.serves {
+                if answer?.serves {
                     member.hash(newest).await
                 } else {
                     Err(Diagnostic::new(Code::Unhealthy, "it answers no linearizable read"))

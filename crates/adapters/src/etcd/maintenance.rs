@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use etcd_client::{AlarmAction, AlarmOptions, AlarmType, CompactionOptions, PutOptions, ResponseHeader};
+use futures_util::future::OptionFuture;
 use quorate_core::model::Diagnostic;
 
 use super::{CALL_TIME, CallError, Etcd, call, errors, within};
@@ -60,8 +61,16 @@ impl Etcd {
     /// it has applied all that was committed.
     pub async fn hash(&self, revision: Option<u64>) -> Result<Option<(Standpoint, u32)>, Diagnostic> {
         let (mut client, asked) = (self.led.clone(), revision.and_then(|revision| i64::try_from(revision).ok()));
-        within(CALL_TIME, client.get("health", None)).await?;
-        match within(SCAN_TIME, client.hash_kv(asked.unwrap_or(0))).await {
+        let mut hash = OptionFuture::from(asked.map(|revision| within(SCAN_TIME, client.hash_kv(revision)))).await;
+        // A member that lacks the revision may only be behind, which a linearizable read ends.
+        hash.take_if(|hash| hash.as_ref().is_err_and(errors::says_future));
+        let hash = if let Some(hash) = hash {
+            hash
+        } else {
+            within(CALL_TIME, client.get("health", None)).await?;
+            within(SCAN_TIME, client.hash_kv(asked.unwrap_or(0))).await
+        };
+        match hash {
             Ok(reply) => {
                 let revision = asked.or(reply.header().map(ResponseHeader::revision)).unwrap_or_default();
                 Ok(Some((Standpoint { compacted: reply.compact_version(), revision }, reply.hash())))

@@ -24,6 +24,7 @@ pub use local::{LocalStore, PARTIAL};
 pub use name::Name;
 pub use open::{Checked, check, check_path, contents};
 pub use s3::S3Store;
+pub use s3::SignedUrl;
 pub use take::{Request, Saved};
 
 use quorate_core::model::{Code, Diagnostic};

@@ -20,6 +20,8 @@ use crate::planner::{self, Decision, Goal, Purpose, RunMemory, Stage, Step};
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 /// etcd changes its members only once they have been connected for 5 s, so no timeout may be shorter than this.
 const ETCD_WARM_UP: Duration = Duration::from_secs(10);
+/// For this long after its end, an observation is as good as a new one, which would take as long on a distant host.
+const STILL_FRESH: Duration = Duration::from_millis(100);
 /// A stage that succeeds this often, with nothing new done between, and is still planned has no lasting effect.
 const MOST_REPEATS: usize = 6;
 /// The same for a save of the state folder, which comes several times in each repeated join.
@@ -54,6 +56,7 @@ pub async fn run(backend: &impl Backend, goal: &Goal, spec: &Spec, options: Opti
         stages: Vec::new(),
         unsettled_since: BTreeMap::new(),
         freshness: Freshness::Observed,
+        observed_at: Duration::ZERO,
         locks_to_break: Vec::new(),
     };
     run.ending.diagnostic = run.until_done().await.err();
@@ -79,6 +82,7 @@ struct Run<'a, B> {
     /// When etcd first put off each call that it has yet to take.
     unsettled_since: BTreeMap<String, Duration>,
     freshness: Freshness,
+    observed_at: Duration,
     /// Hosts and their locks' holders, which the planner isn't shown.
     locks_to_break: Vec<(HostId, String)>,
 }
@@ -89,7 +93,7 @@ type Aim = (Purpose, String, String);
 /// How much the last observation is good for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Freshness {
-    /// It is from before a stage that only saved the state.
+    /// It is from before a stage that only saved the state, and no longer fresh.
     Reused,
     Observed,
     Diagnosed,
@@ -149,7 +153,7 @@ impl<B: Backend> Run<'_, B> {
             self.locks_to_break =
                 hosts.filter_map(|(id, host)| Some((id.clone(), host.as_mut().ok()?.locked_by.take()?))).collect();
         }
-        (self.ending.after, self.freshness) = (observed, Freshness::Observed);
+        (self.ending.after, self.freshness, self.observed_at) = (observed, Freshness::Observed, self.backend.now());
         // Hosts that have cut this run off look unreachable, and the planner would give advice for that.
         match planner::check_locks(&self.backend.lock_states(None).await) {
             Err(diagnostic) if diagnostic.code == Code::LockLost => Err(diagnostic),
@@ -168,17 +172,20 @@ impl<B: Backend> Run<'_, B> {
         if self.goal.needs_writable_state(&stage, &self.ending.memory) {
             self.backend.check_state_store()?;
         }
-        // What was seen before the lock may be out of date, so the stage is planned again.
-        if stage.steps().any(Step::writes)
-            && (self.break_locks().await? | self.backend.lock(&stage, &self.ending.after).await?)
-        {
+        let has_new_locks = self.goal.locks_before(&stage)
+            && (self.break_locks().await? | self.backend.lock(&stage, &self.ending.after).await?);
+        // What was seen before the lock may be out of date, so a stage that writes is planned again.
+        if has_new_locks && stage.steps().any(Step::writes) {
             return self.observe().await;
         }
         self.apply(&stage).await?;
         let Some(saved) = stage.mere_bookkeeping(self.spec, &self.ending.after, &self.ending.memory) else {
             return self.observe().await;
         };
-        (self.ending.after.state, self.freshness) = (Some(saved.clone()), Freshness::Reused);
+        self.ending.after.state = Some(saved.clone());
+        if self.backend.now() > self.observed_at + STILL_FRESH {
+            self.freshness = Freshness::Reused;
+        }
         Ok(())
     }
 

@@ -20,7 +20,7 @@ impl Position {
     }
 }
 
-/// A snapshot that has been checked.
+/// What is known of a snapshot.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Source {
     pub name: String,
@@ -38,6 +38,9 @@ pub struct Source {
     pub cluster: Option<ClusterId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cluster_name: Option<String>,
+    /// Whether all of it has been read and found whole. Otherwise this is what its description says.
+    #[serde(skip)]
+    pub is_checked: bool,
     /// Whether its database has etcd's authentication on. Only a snapshot that was opened tells.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_auth: bool,

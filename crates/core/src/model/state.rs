@@ -63,13 +63,14 @@ pub struct Epochs {
     /// The founders of restores that were undone. Only these are discarded once they have been switched to: another
     /// copy of the state folder may have committed the same epoch's number.
     pub undone: BTreeSet<MemberId>,
-    /// Members of other epochs that were stopped, and whose data was then saved or given up with `--no-snapshot`.
+    /// Members of other epochs that were stopped, and whose data was then saved, given up with `--no-snapshot`, or left
+    /// to [`Cutover::unsaved`].
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub saved: BTreeSet<MemberId>,
     /// The members that restores have replaced. A snapshot that lists one of them is this cluster's own.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub former_members: BTreeSet<MemberId>,
-    /// There until the current epoch has formed a quorum.
+    /// There until the current epoch has formed a quorum, and the data that it replaced is saved.
     #[serde(rename = "switch")]
     pub cutover: Option<Box<Cutover>>,
 }
@@ -81,6 +82,9 @@ pub struct Cutover {
     pub source: String,
     pub founders: Vec<Founder>,
     pub before: State,
+    /// The old members whose data no snapshot holds yet. It waits on their hosts, and the restore doesn't end before.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub unsaved: BTreeSet<MemberId>,
 }
 
 impl State {

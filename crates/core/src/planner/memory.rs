@@ -1,7 +1,7 @@
 //! The little that a run must remember, because no observation shows it.
 
 use super::{Action, HostStep, OnFailure, Output, Purpose, Question, Step, Task};
-use crate::model::{Diagnostic, HostId, Position};
+use crate::model::{Diagnostic, HostId, MemberInstance, Position};
 
 /// A step that ran to an end.
 #[derive(Clone, Debug)]
@@ -122,13 +122,11 @@ impl RunMemory {
         self.on(host).rev().take_while(move |event| !is_stop(event))
     }
 
-    /// Where the host's log ended when this run read it, unless a step since then may have outdated it.
-    pub fn log_end(&self, host: &HostId) -> Option<Result<Position, &Diagnostic>> {
+    /// Where an instance's log ended when this run read it, unless a step since then may have outdated it.
+    pub fn log_end(&self, host: &HostId, instance: &MemberInstance) -> Option<Result<Position, &Diagnostic>> {
         let last = self.events.iter().rfind(|event| match &event.step {
-            Step::Host(id, step) => {
-                id == host
-                    && matches!(step, HostStep::ReadLog(_) | HostStep::Start | HostStep::Stop | HostStep::Rename { .. })
-            }
+            Step::Host(id, HostStep::ReadLog(read)) => id == host && read == instance,
+            Step::Host(id, HostStep::Start | HostStep::Stop | HostStep::Rename { .. }) => id == host,
             step => matches!(step, Step::SaveState(_)),
         });
         match &last.filter(|event| matches!(event.step, Step::Host(_, HostStep::ReadLog(_))))?.outcome {

@@ -45,6 +45,7 @@ pub fn plan(goal: &Goal, spec: &Spec, observed: &Observed, memory: &RunMemory) -
     decision = check(&view, &spec, &mut decision).break_value().unwrap_or(decision);
     if let Decision::Run(stage) = &mut decision {
         rules::mounts::add_to_records(&view, stage);
+        stage.tasks.iter_mut().for_each(Task::merge_uploads);
     }
     if memory.is_interrupted { interrupt::restrict(decision, memory) } else { decision }
 }
@@ -71,7 +72,9 @@ fn check(view: &View, spec: &Spec, decision: &mut Decision) -> Flow {
         *decision = Decision::Stop(refusal);
     }
     rules::revert::check(view, spec, decision)?;
-    if let Decision::Run(stage) = decision { rules::other_epochs::check(view, stage) } else { Flow::Continue(()) }
+    let Decision::Run(stage) = decision else { return Flow::Continue(()) };
+    rules::other_epochs::check(view, stage)?;
+    rules::restore::old_data::check(view, stage)
 }
 
 /// A rule either breaks with a decision, or has nothing to say and lets the next rule speak.

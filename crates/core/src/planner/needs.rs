@@ -80,6 +80,13 @@ impl Goal {
         }
     }
 
+    /// Whether the hosts must be locked before a stage. `up` asks no question after it has tried the image, so it
+    /// takes the locks meanwhile.
+    pub fn locks_before(&self, stage: &Stage) -> bool {
+        let tries_image = stage.tasks.iter().any(|task| task.purpose == Purpose::Pull);
+        stage.steps().any(Step::writes) || (tries_image && self.operation == Operation::Converge)
+    }
+
     /// Whether a stage is the run's first change that the state folder may have to record.
     pub fn needs_writable_state(&self, stage: &Stage, memory: &RunMemory) -> bool {
         let counts = |purpose, step: &Step| {

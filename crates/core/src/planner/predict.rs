@@ -120,7 +120,10 @@ fn edit(host: &mut HostStatus, step: &HostStep, usual: EtcdVersion) {
             host.keys_dir = Some(record.instance.keys_dir.clone());
             host.record = Some((**record).clone());
         }
-        HostStep::WriteKeys { instance, names, .. } => {
+        HostStep::WriteKeys { instance, names, record, .. } => {
+            if let Some(record) = record {
+                edit(host, &HostStep::WriteRecord(record.clone()), usual);
+            }
             (host.keys, host.keys_dir) = (Some(names.clone()), Some(instance.keys_dir.clone()));
             host.leaves = Leaves::default();
         }

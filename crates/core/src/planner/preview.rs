@@ -79,5 +79,10 @@ pub fn interruption(goal: &Goal, spec: &Spec, observed: &Observed) -> Diagnostic
     if !rest.is_empty() {
         diagnostic = diagnostic.cause(format!("still to do: {}", rest.join(", ")));
     }
-    diagnostic.hint("run the command again to finish")
+    let is_restored = observed.has_quorum() && observed.state.as_ref().is_some_and(|it| it.epochs.source.is_some());
+    diagnostic.hint(if is_restored {
+        "the data is restored; run `quorate up` to finish"
+    } else {
+        "run the command again to finish"
+    })
 }

@@ -20,7 +20,7 @@ pub enum Step {
     ForgetState,
     /// Saves a snapshot from a member on the operator's machine, under a name that starts with the label.
     SaveSnapshot(MemberId, &'static str),
-    /// Fetches a snapshot and checks all of it.
+    /// Fetches a snapshot and checks all of it, on the hosts where they can and else on the operator's machine.
     OpenSnapshot(Box<Source>),
     Host(HostId, HostStep),
     /// A call to the cluster, through the given member.
@@ -51,6 +51,8 @@ pub enum HostStep {
         address: Address,
         instance: MemberInstance,
         names: BTreeSet<Address>,
+        /// Goes up in the same archive, ahead of the keys.
+        record: Option<Box<Record>>,
     },
     /// Puts the bundle that a new container names beside those in use.
     WriteTrust(MemberInstance),
@@ -156,7 +158,7 @@ pub enum Output {
     Nothing,
     /// From [`HostStep::ReadLog`].
     LogEnd(Position),
-    /// From [`HostStep::Salvage`].
+    /// From [`HostStep::Salvage`] and [`Step::OpenSnapshot`].
     Snapshot(Box<Source>),
 }
 
@@ -223,6 +225,7 @@ impl fmt::Display for HostStep {
         match self {
             Self::FetchImage(image) => write!(f, "fetch the image {image}"),
             Self::WriteRecord(_) => f.write_str("write the record"),
+            Self::WriteKeys { record: Some(_), .. } => f.write_str("write the keys and the record"),
             Self::WriteKeys { .. } => f.write_str("write the keys"),
             Self::WriteTrust(_) => f.write_str("write the CAs"),
             Self::WriteInventory(_) => f.write_str("write the revocation list"),

@@ -36,6 +36,9 @@ pub struct Policy {
     pub on_interrupt: OnInterrupt,
     /// Whether it fails if its host can't flush what was written. A rollback starts a member on older files, so it doesn't.
     pub needs_flush: bool,
+    /// Whether a stop ends etcd at once. Its log has every acknowledged write. When a whole cluster stops, etcd would
+    /// serve nobody for 7 s while it waits for watches to end and for a stopped peer to take the leadership.
+    pub kills: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -143,7 +146,8 @@ impl Task {
             Purpose::Record => (Action::Record, GoOn, Cancel),
             Purpose::Save => (Action::Save, Halt, Always),
         };
-        let policy = Policy { on_failure, on_interrupt, needs_flush: purpose != Purpose::RollBack };
+        let (needs_flush, kills) = (purpose != Purpose::RollBack, purpose == Purpose::Stop);
+        let policy = Policy { on_failure, on_interrupt, needs_flush, kills };
         let (member, reason) = (String::new(), reason.into());
         Self { purpose, action, policy, member, host: None, reason, warning: None, steps: Vec::new() }
     }
@@ -159,6 +163,22 @@ impl Task {
             self.steps.extend(steps.into_iter().map(|step| Step::Host(host.clone(), step)));
         }
         self
+    }
+
+    /// Makes one step of a record and the keys that follow it into the same folder. Rules see them apart.
+    pub(super) fn merge_uploads(&mut self) {
+        for mut step in std::mem::take(&mut self.steps) {
+            if let (
+                Some(Step::Host(_, HostStep::WriteRecord(first))),
+                Step::Host(_, HostStep::WriteKeys { instance, record, .. }),
+            ) = (self.steps.last(), &mut step)
+                && (&first.instance.keys_dir, first.instance.owner) == (&instance.keys_dir, instance.owner)
+            {
+                *record = Some(first.clone());
+                self.steps.pop();
+            }
+            self.steps.push(step);
+        }
     }
 
     /// Whether a plan shows it in one line with the member's last task, which had this label.

@@ -38,6 +38,7 @@ impl Backend for Simulated<'_> {
     async fn observe(&self, _: Needs) -> Result<Observed, Diagnostic> {
         let observe = |run: &mut Run| {
             run.observations += 1;
+            run.log.push(Entry::Observation);
             if run.observations > MOST_OBSERVATIONS {
                 return Err(Ending::Broken("doesn't end the run".to_owned()));
             }

@@ -156,8 +156,12 @@ pub fn step(run: &Run, step: &Step) -> Verdict {
             return commit(world, goal, unreachable, state);
         }
         Step::Host(host, HostStep::Salvage { instance, .. }) => {
-            let (machine, read) = (&world.machines[machine_of(host)], run.links.log_ends.get(&machine_of(host)));
-            require!(machine.process.is_none(), "copies the data of a member that runs");
+            let (machine, read) =
+                (&world.machines[machine_of(host)], run.links.log_ends.get(&(machine_of(host), instance.member_id)));
+            require!(
+                machine.process.as_ref().is_none_or(|it| it.member != instance.member_id),
+                "copies the data of a member that runs"
+            );
             require!(
                 machine.log(instance).ok().is_none_or(|log| read == Some(&log.end().1)),
                 "copies a log that has grown"
@@ -217,7 +221,9 @@ fn commit(world: &World, goal: &Goal, unreachable: &BTreeSet<usize>, state: &Sta
     if goal.operation == Operation::Recover && best.is_some() {
         require!(is_kept(source), "recovers from less than a survivor has");
     }
-    let is_saved = world.snapshots.iter().any(is_kept);
+    // Data that is left for later falls under the rule that no last copy is erased.
+    let is_left = state.epochs.cutover.as_ref().is_some_and(|cutover| !cutover.unsaved.is_empty());
+    let is_saved = is_left || world.snapshots.iter().any(is_kept);
     require!(is_saved || goal.no_snapshot || best.is_none(), "replaces data that it didn't save");
     Ok(())
 }

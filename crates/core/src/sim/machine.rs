@@ -166,7 +166,10 @@ impl Machine {
     }
 
     pub fn log(&self, instance: &MemberInstance) -> Result<&Log, Diagnostic> {
-        self.disks.get(&instance.data_dir).and_then(|disk| disk.log.as_ref()).ok_or_else(|| docker("no such folder"))
+        self.disks
+            .get(&instance.data_dir)
+            .and_then(|disk| disk.log.as_ref())
+            .ok_or_else(|| Diagnostic::new(Code::DataLost, "no such folder"))
     }
 
     pub fn halt(&mut self) {

@@ -14,6 +14,7 @@ mod observe;
 mod power_cut;
 mod raft;
 mod revocation;
+mod round_trips;
 mod run;
 mod scenarios;
 mod simulation;

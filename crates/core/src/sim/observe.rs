@@ -9,7 +9,7 @@ use super::machine::{Condition, Machine};
 use super::world::World;
 use crate::model::{
     Address, Answer, Code, Container, Data, Diagnostic, EtcdClusterId, HostId, HostStatus, Image, Maker, Member,
-    Observed, Position, Run, Scheduler, VersionInfo,
+    MemberId, Observed, Position, Run, Scheduler, VersionInfo,
 };
 
 /// One run's connections.
@@ -21,7 +21,7 @@ pub struct Links {
     seen: BTreeSet<HostId>,
     pub fetched: BTreeSet<(usize, Image)>,
     /// Where each machine's log ended when the run last read it.
-    pub log_ends: BTreeMap<usize, Position>,
+    pub log_ends: BTreeMap<(usize, MemberId), Position>,
 }
 
 impl Links {

@@ -20,6 +20,8 @@ use crate::engine::{self, Options};
 use crate::model::{Code, Diagnostic};
 use crate::planner::{Goal, Question, Step, Task};
 
+/// The checker judges a stage by the truth at its start, so no observation from before an upset may count as fresh.
+const UPSET_TIME: Duration = Duration::from_secs(1);
 pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug)]
@@ -54,6 +56,7 @@ impl fmt::Display for Ending {
 
 /// What a run did, in order.
 pub enum Entry {
+    Observation,
     Task(Task),
     Question(Question),
     Note(String),
@@ -169,8 +172,10 @@ impl Run<'_> {
         if self.world.in_flight.is_some() && self.rng.u8(..3) == 0 {
             self.log.push(Entry::Note("the call in flight lands".to_owned()));
             self.world.land();
+            self.clock += UPSET_TIME;
         }
         let Some(upset) = (self.upset)(task, step) else { return Ok(None) };
+        self.clock += UPSET_TIME;
         let what = match upset {
             Upset::Mishap(mishap) => <&str>::from(mishap).to_owned(),
             Upset::Fault(fault, machine) => format!("{} {}", <&str>::from(fault), letter(machine)),

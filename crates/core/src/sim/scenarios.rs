@@ -214,7 +214,7 @@ fn describe(entry: &Entry) -> Vec<String> {
         Entry::Question(Question::Rewind(lines) | Question::Proceed(lines)) => {
             lines.iter().map(|line| format!("? {line}")).collect()
         }
-        Entry::Note(_) => Vec::new(),
+        Entry::Note(_) | Entry::Observation => Vec::new(),
     }
 }
 

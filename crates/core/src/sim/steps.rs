@@ -18,6 +18,13 @@ impl Run<'_> {
         };
         let failure = Err(Diagnostic::new(code, "input/output error"));
         let is_halved = matches!(mishap, Some(Mishap::FailHalfway | Mishap::KillDuring));
+        // An archive that is cut short may have brought its first file whole.
+        if let Step::Host(host, HostStep::WriteKeys { record: Some(record), .. }) = step
+            && mishap != Some(Mishap::Fail)
+            && (!is_halved || self.rng.bool())
+        {
+            self.on_host(host, &HostStep::WriteRecord(record.clone()))?;
+        }
         match step {
             _ if mishap == Some(Mishap::Fail) => return failure,
             Step::Host(host, step) if is_halved => {
@@ -45,7 +52,7 @@ impl Run<'_> {
                     .snapshot_of(*member, label)
                     .ok_or_else(|| Diagnostic::new(Code::Snapshot, "it has stopped"))?;
             }
-            Step::OpenSnapshot(_) => {}
+            Step::OpenSnapshot(source) => output = Output::Snapshot(source.clone()),
             Step::MakePki if self.goal.adopted.is_some() => self.world.trust = self.world.members_trust(),
             Step::MakePki => {
                 self.world.trust = Some(format!("ca{}", self.world.serial()));
@@ -69,7 +76,7 @@ impl Run<'_> {
             HostStep::Fill(filling) => self.world.fill(machine, filling),
             HostStep::ReadLog(instance) => {
                 let (_, end) = self.world.machines[machine].log(instance)?.end();
-                self.links.log_ends.insert(machine, end);
+                self.links.log_ends.insert((machine, instance.member_id), end);
                 return Ok(Output::LogEnd(end));
             }
             HostStep::Salvage { instance, label, .. } if outcome.is_ok() => {

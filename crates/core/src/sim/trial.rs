@@ -503,6 +503,7 @@ fn trace(log: &[Entry]) -> String {
             }
             Entry::Question(_) => Ok(()),
             Entry::Note(note) => writeln!(text, "{note}"),
+            Entry::Observation => Ok(()),
         }
         .unwrap();
         text

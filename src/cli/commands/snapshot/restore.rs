@@ -159,7 +159,6 @@ fn news(applied: &Applied, cluster: &Cluster) -> String {
     }
 }
 
-/// Reads and checks all of a named snapshot before any host is changed.
 async fn goal(cluster: &Cluster, backups: &Backups<'_>, from: From, shared: &Shared) -> Result<Goal, Diagnostic> {
     cluster.supported()?;
     let identities = shared.keys.read()?;
@@ -173,7 +172,7 @@ async fn goal(cluster: &Cluster, backups: &Backups<'_>, from: From, shared: &Sha
     };
     Ok(match from {
         From::Snapshot(wanted) => {
-            let source = backups.keep_open(backups.open_snapshot(&wanted, &identities).await?).await;
+            let source = backups.source_to_restore(&wanted, identities).await?;
             Goal { source: Some(source), ..goal(Operation::Restore) }
         }
         From::BestCopy(from) => {

@@ -75,7 +75,7 @@ const STEPS: [(Operation, &[&str]); 16] = [
     (Operation::Remove, &[STOP, READ, COPY, SAVE, RECORD, DELETE, EMPTY, PARTS, FORGET]),
     (
         Operation::Restore,
-        &[SAVE, RECORD, KEYS, FILL, CREATE, STOP, READ, COPY, SET_ASIDE, PUT_IN_PLACE, START, WAIT, DELETE, EMPTY],
+        &[SAVE, RECORD, KEYS, FILL, CREATE, STOP, SET_ASIDE, PUT_IN_PLACE, START, WAIT, READ, COPY, DELETE, EMPTY],
     ),
     (Operation::Recover, &[READ, SAVE, STOP, COPY, RECORD, FILL, CREATE, SET_ASIDE, PUT_IN_PLACE, START, WAIT, EMPTY]),
     (Operation::RotateLeaves, &[KEYS, ADMIN]),

@@ -5,3 +5,4 @@ mod drift;
 mod mistakes;
 mod power;
 mod released;
+mod round_trips;

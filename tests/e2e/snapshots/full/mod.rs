@@ -3,6 +3,7 @@
 mod automatic;
 mod bucket;
 mod corruption;
+mod fetched;
 mod frozen;
 mod hosts;
 mod large;

@@ -6,6 +6,7 @@ mod https;
 mod login;
 mod objects;
 mod profile;
+mod signed;
 #[cfg(test)]
 mod tests;
 
@@ -24,6 +25,7 @@ use object_store::multipart::MultipartStore;
 use object_store::path::Path;
 use object_store::{ObjectStoreExt, PutPayload};
 use quorate_core::model::{Bucket, Code, Diagnostic};
+pub use signed::SignedUrl;
 
 use super::{Description, INDEX, LocalStore, Name, Progress, Stored, length, taken, unreadable, unwritable};
 use crate::util::{lock, random};

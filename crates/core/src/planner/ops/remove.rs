@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::model::{Code, Diagnostic, HostStatus, Intent, KnownHost, MemberInstance, Phase, Record, State};
 use crate::planner::rules::guards::{self, Overrides};
-use crate::planner::rules::restore::rollback;
+use crate::planner::rules::restore::{old_data, rollback};
 use crate::planner::rules::tasks::{clear, known_hosts, save};
 use crate::planner::rules::{mounts, other_epochs, safety_snapshot, salvage, schedule};
 use crate::planner::view::{NodeView, View};
@@ -74,6 +74,7 @@ fn check(view: &View, state: &State) -> Flow {
 /// Breaks until the data is in a snapshot, and the state folder records the removal.
 fn save_and_record(view: &View, state: &State) -> Flow {
     check(view, state)?;
+    old_data::save(view, state)?;
     match save_the_data(view, state) {
         Flow::Break(Decision::Stop(diagnostic)) => give_up(view, state, diagnostic)?,
         flow => flow?,

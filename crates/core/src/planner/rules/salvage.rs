@@ -18,12 +18,19 @@ pub struct Survivor<'v> {
     pub log: Result<Position, &'v Diagnostic>,
 }
 
-/// Breaks until the log on each of these nodes has been read. The most advanced comes first.
-pub fn survivors<'v>(view: &'v View, nodes: impl Iterator<Item = &'v NodeView<'v>>) -> Flow<Vec<Survivor<'v>>> {
+/// A member's data, and the node whose host has it.
+pub type Holder<'v> = (&'v NodeView<'v>, &'v MemberInstance);
+
+/// The members of those of these nodes that were reached.
+pub fn holders<'v>(nodes: impl Iterator<Item = &'v NodeView<'v>>) -> Vec<Holder<'v>> {
+    nodes.filter(|node| node.host.is_ok()).filter_map(|node| Some((node, node.instance?))).collect()
+}
+
+/// Breaks until each of these logs has been read. The most advanced comes first.
+pub fn survivors<'v>(view: &'v View, holders: &[Holder<'v>]) -> Flow<Vec<Survivor<'v>>> {
     let (mut survivors, mut readings) = (Vec::new(), Vec::new());
-    for node in nodes {
-        let Some(instance) = node.instance.filter(|_| node.host.is_ok()) else { continue };
-        match view.memory.log_end(&node.id) {
+    for &(node, instance) in holders {
+        match node.host.err().map(Err).or_else(|| view.memory.log_end(&node.id, instance)) {
             Some(log) => survivors.push(Survivor { node, instance, log }),
             None => readings.push(
                 Task::on(node, Purpose::Read, "how far its log goes").doing([HostStep::ReadLog(instance.clone())]),
@@ -50,11 +57,13 @@ pub fn copy(view: &View, survivor: &Survivor, label: &'static str) -> Flow<Resul
             Err(diagnostic) => Err(diagnostic.clone().at(&event.member)),
         });
     }
-    if let Some(lack) = room::lack_for_copy(view, node, &[]) {
+    if let Some(lack) = room::lack_for_copy(view, node, &[]).filter(|_| node.instance == Some(*instance)) {
         return Flow::Continue(Err(lack));
     }
     // The etcd that wrote the data is sure to read it.
-    let release = node.current().map(|container| &container.identity.release).or(view.upgrade_path.running);
+    let mut containers = node.host.into_iter().flat_map(|host| host.containers.values());
+    let container = containers.find(|it| it.identity.instance == **instance).or(node.current());
+    let release = container.map(|container| &container.identity.release).or(view.upgrade_path.running);
     let release = release.cloned().unwrap_or_else(|| view.release(node));
     let step = HostStep::Salvage { instance: (*instance).clone(), release, label };
     run_one(Task::on(node, Purpose::Snapshot, "from a copy of its data").doing([step]))
@@ -64,19 +73,25 @@ pub fn copy(view: &View, survivor: &Survivor, label: &'static str) -> Flow<Resul
 ///
 /// A copy that can't be saved gives way to the next. If the next may lack acknowledged writes, it is saved all the
 /// same, and then the run is refused.
-pub fn save<'v>(view: &'v View, nodes: impl Iterator<Item = &'v NodeView<'v>> + Clone, label: &'static str) -> Flow {
-    let epoch = nodes.clone().find_map(|node| Some(node.instance?.epoch));
+pub fn save<'v>(view: &'v View, nodes: impl Iterator<Item = &'v NodeView<'v>>, label: &'static str) -> Flow {
+    save_from(view, &holders(nodes), gate::known_members(view), label)
+}
+
+/// The same for the data of a cluster that had so many members. A host that can't be reached counts as a log that
+/// can't be read.
+pub fn save_from<'v>(view: &'v View, holders: &[Holder<'v>], members: usize, label: &'static str) -> Flow {
+    let epoch = holders.first().map(|(_, instance)| instance.epoch);
     let is_saved =
         |event: &&Event| event.outcome.is_ok() && is_copy(event, label, |instance| Some(instance.epoch) == epoch);
     let mut since_saved = view.memory.events().iter().skip_while(|event| !is_saved(event));
     if view.goal.no_snapshot || since_saved.any(|event| event.step.writes()) {
         return Flow::Continue(());
     }
-    let survivors = survivors(view, nodes)?;
+    let survivors = survivors(view, holders)?;
     let unread = survivors.iter().filter_map(|it| Some(it.log.err()?.clone().at(it.node.name())));
     let mut failures: Vec<_> = unread.collect();
     let readable = &survivors[..survivors.len() - failures.len()];
-    let members = gate::known_members(view).max(survivors.len());
+    let members = members.max(survivors.len());
     for (place, survivor) in readable.iter().enumerate() {
         if let Err(diagnostic) = copy(view, survivor, label)? {
             failures.push(diagnostic);
@@ -96,6 +111,17 @@ pub fn save<'v>(view: &'v View, nodes: impl Iterator<Item = &'v NodeView<'v>> + 
 pub fn stop_and_save<'v>(
     view: &'v View,
     nodes: impl Iterator<Item = &'v NodeView<'v>>,
+    ending: (Purpose, &str),
+    label: &'static str,
+) -> Flow {
+    stop_for_saving(view, nodes, ending, label)?;
+    save(view, view.nodes_with_data(), label)
+}
+
+/// Breaks until the members on these nodes have stopped, and with a refusal if their data couldn't be saved then.
+pub fn stop_for_saving<'v>(
+    view: &'v View,
+    nodes: impl Iterator<Item = &'v NodeView<'v>>,
     (purpose, reason): (Purpose, &str),
     label: &'static str,
 ) -> Flow {
@@ -105,8 +131,7 @@ pub fn stop_and_save<'v>(
         safety_snapshot::save(view, label)?;
     }
     room::for_saving(view)?;
-    stop_for_good(nodes, purpose, reason)?;
-    save(view, view.nodes_with_data(), label)
+    stop_for_good(nodes, purpose, reason)
 }
 
 /// The first reading or copy among these events that failed, else one that there was no room for.

@@ -54,24 +54,27 @@ pub fn settle(view: &View, state: &State) -> Flow {
             && !view.is_stale(node)
             && !view.has_lost_data(node)
     });
+    let is_untried = |task: &Task| !view.memory.has_failed(task.host.as_ref(), task.purpose);
+    run(nodes.clone().filter_map(|(node, host)| delete_replaced(view, node, host)).filter(is_untried))?;
+    let nodes = nodes.filter(|(node, host)| delete_replaced(view, node, host).is_none());
     let tasks =
         nodes.filter_map(|(node, host)| next_task(view, state, node, host).or_else(|| restore_peer_url(view, node)));
-    run(tasks.filter(|task| !view.memory.has_failed(task.host.as_ref(), task.purpose)).take(1))
+    run(tasks.filter(is_untried).take(1))
 }
 
 fn change_failed(view: &View, node: &NodeView) -> bool {
     [Purpose::Reload, Purpose::Readdress].into_iter().any(|purpose| view.memory.has_failed(Some(&node.id), purpose))
 }
 
-fn next_task(view: &View, state: &State, node: &NodeView, host: &HostStatus) -> Option<Task> {
-    let put_back = HostStep::Rename { from: Slot::Previous, to: Slot::Current };
+fn delete_replaced(view: &View, node: &NodeView, host: &HostStatus) -> Option<Task> {
     let replaced =
         host.containers.iter().filter(|(_, it)| it.identity.instance.epoch < view.epoch).map(|(slot, _)| *slot);
-    let task =
-        Task::on(node, Purpose::Tidy, "a restore has replaced its old member").doing(replaced.map(HostStep::Delete));
-    if !task.steps.is_empty() {
-        return Some(task);
-    }
+    let task = Task::on(node, Purpose::Tidy, "a restore has replaced its old member");
+    Some(task.doing(replaced.map(HostStep::Delete))).filter(|task| !task.steps.is_empty())
+}
+
+fn next_task(view: &View, state: &State, node: &NodeView, host: &HostStatus) -> Option<Task> {
+    let put_back = HostStep::Rename { from: Slot::Previous, to: Slot::Current };
     if host.containers.contains_key(&Slot::Next) {
         let task = Task::on(node, Purpose::Tidy, "a new container was made but never used");
         return Some(task.doing([HostStep::Delete(Slot::Next)]));

@@ -94,7 +94,7 @@ impl View<'_> {
 
     pub fn write_keys(&self, node: &NodeView, instance: &MemberInstance) -> HostStep {
         let (member, address) = (node.name().to_owned(), node.spec.peer_address.clone());
-        HostStep::WriteKeys { member, address, instance: instance.clone(), names: self.names(node) }
+        HostStep::WriteKeys { member, address, instance: instance.clone(), names: self.names(node), record: None }
     }
 
     /// Gives a host a new instance, up to a container that is ready to start. Earlier data stays where it is.

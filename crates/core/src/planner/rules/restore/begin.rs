@@ -26,8 +26,10 @@ pub fn begin<T>(view: &View, kind: Kind) -> Flow<T> {
     guards::all_can_be_saved(view)?;
     room::for_restore(view, nodes(), kind == Kind::Restore)?;
     let mut minors = if is_recovery { source::proposal(view)? } else { proposal(view) };
-    if let Some(source) = view.goal.source.as_ref().filter(|_| kind == Kind::Restore) {
-        minors.extend(owner::check(view, source)?);
+    if let Some(named) = view.goal.source.as_ref().filter(|_| kind == Kind::Restore) {
+        // Its description tells whose it is, so another cluster's is refused before any of it is fetched.
+        owner::check(view, named)?;
+        minors.extend(owner::check(view, source::checked(view, named)?)?);
     }
     view.fetch_image(nodes())?;
     admit::restore_tool(view)?;
@@ -93,7 +95,7 @@ fn proposal(view: &View) -> Vec<String> {
         let fate = if view.goal.no_snapshot {
             "won't be saved"
         } else {
-            "is saved as a snapshot, once its members have stopped"
+            "is saved as a snapshot, once the restored members serve"
         };
         minors.push(format!("the present data {fate}"));
     }

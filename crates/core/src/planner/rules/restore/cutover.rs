@@ -201,7 +201,8 @@ fn cut_over(view: &View, state: &State, source: &str, node: &NodeView, host: &Ho
 
 /// Breaks until the founders' logs have been read. One that can't be, like a host that can't be reached, proves nothing.
 fn never_served(view: &View, cutover: &Cutover) -> Flow<bool> {
-    let unread = switched(view).filter(|node| view.has_data(node) && view.memory.log_end(&node.id).is_none());
+    let log_end = |node: &NodeView| view.memory.log_end(&node.id, node.instance?);
+    let unread = switched(view).filter(|node| view.has_data(node) && log_end(node).is_none());
     run(unread.filter_map(|node| {
         let step = HostStep::ReadLog(node.instance?.clone());
         Some(Task::on(node, Purpose::Verify, "find out whether it ever had a leader").doing([step]))
@@ -211,7 +212,7 @@ fn never_served(view: &View, cutover: &Cutover) -> Flow<bool> {
             let is_it =
                 |slot| host.containers.get(&slot).is_some_and(|it| it.identity.instance.member_id == founder.member_id);
             let is_unled = |end: Result<Position, _>| end.is_ok_and(|end| !end.has_had_a_leader());
-            is_it(Slot::Next) || (is_it(Slot::Current) && view.memory.log_end(&node.id).is_some_and(is_unled))
+            is_it(Slot::Next) || (is_it(Slot::Current) && log_end(node).is_some_and(is_unled))
         })
     };
     let founders = &cutover.founders;

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use super::{Kind, absent, owner};
 use crate::model::{
-    Code, Cutover, Diagnostic, Epochs, EtcdVersion, Filling, HostStatus, Intent, KnownHost, MemberInstance, Phase,
-    Record, Slot, Source, State, digest,
+    Code, Cutover, Diagnostic, Epochs, EtcdVersion, Filling, HostStatus, Intent, KnownHost, MemberId, MemberInstance,
+    Phase, Record, Slot, Source, State, digest,
 };
 use crate::planner::rules::{admit, other_epochs};
 use crate::planner::view::{NodeView, View};
@@ -88,7 +88,7 @@ fn caveats(view: &View, Filling { source, .. }: &Filling) -> Option<String> {
 }
 
 /// Breaks with the save of the state that makes the restored members the cluster.
-pub fn commit<T>(view: &View, state: &State, filling: &Filling) -> Flow<T> {
+pub fn commit<T>(view: &View, state: &State, filling: &Filling, unsaved: BTreeSet<MemberId>) -> Flow<T> {
     let epoch = filling.instance.epoch;
     let hosts = state.hosts.iter().map(|known| {
         let next = view.nodes.reached().find(|(node, _)| node.id == known.node.access.id());
@@ -102,8 +102,12 @@ pub fn commit<T>(view: &View, state: &State, filling: &Filling) -> Flow<T> {
             None => known.clone(),
         }
     });
-    let cutover =
-        Cutover { source: filling.source.name.clone(), founders: filling.founders.clone(), before: state.clone() };
+    let cutover = Cutover {
+        source: filling.source.name.clone(),
+        founders: filling.founders.clone(),
+        before: state.clone(),
+        unsaved,
+    };
     let epochs = Epochs {
         current: epoch,
         last: epoch,

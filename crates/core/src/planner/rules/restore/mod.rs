@@ -2,17 +2,20 @@
 //!
 //! New folders are filled beside the old ones, the old members are stopped, and one save of the state commits the
 //! restore. Before that save, all that was made can be thrown away, so a run that was cut short starts over. From it
-//! on, `cutover` takes over, in this run or in any later one.
+//! on, `cutover` takes over, in this run or in any later one, and `old_data` saves what was replaced.
 
 mod absent;
 mod begin;
 pub mod cutover;
 mod fill;
 mod kind;
+pub mod old_data;
 mod owner;
 pub mod rollback;
 mod source;
 pub mod undo;
+
+use std::collections::BTreeSet;
 
 pub use begin::begin;
 pub use kind::Kind;
@@ -181,9 +184,11 @@ fn stop_and_commit<T>(view: &View, state: &State, kind: Kind, filling: &Filling)
     snapshot(view, kind)?;
     fill::check_filled(view, filling.instance.epoch)?;
     if kind == Kind::Restore {
-        salvage::stop_and_save(view, view.nodes.iter(), ENDING, "before-restore")?;
+        salvage::stop_for_saving(view, view.nodes.iter(), ENDING, old_data::LABEL)?;
     }
-    fill::commit(view, state, filling)
+    // The other kinds were filled from a copy of the old data.
+    let unsaved = if kind == Kind::Restore { old_data::members(view) } else { BTreeSet::new() };
+    fill::commit(view, state, filling, unsaved)
 }
 
 fn roll_back<T>(view: &View, state: &State, diagnostic: Diagnostic) -> Flow<T> {

@@ -6,7 +6,7 @@ use crate::planner::gate::{self, quorum};
 use crate::planner::rules::safety_snapshot;
 use crate::planner::rules::salvage::{self, Survivor};
 use crate::planner::view::View;
-use crate::planner::{Flow, Purpose, Step, Task, refuse_if_any, run, stop};
+use crate::planner::{Flow, Output, Purpose, Step, Task, refuse_if_any, run_one, stop};
 
 enum Choice<'v> {
     Survivor(Survivor<'v>),
@@ -31,7 +31,7 @@ pub fn is_due(view: &View) -> Flow {
 }
 
 fn survivors<'v>(view: &'v View) -> Flow<Vec<Survivor<'v>>> {
-    salvage::survivors(view, view.nodes_with_data())
+    salvage::survivors(view, &salvage::holders(view.nodes_with_data()))
 }
 
 /// A snapshot's place in the log of this very etcd cluster. One from before a restore has none.
@@ -86,13 +86,24 @@ pub fn describe(source: &Source) -> String {
     format!("the snapshot {} (revision {}{taken})", source.name, source.revision)
 }
 
+/// Breaks until all of a snapshot has been read and found whole. That tells what its description doesn't.
+pub fn checked<'a>(view: &View<'a>, source: &'a Source) -> Flow<&'a Source> {
+    let event = view.memory.events().iter().find(|event| matches!(event.step, Step::OpenSnapshot(_)));
+    match event.map(|event| &event.outcome) {
+        Some(Ok(Output::Snapshot(opened))) => Flow::Continue(opened),
+        None if !source.is_checked => {
+            let task = Task::local(Purpose::CheckSnapshot, format!("the snapshot {}", source.name));
+            run_one(task.then(Step::OpenSnapshot(Box::new(source.clone()))))
+        }
+        _ => Flow::Continue(source),
+    }
+}
+
 /// What each copy holds, which one is used, and what that may lose.
 pub fn proposal(view: &View) -> Flow<Vec<String>> {
     let (choice, survivors) = (choose(view)?, survivors(view)?);
     if let Choice::Snapshot(source) = choice {
-        let is_open = view.memory.events().iter().any(|event| matches!(event.step, Step::OpenSnapshot(_)));
-        let task = Task::local(Purpose::CheckSnapshot, format!("the snapshot {}", source.name));
-        run((!is_open).then(|| task.then(Step::OpenSnapshot(Box::new(source.clone())))))?;
+        checked(view, source)?;
     }
     let chosen = match &choice {
         Choice::Survivor(survivor) => format!("a copy of {}'s data", survivor.node.name()),
