@@ -18,6 +18,7 @@ mod backup;
 mod cli;
 mod config;
 mod docker;
+mod export;
 mod host;
 mod link;
 mod session;

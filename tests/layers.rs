@@ -10,7 +10,7 @@ const LAYERS: &[(&str, &[&[&str]])] = &[
         &[
             &["cli"],
             &["api"],
-            &["adopt", "backend"],
+            &["adopt", "backend", "export"],
             &["backup"],
             &["session"],
             &["host"],

@@ -4,18 +4,20 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use futures_util::FutureExt;
+use quorate_adapters::secrets;
 use quorate_adapters::util::random;
 use quorate_core::engine::Event;
 use quorate_core::model::{
     Access, Address, Class, Code, Diagnostic, Image, ImageChoice, Listen, Node, Observed, Phase, Spec,
 };
-use quorate_core::planner::{Goal, Operation, missing_schedulers, preview};
+use quorate_core::planner::{Goal, Operation, missing_schedulers, preview, unmanaged_users};
 
 use super::error::describe;
-use super::{Applied, Error, Plan, RemoveOptions, Status, UpOptions, problems};
+use super::{Applied, Error, Plan, Problem, RemoveOptions, Status, UpOptions, problems};
 use crate::adopt::Adopter;
 use crate::backend;
 use crate::backup::Backups;
+use crate::export::Exports;
 use crate::host::Depth;
 use crate::session::{
     RunOptions, Session, Target, Unattended, admit_certificates, check_file, signature, unless_interrupted,
@@ -112,7 +114,7 @@ impl Cluster {
         }
     }
 
-    /// Makes the cluster match the file. It removes members that the file has dropped, without asking.
+    /// Makes the cluster match the file. It removes members and clients that the file has dropped, without asking.
     pub async fn up(&self, options: &UpOptions) -> Result<Applied, Error> {
         self.run_unattended(self.up_goal(options)?, options.run_options()).await
     }
@@ -157,6 +159,9 @@ impl Cluster {
 
     pub(crate) fn up_goal(&self, options: &UpOptions) -> Result<Goal, Error> {
         self.supported()?;
+        for client in self.target.spec.listed_clients() {
+            client.password.as_ref().map(|source| secrets::password(&client.name, source)).transpose()?;
+        }
         let given_up = self.target.folder.state()?.map(|state| state.given_up).unwrap_or_default();
         if let Some(name) = options.gone.iter().find(|name| !given_up.iter().any(|it| it.node.is_called(name))) {
             let diagnostic =
@@ -169,6 +174,7 @@ impl Cluster {
             allow_drop_majority: options.allow_drop_majority,
             allow_downgrade: options.allow_downgrade,
             allow_revert: options.allow_revert,
+            allow_auth_off: options.allow_auth_off,
             no_snapshot: options.no_snapshot,
             new_cluster: options.new_cluster,
             upgrade_definition: options.upgrade_definition,
@@ -198,12 +204,24 @@ impl Cluster {
         if let Some(warning) = missing_schedulers(&self.target.spec, &ending.after).filter(|_| installs) {
             ui.tell(Event::Warning(&warning));
         }
+        if let Some(warning) = self.unmanaged_users(&ending.after).filter(|_| installs) {
+            ui.tell(Event::Warning(&warning));
+        }
+        if let Ok(Err(why)) =
+            self.own_state().map(|state| Exports { target: &self.target, state: &state }.refresh(&**ui))
+        {
+            ui.tell(Event::Warning(&format!("the exports may have old endpoints: {why}")));
+        }
         let changed = Some(ending.memory.changed_cluster());
         let applied = Applied { warnings: ui.warnings(), ..Applied::of(&ending, goal.operation) };
         match ending.diagnostic {
             Some(diagnostic) => Err(Error { diagnostic, changed, applied: Some(Box::new(applied)) }),
             None => Ok((applied, Status::of(&self.target.spec, &ending.after))),
         }
+    }
+
+    fn unmanaged_users(&self, observed: &Observed) -> Option<String> {
+        unmanaged_users(&self.target.spec, observed).map(|diagnostic| Problem::warning("users", diagnostic).line())
     }
 
     /// The plan, with any refusal in it, and the status that it starts from.
@@ -213,6 +231,7 @@ impl Cluster {
         let holders: Vec<_> = observed.hosts.values_mut().flatten().filter_map(|host| host.locked_by.take()).collect();
         let mut plan = Plan::of(preview(goal, &self.target.spec, &observed));
         plan.warnings.extend(missing_schedulers(&self.target.spec, &observed));
+        plan.warnings.extend(self.unmanaged_users(&observed));
         plan.warnings.extend(holders.first().map(|holder| format!("{holder} is changing the cluster now")));
         let running = observed.state.as_ref().and_then(|state| state.release.as_ref());
         let image = self.target.spec.image.resolve(running.map(|release| &release.image));

@@ -13,6 +13,8 @@ pub struct UpOptions {
     pub allow_downgrade: bool,
     /// Lets the file undo a change that the state folder hasn't seen.
     pub allow_revert: bool,
+    /// Lets a file that has lost its `clients` turn authentication off.
+    pub allow_auth_off: bool,
     /// Saves no snapshot before a change of minor version that can do without.
     pub no_snapshot: bool,
     /// Founds an empty cluster where one existed and all of its data is gone.

@@ -181,6 +181,7 @@ impl Hosts<'_> {
             MemberStep::TryWrite => client.try_write().await,
             MemberStep::Downgrade(line) => client.downgrade(*line).await,
             MemberStep::CancelDowngrade => client.cancel_downgrade().await,
+            MemberStep::Auth(step) => client.edit_users(step).boxed().await,
         }
     }
 }

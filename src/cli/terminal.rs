@@ -282,13 +282,20 @@ impl Ui for Terminal {
         };
         let is_yes = |prompt| can_ask && self.ask(prompt).is_some_and(|it| ["y", "yes"].contains(&&*it.to_lowercase()));
         match question {
-            Question::Drop(_) if self.says_yes => Ok(()),
+            Question::Drop(_) | Question::DropClients(_) if self.says_yes => Ok(()),
             Question::Drop(members) => {
                 self.list(
                     "These members will leave the cluster, and their data will be deleted:",
                     members.iter().map(|(_, line)| line),
                 );
                 if is_yes("Remove them? [y/N] ") { Ok(()) } else { declined("removal") }
+            }
+            Question::DropClients(names) => {
+                self.list(
+                    "These clients will lose their access, and their certificates will be revoked:",
+                    names.iter(),
+                );
+                if is_yes("Drop them? [y/N] ") { Ok(()) } else { declined("removal") }
             }
             Question::Rewind(lines) | Question::Proceed(lines) => {
                 if let Some((heading, rest)) =

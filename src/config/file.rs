@@ -12,6 +12,7 @@ use serde::Deserialize;
 
 use super::backup::BackupConfig;
 use super::certificates::CertificatesEntry;
+use super::clients::ClientEntry;
 use super::kubernetes::{self, Ignored};
 use super::schema::{SecretText, SecretValue};
 
@@ -60,6 +61,8 @@ pub struct ClusterFile {
     pub services: Key<Services>,
     /// The cluster's certificates.
     pub certificates: Key<CertificatesEntry>,
+    /// The applications that may use the cluster. This key turns etcd's authentication on.
+    pub clients: List<ClientEntry>,
     /// RKE's place for naming images.
     pub system_images: Key<SystemImages>,
     /// Picks the image of a new cluster as RKE would, when no other key does.
@@ -160,6 +163,8 @@ pub struct Etcd {
     pub metrics_urls: List<String>,
     /// More DNS names and IP addresses for the members' certificates.
     pub extra_names: List<String>,
+    /// An address that always leads to the members, such as a load balancer's, with an optional port.
+    pub stable_address: Key<String>,
     /// The container's CPU limit in cores, such as 1.5.
     pub cpus: Key<String>,
     /// The container's memory limit, such as 512m or 4g.

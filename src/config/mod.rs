@@ -6,6 +6,7 @@
 mod backup;
 mod bucket;
 mod certificates;
+mod clients;
 mod file;
 mod flags;
 mod image;
@@ -99,10 +100,12 @@ fn read(bytes: &[u8], file_name: &str, report: &mut Report) -> Option<(Spec, Opt
         ssh: login::settings(&file, &mut nodes, report),
         backup: backup::read(etcd, &settings.storage, report),
         certificates: certificates::read(file.certificates.as_deref(), report),
+        clients: None,
         settings,
         nodes,
         unsupported: report.take_unsupported(),
     };
+    let spec = Spec { clients: clients::read(&file, &spec, report), ..spec };
     Some((spec, kubernetes::summary(&kubernetes_keys, other_nodes)))
 }
 

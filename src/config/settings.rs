@@ -4,7 +4,7 @@ use quorate_core::model::{Address, Owner, Settings, variable};
 
 use super::file::{At, ClusterFile, Etcd, items, line};
 use super::problem::{Report, quoted};
-use super::{flags, login, storage};
+use super::{clients, flags, login, storage};
 
 const METRICS_FLAG: &str = "listen-metrics-urls";
 
@@ -27,7 +27,9 @@ pub fn read(file: &ClusterFile, etcd: &Etcd, members: usize, report: &mut Report
         report.error(line, format!("`{METRICS_FLAG}` is already set by `metrics_urls`")).hint("keep one");
     }
 
-    let names = items(&etcd.extra_names).iter();
+    let stable_address = etcd.stable_address.as_ref().and_then(|it| clients::stable_address(it, client_port, report));
+    let names = items(&etcd.extra_names).iter().filter_map(|name| login::address("extra_names[]", name, report));
+    let extra_names = names.chain(stable_address.iter().map(|(address, _)| address.clone())).collect();
     Settings {
         lapsing_args: std::collections::BTreeMap::new(),
         lapsing_env: std::collections::BTreeMap::new(),
@@ -40,7 +42,8 @@ pub fn read(file: &ClusterFile, etcd: &Etcd, members: usize, report: &mut Report
         client_port,
         peer_port,
         metrics_urls,
-        extra_names: names.filter_map(|name| login::address("extra_names[]", name, report)).collect(),
+        extra_names,
+        stable_address,
         owner: owner(etcd, report),
         nano_cpus: etcd.cpus.as_ref().and_then(|cpus| nano_cpus(cpus, report)),
         memory: etcd.memory.as_ref().and_then(|size| memory(size, report)),

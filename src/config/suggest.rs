@@ -30,6 +30,7 @@ const SYNONYMS: &[(&str, &str)] = &[
     ("sshport", "port"),
     ("sshuser", "user"),
     ("stricthostkeychecking", "ssh_host_key_checking"),
+    ("users", "clients"),
     ("volumes", "extra_binds"),
 ];
 

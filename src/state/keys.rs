@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use quorate_adapters::pki::{self, Authority, Finished, MemberLeaves, Pair, Signer};
 use quorate_adapters::util::to_versioned;
 use quorate_core::model::{
-    Address, Age, CaPhase, Certificates, Code, Diagnostic, Inventory, KeyKind, Node, Pki, Secret,
+    Address, Age, CaPhase, Certificates, Code, Diagnostic, Inventory, KeyKind, Node, Pki, ROOT, Secret,
 };
 use serde::{Deserialize, Serialize};
 
@@ -259,6 +259,8 @@ impl Keys {
         Pki {
             needed_serials: self.needed_serials(nodes),
             lacks_peer_name: self.lack_peer_name(nodes),
+            lacks_root_name: !pki::has_common_name(&self.credentials.admin.cert, ROOT),
+            now: jiff::Timestamp::now().as_second(),
             ..self.version_info(wishes)
         }
     }

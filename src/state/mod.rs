@@ -1,6 +1,7 @@
 //! The state folder on the operator's machine: the cluster's id, its CA and the hosts' pinned keys.
 
 mod clients;
+mod exports;
 mod inventory;
 mod journal;
 mod keys;
@@ -18,6 +19,8 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
+pub use clients::{ClientFiles, ClientPaths, ENDPOINTS, Issued, replace_files};
+pub use exports::{Export, ExportKind};
 pub use inventory::{INVENTORY_FORMAT, token_key};
 pub use keys::Keys;
 
@@ -38,6 +41,7 @@ const FINISHED: &str = "finished.json";
 const NEXT_FINISHED: &str = "next-finished.json";
 const LEDGER: &str = "pki.json";
 const INVENTORY: &str = "certificates.json";
+const EXPORTS: &str = "exports.json";
 const TOKEN_KEY: &str = "jwt.key";
 pub const ADMIN: &str = "admin.pem";
 pub const ADMIN_KEY: &str = "admin-key.pem";
@@ -85,7 +89,20 @@ impl StateFolder {
         // Copies come first and the state goes before its keys, so no crash leaves a state without them.
         let (held, names) = (
             self.hold()?,
-            [STATE, CA, CA_KEY, NEXT_CA_KEY, FINISHED, NEXT_FINISHED, ADMIN, ADMIN_KEY, LEDGER, INVENTORY, TOKEN_KEY],
+            [
+                STATE,
+                CA,
+                CA_KEY,
+                NEXT_CA_KEY,
+                FINISHED,
+                NEXT_FINISHED,
+                ADMIN,
+                ADMIN_KEY,
+                LEDGER,
+                INVENTORY,
+                TOKEN_KEY,
+                EXPORTS,
+            ],
         );
         retired.save_state(&state)?;
         for name in &names[1..] {

@@ -23,8 +23,13 @@ impl StateFolder {
     }
 
     fn give(&self, name: &str, out: &Path) -> Result<String, Diagnostic> {
-        let issued = self.issue_client(Subject::User(name), Lifetime::LEAF, &["https://a.test:2379".into()], out)?;
-        Ok(fs::read_to_string(issued.cert).unwrap())
+        self.give_as(Subject::User(name), false, out)
+    }
+
+    fn give_as(&self, subject: Subject, keeps_certificate: bool, out: &Path) -> Result<String, Diagnostic> {
+        let endpoints = &["https://a.test:2379".into()];
+        let wish = ClientFiles { subject, lifetime: Lifetime::LEAF, endpoints, keeps_certificate, more: &[] };
+        Ok(fs::read_to_string(self.issue_client(&wish, out)?.paths.cert).unwrap())
     }
 }
 
@@ -290,4 +295,38 @@ fn the_key_for_tokens_is_made_once_and_the_hosts_win() {
     assert_eq!(folder.keep_token_key(None), Ok(own));
     assert_eq!(folder.keep_token_key(Some(&theirs)).as_ref(), Ok(&theirs));
     assert_eq!(folder.keep_token_key(None), Ok(theirs));
+}
+
+#[test]
+fn an_export_keeps_a_certificate_only_while_it_is_good() {
+    let (parent, folder, _) = founded();
+    let out = parent.path().join("out");
+    let export = |subject| folder.give_as(subject, true, &out).unwrap();
+    let mut last = export(Subject::User("app"));
+    let mut assert_replaced_once = |why: &str| {
+        let new = export(Subject::Label("app"));
+        assert!(new != last && export(Subject::Label("app")) == new, "{why}");
+        last = new;
+    };
+    assert_replaced_once("it has a common name");
+    fs::write(out.join("app-key.pem"), "").unwrap();
+    assert_replaced_once("its key is damaged");
+    let mut inventory = folder.keys().unwrap().inventory().clone();
+    assert_eq!(inventory.certificates.values().filter(|it| it.lacks_common_name).count(), 2);
+    inventory.revoke(|_, _| true);
+    folder.add_to_inventory(&inventory).unwrap();
+    assert_replaced_once("it is revoked");
+    folder.take(PkiStep::Enter(CaPhase::Trusting)).unwrap();
+    folder.take(PkiStep::Enter(CaPhase::Trusted)).unwrap();
+    assert_replaced_once("its CA is being replaced");
+}
+
+#[test]
+fn a_list_of_exports_of_format_1_opens_and_is_written_the_same() {
+    let ((_parent, folder, _), text) = (founded(), include_str!("../../tests/fixtures/format-1/exports.json"));
+    folder.write(EXPORTS, text).unwrap();
+    let exports = folder.exports().unwrap();
+    folder.delete(EXPORTS).unwrap();
+    folder.edit_exports(|all| all.clone_from(&exports)).unwrap();
+    assert_eq!((exports.len(), folder.require(EXPORTS).unwrap().as_str()), (2, text));
 }

@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use quorate_core::model::{Secret, SecretSource};
+use quorate_core::model::{Code, Diagnostic, Secret, SecretSource};
+
+/// All that bcrypt takes.
+const LONGEST_PASSWORD: usize = 72;
 
 /// Expands a leading `~/`, as RKE does, and nothing else.
 pub fn expand_home(path: &Path) -> PathBuf {
@@ -27,6 +30,20 @@ pub fn read(source: &SecretSource) -> Result<Secret, String> {
     }
 }
 
+/// Fetches a client's password, and refuses one that etcd or an env file can't take.
+pub fn password(client: &str, source: &SecretSource) -> Result<Secret, Diagnostic> {
+    let checked = read(source).and_then(|password| match password.expose() {
+        "" => Err("it is empty".to_owned()),
+        text if text.contains(char::is_control) => Err("it must be one line of text".to_owned()),
+        text if text.len() > LONGEST_PASSWORD => Err(format!("it is longer than etcd's {LONGEST_PASSWORD} bytes")),
+        _ => Ok(password),
+    });
+    checked.map_err(|why| {
+        Diagnostic::new(Code::BadFile, format!("can't use the password of the client {client}: {why}"))
+            .hint("put the password where the client's `password` says")
+    })
+}
+
 /// etcd logs each `ETCD_*` variable with its value, and a value may be a secret.
 pub fn redact(line: String, env: &BTreeMap<String, Secret>) -> String {
     env.iter().fold(line, |line, (name, value)| {
@@ -41,6 +58,15 @@ pub fn redact(line: String, env: &BTreeMap<String, Secret>) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_password_that_cant_work_is_refused_and_not_shown() {
+        let check = |text: &str| password("app", &SecretSource::Inline(Secret::new(text))).map_err(|it| it.message);
+        assert!(check(&"x".repeat(72)).is_ok());
+        for text in ["", "Zq9\nXv7", &"Zq9".repeat(25)] {
+            assert!(check(text).is_err_and(|message| !message.contains("Zq9")), "{text}");
+        }
+    }
 
     #[test]
     fn a_variables_value_is_hidden_in_plain_and_json_lines() {

@@ -14,9 +14,10 @@ use serde::Serialize;
 pub use hashes::Hashes;
 
 use quorate_core::model::{Code, Diagnostic, Observed};
-use quorate_core::planner::NodeViews;
+use quorate_core::planner::{NodeViews, outdated_users, unmanaged_users};
 
 use super::{Status, certificates, schedulers};
+use crate::export::Exports;
 use crate::session::Session;
 
 /// `status` compares the members' data only up to this size, since each member reads all of its database for that.
@@ -127,6 +128,10 @@ pub async fn assess_without_hashes(session: &Session<'_>, observed: &Observed) -
         let (what, fix) = text.split_once("; ").unwrap_or((text, "see `quorate cert check`"));
         Problem::warning("certificates", unhealthy(what, fix))
     }));
+    let users = outdated_users(spec, observed).into_iter().chain(unmanaged_users(spec, observed));
+    status.add(users.map(|diagnostic| Problem::warning("users", diagnostic)));
+    let exports = observed.state.iter().flat_map(|state| Exports { target: session.target, state }.complaints());
+    status.add(exports.map(|diagnostic| Problem::warning("exports", diagnostic)));
     Ok(status)
 }
 

@@ -73,6 +73,8 @@ enum Allow {
     Downgrade,
     /// Undo a change that this state folder hasn't seen
     Revert,
+    /// Turn authentication off, because the file has lost its `clients`
+    AuthOff,
 }
 
 impl Wish {
@@ -83,6 +85,7 @@ impl Wish {
             allow_drop_majority: self.allow.contains(&Allow::DropMajority),
             allow_downgrade: self.allow.contains(&Allow::Downgrade),
             allow_revert: self.allow.contains(&Allow::Revert),
+            allow_auth_off: self.allow.contains(&Allow::AuthOff),
             gone: self.gone,
             no_snapshot: self.no_snapshot,
             new_cluster: self.new_cluster,
@@ -138,6 +141,9 @@ fn news(applied: &Applied, cluster: &Cluster) -> String {
                 "the cluster's state"
             }
         ),
+        (false, true) if cluster.target.spec.settings.stable_address.is_some() => {
+            format!("The endpoints changed. Point the stable address at: {endpoints}\n")
+        }
         (false, true) => format!("The endpoints changed. Give clients: {endpoints}\n"),
         (false, false) => format!("Endpoints: {endpoints}\n"),
     }
@@ -176,15 +182,15 @@ fn render(plan: &Plan, status: &Status) -> String {
         if status.members.is_empty() { format!("Cluster {} doesn't exist yet", status.name) } else { headline(status) };
     let row = |(index, step): (usize, &PlannedStep)| {
         let action = match step.action {
-            "found" | "join" => style(format!("+ {}", step.action)).green(),
-            "remove" | "clear" => style(format!("- {}", step.action)).red(),
+            "found" | "join" | "grant" => style(format!("+ {}", step.action)).green(),
+            "remove" | "clear" | "revoke" => style(format!("- {}", step.action)).red(),
             other => style(format!("~ {other}")).yellow(),
         };
         let margin = match (step.action, step.voters) {
             ("reload" | "restart" | "readdress", 1 | 2) => {
                 format!("{}, so clients pause meanwhile", count(step.voters, "voter"))
             }
-            ("stop" | "fill" | "restore", _) | (_, 0) => String::new(),
+            ("stop" | "fill" | "restore" | "grant" | "revoke" | "enable" | "disable", _) | (_, 0) => String::new(),
             (_, voters) => format!("{}, can lose {}", count(voters, "voter"), step.can_lose),
         };
         vec![format!("{:>3}", index + 1), action.to_string(), printable(&step.member), printable(&step.reason), margin]

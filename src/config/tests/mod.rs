@@ -1,6 +1,7 @@
 //! Tests of reading whole files, and the helpers that they share.
 
 mod backup;
+mod clients;
 mod documents;
 mod images;
 mod mutations;

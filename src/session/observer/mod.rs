@@ -2,6 +2,7 @@
 
 mod diagnose;
 mod more_hosts;
+mod users;
 pub mod version;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -64,6 +65,7 @@ struct Reply {
 struct Local {
     state: Option<State>,
     keys: Option<Keys>,
+    users: users::FirstReply,
 }
 
 impl Local {
@@ -116,6 +118,7 @@ impl Observer<'_> {
             self.ask_replaced_members(&mut observed, credentials).boxed().await;
         }
         lock(self.memory).clients = heard.into_iter().map(|heard| (heard.id, heard.client)).collect();
+        self.add_users(local, depth, &mut observed).await;
         Ok(observed)
     }
 
@@ -145,7 +148,7 @@ impl Observer<'_> {
     fn local(&self) -> Result<Local, Diagnostic> {
         let state = self.store.state()?;
         let keys = state.as_ref().map(|_| self.store.keys()).transpose()?;
-        Ok(Local { state, keys })
+        Ok(Local { state, keys, users: users::FirstReply::new() })
     }
 
     async fn visit_all(&self, nodes: Vec<&Node>, local: &Local, depth: Depth, observed: &mut Observed) -> Vec<Reply> {
@@ -206,7 +209,9 @@ impl Observer<'_> {
         let wanted = spec.image.resolve(state.and_then(|state| Some(&state.release.as_ref()?.image)));
         let hearing = async {
             let (identity, credentials) = identity.as_ref().zip(local.credentials())?;
-            let mut heard = probe(host.member(identity, credentials).await).boxed().await;
+            let client = host.member(identity, credentials).await;
+            let users = self.ask_for_users(local, identity.instance.member_id, client.clone().ok(), depth);
+            let (mut heard, ()) = tokio::join!(probe(client).boxed(), users);
             if let (Ok(Reply { answer, client, .. }), Depth::Files) = (&mut heard, depth)
                 && answer.serves
             {

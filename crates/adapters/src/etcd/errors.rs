@@ -17,7 +17,9 @@ impl CallError {
     pub(super) fn of(diagnostic: Diagnostic) -> Self {
         let text = &diagnostic.message;
         let is_invalid = ["URLs are invalid", "downgrade target version"].iter().any(|sign| text.contains(sign));
-        let is_final = is_invalid || says_denied(text) || says_full(text);
+        // An earlier call for the same user may have committed after all.
+        let is_denied = says_denied(text) && !text.contains("name already exists");
+        let is_final = is_invalid || is_denied || says_full(text);
         if is_final { Self::Final(diagnostic) } else { Self::Unsettled(diagnostic) }
     }
 
@@ -65,13 +67,18 @@ pub fn forwarding_prohibited() -> Diagnostic {
 
 /// What a failed login says of etcd's authentication. It looks for the user only while that is on.
 pub fn says_auth_is_on(diagnostic: &Diagnostic) -> Option<bool> {
-    let words = [("authentication failed", true), ("authentication is not enabled", false)];
+    let words = [("authentication failed", true), ("no password user", true), ("authentication is not enabled", false)];
     words.into_iter().find(|(text, _)| diagnostic.message.contains(text)).map(|(_, is_on)| is_on)
 }
 
 /// Whether a reply of the v2 or v3 API asks for a login.
 pub fn says_denied(text: &str) -> bool {
     ["user name", "permission denied", "401 Unauthorized"].iter().any(|sign| text.contains(sign))
+}
+
+/// Whether a call failed because its user or role doesn't exist.
+pub fn says_no_such_name(text: &str) -> bool {
+    text.contains("name not found")
 }
 
 pub fn says_full(text: &str) -> bool {

@@ -9,6 +9,7 @@ mod metrics;
 pub mod peer;
 pub mod served;
 mod snapshot;
+mod users;
 mod version_info;
 
 use std::time::Duration;
@@ -23,6 +24,7 @@ pub use errors::{CallError, forwarding_prohibited, says_denied, says_full};
 pub use fatal::Fatal;
 pub use hashes::{Agreement, Comparison};
 pub use metrics::{Feed, Metrics};
+pub use users::UserQuery;
 
 use quorate_core::model::{
     Address, Answer, Code, Diagnostic, EtcdClusterId, EtcdVersion, Member, MemberId, VersionInfo,

@@ -58,7 +58,7 @@ mod tests {
         let mut inventory = Inventory::default();
         assert_eq!(revoked_serials(&revocation_list(&inventory, None).unwrap()), Some(BTreeSet::new()));
         for (serial, revoked) in [("01", true), ("02", false), ("ff00", true)] {
-            inventory.add(serial, &Certificate { name: "app".into(), members: BTreeSet::new(), expires: 0, revoked });
+            inventory.add(serial, &Certificate { name: "app".into(), revoked, ..Certificate::default() });
         }
         for ca in [None, Some(new_ca("a").unwrap())] {
             let list = revocation_list(&inventory, ca.as_ref()).unwrap();

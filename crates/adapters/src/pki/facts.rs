@@ -160,7 +160,8 @@ pub fn has_common_name(cert: &str, name: &str) -> bool {
 /// Puts a certificate on a list, as that of these members or, with none, of a client.
 pub fn list(inventory: &mut Inventory, cert: &str, name: &str, members: &BTreeSet<MemberId>) {
     if let Some(Facts { serial, expires, .. }) = Facts::of(cert) {
-        inventory
-            .add(&serial, &Certificate { name: name.to_owned(), members: members.clone(), expires, revoked: false });
+        let lacks_common_name = members.is_empty() && !has_common_name(cert, name);
+        let (name, members) = (name.to_owned(), members.clone());
+        inventory.add(&serial, &Certificate { name, members, expires, revoked: false, lacks_common_name });
     }
 }

@@ -141,6 +141,10 @@ pub struct Pki {
     pub needed_serials: BTreeSet<String>,
     /// Whether one of the file's nodes has a finished certificate without [`PEER_NAME`](super::PEER_NAME).
     pub lacks_peer_name: bool,
+    /// Whether the admin's certificate has another common name than [`ROOT`](super::ROOT).
+    pub lacks_root_name: bool,
+    /// When this was found, in seconds since 1970.
+    pub now: i64,
 }
 
 /// How far the CA's rotation has come. Within a phase, every member accepts every leaf that may be in use.

@@ -83,8 +83,8 @@ fn tokens(user: &Settings, keys: &KeyPaths, version: EtcdVersion) -> Option<(&'s
     // etcd applies `auth-token-ttl` to simple tokens alone.
     let seconds = user.value("auth-token-ttl").and_then(super::go::integer).filter(|seconds| *seconds > 0);
     let value = format!("jwt,priv-key={key},sign-method=HS256,ttl={}s", seconds.unwrap_or(300));
-    // Before 3.4 a JWT never expires. etcd can't parse an option whose value has an equals sign.
-    (version.minor() >= (3, 4) && !key.contains('=')).then_some(("auth-token", value))
+    // etcd can't parse an option whose value has an equals sign.
+    (version.has_expiring_tokens() && !key.contains('=')).then_some(("auth-token", value))
 }
 
 /// With a mode and no retention, etcd compacts nothing.

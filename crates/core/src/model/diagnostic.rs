@@ -52,6 +52,8 @@ pub enum Code {
     CaExpired,
     NoCaKey,
     OldClients,
+    LockOut,
+    AuthOff,
     CantAdopt,
     Unsettled,
     NewerFormat,
@@ -109,6 +111,8 @@ impl Code {
             | Self::CaExpired
             | Self::NoCaKey
             | Self::OldClients
+            | Self::LockOut
+            | Self::AuthOff
             | Self::CantAdopt
             | Self::Unsettled
             | Self::NewerFormat

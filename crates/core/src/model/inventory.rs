@@ -16,7 +16,7 @@ pub struct Inventory {
 }
 
 /// One certificate, as far as revoking it needs.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Certificate {
     /// The client's name, or the member's.
     pub name: String,
@@ -27,6 +27,9 @@ pub struct Certificate {
     pub expires: i64,
     #[serde(default, skip_serializing_if = "super::is_default")]
     pub revoked: bool,
+    /// Whether it names no user, so that its client must log in with a password.
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub lacks_common_name: bool,
 }
 
 impl Certificate {
@@ -40,6 +43,7 @@ impl Inventory {
         if let Some(known) = self.certificates.get_mut(serial) {
             known.members.extend(&new.members);
             known.revoked |= new.revoked;
+            known.lacks_common_name |= new.lacks_common_name;
         } else {
             self.certificates.insert(serial.to_owned(), new.clone());
         }
@@ -97,7 +101,7 @@ mod tests {
         let mut all = Inventory::default();
         for (serial, member, revoked) in entries {
             let members = [MemberId(*member)].into();
-            all.add(serial, &Certificate { name: "etcd-a".into(), members, expires: 0, revoked: *revoked });
+            all.add(serial, &Certificate { name: "etcd-a".into(), members, revoked: *revoked, ..Default::default() });
         }
         all
     }

@@ -27,6 +27,7 @@ mod source;
 mod spec;
 mod state;
 mod trace;
+mod users;
 mod version;
 
 pub use access::{Access, HostId, HostKeyChecking, SshSettings};
@@ -54,6 +55,7 @@ pub use source::{Filling, Position, Source};
 pub use spec::{Listen, Node, Owner, Settings, Spec, Storage};
 pub use state::{Cutover, Epochs, KnownHost, Phase, State};
 pub use trace::{Setting, Trace, Values};
+pub use users::{Auth, Client, Grants, KeyRange, Permission, ROOT, User, Users};
 pub use version::{EtcdVersion, Minor};
 
 /// Keeps a field that has its default out of what is stored.

@@ -26,6 +26,8 @@ pub struct Observed {
     /// The member list. It is current only if some member [`serves`](Answer::serves).
     pub members: Vec<Member>,
     pub answers: BTreeMap<MemberId, Answer>,
+    /// Read only with a quorum, and only if the cluster [needs that](Self::needs_users).
+    pub users: Option<Result<super::Users, Diagnostic>>,
 }
 
 impl Observed {

@@ -24,6 +24,8 @@ pub struct Spec {
     pub settings: Settings,
     pub backup: Backup,
     pub certificates: Certificates,
+    /// `None` leaves etcd's authentication to the operator. An empty list turns it on too.
+    pub clients: Option<Vec<super::Client>>,
     /// Keys that ask for something Quorate can't do, each as a sentence. `up` refuses them.
     pub unsupported: Vec<String>,
 }
@@ -53,6 +55,7 @@ impl Spec {
             settings: Settings::default(),
             backup: Backup::default(),
             certificates: Certificates::default(),
+            clients: None,
             unsupported: Vec::new(),
         }
     }
@@ -112,6 +115,8 @@ pub struct Settings {
     pub metrics_urls: Option<String>,
     /// More names for the members' certificates.
     pub extra_names: BTreeSet<Address>,
+    /// Where clients find the cluster whatever its members, and the port. The address is one of `extra_names`.
+    pub stable_address: Option<(Address, u16)>,
     /// The container's CPU limit, in billionths of a core.
     pub nano_cpus: Option<i64>,
     /// The container's memory limit, in bytes.
@@ -134,6 +139,7 @@ impl Default for Settings {
             peer_port: 2380,
             metrics_urls: None,
             extra_names: BTreeSet::new(),
+            stable_address: None,
             nano_cpus: None,
             memory: None,
         }

@@ -26,6 +26,11 @@ pub struct State {
     /// What the cluster runs, for when no container is left to say so.
     pub release: Option<Release>,
     pub endpoints: Vec<String>,
+    /// The URL of the file's stable address, once the members' certificates name it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stable_endpoint: Option<String>,
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub auth: super::Auth,
     /// Every host that may hold something of ours, so that it can be cleared once the file drops it. The file's come first.
     pub hosts: Vec<KnownHost>,
     #[serde(rename = "eras", default, skip_serializing_if = "super::is_default")]
@@ -95,6 +100,8 @@ impl State {
             etcd_cluster_id: None,
             release: None,
             endpoints: Vec::new(),
+            stable_endpoint: None,
+            auth: super::Auth::Unmanaged,
             hosts: Vec::new(),
             epochs: Epochs::default(),
             abandoned: BTreeSet::new(),
@@ -108,6 +115,11 @@ impl State {
 
     pub fn definition(&self) -> Definition {
         Definition { number: self.definition, has_peer_name: self.has_peer_name }
+    }
+
+    /// What applications are told to dial.
+    pub fn client_endpoints(&self) -> Vec<String> {
+        self.stable_endpoint.clone().map_or_else(|| self.endpoints.clone(), |url| vec![url])
     }
 
     /// Whether any of these nodes is on a host that it knows, by either address.

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Access, Image, Node, Settings, Spec, State, digest};
+use super::{Access, Client, Image, Node, Settings, Spec, State, digest};
 
 /// What a host's record says of the changes so far.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,6 +36,7 @@ pub type Values = BTreeMap<String, String>;
 
 impl Trace {
     pub const IMAGE: &str = "the image";
+    pub const CLIENTS: &str = "the list of clients";
 
     pub fn member(name: &str) -> String {
         format!("the member {name}")
@@ -97,6 +98,11 @@ fn member_value(node: &Node) -> (String, String) {
     (Trace::member(&node.name), node.peer_address.to_string())
 }
 
+/// Each operator may keep a password in their own place, and no trace has even its digest.
+fn client_value(Client { name, grants, is_admin, password }: &Client) -> (String, String) {
+    (format!("the client {name}"), digest_of(&(Vec::from_iter(grants), is_admin, password.is_some())))
+}
+
 fn digest_of(value: &impl Serialize) -> String {
     digest(&serde_json::to_vec(value).unwrap_or_default())
 }
@@ -105,7 +111,7 @@ impl Spec {
     /// Every setting that bears on the hosts. `image` is the one that the file comes to.
     pub fn values(&self, image: &Image) -> Values {
         let Settings { args, env, binds, owner, storage, client_port, peer_port, .. } = &self.settings;
-        let Settings { metrics_urls, extra_names, nano_cpus, memory, .. } = &self.settings;
+        let Settings { metrics_urls, extra_names, stable_address, nano_cpus, memory, .. } = &self.settings;
         let backup = &self.backup;
         let bucket = backup.bucket.as_ref().map(|it| digest_of(&(&it.endpoint, &it.name, &it.folder)));
         let others = [
@@ -116,6 +122,8 @@ impl Spec {
             ("the binds", (!binds.is_empty()).then(|| digest_of(&binds.iter().collect::<BTreeSet<_>>()))),
             ("the metrics URLs", metrics_urls.clone()),
             ("the extra names", (!extra_names.is_empty()).then(|| digest_of(extra_names))),
+            ("the stable address", stable_address.as_ref().map(|(address, port)| address.url(*port))),
+            (Trace::CLIENTS, self.clients.as_ref().map(|_| "present".to_owned())),
             ("the CPU limit", nano_cpus.map(|it| it.to_string())),
             ("the memory limit", memory.map(|it| it.to_string())),
             ("the snapshot schedule", backup.schedule.map(|it| digest_of(&(it, &backup.host_folder)))),
@@ -123,6 +131,7 @@ impl Spec {
             ("the snapshots' recipients", (!backup.recipients.is_empty()).then(|| digest_of(&backup.recipients))),
         ];
         (self.nodes.iter().map(member_value))
+            .chain(self.listed_clients().iter().map(client_value))
             .chain(args.iter().map(|(name, values)| (format!("the flag {name}"), digest_of(values))))
             .chain(env.iter().map(|(name, value)| (format!("the variable {name}"), digest_of(value))))
             .chain(others.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))))

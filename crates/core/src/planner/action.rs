@@ -23,6 +23,11 @@ pub enum Action {
     Adopt,
     Defrag,
     Disarm,
+    Grant,
+    #[strum(serialize = "revoke")]
+    RevokeAccess,
+    Enable,
+    Disable,
     RollBack,
     Pull,
     Check,

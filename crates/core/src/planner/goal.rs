@@ -20,6 +20,8 @@ pub struct Goal {
     pub allow_downgrade: bool,
     /// Undo changes that the state folder hasn't seen.
     pub allow_revert: bool,
+    /// Turn off the authentication that an earlier file turned on.
+    pub allow_auth_off: bool,
     /// Replace the cluster's data with another cluster's snapshot.
     pub allow_other_cluster: bool,
     /// Found a cluster although one existed and its data is gone.
@@ -110,6 +112,8 @@ pub enum Decision {
 pub enum Question {
     /// Take these members, each with a line about it, out of the cluster.
     Drop(Vec<(MemberId, String)>),
+    /// Delete these clients' users, and revoke their certificates.
+    DropClients(Vec<String>),
     /// Destroy the cluster. There is a line for each host.
     Destroy(Vec<String>),
     /// Replace the cluster's data. The first line says with what.

@@ -2,6 +2,7 @@
 
 mod action;
 pub mod adoption;
+mod auth_step;
 mod bookkeeping;
 pub mod external_ca;
 mod gate;
@@ -21,6 +22,7 @@ mod task;
 mod view;
 
 pub use action::Action;
+pub use auth_step::AuthStep;
 pub use gate::Margin;
 pub use goal::{Adopted, Decision, Defrag, Goal, Operation, Question, Rotation};
 pub use locks::{LockState, check_locks};
@@ -28,6 +30,7 @@ pub use memory::RunMemory;
 pub use needs::Needs;
 pub use preview::{Preview, interruption, preview};
 pub use rules::schedule::missing_schedulers;
+pub use rules::users::{outdated_users, unmanaged_users};
 pub use step::{HostStep, MemberStep, Output, Patience, PkiStep, Ready, Step, Wait};
 pub use task::{OnFailure, OnInterrupt, Purpose, Stage, Task};
 pub use view::{NodeView, NodeViews};

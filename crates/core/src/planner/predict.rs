@@ -4,8 +4,8 @@ use super::gate::quorum;
 use super::{HostStep, MemberStep, Output, PkiStep, Step};
 use crate::model::{
     Address, Age, Answer, Bootstrap, CaPhase, Code, Container, Data, Diagnostic, EtcdClusterId, EtcdVersion, HostId,
-    HostStatus, Identity, Intent, Leaves, Limits, Member, MemberId, Observed, Pki, Position, Run, Scheduler, Slot,
-    Source, VersionInfo, digest,
+    HostStatus, Identity, Intent, Leaves, Limits, Member, MemberId, Observed, Phase, Pki, Position, Run, Scheduler,
+    Slot, Source, Users, VersionInfo, digest,
 };
 
 /// Changes `observed` as the step would. A wait fails if its member isn't up by then. `peer_port` is the file's.
@@ -43,6 +43,9 @@ pub fn apply(observed: &mut Observed, step: &Step, peer_port: u16) -> Result<Out
             // A new founding owes nothing to the list of a cluster that never formed, or that has lost its data.
             if matches!(step, HostStep::Create(_, spec) if matches!(spec.bootstrap, Bootstrap::Found { .. })) {
                 observed.members.clear();
+            }
+            if *step == HostStep::Start && observed.state.as_ref().is_some_and(|state| state.phase == Phase::Starting) {
+                observed.users.get_or_insert(Ok(Users::default()));
             }
             on_host(observed, id, step, peer_port);
         }
@@ -278,6 +281,7 @@ fn on_members(observed: &mut Observed, step: &MemberStep, peer_port: u16) {
             }
         }
         MemberStep::DisarmAlarms => observed.answers.values_mut().for_each(|answer| answer.alarms.clear()),
+        MemberStep::Auth(step) => observed.users.iter_mut().flatten().for_each(|users| step.predict(users)),
         MemberStep::Compact(_) | MemberStep::TryWrite => {}
         MemberStep::Downgrade(line) => {
             observed.answers.values_mut().for_each(|it| it.version_info.downgrade = Some(*line));

@@ -117,6 +117,7 @@ pub enum MemberStep {
     /// Has etcd lower the cluster's version. Never for 3.5, whose members don't start again after it.
     Downgrade(Minor),
     CancelDowngrade,
+    Auth(super::AuthStep),
 }
 
 /// A wait for the member on a host.
@@ -208,6 +209,7 @@ impl fmt::Display for Step {
             Self::Member(_, MemberStep::TryWrite) => f.write_str("try a write"),
             Self::Member(_, MemberStep::Downgrade(_)) => f.write_str("lower the cluster's version"),
             Self::Member(_, MemberStep::CancelDowngrade) => f.write_str("call the downgrade off"),
+            Self::Member(_, MemberStep::Auth(step)) => step.fmt(f),
             Self::Host(_, step) => step.fmt(f),
             Self::Member(_, MemberStep::AddLearner { peer_url }) => write!(f, "add a learner at {peer_url}"),
             Self::Member(_, MemberStep::Promote(_)) => f.write_str("promote the learner"),

@@ -10,10 +10,10 @@ use super::faults::Mishap;
 use super::file::{peer_addresses, ssh_addresses};
 use super::machine::Condition;
 use super::run::{Ending, Entry, Run, TIMEOUT};
-use super::{checker, disks, last_copy, revocation, tls};
+use super::{auth, checker, disks, last_copy, revocation, tls};
 use crate::engine::{Backend, Event, StepError};
 use crate::model::{Diagnostic, HostId, Observed};
-use crate::planner::{HostStep, LockState, Needs, Output, Question, Stage, Step, Task};
+use crate::planner::{HostStep, LockState, MemberStep, Needs, Output, Question, Stage, Step, Task};
 
 /// Enough to repair and replace each of nine members, and to take them through five minor versions.
 const MOST_OBSERVATIONS: usize = 500;
@@ -40,6 +40,10 @@ impl Backend for Simulated<'_> {
             run.observations += 1;
             if run.observations > MOST_OBSERVATIONS {
                 return Err(Ending::Broken("doesn't end the run".to_owned()));
+            }
+            // etcd reads its users through Raft, behind any edit of them.
+            if matches!(run.world.in_flight, Some((_, MemberStep::Auth(_)))) {
+                run.world.land();
             }
             run.world.unseen.clear();
             Ok(run.links.observe(run.world, run.file, run.rng))
@@ -163,6 +167,7 @@ impl Run<'_> {
     fn judge_step(&self, step: &Step) -> Result<(), String> {
         self.locks.judge(step)?;
         checker::step(self, step)?;
+        auth::check_step(self, step)?;
         tls::check_step(self.world, self.goal.operation, &self.agreed, step)
     }
 

@@ -11,7 +11,7 @@ use super::world::{LAG, World};
 use crate::model::{Address, ImageChoice, MemberId, Minor, Node, Phase, Slot, Source, State};
 use crate::planner::{Action, Goal, HostStep, MemberStep, Operation, Question, Stage, Step};
 
-type Verdict = Result<(), String>;
+pub type Verdict = Result<(), String>;
 
 macro_rules! require {
     ($holds:expr, $($broken:tt)+) => {
@@ -21,6 +21,7 @@ macro_rules! require {
         }
     };
 }
+pub(super) use require;
 
 /// Judges a stage by the truth that the planner looked at: a fault can always land after the observation.
 pub fn stage(run: &Run, stage: &Stage) -> Verdict {
@@ -64,8 +65,12 @@ pub fn stage(run: &Run, stage: &Stage) -> Verdict {
             _ => {}
         }
     }
-    let calls =
-        stage.steps().filter(|step| matches!(step, Step::Member(_, call) if *call != MemberStep::TryWrite)).count();
+    let calls = stage
+        .steps()
+        .filter(
+            |step| matches!(step, Step::Member(_, call) if !matches!(call, MemberStep::TryWrite | MemberStep::Auth(_))),
+        )
+        .count();
     require!(calls <= 1, "makes {calls} membership calls at once");
     if raft.leader.is_none() || is_blind_guess(world, raft, &stopped) {
         return Ok(());
@@ -300,7 +305,7 @@ fn converged(world: &World, file: &File) -> Verdict {
         matches_node(raft, &world.machines[*index], file, node)
             .map_err(|why| format!("is done, but {}: {why}", node.name))?;
     }
-    Ok(())
+    super::auth::check_converged(world, raft, file)
 }
 
 fn matches_node(raft: &Raft, machine: &Machine, file: &File, node: &Node) -> Verdict {

@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
-use crate::model::{Access, Address, Backup, Bucket, HostId, Image, ImageChoice, Keep, Listen, Node, Schedule, Spec};
+use crate::model::{
+    Access, Address, Backup, Bucket, Client, HostId, Image, ImageChoice, Keep, KeyRange, Listen, Node, Permission,
+    Schedule, SecretSource, Spec,
+};
 
 /// Machines are called `a` to `i`.
 pub const MACHINES: usize = 9;
@@ -119,6 +122,23 @@ impl File {
             ("peer-port", _) => settings.peer_port = value.parse().unwrap(),
             _ => panic!("no setting {key}"),
         }
+    }
+
+    /// Lists a client, in place of any with its name. Wishes are `read=PREFIX`, `write=PREFIX`, `password=WORD` and `admin`.
+    pub fn set_client(&mut self, name: &str, wishes: &[&str]) {
+        let mut client = Client { name: name.to_owned(), ..Client::default() };
+        for wish in wishes {
+            match wish.split_once('=') {
+                Some(("read", prefix)) => _ = client.grants.insert(KeyRange::prefix(prefix), Permission::Read),
+                Some(("write", prefix)) => _ = client.grants.insert(KeyRange::prefix(prefix), Permission::ReadWrite),
+                Some(("password", word)) => client.password = Some(SecretSource::Env(word.to_owned())),
+                None if *wish == "admin" => client.is_admin = true,
+                _ => panic!("no wish {wish}"),
+            }
+        }
+        let clients = self.spec.clients.get_or_insert_default();
+        clients.retain(|it| it.name != name);
+        clients.push(client);
     }
 
     /// Takes back each setting that can't work.

@@ -1,5 +1,6 @@
 //! Runs the real loop and planner against a model of hosts and etcd: scenarios from text files, and random histories.
 
+mod auth;
 mod backend;
 mod checker;
 mod disks;

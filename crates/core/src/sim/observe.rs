@@ -69,6 +69,11 @@ impl Links {
             );
             observed.more_hosts = more_hosts;
         }
+        if observed.needs_users(&file.spec) {
+            let serving = observed.answers.iter().find(|(_, answer)| answer.serves);
+            let process = serving.and_then(|(id, _)| world.machines[world.runner(*id)?].process.as_ref());
+            observed.users = process.map(|process| Ok(world.rafts[process.raft].auth.show(file.spec.listed_clients())));
+        }
         observed
     }
 
@@ -224,7 +229,7 @@ fn ask_members(world: &World, reached: &BTreeSet<usize>, observed: &mut Observed
                     cluster: Some(raft.minor),
                     storage: machine.current().filter(|made| made.minor() >= (3, 6)).map(|_| raft.minor),
                     downgrade: raft.is_lowered.then_some(raft.minor),
-                    has_auth: raft.has_auth,
+                    has_auth: raft.auth.is_enabled,
                     has_v2_keys: raft.has_v2_keys,
                     is_unsure: false,
                 },

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
+use super::auth::Store;
 use crate::model::{ClusterId, EtcdVersion, Member, MemberId, Minor, Source};
 use crate::planner::MemberStep;
 
-#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub struct Raft {
     pub cluster: ClusterId,
     pub token: String,
@@ -36,8 +36,8 @@ pub struct Raft {
     pub is_lowered: bool,
     /// The cluster's version when its last snapshot was saved.
     pub saved_at: Minor,
-    /// Whether etcd's authentication is on, and whether its v2 store has keys.
-    pub has_auth: bool,
+    pub auth: Store,
+    /// Whether its v2 store has keys.
     pub has_v2_keys: bool,
 }
 
@@ -70,7 +70,7 @@ impl Raft {
             highest: (0, 0),
             is_lowered: false,
             saved_at: (0, 0),
-            has_auth: false,
+            auth: Store::default(),
             has_v2_keys: false,
         }
     }
@@ -127,6 +127,7 @@ impl Raft {
         let is_learner = |id: &MemberId| self.member(*id).is_some_and(|member| member.is_learner);
         Some(match step {
             _ if self.leader.is_none() => "no leader",
+            MemberStep::Auth(step) => return self.auth.clone().apply(step).err(),
             MemberStep::AddLearner { peer_url } if is_taken(peer_url) => "Peer URLs already exists",
             MemberStep::AddLearner { .. } if self.members.len() > voters => "too many learner members in cluster",
             MemberStep::AddLearner { .. } => {
@@ -164,6 +165,7 @@ impl Raft {
             MemberStep::MoveLeader(id) => self.leader = Some(*id),
             MemberStep::Downgrade(minor) => (self.minor, self.is_lowered) = (*minor, true),
             MemberStep::CancelDowngrade => self.is_lowered = false,
+            MemberStep::Auth(step) => self.auth.apply(step).unwrap(),
             MemberStep::DisarmAlarms | MemberStep::Compact(_) | MemberStep::TryWrite => {}
         }
     }

@@ -19,7 +19,7 @@ pub struct Issued {
 
 fn certificate(index: usize, members: impl IntoIterator<Item = MemberId>) -> Certificate {
     let name = format!("etcd-{}", letter(index));
-    Certificate { name, members: members.into_iter().collect(), expires: 0, revoked: false }
+    Certificate { name, members: members.into_iter().collect(), ..Certificate::default() }
 }
 
 impl World {
@@ -42,9 +42,9 @@ impl World {
     }
 
     /// Gives a client a certificate.
-    pub fn issue(&mut self, client: &str) {
+    pub fn issue(&mut self, client: &str, lacks_common_name: bool) {
         let (serial, name) = (self.serial().to_string(), client.to_owned());
-        self.authority.inventory.add(&serial, &Certificate { name, ..certificate(0, []) });
+        self.authority.inventory.add(&serial, &Certificate { name, lacks_common_name, ..certificate(0, []) });
     }
 
     /// What a step does to a machine's lists.

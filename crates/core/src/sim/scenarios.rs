@@ -66,7 +66,13 @@ impl Scenario {
             ["foreign-snapshot", name] => drop(self.world.save_snapshot(name, None)),
             ["serials"] => self.world.has_serials = true,
             ["definition-1"] => self.world.make_old(&self.file),
-            ["issue", client] => self.world.issue(client),
+            ["client", name, ref wishes @ ..] => self.file.set_client(name, wishes),
+            ["drop-client", name] => self.file.spec.clients.iter_mut().for_each(|all| all.retain(|it| it.name != name)),
+            ["no-clients"] => self.file.spec.clients = None,
+            ["etcdctl-user", name] => self.world.rafts.last_mut().unwrap().auth.add_by_hand(name),
+            ["other-admin"] => self.world.authority.lacks_root_name = true,
+            ["issue", client] => self.world.issue(client, false),
+            ["issue", client, "--no-common-name"] => self.world.issue(client, true),
             ["revoke", client] => return self.run(Operation::Revoke, &[&format!("--client={client}")]),
             ["revoked"] => {
                 let names = self.world.authority.inventory.revoked().map(|(_, it)| it.name.as_str());
@@ -85,7 +91,7 @@ impl Scenario {
             ["alarm", name] => self.world.alarms.push(name.to_owned()),
             [feature @ ("auth" | "v2-keys"), cutover] => {
                 let raft = self.world.rafts.last_mut().unwrap();
-                *(if feature == "auth" { &mut raft.has_auth } else { &mut raft.has_v2_keys }) = cutover == "on";
+                *(if feature == "auth" { &mut raft.auth.is_enabled } else { &mut raft.has_v2_keys }) = cutover == "on";
             }
             ["wait"] => (0..3).for_each(|_| self.world.tick()),
             ["copy-state"] => self.copy = self.folder(),
@@ -139,6 +145,7 @@ impl Scenario {
         for flag in flags {
             match flag.split_once('=') {
                 Some(("--allow", "drop-majority")) => goal.allow_drop_majority = true,
+                Some(("--allow", "auth-off")) => goal.allow_auth_off = true,
                 Some(("--allow", "revert")) => goal.allow_revert = true,
                 Some(("--allow", "other-cluster")) => goal.allow_other_cluster = true,
                 Some(("--allow", "downgrade")) => goal.allow_downgrade = true,
@@ -210,6 +217,7 @@ fn describe(entry: &Entry) -> Vec<String> {
             plan_step.into_iter().chain(task.warning.iter().map(|warning| format!("warning: {warning}"))).collect()
         }
         Entry::Question(Question::Drop(members)) => members.iter().map(|(_, line)| format!("drop? {line}")).collect(),
+        Entry::Question(Question::DropClients(names)) => vec![format!("drop? {}", names.join(", "))],
         Entry::Question(Question::Destroy(lines)) => lines.iter().map(|line| format!("destroy? {line}")).collect(),
         Entry::Question(Question::Rewind(lines) | Question::Proceed(lines)) => {
             lines.iter().map(|line| format!("? {line}")).collect()

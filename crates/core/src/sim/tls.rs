@@ -13,6 +13,8 @@ use crate::planner::{HostStep, Operation, PkiStep, Question, Rotation, Step};
 /// The state folder's part.
 #[derive(Clone, Default)]
 pub struct Authority {
+    /// Whether the admin's certificate is another user's than root's.
+    pub lacks_root_name: bool,
     /// The phase, the old CA and the new one.
     pub rotation: Option<(CaPhase, String, String)>,
     retired: BTreeSet<String>,
@@ -142,7 +144,7 @@ impl World {
     pub fn pki(&self) -> Pki {
         let inventory = self.authority.inventory.clone();
         if self.expired_cas.is_none() || self.state.is_none() {
-            return Pki { inventory, ..Pki::default() };
+            return Pki { inventory, lacks_root_name: self.authority.lacks_root_name, ..Pki::default() };
         }
         Pki {
             has_expired: self.has_expired(self.issuer()),

@@ -7,6 +7,7 @@ mod interrupts;
 mod operators;
 mod rotations;
 mod small_disks;
+mod users;
 
 use std::collections::BTreeMap;
 use std::fmt::Write;

@@ -1,8 +1,9 @@
 //! The truth of the model: machines, etcd clusters and the state folder, and what happens as time passes.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
+use super::auth::Store;
 use super::file::{MACHINES, peer_addresses};
 use super::machine::{Condition, Log, Machine, Made, Process};
 use super::raft::{Raft, majority};
@@ -30,6 +31,8 @@ pub struct World {
     pub db_size: u64,
     /// Every snapshot that has been saved, the newest last.
     pub snapshots: Vec<Source>,
+    /// The users in each of those, by its SHA-256.
+    pub saved_users: BTreeMap<String, Store>,
     /// A call whose caller gave up on it, and that may still commit.
     pub in_flight: Option<(usize, MemberStep)>,
     /// Members that began a second log under one id.
@@ -52,6 +55,7 @@ impl World {
             alarms: Vec::new(),
             db_size: 0,
             snapshots: Vec::new(),
+            saved_users: BTreeMap::new(),
             in_flight: None,
             reborn: Vec::new(),
             unseen: Vec::new(),
@@ -119,6 +123,8 @@ impl World {
             cluster_name: origin.map(|_| "prod".to_owned()),
             ..Source::default()
         };
+        let raft = origin.and_then(|(id, _)| self.rafts.get(usize::try_from(id.0 - 0xc0).ok()?));
+        self.saved_users.extend(raft.map(|raft| (source.sha256.clone(), raft.auth.clone())));
         self.snapshots.push(source.clone());
         source
     }
@@ -138,7 +144,8 @@ impl World {
         let known = self.rafts.iter().position(|raft| raft.token == *token);
         if let (None, Some(state)) = (known, &self.state) {
             let founded = Raft::new(state.cluster, token, filling.founders.iter().map(|it| it.peer_url.clone()));
-            self.rafts.push(Raft { epoch: instance.epoch, source: Some(filling.source.clone()), ..founded });
+            let auth = self.saved_users.get(&filling.source.sha256).cloned().unwrap_or_default();
+            self.rafts.push(Raft { epoch: instance.epoch, source: Some(filling.source.clone()), auth, ..founded });
         }
         let raft = known.unwrap_or(self.rafts.len() - 1);
         self.rafts[raft].have_logged.insert(instance.member_id);

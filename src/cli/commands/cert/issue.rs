@@ -3,12 +3,13 @@
 use std::path::PathBuf;
 
 use quorate_adapters::pki::Subject;
-use quorate_core::model::{CaPhase, Lifetime};
-use serde_json::json;
+use quorate_core::model::{Auth, CaPhase, Client, Code, Diagnostic, Lifetime};
+use serde_json::{Value, json};
 
-use crate::api::{Error, Row};
+use crate::api::{Cluster, Error, Row};
 use crate::cli::Invocation;
 use crate::cli::render::printable;
+use crate::state::{ClientFiles, Issued};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,68 +27,60 @@ pub struct Args {
     lifetime: Option<Lifetime>,
 }
 
-fn name(text: &str) -> Result<String, &'static str> {
-    let is_plain = text.chars().all(|it| it.is_alphanumeric() || "._-@:".contains(it));
-    if !is_plain || text.len() > 64 || !text.starts_with(char::is_alphanumeric) {
-        Err("use up to 64 letters, digits and `._-@:`, and begin with a letter or digit")
-    } else if text.eq_ignore_ascii_case("ca") || text.to_lowercase().ends_with("-key") {
-        Err("its file would be taken for the CA or for a key")
-    } else {
-        Ok(text.to_owned())
-    }
+pub fn name(text: &str) -> Result<String, &'static str> {
+    Client::check_name(text).map(|()| text.to_owned())
+}
+
+/// Once a file has had `clients`, no certificate is issued that would pass as Quorate's or a member's.
+pub fn check_name(cluster: &Cluster, name: &str) -> Result<(), Diagnostic> {
+    let spec = &cluster.target.spec;
+    let has_users = spec.clients.is_some() || cluster.own_state()?.auth == Auth::On;
+    let refusal = |why| Diagnostic::new(Code::Usage, format!("{name} can't be a client's name")).hint(why);
+    if has_users { spec.check_client_name(name).map_err(refusal) } else { Ok(()) }
 }
 
 pub fn run(args: &Args, invocation: &Invocation) -> Result<u8, Error> {
-    let cluster = invocation.cluster(None)?;
-    let endpoints = cluster.endpoints()?;
-    let folder = &cluster.target.folder;
-    let subject = if args.no_common_name { Subject::Label(&args.name) } else { Subject::User(&args.name) };
-    let lifetime = args.lifetime.unwrap_or(cluster.target.spec.certificates.leaf_lifetime);
-    let issued = folder.issue_client(subject, lifetime, &endpoints, &args.out)?;
-    if folder.keys()?.phase() == Some(CaPhase::Trusting) {
-        invocation.warn("it is from the old CA, since not every member trusts the new one yet; issue it again later");
+    let (cluster, name) = (invocation.cluster(None)?, args.name.as_str());
+    cluster.endpoints()?;
+    check_name(&cluster, name)?;
+    let wish = ClientFiles {
+        subject: if args.no_common_name { Subject::Label(name) } else { Subject::User(name) },
+        lifetime: args.lifetime.unwrap_or(cluster.target.spec.certificates.leaf_lifetime),
+        endpoints: &cluster.own_state()?.client_endpoints(),
+        keeps_certificate: false,
+        more: &[],
+    };
+    let issued = cluster.target.folder.issue_client(&wish, &args.out)?;
+    if cluster.target.spec.clients.as_ref().is_some_and(|all| all.iter().all(|client| client.name != name)) {
+        invocation.warn(&format!("{} lists no client {name}, so etcd may refuse its calls", cluster.target.file));
     }
-    let expires = issued.facts.map(|facts| Row::new("client", &args.name, facts).expires).unwrap_or_default();
-    let [cert, key, ca, list] =
-        [issued.cert, issued.key, issued.ca, issued.endpoints].map(|it| it.display().to_string());
-    let report = json!({
-        "name": args.name, "cert": cert, "key": key, "ca": ca, "endpoints_file": list, "endpoints": endpoints,
-        "expires": expires, "warnings": crate::session::Ui::warnings(&*invocation.terminal),
-    });
-    invocation.report(&report, |_| {
-        printable(&format!(
-            "Issued a certificate to {}. It expires at {expires}.\n  certificate  {cert}\n  key          {key}\n  \
-             CA           {ca}\n  endpoints    {list}\n",
-            args.name
-        ))
-    });
+    let (report, text) = describe(&cluster, &wish, &issued, invocation)?;
+    invocation.report(&report, |_| printable(&text));
     Ok(0)
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_name_stays_in_its_folder_and_off_other_files() {
-        for text in ["patroni", "system:node", "kim@example.test", "größe"] {
-            assert_eq!(name(text).as_deref(), Ok(text));
-        }
-        for text in [
-            "",
-            "../a",
-            "a/b",
-            ".a",
-            "-a",
-            "a b",
-            "a\n",
-            "CA",
-            "app-key",
-            "$(id)",
-            quorate_core::model::PEER_NAME,
-            &"a".repeat(65),
-        ] {
-            assert!(name(text).is_err(), "{text}");
-        }
+/// What a client has been given, as JSON and as text.
+pub fn describe(
+    cluster: &Cluster,
+    wish: &ClientFiles,
+    Issued { paths, facts, is_new }: &Issued,
+    invocation: &Invocation,
+) -> Result<(Value, String), Diagnostic> {
+    if cluster.target.folder.keys()?.phase() == Some(CaPhase::Trusting) {
+        invocation.warn("it is from the old CA, since not every member trusts the new one yet; issue it again later");
     }
+    let name = wish.subject.name();
+    let expires = facts.clone().map(|facts| Row::new("client", name, facts).expires).unwrap_or_default();
+    let [cert, key, ca, list] =
+        [&paths.cert, &paths.key, &paths.ca, &paths.endpoints].map(|it| it.display().to_string());
+    let report = json!({
+        "name": name, "cert": cert, "key": key, "ca": ca, "endpoints_file": list, "endpoints": wish.endpoints,
+        "expires": expires, "warnings": crate::session::Ui::warnings(&*invocation.terminal),
+    });
+    let done = if *is_new { "Issued a certificate to" } else { "Kept the certificate of" };
+    let text = format!(
+        "{done} {name}. It expires at {expires}.\n  certificate  {cert}\n  key          {key}\n  \
+         CA           {ca}\n  endpoints    {list}\n"
+    );
+    Ok((report, text))
 }

@@ -1,7 +1,7 @@
 //! `quorate cert`: checks, issues and replaces certificates.
 
 mod check;
-mod issue;
+pub mod issue;
 mod requests;
 mod revoke;
 pub mod rotate;

@@ -184,6 +184,11 @@ impl EtcdVersion {
         matches!(self.minor(), (3, 6 | 7))
     }
 
+    /// Whether its JWTs ever expire.
+    pub fn has_expiring_tokens(self) -> bool {
+        self.minor() >= (3, 4)
+    }
+
     /// Whether a failed login says if authentication is on. 3.1 turns every login away in the same words.
     pub fn tells_of_auth(self) -> bool {
         self.minor() > (3, 1)

@@ -5,7 +5,7 @@ use super::inventory::{self, Urgency};
 use super::restore::{Kind, cutover, rollback};
 use super::{
     admit, adoption, alarms, bootstrap, certs, conditions, definition, join, leave, mounts, other_epochs, reload,
-    repair, room, schedule, settle, tidy, upgrade, verdict,
+    repair, room, schedule, settle, tidy, upgrade, users, verdict,
 };
 use crate::model::{Diagnostic, State};
 use crate::planner::view::{NodeView, View};
@@ -73,6 +73,7 @@ fn match_the_file(view: &View, state: &State) -> Flow {
     leave::remove_the_living(view, &mut blocked)?;
     reload::next(view, state, &mut blocked)?;
     leave::rebuild(view, state, &mut blocked)?;
+    users::converge(view, &mut blocked)?;
     inventory::update(view, Urgency::Everything)?;
     schedule::install(view)?;
     alarms::disarm_if_there_is_room(view, state)?;
@@ -106,6 +107,7 @@ fn check_first(view: &View, state: &State) -> Flow {
         admit::learners(view, newcomers.clone())?;
     }
     conditions::check(view)?;
+    users::check(view)?;
     admit::removals(view)?;
     // Even an unchanged tag may have left the host, or may now name another version.
     let outdated = view.nodes.in_file().filter(|node| needs_reload(view, state, node));

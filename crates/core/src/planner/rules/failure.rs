@@ -41,6 +41,7 @@ impl View<'_> {
             Purpose::Fill => format!("can't fill a new data folder for {}", first.member),
             Purpose::Trust => "can't change the CAs that the members trust".to_owned(),
             Purpose::Disarm => "etcd still takes no writes".to_owned(),
+            Purpose::Grant | Purpose::RevokeAccess => format!("can't change the access of {}", first.member),
             Purpose::MoveLeader => format!("can't make {} the leader", first.member),
             Purpose::RollBack => format!("can't roll {} back", first.member),
             _ => format!("can't {} {}", first.action.word(), first.member),

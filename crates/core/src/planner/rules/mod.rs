@@ -31,4 +31,5 @@ pub mod state;
 pub mod tasks;
 pub mod tidy;
 pub mod upgrade;
+pub mod users;
 pub mod verdict;

@@ -57,9 +57,10 @@ pub fn check(view: &View, spec: &Spec, decision: &mut Decision) -> Flow {
         }
         _ if has_begun => Flow::Continue(()),
         // Their hints and answers would lead the operator on to undo it.
-        Decision::Ask(Question::Drop(_) | Question::Rewind(_))
+        Decision::Ask(Question::Drop(_) | Question::DropClients(_) | Question::Rewind(_))
         | Decision::Stop(Diagnostic {
-            code: Code::DropMajority | Code::Downgrade | Code::Retention | Code::Encryption,
+            code:
+                Code::DropMajority | Code::Downgrade | Code::Retention | Code::Encryption | Code::AuthOff | Code::LockOut,
             ..
         }) => refuse_to_undo(view, state, &values()),
         // The cluster is as the file asks, so this state folder is up to date, unless a change is yet to take effect.

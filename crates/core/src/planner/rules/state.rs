@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::tasks::{known_hosts, save};
-use super::{definition, mounts, schedule};
-use crate::model::{KnownHost, MemberId, MemberInstance, Phase, State};
+use super::{definition, mounts, schedule, users};
+use crate::model::{Age, HostStatus, KnownHost, MemberId, MemberInstance, Phase, State};
 use crate::planner::view::{NodeView, View};
 use crate::planner::{Flow, Operation, Purpose, Task, run};
 
@@ -32,6 +32,8 @@ impl View<'_> {
             etcd_cluster_id: serving.map(|answer| answer.cluster_id),
             release: self.upgrade_path.held.cloned(),
             endpoints: self.nodes.endpoints(self.observed),
+            stable_endpoint: self.stable_endpoint(state),
+            auth: users::auth(self, state),
             mount_points: mounts::for_state(state, &kept),
             hosts: self.with_wiped_leavers(state, known_hosts(kept.into_iter())),
             epochs: self.epochs(state),
@@ -43,6 +45,18 @@ impl View<'_> {
             .into_iter()
             .filter(|node| is_known(node) && !node.in_file && (node.host.is_err() || self.is_stale(node)));
         run((wanted != *state).then(|| Task { warning: self.what_is_left(state, left_behind), ..save(wanted) }))
+    }
+
+    /// A client that dialled the stable address before the members' certificates name it would refuse them.
+    fn stable_endpoint(&self, state: &State) -> Option<String> {
+        let (address, port) = self.settings.stable_address.as_ref()?;
+        // Finished certificates were checked when they were given, and may name it by a wildcard.
+        let names_it = |host: &HostStatus| {
+            host.keys.as_ref().is_some_and(|names| names.contains(address))
+                || (self.observed.pki.is_finished && !self.observed.pki.has_news && host.leaves.age == Age::Fresh)
+        };
+        let mut serving = self.nodes.reached().filter(|(node, _)| self.serves(node));
+        if serving.all(|(_, host)| names_it(host)) { Some(address.url(*port)) } else { state.stable_endpoint.clone() }
     }
 
     /// A wiped host that the file has dropped, or given another peer URL, keeps its member's URL until that member is

@@ -15,7 +15,7 @@ use upgrade_path::UpgradePath;
 
 use super::{Decision, Flow, Goal, Question, RunMemory};
 use crate::model::{
-    Address, Backup, Code, ContainerSpec, Data, Definition, Diagnostic, EtcdVersion, HostId, HostStatus, Image,
+    Address, Backup, Client, Code, ContainerSpec, Data, Definition, Diagnostic, EtcdVersion, HostId, HostStatus, Image,
     ImageChoice, Intent, Member, MemberId, MemberInstance, Observed, Release, Settings, Spec, State,
 };
 
@@ -27,6 +27,7 @@ pub struct View<'a> {
     pub name: &'a str,
     pub settings: Cow<'a, Settings>,
     pub backup: &'a Backup,
+    pub clients: Option<&'a [Client]>,
     pub observed: &'a Observed,
     pub memory: &'a RunMemory,
     pub nodes: NodeViews<'a>,
@@ -51,6 +52,7 @@ impl<'a> View<'a> {
             name: &spec.name,
             settings: Cow::Borrowed(&spec.settings),
             backup: &spec.backup,
+            clients: spec.clients.as_deref(),
             observed,
             memory,
             definition: definition::wanted(goal, observed, &nodes),

@@ -13,7 +13,7 @@ impl Trial<'_> {
         self.list_any();
         self.run(Goal::default(), 0)?;
         self.world.make_old(&self.file);
-        self.world.issue("app");
+        self.world.issue("app", false);
         self.run(Goal::default(), 0)?;
         let mut containers = self.world.machines.iter().flat_map(|machine| machine.containers.values());
         if containers.any(|made| made.spec.identity.definition > 1) {
