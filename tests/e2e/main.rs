@@ -16,5 +16,6 @@ mod schedule;
 mod slips;
 mod snapshots;
 mod support;
+mod users;
 mod verdicts;
 mod versions;

@@ -111,7 +111,7 @@ impl Etcd {
                 let options = RoleRevokePermissionOptions::new().with_range_end(range.end);
                 call(client.role_revoke_permission(role, range.key, Some(options))).await
             }
-            AuthStep::AddUser { user, password } => call(client.user_add(&user, text(&user, password)?, None)).await,
+            AuthStep::AddUser(user) => call(client.user_add(&user, text(&user, None)?, None)).await,
             AuthStep::SetPassword { user, password } => {
                 call(client.user_change_password(&user, text(&user, password)?)).await
             }

@@ -4,8 +4,6 @@ use std::fmt;
 
 use crate::model::{KeyRange, Permission, SecretSource};
 
-/// A user that is given no password gets a random one, which nobody learns: etcd never lets a user that was made
-/// without a password have one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum AuthStep {
     AddRole(String),
@@ -20,10 +18,9 @@ pub enum AuthStep {
         role: String,
         range: KeyRange,
     },
-    AddUser {
-        user: String,
-        password: Option<SecretSource>,
-    },
+    /// It gets a random password, which nobody learns: etcd never lets a user that was made without one have one.
+    AddUser(String),
+    /// `None` is such a random one.
     SetPassword {
         user: String,
         password: Option<SecretSource>,
@@ -48,7 +45,7 @@ impl fmt::Display for AuthStep {
             Self::DeleteRole(role) => write!(f, "delete the role {role}"),
             Self::GrantKeys { range, .. } => write!(f, "grant access to {range}"),
             Self::RevokeKeys { range, .. } => write!(f, "revoke access to {range}"),
-            Self::AddUser { user, .. } => write!(f, "add the user {user}"),
+            Self::AddUser(user) => write!(f, "add the user {user}"),
             Self::SetPassword { user, .. } => write!(f, "set the password of {user}"),
             Self::DeleteUser(user) => write!(f, "delete the user {user}"),
             Self::GrantRole { role, .. } => write!(f, "grant the role {role}"),
@@ -71,7 +68,8 @@ impl AuthStep {
             }
             Self::GrantKeys { role, range, permission } => _ = roles.entry(role).or_default().insert(range, permission),
             Self::RevokeKeys { role, range } => _ = roles.entry(role).or_default().remove(&range),
-            Self::AddUser { user, password } | Self::SetPassword { user, password } => {
+            Self::AddUser(user) => drop(users.entry(user).or_default()),
+            Self::SetPassword { user, password } => {
                 users.entry(user).or_default().takes_password = password.map(|_| true);
             }
             Self::DeleteUser(user) => drop(users.remove(&user)),

@@ -72,10 +72,8 @@ impl Store {
             }
             AuthStep::GrantKeys { role, range, permission } => _ = self.role(&role)?.insert(range, permission),
             AuthStep::RevokeKeys { role, range } => _ = self.role(&role)?.remove(&range).ok_or("it isn't granted")?,
-            AuthStep::AddUser { user, .. } if self.accounts.contains_key(&user) => return Err("the user exists"),
-            AuthStep::AddUser { user, password } => {
-                _ = self.accounts.insert(user, Account { password, ..Account::default() })
-            }
+            AuthStep::AddUser(user) if self.accounts.contains_key(&user) => return Err("the user exists"),
+            AuthStep::AddUser(user) => drop(self.accounts.insert(user, Account::default())),
             AuthStep::SetPassword { user, password } => {
                 let account = self.account(&user)?;
                 account.password = password.filter(|_| !account.takes_no_password);

@@ -3,7 +3,6 @@
 mod definition;
 mod expiry;
 mod own;
-mod patroni;
 mod revocation;
 mod rotation;
 

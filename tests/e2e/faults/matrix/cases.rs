@@ -24,6 +24,9 @@ pub enum Operation {
     Adopt,
     /// Of a cluster that the last release founded.
     UpgradeDefinition,
+    /// The file gets its `clients`.
+    AuthOn,
+    AuthOff,
 }
 
 // Each kind of step, by how its line in `quorate -v` begins.
@@ -63,7 +66,17 @@ const RETIRE: &str = "retire the old CA";
 const LIST: &str = "save the list of certificates";
 const CRL: &str = "write the revocation list";
 
-const STEPS: [(Operation, &[&str]); 16] = [
+const ADD_ROLE: &str = "add the role";
+const ADD_USER: &str = "add the user";
+const GRANT_KEYS: &str = "grant access";
+const GRANT_ROLE: &str = "grant the role";
+const PASSWORD: &str = "set the password";
+const AUTH_ON: &str = "turn authentication on";
+const AUTH_OFF: &str = "turn authentication off";
+const DELETE_USER: &str = "delete the user";
+const DELETE_ROLE: &str = "delete the role";
+
+const STEPS: [(Operation, &[&str]); 18] = [
     (Operation::Found, &[FETCH, CA, SAVE, RECORD, KEYS, FOLDERS, CREATE, START, WAIT]),
     (Operation::Grow, &[FETCH, SAVE, ADD, RECORD, KEYS, FOLDERS, CREATE, START, WAIT, PROMOTE]),
     (Operation::Shrink, &[LEAD, REMOVE, LIST, CRL, DELETE, EMPTY, MOVE, SAVE]),
@@ -86,6 +99,8 @@ const STEPS: [(Operation, &[&str]); 16] = [
     ),
     (Operation::Adopt, &[CA, SAVE, SNAPSHOT, RECORD, KEYS, CREATE, STOP, SET_ASIDE, PUT_IN_PLACE, START, WAIT, DELETE]),
     (Operation::UpgradeDefinition, &[LIST, KEYS, CREATE, STOP, SET_ASIDE, PUT_IN_PLACE, START, WAIT, DELETE, CRL]),
+    (Operation::AuthOn, &[ADD_ROLE, ADD_USER, GRANT_KEYS, GRANT_ROLE, PASSWORD, AUTH_ON]),
+    (Operation::AuthOff, &[AUTH_OFF, DELETE_USER, DELETE_ROLE]),
 ];
 
 /// Whether a line of `quorate -v` begins a step that the matrix doesn't know.
@@ -108,7 +123,8 @@ impl Point {
     pub fn times(self, members: usize) -> usize {
         match (self.operation, self.step) {
             (Operation::Found | Operation::Restore | Operation::Recover, SAVE) | (Operation::DropCa, PHASE) => 3,
-            (Operation::TrustCa, PHASE) => 2,
+            (Operation::TrustCa, PHASE)
+            | (_, ADD_ROLE | ADD_USER | GRANT_KEYS | GRANT_ROLE | DELETE_USER | DELETE_ROLE) => 2,
             (_, CA | SAVE | FORGET | LEAD | SNAPSHOT | COPY | ADMIN | RETIRE | LIST | CRL) => 1,
             (Operation::Restore, RECORD) => 2 * members,
             (Operation::Recover, FILL | CREATE | PUT_IN_PLACE | START | WAIT)
@@ -227,4 +243,12 @@ pub fn definitions() -> Vec<Case> {
     let case =
         |(edge, step, fault)| Case { point: Point { operation: Operation::UpgradeDefinition, edge, step }, fault };
     [("done", KEYS, Fault::KillAndTear), ("done", SET_ASIDE, Fault::KillAndPowerCut)].map(case).into()
+}
+
+/// A kill at each step of turning authentication on and off.
+pub fn authentication() -> Vec<Case> {
+    let points = points().into_iter().filter(|it| matches!(it.operation, Operation::AuthOn | Operation::AuthOff));
+    points
+        .map(|point| Case { point, fault: if point.edge == "done" { Fault::KillAndEdit } else { Fault::Kill } })
+        .collect()
 }

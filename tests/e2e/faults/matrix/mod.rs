@@ -116,6 +116,13 @@ mod full {
     }
 
     #[test]
+    fn no_kill_while_authentication_is_turned_on_or_off_locks_anybody_out() {
+        let cases = super::cases::authentication();
+        let count = cases.len();
+        super::play(cases, 1).assert_passed(count);
+    }
+
+    #[test]
     fn rotations_and_adoptions_that_are_cut_short_are_finished_by_the_next_run() {
         let cases = super::cases::rotations();
         let count = cases.len();

@@ -9,6 +9,7 @@ use super::cases::{Case, Fault, LEAD, Operation, RECORD, is_unknown_step};
 use crate::support::{Lab, Output, Writer, eventually};
 
 const HOSTS: usize = 4;
+const CLIENTS: [&str; 2] = ["{name: app, write: /app/}", "{name: web, write: /web/, password: {file: password}}"];
 
 /// What the file asks for.
 #[derive(Clone, Debug, Default)]
@@ -18,6 +19,7 @@ struct Layout {
     moved: Option<usize>,
     /// Goes into a flag, so that a change reloads every member.
     revision: usize,
+    has_clients: bool,
 }
 
 pub struct Rig {
@@ -44,6 +46,9 @@ impl Rig {
                 size.map(|_| Operation::Remove)
             }
             (_, None) => Some(Operation::Found),
+            // The other operations' points are counted for a cluster with no clients.
+            (Operation::AuthOff, _) => (!self.layout.has_clients).then_some(Operation::AuthOn),
+            _ if self.layout.has_clients => Some(Operation::AuthOff),
             (Operation::Grow | Operation::Swap, Some(HOSTS)) => Some(Operation::Shrink),
             (Operation::Shrink | Operation::Readdress | Operation::Recover, Some(..3)) => Some(Operation::Grow),
             _ => None,
@@ -88,6 +93,10 @@ impl Rig {
         let output = run.finish();
         self.note("the first run", &output);
         let was_cut_short = output.code.is_none() || (!fault.kills() && (was_running || output.code != Some(0)));
+
+        if matches!(fault, Fault::Kill | Fault::KillAndEdit) {
+            self.assert_nobody_is_locked_out(point.operation);
+        }
 
         match fault {
             Fault::Kill | Fault::DroppedLink => {}
@@ -142,6 +151,14 @@ impl Rig {
                 }
             }
             Operation::Reload => self.layout.revision += 1,
+            Operation::AuthOn | Operation::AuthOff => {
+                self.layout.has_clients = true;
+                self.write_file();
+                self.lab.shell("rm -rf app web").ok();
+                assert!(self.lab.export_client("app") && self.lab.export_client("web"));
+                self.layout.has_clients = operation == Operation::AuthOn;
+                command.push_str(",auth-off");
+            }
             Operation::Readdress => {
                 let is_moved = self.layout.moved.is_some_and(|host| self.layout.members.contains(&host));
                 self.layout.moved = (!is_moved).then(|| self.any_member());
@@ -259,6 +276,10 @@ impl Rig {
         if operation == Operation::UpgradeDefinition {
             self.lab.quorate(&["status"]).ok().never_says("definition");
         }
+        self.assert_nobody_is_locked_out(operation);
+        if matches!(operation, Operation::AuthOn | Operation::AuthOff) {
+            assert_eq!(self.lab.as_exported("app", "get /web/key").has("permission denied"), self.layout.has_clients);
+        }
         if is_rewind {
             assert_eq!(self.lab.etcdctl("get /too-late").ok().stdout, "", "the old data is still there");
             assert_ne!(self.cluster_id.take(), Some(self.lab.cluster_id()), "it is still the old cluster");
@@ -275,6 +296,15 @@ impl Rig {
         }
     }
 
+    fn assert_nobody_is_locked_out(&self, operation: Operation) {
+        if matches!(operation, Operation::AuthOn | Operation::AuthOff) {
+            self.lab.etcdctl("user list").ok();
+            self.lab.quorate(&["etcdctl", "user", "list"]).ok();
+            self.lab.as_exported("app", "put /app/key 1").ok();
+            self.lab.as_exported("web", "put /web/key 1").ok();
+        }
+    }
+
     fn note(&mut self, title: &str, output: &Output) {
         writeln!(self.story, "=== {title}: exit {:?}\n{}{}", output.code, output.stderr, output.stdout).unwrap();
         assert_eq!(output.stderr.lines().find(|line| is_unknown_step(line)), None, "the matrix lacks a step");
@@ -282,8 +312,10 @@ impl Rig {
     }
 
     fn write_file(&mut self) {
-        let Layout { members, moved, revision } = &self.layout;
-        let file = self.lab.file(members, &format!("extra_args: {{max-txn-ops: {}}}", 128 + revision));
+        let Layout { members, moved, revision, has_clients } = &self.layout;
+        let settings = format!("extra_args: {{max-txn-ops: {}}}", 128 + revision);
+        let clients = if *has_clients { self.lab.clients(&CLIENTS) } else { String::new() };
+        let file = self.lab.file(members, &settings) + &clients;
         self.lab.write_file(&moved.map_or(file.clone(), |host| self.lab.with_internal_address(&file, host)));
         writeln!(self.story, "the file: {:?}", self.layout).unwrap();
     }

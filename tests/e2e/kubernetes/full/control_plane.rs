@@ -6,6 +6,8 @@ use crate::support::{Lab, Output, Running, eventually};
 /// Its files are in the operator's folder `kube`. Dropping it kills it.
 pub struct ControlPlane<'a> {
     lab: &'a Lab,
+    /// Beyond those that kubeadm gives it.
+    flags: &'a [&'a str],
     server: Option<Running>,
 }
 
@@ -13,8 +15,8 @@ impl<'a> ControlPlane<'a> {
     pub const KUBECONFIG: &'static str = "kube/super-admin.conf";
 
     /// The lab's cluster must be up.
-    pub fn start(lab: &'a Lab) -> Self {
-        let mut plane = Self { lab, server: None };
+    pub fn start(lab: &'a Lab, flags: &'a [&'a str]) -> Self {
+        let mut plane = Self { lab, flags, server: None };
         plane.restart();
         // No controller runs that would make it.
         plane.kubectl("create serviceaccount default").ok();
@@ -44,7 +46,7 @@ impl<'a> ControlPlane<'a> {
         let pod = parse(&std::fs::read_to_string(lab.path("kube/dry/kube-apiserver.yaml")).unwrap());
         let flags =
             pod["spec"]["containers"][0]["command"].as_array().unwrap()[1..].iter().map(|it| it.as_str().unwrap());
-        let server = Running::start(lab.command(&program("kube-apiserver")).args(flags));
+        let server = Running::start(lab.command(&program("kube-apiserver")).args(flags).args(self.flags));
         server.expect("Serving securely");
         self.server = Some(server);
         eventually("the API server is ready", || self.kubectl("get --raw /readyz").code == Some(0));

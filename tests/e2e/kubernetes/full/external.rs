@@ -21,7 +21,7 @@ fn an_api_server_keeps_its_objects_through_a_swap_a_restart_and_a_restore_and_ac
     let lab = Lab::up(4);
     lab.list(&[1, 2, 3], "");
     lab.quorate(&["up"]).ok();
-    let mut plane = ControlPlane::start(&lab);
+    let mut plane = ControlPlane::start(&lab, &[]);
     let uid = |plane: &ControlPlane| plane.kubectl("get configmap a --output 'jsonpath={.metadata.uid}'").ok().stdout;
     put(&plane, "a");
     let first = uid(&plane);
@@ -60,4 +60,28 @@ fn an_api_server_keeps_its_objects_through_a_swap_a_restart_and_a_restore_and_ac
         lab.client_url(1)
     );
     plane.create(&lab.hosted_pod("kube-1", &everything)).ok();
+}
+
+#[test]
+fn an_api_server_works_as_a_listed_client() {
+    const API_SERVER: &str = "{name: kube-apiserver, admin: true}";
+    let lab = Lab::up(4);
+    lab.list_clients(&[1, 2, 3], "", &["{name: kube-apiserver, write: /registry/}"]);
+    lab.quorate(&["up"]).ok();
+    lab.quorate(&["export", "kubeadm"]).exits(2).says("admin: true");
+    lab.list_clients(&[1, 2, 3], "", &[API_SERVER]);
+    lab.quorate(&["up"]).ok();
+    let plane = ControlPlane::start(&lab, &["--etcd-compaction-interval=2s"]);
+    put(&plane, "a");
+    eventually("it compacts", || lab.etcdctl("get any --rev 2").has("has been compacted"));
+
+    lab.list_clients(&[2, 3, 4], "", &[API_SERVER, "{name: app, write: /app/}"]);
+    lab.quorate(&["up", "--yes"]).ok();
+    assert!(lab.read("kube/pki/etcd-external.yaml").contains(&lab.client_url(4)));
+    put(&plane, "b");
+    lab.quorate(&["restart"]).ok();
+    put(&plane, "c");
+    assert_kept(&plane, "a b c");
+    lab.export_client("app");
+    lab.as_exported("app", "get --prefix /registry/").exits(1).says("permission denied");
 }

@@ -34,7 +34,7 @@ impl Drop for Logs<'_> {
 fn start_kubernetes(lab: &Lab) -> ControlPlane<'_> {
     lab.list(&[4], "");
     lab.quorate(&["up"]).ok();
-    let (plane, registry) = (ControlPlane::start(lab), lab.fact("REGISTRY"));
+    let (plane, registry) = (ControlPlane::start(lab, &[]), lab.fact("REGISTRY"));
     let pause = lab.push_image("pause", &["/usr/bin/tini", "--", "/usr/bin/sleep", "infinity"]);
     let containerd = format!(
         "version = 2\nroot = '{ROOT}/containerd'\nstate = '/run/cri'\n[grpc]\naddress = '/run/cri/containerd.sock'\n\

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::model::{Code, Diagnostic, MemberId, Source};
+use crate::planner::rules::users;
 use crate::planner::view::View;
 use crate::planner::{Flow, stop};
 
@@ -34,8 +35,11 @@ fn other_owner(view: &View, source: &Source) -> Option<String> {
 pub fn check(view: &View, source: &Source) -> Flow<Vec<String>> {
     let owner = other_owner(view, source);
     let has_auth_now = view.observed.answers.values().any(|answer| answer.version_info.has_auth);
-    let auth = (source.has_auth && (owner.is_some() || !has_auth_now))
-        .then(|| "etcd's authentication will be on, with the users and passwords that the snapshot holds".to_owned());
+    let auth = users::before_restore(view)?.or_else(|| {
+        (source.has_auth && (owner.is_some() || !has_auth_now)).then(|| {
+            "etcd's authentication will be on, with the users and passwords that the snapshot holds".to_owned()
+        })
+    });
     let has_data = view.observed.has_quorum() || view.nodes_with_data().next().is_some();
     match owner {
         Some(owner) if has_data && !view.goal.allow_other_cluster => stop(

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::model::{Client, Permission, ROOT, Users};
+use crate::model::{Client, Permission, ROOT, User, Users};
 use crate::planner::{AuthStep, MemberStep, RunMemory, Step};
 
 #[derive(Default)]
@@ -33,7 +33,7 @@ pub fn for_root(users: &Users) -> Change {
     for role in [Users::MANAGED_ROLE, Users::PASSWORD_ROLE, ROOT] {
         change.add_role(users, role);
     }
-    change.steps.extend(root.is_none().then(|| AuthStep::AddUser { user: ROOT.to_owned(), password: None }));
+    change.steps.extend(root.is_none().then(|| AuthStep::AddUser(ROOT.to_owned())));
     if root.is_none_or(|root| !root.roles.contains(ROOT)) {
         change.steps.push(AuthStep::GrantRole { user: ROOT.to_owned(), role: ROOT.to_owned() });
     }
@@ -44,11 +44,11 @@ pub fn for_root(users: &Users) -> Change {
 /// What the client lacks. None of it takes anything away that the file leaves it.
 pub fn grants(users: &Users, client: &Client, memory: &RunMemory) -> Change {
     let (mut change, role) = (Change::default(), Users::role_of(&client.name));
-    let (user, password) = (client.name.clone(), client.password.clone());
+    let user = client.name.clone();
     change.add_role(users, &role);
 
-    let set_password = AuthStep::SetPassword { user: user.clone(), password: password.clone() };
-    let add_user = AuthStep::AddUser { user: user.clone(), password };
+    let set_password = AuthStep::SetPassword { user: user.clone(), password: client.password.clone() };
+    let add_user = AuthStep::AddUser(user.clone());
     let has_tried = |call: &AuthStep| {
         memory.events().iter().any(|it| matches!(&it.step, Step::Member(_, MemberStep::Auth(done)) if done == call))
     };
@@ -58,10 +58,9 @@ pub fn grants(users: &Users, client: &Client, memory: &RunMemory) -> Change {
         change.steps.push(AuthStep::DeleteUser(user.clone()));
         known = None;
     }
-    let is_password_set = has_tried(&set_password) || has_tried(&add_user);
     if known.is_none() {
-        let login = if client.password.is_some() { "password" } else { "certificate" };
-        change.add(add_user, format!("login by {login}"));
+        change.steps.push(add_user);
+        change.words.extend(client.password.is_none().then(|| "login by certificate".to_owned()));
     }
 
     for (range, permission) in &client.grants {
@@ -76,9 +75,10 @@ pub fn grants(users: &Users, client: &Client, memory: &RunMemory) -> Change {
         change.steps.push(AuthStep::GrantRole { user: user.clone(), role: role.clone() });
     }
     // While authentication is off no password can be tried, and no client has a token that a new one would end.
-    let takes_password = known.and_then(|it| it.takes_password.or((!users.is_enabled).then_some(is_password_set)));
-    if client.password.is_some() && takes_password == Some(false) {
-        change.add(set_password, "login by the file's password");
+    let lacks_password = |it: &User| it.takes_password.map_or(!users.is_enabled && !has_tried(&set_password), |it| !it);
+    // It comes after the role that says so.
+    if client.password.is_some() && known.is_none_or(lacks_password) {
+        change.add(set_password, "login by password");
     }
     if change.words.is_empty() {
         change.words.push("its role".to_owned());

@@ -45,6 +45,15 @@ pub fn check(view: &View) -> Flow {
     if names.is_empty() { Flow::Continue(()) } else { Flow::Break(Decision::Ask(Question::DropClients(names))) }
 }
 
+/// What a restore will do to the users. Breaks with a refusal if a snapshot could turn authentication off unasked.
+pub fn before_restore(view: &View) -> Flow<Option<String>> {
+    let is_on = view.state().is_some_and(|state| state.auth == Auth::On);
+    if is_on && view.clients.is_none() && view.goal.operation == Operation::Restore {
+        return stop(refusals::auth_off(&view.goal.file));
+    }
+    Flow::Continue(view.clients.map(|_| format!("the snapshot's users are then made to match {}", view.goal.file)))
+}
+
 /// Breaks until users, roles and authentication are as the file asks. A rotation and an adoption leave that to `up`.
 pub fn converge(view: &View, blocked: &mut Vec<Diagnostic>) -> Flow {
     if !matches!(view.goal.operation, Operation::Converge | Operation::Restore | Operation::Recover) {

@@ -7,19 +7,19 @@ use crate::planner::rules::inventory;
 use crate::planner::view::View;
 
 pub fn of(view: &View, users: &Users) -> Option<Diagnostic> {
-    let Some(clients) = view.clients else { return turning_off(view, users) };
+    let Some(clients) = view.clients else {
+        let is_refused = users.is_managed() && users.is_enabled && !view.goal.allow_auth_off;
+        return is_refused.then(|| auth_off(&view.goal.file));
+    };
     let is_turning_on = !users.is_enabled;
     old_definition(view).or_else(|| is_turning_on.then(|| admin(view).or_else(|| lock_outs(view, users, clients)))?)
 }
 
-fn turning_off(view: &View, users: &Users) -> Option<Diagnostic> {
-    let file = &view.goal.file;
-    (users.is_managed() && users.is_enabled && !view.goal.allow_auth_off).then(|| {
-        Diagnostic::new(Code::AuthOff, format!("{file} has no `clients`, so authentication would be turned off"))
-            .cause("every certificate would then have full access to the data")
-            .hint(format!("put `clients` back in {file}; `clients: []` keeps authentication on with none"))
-            .hint("to turn it off, run `quorate up --allow auth-off`")
-    })
+pub fn auth_off(file: &str) -> Diagnostic {
+    Diagnostic::new(Code::AuthOff, format!("{file} has no `clients`, so authentication would be turned off"))
+        .cause("every certificate would then have full access to the data")
+        .hint(format!("put `clients` back in {file}; `clients: []` keeps authentication on with none"))
+        .hint("to turn it off, run `quorate up --allow auth-off`")
 }
 
 fn old_definition(view: &View) -> Option<Diagnostic> {

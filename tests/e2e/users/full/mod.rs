@@ -1,0 +1,5 @@
+//! The cases that take longer, or need more programs.
+
+mod changes;
+mod patroni;
+mod releases;
