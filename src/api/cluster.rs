@@ -10,7 +10,7 @@ use quorate_core::engine::Event;
 use quorate_core::model::{
     Access, Address, Class, Code, Diagnostic, Image, ImageChoice, Listen, Node, Observed, Phase, Spec,
 };
-use quorate_core::planner::{Goal, Operation, missing_schedulers, preview, unmanaged_users};
+use quorate_core::planner::{Goal, Operation, ended_tokens, missing_schedulers, preview, unmanaged_users};
 
 use super::error::describe;
 use super::{Applied, Error, Plan, Problem, RemoveOptions, Status, UpOptions, problems};
@@ -207,6 +207,8 @@ impl Cluster {
         if let Some(warning) = self.unmanaged_users(&ending.after).filter(|_| installs) {
             ui.tell(Event::Warning(&warning));
         }
+        let actions = ending.memory.events().iter().map(|event| event.action);
+        ended_tokens(&self.target.spec, &ending.before, actions).inspect(|warning| ui.tell(Event::Warning(warning)));
         if let Ok(Err(why)) =
             self.own_state().map(|state| Exports { target: &self.target, state: &state }.refresh(&**ui))
         {
@@ -229,7 +231,10 @@ impl Cluster {
         admit_certificates(session, goal)?;
         let mut observed = unless_interrupted(&*session.ui, backend::observe(session, goal.needs())).await??;
         let holders: Vec<_> = observed.hosts.values_mut().flatten().filter_map(|host| host.locked_by.take()).collect();
-        let mut plan = Plan::of(preview(goal, &self.target.spec, &observed));
+        let preview = preview(goal, &self.target.spec, &observed);
+        let tokens = ended_tokens(&self.target.spec, &observed, preview.steps.iter().map(|step| step.action));
+        let mut plan = Plan::of(preview);
+        plan.warnings.extend(tokens);
         plan.warnings.extend(missing_schedulers(&self.target.spec, &observed));
         plan.warnings.extend(self.unmanaged_users(&observed));
         plan.warnings.extend(holders.first().map(|holder| format!("{holder} is changing the cluster now")));

@@ -44,6 +44,7 @@ pub fn read(file: &ClusterFile, etcd: &Etcd, members: usize, report: &mut Report
         metrics_urls,
         extra_names,
         stable_address,
+        has_passwords: items(&file.clients).iter().any(|client| client.password.is_some()),
         owner: owner(etcd, report),
         nano_cpus: etcd.cpus.as_ref().and_then(|cpus| nano_cpus(cpus, report)),
         memory: etcd.memory.as_ref().and_then(|size| memory(size, report)),

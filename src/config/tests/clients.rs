@@ -25,6 +25,13 @@ fn writing_includes_reading_and_one_prefix_needs_no_list() {
 }
 
 #[test]
+fn only_a_password_changes_the_members_settings() {
+    let settings = |entry| clean(&with_clients(&[entry])).settings;
+    assert_eq!(settings("{name: a, read: /a}"), clean(ONE_NODE).settings);
+    assert!(settings("{name: a, read: /a, password: {env: P}}").has_passwords);
+}
+
+#[test]
 fn no_client_is_called_as_root_a_peer_or_a_member() {
     for name in ["root", "Root", "quorate peer", "etcd-192.0.2.1", "../a", "ca"] {
         refused(&with_clients(&[&format!("{{name: {name}, read: /a}}")]), &["can't be a client's name"]);

@@ -81,14 +81,14 @@ fn clients_get_what_the_file_says_and_their_exports_follow_the_members() {
     lab.run("up").ok();
     lab.run("cert issue stray --out stray").ok();
     lab.etcdctl("user add by-hand --no-password").ok();
-    let started = lab.incarnations(&[1]);
 
     lab.list_clients(&[1], "", &[APP, WEB, KUBE]);
     lab.run("up --yes").exits(3).says("stray would be locked out").says("Nothing was changed");
     lab.run("cert revoke stray").ok();
     assert_eq!(["app", "web", "kube", "app"].map(|name| lab.export_client(name)), [true, true, true, false]);
     lab.run("plan").ok().says("read and write /app/, read /shared/");
-    assert_eq!(lab.up_as_planned(&[]), ["grant root", "grant app", "grant web", "grant kube", "enable authentication"]);
+    let steps = ["reload etcd-h1", "grant root", "grant app", "grant web", "grant kube", "enable authentication"];
+    assert_eq!(lab.up_as_planned(&[]), steps);
     lab.assert_access();
     let auth = lab.etcdctl("auth status").ok().stdout;
     lab.run("up -v").ok().says("Nothing to change").says("left alone: by-hand");
@@ -110,14 +110,13 @@ fn clients_get_what_the_file_says_and_their_exports_follow_the_members() {
 
     lab.list_clients(&[1, 2], "", &[WEB, KUBE]);
     lab.run("up").exits(3).says("certificates will be revoked");
-    lab.run("up --yes").ok().says("`quorate restart` ends it");
+    lab.run("up --yes").ok().says("`quorate restart` ends it").says("ends the tokens of web");
     assert_eq!(lab.run("cert check -o json").ok().json()["revoked"][0]["name"], "app");
     assert_eq!(lab.etcdctl("user list").ok().stdout, "by-hand\nkube\nroot\nweb\n");
 
     lab.list(&[1, 2], "");
     lab.run("up --yes").exits(3).says("--allow auth-off");
-    assert_eq!(lab.up_as_planned(&["--allow", "auth-off"]), ["disable authentication"]);
+    assert_eq!(lab.up_as_planned(&["--allow", "auth-off"]).pop().unwrap(), "disable authentication");
     lab.as_exported("web", "put /anywhere x").ok();
     assert_eq!(lab.etcdctl("user list").ok().stdout, "by-hand\nroot\n");
-    assert_eq!(lab.incarnations(&[1]), started);
 }

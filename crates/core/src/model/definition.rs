@@ -82,7 +82,9 @@ fn tokens(user: &Settings, keys: &KeyPaths, version: EtcdVersion) -> Option<(&'s
     let key = keys.leaf(KeyPaths::TOKEN_KEY);
     // etcd applies `auth-token-ttl` to simple tokens alone.
     let seconds = user.value("auth-token-ttl").and_then(super::go::integer).filter(|seconds| *seconds > 0);
-    let value = format!("jwt,priv-key={key},sign-method=HS256,ttl={}s", seconds.unwrap_or(300));
+    // Patroni before 4.1.1 gives up its lead for good when a token expires. An edit of any user still ends them all.
+    let usual = if user.has_passwords { 10 * 365 * 24 * 3600 } else { 300 };
+    let value = format!("jwt,priv-key={key},sign-method=HS256,ttl={}s", seconds.unwrap_or(usual));
     // etcd can't parse an option whose value has an equals sign.
     (version.has_expiring_tokens() && !key.contains('=')).then_some(("auth-token", value))
 }

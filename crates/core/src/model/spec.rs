@@ -117,6 +117,8 @@ pub struct Settings {
     pub extra_names: BTreeSet<Address>,
     /// Where clients find the cluster whatever its members, and the port. The address is one of `extra_names`.
     pub stable_address: Option<(Address, u16)>,
+    /// Whether some client logs in with a password, and so depends on how long a token lasts.
+    pub has_passwords: bool,
     /// The container's CPU limit, in billionths of a core.
     pub nano_cpus: Option<i64>,
     /// The container's memory limit, in bytes.
@@ -140,6 +142,7 @@ impl Default for Settings {
             metrics_urls: None,
             extra_names: BTreeSet::new(),
             stable_address: None,
+            has_passwords: false,
             nano_cpus: None,
             memory: None,
         }

@@ -30,7 +30,7 @@ pub use memory::RunMemory;
 pub use needs::Needs;
 pub use preview::{Preview, interruption, preview};
 pub use rules::schedule::missing_schedulers;
-pub use rules::users::{outdated_users, unmanaged_users};
+pub use rules::users::warnings::{ended_tokens, outdated_users, unmanaged_users};
 pub use step::{HostStep, MemberStep, Output, Patience, PkiStep, Ready, Step, Wait};
 pub use task::{OnFailure, OnInterrupt, Purpose, Stage, Task};
 pub use view::{NodeView, NodeViews};

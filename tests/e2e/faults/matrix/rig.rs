@@ -313,7 +313,8 @@ impl Rig {
 
     fn write_file(&mut self) {
         let Layout { members, moved, revision, has_clients } = &self.layout;
-        let settings = format!("extra_args: {{max-txn-ops: {}}}", 128 + revision);
+        // With the tokens' lifetime fixed, a client's password reloads no member.
+        let settings = format!("extra_args: {{auth-token-ttl: 300, max-txn-ops: {}}}", 128 + revision);
         let clients = if *has_clients { self.lab.clients(&CLIENTS) } else { String::new() };
         let file = self.lab.file(members, &settings) + &clients;
         self.lab.write_file(&moved.map_or(file.clone(), |host| self.lab.with_internal_address(&file, host)));

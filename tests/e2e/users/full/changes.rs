@@ -85,10 +85,12 @@ fn an_upgrade_that_needs_authentication_off_turns_it_on_again() {
 #[test]
 fn a_stable_address_is_in_the_certificates_and_outlasts_a_swap() {
     let lab = Lab::up(4);
+    lab.list(&HOSTS, "");
+    lab.run("up").ok();
+    let (started, address) = (lab.incarnations(&HOSTS), lab.fact("OPERATOR_ADDRESS"));
     lab.list_clients(&HOSTS, "", &[APP]);
     lab.run("up").ok();
     lab.export_client("app");
-    let (started, address) = (lab.incarnations(&HOSTS), lab.fact("OPERATOR_ADDRESS"));
     let forward = |host| {
         let ends = ["TCP-LISTEN:12379,fork,reuseaddr".to_owned(), format!("TCP:{}:2379", lab.address(host))];
         Running::start(lab.command("socat").args(ends))

@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
 
 use rustix::process::Signal;
 use serde_json::Value;
@@ -12,6 +13,21 @@ use crate::users::HOSTS;
 const CLIENT: &str = "{name: shop, write: /service/shop/, password: {file: password}}";
 const LEADS: &str = "the leader with the lock";
 const TIMES: usize = 5;
+const PATRONI: &str = "4.1.6";
+
+/// The program in `QUORATE_PATRONI`, else a release that is installed in the lab's cache, once. Debian's package brings
+/// its libraries, and may itself be too old to log in again whenever etcd asks.
+fn program() -> String {
+    std::env::var("QUORATE_PATRONI").unwrap_or_else(|_| {
+        let cache = std::env::var("LAB_CACHE").unwrap_or_else(|_| "/var/cache/quorate-lab".to_owned());
+        let folder = format!("{cache}/patroni-{PATRONI}");
+        let install =
+            format!("[ -d \"$0/bin\" ] || python3 -m pip install -q --no-deps --target \"$0\" patroni=={PATRONI}");
+        let status = Command::new("flock").args([&format!("{folder}.lock"), "sh", "-c", &install, &folder]).status();
+        assert!(status.is_ok_and(|it| it.success()), "these tests need pip, to install Patroni");
+        format!("PYTHONPATH={folder} /usr/bin/python3 -m patroni")
+    })
+}
 
 struct Patroni<'a> {
     lab: &'a Lab,
@@ -57,9 +73,10 @@ impl<'a> Patroni<'a> {
         );
         std::fs::write(format!("{home}/config/patroni.yml"), settings).unwrap();
         let script = format!(
-            "program=$(command -v patroni); chown -R postgres: {home}; cd {home}; \
+            "chown -R postgres: {home}; cd {home}; \
              exec setpriv --reuid postgres --regid postgres --clear-groups \
-             env -i PATH=/usr/bin:/bin HOME={home} \"$program\" config"
+             env -i PATH=/usr/bin:/bin HOME={home} {} config",
+            program()
         );
         let process = Running::start(lab.command("sh").args(["-ec", &script]));
         process.expect(LEADS);
@@ -75,7 +92,7 @@ impl<'a> Patroni<'a> {
             let now = output.stderr.matches(LEADS).count();
             log.borrow_mut().clone_from(&output.stderr);
             count.set(count.get().or(Some(now)));
-            Some(now) > count.get().map(|before| before + 2)
+            Some(now) > count.get().map(|before| before + 2) || output.stderr.matches("ERROR").count() > 200
         });
         assert!(has_gone_on, "{}", log.borrow());
         log.take()
@@ -103,7 +120,8 @@ impl<'a> Patroni<'a> {
 }
 
 fn lab(hosts: usize) -> Lab {
-    let lab = Lab::up(hosts);
+    let mut lab = Lab::up(hosts);
+    lab.use_release(&lab.releases().pop().unwrap());
     lab.list_clients(&HOSTS, "", &[CLIENT]);
     lab
 }
@@ -129,7 +147,8 @@ fn it_keeps_its_primary_through_swaps_of_the_member_that_it_uses() {
 
 #[test]
 fn it_keeps_its_primary_through_patch_upgrades() {
-    let lab = lab(3);
+    let lab = Lab::up(3);
+    lab.list_clients(&HOSTS, "", &[CLIENT]);
     let newer = lab.read("cluster.yml");
     let older = newer.replace(lab.fact("ETCD_VERSION"), lab.fact("ETCD_OLDER_PATCH"));
     lab.write_file(&older);
@@ -158,6 +177,15 @@ fn it_keeps_its_primary_when_another_client_is_added() {
     lab.list_clients(&HOSTS, "", &[CLIENT, crate::users::APP]);
     patroni.outlasts("up");
     patroni.outlasts("restart");
+}
+
+#[test]
+fn it_keeps_its_primary_when_its_tokens_expire() {
+    let lab = lab(3);
+    lab.list_clients(&HOSTS, "extra_args: {auth-token-ttl: 5}", &[CLIENT]);
+    let patroni = Patroni::start(&lab);
+    (0..TIMES).for_each(|_| patroni.outlasts("status"));
+    assert!(patroni.await_renewals().matches("Trying to authenticate").count() > 2, "no token has expired");
 }
 
 #[test]

@@ -2,6 +2,8 @@
 
 use std::io::Write;
 
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde_json::json;
 
 use crate::support::{Lab, Running};
@@ -20,6 +22,9 @@ fn each_client_keeps_to_its_prefixes_on_every_release() {
 
         let login = lab.post(1, "auth/authenticate", &[], &json!({ "name": "web", "password": PASSWORD }));
         let token = serde_json::from_str::<serde_json::Value>(&login).unwrap()["token"].as_str().unwrap().to_owned();
+        let claims = URL_SAFE_NO_PAD.decode(token.split('.').nth(1).unwrap()).unwrap();
+        let expires = serde_json::from_slice::<serde_json::Value>(&claims).unwrap()["exp"].as_i64().unwrap();
+        assert!(expires > jiff::Timestamp::now().as_second() + 365 * 24 * 3600, "the token expires within a year");
         let header = format!("Authorization: {token}");
         let read = || lab.post(1, "kv/range", &["-H", &header], &json!({ "key": "L3dlYi9rZXk=" }));
         lab.run("up").ok().says("Nothing to change");

@@ -5,13 +5,14 @@
 
 mod changes;
 mod refusals;
+pub mod warnings;
 
 use changes::Change;
 
 use super::inventory;
-use crate::model::{Auth, Client, Code, Definition, Diagnostic, Observed, ROOT, Spec, State, Users};
+use crate::model::{Auth, Client, Code, Definition, Diagnostic, ROOT, State, Users};
 use crate::planner::view::View;
-use crate::planner::{AuthStep, Decision, Flow, MemberStep, Operation, Purpose, Question, RunMemory, Step, Task};
+use crate::planner::{AuthStep, Decision, Flow, MemberStep, Operation, Purpose, Question, Step, Task};
 use crate::planner::{run, stop};
 
 /// What plans show in place of a member, for the cluster's own switch.
@@ -141,35 +142,4 @@ fn who_may_be_locked_out(view: &View, clients: &[Client]) -> Option<String> {
     let has_others = view.observed.pki.is_finished || view.state().is_some_and(|state| state.adoption.is_some());
     let others = "a certificate that Quorate didn't issue now works only if its common name is a user's";
     named.chain(has_others.then(|| others.to_owned())).reduce(|all, line| format!("{all}\n{line}"))
-}
-
-/// Names the users that the file never managed, if there are any.
-pub fn unmanaged_users(spec: &Spec, observed: &Observed) -> Option<Diagnostic> {
-    let names: Vec<_> = observed.users.as_ref()?.as_ref().ok()?.unmanaged(spec.clients.as_ref()?).collect();
-    let message = format!("etcd has users that the file never listed, and that are left alone: {}", names.join(", "));
-    let hint = "list each under `clients`, or run `quorate etcdctl user delete NAME`";
-    (!names.is_empty()).then(|| Diagnostic::new(Code::Outdated, message).hint(hint))
-}
-
-/// Says how etcd's authentication differs from the file, if it does.
-pub fn outdated_users(spec: &Spec, observed: &Observed) -> Option<Diagnostic> {
-    let message = match (observed.users.as_ref()?, &spec.clients) {
-        (Err(why), _) => return Some(why.clone().at("etcd's users can't be read")),
-        (Ok(users), None) => users.is_managed().then(|| "etcd has clients, and the file has none".to_owned())?,
-        (Ok(users), Some(_)) if !users.is_enabled => {
-            "the file has `clients`, but authentication is off, so every certificate has full access".to_owned()
-        }
-        (Ok(users), Some(clients)) => {
-            let differs = |client: &&Client| {
-                let changes =
-                    [changes::grants(users, client, &RunMemory::default()), changes::revocations(users, client)];
-                changes.iter().any(|change| !change.steps.is_empty())
-            };
-            let differing = clients.iter().filter(differs).map(|client| client.name.as_str());
-            let names: Vec<_> = differing.chain(users.dropped(clients)).collect();
-            (!names.is_empty())
-                .then(|| format!("these clients' access isn't as the file asks: {}", names.join(", ")))?
-        }
-    };
-    Some(Diagnostic::new(Code::Outdated, message).hint("see `quorate plan`"))
 }
