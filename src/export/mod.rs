@@ -54,7 +54,7 @@ impl Exports<'_> {
             match self.texts(&old, &new.lines).and_then(|texts| replace_files(&dir, &texts)) {
                 Ok(()) => {
                     let edit = |all: &mut Vec<Export>| {
-                        all.iter_mut().filter(|it| **it == old).for_each(|it| it.clone_from(&new))
+                        all.iter_mut().filter(|it| **it == old).for_each(|it| it.clone_from(&new));
                     };
                     self.target.folder.edit_exports(edit)?;
                     let note = format!("Rewrote the endpoints in {}. Have its client load them.", dir.display());

@@ -129,6 +129,7 @@ fn unsupported(spec: &Spec) -> Option<(&'static str, &'static str)> {
             "certificates",
             "remove it, and put your own CA or certificates into the folder that `--cert-dir` names",
         ),
+        (spec.clients.is_some(), "clients", "remove it, and set users up with etcdctl"),
         (spec.image_archive.is_some(), "image_archive", "remove it, and load the image into the container runtime"),
         (
             spec.registries.iter().any(|registry| registry.password.is_some()),

@@ -118,7 +118,7 @@ impl Observer<'_> {
             self.ask_replaced_members(&mut observed, credentials).boxed().await;
         }
         lock(self.memory).clients = heard.into_iter().map(|heard| (heard.id, heard.client)).collect();
-        self.add_users(local, depth, &mut observed).await;
+        self.add_users(&local, depth, &mut observed).boxed().await;
         Ok(observed)
     }
 

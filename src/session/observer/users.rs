@@ -28,11 +28,11 @@ impl Observer<'_> {
     }
 
     /// Keeps that reply if its member has proved to serve. Otherwise it asks one that does.
-    pub(super) async fn add_users(&self, local: Local, depth: Depth, observed: &mut Observed) {
+    pub(super) async fn add_users(&self, local: &Local, depth: Depth, observed: &mut Observed) {
         if !observed.needs_users(&self.target.spec) {
             return;
         }
-        let first = local.users.into_inner().flatten().filter(|(id, _)| observed.serves(*id));
+        let first = local.users.get().cloned().flatten().filter(|(id, _)| observed.serves(*id));
         let serving = observed.answers.keys().filter(|id| observed.serves(**id)).find_map(|id| self.client(*id));
         observed.users = match (first, serving) {
             (Some((_, users)), _) => Some(Ok(users)),

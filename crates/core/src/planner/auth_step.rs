@@ -63,7 +63,9 @@ impl AuthStep {
         match self.clone() {
             Self::AddRole(role) => drop(roles.entry(role).or_default()),
             Self::DeleteRole(role) => {
-                users.values_mut().for_each(|user| _ = user.roles.remove(&role));
+                for user in users.values_mut() {
+                    user.roles.remove(&role);
+                }
                 roles.remove(&role);
             }
             Self::GrantKeys { role, range, permission } => _ = roles.entry(role).or_default().insert(range, permission),

@@ -103,7 +103,7 @@ fn check_is_own(path: &Path) -> Result<(), Diagnostic> {
     Ok(())
 }
 
-/// etcdctl's variables, in the form that both a shell and systemd read.
+/// etcdctl's variables, quoted for a shell.
 fn variables(endpoints: &str, ClientPaths { ca, cert, key, .. }: &ClientPaths, login: Option<(&str, &str)>) -> String {
     let paths = [("CACERT", ca), ("CERT", cert), ("KEY", key)].map(|(name, path)| (name, path.to_string_lossy()));
     let login = login.into_iter().flat_map(|(user, password)| [("USER", user.into()), ("PASSWORD", password.into())]);

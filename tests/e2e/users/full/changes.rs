@@ -49,7 +49,7 @@ fn a_dropped_client_keeps_only_its_open_watch_and_a_restart_ends_that() {
 
     lab.list_clients(&[1], "", &[]);
     lab.run("up --yes").ok().says("goes on receiving");
-    assert_ne!(lab.as_exported("app", "--dial-timeout 2s --command-timeout 2s get /app/key").code, Some(0));
+    lab.as_exported("app", "--command-timeout 2s get /app/key").says("deadline exceeded").never_says("before");
     lab.etcdctl("put /app/key dropped").ok();
     watcher.expect("dropped");
 

@@ -11,7 +11,7 @@ use changes::Change;
 
 use super::inventory;
 use crate::model::{Auth, Client, Code, Definition, Diagnostic, ROOT, State, Users};
-use crate::planner::view::View;
+use crate::planner::view::{NodeView, View};
 use crate::planner::{AuthStep, Decision, Flow, MemberStep, Operation, Purpose, Question, Step, Task};
 use crate::planner::{run, stop};
 
@@ -116,7 +116,7 @@ fn turn_on(view: &View, users: &Users, clients: &[Client], blocked: &mut Vec<Dia
     if users.is_enabled || view.upgrade_path.pending().is_some() {
         return Flow::Continue(());
     }
-    let containers = view.nodes.in_file().filter(|node| node.holds_member()).filter_map(|node| node.current());
+    let containers = view.nodes.in_file().filter(|node| node.holds_member()).filter_map(NodeView::current);
     let mut identities = containers.map(|container| &container.identity);
     if identities.any(|it| it.definition() < Definition::LATEST || !it.release.version.has_expiring_tokens()) {
         let message = "authentication stays off until every member runs etcd 3.4 or later, and the newest definition";
