@@ -2,6 +2,7 @@
 
 mod diagnose;
 mod more_hosts;
+mod users;
 pub mod version;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -66,6 +67,7 @@ struct Reply {
 struct Local {
     state: Option<State>,
     keys: Option<Keys>,
+    users: users::FirstReply,
 }
 
 impl Local {
@@ -118,6 +120,7 @@ impl Observer<'_> {
             self.ask_replaced_members(&mut observed, credentials).boxed().await;
         }
         lock(self.memory).clients = heard.into_iter().map(|heard| (heard.id, heard.client)).collect();
+        self.add_users(&local, depth, &mut observed).boxed().await;
         Ok(observed)
     }
 
@@ -147,7 +150,7 @@ impl Observer<'_> {
     fn local(&self) -> Result<Local, Diagnostic> {
         let state = self.store.state()?;
         let keys = state.as_ref().map(|_| self.store.keys()).transpose()?;
-        Ok(Local { state, keys })
+        Ok(Local { state, keys, users: users::FirstReply::new() })
     }
 
     /// The client port of the member that the state folder remembers on a node's host, and the way in.
@@ -242,6 +245,9 @@ impl Observer<'_> {
             } else {
                 ask(place).await?
             };
+            if let Ok(Reply { id, client, .. }) = &heard {
+                self.ask_for_users(local, *id, client, depth).await;
+            }
             if let (Ok(Reply { answer, client, .. }), Depth::Files) = (&mut heard, depth)
                 && answer.serves
             {
