@@ -9,6 +9,7 @@ extern crate self as quorate_adapters;
 
 #[path = "../../src/host/addresses.rs"]
 mod addresses;
+mod changes;
 #[path = "../../src/config/mod.rs"]
 mod config;
 #[path = "../../crates/adapters/src/files.rs"]
@@ -26,6 +27,8 @@ mod text;
 use std::fmt::{Debug, Display};
 use std::str::FromStr;
 
+pub use changes::segment;
+use changes::etcd;
 pub use migrate::{migrate, v2_store};
 use quorate_core::model::{Address, EtcdVersion, Image, Secret};
 pub use snapshot::{aws_profile, database, snapshot_name, wal};

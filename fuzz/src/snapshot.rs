@@ -94,6 +94,11 @@ pub fn database(pages: &[u8]) {
         let contents = bolt::contents(&read, bytes.len() as u64);
         assert!(contents.is_none_or(|it| it.revision >= 1 && it.key_versions <= bytes.len() as u64 / 16));
     }
+    let mut copy = tempfile::tempfile().unwrap();
+    std::io::Write::write_all(&mut copy, &file).unwrap();
+    if let Ok(database) = bolt::Database::open(copy, file.len() as u64) {
+        let _ = (database.versions(&mut |_, _| Ok(())), database.small_buckets());
+    }
 }
 
 /// A profile that the file doesn't name has no settings, and no value has a space.

@@ -5,6 +5,7 @@ use quorate_agent::{Failure, Made, Progress};
 use quorate_core::model::{Backup, Code, Diagnostic, Spec};
 use serde::Serialize;
 
+use super::recording::{self, RecordingStatus};
 use super::schedulers::{Reply, Reports};
 use super::{Problem, Status};
 
@@ -27,6 +28,8 @@ pub struct ScheduleStatus {
     pub errors: Vec<ScheduleError>,
     /// Whether the next snapshot, or its copy in the bucket, is late.
     pub overdue: bool,
+    /// How the recording of changes is doing.
+    pub recording: RecordingStatus,
 }
 
 /// A snapshot that the schedule took.
@@ -41,13 +44,13 @@ pub struct ScheduledSnapshot {
     pub age_seconds: u64,
 }
 
-/// Why a scheduler's last snapshot or upload failed.
+/// Why a scheduler's last snapshot, upload or recording failed.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct ScheduleError {
     /// The member on whose host it runs.
     pub member: String,
-    /// `snapshot` or `upload`.
+    /// `snapshot`, `upload`, `recording` or `upload of changes`.
     pub during: &'static str,
     /// What went wrong.
     pub message: String,
@@ -57,8 +60,11 @@ pub struct ScheduleError {
 
 impl Status {
     pub(crate) fn with_schedule(mut self, spec: &Spec, reports: &Reports) -> Self {
-        let (schedule, problems) = judge(&spec.backup, &reports.hosts);
+        let (mut schedule, problems) = judge(&spec.backup, &reports.hosts);
         self.add(problems);
+        let (recording, warnings) = recording::judge(&spec.backup, &reports.hosts);
+        schedule.recording = recording;
+        self.add(warnings.into_iter().map(|diagnostic| Problem::warning(CHECK, diagnostic)));
         self.add(reports.unread_bucket.iter().map(|diagnostic| {
             let message = format!("the copies in the bucket can't be checked from here: {}", diagnostic.message);
             Problem::warning(CHECK, Diagnostic { message, ..diagnostic.clone() })
@@ -78,7 +84,14 @@ fn judge(backup: &Backup, heard: &[Reply]) -> (ScheduleStatus, Vec<Problem>) {
         all.min_by_key(|snapshot| snapshot.age_seconds)
     };
     let errors = said().flat_map(|(host, progress)| {
-        [("snapshot", &progress.snapshot_error), ("upload", &progress.upload_error)].map(|(during, failure)| {
+        let Progress { snapshot_error, upload_error, recording_error, mirror_error, .. } = progress;
+        let all = [
+            ("snapshot", snapshot_error),
+            ("upload", upload_error),
+            ("recording", recording_error),
+            ("upload of changes", mirror_error),
+        ];
+        all.map(|(during, failure)| {
             let Failure { message, at } = failure.clone()?;
             Some(ScheduleError { member: host.member.clone(), during, message, age_seconds: host.age(at) })
         })
@@ -90,7 +103,7 @@ fn judge(backup: &Backup, heard: &[Reply]) -> (ScheduleStatus, Vec<Problem>) {
         last_snapshot: newest(|progress| progress.last_snapshot.as_ref()),
         last_upload: newest(|progress| progress.last_upload.as_ref()),
         errors: errors.flatten().collect(),
-        overdue: false,
+        ..ScheduleStatus::default()
     };
     status.errors.sort_by_key(|error| error.age_seconds);
 

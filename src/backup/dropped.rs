@@ -38,6 +38,7 @@ impl Backups<'_> {
                 elsewhere.push(description.clone());
             }
         }
+        host.delete_changes(folder, cluster).await?;
         host.delete_snapshots(folder, &own).await
     }
 

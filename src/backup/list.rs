@@ -18,13 +18,6 @@ pub struct Found {
 }
 
 impl Backups<'_> {
-    /// Every copy in every place, oldest first, and why some places couldn't be read.
-    pub async fn list_snapshots(&self) -> (Vec<Found>, Vec<Diagnostic>) {
-        let (mut all, diagnostics) = self.search(self.places(&[&self.target.spec.backup.host_folder]), None).await;
-        all.sort_by_key(|found| (found.stored.time(), found.stored.name.clone()));
-        (all, diagnostics)
-    }
-
     /// The snapshot to recover from, going by descriptions alone: the one with this name, else the newest of the etcd
     /// cluster that the state names. One from before a restore has the data that was rejected.
     ///
@@ -102,7 +95,7 @@ impl Backups<'_> {
 }
 
 impl Place {
-    fn access(&self) -> Option<&quorate_core::model::Access> {
+    pub(super) fn access(&self) -> Option<&quorate_core::model::Access> {
         match self {
             Self::Host(node, _) => Some(&node.access),
             _ => None,

@@ -1,6 +1,7 @@
 //! Snapshots in all of a cluster's places: the local folder, the hosts and the bucket.
 
 mod automatic;
+mod changes;
 mod dropped;
 mod list;
 mod open;

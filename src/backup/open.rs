@@ -70,7 +70,7 @@ impl Backups<'_> {
         name.parse().ok().filter(|_| !places.is_empty()).map(|name| (places, name))
     }
 
-    async fn open_one_of(
+    pub(super) async fn open_one_of(
         &self,
         name: &Name,
         copies: Vec<Found>,

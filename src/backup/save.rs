@@ -4,11 +4,13 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use jiff::{SignedDuration, Timestamp};
-use quorate_adapters::snapshot::{Description, Kind, Name, Request, Saved, is_taken, taken};
+use quorate_adapters::snapshot::changes::Point;
+use quorate_adapters::snapshot::{Description, Identities, Kind, Name, Request, Saved, is_taken, taken};
 use quorate_core::engine::Event;
 use quorate_core::model::{ClusterId, Code, Diagnostic, MemberId, Observed};
 
 use super::Backups;
+use super::changes::Replayed;
 use super::source::none_serves;
 use super::{Place, at};
 use crate::host::Depth;
@@ -78,6 +80,26 @@ impl Backups<'_> {
                 result => return result,
             }
         }
+    }
+
+    /// Saves the data of an earlier point, from backups alone. It asks no member.
+    pub async fn save_point(
+        &self,
+        (point, identities): (Point, &Identities),
+        name: Option<&Name>,
+        to: &[To],
+    ) -> Result<Outcome, Diagnostic> {
+        let (backup, store) = (&self.target.spec.backup, self.target.snapshots());
+        let Replayed { checked, history, was_encrypted } = self.or_interrupted(self.replay(point, identities)).await?;
+        backup.check_encryption(was_encrypted, &self.target.file)?;
+        let timed = self.fresh_snapshot_name(&format!("{}-{}", self.target.spec.name, checked.source.name));
+        let name = name.unwrap_or(&timed);
+        let places = self.destinations(name, to).await?;
+        let request = self.request(name, Kind::Manual, history.cluster, "recorded changes");
+        let progress = transfer(self.ui, format!("saving {name}"));
+        let saved = self.or_interrupted(store.put_replayed(&checked, history, request, &progress)).await?;
+        drop(progress);
+        Ok(self.spread(saved, places).await)
     }
 
     /// Fails if the cluster's snapshots were encrypted so far, and the file no longer says whether they should be.

@@ -25,6 +25,8 @@ pub struct BackupConfig {
     /// How many scheduled snapshots to keep in each place. Default: 6.
     #[schemars(range(min = 1))]
     pub retention: Key<u32>,
+    /// Whether the schedule also records every change, so that any second can be restored. Default: true.
+    pub continuous: Key<bool>,
     /// Seconds that a snapshot may go without progress. Default: 300.
     pub timeout: Key<u32>,
     /// The folder for snapshots on each host. Default: /var/lib/quorate/snapshots, under the prefix path.
@@ -66,6 +68,7 @@ pub fn read(etcd: &Etcd, storage: &Storage, report: &mut Report) -> Backup {
         host_folder: storage::snapshot_folder(config.directory.as_ref(), storage, report),
         image: image.map(|image| image.value),
         timeout_seconds: config.timeout.as_ref().map_or(Backup::default().timeout_seconds, |it| it.value.into()),
+        is_continuous: !is_off(&config.continuous),
     }
 }
 

@@ -1,9 +1,9 @@
-//! The scheduler's process: its start, its end, and what its two loops share.
+//! The scheduler's process: its start, its end, and what its loops share.
 
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
@@ -13,9 +13,10 @@ use quorate_adapters::etcd::Etcd;
 use quorate_adapters::net::Direct;
 use quorate_adapters::pki::Credentials;
 use quorate_adapters::pki::Pair;
+use quorate_adapters::snapshot::changes::{History, Journal};
 use quorate_adapters::snapshot::{Description, Kind, LocalStore, Recipients, S3Store, Stored};
 use quorate_adapters::util::lock;
-use quorate_core::model::{Address, Code, Diagnostic, KeyPaths, Secret};
+use quorate_core::model::{Address, Bucket, Code, Diagnostic, KeyPaths, Secret};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, OnceCell};
 use tokio::time::{sleep, timeout};
@@ -41,6 +42,11 @@ pub struct Agent<'a> {
     pub bucket: OnceCell<S3Store>,
     /// Tells the bucket's loop of a new snapshot.
     pub taken: Notify,
+    /// Tells the folder's loop that the recorded changes need a snapshot.
+    pub wake_folder: Notify,
+    pub journal: Mutex<Option<Journal>>,
+    /// The one that is being recorded.
+    pub history: Mutex<Option<History>>,
     /// Whether the last comparison of the members' data gave no reason to suspect corruption.
     pub may_prune: AtomicBool,
     /// When this container first ran.
@@ -50,13 +56,20 @@ pub struct Agent<'a> {
 }
 
 /// A whole snapshot that this cluster's schedule made. No other kind is ever counted or deleted.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Ours {
     pub stored: Stored,
     pub description: Description,
 }
 
 impl Ours {
+    /// How the name begins of one that was taken out of turn, for the recorded changes to go on from.
+    pub const EXTRA: &'static str = "extra";
+
+    pub fn is_extra(&self) -> bool {
+        self.description.name.as_str().starts_with(Self::EXTRA)
+    }
+
     pub fn at(&self) -> i64 {
         self.description.taken.as_second()
     }
@@ -74,6 +87,8 @@ pub async fn run(log: &(dyn Fn(&str) + Sync)) -> Result<(), Diagnostic> {
     let result = tokio::select! {
         diagnostic = Box::pin(agent.keep_folder()) => Err(diagnostic),
         () = Box::pin(agent.keep_bucket()) => Ok(()),
+        () = Box::pin(agent.keep_recording()) => Ok(()),
+        () = Box::pin(agent.keep_mirror()) => Ok(()),
         _ = terminate.recv() => Ok(()),
         _ = interrupt.recv() => Ok(()),
     };
@@ -87,7 +102,7 @@ pub async fn run(log: &(dyn Fn(&str) + Sync)) -> Result<(), Diagnostic> {
 pub async fn check() -> Result<(), Diagnostic> {
     let settings = read_settings()?;
     Recipients::parse(&settings.recipients)?;
-    if Path::new(paths::SNAPSHOTS).exists() {
+    if paths::here(paths::SNAPSHOTS).exists() {
         check_folder(&settings)?;
     }
     let Some(bucket) = settings.bucket() else { return Ok(()) };
@@ -110,7 +125,7 @@ pub async fn check() -> Result<(), Diagnostic> {
 
 /// The file has no name, so nothing is left behind.
 fn check_folder(settings: &Settings) -> Result<(), Diagnostic> {
-    tempfile::tempfile_in(paths::SNAPSHOTS).map(drop).map_err(|error| {
+    tempfile::tempfile_in(paths::here(paths::SNAPSHOTS)).map(drop).map_err(|error| {
         failed(format!("{} can't be the folder for snapshots: {}", settings.host_folder, error.kind()))
             .hint("name another in backup_config.directory")
     })
@@ -125,7 +140,7 @@ fn read_settings() -> Result<Settings, Diagnostic> {
 }
 
 fn own_file((folder, name): (&str, &str)) -> PathBuf {
-    Path::new(folder).join(name)
+    paths::here(folder).join(name)
 }
 
 pub fn failed(message: impl Into<String>) -> Diagnostic {
@@ -153,7 +168,7 @@ impl<'a> Agent<'a> {
         if before.is_none() {
             // Docker flushes neither the image nor the settings, and both must survive a power cut.
             #[cfg(target_os = "linux")]
-            std::thread::spawn(|| File::open("/").map(rustix::fs::syncfs));
+            std::thread::spawn(|| File::open(paths::here("/")).map(rustix::fs::syncfs));
             check_folder(&settings)?;
         }
         let before = before.filter(|progress| progress.started <= now());
@@ -165,9 +180,12 @@ impl<'a> Agent<'a> {
         Ok(Self {
             rules: Rules::new(settings.schedule()),
             settings,
-            store: LocalStore::new(paths::SNAPSHOTS),
+            store: LocalStore::new(paths::here(paths::SNAPSHOTS)),
             bucket: OnceCell::new(),
             taken: Notify::new(),
+            wake_folder: Notify::new(),
+            journal: Mutex::default(),
+            history: Mutex::default(),
             may_prune: AtomicBool::new(false),
             started: progress.started,
             log,
@@ -177,7 +195,7 @@ impl<'a> Agent<'a> {
 
     /// A mount keeps pointing at a folder that was deleted, even once another has its name.
     pub fn check_mounts() -> Result<(), Diagnostic> {
-        let is_gone = |path: &str| fs::metadata(path).is_ok_and(|folder| folder.nlink() == 0);
+        let is_gone = |path: &str| fs::metadata(paths::here(path)).is_ok_and(|folder| folder.nlink() == 0);
         if is_gone(paths::KEYS) || is_gone(paths::SNAPSHOTS) {
             return Err(failed("a folder was deleted on the host, so Docker must mount it again"));
         }
@@ -190,9 +208,14 @@ impl<'a> Agent<'a> {
         Etcd::new(&link, &Address::LOOPBACK, port, &self.credentials()?).await
     }
 
+    pub async fn connect(&self, bucket: &Bucket) -> Result<&S3Store, Diagnostic> {
+        let stall = Duration::from_secs(self.settings.timeout_seconds);
+        self.bucket.get_or_try_init(|| S3Store::connect(bucket, stall)).await
+    }
+
     pub fn credentials(&self) -> Result<Credentials, Diagnostic> {
         let Settings { key_folder, trust, .. } = &self.settings;
-        let folder = Path::new(paths::KEYS).join(key_folder);
+        let folder = paths::here(paths::KEYS).join(key_folder);
         let unreadable = |error| failed(format!("can't read the member's keys: {error}"));
         let read = |path: PathBuf| fs::read_to_string(path).map_err(unreadable);
         // The link is followed once, so that the certificate and the key are of one set.
@@ -229,6 +252,11 @@ impl<'a> Agent<'a> {
         Failure { message: text.chars().take(400).collect(), at: now() }
     }
 
+    /// The same for what is tried again all the time. It is logged once a minute.
+    pub fn lasting_failure(&self, before: Option<Failure>, diagnostic: &Diagnostic) -> Failure {
+        before.filter(|before| (0..60).contains(&(now() - before.at))).unwrap_or_else(|| self.failure(diagnostic))
+    }
+
     pub fn report(&self, change: impl FnOnce(&mut Progress)) {
         let mut progress = lock(&self.progress);
         let before = progress.clone();
@@ -244,7 +272,7 @@ impl<'a> Agent<'a> {
 fn write_status(progress: &Progress) -> std::io::Result<()> {
     let (path, text) = (own_file(paths::STATUS_FILE), format!("{:STATUS_SIZE$}", progress.to_json()));
     let draft = path.with_extension("new");
-    fs::create_dir_all(paths::STATUS_FILE.0)
+    fs::create_dir_all(paths::here(paths::STATUS_FILE.0))
         .and_then(|()| fs::write(&draft, &text))
         .and_then(|()| fs::rename(&draft, &path))
         .or_else(|_| File::options().write(true).open(&path)?.write_all(text.as_bytes()))

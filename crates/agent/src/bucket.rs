@@ -3,7 +3,6 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use quorate_adapters::snapshot::S3Store;
 use quorate_core::model::{Bucket, Diagnostic};
 
 use super::agent::{Agent, Ours, now};
@@ -11,6 +10,8 @@ use super::rules::Turn;
 
 /// For a member that can't be asked. What it took while it could is still worth having.
 const LAST_TURN: Turn = 4;
+/// The seconds for each turn before a snapshot goes up only because of a gap. Another member's changes may yet fill it.
+const GAP_DELAY: i64 = 10;
 
 impl Agent<'_> {
     /// Never returns.
@@ -29,8 +30,7 @@ impl Agent<'_> {
 
     /// Uploads the host's newest snapshot if it is this member's turn. Returns the seconds until it may be.
     async fn tend_bucket(&self, bucket: &Bucket, must_prune: &mut bool) -> Result<Option<i64>, Diagnostic> {
-        let stall = Duration::from_secs(self.settings.timeout_seconds);
-        let store = self.bucket.get_or_try_init(|| S3Store::connect(bucket, stall)).await?;
+        let store = self.connect(bucket).await?;
         let turn = Box::pin(self.turn()).await.unwrap_or(LAST_TURN);
         let on_host = self.ours(self.store.list()?);
         let local = self.newest(&on_host);
@@ -42,12 +42,11 @@ impl Agent<'_> {
         self.report(|progress| progress.last_upload = self.newest(&uploaded).or(uploaded.last()).map(Ours::made));
 
         let mut pause = None;
-        if let Some(local) = local
-            && let Some(due) =
-                self.rules.upload_due(local.at(), self.newest(&uploaded).map(Ours::at), turn, self.started)
-        {
-            pause = Some(due.saturating_sub(now())).filter(|seconds| *seconds > 0);
-            if pause.is_none() {
+        if let Some(local) = local {
+            let due = self.rules.upload_due(local.at(), self.newest(&uploaded).map(Ours::at), turn, self.started);
+            let after_a_gap = local.at() + GAP_DELAY * i64::from(turn + 1);
+            pause = Some(due.unwrap_or(after_a_gap).saturating_sub(now())).filter(|seconds| *seconds > 0);
+            if pause.is_none() && (due.is_some() || self.is_needed_in(store, &uploaded, local).await?) {
                 store.put(&local.description, &self.store.get(&local.stored)?, &|_, _| {}).await?;
                 (self.log)(&format!("uploaded {} to {}", local.stored.file, store.url));
                 self.report(|progress| progress.last_upload = Some(local.made()));
@@ -57,9 +56,10 @@ impl Agent<'_> {
         }
         // Only after an upload, and whichever member made them, so that those of members that have left go too.
         if *must_prune && local.is_some() && self.may_prune.load(Ordering::Relaxed) {
-            for old in self.rules.expired(&uploaded, Ours::at, now()) {
+            for old in self.expired(&uploaded) {
                 store.delete(&old.stored).await?;
             }
+            self.prune_mirror(store, &self.bases(&uploaded)).await?;
             *must_prune = false;
         }
         Ok(pause)

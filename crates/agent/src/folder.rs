@@ -4,16 +4,18 @@ use std::fs::{File, TryLockError};
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use indicatif::HumanBytes;
 use jiff::Timestamp;
 use quorate_adapters::snapshot::{Kind, Name, Request};
 use quorate_core::model::{Diagnostic, Disk};
 
-use super::agent::{Agent, Ours, failed, now, sleep_towards};
+use super::agent::{Agent, Ours, now, sleep_towards};
 use super::rules::space_needed;
 
 /// How often the disk is measured while a snapshot is written. Others write to it too.
 const MEASURE_EVERY: Duration = Duration::from_millis(50);
+/// The least seconds between two extra snapshots.
+const EXTRA_PAUSE: i64 = 10;
+const SNAPSHOT: &str = "a snapshot";
 
 impl Agent<'_> {
     /// Returns only when the container must start again.
@@ -32,7 +34,10 @@ impl Agent<'_> {
             match self.tend_folder().await {
                 Ok(due) => {
                     failures = 0;
-                    sleep_towards(due).await;
+                    tokio::select! {
+                        () = sleep_towards(due) => {}
+                        () = self.wake_folder.notified() => {}
+                    }
                 }
                 Err(diagnostic) => {
                     failures = failures.saturating_add(1);
@@ -50,20 +55,25 @@ impl Agent<'_> {
         if guard.as_ref().is_ok_and(|folder| matches!(folder.try_lock(), Err(TryLockError::WouldBlock))) {
             return Ok(now() + 1);
         }
-        let newest = self.newest(&self.list_folder()?).map(Ours::at);
-        let due = self.rules.snapshot_due(newest, now());
-        if now() < due {
+        let all = self.list_folder()?;
+        let (extra, regular): (Vec<_>, Vec<_>) = all.iter().cloned().partition(Ours::is_extra);
+        let due = self.rules.snapshot_due(self.newest(&regular).map(Ours::at), now());
+        let is_extra = now() < due;
+        // The recorder reports what is wrong with its files, and goes on asking for as long as it lacks a snapshot.
+        let is_paused = self.newest(&extra).is_some_and(|it| (0..EXTRA_PAUSE).contains(&(now() - it.at())));
+        if is_extra && (is_paused || !self.lacks_base(&all).unwrap_or(false)) {
             return Ok(due);
         }
-        let taken = Box::pin(self.take()).await?;
+        let taken = Box::pin(self.take(if is_extra { Ours::EXTRA } else { "scheduled" })).await?;
         self.report(|progress| progress.snapshot_error = None);
         self.taken.notify_one();
         // Only here, so that nothing is deleted while new snapshots fail.
         let all = self.list_folder()?;
         if self.may_prune.load(Ordering::Relaxed) {
-            self.rules.expired(&all, Ours::at, now()).iter().try_for_each(|old| self.store.delete(&old.stored))?;
+            self.expired(&all).iter().try_for_each(|old| self.store.delete(&old.stored))?;
+            self.prune_changes(&self.bases(&all))?;
         }
-        Ok(self.rules.snapshot_due(Some(taken), now()))
+        Ok(if is_extra { due } else { self.rules.snapshot_due(Some(taken), now()) })
     }
 
     fn list_folder(&self) -> Result<Vec<Ours>, Diagnostic> {
@@ -73,15 +83,15 @@ impl Agent<'_> {
         Ok(all)
     }
 
-    async fn take(&self) -> Result<i64, Diagnostic> {
+    async fn take(&self, prefix: &str) -> Result<i64, Diagnostic> {
         let (settings, etcd) = (&self.settings, self.member().await?);
         let (id, answer) = etcd.ask().await?;
-        self.check_space(space_needed(answer.db_size, !settings.recipients.is_empty()))?;
+        self.make_room(SNAPSHOT, space_needed(answer.db_size, !settings.recipients.is_empty()))?;
         let is_sound = Box::pin(self.check_source(&etcd, id, &answer)).await;
         self.may_prune.store(is_sound == Ok(true), Ordering::Relaxed);
         is_sound?;
         let request = Request {
-            name: &Name::timed(&format!("scheduled-{}", settings.member), Timestamp::now()),
+            name: &Name::timed(&format!("{prefix}-{}", settings.member), Timestamp::now()),
             kind: Kind::Scheduled,
             cluster: settings.cluster,
             cluster_name: &settings.cluster_name,
@@ -101,21 +111,9 @@ impl Agent<'_> {
     async fn watch_space(&self) -> Diagnostic {
         loop {
             tokio::time::sleep(MEASURE_EVERY).await;
-            if let Err(diagnostic) = self.check_space(Disk::RESERVE) {
+            if let Err(diagnostic) = self.check_space(SNAPSHOT, Disk::RESERVE) {
                 return diagnostic;
             }
         }
-    }
-
-    fn check_space(&self, needed: u64) -> Result<(), Diagnostic> {
-        let folder = &self.settings.host_folder;
-        let disk = rustix::fs::statvfs(self.store.path())
-            .map_err(|error| failed(format!("can't tell the free space of {folder}: {error}")))?;
-        let free = disk.f_bavail.saturating_mul(disk.f_frsize);
-        if free >= needed {
-            return Ok(());
-        }
-        let (free, needed) = (HumanBytes(free), HumanBytes(needed));
-        Err(failed(format!("{folder} has {free} free, and a snapshot needs {needed} to leave etcd room")))
     }
 }

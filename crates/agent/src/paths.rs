@@ -7,3 +7,10 @@ pub const SNAPSHOTS: &str = "/quorate-snapshots";
 /// Two files in its own file system. Each has a folder to itself, so that one can be read without the other.
 pub const SETTINGS_FILE: (&str, &str) = ("/quorate-settings", "settings.json");
 pub const STATUS_FILE: (&str, &str) = ("/quorate-status", "status.json");
+
+/// One of these as this process sees it. Outside a container, `QUORATE_AGENT_ROOT` names the folder that holds them.
+pub(crate) fn here(path: &str) -> std::path::PathBuf {
+    let mut root = std::env::var_os("QUORATE_AGENT_ROOT").unwrap_or_default();
+    root.push(path);
+    root.into()
+}

@@ -1,7 +1,8 @@
 //! What a scheduler says of itself. Its image may be of another release than the Quorate that reads this.
 
+use quorate_adapters::snapshot::changes::{History, Span};
 use quorate_adapters::util::{Unreadable, from_versioned, to_versioned};
-use quorate_core::model::{Code, Diagnostic};
+use quorate_core::model::{ClusterId, Code, Diagnostic, EtcdClusterId};
 use serde::{Deserialize, Serialize};
 
 const FORMAT: u32 = 1;
@@ -18,6 +19,56 @@ pub struct Progress {
     pub snapshot_error: Option<Failure>,
     /// The same for the bucket.
     pub upload_error: Option<Failure>,
+    /// The newest spans that the host can restore.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub spans: Vec<Recorded>,
+    /// The newest changes that it has sent to the bucket.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uploaded: Option<Uploaded>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_gap: Option<Gap>,
+    /// Why changes aren't being recorded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recording_error: Option<Failure>,
+    /// Why they don't reach the bucket.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mirror_error: Option<Failure>,
+}
+
+/// A [`Span`]. Unlike the other times, its own are in milliseconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Recorded {
+    cluster: ClusterId,
+    etcd_cluster_id: EtcdClusterId,
+    first: u64,
+    last: u64,
+    from_ms: i64,
+    until_ms: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Uploaded {
+    pub revision: u64,
+    pub until: i64,
+}
+
+/// Revisions that were compacted before they could be recorded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Gap {
+    pub first: u64,
+    pub last: u64,
+    pub at: i64,
+}
+
+impl Recorded {
+    pub fn of(&Span { history, first, last, from, until }: &Span) -> Self {
+        Self { cluster: history.cluster, etcd_cluster_id: history.etcd, first, last, from_ms: from, until_ms: until }
+    }
+
+    pub fn span(self) -> Span {
+        let Self { cluster, etcd_cluster_id: etcd, first, last, from_ms: from, until_ms: until } = self;
+        Span { history: History { cluster, etcd }, first, last, from, until }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

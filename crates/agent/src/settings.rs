@@ -7,6 +7,7 @@ use quorate_adapters::secrets;
 use quorate_adapters::util::{Unreadable, from_versioned, to_versioned};
 use quorate_core::model::{
     Backup, BackupPolicy, Bucket, ClusterId, Code, Diagnostic, Keep, Schedule, SchedulerSpec, Secret, SecretSource,
+    digest,
 };
 use serde::{Deserialize, Serialize};
 
@@ -29,6 +30,8 @@ pub struct Settings {
     pub timeout_seconds: u64,
     pub recipients: Vec<String>,
     bucket: Option<StoredBucket>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    only_snapshots: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -69,6 +72,7 @@ impl Settings {
             timeout_seconds: backup.timeout_seconds,
             recipients: backup.recipients.clone(),
             bucket,
+            only_snapshots: !backup.is_continuous,
         })
     }
 
@@ -92,6 +96,16 @@ impl Settings {
 
     pub fn schedule(&self) -> Schedule {
         Schedule { every_seconds: self.every_seconds.max(1), keep: self.keep }
+    }
+
+    pub fn is_continuous(&self) -> bool {
+        !self.only_snapshots
+    }
+
+    /// Tells one set of recipients from the next, in the names of files. 0 if there are none.
+    pub fn recipients_mark(&self) -> u64 {
+        let mark = || u64::from_str_radix(&digest(self.recipients.join("\n").as_bytes())[..8], 16).unwrap_or(0).max(1);
+        if self.recipients.is_empty() { 0 } else { mark() }
     }
 
     pub fn policy(&self) -> BackupPolicy {

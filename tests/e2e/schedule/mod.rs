@@ -1,5 +1,6 @@
 //! Snapshots that the hosts take by themselves.
 
+mod changes;
 mod full;
 
 use serde_json::Value;

@@ -1,7 +1,7 @@
 //! Encryption in the `age` format.
 
 use std::fs::File;
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 
 use age::armor::ArmoredReader;
@@ -9,7 +9,7 @@ use age::stream::StreamWriter;
 use age::{DecryptError, Decryptor, Encryptor, IdentityFile};
 use quorate_core::model::{Code, Diagnostic};
 
-use super::{FromStart, bad, unreadable};
+use super::{bad, unreadable};
 use crate::secrets::expand_home;
 
 /// How a file begins, and how one does that `age --armor` wrote.
@@ -50,8 +50,8 @@ impl Recipients {
 pub(super) struct Sealer(Encryptor);
 
 impl Sealer {
-    pub(super) fn writing_to(self, file: &File) -> io::Result<StreamWriter<&File>> {
-        self.0.wrap_output(file)
+    pub(super) fn writing_to<W: Write>(self, output: W) -> io::Result<StreamWriter<W>> {
+        self.0.wrap_output(output)
     }
 }
 
@@ -89,14 +89,14 @@ impl Identities {
     }
 
     /// The plain bytes of a file. [`damage`] explains what fails while they are read.
-    pub(super) fn decrypt<'a>(&self, file: &'a File) -> Result<impl Read + Send + use<'a>, Diagnostic> {
+    pub(super) fn decrypt<R: Read + Send>(&self, file: R) -> Result<impl Read + Send + use<R>, Diagnostic> {
         let explain = |error| match error {
             DecryptError::NoMatchingKeys if self.0.is_empty() => no_key(),
             DecryptError::NoMatchingKeys => bad("it is encrypted to another key than those given").hint(KEY_HINT),
             DecryptError::Io(error) => damage(&error),
             _ => bad("it is damaged: its encryption header can't be read"),
         };
-        let decryptor = Decryptor::new_buffered(ArmoredReader::new(FromStart::new(file))).map_err(explain)?;
+        let decryptor = Decryptor::new_buffered(ArmoredReader::new(file)).map_err(explain)?;
         if decryptor.is_scrypt() {
             return Err(bad("it is encrypted with a passphrase").hint("decrypt it with `age --decrypt` first"));
         }

@@ -1,6 +1,7 @@
 //! Snapshots: their formats, and the places that keep them.
 
 mod bolt;
+pub mod changes;
 mod crypt;
 mod description;
 mod local;

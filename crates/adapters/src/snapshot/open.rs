@@ -35,7 +35,9 @@ pub async fn check(
     progress: Progress<'_>,
 ) -> Result<Checked, Diagnostic> {
     if is_encrypted(&file) {
-        let plain = unpack(identities.decrypt(&file)?, crypt::damage, scratch, (length(&file)?, progress)).await?;
+        let plain =
+            unpack(identities.decrypt(FromStart::new(&file))?, crypt::damage, scratch, (length(&file)?, progress))
+                .await?;
         file = plain;
     }
     if starts_with(&file, rke::MAGIC) {

@@ -8,9 +8,10 @@ use jiff::Timestamp;
 use quorate_core::model::{ClusterId, Code, Diagnostic, EtcdClusterId, EtcdVersion, Position};
 use tempfile::NamedTempFile;
 
+use super::changes::History;
 use super::crypt::Sealer;
 use super::trailer::{self, Sum};
-use super::{Description, FromStart, Kind, LocalStore, Name, Progress, Recipients};
+use super::{Checked, Description, FromStart, Kind, LocalStore, Name, Progress, Recipients};
 use super::{contents, length, pump, unreadable, unwritable};
 use crate::etcd::Etcd;
 
@@ -96,6 +97,21 @@ impl LocalStore {
         let (cluster_id, end) = origin.unzip();
         let (term, index) = end.map(|end| (end.term, end.index)).unzip();
         draft.finish(request, Origin { taken: now(), version: None, cluster_id, term, index }, progress).await
+    }
+
+    /// Stores a snapshot that was made by replaying a history's changes. It is dated as its data is.
+    pub async fn put_replayed(
+        &self,
+        Checked { source, file }: &Checked,
+        history: History,
+        request: Request<'_>,
+        progress: Progress<'_>,
+    ) -> Result<Saved, Diagnostic> {
+        let mut draft = Draft::new(self, request)?;
+        pump(FromStart::new(file), unreadable, |bytes| draft.write(bytes), (source.size, progress)).await?;
+        let taken = source.taken.as_ref().and_then(|time| time.parse().ok()).unwrap_or_else(now);
+        let origin = Origin { taken, version: None, cluster_id: Some(history.etcd), term: None, index: None };
+        draft.finish(request, origin, progress).await
     }
 }
 

@@ -22,6 +22,8 @@ pub struct Backup {
     pub image: Option<Image>,
     /// How long a snapshot may go without progress.
     pub timeout_seconds: u64,
+    /// Whether a schedule also records every change between its snapshots.
+    pub is_continuous: bool,
 }
 
 impl Backup {
@@ -43,6 +45,7 @@ impl Default for Backup {
             host_folder: "/var/lib/quorate/snapshots".to_owned(),
             image: None,
             timeout_seconds: 300,
+            is_continuous: true,
         }
     }
 }
@@ -115,6 +118,7 @@ impl SchedulerSpec {
             host_folder,
             image,
             timeout_seconds,
+            is_continuous,
         } = backup;
         let mut parts = vec![
             ("cluster", cluster.to_string()),
@@ -141,6 +145,7 @@ impl SchedulerSpec {
         }
         parts.extend(recipients.iter().map(|recipient| ("recipient", recipient.clone())));
         parts.extend(image.as_ref().map(|image| ("image", image.to_string())));
+        parts.extend((!is_continuous).then(|| ("not-continuous", String::new())));
         let lines: Vec<_> = parts.iter().map(|(name, value)| format!("{name} {} {value}", value.len())).collect();
         digest(lines.join("\n").as_bytes())
     }
@@ -251,6 +256,12 @@ mod tests {
             format!("{}\n", digests.join("\n")),
             include_str!("../../../../tests/fixtures/scheduler/digests-1.txt")
         );
+    }
+
+    #[test]
+    fn each_later_setting_gives_another_digest() {
+        let digests = [changed(|_| {}), changed(|it| it.backup.is_continuous = false)];
+        assert_eq!(digests.iter().collect::<BTreeSet<_>>().len(), digests.len());
     }
 
     #[test]

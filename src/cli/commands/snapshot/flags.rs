@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
+use jiff::{SpanRelativeTo, Timestamp};
 use quorate_adapters::snapshot::Identities;
+use quorate_adapters::snapshot::changes::Point;
 use quorate_core::model::{Bucket, Code, Diagnostic, Secret, SecretSource};
 
 use crate::api::Cluster;
@@ -18,6 +20,43 @@ pub struct Keys {
 impl Keys {
     pub fn read(&self) -> Result<Identities, Diagnostic> {
         Identities::read(&self.identity.iter().map(PathBuf::from).collect::<Vec<_>>())
+    }
+}
+
+/// A point in the recorded changes.
+#[derive(clap::Args)]
+#[group(id = "point", multiple = false)]
+pub struct When {
+    /// The data as it was at a time, such as 2026-01-02T03:04:05Z or "10m ago", or the `latest` that is recorded
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    at: Option<Point>,
+    /// The data as it was at a revision
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    revision: Option<u64>,
+}
+
+impl When {
+    pub fn point(&self) -> Option<Point> {
+        self.at.or(self.revision.map(Point::Revision))
+    }
+}
+
+/// A time with no offset is refused, since a wrong guess at its zone would restore other data.
+fn time(text: &str) -> Result<Point, &'static str> {
+    let text = text.trim();
+    let ago = || {
+        let span = text.parse::<jiff::Span>().ok().filter(|_| text.ends_with(" ago"))?;
+        Timestamp::now().checked_add(span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?).ok()
+    };
+    let stated = || text.strip_suffix(" UTC").map_or_else(|| text.parse(), |rest| format!("{rest}Z").parse()).ok();
+    match stated().or_else(ago) {
+        Some(time) => Ok(Point::Time(time)),
+        None if text == "latest" => Ok(Point::Latest),
+        None if text.parse::<u64>().is_ok() => Err("for a revision, use `--revision`"),
+        None if text.parse::<jiff::civil::DateTime>().is_ok() => {
+            Err("end the time with Z for UTC, or its offset, such as +02:00")
+        }
+        None => Err("write it like 2026-01-02T03:04:05Z, \"10m ago\" or latest"),
     }
 }
 
@@ -91,5 +130,24 @@ impl S3 {
     pub fn apply(&self, cluster: &mut Cluster, invocation: &Invocation) -> Result<(), Diagnostic> {
         cluster.target.other_bucket = self.bucket(invocation)?;
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_has_a_zone_or_counts_back_from_now() {
+        let expected = Ok(Point::Time("2026-01-02T03:04:05Z".parse().unwrap()));
+        for text in ["2026-01-02T03:04:05Z", " 2026-01-02 05:04:05+02:00", "2026-01-02 03:04:05 UTC"] {
+            assert_eq!(time(text), expected, "{text}");
+        }
+        let Ok(Point::Time(then)) = time("1d 2h ago") else { panic!() };
+        assert_eq!(Timestamp::now().duration_since(then).as_hours(), 26);
+        assert_eq!(time("latest"), Ok(Point::Latest));
+        for (text, advice) in [("2026-01-02 03:04:05", "offset"), ("1234", "--revision"), ("10m", "ago"), ("", "ago")] {
+            assert!(time(text).unwrap_err().contains(advice), "{text}");
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! `quorate snapshot list`: a table of the snapshots in every place.
+//! `quorate snapshot list`: the snapshots in every place, and the spans of time that can be restored.
 
 use indicatif::HumanBytes;
 use jiff::Timestamp;
@@ -6,7 +6,7 @@ use quorate_adapters::snapshot::{Kind, Name};
 use quorate_core::model::{ClusterId, Code, Diagnostic, EtcdVersion};
 use serde::Serialize;
 
-use crate::api::Error;
+use crate::api::{Error, RestorableSpan};
 use crate::backup::Backups;
 use crate::backup::Found;
 use crate::cli::Invocation;
@@ -17,7 +17,16 @@ use crate::session::{Target, Ui};
 #[derive(Serialize)]
 struct Report {
     snapshots: Vec<Row>,
+    spans: Vec<SpanRow>,
     warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct SpanRow {
+    #[serde(flatten)]
+    span: RestorableSpan,
+    /// Those that have a part of it.
+    places: Vec<String>,
 }
 
 /// One copy. What only a description knows is `None` without one.
@@ -43,15 +52,18 @@ pub async fn run(invocation: &Invocation) -> Result<u8, Error> {
     let cluster = invocation.cluster(None)?;
     let listing = async |session: &Session| {
         check_file_or_name(session).await?;
-        Ok(Backups::new(session).list_snapshots().await)
+        Ok(Box::pin(Backups::new(session).holdings()).await)
     };
-    let (found, unread) = invocation.read(&cluster, listing).await?;
+    let holdings = invocation.read(&cluster, listing).await?;
+    let spans = holdings.spans().into_iter().map(|(span, places)| SpanRow { span: RestorableSpan::of(&span), places });
+    let (spans, found) = (spans.collect(), holdings.snapshots);
+    let unread: Vec<_> = holdings.unread.into_iter().map(|(_, diagnostic)| diagnostic).collect();
     for copy in found.iter().filter(|copy| copy.stored.description.is_some() && copy.stored.whole().is_none()) {
         let location = cluster.target.location(&copy.place, &copy.stored.file);
         invocation.warn(&format!("{location} no longer has the size that it was saved with"));
     }
     let snapshots = found.iter().map(|copy| Row::of(copy, &cluster.target)).collect();
-    let report = Report { snapshots, warnings: invocation.terminal.warnings() };
+    let report = Report { snapshots, spans, warnings: invocation.terminal.warnings() };
     if unread.is_empty() || !invocation.is_json() {
         invocation.report(&report, render);
     }
@@ -100,7 +112,15 @@ fn render(report: &Report) -> String {
             printable(&places.join(", ")),
         ]
     });
-    headed_table(&["NAME", "AGE", "SIZE", "REVISION", "PLACE"], lines)
+    let snapshots = headed_table(&["NAME", "AGE", "SIZE", "REVISION", "PLACE"], lines);
+    if report.spans.is_empty() {
+        return snapshots;
+    }
+    let spans = report.spans.iter().map(|SpanRow { span, places }| {
+        let revisions = format!("{} to {}", span.first_revision, span.last_revision);
+        vec![span.from.clone(), span.until.clone(), revisions, printable(&places.join(", "))]
+    });
+    format!("{snapshots}\n{}", headed_table(&["RESTORABLE FROM", "UNTIL", "REVISIONS", "PLACE"], spans))
 }
 
 fn age(seconds: i64) -> String {

@@ -26,8 +26,10 @@ enum Command {
     /// Check that a snapshot is whole, without restoring it
     #[command(after_help = "Example:\n  quorate snapshot verify before-upgrade --identity key.txt")]
     Verify(verify::Args),
-    /// Replace the cluster's data with a snapshot's, on the hosts that the file lists
-    #[command(after_help = "Example:\n  quorate snapshot restore before-upgrade")]
+    /// Replace the cluster's data with a snapshot's or an earlier time's, on the hosts that the file lists
+    #[command(
+        after_help = "Example:\n  quorate snapshot restore before-upgrade\n  quorate snapshot restore --at 2026-01-02T03:04:05Z"
+    )]
     Restore(restore::Args),
 }
 

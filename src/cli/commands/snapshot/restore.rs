@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use quorate_adapters::snapshot::Name;
+use quorate_adapters::snapshot::changes::Point;
 use quorate_core::model::{Code, Diagnostic};
 use quorate_core::planner::{Goal, Operation};
 
@@ -12,16 +13,18 @@ use crate::backup::Backups;
 use crate::cli::args::Changing;
 use crate::cli::render::{headline, printable};
 use crate::cli::{Invocation, rke};
-use crate::session::{Session, unless_interrupted};
+use crate::session::{Session, check_file_or_name, unless_interrupted};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// A name that `snapshot list` shows, an s3:// location, or a file of Quorate's, etcdctl's or RKE's
-    #[arg(value_name = "NAME|FILE", required_unless_present = "undo")]
+    #[arg(value_name = "NAME|FILE", required_unless_present_any = ["undo", "point"], conflicts_with = "point")]
     snapshot: Option<PathBuf>,
     /// Put the old data back, after a restore that didn't finish
-    #[arg(long, conflicts_with = "snapshot")]
+    #[arg(long, conflicts_with_all = ["snapshot", "point"])]
     undo: bool,
+    #[command(flatten)]
+    when: flags::When,
     #[command(flatten)]
     shared: Shared,
 }
@@ -83,6 +86,7 @@ enum Allow {
 /// Where the data comes from.
 enum From {
     Snapshot(PathBuf),
+    Point(Point),
     BestCopy(Option<String>),
     BeforeTheRestore,
 }
@@ -103,7 +107,8 @@ impl From {
 }
 
 pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
-    let from = args.snapshot.map_or(From::BeforeTheRestore, From::Snapshot);
+    let from =
+        args.snapshot.map(From::Snapshot).or(args.when.point().map(From::Point)).unwrap_or(From::BeforeTheRestore);
     rewind(invocation.cluster(None)?, from, args.shared, invocation).await
 }
 
@@ -174,6 +179,11 @@ async fn goal(cluster: &Cluster, backups: &Backups<'_>, from: From, shared: &Sha
     Ok(match from {
         From::Snapshot(wanted) => {
             let source = backups.keep_open(backups.open_snapshot(&wanted, &identities).await?).await;
+            Goal { source: Some(source), ..goal(Operation::Restore) }
+        }
+        From::Point(point) => {
+            check_file_or_name(backups.session).await?;
+            let source = backups.keep_open(Box::pin(backups.replay(point, &identities)).await?.checked).await;
             Goal { source: Some(source), ..goal(Operation::Restore) }
         }
         From::BestCopy(from) => {

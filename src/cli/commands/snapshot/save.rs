@@ -11,7 +11,7 @@ use crate::backup::{Outcome, Place, To};
 use crate::cli::Invocation;
 use crate::cli::render::printable;
 use crate::session::Ui;
-use crate::session::{RunOptions, Session, check_file};
+use crate::session::{RunOptions, Session, check_file, check_file_or_name};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,6 +21,10 @@ pub struct Args {
     /// Where to keep it [default: local, and s3 if the file has a bucket]
     #[arg(long, value_name = "PLACES", value_enum, value_delimiter = ',')]
     to: Vec<Destination>,
+    #[command(flatten)]
+    when: flags::When,
+    #[command(flatten)]
+    keys: flags::Keys,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -47,7 +51,17 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
         Destination::S3 => To::S3,
     });
     let to = if args.to.is_empty() { usual_places(&cluster) } else { asked.collect() };
-    let outcome = save(&cluster, args.name, &to, invocation).await?;
+    let outcome = if let Some(point) = args.when.point() {
+        let identities = args.keys.read()?;
+        invocation.begin();
+        let saving = async |session: &Session| {
+            check_file_or_name(session).await?;
+            Box::pin(Backups::new(session).save_point((point, &identities), args.name.as_ref(), &to)).await
+        };
+        invocation.session(&cluster, RunOptions::default(), saving).await?
+    } else {
+        save(&cluster, args.name, &to, invocation).await?
+    };
     Ok(report(&cluster, &outcome, invocation))
 }
 

@@ -1,6 +1,7 @@
 //! The cases that need an S3 server, or more time than `make test` has.
 
 mod bucket;
+mod changes;
 mod defaults;
 mod faults;
 mod images;

@@ -5,8 +5,12 @@ use std::collections::BTreeMap;
 use quorate_core::model::MemberId;
 
 mod bump;
+mod database;
+mod writer;
 
 pub use bump::copy_at_revision;
+pub use database::{Database, RevisionKey};
+pub use writer::Writer;
 
 /// A page's header, an element of a page and a bucket's header all have this size.
 const HEADER: u64 = 16;
@@ -108,12 +112,16 @@ fn newest_meta(read: ReadAt) -> Option<Meta> {
     first.into_iter().chain(second).max_by_key(|meta| meta.transaction)
 }
 
+/// FNV-1a, which ends a header.
+fn checksum(bytes: &[u8]) -> u64 {
+    bytes.iter().fold(0xcbf2_9ce4_8422_2325, |sum, byte| (sum ^ u64::from(*byte)).wrapping_mul(0x0100_0000_01b3))
+}
+
 fn meta_at(read: ReadAt, page: u64) -> Option<Meta> {
     let mut bytes = [0; 64];
     read(&mut bytes, page + HEADER)?;
     let field = |start: usize, length: usize| little_endian(&bytes[start..start + length]);
-    let fnv = |sum: u64, byte: &u8| (sum ^ u64::from(*byte)).wrapping_mul(0x0100_0000_01b3);
-    let sum = bytes[..56].iter().fold(0xcbf2_9ce4_8422_2325, fnv);
+    let sum = checksum(&bytes[..56]);
     let page_size = field(8, 4);
     let size = field(40, 8).checked_mul(page_size).filter(|size| *size < 1 << 60)?;
     (field(0, 4) == MAGIC && field(4, 4) == 2 && field(56, 8) == sum && page_size >= 512).then(|| Meta {

@@ -1,5 +1,6 @@
 //! A folder in S3-compatible storage as a place for snapshots.
 
+mod changes;
 mod client;
 mod errors;
 mod https;

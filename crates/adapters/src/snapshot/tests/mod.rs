@@ -12,11 +12,11 @@ use quorate_core::model::Diagnostic;
 
 use super::{Checked, Identities, LocalStore, check};
 
-fn fixture(name: &str) -> PathBuf {
+pub(super) fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures/format-1/snapshots").join(name)
 }
 
-fn bytes_of(name: &str) -> Vec<u8> {
+pub(super) fn bytes_of(name: &str) -> Vec<u8> {
     std::fs::read(fixture(name)).unwrap()
 }
 
@@ -26,12 +26,12 @@ fn file_with(bytes: &[u8]) -> File {
     file
 }
 
-fn test_key() -> Identities {
+pub(super) fn test_key() -> Identities {
     Identities::read(&[fixture("test-key.txt")]).unwrap()
 }
 
 /// Checks bytes, and that nothing is left of the attempt.
-async fn open(bytes: &[u8], identities: &Identities) -> Result<Checked, Diagnostic> {
+pub(super) async fn open(bytes: &[u8], identities: &Identities) -> Result<Checked, Diagnostic> {
     let folder = tempfile::tempdir().unwrap();
     let progress = |done, total| assert!(done <= total);
     let result = check(file_with(bytes), "it", identities, &LocalStore::new(folder.path()), &progress).await;
