@@ -15,6 +15,13 @@ fn s3(keys: &str) -> String {
 }
 
 #[test]
+fn a_schedule_records_changes_unless_the_file_says_not_to() {
+    assert!(clean(&config("retention: 3")).backup.is_continuous);
+    let without = clean(&config("continuous: false")).backup;
+    assert_eq!((without.is_continuous, without.schedule), (false, Some(Schedule::DEFAULT)));
+}
+
+#[test]
 fn schedules_have_rkes_meanings_and_defaults() {
     let age = |hours| Keep::YoungerThanSeconds(hours * HOUR);
     for (keys, expected) in [
