@@ -10,6 +10,7 @@ use quorate_adapters::snapshot::{Checked, Description, Identities, S3Store};
 use quorate_core::engine::Event;
 use quorate_core::model::{ClusterId, Code, Diagnostic};
 
+use super::list::distinct;
 use super::{Backups, Found, Place, at};
 use crate::session::transfer;
 
@@ -18,8 +19,7 @@ use crate::session::transfer;
 pub struct Holdings {
     /// Every copy, of any cluster, oldest first.
     pub snapshots: Vec<Found>,
-    /// Why some places couldn't be read.
-    pub unread: Vec<(Place, Diagnostic)>,
+    pub(super) unread: Vec<(Place, Diagnostic)>,
     /// The state folder's, and any with the file's name, since that folder may have been lost.
     clusters: BTreeSet<ClusterId>,
     files: Vec<Located>,
@@ -46,8 +46,23 @@ pub struct Replayed {
 pub struct Fetcher<'a>(pub &'a Backups<'a>, pub &'a Holdings);
 
 impl Holdings {
-    fn descriptions(&self) -> impl Iterator<Item = &Description> {
-        self.snapshots.iter().filter_map(|found| found.stored.whole()).filter(|it| self.clusters.contains(&it.cluster))
+    /// Why some places couldn't be read.
+    pub fn diagnostics(&self) -> Vec<Diagnostic> {
+        distinct(&self.unread)
+    }
+
+    pub(super) fn is_ours(&self, cluster: ClusterId) -> bool {
+        self.clusters.contains(&cluster)
+    }
+
+    /// Of each whole copy of the cluster's own snapshots.
+    pub(super) fn descriptions(&self) -> impl Iterator<Item = &Description> {
+        self.snapshots.iter().filter_map(|found| found.stored.whole()).filter(|it| self.is_ours(it.cluster))
+    }
+
+    pub(super) fn copies_of(&self, description: &Description) -> Vec<Found> {
+        let is_it = |it: &Description| it.name == description.name && it.sha256 == description.sha256;
+        self.snapshots.iter().filter(|found| found.stored.whole().is_some_and(is_it)).cloned().collect()
     }
 
     /// Those that are more than a snapshot, each with the places that have a part of it.
@@ -77,23 +92,22 @@ impl Fetcher<'_> {
 }
 
 impl Backups<'_> {
-    /// It needs no state folder.
-    pub async fn holdings(&self) -> Holdings {
-        let (places, mut all) = (self.places(&[&self.target.spec.backup.host_folder]), Holdings::default());
-        let searches = join_all(places.iter().map(|place| self.search(vec![place.clone()], None).boxed())).await;
-        let mut readable = Vec::new();
-        for (place, (found, mut unread)) in places.into_iter().zip(searches) {
-            all.snapshots.extend(found);
-            match unread.pop() {
-                Some(diagnostic) => all.unread.push((place, diagnostic)),
-                None => readable.push(place),
-            }
-        }
+    /// With no changes.
+    pub(super) async fn snapshots_in(&self, places: Vec<Place>) -> Holdings {
+        let mut all = Holdings::default();
+        (all.snapshots, all.unread) = self.search_each(places, None).await;
         all.snapshots.sort_by_key(|found| (found.stored.time(), found.stored.name.clone()));
         let descriptions = all.snapshots.iter().filter_map(|found| found.stored.whole());
         let named = descriptions.filter(|it| it.cluster_name == self.target.spec.name).map(|it| it.cluster);
         all.clusters = named.chain(self.cluster_id().ok()).collect();
+        all
+    }
 
+    /// It needs no state folder.
+    pub async fn holdings(&self) -> Holdings {
+        let mut readable = self.places(&[&self.target.spec.backup.host_folder]);
+        let mut all = self.snapshots_in(readable.clone()).await;
+        readable.retain(|place| !all.unread.iter().any(|(unread, _)| unread == place));
         if let Some(bucket) = self.target.bucket().filter(|_| readable.contains(&Place::S3)) {
             let store = S3Store::connect(bucket, self.stall()).await;
             all.bucket = store.map_err(|diagnostic| all.unread.push((Place::S3, diagnostic))).ok();
@@ -139,21 +153,31 @@ impl Backups<'_> {
         Some(History { cluster: state.cluster, etcd: state.etcd_cluster_id? })
     }
 
-    /// Fails if the newest data may be in a place that can't be read. Hosts are expected to be down.
-    pub(super) fn check_newest_is_known(holdings: &Holdings, hint: &str) -> Result<(), Diagnostic> {
-        let unread = holdings.unread.iter().filter(|(place, _)| place.access().is_none()).map(|(_, it)| it.clone());
-        let diagnostic =
-            Diagnostic::new(Code::DataLost, "a place that may have the newest data can't be read").because(unread);
-        if diagnostic.causes.is_empty() { Ok(()) } else { Err(diagnostic.hint(format!("fix the cause, or {hint}"))) }
+    /// Fails if the newest data may be in a place that can't be read. Hosts are expected to be down, unless `needs_hosts`.
+    pub(super) fn check_newest_is_known(
+        &self,
+        all: &Holdings,
+        needs_hosts: bool,
+        hint: &str,
+    ) -> Result<(), Diagnostic> {
+        let unread = all.unread.iter().filter(|(place, _)| needs_hosts || place.access().is_none());
+        let diagnostic = Diagnostic::new(Code::DataLost, "a place that may have the newest data can't be read")
+            .because(unread.map(|(_, it)| it.clone()));
+        if !diagnostic.causes.is_empty() {
+            return Err(diagnostic.hint(format!("fix the cause, or {hint}")));
+        }
+        self.warn_of_unread(&all.diagnostics());
+        Ok(())
     }
 
     /// Changes nothing, and asks no member.
     pub async fn replay(&self, point: Point, identities: &Identities) -> Result<Replayed, Diagnostic> {
         let holdings = self.holdings().await;
         if point == Point::Latest {
-            Self::check_newest_is_known(&holdings, "name a `--revision` that `quorate snapshot list` shows")?;
+            self.check_newest_is_known(&holdings, false, "name a `--revision` that `quorate snapshot list` shows")?;
+        } else {
+            self.warn_of_unread(&holdings.diagnostics());
         }
-        self.warn_of_unread(&holdings.unread.iter().map(|(_, it)| it.clone()).collect::<Vec<_>>());
         let fetcher = Fetcher(self, &holdings);
         let archive = fetcher.archive(identities);
         let moment = archive.find(point, self.current_history()).await?;
@@ -179,9 +203,7 @@ impl Places for Fetcher<'_> {
     }
 
     async fn snapshot(&self, description: &Description, identities: &Identities) -> Result<Checked, Diagnostic> {
-        let is_it = |it: &Description| it.name == description.name && it.sha256 == description.sha256;
-        let copies = self.1.snapshots.iter().filter(|found| found.stored.whole().is_some_and(is_it));
-        self.0.open_one_of(&description.name, copies.cloned().collect(), identities).await
+        self.0.open_one_of(&description.name, self.1.copies_of(description), identities).await
     }
 
     fn warn(&self, text: &str) {

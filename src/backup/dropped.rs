@@ -2,7 +2,7 @@
 
 use quorate_adapters::snapshot::{Description, Kind, Saved, Stored};
 use quorate_core::engine::Event;
-use quorate_core::model::{Code, Diagnostic, Observed};
+use quorate_core::model::{BackupPolicy, Code, Diagnostic, Observed, Period};
 
 use super::Backups;
 use super::{Found, Place};
@@ -31,8 +31,9 @@ impl Backups<'_> {
         let mut elsewhere: Vec<_> = found.iter().filter_map(|Found { stored, .. }| stored.whole().cloned()).collect();
         // A newer snapshot may then be a worse one.
         let may_prune = own.is_empty() || self.is_data_sound(observed).await;
+        let policy = self.target.spec.backup.policy();
         for (stored, description) in own.iter().filter_map(|stored| Some((stored, stored.whole()?))) {
-            if !elsewhere.iter().any(|other| replaces(other, description, may_prune)) {
+            if !elsewhere.iter().any(|other| replaces(other, description, may_prune.then_some(policy))) {
                 let moving = Box::pin(self.move_one(host, (folder, stored), description, &places));
                 moving.await.map_err(|diagnostic| diagnostic.at(format!("{folder}/{}", stored.file)))?;
                 elsewhere.push(description.clone());
@@ -74,9 +75,13 @@ impl Backups<'_> {
     }
 }
 
-/// Whether one snapshot makes another needless.
-fn replaces(one: &Description, other: &Description, may_prune: bool) -> bool {
+/// Whether one snapshot makes another needless. With no policy, nothing is pruned.
+fn replaces(one: &Description, other: &Description, policy: Option<BackupPolicy>) -> bool {
     let is_same = one.name == other.name && one.sha256 == other.sha256;
     let is_newer = one.cluster == other.cluster && one.taken > other.taken;
-    is_same || (may_prune && other.kind == Kind::Scheduled && is_newer)
+    let stands_in = |(period, count): (Period, u32)| count < 2 || period.of(one.taken) == period.of(other.taken);
+    is_same
+        || (policy.is_some_and(|it| it.periods().into_iter().all(stands_in))
+            && other.kind == Kind::Scheduled
+            && is_newer)
 }

@@ -60,6 +60,16 @@ impl Backups<'_> {
 
     /// The copies in these places, of one name or of any, and why some places couldn't be read.
     pub(super) async fn search(&self, places: Vec<Place>, name: Option<&Name>) -> (Vec<Found>, Vec<Diagnostic>) {
+        let (all, unread) = self.search_each(places, name).await;
+        (all, distinct(&unread))
+    }
+
+    /// The same, with the place of each failure.
+    pub(super) async fn search_each(
+        &self,
+        places: Vec<Place>,
+        name: Option<&Name>,
+    ) -> (Vec<Found>, Vec<(Place, Diagnostic)>) {
         // A host may be two places, and must be connected only once.
         let mut accesses: Vec<_> = places.iter().filter_map(Place::access).collect();
         accesses.sort_by_key(|access| access.id());
@@ -71,8 +81,7 @@ impl Backups<'_> {
         for (place, result) in places.iter().zip(results) {
             match result.map_err(|diagnostic| at(place, diagnostic)) {
                 Ok(stored) => all.extend(stored.into_iter().map(|stored| Found { place: place.clone(), stored })),
-                Err(diagnostic) if diagnostics.contains(&diagnostic) => {}
-                Err(diagnostic) => diagnostics.push(diagnostic),
+                Err(diagnostic) => diagnostics.push((place.clone(), diagnostic)),
             }
         }
         (all, diagnostics)
@@ -92,6 +101,12 @@ impl Backups<'_> {
             self.ui.tell(Event::Warning(&format!("snapshots may be missing: {}{hint}", diagnostic.message)));
         }
     }
+}
+
+/// A host that is two places fails alike as both.
+pub(super) fn distinct(unread: &[(Place, Diagnostic)]) -> Vec<Diagnostic> {
+    let is_first = |index: &usize| !unread[..*index].iter().any(|(_, it)| *it == unread[*index].1);
+    (0..unread.len()).filter(is_first).map(|index| unread[index].1.clone()).collect()
 }
 
 impl Place {

@@ -2,19 +2,23 @@
 
 mod automatic;
 mod changes;
+mod delete;
 mod dropped;
+mod latest;
 mod list;
 mod open;
 mod restore;
 mod save;
 mod source;
 mod store;
+mod trial;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+pub use delete::AllowDeletion;
 pub use list::Found;
 pub use open::open_file;
 pub use save::{Outcome, To};

@@ -9,6 +9,7 @@ use quorate_core::engine::Event;
 use quorate_core::model::{Code, Diagnostic};
 
 use super::Backups;
+use super::latest::LATEST;
 use super::{Found, Place};
 use crate::host::snapshots::RKE_FOLDER;
 use crate::session::{Ui, transfer};
@@ -35,11 +36,25 @@ impl Found {
 impl Backups<'_> {
     /// Opens `FILE`, `NAME`, `PLACE/NAME` or a location on a host. A copy that is damaged gives way to the next. No state is needed.
     pub async fn open_snapshot(&self, wanted: &Path, identities: &Identities) -> Result<Checked, Diagnostic> {
-        let Some((places, name)) = self.read_wanted(wanted) else {
+        let mut folders = vec![self.target.spec.backup.host_folder.as_str(), RKE_FOLDER];
+        folders.dedup();
+        let text = wanted.to_str().filter(|_| !wanted.exists() || wanted.is_dir());
+        let Some((places, name)) = text.and_then(|text| self.read_name(text, &folders)) else {
             return open_file(wanted, identities, &self.target.snapshots(), self.ui).await;
         };
+        let (name, copies) = self.copies(places, name).await?;
+        Box::pin(self.open_one_of(&name, copies, identities)).await
+    }
+
+    /// The copies that have a name, of which there is at least one. Unless a snapshot is called that, `latest` is the newest's.
+    pub(super) async fn copies(&self, places: Vec<Place>, name: Name) -> Result<(Name, Vec<Found>), Diagnostic> {
         let (mut copies, unread) = self.search(places.clone(), Some(&name)).await;
         copies.retain(|copy| copy.stored.name == name);
+        if copies.is_empty() && name.as_str() == LATEST {
+            let copies = Box::pin(self.latest(places)).await?;
+            return Ok((copies.first().map_or(name, |copy| copy.stored.name.clone()), copies));
+        }
+        let only = Self::only_place(&places).map(|place| format!("{place}/")).unwrap_or_default();
         // People also give the name of a file, with its ending. Its description is under the name without.
         if let Some(shorter) = Name::of_file(name.as_str()).filter(|_| copies.is_empty()) {
             copies = self.search(places, Some(&shorter)).await.0;
@@ -47,22 +62,24 @@ impl Backups<'_> {
         }
         if copies.is_empty() {
             let diagnostic = if unread.is_empty() {
-                Diagnostic::new(Code::BadSnapshot, format!("there is no snapshot or file named {}", wanted.display()))
+                Diagnostic::new(Code::BadSnapshot, format!("there is no snapshot or file named {only}{name}"))
             } else {
                 Diagnostic::new(Code::Snapshot, format!("no place that can be read has a snapshot named {name}"))
             };
             return Err(diagnostic.because(unread).hint("`quorate snapshot list` shows the snapshots"));
         }
         self.warn_of_unread(&unread);
-        Box::pin(self.open_one_of(&name, copies, identities)).await
+        Ok((name, copies))
     }
 
-    /// The places to search and the name, unless a file is meant.
-    fn read_wanted(&self, wanted: &Path) -> Option<(Vec<Place>, Name)> {
-        let text = wanted.to_str().filter(|_| !wanted.exists() || wanted.is_dir())?;
-        let mut folders = vec![self.target.spec.backup.host_folder.as_str(), RKE_FOLDER];
-        folders.dedup();
-        let mut places = self.places(&folders);
+    /// What people call these places, if they are all one. A host may have two folders.
+    pub(super) fn only_place(places: &[Place]) -> Option<String> {
+        Some(places.first()?.to_string()).filter(|first| places.iter().all(|place| place.to_string() == *first))
+    }
+
+    /// The places to search and the name, if the text is `NAME`, `PLACE/NAME` or a location.
+    pub(super) fn read_name(&self, text: &str, host_folders: &[&str]) -> Option<(Vec<Place>, Name)> {
+        let mut places = self.places(host_folders);
         let name = text.rsplit_once('/').map_or(text, |(chosen, name)| {
             places.retain(|place| place.to_string() == chosen || self.target.location(place, name) == text);
             name

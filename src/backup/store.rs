@@ -25,6 +25,8 @@ pub(super) trait SnapshotStore: Send + Sync {
 
     /// A copy that fails or is interrupted leaves no part of itself behind.
     async fn put(&self, saved: &Saved, backups: &Backups<'_>, progress: Progress<'_>) -> Result<(), Diagnostic>;
+
+    async fn delete(&self, stored: &Stored) -> Result<(), Diagnostic>;
 }
 
 impl Backups<'_> {
@@ -63,6 +65,10 @@ impl SnapshotStore for LocalStore {
     async fn put(&self, saved: &Saved, _: &Backups<'_>, _: Progress<'_>) -> Result<(), Diagnostic> {
         Self::put(self, saved).await
     }
+
+    async fn delete(&self, stored: &Stored) -> Result<(), Diagnostic> {
+        Self::delete(self, stored)
+    }
 }
 
 #[async_trait]
@@ -84,6 +90,10 @@ impl SnapshotStore for S3Store {
         let result = unless_interrupted(backups.ui, putting).await;
         self.clean_up().await;
         result?
+    }
+
+    async fn delete(&self, stored: &Stored) -> Result<(), Diagnostic> {
+        Self::delete(self, stored).await
     }
 }
 
@@ -123,5 +133,9 @@ impl SnapshotStore for HostStore {
         let result = unless_interrupted(backups.ui, Box::pin(putting)).await;
         upload.clean_up().await;
         result?
+    }
+
+    async fn delete(&self, stored: &Stored) -> Result<(), Diagnostic> {
+        self.host.delete_snapshot(&self.folder, stored).await
     }
 }

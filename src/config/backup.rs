@@ -25,6 +25,12 @@ pub struct BackupConfig {
     /// How many scheduled snapshots to keep in each place. Default: 6.
     #[schemars(range(min = 1))]
     pub retention: Key<u32>,
+    /// For how many days the last scheduled snapshot of each is kept too.
+    pub keep_daily: Key<u32>,
+    /// For how many months the last scheduled snapshot of each is kept too.
+    pub keep_monthly: Key<u32>,
+    /// The folder on each host that the textfile collector of node exporter reads. The scheduler writes quorate.prom there.
+    pub metrics_directory: Key<String>,
     /// Whether the schedule also records every change, so that any second can be restored. Default: true.
     pub continuous: Key<bool>,
     /// Seconds that a snapshot may go without progress. Default: 300.
@@ -69,7 +75,23 @@ pub fn read(etcd: &Etcd, storage: &Storage, report: &mut Report) -> Backup {
         image: image.map(|image| image.value),
         timeout_seconds: config.timeout.as_ref().map_or(Backup::default().timeout_seconds, |it| it.value.into()),
         is_continuous: !is_off(&config.continuous),
+        keep_daily: config.keep_daily.as_ref().map_or(0, |count| count.value),
+        keep_monthly: config.keep_monthly.as_ref().map_or(0, |count| count.value),
+        metrics_folder: config.metrics_directory.as_ref().and_then(|path| metrics_folder(path, storage, report)),
     }
+}
+
+/// The scheduler gets to write in it, so it can't hold keys or data.
+fn metrics_folder(path: &At<String>, storage: &Storage, report: &mut Report) -> Option<String> {
+    let roots = || storage.wal_root.iter().chain([&storage.data_root, &storage.keys_root]);
+    let overlaps = |it: &str| roots().any(|root| storage::beneath(it, root).or(storage::beneath(root, it)).is_some());
+    match if path.contains([':', ',']) { Err("holds `:` or `,`") } else { storage::normalise(path) } {
+        Ok(folder) if !storage::is_system(&folder) && !overlaps(&folder) => return Some(folder),
+        Ok(_) => report.error(path.line, format!("`metrics_directory` is {}, which has other uses", quoted(path))),
+        Err(why) => report.error(path.line, format!("`metrics_directory` is {}, which {why}", quoted(path))),
+    }
+    .hint("name the collector's own folder, such as /var/lib/prometheus/node-exporter");
+    None
 }
 
 #[expect(clippy::ref_option, reason = "it takes a key as it sits in its struct")]

@@ -99,12 +99,14 @@ impl Docker {
         &self,
         image: &str,
         labels: &SchedulerLabels,
-        (keys_root, snapshots): (&str, &str),
+        (keys_root, snapshots, metrics): (&str, &str, Option<&str>),
         settings: &Secret,
     ) -> Result<String, Diagnostic> {
         let pairs = |pairs: &[(&str, &str)]| -> HashMap<_, _> {
             pairs.iter().map(|(name, value)| ((*name).to_owned(), (*value).to_owned())).collect()
         };
+        let mut binds = vec![format!("{keys_root}:{}:ro", paths::KEYS), format!("{snapshots}:{}", paths::SNAPSHOTS)];
+        binds.extend(metrics.map(|folder| format!("{folder}:{}", paths::METRICS)));
         let cluster = labels.cluster.to_string();
         let policy = labels.policy.map(|policy| to_versioned(POLICY_FORMAT, &policy)).unwrap_or_default();
         let body = ContainerCreateBody {
@@ -118,10 +120,7 @@ impl Docker {
             stop_timeout: Some(STOP_SECONDS.into()),
             host_config: Some(HostConfig {
                 restart_policy: Some(self.policy_before_a_start()),
-                binds: Some(vec![
-                    format!("{keys_root}:{}:ro", paths::KEYS),
-                    format!("{snapshots}:{}", paths::SNAPSHOTS),
-                ]),
+                binds: Some(binds),
                 log_config: self.log_config("2m", 3).await?,
                 ..confined()
             }),

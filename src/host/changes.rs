@@ -1,6 +1,7 @@
-//! The changes that a host's scheduler has recorded.
+//! The changes that a host's scheduler has recorded, and deletions beside a scheduler that runs.
 
 use quorate_adapters::snapshot::changes::{Fault, FileName, INDEX_FILE, OPEN_FILE, read_index};
+use quorate_adapters::snapshot::{Description, Stored};
 use quorate_core::model::{ClusterId, Code, Diagnostic};
 
 use super::Host;
@@ -44,6 +45,13 @@ impl Host {
         let gone = || Diagnostic::new(Code::BadSnapshot, "it is missing");
         let folder = self.docker.open_folder(path).await?.ok_or_else(gone)?;
         folder.read_file(&name.path(), LARGEST_FILE).await?.ok_or_else(gone)
+    }
+
+    /// Unlike [`Self::delete_snapshots`], it leaves alone what is being written.
+    pub async fn delete_snapshot(&self, path: &str, stored: &Stored) -> Result<(), Diagnostic> {
+        let Some(folder) = self.docker.open_folder(path).await? else { return Ok(()) };
+        let description = stored.description.as_ref().map(|_| Description::path(&stored.name));
+        discard(&folder, [stored.file.clone()].into_iter().chain(description)).await
     }
 
     pub async fn delete_changes(&self, path: &str, cluster: ClusterId) -> Result<(), Diagnostic> {

@@ -218,7 +218,8 @@ impl Host {
         labels: &SchedulerLabels,
         settings: &Settings,
     ) -> Result<String, Diagnostic> {
-        let folders = (split(&spec.keys_dir).0, spec.backup.host_folder.as_str());
+        let folders =
+            (split(&spec.keys_dir).0, spec.backup.host_folder.as_str(), spec.backup.metrics_folder.as_deref());
         let id = self.docker.create_scheduler(image, labels, folders, &settings.to_secret()).await?;
         match self.start_scheduler(&id, settings).await {
             Ok(()) => Ok(id),

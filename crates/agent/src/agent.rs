@@ -49,6 +49,8 @@ pub struct Agent<'a> {
     pub history: Mutex<Option<History>>,
     /// Whether the last comparison of the members' data gave no reason to suspect corruption.
     pub may_prune: AtomicBool,
+    /// Whether it found an alarm or a difference, rather than fail to compare.
+    pub is_suspect: AtomicBool,
     /// When this container first ran.
     pub started: i64,
     pub log: &'a (dyn Fn(&str) + Sync),
@@ -89,6 +91,7 @@ pub async fn run(log: &(dyn Fn(&str) + Sync)) -> Result<(), Diagnostic> {
         () = Box::pin(agent.keep_bucket()) => Ok(()),
         () = Box::pin(agent.keep_recording()) => Ok(()),
         () = Box::pin(agent.keep_mirror()) => Ok(()),
+        () = Box::pin(agent.keep_metrics()) => Ok(()),
         _ = terminate.recv() => Ok(()),
         _ = interrupt.recv() => Ok(()),
     };
@@ -187,6 +190,7 @@ impl<'a> Agent<'a> {
             journal: Mutex::default(),
             history: Mutex::default(),
             may_prune: AtomicBool::new(false),
+            is_suspect: AtomicBool::new(false),
             started: progress.started,
             log,
             progress: Mutex::new(progress),
@@ -196,7 +200,7 @@ impl<'a> Agent<'a> {
     /// A mount keeps pointing at a folder that was deleted, even once another has its name.
     pub fn check_mounts() -> Result<(), Diagnostic> {
         let is_gone = |path: &str| fs::metadata(paths::here(path)).is_ok_and(|folder| folder.nlink() == 0);
-        if is_gone(paths::KEYS) || is_gone(paths::SNAPSHOTS) {
+        if [paths::KEYS, paths::SNAPSHOTS, paths::METRICS].into_iter().any(is_gone) {
             return Err(failed("a folder was deleted on the host, so Docker must mount it again"));
         }
         Ok(())
@@ -213,17 +217,22 @@ impl<'a> Agent<'a> {
         self.bucket.get_or_try_init(|| S3Store::connect(bucket, stall)).await
     }
 
+    /// The file of the CAs that the member trusts, and the link to its leaves.
+    pub fn key_paths(&self) -> (PathBuf, PathBuf) {
+        let folder = paths::here(paths::KEYS).join(&self.settings.key_folder);
+        (folder.join(KeyPaths::trust_name(&self.settings.trust)), folder.join(KeyPaths::LINK))
+    }
+
     pub fn credentials(&self) -> Result<Credentials, Diagnostic> {
-        let Settings { key_folder, trust, .. } = &self.settings;
-        let folder = paths::here(paths::KEYS).join(key_folder);
+        let (trust, link) = self.key_paths();
         let unreadable = |error| failed(format!("can't read the member's keys: {error}"));
         let read = |path: PathBuf| fs::read_to_string(path).map_err(unreadable);
         // The link is followed once, so that the certificate and the key are of one set.
-        let leaves = fs::canonicalize(folder.join(KeyPaths::LINK)).map_err(unreadable)?;
+        let leaves = fs::canonicalize(link).map_err(unreadable)?;
         let leaf = KeyPaths::CLIENT;
         Ok(Credentials {
-            ca_cert: read(folder.join(KeyPaths::trust_name(trust)))?,
-            trust: trust.clone(),
+            ca_cert: read(trust)?,
+            trust: self.settings.trust.clone(),
             admin: Pair {
                 cert: read(leaves.join(format!("{leaf}.pem")))?,
                 key: Secret::new(read(leaves.join(format!("{leaf}-key.pem")))?),
@@ -255,6 +264,10 @@ impl<'a> Agent<'a> {
     /// The same for what is tried again all the time. It is logged once a minute.
     pub fn lasting_failure(&self, before: Option<Failure>, diagnostic: &Diagnostic) -> Failure {
         before.filter(|before| (0..60).contains(&(now() - before.at))).unwrap_or_else(|| self.failure(diagnostic))
+    }
+
+    pub fn progress(&self) -> Progress {
+        lock(&self.progress).clone()
     }
 
     pub fn report(&self, change: impl FnOnce(&mut Progress)) {

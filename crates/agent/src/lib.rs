@@ -5,6 +5,7 @@ mod batch;
 mod bucket;
 mod changes;
 mod folder;
+mod metrics;
 mod mirror;
 pub mod paths;
 mod recorder;

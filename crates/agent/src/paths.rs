@@ -4,6 +4,8 @@
 pub const KEYS: &str = "/quorate-keys";
 /// Where it sees the host's folder for snapshots.
 pub const SNAPSHOTS: &str = "/quorate-snapshots";
+/// Where it sees the folder for metrics, if the file names one.
+pub const METRICS: &str = "/quorate-metrics";
 /// Two files in its own file system. Each has a folder to itself, so that one can be read without the other.
 pub const SETTINGS_FILE: (&str, &str) = ("/quorate-settings", "settings.json");
 pub const STATUS_FILE: (&str, &str) = ("/quorate-status", "status.json");

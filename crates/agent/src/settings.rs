@@ -32,6 +32,12 @@ pub struct Settings {
     bucket: Option<StoredBucket>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     only_snapshots: bool,
+    /// For days, and for months.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    keep_periods: Option<[u32; 2]>,
+    /// On the host.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub metrics_folder: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,6 +79,8 @@ impl Settings {
             recipients: backup.recipients.clone(),
             bucket,
             only_snapshots: !backup.is_continuous,
+            keep_periods: Some([backup.keep_daily, backup.keep_monthly]).filter(|counts| *counts != [0; 2]),
+            metrics_folder: backup.metrics_folder.clone(),
         })
     }
 
@@ -109,7 +117,13 @@ impl Settings {
     }
 
     pub fn policy(&self) -> BackupPolicy {
-        BackupPolicy { schedule: Some(self.schedule()), is_encrypted: !self.recipients.is_empty() }
+        let [keep_daily, keep_monthly] = self.keep_periods.unwrap_or_default();
+        BackupPolicy {
+            schedule: Some(self.schedule()),
+            is_encrypted: !self.recipients.is_empty(),
+            keep_daily,
+            keep_monthly,
+        }
     }
 
     pub fn bucket(&self) -> Option<Bucket> {

@@ -1,5 +1,7 @@
 //! Decides whether the host's member is fit to give a snapshot.
 
+use std::sync::atomic::Ordering;
+
 use quorate_adapters::etcd::{Agreement, Comparison, Etcd};
 use quorate_adapters::net::Direct;
 use quorate_core::model::{Address, Answer, Diagnostic, MemberId};
@@ -21,10 +23,12 @@ impl Agent<'_> {
             });
         }
         if answer.is_corrupt() {
+            self.is_suspect.store(true, Ordering::Relaxed);
             return Err(failed("etcd has a CORRUPT alarm, so a snapshot might hold wrong data"));
         }
         let others = self.other_voters(own, id).await?;
         let comparison = Box::pin(Comparison::of(&[own].into_iter().chain(&others).collect::<Vec<_>>())).await;
+        self.is_suspect.store(comparison.has_difference(), Ordering::Relaxed);
         match comparison.members.first() {
             Some(Agreement::Differs) => {
                 let revision = comparison.revision;

@@ -15,6 +15,26 @@ fn s3(keys: &str) -> String {
 }
 
 #[test]
+fn daily_and_monthly_snapshots_go_only_when_the_file_says_so() {
+    let backup = |keys| clean(&config(keys)).backup;
+    let before = backup("keep_daily: 7, keep_monthly: 12").policy();
+    assert_eq!((before.keep_daily, before.keep_monthly), (7, 12));
+    let refusal = backup("keep_daily: 7").check_retention(before, "cluster.yml").unwrap_err();
+    assert!(refusal.hints[0].contains("`keep_monthly: 12`") && refusal.hints[1].contains("`keep_monthly: 1`"));
+    for keys in ["keep_daily: 2, keep_monthly: 1", "enabled: false"] {
+        assert_eq!(backup(keys).check_retention(before, "cluster.yml"), Ok(()));
+    }
+}
+
+#[test]
+fn metrics_need_a_folder_of_their_own() {
+    assert_eq!(clean(&config("metrics_directory: /srv//prom/")).backup.metrics_folder.unwrap(), "/srv/prom");
+    for path in ["/var/lib", "/var/lib/etcd/prom", "/etc/quorate", "prom", "'/a:b'"] {
+        refused(&config(&format!("metrics_directory: {path}")), &["`metrics_directory` is"]);
+    }
+}
+
+#[test]
 fn a_schedule_records_changes_unless_the_file_says_not_to() {
     assert!(clean(&config("retention: 3")).backup.is_continuous);
     let without = clean(&config("continuous: false")).backup;

@@ -24,7 +24,7 @@ fn keys(lab: &Lab) -> Value {
 #[test]
 fn the_data_from_before_a_wrong_deletion_comes_back() {
     let lab = Lab::up(1);
-    lab.write_file(&lab.file_with_defaults(&[1], ""));
+    lab.list(&[1], "backup_config: {metrics_directory: /srv/metrics}");
     lab.quorate(&["up"]).ok();
     await_recorded(&lab);
     let lease = lab.etcdctl("lease grant 7200").ok().stdout.split(' ').nth(1).unwrap().to_owned();
@@ -46,6 +46,7 @@ fn the_data_from_before_a_wrong_deletion_comes_back() {
     assert_eq!(lab.incarnations(&[1]), running);
     let saved = lab.quorate(&["snapshot", "save", "--at", &time, "--name", "then", "--output", "json"]).ok();
     assert_eq!(saved.json()["revision"], revision);
+    lab.quorate(&["snapshot", "verify", "then", "--restore"]).ok();
     lab.shell("etcdutl snapshot status cluster.quorate/snapshots/then.db; rm cluster.quorate/snapshots/then.db").ok();
 
     lab.quorate(&["snapshot", "restore", "--at", &time, "--yes"]).ok().says(&format!("revision {revision},"));
@@ -58,6 +59,8 @@ fn the_data_from_before_a_wrong_deletion_comes_back() {
     await_recorded(&lab);
     let save = |point: &[&str]| lab.quorate(&[&["snapshot", "save", "--output", "json"], point].concat());
     assert_eq!(save(&["--at", "latest"]).ok().json()["revision"], lab.revision());
+    let metrics = lab.on(1, "cat /srv/metrics/quorate.prom");
+    assert!(["certificate=\"ca\"", "certificate=\"client\""].iter().all(|it| metrics.contains(it)), "{metrics}");
     let old = lab.on(1, &format!("ls {FOLDER}/changes/*/*.changes | head -1"));
     lab.on(1, &format!("cp {old} /tmp/whole; truncate -s 200 {old}"));
     save(&["--revision", &revision.to_string()]).exits(2).says(&old).says("cut short");

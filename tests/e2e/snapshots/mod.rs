@@ -1,5 +1,6 @@
 //! Saving, listing and checking snapshots.
 
+mod commands;
 mod full;
 mod saving;
 

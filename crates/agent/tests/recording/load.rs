@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use etcd_client::{Client, CompactionOptions, DeleteOptions, LeaseGrantOptions, PutOptions, Txn, TxnOp};
 use jiff::Timestamp;
+use quorate_adapters::snapshot::{Identities, LocalStore, check_path, key_hash};
 use tokio::task::JoinSet;
 
 use super::etcd::{Key, Release, eventually, keys_at};
@@ -91,6 +92,13 @@ pub async fn assert_is_revision(
     let difference =
         expected.iter().zip(&found).find(|(one, other)| one != other).map(|(one, other)| (&one.0, one.2, other.2));
     assert!(expected == found, "revision {revision}: {} keys for {}, and {difference:?}", found.len(), expected.len());
+    let scratch = LocalStore::new(snapshot.parent().unwrap());
+    let checked = check_path(snapshot, &Identities::default(), &scratch, &|_, _| {}).await.unwrap();
+    let hash = restored.hash_kv(0).await.unwrap();
+    // Unless a lease has run out since.
+    if hash.header().unwrap().revision() == revision.cast_signed() {
+        assert!(key_hash(&checked, revision).await.unwrap().contains(&hash.hash()), "the hash at revision {revision}");
+    }
     for (key, _, [.., lease]) in expected.iter().filter(|key| key.2[3] % ID_STEP >= LASTING) {
         let options = Some(etcd_client::LeaseTimeToLiveOptions::new().with_keys());
         let reply = restored.lease_time_to_live(*lease, options).await.unwrap();

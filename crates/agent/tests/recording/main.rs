@@ -10,6 +10,7 @@ use etcd::{eventually, keys_at, revision, turn_auth_on};
 use etcd_client::{CompactionOptions, DeleteOptions, Txn, TxnOp};
 use jiff::Timestamp;
 use load::{Load, assert_is_revision};
+use quorate_adapters::snapshot::Description;
 use quorate_adapters::snapshot::changes::Point;
 use rig::{Rig, releases};
 use rustix::process::{Pid, Signal, kill_process};
@@ -206,6 +207,37 @@ async fn retention_keeps_what_the_oldest_snapshot_needs_and_no_more() {
     let span = rig.archive(&[0]).spans()[0];
     assert!(span.first < span.last);
     assert_restores(&rig, &[0], Point::Revision(span.first + 1), false).await;
+}
+
+#[tokio::test]
+async fn daily_and_monthly_snapshots_outlast_the_others_and_the_metrics_have_the_newest() {
+    let mut rig = alone(json!({})).await;
+    rig.agents[0] = None;
+    let (folder, first) = (rig.path(0, quorate_agent::paths::SNAPSHOTS), rig.archive(&[0]).snapshots.remove(0));
+    for day in ["2020-01-30T01", "2020-02-01T01", "2020-02-02T01", "2020-02-02T02", "2020-03-01T01", "2020-03-02T01"] {
+        let (name, taken) = (day.parse().unwrap(), format!("{day}:00Z").parse().unwrap());
+        let copy = Description { name, taken, ..first.clone() };
+        std::fs::copy(folder.join(first.file()), folder.join(copy.file())).unwrap();
+        std::fs::write(folder.join(Description::path(&copy.name)), copy.to_json()).unwrap();
+    }
+    let metrics = rig.path(0, quorate_agent::paths::METRICS);
+    std::fs::create_dir(&metrics).unwrap();
+    rig.settings = json!({"every_seconds": 1, "keep": {"newest": 1}, "keep_periods": [2, 3], "metrics_folder": "/m"});
+    rig.start_agent(0);
+    let old = || {
+        rig.archive(&[0])
+            .snapshots
+            .iter()
+            .map(|it| it.name.to_string())
+            .filter(|it| it.starts_with("2020"))
+            .collect::<Vec<_>>()
+    };
+    eventually("two are left", async || (old().len() <= 2).then_some(())).await;
+    assert_eq!(old(), ["2020-02-02T02", "2020-03-02T01"]);
+
+    let text = std::fs::read_to_string(metrics.join("quorate.prom")).unwrap();
+    let line = text.lines().find(|line| line.starts_with("quorate_last_snapshot_timestamp_seconds")).unwrap();
+    assert!(line.rsplit(' ').next().unwrap().parse::<i64>().unwrap() >= first.taken.as_second(), "{text}");
 }
 
 #[tokio::test]

@@ -24,6 +24,11 @@ pub struct Backup {
     pub timeout_seconds: u64,
     /// Whether a schedule also records every change between its snapshots.
     pub is_continuous: bool,
+    /// For how many days, and how many months, the last scheduled snapshot of each stays too.
+    pub keep_daily: u32,
+    pub keep_monthly: u32,
+    /// Where on each host the scheduler writes metrics for `node_exporter`.
+    pub metrics_folder: Option<String>,
 }
 
 impl Backup {
@@ -46,6 +51,9 @@ impl Default for Backup {
             image: None,
             timeout_seconds: 300,
             is_continuous: true,
+            keep_daily: 0,
+            keep_monthly: 0,
+            metrics_folder: None,
         }
     }
 }
@@ -119,6 +127,9 @@ impl SchedulerSpec {
             image,
             timeout_seconds,
             is_continuous,
+            keep_daily,
+            keep_monthly,
+            metrics_folder,
         } = backup;
         let mut parts = vec![
             ("cluster", cluster.to_string()),
@@ -146,6 +157,9 @@ impl SchedulerSpec {
         parts.extend(recipients.iter().map(|recipient| ("recipient", recipient.clone())));
         parts.extend(image.as_ref().map(|image| ("image", image.to_string())));
         parts.extend((!is_continuous).then(|| ("not-continuous", String::new())));
+        let periods = [("keep-daily", keep_daily), ("keep-monthly", keep_monthly)];
+        parts.extend(periods.iter().filter(|(_, count)| **count > 0).map(|(name, count)| (*name, count.to_string())));
+        parts.extend(metrics_folder.clone().map(|folder| ("metrics-folder", folder)));
         let lines: Vec<_> = parts.iter().map(|(name, value)| format!("{name} {} {value}", value.len())).collect();
         digest(lines.join("\n").as_bytes())
     }
@@ -260,7 +274,13 @@ mod tests {
 
     #[test]
     fn each_later_setting_gives_another_digest() {
-        let digests = [changed(|_| {}), changed(|it| it.backup.is_continuous = false)];
+        let digests = [
+            changed(|_| {}),
+            changed(|it| it.backup.is_continuous = false),
+            changed(|it| it.backup.keep_daily = 7),
+            changed(|it| it.backup.keep_monthly = 7),
+            changed(|it| it.backup.metrics_folder = Some("/a".into())),
+        ];
         assert_eq!(digests.iter().collect::<BTreeSet<_>>().len(), digests.len());
     }
 

@@ -10,6 +10,36 @@ pub struct BackupPolicy {
     /// The last that was in force. It outlasts being turned off, as its snapshots do.
     pub schedule: Option<Schedule>,
     pub is_encrypted: bool,
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub keep_daily: u32,
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub keep_monthly: u32,
+}
+
+/// A stretch of the calendar, in UTC, whose last snapshot can be kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Period {
+    Day,
+    Month,
+}
+
+impl Period {
+    /// The first day of the one that a time is in.
+    pub fn of(self, time: jiff::Timestamp) -> jiff::civil::Date {
+        let date = jiff::tz::Offset::UTC.to_datetime(time).date();
+        if self == Self::Day { date } else { date.first_of_month() }
+    }
+
+    fn key(self) -> &'static str {
+        if self == Self::Day { "keep_daily" } else { "keep_monthly" }
+    }
+}
+
+impl BackupPolicy {
+    /// How many of each are kept.
+    pub fn periods(self) -> [(Period, u32); 2] {
+        [(Period::Day, self.keep_daily), (Period::Month, self.keep_monthly)]
+    }
 }
 
 /// Which settings the file spells out, rather than leave to a default.
@@ -45,12 +75,22 @@ fn duration(seconds: u64) -> String {
 
 impl Backup {
     pub fn policy(&self) -> BackupPolicy {
-        BackupPolicy { schedule: self.schedule, is_encrypted: !self.recipients.is_empty() }
+        let Self { schedule, keep_daily, keep_monthly, .. } = *self;
+        BackupPolicy { schedule, is_encrypted: !self.recipients.is_empty(), keep_daily, keep_monthly }
     }
 
     /// Fails if the file would delete snapshots that an earlier schedule keeps, through a setting that it leaves out.
     pub fn check_retention(&self, before: BackupPolicy, file: &str) -> Result<(), Diagnostic> {
+        let refusal =
+            Diagnostic::new(Code::Retention, format!("{file} would prune more snapshots, and doesn't say so"));
+        let mut periods = before.periods().into_iter().zip(self.policy().periods());
+        let dropped = periods.find(|((_, before), (_, now))| *before > 1 && *now == 0).map(|(before, _)| before);
         let Some((before, now)) = before.schedule.zip(self.schedule) else { return Ok(()) };
+        if let Some((key, count)) = dropped.map(|(period, count)| (period.key(), count)) {
+            return Err(refusal
+                .hint(format!("to keep them, set `{key}: {count}` in services.etcd.backup_config"))
+                .hint(format!("to let them go, set `{key}: 1` there")));
+        }
         let is_shorter = now.reach() < before.reach();
         let keeps_less = match (before.keep, now.keep) {
             (Keep::Newest(before), Keep::Newest(now)) => now < before,
@@ -69,7 +109,7 @@ impl Backup {
         } else {
             return Ok(());
         };
-        Err(Diagnostic::new(Code::Retention, format!("{file} would prune more snapshots, and doesn't say so"))
+        Err(refusal
             .cause(format!("kept so far: {}", before.describe()))
             .cause(format!("kept from now on: {}", now.describe()))
             .hint(format!("to keep them, set {old}"))

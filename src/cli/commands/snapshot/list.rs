@@ -56,8 +56,7 @@ pub async fn run(invocation: &Invocation) -> Result<u8, Error> {
     };
     let holdings = invocation.read(&cluster, listing).await?;
     let spans = holdings.spans().into_iter().map(|(span, places)| SpanRow { span: RestorableSpan::of(&span), places });
-    let (spans, found) = (spans.collect(), holdings.snapshots);
-    let unread: Vec<_> = holdings.unread.into_iter().map(|(_, diagnostic)| diagnostic).collect();
+    let (spans, unread, found) = (spans.collect(), holdings.diagnostics(), holdings.snapshots);
     for copy in found.iter().filter(|copy| copy.stored.description.is_some() && copy.stored.whole().is_none()) {
         let location = cluster.target.location(&copy.place, &copy.stored.file);
         invocation.warn(&format!("{location} no longer has the size that it was saved with"));

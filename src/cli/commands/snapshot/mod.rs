@@ -1,6 +1,8 @@
 //! `quorate snapshot`, and RKE's `quorate etcd`.
 
+mod delete;
 mod flags;
+mod get;
 mod list;
 pub mod restore;
 mod save;
@@ -23,7 +25,13 @@ enum Command {
     /// Show the snapshots in every place
     #[command(after_help = "Example:\n  quorate snapshot list --output json")]
     List,
-    /// Check that a snapshot is whole, without restoring it
+    /// Write a plain, checked copy of a snapshot to a file
+    #[command(after_help = "Example:\n  quorate snapshot get latest --out backup.db")]
+    Get(get::Args),
+    /// Delete a snapshot from every place, or from one
+    #[command(after_help = "Example:\n  quorate snapshot delete s3/before-upgrade")]
+    Delete(delete::Args),
+    /// Check that a snapshot is whole, and change nothing
     #[command(after_help = "Example:\n  quorate snapshot verify before-upgrade --identity key.txt")]
     Verify(verify::Args),
     /// Replace the cluster's data with a snapshot's or an earlier time's, on the hosts that the file lists
@@ -54,6 +62,8 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
         Command::Save(args) => Box::pin(save::run(args, invocation)).await,
         Command::Restore(args) => Box::pin(restore::run(args, invocation)).await,
         Command::List => Box::pin(list::run(invocation)).await,
+        Command::Get(args) => Box::pin(get::run(args, invocation)).await,
+        Command::Delete(args) => Box::pin(delete::run(args, invocation)).await,
         Command::Verify(args) => Box::pin(verify::run(args, invocation)).await,
     }
 }

@@ -2,22 +2,24 @@
 
 use std::path::PathBuf;
 
+use futures_util::future::OptionFuture;
 use quorate_adapters::snapshot::Name;
 use quorate_adapters::snapshot::changes::Point;
 use quorate_core::model::{Code, Diagnostic};
 use quorate_core::planner::{Goal, Operation};
+use serde_json::json;
 
 use super::flags;
 use crate::api::{Applied, Cluster, Error};
 use crate::backup::Backups;
 use crate::cli::args::Changing;
-use crate::cli::render::{headline, printable};
+use crate::cli::render::{headline, printable, table};
 use crate::cli::{Invocation, rke};
-use crate::session::{Session, check_file_or_name, unless_interrupted};
+use crate::session::{Session, Ui, check_file_or_name, unless_interrupted};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A name that `snapshot list` shows, an s3:// location, or a file of Quorate's, etcdctl's or RKE's
+    /// A name that `snapshot list` shows, `latest`, an s3:// location, or a file of Quorate's, etcdctl's or RKE's
     #[arg(value_name = "NAME|FILE", required_unless_present_any = ["undo", "point"], conflicts_with = "point")]
     snapshot: Option<PathBuf>,
     /// Put the old data back, after a restore that didn't finish
@@ -25,6 +27,9 @@ pub struct Args {
     undo: bool,
     #[command(flatten)]
     when: flags::When,
+    /// Check the snapshot and show the steps, and change nothing
+    #[arg(long, conflicts_with = "undo")]
+    dry_run: bool,
     #[command(flatten)]
     shared: Shared,
 }
@@ -109,7 +114,44 @@ impl From {
 pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
     let from =
         args.snapshot.map(From::Snapshot).or(args.when.point().map(From::Point)).unwrap_or(From::BeforeTheRestore);
+    if args.dry_run {
+        return dry_run(invocation.cluster(None)?, from, &args.shared, invocation).await.map_err(Error::unchanged);
+    }
     rewind(invocation.cluster(None)?, from, args.shared, invocation).await
+}
+
+/// It takes no lock, and exits as a refusal of the restore would.
+async fn dry_run(mut cluster: Cluster, from: From, shared: &Shared, invocation: &Invocation) -> Result<u8, Error> {
+    shared.certs.apply(&mut cluster);
+    let (from, cluster) = (from.locate(&mut cluster)?, &cluster);
+    invocation.begin();
+    let planning = async |session: &Session| {
+        let backups = Backups::new(session);
+        let goal = unless_interrupted(&*invocation.terminal, goal(cluster, &backups, from, shared)).await??;
+        cluster.plan_in(session, &goal).await.map(|(plan, _)| (goal.source.unwrap_or_default(), plan))
+    };
+    let (source, mut plan) = invocation.session(cluster, shared.changing.run_options(), planning).await?;
+    plan.warnings.iter().for_each(|warning| invocation.warn(warning));
+    let report = json!({
+        "name": source.name,
+        "taken": source.taken,
+        "revision": source.revision,
+        "steps": plan.steps,
+        "warnings": invocation.terminal.warnings(),
+    });
+    if let Some(error) = plan.unfinished.take() {
+        return Ok(invocation.fail(&error.unchanged(), report));
+    }
+    invocation.report(&report, |_| {
+        let taken = source.taken.as_ref().map(|time| format!(", taken {time}")).unwrap_or_default();
+        let what = format!("the snapshot {} (revision {}{taken})", source.name, source.revision);
+        let steps = plan.steps.iter().zip(1..).map(|(step, number)| {
+            vec![format!("{number:>3}"), step.action.to_owned(), printable(&step.member), printable(&step.reason)]
+        });
+        let heading = printable(&format!("This would replace all data of cluster {} with {what}:", cluster.name()));
+        format!("{heading}\n\n{}\nNothing was changed.\n", table(&steps.collect::<Vec<_>>()))
+    });
+    Ok(0)
 }
 
 pub async fn run_as_rke(args: RkeArgs, invocation: &Invocation) -> Result<u8, Error> {
@@ -193,6 +235,7 @@ async fn goal(cluster: &Cluster, backups: &Backups<'_>, from: From, shared: &Sha
                 )
             })?;
             backups.keep_identities(identities).await;
+            let from = OptionFuture::from(from.map(|from| Box::pin(backups.resolve_latest(from)))).await.transpose()?;
             let source = backups.snapshot_to_recover(&state, from.as_deref()).await?;
             Goal { source, from, ..goal(Operation::Recover) }
         }

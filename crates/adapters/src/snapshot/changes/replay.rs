@@ -50,12 +50,14 @@ impl Archive<'_> {
         scratch: &LocalStore,
         progress: Progress<'_>,
     ) -> Result<Checked, Diagnostic> {
-        let Moment { history, revision, .. } = moment;
+        let Moment { history, revision, time } = moment;
         let span = self.spans().into_iter().find(|span| span.history == history && span.has(revision));
         let is_base = |it: Base| it.history == history && span.is_some_and(|span| span.has(it.revision));
         let bases = self.snapshots.iter().filter(|it| Base::of(it).is_some_and(is_base) && it.revision <= revision);
         let mut bases: Vec<_> = bases.collect();
-        bases.sort_by_key(|it| (std::cmp::Reverse(it.revision), &it.sha256));
+        // Users and leases change with no new revision, so of two snapshots of one, the time decides.
+        let is_in_time = |it: &Description| time.is_none_or(|time| it.taken.as_millisecond() <= time);
+        bases.sort_by_key(|it| std::cmp::Reverse((it.revision, is_in_time(it), it.taken, &it.sha256)));
         bases.dedup_by_key(|it| &it.sha256);
         let mut failures = Vec::new();
         for description in bases {
