@@ -31,7 +31,7 @@ lint: protoc
 	@tests/need shellcheck:shellcheck flake8:flake8 mypy:mypy
 	cargo fmt --all --check
 	cargo clippy --locked --all-targets -- -D warnings
-	cargo clippy --locked --test e2e -- -D warnings
+	cargo clippy --locked --test e2e --test recording -- -D warnings
 	shellcheck -x $(SCRIPTS)
 	flake8 --max-line-length 120 benches
 	mypy --strict --cache-dir target/mypy benches
@@ -53,19 +53,20 @@ in-its-pauses:
 
 # Adds the wide matrices, and shows that the simulation catches planted bugs.
 test-full: test agents
-	@tests/need age:age zip:zip /usr/bin/time:time promtool:prometheus
+	@tests/need age:age zip:zip zstd:zstd /usr/bin/time:time promtool:prometheus
 	@tests/need tinyproxy:tinyproxy-bin qemu-aarch64-static:qemu-user-static
 	@tests/need patroni:python3-etcd patroni:patroni pg_ctlcluster:postgresql
 	LAB_SUITE=bookworm tests/lab/lab build && LAB_SUITE=forky LAB_ENGINE=docker,podman tests/lab/lab build
 	$(WITH_AGENTS) cargo build --locked && cp target/debug/quorate target/quorate-with-agents
 	QUORATE_WITH_AGENTS="$(CURDIR)/target/quorate-with-agents" tests/end-to-end full::
+	cargo test --locked --test recording -- --test-threads 2
 	tests/install
 	tests/planted-bugs
 
 # The long runs.
 soak: protoc
 	QUORATE_HISTORIES=1000000 cargo test --locked --profile soak -p quorate-core --lib -- simulation trial:: --nocapture
-	fuzz/run 300 wal v2_store database
+	fuzz/run 300 wal v2_store database segment
 	tests/end-to-end soak:: --nocapture
 
 # Time against a script with no checks, and peak memory. It takes about 40 minutes, and needs a quiet machine.

@@ -25,8 +25,9 @@ mod ssh;
 mod state;
 
 pub use api::{
-    Applied, Change, Cluster, ClusterState, Error, MemberStatus, Plan, PlannedStep, Problem, RemoveOptions, Role,
-    ScheduleError, ScheduleStatus, ScheduledSnapshot, Status, UpOptions,
+    Applied, Change, Cluster, ClusterState, Error, MemberStatus, Plan, PlannedStep, Problem, RecordingGap,
+    RecordingStatus, RemoveOptions, RestorableSpan, Role, ScheduleError, ScheduleStatus, ScheduledSnapshot, Status,
+    UpOptions,
 };
 /// The binary's entry point. It is no part of the library's API.
 #[doc(hidden)]

@@ -54,7 +54,7 @@ impl Backups<'_> {
         let (local, name) = (self.target.snapshots(), &description.name);
         let (file, progress) = (local.scratch()?, transfer(self.ui, format!("fetching {name}")));
         from.get_snapshot(folder, stored, &file, Pace { stall: self.stall(), progress: &progress }).await?;
-        let saved = Saved { description: description.clone(), file };
+        let saved = Saved { description: description.clone(), file, compressed: None };
         for place in places.iter().filter(|place| **place != Place::S3) {
             match Box::pin(self.copy_to(place, &saved)).await {
                 Ok(()) => {

@@ -34,6 +34,11 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    /// The name of its file in a place.
+    pub fn file_in(&self, place: &Place) -> String {
+        Description { compressed: *place == Place::S3, ..self.description.clone() }.file()
+    }
+
     /// Why some copies are missing.
     pub fn diagnostic(&self) -> Option<Diagnostic> {
         let diagnostics: Vec<_> = self.copies.iter().filter_map(|(_, result)| result.clone().err()).collect();
@@ -227,6 +232,7 @@ impl Backups<'_> {
             cluster_name: &spec.name,
             member,
             recipients: &spec.backup.recipients,
+            has_bucket: self.target.bucket().is_some(),
             stall: self.stall(),
         }
     }

@@ -86,8 +86,11 @@ impl SnapshotStore for S3Store {
     }
 
     async fn put(&self, saved: &Saved, backups: &Backups<'_>, progress: Progress<'_>) -> Result<(), Diagnostic> {
-        let putting = Self::put(self, &saved.description, &saved.file, progress);
-        let result = unless_interrupted(backups.ui, putting).await;
+        let putting = async {
+            let Saved { description, file, .. } = backups.target.snapshots().for_bucket(saved).await?;
+            Self::put(self, &description, &file, progress).await
+        };
+        let result = unless_interrupted(backups.ui, Box::pin(putting)).await;
         self.clean_up().await;
         result?
     }

@@ -36,7 +36,7 @@ impl Docker {
 
 impl Sandbox<'_> {
     pub fn files(&self) -> Folder<'_> {
-        self.docker.files_of(&self.id)
+        Folder::new(self.docker, self.id.clone(), "/")
     }
 
     /// Runs a program to its end. The inner result is its output, or the last lines of its log if it failed.

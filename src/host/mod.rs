@@ -2,6 +2,7 @@
 
 mod addresses;
 mod certs;
+mod changes;
 mod checks;
 mod copies;
 mod data;
@@ -19,6 +20,7 @@ pub mod snapshots;
 mod sync;
 #[cfg(test)]
 mod tests;
+mod trial;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;

@@ -14,7 +14,7 @@ use quorate_adapters::net::Direct;
 use quorate_adapters::pki::Credentials;
 use quorate_adapters::pki::Pair;
 use quorate_adapters::snapshot::changes::{History, Journal};
-use quorate_adapters::snapshot::{Description, Kind, LocalStore, Recipients, S3Store, Stored};
+use quorate_adapters::snapshot::{Description, Kind, LocalStore, Recipients, S3Store, Saved, Stored};
 use quorate_adapters::util::lock;
 use quorate_core::model::{Address, Bucket, Code, Diagnostic, KeyPaths, Secret};
 use tokio::signal::unix::{SignalKind, signal};
@@ -42,6 +42,8 @@ pub struct Agent<'a> {
     pub bucket: OnceCell<S3Store>,
     /// Tells the bucket's loop of a new snapshot.
     pub taken: Notify,
+    /// The bucket's copy of the newest snapshot, if that is encrypted, until it is uploaded or known to be needless.
+    pub compressed: Mutex<Option<Box<Saved>>>,
     /// Tells the folder's loop that the recorded changes need a snapshot.
     pub wake_folder: Notify,
     pub journal: Mutex<Option<Journal>>,
@@ -186,6 +188,7 @@ impl<'a> Agent<'a> {
             store: LocalStore::new(paths::here(paths::SNAPSHOTS)),
             bucket: OnceCell::new(),
             taken: Notify::new(),
+            compressed: Mutex::default(),
             wake_folder: Notify::new(),
             journal: Mutex::default(),
             history: Mutex::default(),

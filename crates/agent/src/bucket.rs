@@ -3,6 +3,8 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use quorate_adapters::snapshot::{S3Store, Saved};
+use quorate_adapters::util::lock;
 use quorate_core::model::{Bucket, Diagnostic};
 
 use super::agent::{Agent, Ours, now};
@@ -47,12 +49,12 @@ impl Agent<'_> {
             let after_a_gap = local.at() + GAP_DELAY * i64::from(turn + 1);
             pause = Some(due.unwrap_or(after_a_gap).saturating_sub(now())).filter(|seconds| *seconds > 0);
             if pause.is_none() && (due.is_some() || self.is_needed_in(store, &uploaded, local).await?) {
-                store.put(&local.description, &self.store.get(&local.stored)?, &|_, _| {}).await?;
-                (self.log)(&format!("uploaded {} to {}", local.stored.file, store.url));
+                Box::pin(self.upload_snapshot(store, local)).await?;
                 self.report(|progress| progress.last_upload = Some(local.made()));
                 uploaded.push(local.clone());
                 *must_prune = true;
             }
+            lock(&self.compressed).take_if(|it| pause.is_none() && it.description.name == local.description.name);
         }
         // Only after an upload, and whichever member made them, so that those of members that have left go too.
         if *must_prune && local.is_some() && self.may_prune.load(Ordering::Relaxed) {
@@ -63,6 +65,22 @@ impl Agent<'_> {
             *must_prune = false;
         }
         Ok(pause)
+    }
+
+    /// It goes as it is if it can't be compressed: for want of room, or as an encrypted one after a restart.
+    async fn upload_snapshot(&self, store: &S3Store, local: &Ours) -> Result<(), Diagnostic> {
+        let compressed = lock(&self.compressed).take_if(|it| it.description.name == local.description.name);
+        let saved = Saved { description: local.description.clone(), file: self.store.get(&local.stored)?, compressed };
+        let smaller = self.within_space(self.store.for_bucket(&saved)).await.ok();
+        let Saved { description, file, .. } = smaller.as_ref().unwrap_or(&saved);
+        let result = store.put(description, file, &|_, _| {}).await;
+        if result.is_ok() {
+            (self.log)(&format!("uploaded {} to {}", description.file(), store.url));
+        } else {
+            let mut kept = lock(&self.compressed);
+            *kept = kept.take().or(saved.compressed);
+        }
+        result
     }
 
     /// The leader comes first, and then the others by id.

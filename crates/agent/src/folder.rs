@@ -5,7 +5,8 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use quorate_adapters::snapshot::{Kind, Name, Request};
+use quorate_adapters::snapshot::{Kind, Name, Request, Saved};
+use quorate_adapters::util::lock;
 use quorate_core::model::{Diagnostic, Disk};
 
 use super::agent::{Agent, Ours, now, sleep_towards};
@@ -86,6 +87,7 @@ impl Agent<'_> {
     async fn take(&self, prefix: &str) -> Result<i64, Diagnostic> {
         let (settings, etcd) = (&self.settings, self.member().await?);
         let (id, answer) = etcd.ask().await?;
+        *lock(&self.compressed) = None;
         self.make_room(SNAPSHOT, space_needed(answer.db_size, !settings.recipients.is_empty()))?;
         let is_sound = Box::pin(self.check_source(&etcd, id, &answer)).await;
         self.may_prune.store(is_sound == Ok(true), Ordering::Relaxed);
@@ -97,22 +99,23 @@ impl Agent<'_> {
             cluster_name: &settings.cluster_name,
             member: &settings.member,
             recipients: &settings.recipients,
+            has_bucket: settings.bucket().is_some(),
             stall: Duration::from_secs(settings.timeout_seconds),
         };
-        let description = tokio::select! {
-            saved = self.store.take(&etcd, request, &|_, _| {}) => saved?.description,
-            diagnostic = self.watch_space() => return Err(diagnostic),
-        };
+        let Saved { description, compressed, .. } =
+            self.within_space(self.store.take(&etcd, request, &|_, _| {})).await?;
+        *lock(&self.compressed) = compressed;
         (self.log)(&format!("took {} at revision {}", description.file(), description.revision));
         Ok(description.taken.as_second())
     }
 
-    /// Returns once the disk has less free than its reserve.
-    async fn watch_space(&self) -> Diagnostic {
+    /// Calls `work` off once the disk has less free than its reserve.
+    pub async fn within_space<T>(&self, work: impl Future<Output = Result<T, Diagnostic>>) -> Result<T, Diagnostic> {
+        let mut work = Box::pin(work);
         loop {
-            tokio::time::sleep(MEASURE_EVERY).await;
-            if let Err(diagnostic) = self.check_space(SNAPSHOT, Disk::RESERVE) {
-                return diagnostic;
+            match tokio::time::timeout(MEASURE_EVERY, &mut work).await {
+                Ok(result) => return result,
+                Err(_) => self.check_space(SNAPSHOT, Disk::RESERVE)?,
             }
         }
     }

@@ -67,6 +67,7 @@ fn schedule(status: &ScheduleStatus) -> String {
     let last = status.last_snapshot.as_ref().map_or_else(|| "none known".to_owned(), shown);
     let mut lines = vec![format!("Last scheduled snapshot: {last}")];
     lines.extend(status.last_upload.as_ref().map(|upload| format!("Last in the bucket: {}", shown(upload))));
+    lines.extend(status.recording.lines(span));
     lines.extend(status.errors.iter().map(|error| {
         format!("{}: the last {} failed {} ago: {}", error.member, error.during, span(error.age_seconds), error.message)
     }));

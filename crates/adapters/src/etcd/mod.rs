@@ -10,6 +10,7 @@ pub mod peer;
 pub mod served;
 mod snapshot;
 mod version_info;
+pub mod watch;
 
 use std::time::Duration;
 

@@ -40,6 +40,9 @@ pub struct Description {
     /// The trailer, in hex.
     pub sha256: String,
     pub encrypted: bool,
+    /// With zstd, before any encryption. Only the bucket's copies are.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub compressed: bool,
     /// Of the file as it is stored.
     pub file_size: u64,
 }
@@ -65,7 +68,8 @@ impl Description {
 
     /// The name of the snapshot's file.
     pub fn file(&self) -> String {
-        format!("{}.db{}", self.name, if self.encrypted { ".age" } else { "" })
+        let ending = |is_wanted, ending| if is_wanted { ending } else { "" };
+        format!("{}.db{}{}", self.name, ending(self.compressed, ".zst"), ending(self.encrypted, ".age"))
     }
 
     pub fn source(&self) -> Source {

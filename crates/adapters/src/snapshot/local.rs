@@ -66,7 +66,7 @@ impl LocalStore {
     }
 
     /// Stores a copy of a snapshot from another place.
-    pub async fn put(&self, Saved { description, file }: &Saved) -> Result<(), Diagnostic> {
+    pub async fn put(&self, Saved { description, file, .. }: &Saved) -> Result<(), Diagnostic> {
         let mut partial = self.partial()?;
         let write = |bytes: &[u8]| partial.write_all(bytes).map_err(|error| unwritable(&self.0, &error));
         pump(FromStart::new(file), unreadable, write, (description.file_size, &|_, _| {})).await?;

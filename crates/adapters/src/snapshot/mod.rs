@@ -2,6 +2,7 @@
 
 mod bolt;
 pub mod changes;
+mod compress;
 mod crypt;
 mod description;
 mod keys;

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 /// Leaves room for an ending within the 255 bytes that file systems allow.
 const LONGEST: usize = 200;
-/// Ours, encrypted or not; RKE's; and what `age` makes of any file. The longer come first.
-const ENDINGS: [&str; 5] = [".db.age", ".zip.age", ".db", ".zip", ".age"];
+/// Ours, compressed and encrypted or not; RKE's; and what `age` makes of any file. The longer come first.
+const ENDINGS: [&str; 7] = [".db.zst.age", ".db.age", ".zip.age", ".db.zst", ".db", ".zip", ".age"];
 
 /// Safe as one part of a path or of an object's key.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -9,7 +9,7 @@ use quorate_core::model::{Code, Diagnostic, Source};
 
 use super::trailer::{self, SECTOR, Sum};
 use super::{Contents, Description, FromStart, Identities, LocalStore, Name, Progress};
-use super::{bad, bolt, crypt, length, pump, rke, unreadable, unwritable};
+use super::{bad, bolt, compress, crypt, length, pump, rke, unreadable, unwritable};
 
 /// Holds both headers of a database, whatever the size of its pages.
 const HEAD: u64 = 128 << 10;
@@ -40,11 +40,18 @@ pub async fn check(
                 .await?;
         file = plain;
     }
+    if starts_with(&file, compress::MAGIC) {
+        let mut plain = zstd::Decoder::new(FromStart::new(&file)).map_err(|error| unreadable(&error))?;
+        let head = read_head(&mut plain).map_err(|error| compress::damage(&error))?;
+        // A small file can unpack to more than any disk holds.
+        let size = declared_by(&head).ok_or_else(|| bad("what it unpacks to isn't an etcd snapshot"))?;
+        let plain = io::Cursor::new(head).chain(plain.take(size + MOST_SPARE));
+        file = unpack(plain, compress::damage, scratch, (size, progress)).await?;
+    }
     if starts_with(&file, rke::MAGIC) {
         let mut archive = rke::Archive::open(&file)?;
         let (size, mut entry) = archive.snapshot()?;
-        let mut head = Vec::new();
-        entry.by_ref().take(HEAD).read_to_end(&mut head).map_err(|error| rke::damage(&error))?;
+        let head = read_head(&mut entry).map_err(|error| rke::damage(&error))?;
         check_head(&head, size)?;
         let plain = unpack(io::Cursor::new(head).chain(entry), rke::damage, scratch, (size, progress)).await?;
         drop(archive);
@@ -150,14 +157,22 @@ fn database_size(file: &File) -> Result<u64, Diagnostic> {
 
 /// A small archive can unpack to more than any disk holds, so its first bytes must be those of a database of that size.
 fn check_head(head: &[u8], size: u64) -> Result<(), Diagnostic> {
-    let read = |bytes: &mut [u8], offset: u64| head.get(usize::try_from(offset).ok()?..)?.read_exact(bytes).ok();
-    match bolt::declared_size(&read) {
+    match declared_by(head) {
         None => Err(bad("the file in the archive isn't an etcd snapshot")),
         Some(whole) if size > whole + MOST_SPARE => {
             Err(bad(format!("the archive is damaged: it unpacks to {size} bytes, and its database has {whole}")))
         }
         Some(_) => Ok(()),
     }
+}
+
+fn read_head(from: impl Read) -> io::Result<Vec<u8>> {
+    let mut head = Vec::new();
+    from.take(HEAD).read_to_end(&mut head).map(|_| head)
+}
+
+fn declared_by(head: &[u8]) -> Option<u64> {
+    bolt::declared_size(&|bytes, offset| head.get(usize::try_from(offset).ok()?..)?.read_exact(bytes).ok())
 }
 
 async fn unpack(

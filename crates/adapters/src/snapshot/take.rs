@@ -26,6 +26,8 @@ pub struct Request<'a> {
     pub member: &'a str,
     /// The age keys to encrypt it for. With none, it isn't encrypted.
     pub recipients: &'a [String],
+    /// Whether a bucket may get a copy.
+    pub has_bucket: bool,
     /// How long the member may send nothing.
     pub stall: Duration,
 }
@@ -36,6 +38,8 @@ pub struct Saved {
     pub description: Description,
     /// As it is stored, for copying to other places.
     pub file: File,
+    /// The bucket's copy, if it is encrypted.
+    pub compressed: Option<Box<Saved>>,
 }
 
 /// What the database itself doesn't say.
@@ -152,7 +156,6 @@ impl<'a> Draft<'a> {
             pump(FromStart::new(&plain), unreadable, write, (size, progress)).await?;
             writer.finish().map_err(unwritable)?;
         }
-        drop(plain);
         let description = Description {
             name: request.name.clone(),
             taken: origin.taken,
@@ -169,9 +172,16 @@ impl<'a> Draft<'a> {
             size,
             sha256,
             encrypted,
+            compressed: false,
             file_size: length(partial.as_file())?,
         };
+        let mut compressed = None;
+        if encrypted && request.has_bucket {
+            let recipients = Recipients::parse(request.recipients)?;
+            compressed = Some(Box::new(store.compress((&description, &plain), &recipients).await?));
+        }
+        drop(plain);
         let file = store.keep(partial, &description).await?;
-        Ok(Saved { description, file })
+        Ok(Saved { description, file, compressed })
     }
 }

@@ -33,7 +33,7 @@ pub use access::{Access, HostId, HostKeyChecking, SshSettings};
 pub use address::Address;
 pub use adoption::{Adoption, Ending, Inherited, Installed, Maker, Mounted};
 pub use backup::{Backup, Bucket, Keep, Schedule, Scheduler, SchedulerSpec};
-pub use backup_policy::{BackupPolicy, Explicit};
+pub use backup_policy::{BackupPolicy, Explicit, Period};
 pub use certificates::{Age, CaPhase, Certificates, KeyKind, Leaves, Lifetime, Origin, Pki};
 pub use container::{Bootstrap, Container, ContainerSpec, Identity, Release, Run, Slot};
 pub use definition::{DEFINITION, Definition, PEER_NAME};

@@ -44,6 +44,9 @@ pub struct Source {
     /// The peer URLs of the members that its database lists. Only a snapshot that was opened tells.
     #[serde(skip)]
     pub members: BTreeMap<MemberId, String>,
+    /// The highest revision in the backups that it was made from. A restore ends above it.
+    #[serde(skip)]
+    pub highest_revision: u64,
 }
 
 /// All that it takes to fill one founder's data folders from a snapshot.

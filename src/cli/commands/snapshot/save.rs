@@ -97,7 +97,8 @@ async fn save(cluster: &Cluster, name: Option<Name>, to: &[To], invocation: &Inv
 fn report(cluster: &Cluster, outcome: &Outcome, invocation: &Invocation) -> u8 {
     let it = &outcome.description;
     let places = outcome.copies.iter().filter(|(_, result)| result.is_ok()).map(|(place, _)| place);
-    let copies: Vec<_> = places.map(|place| (place.to_string(), cluster.target.location(place, &it.file()))).collect();
+    let copies: Vec<_> =
+        places.map(|place| (place.to_string(), cluster.target.location(place, &outcome.file_in(place)))).collect();
     let report = json!({
         "name": it.name,
         "taken": it.source().taken,

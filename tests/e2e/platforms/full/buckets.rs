@@ -82,7 +82,7 @@ fn snapshots_reach_a_locked_bucket_from_here_and_through_a_proxy() {
         .ok();
     lab.quorate(&["snapshot", "save", "--name", "large", "--to", "s3"]).ok();
     lab.quorate(&["snapshot", "verify", "s3/large"]).ok();
-    curl(&lab, "/etcd/large.db?retention=", &[]).ok().says("COMPLIANCE");
+    curl(&lab, "/etcd/large.db.zst?retention=", &[]).ok().says("COMPLIANCE");
 
     for (wrong, words) in [
         ("secret_key", "(SignatureDoesNotMatch)"),

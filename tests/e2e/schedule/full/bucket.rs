@@ -90,10 +90,10 @@ fn the_bucket_gets_one_encrypted_copy_an_interval_and_loses_only_its_own() {
     lab.quorate(&["up", "--yes"]).ok();
     eventually("a snapshot is uploaded", || !uploaded(&s3).is_empty());
     let first = uploaded(&s3).remove(0);
-    assert!(first.contains(".db.age") && first.contains(&format!("-h{}-", lab.leader())), "{first}");
-    s3.curl(&format!("a folder/{first}"), &["-o", "copy.db.age"]).ok();
-    lab.shell("grep -c in-the-clear copy.db.age").exits(1);
-    lab.quorate(&["snapshot", "verify", "./copy.db.age", "--identity", "identity"]).ok();
+    assert!(first.contains(".db.zst.age") && first.contains(&format!("-h{}-", lab.leader())), "{first}");
+    s3.curl(&format!("a folder/{first}"), &["-o", "copy.db.zst.age"]).ok();
+    lab.shell("grep -c in-the-clear copy.db.zst.age").exits(1);
+    lab.quorate(&["snapshot", "verify", "./copy.db.zst.age", "--identity", "identity"]).ok();
 
     lab.quorate(&["snapshot", "save", "--name", "manual"]).ok();
     s3.curl("a folder/scheduled-by-hand.db", &["-T", "identity"]).ok();
@@ -116,7 +116,7 @@ fn the_bucket_gets_one_encrypted_copy_an_interval_and_loses_only_its_own() {
     lab.assert_cleared(&[leader]);
     assert_eq!(taken(&lab, leader), [""; 0]);
     let keys = s3.keys();
-    for kept in ["a folder/manual.db.age", "a folder/scheduled-by-hand.db"] {
+    for kept in ["a folder/manual.db.zst.age", "a folder/scheduled-by-hand.db"] {
         assert!(keys.iter().any(|key| key == kept), "{keys:?}");
     }
 }

@@ -13,7 +13,7 @@ fn snapshots_before_risky_steps_reach_the_bucket_and_none_is_taken_blind() {
     let saved = lab.quorate(&["snapshot", "save", "--name", "monday", "--to", "s3,hosts", "-o", "json"]).ok().json();
     let locations = saved["copies"].as_array().unwrap().iter().map(|copy| copy["location"].as_str().unwrap());
     let locations: Vec<_> = locations.collect();
-    assert!(locations.len() == 2 && locations[0] == "s3://backups/prod/monday.db", "{locations:?}");
+    assert!(locations.len() == 2 && locations[0] == "s3://backups/prod/monday.db.zst", "{locations:?}");
     for location in &locations {
         lab.quorate(&["snapshot", "verify", location]).ok().says("monday is whole");
     }
@@ -39,7 +39,8 @@ fn snapshots_before_risky_steps_reach_the_bucket_and_none_is_taken_blind() {
     lab.quorate(&["remove", "--yes"]).ok();
     for (label, day) in [("before-restore", "tuesday"), ("before-remove", "wednesday")] {
         let key = s3.keys().into_iter().find(|key| key.starts_with(&format!("later/{label}-"))).unwrap();
-        s3.curl(&key, &["-o", "copy.db"]).ok();
-        lab.shell(&format!("grep -q {day} copy.db; \"$QUORATE\" snapshot verify copy.db")).ok();
+        s3.curl(&key, &["-o", "copy.db.zst"]).ok();
+        lab.shell(&format!("zstd -qdf copy.db.zst; grep -q {day} copy.db; \"$QUORATE\" snapshot verify copy.db.zst"))
+            .ok();
     }
 }

@@ -16,16 +16,16 @@ fn an_encrypted_copy_in_a_bucket_outlives_the_hosts_and_the_state() {
     lab.etcdctl("put greeting plain-to-see").ok();
     let name = "2026-01-02T03:04:05+01:00 é";
     let saved = lab.quorate(&["snapshot", "save", "--name", name, "-o", "json"]).ok().json();
-    assert_eq!(s3.keys(), [format!("prod/etcd/{name}.db.age"), format!("prod/etcd/index/{name}.json")]);
+    assert_eq!(s3.keys(), [format!("prod/etcd/{name}.db.zst.age"), format!("prod/etcd/index/{name}.json")]);
     lab.quorate(&["snapshot", "save", "--name", "b", "--to", "s3,hosts"]).ok();
     assert_eq!(listed(&lab), ["etcd-h1/b", &format!("local/{name}"), &format!("s3/{name}"), "s3/b"]);
     lab.quorate(&["snapshot", "save", "--name", "b"]).exits(2).says("s3://backups/prod/etcd already has");
 
     // What the manual says to do with standard tools alone.
-    s3.curl("prod/etcd/b.db.age", &["-o", "b.db.age"]).ok();
-    lab.shell("grep -c plain-to-see b.db.age").exits(1);
+    s3.curl("prod/etcd/b.db.zst.age", &["-o", "b.db.zst.age"]).ok();
+    lab.shell("grep -c plain-to-see b.db.zst.age").exits(1);
     lab.shell(
-        "age -d -i key.txt -o b.db b.db.age; grep -q plain-to-see b.db; etcdutl snapshot restore b.db --data-dir b",
+        "age -d -i key.txt b.db.zst.age | zstd -d -o b.db; grep -q plain-to-see b.db; etcdutl snapshot restore b.db --data-dir b",
     )
     .ok();
 
@@ -36,7 +36,7 @@ fn an_encrypted_copy_in_a_bucket_outlives_the_hosts_and_the_state() {
     lab.quorate(&["snapshot", "verify", name, "--identity", "other.txt"]).exits(2).says("another key");
     let verified = lab.quorate(&["snapshot", "verify", name, "--identity", "key.txt", "-o", "json"]).ok().json();
     assert_eq!((&verified["sha256"], &verified["taken"]), (&saved["sha256"], &saved["taken"]));
-    lab.shell("QUORATE_AGE_IDENTITY=key.txt \"$QUORATE\" snapshot verify b.db.age").ok();
+    lab.shell("QUORATE_AGE_IDENTITY=key.txt \"$QUORATE\" snapshot verify b.db.zst.age").ok();
     assert_eq!(lab.shell(&format!("ls -A {LOCAL}")).ok().stdout, ".gitignore\n");
 }
 
@@ -78,8 +78,9 @@ fn each_fault_of_a_bucket_is_named_and_costs_no_snapshot() {
         s3.endpoint
     );
     lab.shell(&format!("\"$QUORATE\" etcd snapshot-save --name flags {flags}")).ok().says(":/var/lib/quorate");
-    let keys = ["index/profile.json", "index/variables.json", "profile.db", "rke/flags.db", "rke/index/flags.json"];
-    assert_eq!(s3.keys(), [&keys[..], &["variables.db"]].concat());
+    let keys =
+        ["index/profile.json", "index/variables.json", "profile.db.zst", "rke/flags.db.zst", "rke/index/flags.json"];
+    assert_eq!(s3.keys(), [&keys[..], &["variables.db.zst"]].concat());
 
     let pack = format!("mkdir backup; cp {FIXTURES}/etcdctl.db backup/old; zip -q old.zip backup/old");
     lab.shell(&pack).ok();

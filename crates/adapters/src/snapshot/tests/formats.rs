@@ -83,7 +83,7 @@ fn a_name_is_one_part_of_a_path() {
         ["a", "2024-10-01T10:00:00Z_etcd", "rke_etcd_snapshot_2024-10-01T10:00:00+02:00", "før 1.2 $(x)", "x.db"]
     {
         let name: Name = text.parse().unwrap();
-        assert!(name.files()[..4].iter().all(|file| Name::of_file(file).as_ref() == Some(&name)), "{text}");
+        assert!(name.files()[..6].iter().all(|file| Name::of_file(file).as_ref() == Some(&name)), "{text}");
     }
     for text in ["", ".", "..", "a/b", "a\\b", "../a", "a..b", ".partial-1", "a\n", "a\u{1b}", " a", &"n".repeat(201)] {
         assert!(text.parse::<Name>().is_err(), "{text:?}");

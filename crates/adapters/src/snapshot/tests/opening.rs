@@ -141,3 +141,15 @@ async fn a_key_file_may_have_been_through_windows_and_is_never_quoted() {
         assert!(diagnostic.code == Code::Usage && !format!("{diagnostic:?}").contains(&cut[cut.len() - 20..]));
     }
 }
+
+#[tokio::test]
+async fn a_compressed_snapshot_opens_unless_it_is_cut_damaged_or_endless() {
+    let (whole, none) = (bytes_of("compressed.db.zst"), Identities::default());
+    assert_eq!(open(&whole, &none).await.unwrap().source.revision, 63);
+    let flipped = [&whole[..whole.len() / 2], &[!whole[whole.len() / 2]], &whole[whole.len() / 2 + 1..]].concat();
+    let zeros = zstd::bulk::compress(&vec![0; 1 << 20], 1).unwrap();
+    let endless = [whole.clone(), zeros.repeat(100_000)].concat();
+    for bytes in [&whole[..whole.len() - 9], &flipped, &zeros, &endless] {
+        assert_eq!(open(bytes, &none).await.unwrap_err().code, Code::BadSnapshot);
+    }
+}

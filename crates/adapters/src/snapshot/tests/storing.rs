@@ -21,8 +21,16 @@ fn recipient() -> String {
 
 async fn put(store: &LocalStore, name: &str, database: &[u8], recipients: Vec<String>) -> Result<Saved, Diagnostic> {
     let (name, recipients, stall) = (&name.parse().unwrap(), &recipients, std::time::Duration::ZERO);
-    let request =
-        Request { name, kind: Kind::Manual, cluster: ClusterId(1), cluster_name: "c", member: "m", recipients, stall };
+    let request = Request {
+        name,
+        kind: Kind::Manual,
+        cluster: ClusterId(1),
+        cluster_name: "c",
+        member: "m",
+        recipients,
+        has_bucket: true,
+        stall,
+    };
     store
         .put_database(
             &file_with(database),
@@ -131,4 +139,19 @@ fn files_that_were_copied_in_are_listed() {
     let listed = LocalStore::new(folder.path()).list().unwrap();
     assert_eq!(listed.iter().map(|it| it.name.as_str()).collect::<Vec<_>>(), ["a", "b_etcd", "c"]);
     assert!(listed.iter().all(|it| it.description.is_none() && it.time().is_some()));
+}
+
+#[tokio::test]
+async fn the_buckets_copy_is_smaller_and_opens_to_the_same_snapshot() {
+    for recipients in [vec![], vec![recipient()]] {
+        let folder = tempfile::tempdir().unwrap();
+        let store = LocalStore::new(folder.path());
+        let saved = put(&store, "a", &database(), recipients).await.unwrap();
+        let copy = store.for_bucket(&saved).await.unwrap();
+        assert_eq!(copy.description.file(), saved.description.file().replace(".db", ".db.zst"));
+        assert!(copy.description.file_size < saved.description.file_size / 4 && store.list().unwrap().len() == 1);
+        let mut bytes = Vec::new();
+        std::io::copy(&mut crate::snapshot::FromStart::new(&copy.file), &mut bytes).unwrap();
+        assert_eq!(open(&bytes, &test_key()).await.unwrap().source.sha256, saved.description.sha256);
+    }
 }

@@ -105,7 +105,8 @@ pub fn install(view: &View) -> Flow {
 /// The hosts know the policy only while they have schedulers.
 fn remember_policy(view: &View) -> Flow {
     let (Some(state), policy) = (view.state(), view.backup.policy()) else { return Flow::Continue(()) };
-    let backups = BackupPolicy { schedule: policy.schedule.or(state.backups.schedule), ..policy };
+    let backups =
+        BackupPolicy { is_encrypted: policy.is_encrypted, ..policy.schedule.map_or(state.backups, |_| policy) };
     run((backups != state.backups).then(|| save(State { backups, ..state.clone() })))
 }
 

@@ -29,7 +29,7 @@ pub fn fill<T>(view: &View, state: &State, (kind, epoch): (Kind, u32), source: &
     let versions = founders(view).filter_map(|(_, host)| host.images.get(&view.image).copied());
     let version = versions.min().unwrap_or(EtcdVersion::DEFAULT);
     let highest = view.observed.answers.values().map(|answer| answer.revision).fold(state.epochs.revision, u64::max);
-    let bump = if goes_back { highest.saturating_sub(source.revision) + BUMP } else { 0 };
+    let bump = if goes_back { highest.max(source.highest_revision).saturating_sub(source.revision) + BUMP } else { 0 };
     let tasks = founders(view).map(|(node, host)| {
         let instance = MemberInstance { epoch, ..view.instance(state, founder(node).member_id) };
         let container = view.container(state, node, &instance);

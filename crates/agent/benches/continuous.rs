@@ -1,0 +1,125 @@
+//! What recording costs, and how fast changes are replayed, on real etcds on loopback: `cargo bench -p quorate-agent`.
+//!
+//! It exits with 1 if a figure misses its target. `QUORATE_REVISIONS` sets the length of the longest replay.
+
+#![allow(dead_code, reason = "the tests use the rest of their rig")]
+
+#[path = "../tests/recording/etcd.rs"]
+mod etcd;
+#[path = "../tests/recording/rig.rs"]
+mod rig;
+
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
+
+use etcd_client::{Client, Txn, TxnOp};
+use quorate_adapters::snapshot::changes::Point;
+use rig::{Rig, releases};
+use tokio::task::JoinSet;
+
+const WRITERS: usize = 64;
+const KEYS: u64 = 50_000;
+const VALUE: usize = 256;
+/// For each round of writing, and for the comparison with etcd's own API.
+const ROUND: u64 = 10_000;
+const ROUNDS: usize = 5;
+
+/// Puts this many keys from many writers, and returns the seconds that it took.
+async fn write(clients: &[Client], count: u64) -> f64 {
+    let (next, began, mut writers) = (Arc::new(AtomicU64::new(0)), Instant::now(), JoinSet::new());
+    for (mut client, next) in clients.iter().cycle().take(WRITERS).map(|it| (it.clone(), Arc::clone(&next))) {
+        writers.spawn(async move {
+            while next.fetch_add(1, Ordering::Relaxed) < count {
+                let value: String = std::iter::repeat_with(fastrand::alphanumeric).take(VALUE).collect();
+                client.put(format!("/key/{}", fastrand::u64(..KEYS)), value, None).await.unwrap();
+            }
+        });
+    }
+    writers.join_all().await;
+    began.elapsed().as_secs_f64()
+}
+
+async fn replay(rig: &Rig, revision: u64) -> f64 {
+    let began = Instant::now();
+    rig.replay(&[0], Point::Revision(revision)).await.unwrap();
+    began.elapsed().as_secs_f64()
+}
+
+/// The other way to replay: the same revisions, each as a transaction, into an etcd with its default settings.
+async fn replay_through_etcd(rig: &Rig, revision: u64) -> f64 {
+    let (archive, mut revisions, folder) = (rig.archive(&[0]), Vec::new(), tempfile::tempdir().unwrap());
+    let span = archive.spans()[0];
+    let mut collect = |body: quorate_adapters::snapshot::changes::Body| {
+        revisions.extend(body.revisions);
+        Ok(())
+    };
+    archive.read(span.history, (span.first, revision), &mut collect).await.unwrap();
+    let (_process, mut client) = rig.release.start_alone(&folder.path().join("data"), false).await;
+    let began = Instant::now();
+    for revision in revisions {
+        let puts: Vec<_> = revision.events().flatten().map(|it| TxnOp::put(it.kv.key, it.kv.value, None)).collect();
+        client.txn(Txn::new().and_then(puts)).await.unwrap();
+    }
+    began.elapsed().as_secs_f64()
+}
+
+/// The median share of the writers' throughput that three agents cost, in rounds with and without them by turns.
+async fn cost_of_recording() -> f64 {
+    let (mut rig, mut costs) = (Rig::start(&releases().pop().unwrap(), 3).await, Vec::new());
+    write(&rig.clients, ROUND).await;
+    for _ in 0..ROUNDS {
+        let without = write(&rig.clients, ROUND).await;
+        for member in 0..3 {
+            rig.start_agent(member);
+            rig.await_recorded(member).await;
+        }
+        costs.push(1.0 - without / write(&rig.clients, ROUND).await);
+        rig.agents.fill_with(|| None);
+    }
+    costs.sort_by(f64::total_cmp);
+    println!("the rounds' costs: {costs:.3?}");
+    costs[ROUNDS / 2]
+}
+
+fn peak_mebibytes(rig: &Rig) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", rig.agents[0].as_ref().unwrap().0.id())).unwrap();
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+    peak.trim().trim_end_matches(" kB").parse::<f64>().unwrap() / 1024.0
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let most = std::env::var("QUORATE_REVISIONS").map_or(1_000_000, |text| text.parse().unwrap());
+    let cost = cost_of_recording().await;
+
+    let mut rig = Rig::start(&releases().pop().unwrap(), 1).await;
+    rig.settings = serde_json::json!({"recipients": [rig.recipient]});
+    rig.start_agent(0);
+    rig.await_recorded(0).await;
+    write(&rig.clients, most).await;
+    rig.await_recorded(0).await;
+    let (ours, theirs) = (replay(&rig, ROUND).await, replay_through_etcd(&rig, ROUND).await);
+    println!("etcd {}: {ROUND} revisions take {ours:.2} s, and {theirs:.2} s through etcd", rig.release.version);
+    let mut times = Vec::new();
+    for revisions in [most / 8, most / 4, most / 2, most] {
+        times.push(replay(&rig, revisions).await);
+        println!("{revisions} revisions take {:.2} s", times[times.len() - 1]);
+    }
+
+    let figures = [
+        ("replay's speed, over that of one transaction at a time", theirs / ours, 3.0..f64::MAX),
+        ("percent of throughput that recording costs", 100.0 * cost, f64::MIN..10.0),
+        ("MiB that the agent has at most", peak_mebibytes(&rig), 0.0..100.0),
+        (
+            "time for each revision in the longest replay, over that in the shortest",
+            times[3] / times[0] / 8.0,
+            0.0..1.25,
+        ),
+    ];
+    for (what, figure, target) in &figures {
+        println!("{figure:8.2}  {what}{}", if target.contains(figure) { "" } else { ": MISSED" });
+    }
+    u8::from(figures.iter().any(|(_, figure, target)| !target.contains(figure))).into()
+}
