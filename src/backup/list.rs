@@ -18,13 +18,6 @@ pub struct Found {
 }
 
 impl Backups<'_> {
-    /// Every copy in every place, oldest first, and why some places couldn't be read.
-    pub async fn list_snapshots(&self) -> (Vec<Found>, Vec<Diagnostic>) {
-        let (mut all, diagnostics) = self.search(self.places(&[&self.target.spec.backup.host_folder]), None).await;
-        all.sort_by_key(|found| (found.stored.time(), found.stored.name.clone()));
-        (all, diagnostics)
-    }
-
     /// The snapshot to recover from, going by descriptions alone: the one with this name, else the newest of the etcd
     /// cluster that the state names. One from before a restore has the data that was rejected.
     ///
@@ -67,6 +60,16 @@ impl Backups<'_> {
 
     /// The copies in these places, of one name or of any, and why some places couldn't be read.
     pub(super) async fn search(&self, places: Vec<Place>, name: Option<&Name>) -> (Vec<Found>, Vec<Diagnostic>) {
+        let (all, unread) = self.search_each(places, name).await;
+        (all, distinct(&unread))
+    }
+
+    /// The same, with the place of each failure.
+    pub(super) async fn search_each(
+        &self,
+        places: Vec<Place>,
+        name: Option<&Name>,
+    ) -> (Vec<Found>, Vec<(Place, Diagnostic)>) {
         // A host may be two places, and must be connected only once.
         let mut accesses: Vec<_> = places.iter().filter_map(Place::access).collect();
         accesses.sort_by_key(|access| access.id());
@@ -78,8 +81,7 @@ impl Backups<'_> {
         for (place, result) in places.iter().zip(results) {
             match result.map_err(|diagnostic| at(place, diagnostic)) {
                 Ok(stored) => all.extend(stored.into_iter().map(|stored| Found { place: place.clone(), stored })),
-                Err(diagnostic) if diagnostics.contains(&diagnostic) => {}
-                Err(diagnostic) => diagnostics.push(diagnostic),
+                Err(diagnostic) => diagnostics.push((place.clone(), diagnostic)),
             }
         }
         (all, diagnostics)
@@ -101,8 +103,14 @@ impl Backups<'_> {
     }
 }
 
+/// A host that is two places fails alike as both.
+pub(super) fn distinct(unread: &[(Place, Diagnostic)]) -> Vec<Diagnostic> {
+    let is_first = |index: &usize| !unread[..*index].iter().any(|(_, it)| *it == unread[*index].1);
+    (0..unread.len()).filter(is_first).map(|index| unread[index].1.clone()).collect()
+}
+
 impl Place {
-    fn access(&self) -> Option<&quorate_core::model::Access> {
+    pub(super) fn access(&self) -> Option<&quorate_core::model::Access> {
         match self {
             Self::Host(node, _) => Some(&node.access),
             _ => None,

@@ -1,20 +1,25 @@
 //! Snapshots in all of a cluster's places: the local folder, the hosts and the bucket.
 
 mod automatic;
+mod changes;
+mod delete;
 mod dropped;
 mod fetch;
+mod latest;
 mod list;
 mod open;
 mod restore;
 mod save;
 mod source;
 mod store;
+mod trial;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+pub use delete::AllowDeletion;
 pub use list::Found;
 pub use open::open_file;
 pub use save::{Outcome, To};

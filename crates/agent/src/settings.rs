@@ -7,6 +7,7 @@ use quorate_adapters::secrets;
 use quorate_adapters::util::{Unreadable, from_versioned, to_versioned};
 use quorate_core::model::{
     Backup, BackupPolicy, Bucket, ClusterId, Code, Diagnostic, Keep, Schedule, SchedulerSpec, Secret, SecretSource,
+    digest,
 };
 use serde::{Deserialize, Serialize};
 
@@ -29,6 +30,14 @@ pub struct Settings {
     pub timeout_seconds: u64,
     pub recipients: Vec<String>,
     bucket: Option<StoredBucket>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    only_snapshots: bool,
+    /// For days, and for months.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    keep_periods: Option<[u32; 2]>,
+    /// On the host.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub metrics_folder: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -69,6 +78,9 @@ impl Settings {
             timeout_seconds: backup.timeout_seconds,
             recipients: backup.recipients.clone(),
             bucket,
+            only_snapshots: !backup.is_continuous,
+            keep_periods: Some([backup.keep_daily, backup.keep_monthly]).filter(|counts| *counts != [0; 2]),
+            metrics_folder: backup.metrics_folder.clone(),
         })
     }
 
@@ -94,8 +106,24 @@ impl Settings {
         Schedule { every_seconds: self.every_seconds.max(1), keep: self.keep }
     }
 
+    pub fn is_continuous(&self) -> bool {
+        !self.only_snapshots
+    }
+
+    /// Tells one set of recipients from the next, in the names of files. 0 if there are none.
+    pub fn recipients_mark(&self) -> u64 {
+        let mark = || u64::from_str_radix(&digest(self.recipients.join("\n").as_bytes())[..8], 16).unwrap_or(0).max(1);
+        if self.recipients.is_empty() { 0 } else { mark() }
+    }
+
     pub fn policy(&self) -> BackupPolicy {
-        BackupPolicy { schedule: Some(self.schedule()), is_encrypted: !self.recipients.is_empty() }
+        let [keep_daily, keep_monthly] = self.keep_periods.unwrap_or_default();
+        BackupPolicy {
+            schedule: Some(self.schedule()),
+            is_encrypted: !self.recipients.is_empty(),
+            keep_daily,
+            keep_monthly,
+        }
     }
 
     pub fn bucket(&self) -> Option<Bucket> {

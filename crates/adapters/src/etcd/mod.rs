@@ -11,6 +11,7 @@ pub mod served;
 mod snapshot;
 mod users;
 mod version_info;
+pub mod watch;
 
 use std::time::Duration;
 

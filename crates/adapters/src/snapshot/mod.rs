@@ -1,8 +1,11 @@
 //! Snapshots: their formats, and the places that keep them.
 
 mod bolt;
+pub mod changes;
+mod compress;
 mod crypt;
 mod description;
+mod keys;
 mod local;
 mod name;
 mod open;
@@ -17,9 +20,10 @@ pub mod wal;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
-pub use bolt::{Contents, copy_at_revision};
+pub use bolt::{Contents, RevisionKey, copy_at_revision};
 pub use crypt::{Identities, Recipients};
 pub use description::{Description, INDEX, Kind, Stored};
+pub use keys::{key_hash, live_keys};
 pub use local::{LocalStore, PARTIAL};
 pub use name::Name;
 pub use open::{Checked, check, check_path, contents};

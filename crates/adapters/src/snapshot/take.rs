@@ -8,9 +8,10 @@ use jiff::Timestamp;
 use quorate_core::model::{ClusterId, Code, Diagnostic, EtcdClusterId, EtcdVersion, Position};
 use tempfile::NamedTempFile;
 
+use super::changes::History;
 use super::crypt::Sealer;
 use super::trailer::{self, Sum};
-use super::{Description, FromStart, Kind, LocalStore, Name, Progress, Recipients};
+use super::{Checked, Description, FromStart, Kind, LocalStore, Name, Progress, Recipients};
 use super::{contents, length, pump, unreadable, unwritable};
 use crate::etcd::Etcd;
 
@@ -25,6 +26,8 @@ pub struct Request<'a> {
     pub member: &'a str,
     /// The age keys to encrypt it for. With none, it isn't encrypted.
     pub recipients: &'a [String],
+    /// Whether a bucket may get a copy.
+    pub has_bucket: bool,
     /// How long the member may send nothing.
     pub stall: Duration,
 }
@@ -35,6 +38,8 @@ pub struct Saved {
     pub description: Description,
     /// As it is stored, for copying to other places.
     pub file: File,
+    /// The bucket's copy, if it is encrypted.
+    pub compressed: Option<Box<Saved>>,
 }
 
 /// What the database itself doesn't say.
@@ -97,6 +102,21 @@ impl LocalStore {
         let (term, index) = end.map(|end| (end.term, end.index)).unzip();
         draft.finish(request, Origin { taken: now(), version: None, cluster_id, term, index }, progress).await
     }
+
+    /// Stores a snapshot that was made by replaying a history's changes. It is dated as its data is.
+    pub async fn put_replayed(
+        &self,
+        Checked { source, file }: &Checked,
+        history: History,
+        request: Request<'_>,
+        progress: Progress<'_>,
+    ) -> Result<Saved, Diagnostic> {
+        let mut draft = Draft::new(self, request)?;
+        pump(FromStart::new(file), unreadable, |bytes| draft.write(bytes), (source.size, progress)).await?;
+        let taken = source.taken.as_ref().and_then(|time| time.parse().ok()).unwrap_or_else(now);
+        let origin = Origin { taken, version: None, cluster_id: Some(history.etcd), term: None, index: None };
+        draft.finish(request, origin, progress).await
+    }
 }
 
 fn now() -> Timestamp {
@@ -136,7 +156,6 @@ impl<'a> Draft<'a> {
             pump(FromStart::new(&plain), unreadable, write, (size, progress)).await?;
             writer.finish().map_err(unwritable)?;
         }
-        drop(plain);
         let description = Description {
             name: request.name.clone(),
             taken: origin.taken,
@@ -153,9 +172,16 @@ impl<'a> Draft<'a> {
             size,
             sha256,
             encrypted,
+            compressed: false,
             file_size: length(partial.as_file())?,
         };
+        let mut compressed = None;
+        if encrypted && request.has_bucket {
+            let recipients = Recipients::parse(request.recipients)?;
+            compressed = Some(Box::new(store.compress((&description, &plain), &recipients).await?));
+        }
+        drop(plain);
         let file = store.keep(partial, &description).await?;
-        Ok(Saved { description, file })
+        Ok(Saved { description, file, compressed })
     }
 }
