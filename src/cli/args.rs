@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::{ArgAction, Parser, Subcommand, ValueEnum};
 
 use super::commands::{
-    adopt, cert, config, defrag, etcdctl, export, logs, migrate, pod, remove, scheduler, snapshot, up,
+    adopt, cert, config, defrag, etcdctl, export, keys, logs, migrate, pod, remove, scheduler, snapshot, up,
 };
 use crate::session::RunOptions;
 
@@ -151,6 +151,9 @@ pub enum Command {
     /// Save, list, check and restore snapshots
     #[command(after_help = "Example:\n  quorate snapshot save --name before-upgrade")]
     Snapshot(snapshot::Args),
+    /// List the changes to a prefix, or put it back while the cluster runs
+    #[command(after_help = "Example:\n  quorate keys restore --prefix /app/ --at \"10m ago\"")]
+    Keys(keys::Args),
     /// Rebuild a cluster that has lost its quorum for good, from the best copy of its data
     #[command(after_help = "Example:\n  quorate recover --gone etcd-b,etcd-c")]
     Recover(snapshot::restore::RecoverArgs),

@@ -8,6 +8,7 @@ mod doctor;
 mod env;
 pub mod etcdctl;
 pub mod export;
+pub mod keys;
 pub mod logs;
 mod manual;
 pub mod migrate;
@@ -40,6 +41,7 @@ pub async fn run(command: Command, invocation: &Invocation) -> Result<u8, Error>
         Command::Etcdctl(args) => etcdctl::run(args, invocation).await,
         Command::Logs(args) => logs::run(args, invocation).await,
         Command::Recover(args) => Box::pin(snapshot::restore::recover(args, invocation)).await,
+        Command::Keys(args) => Box::pin(keys::run(args, invocation)).await,
         Command::Cert(args) => Box::pin(cert::run(args, invocation)).await,
         Command::Doctor => doctor::run(invocation).await,
         Command::Migrate(args) => migrate::run(args, invocation).await,

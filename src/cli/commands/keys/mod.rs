@@ -1,0 +1,11 @@
+//! `quorate keys`.
+
+use crate::api::Error;
+use crate::cli::Invocation;
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub async fn run(_: Args, _: &Invocation) -> Result<u8, Error> {
+    Ok(2)
+}
