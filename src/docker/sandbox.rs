@@ -29,7 +29,7 @@ impl Docker {
         let id = self.helper(body).await.map_err(diagnostic)?;
         let options = AttachContainerOptions { stream: true, stdin: true, stdout: true, ..Default::default() };
         let attachment = self.api.attach_container(&id, Some(options)).await.map_err(diagnostic)?;
-        self.start_attached(&id).await.map_err(diagnostic)?;
+        self.api.start_container(&id, None).await.map_err(diagnostic)?;
         Ok(Sandbox { docker: self, id, _attachment: attachment })
     }
 }

@@ -86,7 +86,9 @@ mod tests {
             let (Header { after, last, since, until, .. }, ..) = batch.take(0);
             (after, last, since, until)
         };
-        [head(5, 200), head(6, 300), head(7, 400)].into_iter().for_each(|head| batch.mark(head));
+        for head in [head(5, 200), head(6, 300), head(7, 400)] {
+            batch.mark(head);
+        }
         batch.push(Revision::new(6, 410), BTreeSet::new());
         assert_eq!((times(&mut batch), batch.behind_since()), ((5, 6, 200, 300), Some(400)));
         assert_eq!(times(&mut batch), (6, 6, 300, 300));

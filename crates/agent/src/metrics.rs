@@ -93,7 +93,9 @@ fn render(settings: &Settings, progress: &Progress, expiries: &[(String, i64)], 
     let mut text = String::new();
     for (name, help, samples) in gauges.into_iter().filter(|(.., samples)| !samples.is_empty()) {
         let _ = writeln!(text, "# HELP quorate_{name} {help}\n# TYPE quorate_{name} gauge");
-        samples.iter().for_each(|(more, value)| _ = writeln!(text, "quorate_{name}{{{labels}{more}}} {value}"));
+        for (more, value) in samples {
+            let _ = writeln!(text, "quorate_{name}{{{labels}{more}}} {value}");
+        }
     }
     text
 }

@@ -62,7 +62,7 @@ impl Agent<'_> {
             if let Err(diagnostic) = Box::pin(self.record(&mut leases)).await {
                 *lock(&self.history) = None;
                 self.report(|it| {
-                    it.recording_error = Some(self.lasting_failure(it.recording_error.take(), &diagnostic))
+                    it.recording_error = Some(self.lasting_failure(it.recording_error.take(), &diagnostic));
                 });
             }
             sleep(WRITE_EVERY).await;

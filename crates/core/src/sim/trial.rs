@@ -502,9 +502,8 @@ fn trace(log: &[Entry]) -> String {
                 let steps: Vec<_> = task.steps.iter().map(ToString::to_string).collect();
                 writeln!(text, "    {} {} ({}): {}", task.action.word(), task.member, task.reason, steps.join(", "))
             }
-            Entry::Question(_) => Ok(()),
+            Entry::Question(_) | Entry::Observation => Ok(()),
             Entry::Note(note) => writeln!(text, "{note}"),
-            Entry::Observation => Ok(()),
         }
         .unwrap();
         text

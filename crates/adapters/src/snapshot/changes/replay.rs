@@ -64,7 +64,9 @@ impl Archive<'_> {
             match self.places.snapshot(description, self.identities).await {
                 Err(diagnostic) => failures.push(diagnostic),
                 Ok(base) => {
-                    failures.iter().for_each(|it| self.places.warn(&format!("{}; another one is used", it.message)));
+                    for failure in &failures {
+                        self.places.warn(&format!("{}; another one is used", failure.message));
+                    }
                     return Box::pin(self.replay_onto((description, base), moment, scratch, progress)).await;
                 }
             }
