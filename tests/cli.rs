@@ -59,7 +59,7 @@ impl Desk {
 
 fn commands() -> Vec<String> {
     let help = Desk::new().stdout(&["--help"]);
-    let rows = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
+    let rows = help.lines().take_while(|line| !line.starts_with("Options")).filter(|line| line.starts_with("  "));
     rows.filter_map(|row| row.split_whitespace().next()).filter(|name| *name != "help").map(str::to_owned).collect()
 }
 
@@ -132,6 +132,10 @@ fn bad_usage() {
         "up -update-only",
         "up --custom-certs --cert-dir certs",
         "remove --dind",
+        "drain etcd-x",
+        "roll reboot",
+        "restore monday",
+        "logs --since yesterday",
     ]));
     assert_eq!(desk.files(), ["cluster.yml"]);
 }
@@ -150,7 +154,8 @@ fn before_there_is_a_cluster() {
 fn config() {
     let desk = Desk::new();
     assert_snapshot!(desk.run(&[
-        "config --print --user ops 192.0.2.11 2001:db8::12 c.example.test",
+        "config --print --user ops 192.0.2.11 root@[2001:db8::12]:2222 c.example.test",
+        "config ops@a.example.test:ssh",
         "config $(id)",
         "config",
         "config 192.0.2.11",

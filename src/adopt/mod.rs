@@ -55,9 +55,13 @@ impl Holder<'_> {
 
 pub struct Adopter<'a> {
     pub session: &'a Session<'a>,
+    /// The unit of systemd's that runs etcd on a host which has no container.
+    pub unit: &'a str,
 }
 
 impl<'a> Adopter<'a> {
+    pub const USUAL_UNIT: &'static str = "etcd.service";
+
     /// What the state folder must learn. `None` if it knows every container already.
     pub async fn find_adoptable(&self, sources: &KeySources) -> Result<Option<Adopted>, Diagnostic> {
         let (spec, known) = (&self.session.target.spec, self.session.target.folder.state()?);
@@ -72,7 +76,10 @@ impl<'a> Adopter<'a> {
             return Ok((!lines.is_empty()).then_some(Adopted { state, lines }));
         }
         if holders.is_empty() {
-            return Err(self.nothing_found(absent, "there is no container named etcd to adopt"));
+            return Err(self.nothing_found(
+                absent,
+                &format!("there is no container named etcd to adopt, and no {} runs", self.unit),
+            ));
         }
         adoption::check(spec, &host_status(&holders), &absent)?;
 
@@ -119,16 +126,19 @@ impl<'a> Adopter<'a> {
         let finding = join_all(spec.nodes.iter().map(|node| async move {
             let host = self.session.hosts.connect(&node.access).await?;
             host.docker.recognise(state);
+            let unwanted = Diagnostic::new(Code::OtherCluster, "it runs an etcd that Quorate didn't start")
+                .hint("`quorate adopt` takes a running cluster over");
             if !is_wanted(&host.makers().await?) {
-                let diagnostic =
-                    Diagnostic::new(Code::OtherCluster, "it has a container etcd that Quorate didn't make");
-                return Err(diagnostic.hint("`quorate adopt` takes a running cluster over"));
+                return Err(unwanted);
             }
-            let empty = Diagnostic::new(Code::NoCluster, "it has no container named etcd").hint(format!(
-                "list just the cluster's members in {}; `quorate up` can add others later",
-                self.session.target.file
-            ));
-            Box::pin(host.find(&spec.settings.storage.keys_root)).await?.ok_or(empty)
+            let empty =
+                Diagnostic::new(Code::NoCluster, format!("it has no container named etcd, and no {} runs", self.unit))
+                    .hint(format!(
+                        "list just the cluster's members in {}; `quorate up` can add others later",
+                        self.session.target.file
+                    ));
+            let found = Box::pin(host.find(&spec.settings.storage.keys_root, self.unit)).await?.ok_or(empty)?;
+            if is_wanted(&[found.setup.container.maker]) { Ok(found) } else { Err(unwanted) }
         }));
         let (mut holders, mut absent) = (Vec::new(), Vec::new());
         for (node, found) in spec.nodes.iter().zip(finding.await) {

@@ -79,6 +79,13 @@ pub(super) fn first(
             changes(spec, holder, key.is_some()).into_iter().map(|line| format!("{}: {line}", holder.node.name)),
         );
     }
+    let service = unmanaged(holders).map(|it| &it.found.setup.container).find(|it| it.maker == Maker::Systemd);
+    lines.extend(service.zip(state.release.as_ref()).map(|(service, release)| {
+        format!(
+            "{} is stopped for good on each host, which needs root, and {} takes its place",
+            service.image, release.image
+        )
+    }));
     if holders.iter().any(|holder| holder.found.schedule.is_some()) {
         lines.push(if spec.backup.is_off {
             "RKE's scheduled snapshots end, as the file asks".to_owned()

@@ -3,7 +3,8 @@
 use futures_util::future::join_all;
 use quorate_adapters::pki::Credentials;
 use quorate_core::model::{
-    Address, Answer, Code, Diagnostic, Identity, Maker, Member, MemberId, MemberInstance, Release, Run, Slot, State,
+    Address, Answer, Code, Diagnostic, EtcdVersion, Identity, Image, Maker, Member, MemberId, MemberInstance, Release,
+    Run, Slot, State,
 };
 
 use super::Adopter;
@@ -98,7 +99,10 @@ impl Adopter<'_> {
         if let Some(adopted) = state.adoption.as_ref().and_then(|it| it.containers.get(&setup.container.id)) {
             return Ok((adopted.clone(), None));
         }
-        if host.docker.list().await?.installed.get(&Slot::Current).is_none_or(|it| it.run != Run::Running) {
+        let is_service = setup.container.maker == Maker::Systemd;
+        if !is_service
+            && host.docker.list().await?.installed.get(&Slot::Current).is_none_or(|it| it.run != Run::Running)
+        {
             return Err(cant("its container isn't running").hint("start it, under the name etcd"));
         }
 
@@ -117,11 +121,17 @@ impl Adopter<'_> {
                 .hint(format!("set its `internal_address`, and `peer_port`, in {file}")));
         }
 
-        let (image, (data_dir, wal_dir)) = (setup.image()?, setup.folders()?);
+        let (data_dir, wal_dir) = setup.folders()?;
+        let image = if is_service { self.image_of(reply.answer.version)? } else { setup.image()? };
         let version = self.session.preflight().fetch_image(&host, &image).await?;
         if let Some(running) = reply.answer.version.filter(|running| *running != version) {
-            let message = format!("it runs etcd {running}, but {image} has since become {version}");
-            return Err(cant(message).hint("put the tag back on the image that the container runs"));
+            let message = format!("it runs etcd {running}, but {image} is {version}");
+            let hint = if is_service {
+                "name an image of that release in the file"
+            } else {
+                "put the tag back on the image that the container runs"
+            };
+            return Err(cant(message).hint(hint));
         }
         let instance = MemberInstance {
             data_dir,
@@ -144,7 +154,10 @@ impl Adopter<'_> {
                     "it runs member {} in {}, and Quorate knows {} in {}",
                     instance.member_id, instance.data_dir, known.member_id, known.data_dir
                 ))
-                .hint("run `docker rm -f etcd` on that host, and then `quorate up`"));
+                .hint(format!(
+                    "run `docker rm -f {}` on that host, and then `quorate up`",
+                    host.docker.name(Slot::Current)
+                )));
             }
             None => instance,
         };
@@ -162,6 +175,13 @@ impl Adopter<'_> {
             found_at: Some(reply.address.clone()),
         };
         Ok((identity, Some(reply)))
+    }
+
+    /// The file's image, at the release that a service runs.
+    fn image_of(&self, running: Option<EtcdVersion>) -> Result<Image, Diagnostic> {
+        let running = running.ok_or_else(|| cant("its etcd names no version, so no image can be chosen for it"))?;
+        let image = self.session.target.spec.image.resolve(None);
+        Ok(if image.version().is_none_or(|it| it == running) { image } else { image.of_version(running) })
     }
 
     /// RKE's members don't listen on loopback if they have an internal address, and behind NAT a host can't dial itself.

@@ -249,7 +249,7 @@ impl Cluster {
     pub(crate) async fn status_in(&self, session: &Session<'_>) -> Result<(Observed, Status), Diagnostic> {
         let is_lost = self.target.folder.state()?.is_none();
         if is_lost {
-            Adopter { session }.borrow_state().boxed().await?;
+            Adopter { session, unit: Adopter::USUAL_UNIT }.borrow_state().boxed().await?;
         } else {
             self.founded()?;
         }

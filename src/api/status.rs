@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use quorate_core::model::{Answer, CaPhase, Code, Diagnostic, Member, MemberId, Observed, Spec};
+use quorate_core::model::{Answer, CaPhase, Code, Diagnostic, HostStatus, Member, MemberId, Observed, Spec};
 use quorate_core::planner::{Margin, NodeView, NodeViews};
 use serde::Serialize;
 
@@ -98,12 +98,18 @@ pub struct MemberStatus {
     pub role: Role,
     /// Whether it answers a linearizable read or, as a learner, follows a leader, and doesn't keep restarting.
     pub healthy: bool,
+    /// Whether `quorate drain` has stopped it.
+    pub drained: bool,
     /// The version of etcd that it runs.
     pub version: Option<String>,
     /// Its data folder on the host.
     pub data_dir: Option<String>,
     /// The size of its database, in bytes.
     pub db_size: Option<u64>,
+    /// The size at which etcd stops taking writes, unless that is turned off.
+    pub quota: Option<u64>,
+    /// The bytes of its database that a defragmentation would free, from etcd 3.4 on.
+    pub reclaimable: Option<u64>,
     /// The bytes that are free on the disk of its data or of its log, whichever has fewer.
     pub disk_free: Option<u64>,
     /// How many entries it has yet to apply of those that the leader has committed.
@@ -231,6 +237,9 @@ impl MemberStatus {
             },
             healthy,
             version: answer.and_then(|answer| answer.version).map(|version| version.to_string()),
+            drained: false,
+            quota: None,
+            reclaimable: answer.and_then(|answer| Some(answer.db_size.saturating_sub(answer.db_in_use?))),
             data_dir: None,
             disk_free: None,
             db_size: answer.map(|answer| answer.db_size),
@@ -262,12 +271,16 @@ impl MemberStatus {
         };
         let host = node.host.ok().filter(|_| node.instance.is_some_and(|instance| instance.member_id == id));
         let keeps_restarting = host.is_some_and(|host| host.keeps_restarting);
-        let diagnostic = (host.and_then(|host| host.diagnosis.failure.clone()))
+        let drained = host.and_then(HostStatus::current).is_some_and(|container| container.is_drained);
+        let diagnostic = (drained.then(|| Diagnostic::drained(node.name())))
+            .or_else(|| host?.diagnosis.failure.clone())
             .or_else(|| keeps_restarting.then(|| Diagnostic::keeps_exiting(node.name())))
             .or(on_host)
             .or(status.diagnostic.clone());
         Self {
             healthy: status.healthy && !keeps_restarting,
+            drained,
+            quota: host.and_then(|host| host.quota).filter(|quota| *quota != u64::MAX),
             disk_free: host.and_then(|host| Some(host.diagnosis.fullest()?.1.free)),
             problem: diagnostic.as_ref().map(|diagnostic| diagnostic.message.clone()),
             diagnostic,

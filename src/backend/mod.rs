@@ -1,5 +1,7 @@
 //! The real hosts as the engine's backend.
 
+mod roll;
+mod service;
 mod start;
 mod steps;
 mod wait;
@@ -20,6 +22,7 @@ use crate::session::{Cleanup, Session, unless_interrupted};
 struct Hosts<'a> {
     session: &'a Session<'a>,
     backups: &'a Backups<'a>,
+    goal: &'a Goal,
     may_write_state: bool,
     began: Instant,
     /// The last member with data that this run started. The lock is its successor's turn.
@@ -33,7 +36,7 @@ pub async fn run(backups: &Backups<'_>, goal: &Goal) -> Ending {
     if may_write_state {
         Cleanup(session).note_new_hosts();
     }
-    let hosts = Hosts { session, backups, may_write_state, began: Instant::now(), last_started: None.into() };
+    let hosts = Hosts { session, backups, goal, may_write_state, began: Instant::now(), last_started: None.into() };
     let options =
         engine::Options { timeout: session.run_options.timeout(), break_lock: session.run_options.break_lock };
     let ending = engine::run(&hosts, goal, &session.target.spec, options).boxed().await;

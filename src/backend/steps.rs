@@ -45,6 +45,7 @@ impl Hosts<'_> {
                 return Ok(Output::Snapshot(Box::new(self.backups.check_source(source).boxed().await?)));
             }
             Step::SaveSnapshot(member, label) => self.backups.save_before(label, *member, observed).boxed().await,
+            Step::Host(id, HostStep::RunCommand) => self.run_command(task, id).boxed().await,
             Step::Host(id, step) => {
                 let host = self.session.hosts.get(id)?;
                 let apply = || self.on_host(task, &host, step, observed);
@@ -102,6 +103,9 @@ impl Hosts<'_> {
         observed: &Observed,
     ) -> Result<(), Diagnostic> {
         let docker = &host.docker;
+        if self.on_service(task, host, step).boxed().await? {
+            return Ok(());
+        }
         let result = match step {
             HostStep::FetchImage(image) => return self.session.preflight().fetch_image(host, image).await.map(drop),
             HostStep::Await(wait) => {
@@ -136,7 +140,7 @@ impl Hosts<'_> {
             HostStep::DeleteRkeScheduler => docker.delete_named(RKE_SCHEDULER).await,
             HostStep::Defragment { instance, bytes } => self.defragment(host, instance, *bytes).boxed().await,
             HostStep::Fill(filling) => return self.backups.fill(task, host, filling).boxed().await,
-            HostStep::ReadLog(_) | HostStep::Salvage { .. } => Ok(()),
+            HostStep::ReadLog(_) | HostStep::Salvage { .. } | HostStep::RunCommand => Ok(()),
             HostStep::WriteRecord(record) => host.write_record(record, &signature()).await,
             HostStep::WriteKeys { member, address, instance, names, record } => {
                 let (folder, lifetime) =
@@ -159,6 +163,7 @@ impl Hosts<'_> {
             HostStep::Start => self.start_in_turn(task, host, observed).boxed().await,
             HostStep::Stop if task.policy.kills => docker.kill().await,
             HostStep::Stop => docker.stop().await,
+            HostStep::Drain => docker.drain().await,
             HostStep::Restart => docker.restart().await,
             HostStep::Delete(slot) => docker.delete_slot(*slot).await,
         };

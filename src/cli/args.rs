@@ -6,7 +6,8 @@ use std::time::Duration;
 use clap::{ArgAction, Parser, Subcommand, ValueEnum};
 
 use super::commands::{
-    adopt, cert, config, defrag, etcdctl, export, keys, logs, migrate, pod, remove, scheduler, snapshot, up,
+    adopt, cert, config, defrag, etcdctl, export, keys, logs, maintenance, migrate, pod, remove, scheduler, snapshot,
+    status, up,
 };
 use crate::session::RunOptions;
 
@@ -103,7 +104,7 @@ impl Changing {
 #[derive(Subcommand)]
 pub enum Command {
     /// Write a cluster file
-    #[command(after_help = "Example:\n  quorate config --user ubuntu 192.0.2.11 192.0.2.12 192.0.2.13")]
+    #[command(after_help = "Example:\n  quorate config ops@a.example ops@b.example ops@192.0.2.13:2222")]
     Config(config::Args),
     /// Check the cluster file, with no connection
     #[command(after_help = "Example:\n  quorate validate --strict")]
@@ -120,7 +121,7 @@ pub enum Command {
     Up(up::Args),
     /// Show each member's health
     #[command(after_help = "Example:\n  quorate status --output json")]
-    Status,
+    Status(status::Args),
     /// Destroy the cluster and its data
     #[command(after_help = "Example:\n  quorate remove --gone etcd-c")]
     Remove(remove::Args),
@@ -133,13 +134,25 @@ pub enum Command {
     /// Show etcd's log
     #[command(after_help = "Example:\n  quorate logs etcd-a --follow")]
     Logs(logs::Args),
-    /// Restart every member, one at a time
-    #[command(after_help = "Example:\n  quorate restart --timeout 5m")]
-    Restart(Changing),
-    /// Give the members' free space back to the disk, and clear a used-up quota
+    /// Restart members, one at a time
+    #[command(after_help = "Example:\n  quorate restart etcd-a etcd-b")]
+    Restart(maintenance::Members),
+    /// Make a member the leader
+    #[command(after_help = "Example:\n  quorate leader etcd-b")]
+    Leader(maintenance::OneMember),
+    /// Run a command on one host after another, and wait out reboots
+    #[command(after_help = "Example:\n  quorate roll -- sudo reboot")]
+    Roll(maintenance::RollArgs),
+    /// Stop a member for work on its host, until it is resumed
+    #[command(after_help = "Example:\n  quorate drain etcd-a")]
+    Drain(maintenance::OneMember),
+    /// Start a drained member again
+    #[command(after_help = "Example:\n  quorate resume etcd-a")]
+    Resume(maintenance::OneMember),
+    /// Give free space back to the disks, and clear a used-up quota
     #[command(after_help = "Example:\n  quorate defrag")]
     Defrag(defrag::Args),
-    /// Take over a running cluster, such as RKE's, or rebuild a lost state folder
+    /// Take over a cluster from RKE or systemd, or rebuild a lost state folder
     #[command(after_help = "Example:\n  quorate adopt --dry-run")]
     Adopt(adopt::Args),
     /// Check each host, and a running cluster's data, disks and network
@@ -154,7 +167,7 @@ pub enum Command {
     /// List the changes to a prefix, or put it back while the cluster runs
     #[command(after_help = "Example:\n  quorate keys restore --prefix /app/ --at \"10m ago\"")]
     Keys(keys::Args),
-    /// Rebuild a cluster that has lost its quorum for good, from the best copy of its data
+    /// Rebuild a cluster that has lost its quorum for good
     #[command(after_help = "Example:\n  quorate recover --gone etcd-b,etcd-c")]
     Recover(snapshot::restore::RecoverArgs),
     /// Save and restore snapshots with RKE's commands

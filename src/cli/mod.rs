@@ -2,6 +2,7 @@
 
 mod args;
 mod commands;
+mod help;
 mod render;
 mod rke;
 mod stdout;
@@ -14,7 +15,6 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use args::{Args, Format, Global};
-use clap::Parser;
 use quorate_adapters::util::shell_word;
 use quorate_core::engine::Event;
 use quorate_core::model::{Code, Diagnostic, Image};
@@ -30,7 +30,7 @@ use crate::ssh::{DOCKER_SOCKET, PODMAN_SOCKET};
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     crate::docker::agent::offer_executable();
-    let code = match Args::try_parse_from(rke::respell(std::env::args_os())) {
+    let code = match help::parse(&rke::respell(std::env::args_os())) {
         Ok(args) => run(args),
         Err(error) if error.use_stderr() => error.exit(),
         Err(help) => {

@@ -158,7 +158,7 @@ impl Terminal {
     fn announce(&self, task: &Task, is_wait: bool, text: &str) {
         let last = lock(&self.shown).announced.insert((task.member.clone(), is_wait), text.to_owned());
         if last.as_deref() != Some(text) {
-            self.line(&about(&task.member, text));
+            self.line(text);
         }
     }
 
@@ -170,8 +170,8 @@ impl Terminal {
             Event::TaskBegan(task) => {
                 self.stop_spinning("");
                 if is_verbose || !matches!(task.action, Action::Tidy | Action::Record | Action::Save) {
-                    let verb = if task.action == Action::Pull { "image" } else { task.action.word() };
-                    self.announce(task, false, &format!("{verb}: {}", task.reason));
+                    let doing = format!("{} {}", task.action.progress(), task.member);
+                    self.announce(task, false, &about(if task.member.is_empty() { "" } else { &doing }, &task.reason));
                 }
             }
             Event::StepBegan(task, step) if is_live => self.spin(&task.member, &step.to_string()),
@@ -183,7 +183,7 @@ impl Terminal {
                 ));
             }
             Event::Waiting(task, why) if is_live => self.spin(&task.member, &format!("waiting: {why}")),
-            Event::Waiting(task, why) => self.announce(task, true, &format!("waiting: {why}")),
+            Event::Waiting(task, why) => self.announce(task, true, &about(&task.member, &format!("waiting: {why}"))),
             Event::Transfer(what, done, total) => self.show_transfer(what, done, total),
             Event::TransferEnded(what) => self.stop_spinning(what),
             Event::TaskEnded(task, diagnostic) => {

@@ -1,8 +1,10 @@
 //! Reads the settings of an etcd container that is running already, in place of a file.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use quorate_core::model::{Code, Diagnostic, Ending, Image, Inherited, Installed, Owner, Settings, flag_of, variable};
+use quorate_core::model::{
+    Code, Diagnostic, Ending, Image, Inherited, Installed, Maker, Mounted, Owner, Settings, flag_of, options, variable,
+};
 
 use super::flags;
 use super::storage::{beneath, is_system, normalise};
@@ -13,7 +15,7 @@ const OURS: &str = "name data-dir wal-dir initial-advertise-peer-urls listen-pee
                     peer-trusted-ca-file peer-client-cert-auth";
 /// Variables that images set, or Docker.
 const IMAGES: [&str; 4] = ["PATH", "HOME", "HOSTNAME", "SSL_CERT_FILE"];
-const RECREATE: &str = "make the container anew without that, one member at a time, and run the command again";
+const RECREATE: &str = "start it anew without that, one member at a time, and run the command again";
 
 /// How a container runs etcd.
 #[derive(Clone)]
@@ -38,19 +40,30 @@ pub fn parse_flags<'a>(words: impl IntoIterator<Item = &'a str>) -> BTreeMap<Str
     flags
 }
 
+/// The size at which a container's etcd stops taking writes.
+pub fn quota_of(container: &Installed) -> u64 {
+    options::quota(Setup::unchecked(container).value(options::QUOTA))
+}
+
 impl Setup {
+    fn unchecked(container: &Installed) -> Self {
+        Self { container: container.clone(), flags: parse_flags(container.words.iter().skip(1).map(String::as_str)) }
+    }
+
     pub fn of(container: &Installed) -> Result<Self, Diagnostic> {
-        let mut words = container.words.iter().map(String::as_str);
-        if words.next().is_none_or(|program| program.rsplit('/').next() != Some("etcd")) {
+        let program = container.words.first().and_then(|program| program.rsplit('/').next());
+        if program != Some("etcd") {
             let hint = "make it anew with etcd as its program, one member at a time, and run the command again";
-            return Err(
-                cant("its container starts etcd through another program, so its flags can't be read").hint(hint)
-            );
+            return Err(cant("it starts etcd through another program, so its flags can't be read").hint(hint));
         }
-        let mut setup = Self { container: container.clone(), flags: parse_flags(words) };
-        if container.maker == quorate_core::model::Maker::Quorate {
+        let mut setup = Self::unchecked(container);
+        // Kubespray spells this default out.
+        setup.container.env.retain(|name, value| (name.as_str(), value.expose()) != ("ETCD_PROXY", "off"));
+        match container.maker {
             // No file can set it, so it is the definition's.
-            setup.flags.remove("peer-cert-allowed-cn");
+            Maker::Quorate => drop(setup.flags.remove("peer-cert-allowed-cn")),
+            Maker::Systemd => setup.container.mounts = setup.host_paths(),
+            Maker::Rke | Maker::Other => {}
         }
         if container.ending == Ending::Deletes {
             return Err(cant("its container was started with `--rm`, so it couldn't be put back").hint(RECREATE));
@@ -61,6 +74,14 @@ impl Setup {
             Some((name, ..)) => Err(cant(format!("it runs with `{name}`, which Quorate can't keep")).hint(RECREATE)),
             None => Ok(setup),
         }
+    }
+
+    /// A service sees the host's own files, so each path that it is given stands for a mount in the same place.
+    fn host_paths(&self) -> Vec<Mounted> {
+        let folders = ["data-dir", "wal-dir"].into_iter().filter_map(|flag| self.value(flag));
+        let others = self.options().flat_map(|(.., values)| values).flat_map(|value| value.split(','));
+        let paths: BTreeSet<_> = folders.chain(others).filter_map(|path| normalise(path).ok()).collect();
+        paths.into_iter().map(|path| Mounted { source: Some(path.clone()), target: path, is_writable: true }).collect()
     }
 
     /// Each option that Quorate doesn't set itself: its name as given, its flag and its values.
@@ -84,7 +105,8 @@ impl Setup {
     pub fn tls_file(&self, flag: &str) -> Result<&str, Diagnostic> {
         self.value(flag).filter(|path| path.starts_with('/')).ok_or_else(|| {
             cant(format!("it has no `{flag}` with a full path, and Quorate needs mutual TLS on both ports"))
-                .hint("turn that on first, or move the data with `quorate snapshot restore FILE`")
+                .hint("to move in by snapshot: stop its clients, run `etcdctl snapshot save FILE`, and stop the old members")
+                .hint("then move their data folders away, and run `quorate snapshot restore FILE`")
         })
     }
 
@@ -167,7 +189,7 @@ fn is_ours(flag: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use quorate_core::model::{Maker, Mounted, Run, Secret};
+    use quorate_core::model::{Run, Secret};
 
     use super::*;
 
@@ -220,6 +242,19 @@ mod tests {
         {
             assert_eq!(folders(flags).unwrap_err().code, Code::CantAdopt, "{flags}");
         }
+    }
+
+    #[test]
+    fn a_service_has_the_hosts_own_paths() {
+        let mut service =
+            Installed { maker: Maker::Systemd, ..container("/usr/bin/etcd --client-crl-file /etc/a.crl") };
+        let variables = [("ETCD_DATA_DIR", "/var/lib/etcd/"), ("ETCD_PROXY", "off"), ("ETCD_QUOTA_BACKEND_BYTES", "9")];
+        service.env.extend(variables.map(|(name, value)| (name.to_owned(), Secret::new(value))));
+        let setup = Setup::of(&service).unwrap();
+        assert_eq!((setup.folders(), quota_of(&service)), (Ok(("/var/lib/etcd".to_owned(), None)), 9));
+        let inherited = setup.inherited(&Settings::default(), &[]);
+        assert_eq!(inherited.binds, ["/etc/a.crl:/etc/a.crl"]);
+        assert!(!inherited.env.contains_key("ETCD_PROXY"));
     }
 
     #[test]

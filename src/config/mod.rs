@@ -31,10 +31,11 @@ mod yaml;
 use std::io::{ErrorKind, Read};
 use std::path::Path;
 
-pub use installed::{Setup, parse_flags};
+pub use installed::{Setup, parse_flags, quota_of};
 pub use problem::{Invalid, Problem};
 pub use schema::schema;
-pub use template::{Draft, template};
+pub use suggest::closest;
+pub use template::{Draft, DraftNode, template};
 
 use file::{ClusterFile, Etcd};
 use problem::Report;

@@ -1,20 +1,26 @@
 //! Writes the file that `quorate config` starts a cluster with.
 
-use quorate_core::model::EtcdVersion;
+use quorate_core::model::{Access, EtcdVersion};
 
 /// The answers to `quorate config`.
 #[derive(Clone, Debug, Default)]
 pub struct Draft {
     pub name: Option<String>,
-    pub addresses: Vec<String>,
-    pub user: Option<String>,
+    pub nodes: Vec<DraftNode>,
     pub key_path: Option<String>,
     pub version: Option<String>,
 }
 
+#[derive(Clone, Debug, Default)]
+pub struct DraftNode {
+    pub access: Access,
+    /// Its host's name, if that is known.
+    pub hostname: Option<String>,
+}
+
 /// A short, valid cluster file, or what is wrong with the answers, one fault a line.
 pub fn template(draft: &Draft) -> Result<String, String> {
-    if draft.addresses.is_empty() {
+    if draft.nodes.is_empty() {
         return Err("a cluster needs the address of at least one host".to_owned());
     }
     let answer = |text: &Option<String>| text.as_deref().map(str::trim).filter(|text| !text.is_empty()).map(scalar);
@@ -24,9 +30,11 @@ pub fn template(draft: &Draft) -> Result<String, String> {
     lines.extend(answer(&draft.key_path).map(|path| format!("ssh_key_path: {path}")));
     lines.push("\n# One member runs on each host. Each needs sshd, Docker and a user who may use Docker.".to_owned());
     lines.push("nodes:".to_owned());
-    for address in &draft.addresses {
-        lines.push(format!("  - address: {}", scalar(address.trim())));
-        lines.extend(answer(&draft.user).map(|user| format!("    user: {user}")));
+    for DraftNode { access, hostname } in &draft.nodes {
+        lines.push(format!("  - address: {}", scalar(access.address.trim())));
+        lines.extend(answer(hostname).map(|name| format!("    hostname_override: {name}")));
+        lines.extend(answer(&access.user).map(|user| format!("    user: {user}")));
+        lines.extend(access.port.map(|port| format!("    port: {port}")));
     }
     let version = answer(&draft.version).unwrap_or_else(|| EtcdVersion::DEFAULT.to_string());
     lines.push(format!("\nservices:\n  etcd:\n    version: {version}"));

@@ -45,7 +45,7 @@ pub enum Overwrite {
 impl Docker {
     /// The current container's own view, where our folders have their paths on the host.
     pub fn member_folder(&self) -> Folder<'_> {
-        self.files_of(Slot::Current.name())
+        self.files_of(&self.name(Slot::Current))
     }
 
     pub fn files_of(&self, name_or_id: &str) -> Folder<'_> {

@@ -17,21 +17,22 @@ use quorate_adapters::util::{Unreadable, from_versioned, to_versioned};
 use quorate_core::model::{Code, Container, ContainerSpec, DEFINITION, Diagnostic, Identity, Installed, Run, Slot};
 use tokio::time::{Instant, sleep};
 
+use super::names::{self, Neighbour, is_called};
 use super::{Docker, SchedulerContainer, diagnostic, found, helpers, images, installed, lock, status};
 
 const FORMAT: u32 = 1;
-const IDENTITY: &str = "quorate.identity";
+pub(super) const IDENTITY: &str = "quorate.identity";
 /// etcd drains its clients for 5 s plus two election timeouts, and then hands over for as long again.
 const STOP_SECONDS: i32 = 30;
-const SLOTS: [Slot; 3] = [Slot::Current, Slot::Next, Slot::Previous];
 const INSIST_TIME: Duration = Duration::from_secs(10);
 const INSIST_EVERY: Duration = Duration::from_millis(50);
 
 /// The containers on a host that concern Quorate.
 #[derive(Clone, Debug, Default)]
 pub struct Listing {
-    /// Those of any Quorate cluster, and those that this one has adopted.
+    /// Those of any Quorate cluster that have this one's names, and those that this one has adopted.
     pub members: BTreeMap<Slot, Container>,
+    pub neighbours: Vec<Neighbour>,
     /// Every container that has a member's name.
     pub installed: BTreeMap<Slot, Installed>,
     /// The command of RKE's scheduler, if that is here.
@@ -41,7 +42,7 @@ pub struct Listing {
     pub vitals: Option<Vitals>,
     /// The id of an image that one of them uses, and which therefore can't vanish.
     pub image_id: Option<String>,
-    /// The schedulers of any Quorate cluster. There is more than one only while one replaces another.
+    /// The schedulers of any Quorate cluster but a neighbour. There is more than one only while one replaces another.
     pub schedulers: Vec<SchedulerContainer>,
     /// Whether a container has the scheduler's name and isn't ours.
     pub has_foreign_scheduler: bool,
@@ -57,7 +58,11 @@ pub struct Listing {
 #[derive(Default)]
 pub struct Seen {
     /// Each one's id, and its label if it is ours.
-    containers: BTreeMap<Slot, (String, Option<Identity>)>,
+    pub(super) containers: BTreeMap<Slot, (String, Option<Identity>)>,
+    /// The current one's name.
+    pub(super) name: Option<String>,
+    /// Where this run has put an adopted service, once it has stopped that.
+    pub(super) service: Option<Slot>,
     pub(super) other_lock: Option<ContainerSummary>,
 }
 
@@ -104,34 +109,40 @@ impl Docker {
         // Hosts that also run Kubernetes have hundreds of containers.
         let expected: Vec<_> = {
             let seen = &quorate_adapters::util::lock(&self.seen).containers;
-            SLOTS.into_iter().filter(|slot| *slot == Slot::Current || seen.contains_key(slot)).collect()
+            Slot::ALL.into_iter().filter(|slot| *slot == Slot::Current || seen.contains_key(slot)).collect()
         };
         let inspecting = try_join_all(expected.iter().map(|slot| self.inspect(*slot)));
         let (all, inspected) = tokio::join!(self.api.containers("name", &["etcd", "quorate-"]), inspecting);
         let all = all.map_err(diagnostic)?;
-        let is_called = |summary: &ContainerSummary, name: &str| {
-            summary.names.iter().flatten().any(|it| it.trim_start_matches('/') == name)
-        };
 
-        let mut listing = Listing::default();
-        let mut inspected: BTreeMap<_, _> = expected.iter().copied().zip(inspected?).collect();
-        for slot in SLOTS.into_iter().filter(|slot| !expected.contains(slot)) {
-            if all.iter().any(|summary| is_called(summary, slot.name())) {
+        let mut inspected: BTreeMap<_, _> = expected.into_iter().zip(inspected?).collect();
+        let tenant = quorate_adapters::util::lock(&self.tenant).clone();
+        let (name, neighbours) = tenant.as_ref().map(|tenant| tenant.sort_out(&all)).unzip();
+        if name.as_ref().is_some_and(|name| *name != self.name(Slot::Current)) {
+            quorate_adapters::util::lock(&self.seen).name = name;
+            inspected.clear();
+        }
+        for slot in Slot::ALL {
+            if !inspected.contains_key(&slot) && all.iter().any(|summary| is_called(summary, &self.name(slot))) {
                 inspected.insert(slot, self.inspect(slot).await?);
             }
         }
+        let mut listing = Listing { neighbours: neighbours.unwrap_or_default(), ..Listing::default() };
         let adopted = quorate_adapters::util::lock(&self.adopted).clone();
         for (slot, container) in inspected {
             container.map_or(Ok(()), |container| listing.add(slot, &container, &adopted))?;
         }
-        let mut other_lock = None;
+        Box::pin(self.list_service(&mut listing)).await?;
+        let (mut other_lock, scheduler_name) = (None, self.scheduler_name());
         for summary in &all {
             if is_called(summary, installed::RKE_SCHEDULER) {
                 listing.rke_scheduler = Some(summary.command.clone().unwrap_or_default());
             }
-            match SchedulerContainer::of(summary) {
-                Some(scheduler) => listing.schedulers.push(scheduler),
-                None => listing.has_foreign_scheduler |= is_called(summary, SchedulerContainer::NAME),
+            let own = tenant.as_ref().and_then(|tenant| tenant.cluster);
+            match SchedulerContainer::of(summary, &scheduler_name) {
+                Some(it) if it.is_named || Some(it.labels.cluster) == own => listing.schedulers.push(it),
+                Some(_) => {}
+                None => listing.has_foreign_scheduler |= is_called(summary, &scheduler_name),
             }
             let label = |name: &str| summary.labels.as_ref().and_then(|labels| labels.get(name));
             if label(helpers::RUN).is_none_or(|run| *run == self.run_id) {
@@ -146,13 +157,14 @@ impl Docker {
         }
         let label = |slot| listing.members.get(slot).map(|container| container.identity.clone());
         let containers = listing.installed.iter().map(|(slot, it)| (*slot, (it.id.clone(), label(slot)))).collect();
-        *quorate_adapters::util::lock(&self.seen) = Seen { containers, other_lock };
+        let seen = &mut quorate_adapters::util::lock(&self.seen);
+        (seen.containers, seen.other_lock) = (containers, other_lock);
         Ok(listing)
     }
 
     fn id_of(&self, slot: Slot) -> Result<String, Diagnostic> {
         let id = quorate_adapters::util::lock(&self.seen).containers.get(&slot).map(|(id, _)| id.clone());
-        id.ok_or_else(|| Diagnostic::new(Code::Docker, format!("there is no container {}", slot.name())))
+        id.ok_or_else(|| Diagnostic::new(Code::Docker, format!("there is no container {}", self.name(slot))))
     }
 
     /// The label of the container that has the member's name. It asks nothing.
@@ -162,7 +174,7 @@ impl Docker {
     }
 
     async fn inspect(&self, slot: Slot) -> Result<Option<ContainerInspectResponse>, Diagnostic> {
-        found(self.api.container(slot.name()).await)
+        found(self.api.container(&self.name(slot)).await)
     }
 
     /// Whether a container is there, and isn't on its way out.
@@ -172,7 +184,10 @@ impl Docker {
     }
 
     pub async fn vitals(&self) -> Result<Option<Vitals>, Diagnostic> {
-        Ok(self.inspect(Slot::Current).await?.as_ref().map(Vitals::of))
+        match self.service_in(Slot::Current) {
+            Some(service) => Ok(Some(Box::pin(service.state()).await?.vitals)),
+            None => Ok(self.inspect(Slot::Current).await?.as_ref().map(Vitals::of)),
+        }
     }
 
     pub async fn create(&self, slot: Slot, spec: &ContainerSpec) -> Result<(), Diagnostic> {
@@ -183,6 +198,7 @@ impl Docker {
             ("quorate.settings", identity.settings.clone()),
             (IDENTITY, to_versioned(FORMAT, identity).lines().map(str::trim).collect()),
         ];
+        let name = Some((names::NAME, self.name(Slot::Current))).filter(|(_, name)| name != Slot::USUAL_NAME);
         let image = identity.release.image.to_string();
         let (log_config, ulimits) = tokio::try_join!(self.log_config("20m", 5), self.open_file_limit(&image))?;
         let owner = identity.instance.owner;
@@ -193,7 +209,7 @@ impl Docker {
             cmd: Some(spec.command()),
             env: Some(spec.env.iter().map(|(name, value)| format!("{name}={}", value.expose())).collect()),
             user: Some(format!("{}:{}", owner.uid, owner.gid)),
-            labels: Some(labels.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()),
+            labels: Some(labels.into_iter().chain(name).map(|(name, value)| (name.to_owned(), value)).collect()),
             stop_timeout: Some(STOP_SECONDS.into()),
             host_config: Some(HostConfig {
                 network_mode: Some("host".to_owned()),
@@ -210,7 +226,7 @@ impl Docker {
             }),
             ..Default::default()
         };
-        let id = self.create_named(slot.name(), body).await.map_err(diagnostic)?;
+        let id = self.create_named(&self.name(slot), body).await.map_err(diagnostic)?;
         quorate_adapters::util::lock(&self.unstarted).insert(id.clone());
         quorate_adapters::util::lock(&self.seen).containers.insert(slot, (id, Some(identity.clone())));
         Ok(())
@@ -256,18 +272,23 @@ impl Docker {
     }
 
     pub async fn stop(&self) -> Result<(), Diagnostic> {
-        self.stop_within(STOP_SECONDS).await
+        self.stop_within(STOP_SECONDS, RestartPolicyNameEnum::NO).await
     }
 
-    /// The same with no time for etcd to end by itself.
+    /// The same under a policy that nothing else sets, so that the container itself says that it is drained.
+    pub async fn drain(&self) -> Result<(), Diagnostic> {
+        self.stop_within(STOP_SECONDS, RestartPolicyNameEnum::UNLESS_STOPPED).await
+    }
+
+    /// A stop with no time for etcd to end by itself.
     pub async fn kill(&self) -> Result<(), Diagnostic> {
-        self.stop_within(0).await
+        self.stop_within(0, RestartPolicyNameEnum::NO).await
     }
 
-    async fn stop_within(&self, seconds: i32) -> Result<(), Diagnostic> {
+    async fn stop_within(&self, seconds: i32, policy: RestartPolicyNameEnum) -> Result<(), Diagnostic> {
         let (id, api) = (&self.id_of(Slot::Current)?, self.for_stopping());
         quorate_adapters::util::lock(&self.unstarted).remove(id);
-        self.set_policy(id, RestartPolicyNameEnum::NO).await?;
+        self.set_policy(id, policy).await?;
         let options = StopContainerOptions { t: Some(seconds), signal: None };
         insist(|| api.stop_container(id, Some(options.clone()))).await.map_err(diagnostic)
     }
@@ -284,18 +305,25 @@ impl Docker {
 
     pub async fn rename(&self, from: Slot, to: Slot) -> Result<(), Diagnostic> {
         let id = self.id_of(from)?;
-        self.api
-            .rename_container(&id, RenameContainerOptions { name: to.name().to_owned() })
-            .await
-            .map_err(diagnostic)?;
-        let containers = &mut quorate_adapters::util::lock(&self.seen).containers;
-        let renamed = containers.remove(&from);
-        containers.extend(renamed.map(|container| (to, container)));
+        let is_service = self.service_in(from).is_some();
+        if !is_service {
+            self.api.rename_container(&id, RenameContainerOptions { name: self.name(to) }).await.map_err(diagnostic)?;
+        }
+        let seen = &mut quorate_adapters::util::lock(&self.seen);
+        let renamed = seen.containers.remove(&from);
+        seen.containers.extend(renamed.map(|container| (to, container)));
+        seen.service = if is_service { Some(to) } else { seen.service };
         Ok(())
     }
 
     pub async fn delete_slot(&self, slot: Slot) -> Result<(), Diagnostic> {
         let Ok(id) = self.id_of(slot) else { return Ok(()) };
+        if self.service_in(slot).is_some() {
+            let seen = &mut quorate_adapters::util::lock(&self.seen);
+            seen.service = None;
+            seen.containers.remove(&slot);
+            return Ok(());
+        }
         self.delete(&id).await
     }
 
@@ -340,7 +368,10 @@ impl Listing {
         }
         // A kept container comes last, and its image is the one that is known to work.
         self.image_id.clone_from(&container.image);
-        self.members.insert(slot, Container { identity, run, restarts_itself: restarts_itself(container) });
+        let is_drained = run == Run::Stopped
+            && !identity.is_foreign()
+            && policy_of(container) == Some(RestartPolicyNameEnum::UNLESS_STOPPED);
+        self.members.insert(slot, Container { identity, run, restarts_itself: restarts_itself(container), is_drained });
         Ok(())
     }
 }
@@ -366,8 +397,11 @@ pub(super) fn policy(name: RestartPolicyNameEnum) -> RestartPolicy {
 }
 
 pub(super) fn restarts_itself(container: &ContainerInspectResponse) -> bool {
-    let policy = container.host_config.as_ref().and_then(|config| config.restart_policy.as_ref());
-    policy.is_some_and(|policy| policy.name == Some(RestartPolicyNameEnum::ALWAYS))
+    policy_of(container) == Some(RestartPolicyNameEnum::ALWAYS)
+}
+
+fn policy_of(container: &ContainerInspectResponse) -> Option<RestartPolicyNameEnum> {
+    container.host_config.as_ref()?.restart_policy.as_ref()?.name
 }
 
 fn wont_start(error: Error) -> Diagnostic {

@@ -24,7 +24,7 @@ impl Docker {
 
     /// Why Docker couldn't start the current container, when it last tried.
     pub async fn start_error(&self) -> Option<String> {
-        let container = self.api.container(Slot::Current.name()).await.ok()?;
+        let container = self.api.container(&self.name(Slot::Current)).await.ok()?;
         container.state?.error.filter(|error| !error.is_empty())
     }
 
@@ -34,7 +34,8 @@ impl Docker {
         let Some(started) = vitals.started.filter(|_| vitals.restarts > 0 && !vitals.is_out_of_memory) else {
             return vitals.is_out_of_memory;
         };
-        let filters = [("container", Slot::Current.name()), ("event", "oom")];
+        let name = self.name(Slot::Current);
+        let filters = [("container", name.as_str()), ("event", "oom")];
         let options = EventsOptions {
             since: Some((started.as_second() - LONGEST_PAUSE).to_string()),
             until: Some(format!("{}.{:09}", started.as_second(), started.subsec_nanosecond())),

@@ -10,8 +10,11 @@ pub const RKE_SCHEDULER: &str = "etcd-rolling-snapshots";
 const RKE_LABEL: &str = "io.rancher.rke.container.name";
 
 impl Docker {
-    /// Has listings show the containers that a cluster has adopted as its members'.
+    /// Has listings know a cluster's containers by its id, and show those that it has adopted as its members'.
     pub fn recognise(&self, state: Option<&State>) {
+        if let Some(tenant) = lock(&self.tenant).as_mut() {
+            tenant.cluster = state.map(|state| state.cluster);
+        }
         let adoption = state.and_then(|state| state.adoption.as_ref());
         *lock(&self.adopted) = adoption.map(|adoption| adoption.containers.clone()).unwrap_or_default();
     }

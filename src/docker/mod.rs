@@ -14,12 +14,14 @@ mod images;
 mod installed;
 mod listener;
 mod lock;
+mod names;
 mod podman;
 mod pull;
 mod pulse;
 mod sandbox;
 mod scheduler;
 mod scheduler_image;
+mod service;
 mod streams;
 mod transport;
 mod work;
@@ -38,9 +40,11 @@ pub use containers::{Listing, Vitals};
 pub use images::ImageSources;
 pub use installed::RKE_SCHEDULER;
 pub use lock::Holder;
+pub use names::{Neighbour, Tenant};
 pub use sandbox::Sandbox;
 pub use scheduler::{SchedulerContainer, SchedulerLabels};
 pub use scheduler_image::{Content, Rootfs};
+pub use service::Service;
 pub use streams::{Exec, Output};
 pub use work::{Job, Outcome};
 
@@ -66,6 +70,7 @@ pub struct Docker {
     guard: Arc<guard::Guard>,
     pulse: Arc<pulse::Pulse>,
     watching: Mutex<tokio::task::JoinSet<()>>,
+    tenant: Mutex<Option<Tenant>>,
     seen: Mutex<containers::Seen>,
     /// The ids of the members' containers that this run has made, and has neither started nor stopped.
     unstarted: Mutex<BTreeSet<String>>,
@@ -113,6 +118,7 @@ impl Docker {
             guard,
             pulse,
             watching: Mutex::default(),
+            tenant: Mutex::default(),
             seen: Mutex::default(),
             unstarted: Mutex::default(),
             run_id: run_id.to_owned(),

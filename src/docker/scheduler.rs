@@ -36,7 +36,7 @@ pub struct SchedulerContainer {
     pub run: Run,
     /// A container is started only once it has its settings.
     pub has_started: bool,
-    /// Whether it has [its proper name](Self::NAME), which it gets last.
+    /// Whether it has this cluster's [name for it](Docker::scheduler_name), which it gets last.
     pub is_named: bool,
 }
 
@@ -55,13 +55,17 @@ pub struct SchedulerLabels {
 impl SchedulerContainer {
     pub const NAME: &str = "quorate-snapshots";
 
-    pub(super) fn of(summary: &ContainerSummary) -> Option<Self> {
+    pub(super) fn of(summary: &ContainerSummary, proper_name: &str) -> Option<Self> {
         use ContainerSummaryStateEnum::{CREATED, DEAD, REMOVING, RESTARTING, RUNNING};
         let label = |name: &str| summary.labels.as_ref()?.get(name).cloned();
-        let name =
-            summary.names.iter().flatten().find_map(|name| name.trim_start_matches('/').strip_prefix(Self::NAME));
+        let name = summary
+            .names
+            .iter()
+            .flatten()
+            .map(|name| name.trim_start_matches('/'))
+            .find(|it| it.starts_with(Self::NAME));
         Some(Self {
-            is_named: name?.is_empty(),
+            is_named: name? == proper_name,
             id: summary.id.clone()?,
             image: summary.image_id.clone().unwrap_or_default(),
             labels: SchedulerLabels {
@@ -239,7 +243,7 @@ impl Docker {
     }
 
     pub async fn name_scheduler(&self, id: &str) -> Result<(), Diagnostic> {
-        let options = RenameContainerOptions { name: SchedulerContainer::NAME.to_owned() };
+        let options = RenameContainerOptions { name: self.scheduler_name() };
         self.api.rename_container(id, options).await.map_err(diagnostic)
     }
 

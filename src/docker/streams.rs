@@ -9,6 +9,7 @@ use bollard::query_parameters::LogsOptions;
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryFutureExt, TryStreamExt};
+use jiff::Timestamp;
 use quorate_adapters::secrets::redact;
 use quorate_core::model::{Code, Diagnostic, Secret, Slot};
 use tokio::io::AsyncWrite;
@@ -33,13 +34,25 @@ impl Docker {
     ///
     /// The values of the container's variables are hidden. The file may no longer have those that it was made with.
     pub fn log(&self, tail: Option<usize>, follow: bool) -> BoxStream<'_, Result<String, Diagnostic>> {
+        self.log_since(None, tail, follow)
+    }
+
+    /// The same, with no line from before a time.
+    pub fn log_since(
+        &self,
+        since: Option<Timestamp>,
+        tail: Option<usize>,
+        follow: bool,
+    ) -> BoxStream<'_, Result<String, Diagnostic>> {
         let tail = tail.map_or_else(|| "all".to_owned(), |lines| lines.to_string());
-        let options = LogsOptions { follow, stdout: true, stderr: true, tail, ..Default::default() };
-        let lines = self.api.container(Slot::Current.name()).map_ok(|container| {
+        let since = since.map_or(0, |time| i32::try_from(time.as_second().max(0)).unwrap_or(i32::MAX));
+        let options = LogsOptions { follow, stdout: true, stderr: true, tail, since, ..Default::default() };
+        let inspecting = async { self.api.container(&self.name(Slot::Current)).await };
+        let lines = inspecting.map_ok(|container| {
             let variables = container.config.and_then(|config| config.env).unwrap_or_default();
             let pairs = variables.iter().filter_map(|variable| variable.split_once('='));
             let env = pairs.map(|(name, value)| (name.to_owned(), Secret::new(value))).collect();
-            let chunks = self.api.logs(Slot::Current.name(), Some(options));
+            let chunks = self.api.logs(&container.id.unwrap_or_default(), Some(options));
             chunks.map_ok(move |chunk| redact(chunk.to_string().trim_end().to_owned(), &env))
         });
         lines.try_flatten_stream().map_err(diagnostic).boxed()
@@ -47,6 +60,16 @@ impl Docker {
 
     /// Runs a command in the current container, with these variables on top of its own.
     pub async fn exec(&self, command: Vec<String>, env: Vec<String>, tty: bool) -> Result<Exec, Diagnostic> {
+        self.exec_in(&self.name(Slot::Current), command, env, tty).await
+    }
+
+    pub async fn exec_in(
+        &self,
+        container: &str,
+        command: Vec<String>,
+        env: Vec<String>,
+        tty: bool,
+    ) -> Result<Exec, Diagnostic> {
         let config = ExecConfig {
             attach_stdin: Some(true),
             attach_stdout: Some(true),
@@ -56,7 +79,7 @@ impl Docker {
             env: Some(env),
             ..Default::default()
         };
-        let id = self.api.create_exec(Slot::Current.name(), config).await.map_err(diagnostic)?.id;
+        let id = self.api.create_exec(container, config).await.map_err(diagnostic)?.id;
         let options = bollard::exec::StartExecOptions { tty, ..Default::default() };
         let StartExecResults::Attached { output, input } =
             self.api.start_exec(&id, Some(options)).await.map_err(diagnostic)?

@@ -192,7 +192,7 @@ impl Host {
     pub fn check_data(&self) -> Vec<Finding> {
         let memory = lock(&self.memory);
         let containers = memory.listing.unmanaged().map(|(slot, _)| {
-            let name = slot.name();
+            let name = self.docker.name(slot);
             let hint = format!("if nothing needs it, run `docker rm -f {name}` on the host; else choose another host");
             not_ready(format!("it has a container {name} that Quorate didn't make"), hint)
                 .hint("to take over the cluster that runs there, run `quorate adopt`")
@@ -200,6 +200,7 @@ impl Host {
         let data = memory.files.iter().flat_map(|(_, files)| &files.foreign_data).map(|path| {
             let hint = format!("move {path} away on the host if nothing needs it; else choose another host");
             not_ready(format!("{path} holds the data of another etcd"), hint)
+                .hint("if a service of systemd's runs on it, `quorate adopt` takes that cluster over")
         });
         let found: Vec<_> = containers.chain(data).map(|diagnostic| (Check::Data, Err(diagnostic))).collect();
         if found.is_empty() { vec![(Check::Data, Ok("no other etcd's container or data".to_owned()))] } else { found }

@@ -108,7 +108,7 @@ impl Symptoms<'_> {
             (Condition::Silent, _) if !self.has_quorum || self.full_disk.is_some() => return self.full_disk,
             (Condition::Silent, _) => {
                 let diagnostic = Diagnostic::new(Code::Timeout, "it runs, but doesn't answer")
-                    .hint("unless it is still loading a large database, restart it: `docker restart etcd` on its host")
+                    .hint(format!("unless it is still loading a large database, run `quorate restart {member}`"))
                     .hint(format!("if it stays silent, see `quorate logs {member}` and `quorate doctor`"));
                 return Some(diagnostic);
             }

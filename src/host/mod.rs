@@ -12,6 +12,7 @@ mod fetch;
 mod found;
 mod inventory;
 mod key_folder;
+mod neighbours;
 mod observe;
 mod restarts;
 mod scheduled;

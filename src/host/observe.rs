@@ -13,7 +13,9 @@ use quorate_core::model::{
 use super::data::Roots;
 use super::key_folder::{KeyFolder, SIZE_LIMIT};
 use super::{Host, split};
-use crate::docker::{Entry, Folder, Listing};
+use crate::config::quota_of;
+use crate::docker::{Entry, Folder, Listing, Neighbour};
+
 use crate::state::Keys;
 
 /// How much an observation reads.
@@ -29,6 +31,7 @@ pub enum Depth {
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
     pub depth: Depth,
+    pub cluster_name: &'a str,
     pub keys: Option<&'a Keys>,
     pub leaf_lifetime: Lifetime,
     pub storage: &'a Storage,
@@ -103,7 +106,8 @@ impl Host {
         });
         let has_run = listing.vitals.is_none_or(|it| it.started.is_some_and(|at| at.as_second() > 0));
         let is_new = !has_run && labelled.is_some_and(|instance| instance.epoch == 0);
-        let files = match known {
+        let is_read = known.is_none() && context.depth == Depth::Files;
+        let mut files = match known {
             Some((_, files)) => files,
             None if context.depth == Depth::Containers => Files { instance: labelled.cloned(), ..Files::default() },
             None => match self.files_through_member(labelled.filter(|_| is_running), named, context).await {
@@ -111,6 +115,9 @@ impl Host {
                 None => self.files_through_helpers(labelled, is_new, &others, named, context).boxed().await?,
             },
         };
+        if is_read && labelled.is_none() && files.other_cluster.is_none() {
+            files.other_cluster = self.namesake(&listing.neighbours, context).boxed().await?;
+        }
 
         if let Some(current) =
             containers.get_mut(&Slot::Current).filter(|_| is_running && context.depth == Depth::Files)
@@ -128,6 +135,8 @@ impl Host {
         let other_container = others.values().next().map(|container| container.identity.cluster.to_string());
         let host_status = HostStatus {
             containers,
+            container_name: Some(self.docker.name(Slot::Current)).filter(|name| name != Slot::USUAL_NAME),
+            quota: listing.installed.get(&Slot::Current).map(quota_of),
             record: files.record,
             instance: files.instance,
             data: files.data,
@@ -174,6 +183,18 @@ impl Host {
         lock(&self.memory).key_folders.note(&instance.keys_dir, keys);
         (files.instance, files.data) = (files.instance.or(Some(instance.clone())), Data::Present);
         (has_database.ok()? && files.instance.as_ref() == Some(instance)).then_some(files)
+    }
+
+    /// A neighbour that has this cluster's name. The file is more likely that cluster's, with a lost state folder.
+    async fn namesake(&self, neighbours: &[Neighbour], context: Context<'_>) -> Result<Option<String>, Diagnostic> {
+        for Neighbour { id, identity, .. } in neighbours {
+            // Its container may be in the middle of being replaced, or may have lost its keys.
+            let keys = self.docker.files_of(id).read(&identity.instance.keys_dir, SIZE_LIMIT).await.ok().flatten();
+            if KeyFolder(keys.unwrap_or_default()).record()?.is_some_and(|it| it.cluster_name == context.cluster_name) {
+                return Ok(Some(format!("{} ({})", context.cluster_name, identity.cluster)));
+            }
+        }
+        Ok(None)
     }
 
     /// Every cluster's key folder in a folder that may be missing.
@@ -335,6 +356,7 @@ mod tests {
         let node = Node { name: "a".into(), access: Access::default(), peer_address, listen: Listen::Everywhere };
         let context = |depth| Context {
             depth,
+            cluster_name: &spec.name,
             keys: None,
             leaf_lifetime: Lifetime::LEAF,
             storage: &spec.settings.storage,

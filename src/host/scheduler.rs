@@ -81,7 +81,7 @@ impl Host {
         let trying = async {
             let (settings, listing) = self.settings_and_listing(spec).await?;
             if listing.has_foreign_scheduler {
-                let name = SchedulerContainer::NAME;
+                let name = self.docker.scheduler_name();
                 return Err(Diagnostic::new(
                     Code::Schedule,
                     format!("it has a container {name} that Quorate didn't make"),

@@ -68,7 +68,11 @@ fn a_cluster_of_each_format_and_definition_is_left_alone() {
             version_info: quorate_core::model::VersionInfo::default(),
         };
         let host_status = HostStatus {
-            containers: [(Slot::Current, Container { identity, run: Run::Running, restarts_itself: true })].into(),
+            containers: [(
+                Slot::Current,
+                Container { identity, run: Run::Running, restarts_itself: true, is_drained: false },
+            )]
+            .into(),
             instance: Some(instance.clone()),
             data: Data::Present,
             keys: Some(serde_json::from_slice(&read("certificate-names.json")).unwrap()),

@@ -4,16 +4,17 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{OptionFuture, join_all};
 use quorate_adapters::pki::Credentials;
 use quorate_adapters::util::{lock, random};
 use quorate_core::engine::Event;
 use quorate_core::model::{Access, Code, Diagnostic, HostId};
 
 use super::{Target, Ui};
+use crate::docker::Tenant;
 use crate::host::Host;
 use crate::link::Link;
-use crate::ssh::Dialer;
+use crate::ssh::{self, Dialer};
 
 pub struct Connections<'a> {
     target: &'a Target,
@@ -56,13 +57,36 @@ impl<'a> Connections<'a> {
         if let Some(known) = self.known(&id) {
             return known;
         }
+        self.open(access, member).await.map_err(|diagnostic| self.give_up(&id, diagnostic))
+    }
+
+    /// Tries a host that was [disconnected](Self::disconnect). A failure isn't held against it.
+    pub async fn reconnect(&self, access: &Access) -> Result<Arc<Host>, Diagnostic> {
+        self.open(access, None).await
+    }
+
+    /// Lets a host's lock and helpers go, before something that would end them.
+    pub async fn disconnect(&self, id: &HostId) {
+        let host = lock(&self.memory).opened.remove(id);
+        OptionFuture::from(host.as_ref().map(|host| host.close(false))).await;
+    }
+
+    /// An SSH connection that is apart from the run's own, and doesn't depend on Docker.
+    pub async fn dial(&self, access: &Access) -> Result<ssh::Session, Diagnostic> {
+        Ok(self.dialer.connect(access).await?)
+    }
+
+    async fn open(&self, access: &Access, member: Option<(u16, &Credentials)>) -> Result<Arc<Host>, Diagnostic> {
+        let (id, spec) = (access.id(), &self.target.spec);
         let link = match &self.target.local_docker {
-            Some(socket) => Ok(Link::Local(socket.clone())),
-            None => self.dialer.connect(access).await.map(Link::Ssh).map_err(Diagnostic::from),
+            Some(socket) => Link::Local(socket.clone()),
+            None => Link::Ssh(self.dial(access).await?),
         };
-        let host = async { Host::connect(link?, &self.run_id, self.timeout, member).await }
-            .await
-            .map_err(|diagnostic| self.give_up(&id, diagnostic))?;
+        let host = Host::connect(link, &self.run_id, self.timeout, member).await?;
+        // Whoever needs the state reports what is wrong with it.
+        let cluster = self.target.folder.state().ok().flatten().map(|state| state.cluster);
+        let (cluster_name, settings) = (spec.name.clone(), spec.settings.clone());
+        host.docker.work_for(Tenant { host: id.clone(), cluster, cluster_name, settings });
         if let Some(skew) = host.clock_skew() {
             self.ui.tell(Event::Warning(&format!("{id}: {skew}")));
         }

@@ -26,6 +26,19 @@ pub struct Output {
     pub stderr: String,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stdio {
+    Stdout,
+    Stderr,
+}
+
+/// How a command ended.
+pub struct Ending {
+    /// `None` if a signal ended it, or if its end wasn't heard of.
+    pub exit_code: Option<u32>,
+    is_lost: bool,
+}
+
 /// An open channel. It keeps its connection alive.
 pub struct Channel {
     id: ChannelId,
@@ -48,27 +61,43 @@ impl Channel {
     }
 
     /// Runs a command to its end, or until it has been silent for `patience`. `None` means that the connection was lost.
-    pub async fn run(mut self, command: &str, input: &[u8], patience: Duration) -> Option<Output> {
-        self.start(command).await?;
-        let channel = self.inner.as_mut()?;
+    pub async fn run(self, command: &str, input: &[u8], patience: Duration) -> Option<Output> {
+        let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+        let keep = |from, data: &[u8]| {
+            let kept = if from == Stdio::Stdout { &mut stdout } else { &mut stderr };
+            kept.extend(data.iter().take(OUTPUT_LIMIT - kept.len()));
+        };
+        let ending = self.stream(command, input, patience, keep).await;
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        (!ending.is_lost).then(|| Output { stdout: text(&stdout), stderr: text(&stderr) })
+    }
+
+    /// The same, and hands each piece of its output on as it comes.
+    pub async fn stream(
+        mut self,
+        command: &str,
+        input: &[u8],
+        patience: Duration,
+        mut take: impl FnMut(Stdio, &[u8]),
+    ) -> Ending {
+        let mut ending = Ending { exit_code: None, is_lost: self.start(command).await.is_none() };
+        let Some(channel) = self.inner.as_mut().filter(|_| !ending.is_lost) else { return ending };
         // A command may end without reading its input, so these can fail while its output is still to be had.
         if !input.is_empty() {
             let _ = channel.data(input).await;
         }
         let _ = channel.eof().await;
-        let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
-        let keep = |kept: &mut Vec<u8>, data: &[u8]| kept.extend(data.iter().take(OUTPUT_LIMIT - kept.len()));
         while let Ok(message) = tokio::time::timeout(patience, channel.wait()).await {
             match message {
-                Some(ChannelMsg::Data { data }) => keep(&mut stdout, &data),
-                Some(ChannelMsg::ExtendedData { data, .. }) => keep(&mut stderr, &data),
-                None if self.link.is_closed() => return None,
-                Some(ChannelMsg::Close | ChannelMsg::Failure) | None => break,
+                Some(ChannelMsg::Data { data }) => take(Stdio::Stdout, &data),
+                Some(ChannelMsg::ExtendedData { data, .. }) => take(Stdio::Stderr, &data),
+                Some(ChannelMsg::ExitStatus { exit_status }) => ending.exit_code = Some(exit_status),
+                None => return Ending { is_lost: self.link.is_closed(), ..ending },
+                Some(ChannelMsg::Close | ChannelMsg::Failure) => break,
                 Some(_) => {}
             }
         }
-        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        Some(Output { stdout: text(&stdout), stderr: text(&stderr) })
+        ending
     }
 }
 

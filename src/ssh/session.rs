@@ -72,6 +72,12 @@ impl Session {
         channel.run(command, &[], Duration::MAX).await.ok_or_else(|| self.lost())
     }
 
+    /// Runs a command for as long as it takes, and hands its outputs on as they come. Returns its exit code, if it gave one.
+    pub async fn stream(&self, command: &str, mut take: impl FnMut(&[u8])) -> Result<Option<u32>, Error> {
+        let channel = self.command_channel().await?;
+        Ok(channel.stream(command, &[], Duration::MAX, |_, bytes| take(bytes)).await.exit_code)
+    }
+
     fn open_spare(&self) {
         let link = Arc::clone(self.link());
         let open = || (tokio::spawn(async move { link.open(Target::Command).await.ok() }), Instant::now());

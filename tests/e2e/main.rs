@@ -9,6 +9,7 @@ mod certs;
 mod faults;
 mod kubernetes;
 mod lifecycle;
+mod maintenance;
 mod migrate;
 mod platforms;
 mod restore;

@@ -30,7 +30,7 @@ build_piece() {
 }
 
 # system_of ENGINE
-system_of() { echo "${lab_images%/*}/system-$lab_suite-$1-$(recipe_digest system.sh)"; }
+system_of() { echo "${lab_images%/*}/system-$lab_suite-$1-$lab_init-$(recipe_digest system.sh)"; }
 
 is_cache_full() {
     local engine
@@ -38,12 +38,14 @@ is_cache_full() {
     [[ -d $lab_images && -z $(missing_packages) ]]
 }
 
-# Sets `lab_suite`, `lab_engines` and `lab_images`.
+# Sets `lab_suite`, `lab_init`, `lab_engines` and `lab_images`.
 fill_cache() {
     local cache=${LAB_CACHE:-/var/cache/quorate-lab} lock engine jobs=()
     check_plain_path LAB_CACHE "$cache"
     lab_suite=${LAB_SUITE:-trixie}
     [[ $lab_suite =~ ^(bookworm|trixie|forky)$ ]] || die "LAB_SUITE must be bookworm, trixie or forky"
+    lab_init=${LAB_INIT:-tini}
+    [[ $lab_init =~ ^(tini|systemd)$ ]] || die "LAB_INIT must be tini or systemd"
     [[ ${LAB_ENGINE:-docker}, =~ ^((docker|podman),)+$ ]] || die "LAB_ENGINE must be docker, podman or a list of them"
     IFS=, read -r -a lab_engines <<<"${LAB_ENGINE:-docker}"
     lab_images=$cache/images-$(recipe_digest images.sh)
@@ -55,7 +57,7 @@ fill_cache() {
     install_missing_packages
     build_piece "$cache/keyring" build_keyring
     for engine in $(printf '%s\n' "${lab_engines[@]}" | sort -u); do
-        build_piece "$(system_of "$engine")" build_system "$cache/keyring/debian.gpg" "$lab_suite" "$engine" &
+        build_piece "$(system_of "$engine")" build_system "$cache/keyring/debian.gpg" "$lab_suite" "$engine" "$lab_init" &
         jobs+=($!)
     done
     build_piece "$lab_images" build_images "$cache/keyring/debian.gpg" &

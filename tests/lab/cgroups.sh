@@ -13,6 +13,8 @@ choose_cgroups() {
         return
     fi
     while IFS=: read -r _ controllers path; do
+        # The hierarchy that has no controller, and in which systemd keeps track of its services.
+        [[ ${LAB_INIT-} != systemd ]] || controllers=${controllers#name=}
         mount=/sys/fs/cgroup/$controllers
         [[ $controllers && -e $mount/cgroup.procs ]] || continue
         # In a container, the mount may already be the caller's own cgroup.

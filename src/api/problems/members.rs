@@ -59,7 +59,7 @@ pub fn intruders(Evidence { observed, nodes, .. }: &Evidence) -> Vec<Problem> {
             Some(Maker::Rke) => diagnostic(format!("RKE's container etcd is back on {title}"), keep_away),
             Some(_) => diagnostic(format!("a container etcd isn't Quorate's on {title}"), keep_away),
             None if is_unfinished => {
-                diagnostic(format!("{title} still has a container from before its adoption"), "run `quorate adopt`")
+                diagnostic(format!("{title} still runs etcd as it did before its adoption"), "run `quorate adopt`")
             }
             None => return None,
         };

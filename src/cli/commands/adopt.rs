@@ -24,11 +24,22 @@ pub struct Args {
     /// The key of the CA that signed the members' certificates
     #[arg(long, value_name = "FILE")]
     ca_key: Option<PathBuf>,
+    /// The service of systemd's that runs etcd, on hosts that have no container
+    #[arg(long, value_name = "UNIT", default_value = Adopter::USUAL_UNIT, value_parser = unit)]
+    unit: String,
     /// Save no snapshot before the first restart
     #[arg(long)]
     no_snapshot: bool,
     #[command(flatten)]
     changing: Changing,
+}
+
+/// The name goes into paths and commands as it is.
+fn unit(text: &str) -> Result<String, &'static str> {
+    let name = text.strip_suffix(".service").unwrap_or(text);
+    let is_plain = name.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"@._-".contains(&byte));
+    is_plain.then(|| format!("{name}.service")).ok_or("give a unit's name, such as etcd-events.service")
 }
 
 #[derive(Serialize)]
@@ -45,7 +56,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
     let sources = KeySources { ca_key: args.ca_key, rkestate: args.rkestate.or(beside) };
     invocation.begin();
     let adopting = async |session: &Session| {
-        let adopter = Adopter { session };
+        let adopter = Adopter { session, unit: &args.unit };
         let found = unless_interrupted(&*invocation.terminal, adopter.find_adoptable(&sources)).await.flatten();
         let adopted = found.map_err(|diagnostic| Error::from(diagnostic).unchanged())?.map(Box::new);
         let findings = adopted.as_ref().map(|adopted| adopted.lines.clone()).unwrap_or_default();

@@ -1,5 +1,7 @@
 //! `quorate doctor`: the checks that `up` makes first, and those of a running cluster, each with its fix.
 
+use std::collections::BTreeSet;
+
 use console::style;
 use futures_util::future::join_all;
 use quorate_core::model::{Code, Diagnostic, Observed};
@@ -40,7 +42,7 @@ pub async fn run(invocation: &Invocation) -> Result<u8, Error> {
     };
     let checks = invocation.read(&cluster, examining).await?;
     let report = Report { healthy: checks.iter().all(|row| row.ok), checks };
-    invocation.report(&report, render);
+    invocation.report(&report, |report| render(report, invocation.global.verbose > 0));
     let distrusts_a_host = report.checks.iter().any(|row| row.code == Some(Code::HostKey));
     Ok(if distrusts_a_host { 3 } else { u8::from(!report.healthy) })
 }
@@ -79,8 +81,9 @@ async fn examine(session: &Session<'_>, observed: &Observed, invocation: &Invoca
     Ok(all.into_iter().map(row).collect())
 }
 
-fn render(report: &Report) -> String {
-    let rows = report.checks.iter().flat_map(|row| {
+fn render(report: &Report, lists_all: bool) -> String {
+    let is_wrong = |row: &Row| !row.ok || (row.warning && !row.skipped);
+    let rows = report.checks.iter().filter(|row| lists_all || is_wrong(row)).flat_map(|row| {
         let mark = match (row.ok, row.warning) {
             (true, false) => style("ok").green(),
             (true, true) if row.skipped => style("skip").yellow(),
@@ -91,7 +94,12 @@ fn render(report: &Report) -> String {
         std::iter::once(vec![row.member.clone(), row.check.to_owned(), mark.to_string(), printable(&row.detail)])
             .chain(fix)
     });
-    format!("{}\n{}.\n", table(&rows.collect::<Vec<_>>()), summary(&report.checks))
+    let table = table(&rows.collect::<Vec<_>>());
+    let members: BTreeSet<_> =
+        report.checks.iter().filter(|row| row.check == Check::Login.word()).map(|row| &row.member).collect();
+    let extent = format!("{} on {}", count(report.checks.len(), "check"), count(members.len(), "host"));
+    let (gap, more) = (if table.is_empty() { "" } else { "\n" }, if lists_all { "" } else { "; `-v` lists them" });
+    format!("{table}{gap}{}.\nThere were {extent}{more}.\n", summary(&report.checks))
 }
 
 fn summary(checks: &[Row]) -> String {

@@ -2,6 +2,7 @@
 
 use futures_util::TryStreamExt;
 use futures_util::future::join_all;
+use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp};
 use quorate_core::model::{Code, Diagnostic, Node, Slot};
 
 use crate::api::{Error, find_node};
@@ -20,6 +21,22 @@ pub struct Args {
     /// Start with the last N lines [default: all]
     #[arg(short = 'n', long, value_name = "N")]
     tail: Option<usize>,
+    /// Leave out lines from before a time, such as 10m or 2026-01-02T03:04:05Z
+    #[arg(long, value_name = "TIME", value_parser = since)]
+    since: Option<Since>,
+}
+
+#[derive(Clone, Copy)]
+enum Since {
+    Time(Timestamp),
+    /// By each host's own clock.
+    Ago(SignedDuration),
+}
+
+fn since(text: &str) -> Result<Since, &'static str> {
+    let ago = || text.parse::<Span>().ok()?.abs().to_duration(SpanRelativeTo::days_are_24_hours()).ok();
+    let stated = text.parse().ok().map(Since::Time);
+    stated.or_else(|| ago().map(Since::Ago)).ok_or("write it like 10m, 2d, or 2026-01-02T03:04:05Z with Z or an offset")
 }
 
 pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
@@ -58,10 +75,14 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
 async fn show(session: &Session<'_>, node: &Node, args: &Args) -> Result<(), Diagnostic> {
     let host = session.hosts.connect(&node.access).await?;
     if !host.docker.list().await?.installed.contains_key(&Slot::Current) {
-        return Err(Diagnostic::new(Code::NoCluster, "its host has no container named etcd").hint("run `quorate up`"));
+        return Err(Diagnostic::new(Code::NoCluster, "its host has no container for it").hint("run `quorate up`"));
     }
     let prefix = if args.member.is_some() { String::new() } else { format!("{} | ", node.name) };
-    let mut lines = host.docker.log(args.tail, args.follow);
+    let since = args.since.and_then(|since| match since {
+        Since::Time(time) => Some(time),
+        Since::Ago(ago) => Timestamp::now().checked_sub(ago - SignedDuration::from_secs(host.docker.clock_ahead)).ok(),
+    });
+    let mut lines = host.docker.log_since(since, args.tail, args.follow);
     while let Some(line) = lines.try_next().await? {
         if !print(&format!("{prefix}{}\n", printable(&line))) {
             break;

@@ -10,15 +10,18 @@ pub mod etcdctl;
 pub mod export;
 pub mod keys;
 pub mod logs;
+pub mod maintenance;
 mod manual;
 pub mod migrate;
 pub mod pod;
 pub mod remove;
 pub mod scheduler;
 pub mod snapshot;
-mod status;
+pub mod status;
 pub mod up;
 mod validate;
+
+use quorate_core::planner::Operation;
 
 use super::Invocation;
 use super::args::Command;
@@ -28,14 +31,18 @@ use crate::session::RunOptions;
 
 pub async fn run(command: Command, invocation: &Invocation) -> Result<u8, Error> {
     match command {
-        Command::Config(args) => config::run(args, invocation),
+        Command::Config(args) => Box::pin(config::run(args, invocation)).await,
         Command::Validate { strict } => validate::run(strict, invocation),
         Command::Plan(args) => up::plan(args, invocation).await,
         Command::Up(args) => up::run(args, invocation).await,
         Command::Restart(args) => up::restart(args, invocation).await,
+        Command::Leader(args) => Box::pin(maintenance::on_one(Operation::MoveLeader, args, invocation)).await,
+        Command::Drain(args) => Box::pin(maintenance::on_one(Operation::Drain, args, invocation)).await,
+        Command::Resume(args) => Box::pin(maintenance::on_one(Operation::Resume, args, invocation)).await,
+        Command::Roll(args) => Box::pin(maintenance::roll(args, invocation)).await,
         Command::Defrag(args) => Box::pin(defrag::run(args, invocation)).await,
         Command::Adopt(args) => Box::pin(adopt::run(args, invocation)).await,
-        Command::Status => status::run(invocation).await,
+        Command::Status(args) => status::run(args, invocation).await,
         Command::Remove(args) => remove::run(args, invocation).await,
         Command::Env => env::run(invocation),
         Command::Etcdctl(args) => etcdctl::run(args, invocation).await,

@@ -1,18 +1,57 @@
 //! `quorate status`: a table of the members.
 
+use std::time::Duration;
+
 use console::style;
 use indicatif::HumanBytes;
-use quorate_core::model::{Code, Diagnostic};
+use quorate_core::engine::Event;
+use quorate_core::model::{Code, Diagnostic, Observed};
+use tokio::time::{Instant, sleep};
 
 use super::cert::rotate::phase_line;
-use crate::api::{Error, MemberStatus, ScheduleStatus, ScheduledSnapshot, Status};
+use crate::api::{Cluster, Error, MemberStatus, ScheduleStatus, ScheduledSnapshot, Status};
 use crate::cli::Invocation;
+use crate::cli::args::duration;
 use crate::cli::render::{headed_table, headline, printable};
-use crate::session::Ui;
+use crate::session::{RunOptions, Session, Ui, unless_interrupted};
 
-pub async fn run(invocation: &Invocation) -> Result<u8, Error> {
+const ASK_EVERY: Duration = Duration::from_secs(1);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// End only once the cluster is healthy
+    #[arg(long)]
+    wait: bool,
+    /// How long to wait for that
+    #[arg(long, value_name = "TIME", value_parser = duration, default_value = "10m", requires = "wait")]
+    timeout: Duration,
+}
+
+/// Each look has a session of its own, since a session gives up on a host that has failed once.
+async fn look(args: &Args, cluster: &Cluster, invocation: &Invocation) -> Result<(Observed, Status), Error> {
+    let (deadline, terminal, mut told) = (Instant::now() + args.timeout, &*invocation.terminal, String::new());
+    invocation.begin();
+    loop {
+        let looking = async |session: &Session| unless_interrupted(terminal, cluster.status_in(session)).await?;
+        let (observed, status) = invocation.session(cluster, RunOptions::default(), looking).await?;
+        // No wait makes a host's key trusted.
+        let is_hopeless = observed.hosts.values().any(|host| host.as_ref().is_err_and(|it| it.code == Code::HostKey));
+        let failure = status.problems.iter().find(|problem| problem.fails);
+        let Some(failure) = failure.filter(|_| args.wait && !is_hopeless && Instant::now() < deadline) else {
+            return Ok((observed, status));
+        };
+        let line = format!("waiting for {}: {}", failure.member.as_ref().unwrap_or(&status.name), failure.message());
+        if line != told {
+            terminal.tell(Event::Note(&line));
+        }
+        told = line;
+        unless_interrupted(terminal, sleep(ASK_EVERY)).await?;
+    }
+}
+
+pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
     let cluster = invocation.cluster(None)?;
-    let (observed, mut status) = invocation.read(&cluster, async |session| cluster.status_in(session).await).await?;
+    let (observed, mut status) = Box::pin(look(&args, &cluster, invocation)).await?;
     status.warnings.iter().for_each(|warning| invocation.warn(warning));
     status.warnings = invocation.terminal.warnings();
 
@@ -36,19 +75,42 @@ fn render(status: &Status, invocation: &Invocation) -> String {
     let or_dash = |text: Option<String>| {
         text.filter(|text| !text.is_empty()).map_or_else(|| "-".to_owned(), |text| printable(&text))
     };
+    let bytes = |size: Option<u64>| or_dash(size.map(|size| HumanBytes(size).to_string()));
     let row = |member: &MemberStatus| {
         vec![
             printable(&member.name),
             printable(&member.address),
             member.role.to_string(),
-            if member.healthy { style("healthy").green() } else { style("unhealthy").red() }.to_string(),
+            match (member.healthy, member.drained) {
+                (true, _) => style("healthy").green(),
+                (false, true) => style("drained").yellow(),
+                (false, false) => style("unhealthy").red(),
+            }
+            .to_string(),
             or_dash(member.version.clone()),
-            or_dash(member.db_size.map(|size| HumanBytes(size).to_string())),
+            bytes(member.db_size),
+            or_dash(
+                member.db_size.zip(member.quota).map(|(size, quota)| format!("{}%", size.saturating_mul(100) / quota)),
+            ),
+            bytes(member.reclaimable),
+            bytes(member.disk_free),
             or_dash(member.lag.map(|lag| lag.to_string())),
             or_dash(Some(member.alarms.join(","))),
         ]
     };
-    let heading = ["MEMBER", "ADDRESS", "ROLE", "HEALTH", "VERSION", "DB SIZE", "LAG", "ALARMS"];
+    let heading = [
+        "MEMBER",
+        "ADDRESS",
+        "ROLE",
+        "HEALTH",
+        "VERSION",
+        "DB SIZE",
+        "QUOTA",
+        "RECLAIMABLE",
+        "DISK FREE",
+        "LAG",
+        "ALARMS",
+    ];
     let table = headed_table(&heading, status.members.iter().map(row));
     let failures = status.problems.iter().filter(|problem| problem.fails).map(|problem| {
         let member = problem.member.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();

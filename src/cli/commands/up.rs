@@ -5,6 +5,7 @@ use console::style;
 use quorate_core::model::{Class, Image, Origin};
 use quorate_core::planner::{Goal, Operation};
 
+use super::maintenance::{self, Members};
 use crate::api::{Applied, Cluster, Error, Plan, PlannedStep, Status, UpOptions};
 use crate::cli::args::Changing;
 use crate::cli::render::{count, headline, printable, table};
@@ -109,9 +110,10 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
     apply(&cluster, goal, run_options, invocation).await
 }
 
-pub async fn restart(changing: Changing, invocation: &Invocation) -> Result<u8, Error> {
+pub async fn restart(Members { members, changing }: Members, invocation: &Invocation) -> Result<u8, Error> {
     let cluster = invocation.cluster(None)?;
-    apply(&cluster, cluster.goal(Operation::Restart), changing.run_options(), invocation).await
+    let goal = maintenance::goal(&cluster, Operation::Restart, &members)?;
+    apply(&cluster, goal, changing.run_options(), invocation).await
 }
 
 async fn apply(cluster: &Cluster, goal: Goal, run_options: RunOptions, invocation: &Invocation) -> Result<u8, Error> {
@@ -184,6 +186,7 @@ fn render(plan: &Plan, status: &Status) -> String {
         let action = match step.action {
             "found" | "join" | "grant" => style(format!("+ {}", step.action)).green(),
             "remove" | "clear" | "revoke" => style(format!("- {}", step.action)).red(),
+            "reload" => style("~ restart".to_owned()).yellow(),
             other => style(format!("~ {other}")).yellow(),
         };
         let margin = match (step.action, step.voters) {

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::*;
 use crate::config::schema::{self, Kind};
-use crate::config::{Draft, load, template};
+use crate::config::{Draft, DraftNode, load, template};
 
 fn project(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
@@ -60,12 +60,17 @@ fn the_reference_page_mentions_every_key() {
     check(schema::layout(), &fs::read_to_string(project("docs/cluster-file.md")).unwrap());
 }
 
+fn draft(address: &str) -> Draft {
+    let access =
+        quorate_core::model::Access { address: address.to_owned(), user: Some("no".into()), ..Default::default() };
+    Draft { nodes: vec![DraftNode { access, hostname: None }], ..Draft::default() }
+}
+
 #[test]
 fn the_template_names_its_version_and_keeps_its_answers() {
     for text in ["prod", "null", "007", "a: b # c", "\"'\\ $(id) é €", "~"] {
         let answer = Some(text.to_owned());
-        let addresses = vec!["2001:db8::".to_owned()];
-        let draft = Draft { name: answer.clone(), addresses, user: Some("no".into()), key_path: answer, version: None };
+        let draft = Draft { name: answer.clone(), key_path: answer, ..draft("2001:db8::") };
         let spec = clean(&template(&draft).unwrap());
         let access = &spec.nodes[0].access;
         assert_eq!((&*spec.name, access.key_path.clone()), (text, Some(text.into())));
@@ -77,7 +82,6 @@ fn the_template_names_its_version_and_keeps_its_answers() {
 
 #[test]
 fn the_template_refuses_bad_answers() {
-    let draft = |address: &str| Draft { addresses: vec![address.to_owned()], ..Draft::default() };
     assert!(template(&Draft::default()).unwrap_err().contains("at least one host"));
     assert!(template(&draft("a\n  - address: b")).unwrap_err().contains("not an IP address"));
     assert!(template(&Draft { version: Some("3.10".into()), ..draft("a") }).unwrap_err().contains("`3.10`"));

@@ -262,6 +262,7 @@ impl Observer<'_> {
         let image = wanted.to_string();
         let context = Context {
             depth,
+            cluster_name: &spec.name,
             keys: local.keys.as_ref(),
             leaf_lifetime: spec.certificates.leaf_lifetime,
             storage: &spec.settings.storage,

@@ -44,7 +44,7 @@ fn clocks(lab: &Lab) {
         list_with(lab, &[1], &format!("docker_socket: {socket}"), "");
     };
     shift("/run/ahead.sock", 3);
-    lab.quorate(&["doctor"]).says("ahead of this machine's").says("NTP");
+    lab.quorate(&["doctor", "-v"]).says("ahead of this machine's").says("NTP");
     shift("/run/behind.sock", -100);
     assert_diagnosis(lab, &[&["h1 clock", "behind this machine's", "NTP"]]);
     lab.quorate(&["up"]).exits(3).says("behind this machine's");

@@ -11,10 +11,10 @@ fn a_member_with_different_data_is_found_and_rebuilt() {
     lab.list(&HOSTS, "");
     lab.quorate(&["up"]).ok();
     lab.etcdctl("put precious AAAA-the-right-value").ok();
-    lab.quorate(&["doctor"]).ok().says("as the others at revision").says("none is scheduled");
+    lab.quorate(&["doctor", "-v"]).ok().says("as the others at revision").says("none is scheduled");
     let revision = lab.etcdctl("put other 1 -w json").ok().json()["header"]["revision"].clone();
     lab.etcdctl(&format!("compact {revision} --physical")).ok();
-    lab.quorate(&["doctor"]).ok().says("as the others at revision");
+    lab.quorate(&["doctor", "-v"]).ok().says("as the others at revision");
 
     lab.etcdctl("put precious AAAA-the-right-value").ok();
     lab.etcdctl("endpoint health").ok();

@@ -56,7 +56,7 @@ fn a_bad_image(scene: &Scene) {
 fn a_failed_join(scene: &Scene) {
     let file = scene.lab.file(&[1, 2, 3, 4], BAD_FLAG);
     let output = scene.sparing(&MEMBERS, || rolled_back(scene, &file, "up"));
-    output.says("can't join etcd-h4").says(BAD_FLAGS_LOG).says("etcd-h4: roll-back: its join failed");
+    output.says("can't join etcd-h4").says(BAD_FLAGS_LOG).says("rolling back etcd-h4: its join failed");
 }
 
 fn a_join_that_makes_no_progress(scene: &Scene) {

@@ -24,7 +24,7 @@ mod full {
         lab.list(&MEMBERS, &CALM.replace('}', ", max-txn-ops: 200}"));
         let output = scene.sparing(&[leader], || scene.run("up"));
         assert_ne!(output.code, Some(0), "{output}");
-        output.says("its container is stopped").says("can't reload").says(&format!("etcd-h{dead} ("));
+        output.says("its container is stopped").says("can't restart").says(&format!("etcd-h{dead} ("));
         assert_eq!(lab.member_ids(leader), ids);
         scene.writer.assert_none_lost(lab);
 

@@ -39,18 +39,18 @@ mod full {
 
 fn a_stopped_container(scene: &Scene) {
     scene.lab.on(2, "docker stop etcd");
-    scene.up_sparing(&[1, 3]).says("etcd-h2: repair: its container is stopped");
+    scene.up_sparing(&[1, 3]).says("repairing etcd-h2: its container is stopped");
 }
 
 fn a_paused_container(scene: &Scene) {
     scene.lab.on(1, "docker pause etcd");
-    scene.up_sparing(&MEMBERS).says("etcd-h1: repair: its container is");
+    scene.up_sparing(&MEMBERS).says("repairing etcd-h1: its container is");
 }
 
 fn a_deleted_container(scene: &Scene) {
     let ids = scene.lab.member_ids(1);
     scene.lab.on(3, "docker rm -f etcd");
-    scene.up_sparing(&[1, 2]).says("etcd-h3: repair: its container is gone");
+    scene.up_sparing(&[1, 2]).says("repairing etcd-h3: its container is gone");
     assert_eq!(scene.lab.member_ids(1), ids);
 }
 
@@ -58,22 +58,22 @@ fn all_containers_deleted(scene: &Scene) {
     for host in MEMBERS {
         scene.lab.on(host, "docker rm -f etcd");
     }
-    scene.run("up").ok().says("etcd-h1: repair: its container is gone");
+    scene.run("up").ok().says("repairing etcd-h1: its container is gone");
 }
 
 fn deleted_certificates(scene: &Scene) {
     scene.lab.on(1, "find /etc/quorate -name '*.pem' -delete");
-    scene.up_sparing(&[2, 3]).says("etcd-h1: repair: its keys are missing or damaged");
+    scene.up_sparing(&[2, 3]).says("repairing etcd-h1: its keys are missing or damaged");
 }
 
 fn a_truncated_key(scene: &Scene) {
     scene.lab.on(2, "truncate -s 60 /etc/quorate/*/*/peer-key.pem; docker restart etcd");
-    scene.up_sparing(&[1, 3]).says("etcd-h2: repair: its keys are missing or damaged");
+    scene.up_sparing(&[1, 3]).says("repairing etcd-h2: its keys are missing or damaged");
 }
 
 fn a_deleted_key_folder(scene: &Scene) {
     scene.lab.on(3, "rm -r /etc/quorate");
-    scene.up_sparing(&[1, 2]).says("etcd-h3: repair: its keys are missing or damaged");
+    scene.up_sparing(&[1, 2]).says("repairing etcd-h3: its keys are missing or damaged");
 }
 
 fn all_key_folders_deleted(scene: &Scene) {
@@ -86,18 +86,21 @@ fn all_key_folders_deleted(scene: &Scene) {
 fn data_deleted_under_a_running_member(scene: &Scene) {
     let ids = scene.lab.member_ids(1);
     scene.lab.on(2, "rm -r /var/lib/etcd");
-    scene.up_sparing(&[1, 3]).says("etcd-h2: remove: its data is gone");
+    scene.up_sparing(&[1, 3]).says("removing etcd-h2: its data is gone");
     assert_ne!(scene.lab.member_ids(1)["etcd-h2"], ids["etcd-h2"]);
 }
 
 fn a_wiped_host(scene: &Scene) {
     scene.lab.host("wipe", 1);
-    scene.up_sparing(&[2, 3]).says("etcd-h1: remove: its data is gone").says("etcd-h1: join");
+    scene.up_sparing(&[2, 3]).says("removing etcd-h1: its data is gone").says("adding etcd-h1");
 }
 
 fn a_member_removed_by_hand(scene: &Scene) {
     scene.lab.change_members(1, &format!("remove {}", scene.lab.member_ids(1)["etcd-h3"]));
-    scene.up_sparing(&[1, 2]).says("etcd-h3: clear: delete the removed member's container").says("etcd-h3: join");
+    scene
+        .up_sparing(&[1, 2])
+        .says("cleaning up after etcd-h3: delete the removed member's container")
+        .says("adding etcd-h3");
 }
 
 fn a_voter_added_by_hand(scene: &Scene) {
@@ -108,7 +111,9 @@ fn a_voter_added_by_hand(scene: &Scene) {
 fn a_peer_url_changed_by_hand(scene: &Scene) {
     let (id, address) = (&scene.lab.member_ids(1)["etcd-h2"], scene.lab.address(2));
     scene.lab.change_members(1, &format!("update {id} --peer-urls https://{address}:2390"));
-    scene.up_sparing(&[1, 3]).says(&format!("etcd-h2: readdress: its peer URL becomes https://{address}:2380"));
+    scene
+        .up_sparing(&[1, 3])
+        .says(&format!("changing the address of etcd-h2: its peer URL becomes https://{address}:2380"));
 }
 
 fn an_abandoned_learner(scene: &Scene) {
@@ -126,11 +131,11 @@ fn new_peer_and_ssh_addresses(scene: &Scene) {
     lab.write_file(
         &moved.replace(&format!("{{address: {},", lab.address(2)), &format!("{{address: {},", lab.fact("H2_DNS"))),
     );
-    scene.up_sparing(&MEMBERS).says("etcd-h2: repair: its certificates need other names");
+    scene.up_sparing(&MEMBERS).says("repairing etcd-h2: its certificates need other names");
     scene.assert_whole(&MEMBERS);
 
     lab.list(&MEMBERS, "");
-    scene.up_sparing(&[1, 3]).says("etcd-h2: readdress");
+    scene.up_sparing(&[1, 3]).says("changing the address of etcd-h2");
     assert_eq!(lab.member_ids(1), ids);
 }
 
@@ -138,10 +143,10 @@ fn a_renamed_node(scene: &Scene) {
     let lab = &scene.lab;
     let ids = lab.member_ids(1);
     lab.write_file(&lab.file(&MEMBERS, "").replace("hostname_override: h3", "hostname_override: third"));
-    scene.up_sparing(&[1, 2]).says("etcd-third: reload: renamed from etcd-h3");
+    scene.up_sparing(&[1, 2]).says("restarting etcd-third: renamed from etcd-h3");
     assert_eq!(lab.member_ids(3)["etcd-third"], ids["etcd-h3"]);
     lab.list(&MEMBERS, "");
-    scene.up_sparing(&[1, 2]).says("etcd-h3: reload: renamed from etcd-third");
+    scene.up_sparing(&[1, 2]).says("restarting etcd-h3: renamed from etcd-third");
 }
 
 fn a_member_replaced_on_request(scene: &Scene) {

@@ -19,8 +19,14 @@ fn the_commands_do_what_they_say() {
     // With one member, the leader is known.
     insta::assert_snapshot!("up_with_no_change", shown(&lab, &lab.quorate(&["up"]).ok()));
     let status = shown(&lab, &lab.quorate(&["status"]).ok());
-    let size = status.split("  ").find(|cell| cell.ends_with("KiB")).unwrap();
-    insta::assert_snapshot!("status", status.replace(size, "NN.NN KiB"));
+    let cells = |line: &str| {
+        let cells = line.split("  ").map(str::trim).filter(|cell| !cell.is_empty());
+        cells
+            .map(|cell| if cell.ends_with("iB") || cell.ends_with(" B") { "<size>" } else { cell })
+            .collect::<Vec<_>>()
+            .join("  ")
+    };
+    insta::assert_snapshot!("status", status.lines().map(cells).collect::<Vec<_>>().join("\n"));
     lab.list(&[2, 3, 4], "");
     let swap = lab.quorate(&["plan", "--allow", "drop-majority"]).ok();
     insta::assert_snapshot!("plan", shown(&lab, &swap));
@@ -74,6 +80,8 @@ fn etcdctl(lab: &Lab) {
 fn logs(lab: &Lab) {
     lab.quorate(&["logs"]).ok().says("etcd-h1 | {").says("etcd-h4 | {");
     assert_eq!(lab.quorate(&["logs", "etcd-h2", "--tail", "3"]).ok().stdout.lines().count(), 3);
+    lab.cli("logs h2 --since 1h").ok().says("ready to serve");
+    lab.cli("logs h2 --since 2037-01-01T00:00:00Z").ok().never_says("ready to serve");
     lab.quorate(&["logs", "h9"]).exits(2).says("etcd-h1, etcd-h2");
     let following = lab.start(&["logs", "h2", "-f"]);
     following.expect("ready to serve");

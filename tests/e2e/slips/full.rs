@@ -114,6 +114,6 @@ fn recover_passes_over_a_copy_that_wont_open() {
         lab.hosts().for_each(|host| drop(lab.on(host, command)));
     }
     lab.on(1, "find /var/lib/etcd -path '*/snap/db' -exec dd if=/dev/urandom of={} bs=4096 count=4 conv=notrunc ';'");
-    lab.quorate(&["recover", "--yes"]).ok().says("etcd-h2: snapshot: from a copy of its data");
+    lab.quorate(&["recover", "--yes"]).ok().says("saving the data of etcd-h2: from a copy of its data");
     assert_eq!(lab.etcdctl("get /kept").ok().stdout, "/kept\n1\n");
 }

@@ -152,6 +152,12 @@ impl Lab {
         self.start(args).finish()
     }
 
+    /// The same, with arguments that are split at spaces.
+    #[track_caller]
+    pub fn cli(&self, line: &str) -> Output {
+        self.quorate(&line.split(' ').collect::<Vec<_>>())
+    }
+
     /// Starts Quorate on a terminal, where all of its output comes as stdout. `args` are read by a shell.
     pub fn start_on_terminal(&self, args: &str) -> Running {
         let line = format!("stty rows 40 columns 160; exec \"$QUORATE\" {args}");

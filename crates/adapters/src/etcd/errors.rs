@@ -13,6 +13,12 @@ pub enum CallError {
     Final(Diagnostic),
 }
 
+/// Refusals that are part of any change of members, each with what is being waited for.
+const PAUSES: [(&str, &str); 2] = [
+    ("unhealthy cluster", "etcd changes its members only once they have all been connected for 5s"),
+    ("in sync with leader", "the learner is catching up"),
+];
+
 impl CallError {
     pub(super) fn of(diagnostic: Diagnostic) -> Self {
         let text = &diagnostic.message;
@@ -20,7 +26,11 @@ impl CallError {
         // An earlier call for the same user may have committed after all.
         let is_denied = says_denied(text) && !text.contains("name already exists");
         let is_final = is_invalid || is_denied || says_full(text);
-        if is_final { Self::Final(diagnostic) } else { Self::Unsettled(diagnostic) }
+        match PAUSES.iter().find(|(sign, _)| text.contains(sign)) {
+            _ if is_final => Self::Final(diagnostic),
+            Some((_, words)) => Self::Unsettled(Diagnostic::new(diagnostic.code, *words)),
+            None => Self::Unsettled(diagnostic),
+        }
     }
 
     /// For an add this text may mean that our own earlier call committed. For an update it can't.

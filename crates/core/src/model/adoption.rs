@@ -13,7 +13,7 @@ use super::{Address, Identity, Listeners, Run, Schedule, Secret, Settings, Spec,
 pub struct Adoption {
     #[serde(rename = "kept")]
     pub inherited: Inherited,
-    /// The containers that were found running the members, by Docker's id. Each stands in for one of ours that is out
+    /// The containers that were found running the members, by Docker's id, and the services. Each stands in for one of ours that is out
     /// of date, so it is replaced, and put back, by the usual rules.
     pub containers: BTreeMap<String, Identity>,
 }
@@ -97,6 +97,7 @@ impl Settings {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Installed {
     pub id: String,
+    /// A service has its unit's name here.
     pub image: String,
     /// The program and its arguments.
     pub words: Vec<String>,
@@ -130,6 +131,8 @@ pub enum Ending {
 pub enum Maker {
     Quorate,
     Rke,
+    /// It is a service of systemd's, and no container.
+    Systemd,
     Other,
 }
 

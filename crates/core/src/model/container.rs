@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::adoption::bind_target;
+use super::disk::parent;
 use super::flags::{environment, flags};
 use super::{
     Address, ClusterId, Definition, EtcdVersion, Image, MemberInstance, Node, Secret, Settings, WayBack, digest,
@@ -21,11 +22,16 @@ pub enum Slot {
 }
 
 impl Slot {
-    pub fn name(self) -> &'static str {
+    pub const ALL: [Self; 3] = [Self::Current, Self::Next, Self::Previous];
+    /// What the container is called, unless another cluster on its host has that name.
+    pub const USUAL_NAME: &str = "etcd";
+
+    /// The name in this slot, given the current container's.
+    pub fn name(self, current: &str) -> String {
         match self {
-            Self::Current => "etcd",
-            Self::Next => "etcd-next",
-            Self::Previous => "etcd-previous",
+            Self::Current => current.to_owned(),
+            Self::Next => format!("{current}-next"),
+            Self::Previous => format!("{current}-previous"),
         }
     }
 }
@@ -92,6 +98,17 @@ impl Identity {
         self.instance.keys_dir == keys_dir && self.client_port == settings.client_port
     }
 
+    /// Whether it has no port or folder in common with a member that has these settings.
+    pub fn can_share_a_host_with(&self, settings: &Settings) -> bool {
+        let (instance, storage) = (&self.instance, &settings.storage);
+        let ports = Address::of_url(&self.peer_url).map(|(_, port)| port).into_iter().chain([self.client_port]);
+        let folders = instance.mounted_folders().into_iter().chain([instance.keys_dir.clone()]);
+        let roots = || [&storage.keys_root, &storage.data_root].into_iter().chain(&storage.wal_root);
+        let is_shared = |folder: String| roots().any(|root| *root == folder || root == parent(&folder));
+        !ports.into_iter().any(|port| [settings.client_port, settings.peer_port].contains(&port))
+            && !folders.into_iter().any(is_shared)
+    }
+
     /// Where its own host reaches its client port.
     pub fn address(&self) -> &Address {
         self.found_at.as_ref().unwrap_or(&Address::LOOPBACK)
@@ -105,6 +122,8 @@ pub struct Container {
     pub run: Run,
     /// Whether its restart policy is `always`.
     pub restarts_itself: bool,
+    /// Whether it is stopped under the restart policy `unless-stopped`, which only a drain gives it.
+    pub is_drained: bool,
 }
 
 /// Whether a container runs.

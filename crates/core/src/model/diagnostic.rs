@@ -38,6 +38,8 @@ pub enum Code {
     Schedule,
     NotRevoked,
     Outdated,
+    /// The command of `roll` has failed on a host.
+    Command,
     Internal,
     Usage,
     BadFile,
@@ -73,6 +75,7 @@ pub enum Code {
     Encryption,
     NoRoom,
     Unmounted,
+    Drained,
     Unconfirmed,
 }
 
@@ -101,6 +104,7 @@ impl Code {
             | Self::Schedule
             | Self::NotRevoked
             | Self::Outdated
+            | Self::Command
             | Self::Internal => Class::Failed,
             Self::Usage | Self::BadFile | Self::BadSnapshot | Self::BadCertificate | Self::Unsupported => Class::Usage,
             Self::HostKey
@@ -132,6 +136,7 @@ impl Code {
             | Self::Encryption
             | Self::NoRoom
             | Self::Unmounted
+            | Self::Drained
             | Self::Unconfirmed => Class::Refused,
         }
     }
@@ -174,6 +179,10 @@ impl Diagnostic {
     }
 
     /// For a member that keeps restarting, where the cause isn't known.
+    pub fn drained(member: &str) -> Self {
+        Self::new(Code::Drained, "it is drained").hint(format!("once its host is ready, run `quorate resume {member}`"))
+    }
+
     pub fn keeps_exiting(member: &str) -> Self {
         Self::new(Code::Exited, "etcd keeps exiting").hint(format!("see `quorate logs {member}`"))
     }

@@ -153,6 +153,10 @@ impl Observed {
 pub struct HostStatus {
     /// This cluster's containers.
     pub containers: BTreeMap<Slot, Container>,
+    /// What the current one is called, if another cluster here has the usual name.
+    pub container_name: Option<String>,
+    /// The size at which the current container's etcd stops taking writes.
+    pub quota: Option<u64>,
     pub record: Option<Record>,
     /// From the record, else from a container's label, else from the state folder if the data is there.
     pub instance: Option<MemberInstance>,

@@ -107,7 +107,7 @@ fn is_the_files_cluster(spec: &Spec, holders: &[FoundContainer]) -> Result<(), D
     });
     let diagnostic =
         Diagnostic::new(Code::OtherCluster, format!("the hosts hold another cluster than the file's {}", spec.name));
-    let diagnostic = diagnostic.because(causes).hint("use that cluster's own file; two clusters can't share a host");
+    let diagnostic = diagnostic.because(causes).hint("use that cluster's own file");
     if diagnostic.causes.is_empty() { Ok(()) } else { Err(diagnostic) }
 }
 

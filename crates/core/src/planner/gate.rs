@@ -64,6 +64,9 @@ impl Blocked {
         };
         let hint = match self {
             Self::OnlyVoter => format!("first add a second node to {file} and run `quorate up`"),
+            Self::Shortfall { .. } if view.ailing_voters().is_empty() => {
+                format!("a cluster needs three voters to do without one: add nodes to {file} and run `quorate up`")
+            }
             _ => bring_them_back(view),
         };
         Diagnostic::new(Code::Quorum, format!("can't {verb} {member}: {why}")).because(view.ailing_voters()).hint(hint)
@@ -111,6 +114,17 @@ pub fn may_stop(view: &View, node: &NodeView) -> Result<(), Blocked> {
     } else {
         Err(Blocked::Shortfall { left, voters: margin.voters })
     }
+}
+
+/// Whether a voter may stay stopped for as long as the operator likes. Even one or two voters must then keep their quorum.
+pub fn may_drain(view: &View, member: &Member) -> Result<(), Blocked> {
+    let (left, voters) = (working_without(view, member.id), Margin::of(view.observed).voters);
+    if left >= quorum(voters) { Ok(()) } else { Err(Blocked::Shortfall { left, voters }) }
+}
+
+/// Whether a command that may do anything to a host may run. The last one must have left every voter at work.
+pub fn may_roll(view: &View) -> Result<(), Blocked> {
+    if view.observed.voters().all(|member| view.works(member.id)) { Ok(()) } else { Err(Blocked::VoterDown) }
 }
 
 /// Whether a listed member may be taken out of the cluster.

@@ -1,9 +1,10 @@
 //! What a run is for, and what the planner can answer.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use super::Stage;
-use crate::model::{Diagnostic, MemberId, Source, State};
+use crate::model::{Diagnostic, MemberId, Secret, Source, State};
 
 /// What the operator asked for and agreed to.
 #[derive(Clone, Debug, Default)]
@@ -32,6 +33,10 @@ pub struct Goal {
     pub client: String,
     /// Names of members to rebuild from the others.
     pub replace: BTreeSet<String>,
+    /// The names of the members that the operation is for. With none, a restart or a roll is for all.
+    pub members: BTreeSet<String>,
+    /// What a roll runs on each host.
+    pub command: Option<HostCommand>,
     /// Members whose hosts can't be reached and won't come back.
     pub gone: Vec<String>,
     /// The snapshot to restore or, for a recovery, the newest one.
@@ -51,6 +56,12 @@ pub enum Operation {
     #[default]
     Converge,
     Restart,
+    MoveLeader,
+    /// Stop a member until it is resumed.
+    Drain,
+    Resume,
+    /// Run a command on one host after another.
+    Roll,
     Remove,
     /// Replace the data with a snapshot's.
     Restore,
@@ -64,6 +75,16 @@ pub enum Operation {
     /// Take over a cluster that runs already, with its members and image as they are.
     Adopt,
     Defrag(Defrag),
+}
+
+/// An operator's command, which may reboot the host.
+#[derive(Clone, Debug)]
+pub struct HostCommand {
+    /// For the account's shell. It may hold a password.
+    pub line: Secret,
+    pub must_reboot: bool,
+    /// How long the host may be away.
+    pub reboot_timeout: Duration,
 }
 
 /// The state of a cluster as its hosts show it.

@@ -14,7 +14,9 @@ pub fn restrict(decision: Decision, memory: &RunMemory) -> Decision {
 fn only_finishes(stage: &Stage, memory: &RunMemory) -> bool {
     let brings_back = |task: &Task| {
         let mut events = task.host.iter().flat_map(|host| memory.on(host));
-        let was_stopped = events.any(|event| matches!(event.step, Step::Host(_, HostStep::Stop | HostStep::Restart)));
+        let was_stopped = events.any(|event| {
+            matches!(event.step, Step::Host(_, HostStep::Stop | HostStep::Restart | HostStep::RunCommand))
+        });
         was_stopped && task.steps.iter().all(|step| matches!(step, Step::Host(_, HostStep::Start)))
     };
     let is_mere_saving = stage.tasks.iter().all(|task| task.purpose == Purpose::Save);

@@ -23,9 +23,10 @@ impl Step {
     /// Whoever broke the lock may not have reached the step's host, so a step that takes something away asks them all.
     /// The others don't wait for a host that has gone silent: a member may be down until they have run.
     pub fn asks_for_lock(&self, host: &HostId) -> bool {
+        use HostStep::{Delete, Drain, EmptyFolder, Restart, RunCommand, Stop};
         match self {
             _ if !self.writes() => false,
-            Self::Host(_, HostStep::Stop | HostStep::Restart | HostStep::Delete(_) | HostStep::EmptyFolder(_)) => true,
+            Self::Host(_, Stop | Drain | Restart | RunCommand | Delete(_) | EmptyFolder(_)) => true,
             Self::Host(own, _) => own == host,
             _ => true,
         }

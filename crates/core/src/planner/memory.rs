@@ -135,8 +135,10 @@ impl RunMemory {
         }
     }
 
+    /// An operator's command counts, since it may have rebooted the host.
     pub fn has_started(&self, host: &HostId) -> bool {
-        self.on(host).any(|event| matches!(event.step, Step::Host(_, HostStep::Start | HostStep::Restart)))
+        use HostStep::{Restart, RunCommand, Start};
+        self.on(host).any(|event| matches!(event.step, Step::Host(_, Start | Restart | RunCommand)))
     }
 
     /// The outcomes since the host's member was last started, that start's failure included, newest first.

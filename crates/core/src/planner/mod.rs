@@ -24,7 +24,7 @@ mod view;
 pub use action::Action;
 pub use auth_step::AuthStep;
 pub use gate::Margin;
-pub use goal::{Adopted, Decision, Defrag, Goal, Operation, Question, Rotation};
+pub use goal::{Adopted, Decision, Defrag, Goal, HostCommand, Operation, Question, Rotation};
 pub use locks::{LockState, check_locks};
 pub use memory::RunMemory;
 pub use needs::Needs;
@@ -61,6 +61,10 @@ fn operation(view: &View) -> Flow {
         Operation::Defrag(wish) => ops::defrag::plan(view, wish),
         Operation::Revoke => ops::revoke::plan(view),
         Operation::Restart => ops::restart::plan(view),
+        Operation::MoveLeader => ops::move_leader::plan(view),
+        Operation::Drain => ops::drain::plan(view),
+        Operation::Resume => ops::drain::resume(view),
+        Operation::Roll => ops::roll::plan(view),
         Operation::Rotate(wish) => ops::rotate::plan(view, wish),
         Operation::Remove => ops::remove::plan(view),
         Operation::Restore => ops::restore::plan(view, Kind::Restore),
@@ -74,6 +78,7 @@ fn check(view: &View, spec: &Spec, decision: &mut Decision) -> Flow {
     if let Some(refusal) = rules::schedule::refusal(view, decision) {
         *decision = Decision::Stop(refusal);
     }
+    rules::drained::check(view, decision)?;
     rules::revert::check(view, spec, decision)?;
     let Decision::Run(stage) = decision else { return Flow::Continue(()) };
     rules::other_epochs::check(view, stage)?;

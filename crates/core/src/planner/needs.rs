@@ -48,7 +48,8 @@ impl Operation {
             Self::Remove => &[SavesStoppedMembers, CopiesData],
             Self::Rotate(_) => &[MakesMembers, PlacesMembers],
             Self::Revoke => &[],
-            Self::Restart | Self::Defrag(_) => &[OnlyMaintains, EndsWithDiagnosis],
+            Self::Restart | Self::Resume | Self::Roll | Self::Defrag(_) => &[OnlyMaintains, EndsWithDiagnosis],
+            Self::MoveLeader | Self::Drain => &[OnlyMaintains],
         };
         properties.contains(&property)
     }

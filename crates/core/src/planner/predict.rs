@@ -141,17 +141,19 @@ fn edit(host: &mut HostStatus, step: &HostStep, usual: EtcdVersion) {
             }
         }
         HostStep::Create(slot, spec) => {
+            let identity = spec.identity.clone();
             host.containers
-                .insert(*slot, Container { identity: spec.identity.clone(), run: Run::Stopped, restarts_itself: true });
+                .insert(*slot, Container { identity, run: Run::Stopped, restarts_itself: true, is_drained: false });
         }
         HostStep::Rename { from, to } => {
             if let Some(container) = host.containers.remove(from) {
                 host.containers.insert(*to, container);
             }
         }
-        HostStep::Start | HostStep::Restart | HostStep::Stop => {
+        HostStep::Start | HostStep::Restart | HostStep::Stop | HostStep::Drain => {
             if let Some(container) = host.containers.get_mut(&Slot::Current) {
-                container.restarts_itself = *step != HostStep::Stop;
+                container.is_drained = *step == HostStep::Drain;
+                container.restarts_itself = matches!(step, HostStep::Start | HostStep::Restart);
                 container.run = if container.restarts_itself { Run::Running } else { Run::Stopped };
             }
         }
@@ -168,6 +170,7 @@ fn edit(host: &mut HostStatus, step: &HostStep, usual: EtcdVersion) {
         | HostStep::MoveSnapshots(_)
         | HostStep::DeletePartialSnapshots(_)
         | HostStep::Fill(_)
+        | HostStep::RunCommand
         | HostStep::Defragment { .. } => {}
     }
     if host.record.is_none() && host.containers.is_empty() && host.data == Data::Missing {

@@ -75,7 +75,7 @@ pub fn interruption(goal: &Goal, spec: &Spec, observed: &Observed) -> Diagnostic
     let has_road = matches!(goal.operation, Operation::Converge | Operation::Remove);
     let rest = if has_road { preview(goal, spec, observed).steps } else { Vec::new() };
     let rest: Vec<_> =
-        rest.iter().map(|plan_step| format!("{} {}", plan_step.action.word(), plan_step.member)).collect();
+        rest.iter().map(|plan_step| format!("{} {}", plan_step.action.verb(), plan_step.member)).collect();
     if !rest.is_empty() {
         diagnostic = diagnostic.cause(format!("still to do: {}", rest.join(", ")));
     }

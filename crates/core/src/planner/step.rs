@@ -70,7 +70,11 @@ pub enum HostStep {
     Start,
     /// Stops the current container, and keeps it stopped through a reboot.
     Stop,
+    /// The same, and marks it as drained. A start or a stop takes the mark off.
+    Drain,
     Restart,
+    /// Runs the goal's command, and waits until the host is back from any reboot.
+    RunCommand,
     Delete(Slot),
     Await(Wait),
     /// Waits until the cluster's version, as the member sees it, and the member's storage are of this minor.
@@ -233,12 +237,16 @@ impl fmt::Display for HostStep {
             Self::WriteInventory(_) => f.write_str("write the revocation list"),
             Self::MakeFolders(_) => f.write_str("make the data folders"),
             Self::EmptyFolder(path) => write!(f, "empty the folder {path}"),
-            Self::Create(slot, _) => write!(f, "create the container {}", slot.name()),
-            Self::Rename { from, to } => write!(f, "rename {} to {}", from.name(), to.name()),
+            Self::Create(slot, _) => write!(f, "create the container {}", slot.name(Slot::USUAL_NAME)),
+            Self::Rename { from, to } => {
+                write!(f, "rename {} to {}", from.name(Slot::USUAL_NAME), to.name(Slot::USUAL_NAME))
+            }
             Self::Start => f.write_str("start the container"),
             Self::Stop => f.write_str("stop the container"),
+            Self::Drain => f.write_str("stop the container until it is resumed"),
+            Self::RunCommand => f.write_str("run the command"),
             Self::Restart => f.write_str("restart the container"),
-            Self::Delete(slot) => write!(f, "delete the container {}", slot.name()),
+            Self::Delete(slot) => write!(f, "delete the container {}", slot.name(Slot::USUAL_NAME)),
             Self::Await(_) => f.write_str("wait for the member"),
             Self::AwaitMinor(_) => f.write_str("wait for the cluster's version"),
             Self::Fill(_) => f.write_str("fill the data folders"),

@@ -71,6 +71,9 @@ pub enum Purpose {
     Clear,
     Reload,
     Restart,
+    Drain,
+    /// Runs the operator's command on a host.
+    Roll,
     Readdress,
     Repair,
     Wait,
@@ -126,6 +129,8 @@ impl Task {
             Purpose::Clear => (Action::Clear, GoOn, Cancel),
             Purpose::Reload => (Action::Reload, Halt, FinishIfBegun),
             Purpose::Restart => (Action::Restart, Halt, FinishIfBegun),
+            Purpose::Drain => (Action::Drain, Halt, Cancel),
+            Purpose::Roll => (Action::Run, Halt, FinishIfBegun),
             Purpose::Readdress => (Action::Readdress, Halt, FinishIfBegun),
             Purpose::Repair => (Action::Repair, GoOn, Cancel),
             Purpose::Wait => (Action::Wait, GoOn, Cancel),

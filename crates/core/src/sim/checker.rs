@@ -33,6 +33,7 @@ pub fn stage(run: &Run, stage: &Stage) -> Verdict {
         }
     }
     let Some(raft) = world.raft() else { return Ok(()) };
+    stage.steps().try_for_each(|step| leaves_the_drained_alone(run, raft, step))?;
     if world.state.as_ref().is_some_and(|state| state.epochs.current > raft.epoch) {
         return leaves_the_old_members_down(world, raft, stage);
     }
@@ -47,7 +48,12 @@ pub fn stage(run: &Run, stage: &Stage) -> Verdict {
         match step {
             Step::Host(
                 host,
-                HostStep::Stop | HostStep::Restart | HostStep::Delete(Slot::Current) | HostStep::Defragment { .. },
+                HostStep::Stop
+                | HostStep::Drain
+                | HostStep::Restart
+                | HostStep::RunCommand
+                | HostStep::Delete(Slot::Current)
+                | HostStep::Defragment { .. },
             ) => {
                 stopped.extend(world.machines[machine_of(host)].process.as_ref().map(|process| process.member));
             }
@@ -77,8 +83,24 @@ pub fn stage(run: &Run, stage: &Stage) -> Verdict {
     }
     let working = voters.iter().filter(|id| raft.connected.contains(id));
     let left = working.clone().filter(|id| !stopped.contains(id)).count();
-    let only_pauses = calls_keep_voters(raft, &voters) && voters.len() <= 2 && left + 1 == voters.len();
+    let has = |wanted: HostStep| stage.steps().any(|step| matches!(step, Step::Host(_, step) if *step == wanted));
+    require!(!has(HostStep::RunCommand) || working.count() == voters.len(), "runs a command with a voter down");
+    let only_pauses =
+        calls_keep_voters(raft, &voters) && voters.len() <= 2 && left + 1 == voters.len() && !has(HostStep::Drain);
     require!(left >= majority(voters.len()) || only_pauses, "leaves {left} of {} voters working", voters.len());
+    Ok(())
+}
+
+fn leaves_the_drained_alone(run: &Run, raft: &Raft, step: &Step) -> Verdict {
+    let Step::Host(host, HostStep::Start | HostStep::Restart | HostStep::Create(..)) = step else { return Ok(()) };
+    let Some(place) = run.file.machines.iter().position(|machine| *machine == machine_of(host)) else { return Ok(()) };
+    let is_drained = run.world.machines[machine_of(host)].current().is_some_and(|made| {
+        let instance = &made.spec.identity.instance;
+        made.is_drained && !made.is_started && instance.epoch == raft.epoch && raft.member(instance.member_id).is_some()
+    });
+    let is_resumed =
+        run.goal.operation == Operation::Resume && run.goal.members.contains(&run.file.spec.nodes[place].name);
+    require!(!is_drained || is_resumed, "starts the drained member on {host}");
     Ok(())
 }
 
@@ -292,6 +314,7 @@ pub fn done(world: &World, file: &File, goal: &Goal, unreachable: &BTreeSet<usiz
         Operation::Revoke => super::revocation::check_revoked(world, &goal.client),
         // A cluster of Quorate's own gets its state back in any condition, so that it can be recovered.
         Operation::Adopt if world.state.as_ref().is_none_or(|state| state.adoption.is_none()) => Ok(()),
+        Operation::MoveLeader | Operation::Drain | Operation::Resume | Operation::Roll => maintained(world, file, goal),
         Operation::Restart | Operation::Rotate(_) | Operation::Adopt | Operation::Defrag(_) => {
             require!(world.raft().is_some_and(|raft| raft.leader.is_some()), "is done with no quorum");
             Ok(())
@@ -302,6 +325,22 @@ pub fn done(world: &World, file: &File, goal: &Goal, unreachable: &BTreeSet<usiz
             cleared.try_for_each(|machine| is_bare(world, *machine))
         }
     }
+}
+
+fn maintained(world: &World, file: &File, goal: &Goal) -> Verdict {
+    let raft = world.raft().filter(|raft| raft.leader.is_some()).ok_or("is done with no quorum")?;
+    require!(goal.operation != Operation::Roll || is_whole(world), "is done with a voter down");
+    for (index, node) in file.machines.iter().zip(&file.spec.nodes).filter(|(_, it)| goal.members.contains(&it.name)) {
+        let machine = &world.machines[*index];
+        let member = machine.process.as_ref().map(|process| process.member);
+        let holds = match goal.operation {
+            Operation::MoveLeader => raft.leader == member,
+            Operation::Drain => member.is_none() && machine.current().is_some_and(|made| made.is_drained),
+            _ => member.is_some_and(|id| raft.serves(id)),
+        };
+        require!(holds, "is done, and {} isn't as asked", node.name);
+    }
+    Ok(())
 }
 
 fn converged(world: &World, file: &File) -> Verdict {

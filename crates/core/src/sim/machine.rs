@@ -53,9 +53,11 @@ pub enum Condition {
 }
 
 /// A container.
+#[expect(clippy::struct_excessive_bools, reason = "Docker keeps each of them apart")]
 pub struct Made {
     pub spec: Rc<ContainerSpec>,
     pub restarts_itself: bool,
+    pub is_drained: bool,
     pub is_started: bool,
     pub was_ever_started: bool,
     /// From `docker update`.
@@ -242,9 +244,13 @@ impl Machine {
                 self.containers.insert(*to, made);
             }
             HostStep::Start => self.start()?,
-            HostStep::Stop => {
-                self.current_mut()?.restarts_itself = false;
+            HostStep::Stop | HostStep::Drain => {
+                self.set_policy(step)?;
                 self.halt();
+            }
+            HostStep::RunCommand => {
+                self.halt();
+                self.boot();
             }
             HostStep::Restart => {
                 self.halt();
@@ -270,13 +276,9 @@ impl Machine {
             HostStep::EmptyFolder(path) => {
                 self.disks.entry(disk_of(path).to_owned()).and_modify(Disk::lose_log);
             }
-            HostStep::Start | HostStep::Stop => {
-                if let Ok(made) = self.current_mut() {
-                    made.restarts_itself = *step == HostStep::Start;
-                }
-            }
+            HostStep::Start | HostStep::Stop | HostStep::Drain => drop(self.set_policy(step)),
             HostStep::Fill(filling) => self.make_folder(&filling.instance.data_dir).is_partial = true,
-            HostStep::Restart => self.halt(),
+            HostStep::Restart | HostStep::RunCommand => self.halt(),
             _ => {}
         }
     }
@@ -297,6 +299,7 @@ impl Machine {
             spec: Rc::new(spec.clone()),
             // The machines from f on have Podman, where a container gets its policy with its first start.
             restarts_itself: spec.identity.member.as_str() < "etcd-f",
+            is_drained: false,
             is_started: false,
             was_ever_started: false,
             memory: None,
@@ -306,8 +309,15 @@ impl Machine {
         Ok(())
     }
 
+    /// The restart policy that a start, a stop or a drain sets first.
+    fn set_policy(&mut self, step: &HostStep) -> Result<(), Diagnostic> {
+        let made = self.current_mut()?;
+        (made.restarts_itself, made.is_drained) = (*step == HostStep::Start, *step == HostStep::Drain);
+        Ok(())
+    }
+
     fn start(&mut self) -> Result<(), Diagnostic> {
-        self.current_mut()?.restarts_itself = true;
+        self.set_policy(&HostStep::Start)?;
         if self.process.is_none() && !self.current().is_some_and(|made| self.has_guards(made)) {
             return Err(Diagnostic::new(Code::Exited, "its data folder is gone"));
         }

@@ -129,7 +129,15 @@ impl Links {
                 (true, _) => Run::Running,
             };
             let identity = made.spec.identity.clone();
-            host.containers.insert(*slot, Container { identity, run, restarts_itself: made.restarts_itself });
+            host.containers.insert(
+                *slot,
+                Container {
+                    identity,
+                    run,
+                    restarts_itself: made.restarts_itself,
+                    is_drained: made.is_drained && run == Run::Stopped,
+                },
+            );
         }
         (host.record, host.keys) = (machine.record.clone(), machine.keys.clone());
         world.show_certs(machine, &mut host);

@@ -53,6 +53,10 @@ impl Scenario {
             ["plan", ref flags @ ..] => return self.plan(flags),
             ["up", ref flags @ ..] => return self.run(Operation::Converge, flags),
             ["restart", ref flags @ ..] => return self.run(Operation::Restart, flags),
+            ["leader", ref flags @ ..] => return self.run(Operation::MoveLeader, flags),
+            ["drain", ref flags @ ..] => return self.run(Operation::Drain, flags),
+            ["resume", ref flags @ ..] => return self.run(Operation::Resume, flags),
+            ["roll", ref flags @ ..] => return self.run(Operation::Roll, flags),
             ["remove", ref flags @ ..] => return self.run(Operation::Remove, flags),
             ["restore", "--undo", ref flags @ ..] => return self.run(Operation::UndoRestore, flags),
             ["restore", ref flags @ ..] => return self.run(Operation::Restore, flags),
@@ -153,6 +157,7 @@ impl Scenario {
                 Some(("--gone", name)) => goal.gone.push(name.to_owned()),
                 Some(("--from", name)) => goal.from = Some(name.to_owned()),
                 None if *flag == "--no-snapshot" => goal.no_snapshot = true,
+                None if flag.starts_with("etcd-") => drop(goal.members.insert((*flag).to_owned())),
                 None if !flag.starts_with('-') => {
                     goal.source = self.world.snapshots.iter().find(|it| it.name == *flag).cloned();
                 }

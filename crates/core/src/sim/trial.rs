@@ -4,6 +4,7 @@ mod adoptions;
 mod broken_locks;
 mod definitions;
 mod interrupts;
+mod maintenance;
 mod operators;
 mod rotations;
 mod small_disks;
@@ -274,7 +275,7 @@ impl<'a> Trial<'a> {
                 || self.world.machines.iter().any(|it| it.current().is_some() && !self.world.admits_admin(it)));
         let was_whole = is_calm
             && checker::is_whole(&self.world)
-            && ![Operation::Remove, Operation::UndoRestore].contains(&goal.operation);
+            && ![Operation::Remove, Operation::UndoRestore, Operation::Drain].contains(&goal.operation);
         let drops_majority = self.world.in_flight.is_none()
             && !goal.allow_drop_majority
             && checker::drops_majority(&self.world, &self.file);

@@ -62,7 +62,7 @@ fn a_new_host_that_is_dropped_after_a_kill(scene: &Scene) {
 
 fn a_reinstalled_host(scene: &Scene) {
     scene.lab.on(2, "docker stop etcd; rm -r /var/lib/etcd /etc/quorate; docker rm etcd");
-    scene.up_sparing(&[1, 3]).says("etcd-h2: remove: its data is gone");
+    scene.up_sparing(&[1, 3]).says("removing etcd-h2: its data is gone");
 }
 
 fn a_new_owner_and_data_folder(scene: &Scene) {

@@ -17,7 +17,7 @@ fn whole_life(lab: &Lab, docker: &str) {
         steps
     };
     assert_eq!(change(&[1, 2], ""), ["found etcd-h1", "found etcd-h2"]);
-    lab.quorate(&["doctor"]).ok().says(docker);
+    lab.quorate(&["doctor", "-v"]).ok().says(docker);
     lab.quorate(&["etcdctl", "put", "kept", "yes"]).ok();
 
     let (before, settings) = (lab.incarnations(&[1, 2]), "extra_args: {snapshot-count: 5000}");

@@ -54,7 +54,7 @@ fn leadership_moves_from_any_member(lab: &Lab) {
 fn frozen(lab: &Lab) {
     lab.etcdctl(&format!("put filler {}", "x".repeat(100_000))).ok();
     lab.on(3, &format!("kill -STOP {PID}"));
-    let texts = ["it runs, but doesn't answer", "docker restart etcd"];
+    let texts = ["it runs, but doesn't answer", "quorate restart etcd-h"];
     lab.assert_named(&texts);
     let up = lab.quorate(&["up", "--timeout", "4s"]).exits(1).says(texts[0]).says(texts[1]);
     up.never_says("catching up").never_says("etcd's log").never_says("--replace");

@@ -24,7 +24,7 @@ fn what_stands_between_the_file_and_a_whole_cluster_is_named() {
     lab.on(2, "docker stop etcd");
     lab.host("stop-docker", 3);
     lab.assert_named(&["has no quorum"]);
-    lab.quorate(&["doctor"]).says("`docker` must pass first").says("couldn't be made");
+    lab.quorate(&["doctor", "-v"]).says("`docker` must pass first").says("couldn't be made");
 }
 
 fn host_keys_are_pinned_before_a_founding(lab: &Lab) {

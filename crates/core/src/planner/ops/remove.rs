@@ -191,7 +191,8 @@ fn is_gone(view: &View, node: &NodeView) -> bool {
 fn describe(node: &NodeView) -> Option<String> {
     let what = match node.host {
         Ok(host) if host.is_occupied() => {
-            let containers = host.containers.keys().map(|slot| format!("container {}", slot.name()));
+            let containers =
+                host.containers.keys().map(|slot| format!("container {}", slot.name(node.container_name())));
             let data = host.instance.iter().flat_map(MemberInstance::data_folders).map(|dir| format!("data in {dir}"));
             let keys = host.keys_dir.iter().map(|dir| format!("keys in {dir}"));
             containers.chain(data).chain(keys).collect::<Vec<_>>().join(", ")

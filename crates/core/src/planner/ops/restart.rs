@@ -1,6 +1,6 @@
-//! Restarts every voter, one at a time, the leader last.
+//! Restarts the voters that are named, or all, one at a time, the leader last.
 
-use crate::model::{Code, Diagnostic, Member};
+use crate::model::Member;
 use crate::planner::rules::guards::{self, Overrides};
 use crate::planner::rules::tasks::wait;
 use crate::planner::rules::{running, verdict};
@@ -22,16 +22,16 @@ impl<'v> RestartPhase<'v> {
 }
 
 fn is_due(view: &View, node: &NodeView) -> bool {
-    node.holds_member() && node.current().is_some() && !view.memory.has_started(&node.id)
+    // Unless it is named, a drained member is passed over: it starts afresh when it is resumed.
+    let is_meant = view.is_chosen(node) && !(view.is_drained(node) && view.goal.members.is_empty());
+    is_meant && node.holds_member() && node.current().is_some() && !view.memory.has_started(&node.id)
 }
 
 pub fn plan(view: &View) -> Flow {
     guards::preamble(view, Overrides::Nothing)?;
     running::cluster(view, "restart")?;
-    if let Some(node) = view.nodes.iter().find(|node| view.has_lost_data(node)) {
-        let message = format!("{} has lost its data, and wouldn't start again", node.title());
-        return stop(Diagnostic::new(Code::DataLost, message).hint("run `quorate up` to rebuild it first"));
-    }
+    running::chosen_voters(view)?;
+    running::all_would_start_again(view)?;
     match RestartPhase::of(view) {
         RestartPhase::Rolling(node, member) => restart(view, node, member),
         RestartPhase::Done => verdict::of_voters(view),

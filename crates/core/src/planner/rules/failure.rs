@@ -44,7 +44,8 @@ impl View<'_> {
             Purpose::Grant | Purpose::RevokeAccess => format!("can't change the access of {}", first.member),
             Purpose::MoveLeader => format!("can't make {} the leader", first.member),
             Purpose::RollBack => format!("can't roll {} back", first.member),
-            _ => format!("can't {} {}", first.action.word(), first.member),
+            Purpose::Roll => format!("the roll stopped at {}", first.member),
+            _ => format!("can't {} {}", first.action.verb(), first.member),
         };
         let mut whole = Diagnostic::new(diagnostic.code, headline)
             .because([describe(first, diagnostic)])

@@ -129,7 +129,8 @@ fn other_cluster(view: &View) -> Flow {
         Some(Diagnostic::new(Code::OtherCluster, format!("{} belongs to cluster {other}", node.title())).hint(if may_be_own {
             "put its state folder back beside the file, or name it with `--state-dir`; if it is lost, run `quorate adopt`"
         } else {
-            "check the addresses in the file, and `--config` and `--state-dir`; two clusters can't share a host"
+            "check the addresses in the file, and `--config` and `--state-dir`; to share a host, a cluster needs its own \
+             `cluster_name`, `prefix_path`, `client_port` and `peer_port`"
         }))
     });
     refuse_if_any(Code::OtherCluster, message, causes)
@@ -139,10 +140,11 @@ fn other_cluster(view: &View) -> Flow {
 fn unmanaged(view: &View) -> Flow {
     let causes = view.nodes.reached().filter(|(node, _)| node.instance.is_some()).filter_map(|(node, host)| {
         let maker = if host.unmanaged? == Maker::Rke { "RKE made" } else { "Quorate didn't make" };
+        let name = node.container_name();
         Some(
-            Diagnostic::new(Code::OtherCluster, format!("{} has a container etcd that {maker}", node.title()))
+            Diagnostic::new(Code::OtherCluster, format!("{} has a container {name} that {maker}", node.title()))
                 .hint("if it runs this cluster's member, `quorate adopt` takes it over")
-                .hint("if it doesn't, run `docker rm -f etcd` on that host, and then `quorate up`"),
+                .hint(format!("if it doesn't, run `docker rm -f {name}` on that host, and then `quorate up`")),
         )
     });
     refuse_if_any(Code::OtherCluster, "something else has replaced a member's container", causes)
@@ -186,7 +188,7 @@ fn other_name(view: &View) -> Flow {
         let Record { cluster_name, .. } = host.record.as_ref().filter(|it| it.cluster_name != view.name)?;
         (!host.current()?.identity.is_placed_as(settings)).then(|| {
             Diagnostic::new(Code::OtherCluster, format!("{} belongs to cluster {cluster_name}", node.title()))
-                .hint("a new cluster needs hosts and a state folder of its own")
+                .hint("a new cluster needs a state folder of its own")
                 .hint(format!("to change {cluster_name} itself, change its name in one run and the rest in another"))
         })
     });

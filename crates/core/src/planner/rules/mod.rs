@@ -8,6 +8,7 @@ pub mod certs;
 pub mod conditions;
 pub mod converge;
 pub mod definition;
+pub mod drained;
 pub mod drift;
 pub mod failure;
 pub mod guards;

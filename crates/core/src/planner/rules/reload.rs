@@ -23,7 +23,7 @@ pub fn next(view: &View, state: &State, blocked: &mut Vec<Diagnostic>) -> Flow {
                 view.hand_over(member, |heir| needs_reload(view, state, heir))?;
                 return run([settle::begin(view, state, node, instance)]);
             }
-            Err(why) => first_refusal = first_refusal.or(Some(why.explain(view, "reload", node.name()))),
+            Err(why) => first_refusal = first_refusal.or(Some(why.explain(view, "restart", node.name()))),
         }
     }
     blocked.extend(first_refusal);

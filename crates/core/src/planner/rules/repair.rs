@@ -11,7 +11,7 @@ use crate::model::{
 use crate::planner::gate::{self, quorum};
 use crate::planner::view::definition::lacks_files;
 use crate::planner::view::{NodeView, View};
-use crate::planner::{Flow, HostStep, MemberStep, Operation, Patience, Purpose, Ready, Step, Task, run, stop};
+use crate::planner::{Action, Flow, HostStep, MemberStep, Operation, Patience, Purpose, Ready, Step, Task, run, stop};
 
 /// A member that turns unhealthy again after this many good waits is left alone.
 const MOST_WAITS: usize = 3;
@@ -22,7 +22,7 @@ pub fn members(view: &View, state: &State) -> Flow {
         .nodes
         .reached()
         .filter_map(|(node, host)| Some(Repair { view, state, node, host, instance: node.instance? }))
-        .filter(|repair| repair.instance.epoch == view.epoch && repair.is_viable())
+        .filter(|repair| repair.instance.epoch == view.epoch && !view.is_drained(repair.node) && repair.is_viable())
         .collect();
     run(repairs.iter().filter_map(Repair::files))?;
     run(repairs.iter().filter_map(Repair::peer_url).take(1))?;
@@ -63,8 +63,9 @@ pub fn require_quorum(view: &View) -> Flow {
         .hint("if a majority is gone for good, run `quorate recover`");
     let diagnostic = view.nodes.iter().filter(|node| node.cant_read_keys()).fold(diagnostic, |diagnostic, node| {
         diagnostic.hint(format!(
-            "{} may still be voting; if a pause will do, run `docker restart etcd` on its host",
-            node.name()
+            "{} may still be voting; if a pause will do, run `docker restart {}` on its host",
+            node.name(),
+            node.container_name()
         ))
     });
     if view.state().is_some_and(|state| state.phase == Phase::Starting) {
@@ -255,7 +256,7 @@ impl Repair<'_> {
     fn awaits_restart(&self) -> bool {
         let Self { view, node, .. } = self;
         let was_stopped = view.memory.has_stopped(&node.id);
-        view.goal.operation == Operation::Restart && view.serves(node) && !was_stopped
+        view.goal.operation == Operation::Restart && view.is_chosen(node) && view.serves(node) && !was_stopped
     }
 
     fn start(&self) -> Option<Task> {
@@ -269,6 +270,9 @@ impl Repair<'_> {
         let was_overtaken = container.run == Run::Stopped && matches!(starts[..], [start] if start.outcome.is_ok());
         if !starts.is_empty() && !was_overtaken {
             return None;
+        }
+        if container.is_drained {
+            return Some(Task { action: Action::Resume, ..self.repair("as asked") }.doing([HostStep::Start]));
         }
         let reason = match container.run {
             Run::Stopped => "its container is stopped",

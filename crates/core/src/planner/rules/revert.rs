@@ -12,12 +12,12 @@ use crate::planner::{Decision, Flow, HostStep, MemberStep, Operation, Purpose, Q
 
 /// Whether a step brings something of the file to the cluster, or takes away what the file lacks.
 fn applies_the_file(step: &Step) -> bool {
-    use HostStep::{Defragment, Restart, Start, WriteInventory};
+    use HostStep::{Defragment, Drain, Restart, RunCommand, Start, WriteInventory};
     use MemberStep::{Compact, DisarmAlarms, MoveLeader, TryWrite};
     step.changes_cluster()
         && !matches!(
             step,
-            Step::Host(_, Start | Restart | WriteInventory(_) | Defragment { .. })
+            Step::Host(_, Start | Restart | Drain | RunCommand | WriteInventory(_) | Defragment { .. })
                 | Step::Member(_, MoveLeader(_) | Compact(_) | DisarmAlarms | TryWrite)
         )
 }

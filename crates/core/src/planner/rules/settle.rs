@@ -14,7 +14,7 @@ pub fn begin(view: &View, state: &State, node: &NodeView, instance: &MemberInsta
     let old = node.current().map(|old| &old.identity);
     let (purpose, reason) = match old {
         _ if is_moving => (Purpose::Readdress, format!("its peer URL becomes {peer_url}")),
-        Some(old) if old.is_foreign() => (Purpose::Reload, "Quorate's container replaces the adopted one".to_owned()),
+        Some(old) if old.is_foreign() => (Purpose::Reload, "it moves into a container of Quorate's".to_owned()),
         Some(old) if container.identity.release.is_snapshotting && !old.release.is_snapshotting => {
             (Purpose::Reload, "it takes a Raft snapshot, since the next version can't replay its log".to_owned())
         }

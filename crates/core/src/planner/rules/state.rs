@@ -91,10 +91,9 @@ impl View<'_> {
 
     /// A warning that says what stays on hosts that can't be cleared, if there are any.
     pub fn what_is_left<'s>(&self, state: &State, nodes: impl Iterator<Item = &'s NodeView<'s>>) -> Option<String> {
-        let containers = match self.backup.schedule {
-            Some(_) => format!("containers etcd and quorate-snapshots, {}", self.backup.host_folder),
-            None => "container etcd".to_owned(),
-        };
+        // A host that can't be reached doesn't say what its containers are called, and may have another cluster's too.
+        let snapshots = self.backup.schedule.map(|_| format!(", {}", self.backup.host_folder)).unwrap_or_default();
+        let containers = format!("containers with the label quorate.cluster={}{snapshots}", state.cluster);
         let line = |node: &NodeView| {
             let instance = node.instance.cloned().unwrap_or_else(|| MemberInstance {
                 data_dir: format!("our folder in {}", self.settings.storage.data_root),

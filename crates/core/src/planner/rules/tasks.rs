@@ -148,16 +148,21 @@ impl View<'_> {
 
     /// Breaks with a hand-over if this member leads. Of the voters that serve, the lowest rank takes over.
     pub fn hand_over<R: Ord>(&self, member: &Member, rank: impl Fn(&NodeView) -> R) -> Flow {
+        let heirs = self.nodes.iter().filter(|node| self.serves(node) && node.voter().is_some_and(|it| it != member));
+        let heir = heirs.min_by_key(|node| (!node.in_file, rank(node)));
+        heir.map_or(Flow::Continue(()), |heir| self.hand_over_to(member, heir))
+    }
+
+    /// The same, to this node's voter.
+    pub fn hand_over_to(&self, member: &Member, heir: &NodeView) -> Flow {
         // A leader that can't be asked to hand over does so by itself when it is stopped.
         let version = self.observed.answers.get(&member.id).and_then(|answer| answer.version);
-        if self.observed.leader() != Some(member.id) || !version.is_none_or(EtcdVersion::can_move_leader) {
+        if !self.is_leader(member) || !version.is_none_or(EtcdVersion::can_move_leader) {
             return Flow::Continue(());
         }
-        let heirs = self.nodes.iter().filter(|node| self.serves(node)).filter_map(|node| Some((node, node.voter()?)));
-        let heir = heirs.filter(|(_, heir)| heir.id != member.id).min_by_key(|(node, _)| (!node.in_file, rank(node)));
-        run(heir.map(|(node, heir)| {
-            Task::on(node, Purpose::MoveLeader, format!("takes over from {}", self.nodes.name_of(member)))
-                .then(Step::Member(member.id, MemberStep::MoveLeader(heir.id)))
+        run(heir.voter().map(|voter| {
+            Task::on(heir, Purpose::MoveLeader, format!("takes over from {}", self.nodes.name_of(member)))
+                .then(Step::Member(member.id, MemberStep::MoveLeader(voter.id)))
         }))
     }
 

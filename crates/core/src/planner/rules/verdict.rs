@@ -9,9 +9,9 @@ pub fn of_file(view: &View, blocked: Vec<Diagnostic>) -> Flow {
     verdict(view, view.nodes.in_file(), blocked)
 }
 
-/// For an operation that changes no membership.
+/// For an operation that changes no membership. It has nothing to say of a member that is drained.
 pub fn of_voters(view: &View) -> Flow {
-    verdict(view, view.nodes.iter().filter(|node| node.voter().is_some()), Vec::new())
+    verdict(view, view.nodes.iter().filter(|node| node.voter().is_some() && !view.is_drained(node)), Vec::new())
 }
 
 fn verdict<'s>(view: &View, nodes: impl Iterator<Item = &'s NodeView<'s>>, blocked: Vec<Diagnostic>) -> Flow {
@@ -35,7 +35,7 @@ fn complaint(view: &View, node: &NodeView) -> Option<Diagnostic> {
     }
     if !view.serves(node) || host.keeps_restarting {
         let fault = view.fault(node);
-        let is_explained = host.diagnosis.failure.is_some();
+        let is_explained = host.diagnosis.failure.is_some() || view.is_drained(node);
         return Some(if is_explained { fault } else { fault.hint(format!("see `quorate logs {name}`")) });
     }
     if let Some(full_disk) = host.diagnosis.full_disk() {

@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use upgrade_path::UpgradePath;
 
-use super::{Decision, Flow, Goal, Question, RunMemory};
+use super::{Decision, Flow, Goal, Operation, Question, RunMemory};
 use crate::model::{
     Address, Backup, Client, Code, ContainerSpec, Data, Definition, Diagnostic, EtcdVersion, HostId, HostStatus, Image,
     ImageChoice, Intent, Member, MemberId, MemberInstance, Observed, Release, Settings, Spec, State,
@@ -123,6 +123,18 @@ impl<'a> View<'a> {
     pub fn works(&self, id: MemberId) -> bool {
         let keeps_restarting = |node: &NodeView| node.host.is_ok_and(|host| host.keeps_restarting);
         self.observed.serves(id) && !self.nodes.of(id).is_some_and(keeps_restarting)
+    }
+
+    /// Whether the operation is for this node.
+    pub fn is_chosen(&self, node: &NodeView) -> bool {
+        self.goal.members.is_empty() || self.goal.members.contains(node.name())
+    }
+
+    /// Whether the node's member must be left stopped. One that is no longer wanted can be removed as it is.
+    pub fn is_drained(&self, node: &NodeView) -> bool {
+        let is_resumed = self.goal.operation == Operation::Resume && self.is_chosen(node);
+        let is_marked = node.current().is_some_and(|it| it.is_drained && it.identity.instance.epoch == self.epoch);
+        is_marked && node.in_file && !is_resumed && !self.is_stale(node)
     }
 
     pub fn is_leader(&self, member: &Member) -> bool {
@@ -271,6 +283,9 @@ impl<'a> View<'a> {
 
     /// Why a node's member isn't serving.
     pub fn fault(&self, node: &NodeView) -> Diagnostic {
+        if self.is_drained(node) {
+            return Diagnostic::drained(node.name()).at(node.title());
+        }
         let failure = self.memory.on(&node.id).rev().find_map(|event| event.failure());
         let host = node.host.ok().filter(|host| host.data != Data::Missing);
         if let Some(mut diagnosed) = host.and_then(|host| host.diagnosis.failure.clone()) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::model::{
-    Code, Container, Diagnostic, HostId, HostStatus, Member, MemberId, MemberInstance, Node, Observed, Spec,
+    Code, Container, Diagnostic, HostId, HostStatus, Member, MemberId, MemberInstance, Node, Observed, Slot, Spec,
 };
 
 /// A host that is in the file, or was.
@@ -31,6 +31,11 @@ impl<'a> NodeView<'a> {
 
     pub fn current(&self) -> Option<&'a Container> {
         self.host.ok()?.current()
+    }
+
+    /// What its container is called.
+    pub fn container_name(&self) -> &'a str {
+        self.host.ok().and_then(|host| host.container_name.as_deref()).unwrap_or(Slot::USUAL_NAME)
     }
 
     /// Whether the host's instance is that of the listed member.

@@ -76,7 +76,10 @@ pub fn finish(view: &View, state: &State) -> Flow {
         let causes = revived.map(|(node, _)| {
             Diagnostic::new(Code::Restoring, format!("{} runs its old member", node.title()))
                 .hint("if the restore was undone, run `quorate snapshot restore --undo` with this state folder too")
-                .hint("to finish it, run `docker stop etcd` on those hosts, and then `quorate up`")
+                .hint(format!(
+                    "to finish it, run `docker stop {}` on those hosts, and then `quorate up`",
+                    node.container_name()
+                ))
         });
         let message = format!("the restore from {} is unfinished, but the old cluster runs again", cutover.source);
         let is_replaced = view.goal.operation == Operation::Restore;

@@ -1,5 +1,7 @@
 //! Adoptions with less to go on: no CA key, no RKE, or no state folder.
 
+mod systemd;
+
 use super::{HOSTS, writer_as_kube_node};
 use crate::support::{Lab, Writer, eventually};
 

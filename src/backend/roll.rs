@@ -1,0 +1,138 @@
+//! Runs the operator's command on a host, and waits out any reboot that it causes.
+//!
+//! `reboot` returns before the host goes down, and a member that is about to stop looks healthy. So the step ends only
+//! once the host has booted anew, or has shown for a while no sign of going down.
+
+use std::time::Duration;
+
+use quorate_core::engine::Event;
+use quorate_core::model::{Access, Code, Diagnostic, HostId};
+use quorate_core::planner::{HostCommand, Task};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::Hosts;
+use crate::session::unless_interrupted;
+use crate::ssh;
+
+/// Prints what tells one boot from the next, and a second line if a shutdown is scheduled or under way. A container
+/// shares its machine's boot id, so the time at which its first process started is added.
+const PROBE: &str = "sh -c 'echo $(cat /proc/sys/kernel/random/boot_id) $(cut -d \" \" -f 22 /proc/1/stat); \
+    ls /run/systemd/shutdown/scheduled /run/nologin; systemctl is-system-running | grep stopping'";
+const PROBE_TIME: Duration = Duration::from_secs(10);
+const ASK_EVERY: Duration = Duration::from_millis(500);
+/// How long a host is watched for such signs, after any command and after one that may have asked for a reboot.
+const SHORT_WATCH: Duration = Duration::from_secs(2);
+const LONG_WATCH: Duration = Duration::from_secs(30);
+const REBOOT_WORDS: [&str; 4] = ["reboot", "shutdown", "kexec", "init 6"];
+const LONGEST_LINE: usize = 4096;
+
+struct Boot {
+    id: String,
+    is_ending: bool,
+}
+
+async fn probe(session: &ssh::Session) -> Result<Boot, Diagnostic> {
+    let silent = |_| Diagnostic::new(Code::Unreachable, "the host doesn't answer");
+    let said = timeout(PROBE_TIME, session.run(PROBE)).await.map_err(silent)??.stdout;
+    // A login script may print lines of its own first.
+    let mut lines = said.lines().skip_while(|line| line.split('-').count() != 5);
+    let id = lines.next().ok_or_else(|| Diagnostic::new(Code::Command, "its account can't run commands"))?;
+    Ok(Boot { id: id.to_owned(), is_ending: lines.next().is_some() })
+}
+
+impl Hosts<'_> {
+    pub(super) async fn run_command(&self, task: &Task, id: &HostId) -> Result<(), Diagnostic> {
+        let (hosts, ui) = (&self.session.hosts, &*self.session.ui);
+        let node = self.session.target.spec.nodes.iter().find(|node| node.access.id() == *id);
+        let (Some(node), Some(command)) = (node, &self.goal.command) else {
+            return Err(Diagnostic::new(Code::Internal, format!("there is no command for {id}")));
+        };
+        let patience = self.session.run_options.timeout();
+        unless_interrupted(ui, hosts.get(id)?.await_neighbours(patience)).await??;
+        let session = hosts.dial(&node.access).await?;
+        let before = probe(&session).await?;
+        // The command may restart Docker. The other hosts' locks keep other runs out meanwhile.
+        hosts.disconnect(id).await;
+
+        let show = |line: &[u8]| {
+            ui.tell(Event::Note(&format!("{} | {}", task.member, String::from_utf8_lossy(line).trim_end())));
+        };
+        let mut rest = Vec::new();
+        let exit_code = session.stream(command.line.expose(), |bytes| {
+            rest.extend_from_slice(bytes);
+            while let Some(end) =
+                rest.iter().position(|byte| *byte == b'\n').or((rest.len() > LONGEST_LINE).then_some(LONGEST_LINE))
+            {
+                show(rest.drain(..=end).as_slice());
+            }
+        });
+        // A shutdown ends the shell with a signal, or the connection.
+        let exit_code = exit_code.await?.filter(|code| ![128 + 1, 128 + 9, 128 + 15].contains(code));
+        if !rest.is_empty() {
+            show(&rest);
+        }
+        if let Some(code @ 1..) = exit_code {
+            return Err(Diagnostic::new(Code::Command, format!("the command exited with {code}")));
+        }
+
+        let may_reboot = exit_code.is_none() || REBOOT_WORDS.iter().any(|word| command.line.expose().contains(word));
+        let watch = if may_reboot { LONG_WATCH } else { SHORT_WATCH };
+        let waiting = Box::pin(self.await_host(task, (&node.access, session), &before, (command, watch)));
+        if !unless_interrupted(ui, waiting).await?? && exit_code.is_none() {
+            return Err(Diagnostic::new(Code::Command, "the command was cut off, and the host didn't reboot"));
+        }
+        Ok(())
+    }
+
+    /// Returns, once the host's Docker answers again, whether it has rebooted.
+    async fn await_host(
+        &self,
+        task: &Task,
+        (access, session): (&Access, ssh::Session),
+        before: &Boot,
+        (command, watch): (&HostCommand, Duration),
+    ) -> Result<bool, Diagnostic> {
+        let (hosts, began) = (&self.session.hosts, Instant::now());
+        let (mut session, mut calm_since) = (Some(session), began);
+        loop {
+            let asking = async {
+                let open = match session.take() {
+                    Some(open) => open,
+                    None => hosts.dial(access).await?,
+                };
+                let boot = probe(&open).await?;
+                session = Some(open);
+                Ok::<_, Diagnostic>(boot)
+            };
+            let (what, why_not) = match asking.await {
+                Err(diagnostic) if diagnostic.code == Code::HostKey => return Err(diagnostic),
+                Ok(boot)
+                    if boot.id != before.id
+                        || (!boot.is_ending && !command.must_reboot && calm_since.elapsed() >= watch) =>
+                {
+                    match hosts.reconnect(access).await {
+                        Ok(_) => return Ok(boot.id != before.id),
+                        Err(diagnostic) => ("its Docker is starting", Some(diagnostic)),
+                    }
+                }
+                Ok(boot) if boot.is_ending || command.must_reboot => {
+                    calm_since = Instant::now();
+                    ("its host is about to reboot", Some(Diagnostic::new(Code::Timeout, "it hasn't rebooted")))
+                }
+                Ok(_) => ("its host may be about to reboot", None),
+                Err(diagnostic) => {
+                    calm_since = Instant::now();
+                    ("its host is away", Some(diagnostic))
+                }
+            };
+            if let Some(why_not) = why_not.filter(|_| began.elapsed() > command.reboot_timeout) {
+                let message = format!("its host isn't back after {}s", command.reboot_timeout.as_secs());
+                return Err(Diagnostic::new(Code::Timeout, message).because([why_not]));
+            }
+            if began.elapsed() > SHORT_WATCH {
+                self.session.ui.tell(Event::Waiting(task, what));
+            }
+            sleep(ASK_EVERY).await;
+        }
+    }
+}
