@@ -10,6 +10,7 @@ mod faults;
 mod kubernetes;
 mod lifecycle;
 mod maintenance;
+mod manual;
 mod migrate;
 mod platforms;
 mod restore;

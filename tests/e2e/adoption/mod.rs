@@ -20,7 +20,7 @@ impl Lab {
     }
 
     /// An RKE file, with a worker that is never dialled and these lines under `services.etcd`.
-    fn list_as_rke(&self, hosts: &[usize], settings: &str) {
+    pub fn list_as_rke(&self, hosts: &[usize], settings: &str) {
         let file = self.file(hosts, settings).replace(", user:", ", role: [controlplane, etcd], user:");
         let file = file.replace(&format!("    version: {}\n", self.fact("ETCD_VERSION")), "");
         self.write_file(&format!("{file}  kube-api: {{pod_security_policy: false}}\nnetwork: {{plugin: canal}}\n"));

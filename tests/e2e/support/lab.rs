@@ -189,6 +189,11 @@ impl Lab {
         self.start_on(host, script).finish().ok().stdout.trim_end().to_owned()
     }
 
+    /// A host can't restart the machine, so a reboot of its own only turns it off.
+    pub fn is_off(&self, host: usize) -> bool {
+        self.start_on(host, "true").finish().has("powered off")
+    }
+
     /// One of the lab's commands for a host, such as `off` or `wipe --new-key`.
     #[track_caller]
     pub fn host(&self, command: &str, host: usize) {

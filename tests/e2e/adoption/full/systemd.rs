@@ -44,7 +44,7 @@ impl Lab {
     }
 
     /// Three hosts with systemd, and a cluster on them. On those in `sudoers`, the SSH user may become root.
-    fn with_kubesprays_cluster(scheme: &str, sudoers: &[usize]) -> Self {
+    pub fn with_kubesprays_cluster(scheme: &str, sudoers: &[usize]) -> Self {
         let lab = Self::up_with(3, &[("LAB_INIT", "systemd"), ("LAB_SUITE", "bookworm")]);
         lab.make_kubesprays_pki();
         let image = format!("{}:v{}", lab.fact("REPOSITORY"), lab.fact("ETCD_OLDER_PATCH"));
@@ -118,8 +118,7 @@ fn kubesprays_cluster_is_adopted_under_a_writer_and_survives_reboots() {
     let roll = lab.start(&["roll", "--", "sudo", "systemctl", "reboot"]);
     for host in [2, 3, 1] {
         roll.expect(&format!("running the command on etcd-h{host}"));
-        // A host can't restart the machine, so its systemd only ends.
-        eventually("the host is down", || lab.start_on(host, "true").finish().has("powered off"));
+        eventually("the host is down", || lab.is_off(host));
         lab.host("boot", host);
     }
     roll.finish().ok();
@@ -127,17 +126,4 @@ fn kubesprays_cluster_is_adopted_under_a_writer_and_survives_reboots() {
     lab.cli("status").ok();
     writer.assert_none_lost(&lab);
     assert_eq!(writer.failed(), 0);
-}
-
-#[test]
-fn a_cluster_on_plain_http_is_refused_and_moves_in_by_snapshot() {
-    let lab = Lab::with_kubesprays_cluster("http", &[]);
-    let etcdctl = format!("etcdctl --endpoints http://{}:2379", lab.address(1));
-    lab.cli("adopt --yes").exits(3).says("etcdctl snapshot save").says("quorate snapshot restore");
-    lab.shell(&format!("{etcdctl} put greeting hello; {etcdctl} snapshot save old.db")).ok();
-    for host in HOSTS {
-        lab.on(host, "systemctl disable --now etcd; mv /var/lib/etcd /var/lib/etcd.old");
-    }
-    lab.cli("snapshot restore old.db --yes").ok();
-    lab.etcdctl("get greeting").ok().says("hello");
 }

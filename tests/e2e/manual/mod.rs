@@ -1,0 +1,4 @@
+//! Runs the commands of the tutorial and the guides.
+
+mod full;
+mod page;
