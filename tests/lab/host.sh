@@ -40,6 +40,8 @@ install_disk() {
     mkdir -p "$disk"/{work,docker,containers} "$root"/{etc/ssh,var/lib/docker,var/lib/containers,"$home/.ssh"}
 
     echo "$1" >"$root/etc/hostname"
+    # Without one, systemd would take each boot for the first, and enable every unit.
+    tr -d - </proc/sys/kernel/random/uuid >"$root/etc/machine-id"
     hosts_file >"$root/etc/hosts"
     cp -p "$lab_state/$1"/keys/* "$root/etc/ssh"
     cp "$lab_state/operator.pub" "$root/$home/.ssh/authorized_keys"
