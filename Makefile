@@ -5,7 +5,7 @@ SCRIPTS = $(shell grep -rlE '^\#!/usr/bin/env bash|^\# shellcheck shell=bash' .c
 
 WITH_AGENTS = QUORATE_AGENTS="$(CURDIR)/target/agents"
 
-.PHONY: build install agents dist demo lint test in-its-pauses test-full soak bench protoc
+.PHONY: build install agents dist demo picture lint test in-its-pauses test-full soak bench protoc
 
 # These two carry the agents. A plain `cargo build` or `cargo install` doesn't.
 build: agents
@@ -27,14 +27,20 @@ demo: protoc
 	cargo build --locked
 	tests/demo
 
+# Draws the README's picture from a run in the lab.
+picture: protoc
+	cargo build --locked
+	dir=$$(mktemp -d); trap 'tests/lab/lab down "$$dir"; rm -rf "$$dir"' EXIT; tests/lab/lab up "$$dir" 4 && \
+	tests/lab/lab run "$$dir" python3 "$(CURDIR)/docs/picture.py" "$(CURDIR)/target/debug/quorate" "$(CURDIR)/docs/run.svg"
+
 lint: protoc
 	@tests/need shellcheck:shellcheck flake8:flake8 mypy:mypy
 	cargo fmt --all --check
 	cargo clippy --locked --all-targets -- -D warnings
 	cargo clippy --locked --test e2e --test recording -- -D warnings
 	shellcheck -x $(SCRIPTS)
-	flake8 --max-line-length 120 benches
-	mypy --strict --cache-dir target/mypy benches
+	flake8 --max-line-length 120 benches docs
+	mypy --strict --cache-dir target/mypy benches docs
 
 # Lints, unit tests, and one real case for each goal.
 test: protoc

@@ -5,12 +5,14 @@
 
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
 use quorate_core::engine::Event;
 use quorate_core::model::{Access, Code, Diagnostic, HostId};
 use quorate_core::planner::{HostCommand, Task};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Hosts;
+use crate::link::Link;
 use crate::session::unless_interrupted;
 use crate::ssh;
 
@@ -31,9 +33,9 @@ struct Boot {
     is_ending: bool,
 }
 
-async fn probe(session: &ssh::Session) -> Result<Boot, Diagnostic> {
-    let silent = |_| Diagnostic::new(Code::Unreachable, "the host doesn't answer");
-    let said = timeout(PROBE_TIME, session.run(PROBE)).await.map_err(silent)??.stdout;
+async fn probe(link: &Link) -> Result<Boot, Diagnostic> {
+    let said = timeout(PROBE_TIME, link.run(PROBE)).await.ok().flatten();
+    let said = said.ok_or_else(|| Diagnostic::new(Code::Unreachable, "the host doesn't answer"))?;
     // A login script may print lines of its own first.
     let mut lines = said.lines().skip_while(|line| line.split('-').count() != 5);
     let id = lines.next().ok_or_else(|| Diagnostic::new(Code::Command, "its account can't run commands"))?;
@@ -49,8 +51,9 @@ impl Hosts<'_> {
         };
         let patience = self.session.run_options.timeout();
         unless_interrupted(ui, hosts.get(id)?.await_neighbours(patience)).await??;
+        self.check_none_is_going_down().await?;
         let session = hosts.dial(&node.access).await?;
-        let before = probe(&session).await?;
+        let before = probe(&Link::Ssh(session.clone())).await?;
         // The command may restart Docker. The other hosts' locks keep other runs out meanwhile.
         hosts.disconnect(id).await;
 
@@ -84,6 +87,19 @@ impl Hosts<'_> {
         Ok(())
     }
 
+    /// A roll that was cut short may have left a reboot pending, and so may anybody else.
+    async fn check_none_is_going_down(&self) -> Result<(), Diagnostic> {
+        let hosts = self.session.hosts.working();
+        let checks = hosts.iter().map(async |(id, host)| {
+            if probe(&host.link).await.map_err(|diagnostic| diagnostic.at(id))?.is_ending {
+                let diagnostic = Diagnostic::new(Code::Quorum, format!("{id} is about to shut down"));
+                return Err(diagnostic.hint("wait until it is back, or call that off with `shutdown -c`"));
+            }
+            Ok(())
+        });
+        try_join_all(checks).await.map(drop)
+    }
+
     /// Returns, once the host's Docker answers again, whether it has rebooted.
     async fn await_host(
         &self,
@@ -100,7 +116,7 @@ impl Hosts<'_> {
                     Some(open) => open,
                     None => hosts.dial(access).await?,
                 };
-                let boot = probe(&open).await?;
+                let boot = probe(&Link::Ssh(open.clone())).await?;
                 session = Some(open);
                 Ok::<_, Diagnostic>(boot)
             };

@@ -62,7 +62,7 @@ impl Lab {
                 writeln!(script, "cat >{path} <<END\n{text}END").unwrap();
             }
             script += &format!(
-                "id=$(docker create -q {image} none); docker cp $id:/usr/local/bin/etcd /usr/local/bin; docker rm $id
+                "id=$(docker create {image} none); docker cp $id:/usr/local/bin/etcd /usr/local/bin; docker rm $id
                  systemctl daemon-reload; systemctl enable etcd; systemctl start --no-block etcd"
             );
             lab.on(host, &script);

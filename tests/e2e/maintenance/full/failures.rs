@@ -19,6 +19,10 @@ fn a_roll_stops_at_its_first_failure_and_leaves_the_cluster_whole() {
     assert_eq!(ran(), ["", "ran", "$(id) two\nran"]);
     lab.cli("status").ok();
     lab.cli("roll --reboot --reboot-timeout 3s -- true").exits(1).says("hasn't rebooted");
+    lab.on(1, "mkdir -p /run/systemd/shutdown; touch /run/systemd/shutdown/scheduled");
+    lab.cli("roll h2 -- touch again").says("is about to shut down").never_says("ran on");
+    lab.on(1, "rm /run/systemd/shutdown/scheduled");
+    assert_eq!(ran()[1], "ran");
 
     let before = lab.incarnations(&HOSTS);
     assert_eq!(lab.cli("restart h2 -o json").ok().steps(), ["restart etcd-h2"]);
