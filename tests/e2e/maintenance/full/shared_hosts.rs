@@ -32,7 +32,7 @@ impl Tenant<'_> {
         self.run("etcdctl put owner nobody").ok();
         self.run("snapshot restore monday").ok();
         self.run("etcdctl get owner").ok().says(self.file);
-        self.run("logs h1 --tail 200").ok().says(if self.container == "etcd" { ":2379" } else { ":2381" });
+        self.run("logs h1 --tail 200").ok().says(if self.container == "etcd" { ":2379" } else { ":2383" });
         assert_eq!(other.marks(), marks);
         other.run("status").ok();
     }
@@ -61,9 +61,9 @@ fn each_of_two_clusters_is_restarted_restored_and_removed_without_the_other_noti
     lab.write_file(&lab.file_with_defaults(&HOSTS, ""));
     main.found();
 
-    let (prefix, ports) = ("prefix_path: /srv/events", "client_port: 2381\npeer_port: 2382");
+    let (prefix, ports) = ("prefix_path: /srv/events", "client_port: 2383\npeer_port: 2382");
     for (top, ports) in
-        [("", ports), (prefix, "client_port: 2381"), ("cluster_name: cluster\nprefix_path: /srv", ports)]
+        [("", ports), (prefix, "client_port: 2383"), ("cluster_name: cluster\nprefix_path: /srv", ports)]
     {
         write_events(top, ports);
         events.run("up").exits(3).says("belongs to cluster cluster");
