@@ -21,7 +21,7 @@ impl Host {
                 if Instant::now() > deadline {
                     let message = format!("its host also runs {}, whose cluster has a member down", neighbour.name);
                     return Err(
-                        Diagnostic::new(Code::Quorum, message).hint("see `quorate status` with that cluster's file")
+                        Diagnostic::new(Code::Quorum, message).hint("bring that member back; that cluster's own status says which it is")
                     );
                 }
                 sleep(ASK_EVERY).await;

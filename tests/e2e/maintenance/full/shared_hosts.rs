@@ -74,7 +74,7 @@ fn each_of_two_clusters_is_restarted_restored_and_removed_without_the_other_noti
     events.is_restarted_and_restored_unnoticed_by(&main);
 
     events.run("drain h3").ok();
-    main.run("roll --timeout 2s -- true").exits(3).says("also runs etcd-events");
+    main.run("roll --timeout 2s -- true").exits(1).says("also runs etcd-events");
     events.run("resume h3").ok();
     main.run("roll -- true").ok();
 
