@@ -31,7 +31,7 @@ fn a_restore_brings_the_snapshots_users_in_line_and_the_agent_goes_on() {
     // No missing password holds a restore up, and none is guessed.
     lab.shell("mv password away").ok();
     lab.run("up").exits(2).says("password of the client web").says("Nothing was changed");
-    lab.run("snapshot restore other-users --yes").exits(2).says("the data is restored").says("password of the client");
+    lab.run("snapshot restore other-users --yes").exits(1).says("the data is restored").says("password of the client");
     lab.shell("mv away password").ok();
     lab.run("up --yes").ok();
     lab.assert_access();
@@ -76,8 +76,9 @@ fn an_upgrade_that_needs_authentication_off_turns_it_on_again() {
     lab.run("up").ok();
     lab.assert_access();
     // The later steps need nothing of the operator.
-    lab.use_release(&lab.releases().pop().unwrap());
-    lab.list_clients(&[1], "", &[APP, WEB, KUBE]);
+    let releases = lab.releases();
+    lab.use_release(releases.last().unwrap());
+    lab.list_clients(&[1], &format!("upgrade_images: [{}]", releases.join(", ")), &[APP, WEB, KUBE]);
     lab.run("up").ok();
     lab.assert_access();
 }
