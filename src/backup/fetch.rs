@@ -22,21 +22,28 @@ impl Backups<'_> {
     /// The snapshot that a restore is to use. If the hosts may be able to fetch it, it is left to
     /// [`check_source`](Self::check_source), which comes after the planner's guards. Any other is opened here.
     pub async fn source_to_restore(&self, wanted: &Path, identities: Identities) -> Result<Source, Diagnostic> {
-        let copies = self.copies_of(wanted).await;
+        let Some((places, name)) = self.read_wanted(wanted) else {
+            return Ok(self.keep_open(self.open_snapshot(wanted, &identities).await?).await);
+        };
+        let (name, copies) = self.copies(places, name).await?;
         let remote = |copy| openable(copy).filter(|_| copy.place != Place::Local);
         let descriptions: Option<Vec<_>> = copies.iter().map(remote).collect();
         match descriptions.as_deref() {
             Some([first, others @ ..]) if others.iter().all(|other| other.sha256 == first.sha256) => {
-                self.open_later(wanted, identities).await;
-                Ok(first.source())
+                let (name, source) = (first.name.clone(), first.source());
+                self.open_later((name, copies), identities).await;
+                Ok(source)
             }
-            _ => Ok(self.keep_open(self.open_snapshot(wanted, &identities).await?).await),
+            _ => Ok(self.keep_open(Box::pin(self.open_one_of(&name, copies, &identities)).await?).await),
         }
     }
 
     /// Has each of the file's hosts that was reached fetch and check a snapshot. If any can't, that is done here too.
     pub async fn check_source(&self, source: &Source) -> Result<Source, Diagnostic> {
-        let mut copies = self.copies_of(&self.wanted(source).await).await;
+        if source.is_replayed {
+            return self.replay_here(source).await;
+        }
+        let mut copies = self.copies_of(source).await?;
         copies.retain(|copy| openable(copy).is_some_and(|description| description.sha256 == source.sha256));
         let nodes = self.target.spec.nodes.iter();
         let hosts: Vec<_> = nodes.filter_map(|it| Some((it, self.session.hosts.get(&it.access.id()).ok()?))).collect();
@@ -48,11 +55,6 @@ impl Backups<'_> {
             Some(Source { has_auth, .. }) => Ok(Source { has_auth, is_checked: true, ..source.clone() }),
             None => self.open_here(source).await,
         }
-    }
-
-    async fn copies_of(&self, wanted: &Path) -> Vec<Found> {
-        let Some((places, name)) = self.read_wanted(wanted) else { return Vec::new() };
-        self.copies_named(places, &name).await.0
     }
 
     /// `None` if the host has no way to it.

@@ -8,6 +8,7 @@ mod fetch;
 mod latest;
 mod list;
 mod open;
+mod recover;
 mod restore;
 mod save;
 mod source;

@@ -64,7 +64,7 @@ impl Backups<'_> {
     }
 
     /// The copies in these places, and why some places couldn't be read.
-    pub(super) async fn copies_named(&self, places: Vec<Place>, name: &Name) -> (Vec<Found>, Vec<Diagnostic>) {
+    async fn copies_named(&self, places: Vec<Place>, name: &Name) -> (Vec<Found>, Vec<Diagnostic>) {
         let (mut copies, unread) = self.search(places.clone(), Some(name)).await;
         copies.retain(|copy| copy.stored.name == *name);
         // People also give the name of a file, with its ending. Its description is under the name without.

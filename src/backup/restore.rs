@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use quorate_adapters::snapshot::{Checked, Identities, copy_at_revision, unwritable};
+use quorate_adapters::snapshot::changes::Point;
+use quorate_adapters::snapshot::{Checked, Identities, Name, copy_at_revision, unwritable};
 use quorate_core::model::{Code, Diagnostic, Filling, MemberInstance, Observed, Position, Release, Source};
 use quorate_core::planner::Task;
 
-use super::Backups;
+use super::{Backups, Found};
 use crate::docker::Pace;
 use crate::host::{Host, Supply};
 use crate::session::transfer;
@@ -20,14 +20,8 @@ use crate::session::transfer;
 pub(super) struct Opened {
     files: BTreeMap<String, Arc<File>>,
     identities: Identities,
-    /// How the operator named the one to restore. That may narrow the places in which it is looked for.
-    wanted: Option<PathBuf>,
-}
-
-impl Opened {
-    fn wanted(&self, source: &Source) -> PathBuf {
-        self.wanted.clone().unwrap_or_else(|| source.name.clone().into())
-    }
+    /// The copies of the one to restore. The operator may have narrowed the places, and `latest` may come to mean another.
+    copies: Option<(Name, Vec<Found>)>,
 }
 
 impl Backups<'_> {
@@ -41,13 +35,32 @@ impl Backups<'_> {
         self.opened.lock().await.identities = identities;
     }
 
-    pub(super) async fn open_later(&self, wanted: &Path, identities: Identities) {
-        let mut opened = self.opened.lock().await;
-        (opened.wanted, opened.identities) = (Some(wanted.to_owned()), identities);
+    /// Makes the snapshot that a source of recorded changes stands for. `recover` puts that off until it needs it.
+    pub(super) async fn replay_here(&self, source: &Source) -> Result<Source, Diagnostic> {
+        let point = Point::Revision(source.revision);
+        let replayed =
+            Box::pin(self.replay(point, &self.opened.lock().await.identities)).await.map_err(|diagnostic| {
+                diagnostic.at(source.title()).hint("to do without them, name a member or a snapshot with `--from`")
+            })?;
+        Ok(self.keep_open(replayed.checked).await)
     }
 
-    pub(super) async fn wanted(&self, source: &Source) -> PathBuf {
-        self.opened.lock().await.wanted(source)
+    pub(super) async fn open_later(&self, copies: (Name, Vec<Found>), identities: Identities) {
+        let mut opened = self.opened.lock().await;
+        (opened.copies, opened.identities) = (Some(copies), identities);
+    }
+
+    pub(super) async fn copies_of(&self, source: &Source) -> Result<Vec<Found>, Diagnostic> {
+        self.copies_in(&mut *self.opened.lock().await, source).await.map(|(_, copies)| copies)
+    }
+
+    async fn copies_in(&self, opened: &mut Opened, source: &Source) -> Result<(Name, Vec<Found>), Diagnostic> {
+        if let Some(known) = opened.copies.as_ref().filter(|(name, _)| name.as_str() == source.name) {
+            return Ok(known.clone());
+        }
+        let name = source.name.parse().map_err(|why| Diagnostic::new(Code::BadSnapshot, why).at(&source.name))?;
+        let found = Box::pin(self.copies(self.places(&[&self.target.spec.backup.host_folder]), name)).await?;
+        Ok(opened.copies.insert(found).clone())
     }
 
     /// Downloads and checks a snapshot that is known by its description.
@@ -56,7 +69,8 @@ impl Backups<'_> {
     }
 
     async fn open_into(&self, opened: &mut Opened, source: &Source) -> Result<(Source, Arc<File>), Diagnostic> {
-        let checked = Box::pin(self.open_snapshot(&opened.wanted(source), &opened.identities)).await?;
+        let (name, copies) = self.copies_in(opened, source).await?;
+        let checked = Box::pin(self.open_one_of(&name, copies, &opened.identities)).await?;
         if checked.source.sha256 != source.sha256 {
             return Err(Diagnostic::new(Code::BadSnapshot, format!("{} isn't what its description says", source.name)));
         }

@@ -46,7 +46,7 @@ impl Lab {
         }
     }
 
-    pub(super) fn client_url(&self, host: usize) -> String {
+    pub fn client_url(&self, host: usize) -> String {
         format!("https://{}:2379", self.address(host))
     }
 

@@ -50,6 +50,26 @@ pub struct Source {
     /// The highest revision in the backups that it was made from. A restore ends above it.
     #[serde(skip)]
     pub highest_revision: u64,
+    /// Whether it is made from recorded changes. Those have no place in the log, so it may go further than `origin`.
+    #[serde(skip)]
+    pub is_replayed: bool,
+}
+
+impl Source {
+    pub fn name_of_replay(revision: u64) -> String {
+        format!("revision-{revision}")
+    }
+
+    /// What it is, for a sentence.
+    pub fn title(&self) -> String {
+        let (what, when) = if self.is_replayed {
+            ("the recorded changes".to_owned(), "up to")
+        } else {
+            (format!("the snapshot {}", self.name), "taken")
+        };
+        let time = self.taken.as_ref().map(|time| format!(", {when} {time}")).unwrap_or_default();
+        format!("{what} (revision {}{time})", self.revision)
+    }
 }
 
 /// All that it takes to fill one founder's data folders from a snapshot.

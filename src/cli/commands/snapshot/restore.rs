@@ -143,8 +143,7 @@ async fn dry_run(mut cluster: Cluster, from: From, shared: &Shared, invocation: 
         return Ok(invocation.fail(&error.unchanged(), report));
     }
     invocation.report(&report, |_| {
-        let taken = source.taken.as_ref().map(|time| format!(", taken {time}")).unwrap_or_default();
-        let what = format!("the snapshot {} (revision {}{taken})", source.name, source.revision);
+        let what = source.title();
         let steps = plan.steps.iter().zip(1..).map(|(step, number)| {
             vec![format!("{number:>3}"), step.action.to_owned(), printable(&step.member), printable(&step.reason)]
         });

@@ -5,3 +5,4 @@ mod changes;
 mod defaults;
 mod faults;
 mod images;
+mod recover;

@@ -18,15 +18,17 @@ fn restore(lab: &Lab, name: &str) -> Output {
 fn hosts_fetch_from_their_folders_or_the_bucket_and_are_sent_what_they_cannot() {
     let lab = Lab::up(2);
     let s3 = S3::start(&lab);
-    lab.list(&[1, 2], &format!("uid: 1500\ngid: 1500\nbackup_config:\n  {}", s3.config("")));
+    lab.list(&[1, 2], &format!("uid: 1500\ngid: 1500\nbackup_config:\n  continuous: false\n  {}", s3.config("")));
     lab.quorate(&["up"]).ok();
     lab.etcdctl("put /saved 1").ok();
     lab.quorate(&["snapshot", "save", "--name", "a", "--to", "hosts,s3"]).ok();
-    let passes_here = |output: &Output| output.has("sending a to") || output.has("checking s3://");
+    let passes_here = |output: &Output| output.has("sending ") || output.has("checking s3://");
 
     lab.on(2, &format!("rm {ON_HOST}/a.db"));
     let output = restore(&lab, "a").says(&format!("etcd-h1 fetches {}:{ON_HOST}/a.db", lab.address(1)));
     assert!(!passes_here(&output.says("etcd-h2 fetches s3://backups/a.db").never_says("X-Amz")));
+    let output = restore(&lab, "s3/latest").says("etcd-h1 fetches s3://backups/");
+    assert!(!passes_here(&output.says(".db.zst")));
 
     // One host's copy is damaged, and the other can't reach the bucket.
     lab.on(1, &format!("printf x | dd of={ON_HOST}/a.db bs=1 seek=100 conv=notrunc status=none"));

@@ -118,7 +118,8 @@ impl Archive<'_> {
         let trailer = sum.trailer();
         std::os::unix::fs::FileExt::write_all_at(&file, &trailer, size).and_then(|()| file.rewind()).map_err(failed)?;
         let source = Source {
-            name: format!("revision-{revision}"),
+            name: Source::name_of_replay(revision),
+            is_replayed: true,
             sha256: hex::encode(trailer),
             size,
             revision,

@@ -1,4 +1,4 @@
-//! Finds the most advanced copy of a cluster's data, among the members that survive and the newest snapshot.
+//! Finds the most advanced copy of a cluster's data, among the members that survive and the newest backup.
 
 use super::Kind;
 use crate::model::{Code, Diagnostic, Phase, Position, Source};
@@ -81,9 +81,14 @@ fn choose<'v>(view: &'v View) -> Flow<Choice<'v>> {
     }
 }
 
+/// The recorded changes, if they have more than a survivor whose data has this revision.
+fn recorded_beyond<'a>(view: &View<'a>, revision: u64) -> Option<&'a Source> {
+    let recorded = view.goal.source.as_ref().filter(|it| it.is_replayed && position(view, it).is_some());
+    recorded.filter(|it| view.goal.from.is_none() && it.revision > revision)
+}
+
 pub fn describe(source: &Source) -> String {
-    let taken = source.taken.as_ref().map(|time| format!(", taken {time}")).unwrap_or_default();
-    format!("the snapshot {} (revision {}{taken})", source.name, source.revision)
+    source.title()
 }
 
 /// Breaks until all of a snapshot has been read and found whole. That tells what its description doesn't.
@@ -106,7 +111,12 @@ pub fn proposal(view: &View) -> Flow<Vec<String>> {
         checked(view, source)?;
     }
     let chosen = match &choice {
-        Choice::Survivor(survivor) => format!("a copy of {}'s data", survivor.node.name()),
+        Choice::Survivor(survivor) => {
+            // Its log may hold more than it has applied, so only the copy tells how far it goes.
+            let applied = view.observed.answers.get(&survivor.instance.member_id).map_or(0, |answer| answer.revision);
+            let other = recorded_beyond(view, applied).map(|_| ", or from the recorded changes if they go further");
+            format!("a copy of {}'s data{}", survivor.node.name(), other.unwrap_or_default())
+        }
         Choice::Snapshot(source) => describe(source),
     };
     let mut lines = vec![format!("Cluster {} has no quorum. This founds it anew from {chosen}:", view.name)];
@@ -124,6 +134,7 @@ pub fn proposal(view: &View) -> Flow<Vec<String>> {
         lines.push(format!("{} {holds}", node.title()));
     }
     lines.push(match &view.goal.source {
+        Some(source) if source.is_replayed => format!("the newest backup is {}", describe(source)),
         Some(source) => {
             let holds = position(view, source)
                 .map_or("has no known place in this log".to_owned(), |it| format!("goes {}", place(it)));
@@ -141,6 +152,7 @@ pub fn proposal(view: &View) -> Flow<Vec<String>> {
                 .to_owned()
         }
         Choice::Survivor(chosen) => format!("may be lost: writes that never reached {}", chosen.node.name()),
+        Choice::Snapshot(source) if source.is_replayed => "will be lost: every write that wasn't recorded".to_owned(),
         Choice::Snapshot(_) => "will be lost: every write since that snapshot".to_owned(),
     });
     Flow::Continue(lines)
@@ -171,7 +183,7 @@ pub fn best_copy(view: &View) -> Flow<Source> {
     match choose(view)? {
         Choice::Snapshot(source) => {
             keep_the_best()?;
-            Flow::Continue(source.clone())
+            Flow::Continue(checked(view, source)?.clone())
         }
         Choice::Survivor(chosen) if view.goal.from.is_some() => {
             if survivors(view)?.first().is_some_and(|best| best.log.ok() > chosen.log.ok()) {
@@ -179,7 +191,11 @@ pub fn best_copy(view: &View) -> Flow<Source> {
             }
             copy_the_best(view, &[chosen], Kind::Recover)
         }
-        Choice::Survivor(_) => copy_the_best(view, &survivors(view)?, Kind::Recover),
+        Choice::Survivor(_) => {
+            let copy = copy_the_best(view, &survivors(view)?, Kind::Recover)?;
+            let Some(recorded) = recorded_beyond(view, copy.revision) else { return Flow::Continue(copy) };
+            Flow::Continue(checked(view, recorded)?.clone())
+        }
     }
 }
 
