@@ -7,12 +7,16 @@ use std::time::Duration;
 
 use quorate_adapters::files::{self, PUBLIC};
 use quorate_adapters::pki::{Facts, blocks};
+use quorate_core::model::Diagnostic;
+use tokio::time::Instant;
 
 use super::agent::{Agent, failed};
 use super::{Progress, Settings};
 use crate::paths;
 
 const WRITE_EVERY: Duration = Duration::from_secs(15);
+/// How often a suspicion is checked again. That has each member read its whole database.
+const COMPARE_EVERY: Duration = Duration::from_secs(300);
 
 impl Agent<'_> {
     /// Never returns.
@@ -21,13 +25,28 @@ impl Agent<'_> {
             return std::future::pending().await;
         }
         let (path, mut failure) = (paths::here(paths::METRICS).join("quorate.prom"), None);
+        let mut compared = Instant::now();
         loop {
             let text =
                 render(&self.settings, &self.progress(), &self.expiries(), self.is_suspect.load(Ordering::Relaxed));
             let error = files::replace(&path, text.as_bytes(), PUBLIC).err();
             failure = error.map(|it| self.lasting_failure(failure, &failed(format!("can't write the metrics: {it}"))));
             tokio::time::sleep(WRITE_EVERY).await;
+            // What is wrong with the member shows in the other loops.
+            let _ = Box::pin(self.update_suspicion(&mut compared)).await;
         }
+    }
+
+    /// Neither an alarm nor the end of a suspicion waits for the next snapshot.
+    async fn update_suspicion(&self, compared: &mut Instant) -> Result<(), Diagnostic> {
+        let etcd = self.member().await?;
+        let (id, answer) = etcd.ask().await?;
+        let was_suspect = self.is_suspect.fetch_or(answer.is_corrupt(), Ordering::Relaxed);
+        if was_suspect && compared.elapsed() >= COMPARE_EVERY {
+            *compared = Instant::now();
+            self.check_source(&etcd, id, &answer).await?;
+        }
+        Ok(())
     }
 
     /// When each of the host's certificates ends, by its file's name. Of several CAs, the first to end counts.

@@ -43,3 +43,47 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} is far from its peer {{ $labels.To }}. Run `quorate doctor`."
+  # The scheduler writes these metrics for node_exporter, if the cluster file sets backup_config.metrics_directory.
+  - name: etcd-backups
+    rules:
+      - alert: EtcdSnapshotOverdue
+        expr: time() - quorate_last_snapshot_timestamp_seconds > quorate_snapshot_interval_seconds
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.member }} of {{ $labels.quorate_cluster }} has missed a snapshot. See `quorate status`."
+      - alert: EtcdBucketOverdue
+        expr: >-
+          time() - max by (quorate_cluster) (quorate_last_upload_timestamp_seconds)
+          > 2 * max by (quorate_cluster) (quorate_snapshot_interval_seconds)
+        for: 30m
+        labels: {severity: critical}
+        annotations:
+          summary: "The bucket has no recent snapshot of {{ $labels.quorate_cluster }}. See `quorate status`."
+      - alert: EtcdChangesNotRecorded
+        expr: time() - max by (quorate_cluster) (quorate_changes_recorded_timestamp_seconds) > 300
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "No host records the changes of {{ $labels.quorate_cluster }}. See `quorate status`."
+      - alert: EtcdChangesNotUploaded
+        expr: time() - max by (quorate_cluster) (quorate_changes_uploaded_timestamp_seconds) > 300
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The changes of {{ $labels.quorate_cluster }} don't reach the bucket. See `quorate status`."
+      - alert: EtcdCorruptionSuspected
+        expr: quorate_corruption_suspected == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.member }} has found a sign of corruption in {{ $labels.quorate_cluster }}. Run `quorate doctor`."
+      - alert: EtcdCertificateExpiring
+        expr: quorate_certificate_expiry_timestamp_seconds - time() < 30 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.certificate }} certificate of {{ $labels.member }} ends within 30 days. Run `quorate cert check`."
+      - alert: EtcdCertificateNearlyExpired
+        expr: quorate_certificate_expiry_timestamp_seconds - time() < 7 * 86400
+        labels: {severity: critical}
+        annotations:
+          summary: "The {{ $labels.certificate }} certificate of {{ $labels.member }} ends within 7 days. Run `quorate cert check`."

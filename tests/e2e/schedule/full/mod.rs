@@ -1,5 +1,6 @@
 //! The cases that need an S3 server, or more time than `make test` has.
 
+mod alerts;
 mod bucket;
 mod changes;
 mod defaults;
