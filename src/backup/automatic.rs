@@ -4,7 +4,7 @@
 use std::fs::File;
 use std::sync::atomic::Ordering;
 
-use quorate_adapters::snapshot::{Kind, S3Store, Saved};
+use quorate_adapters::snapshot::{Kind, Name, S3Store, Saved};
 use quorate_core::engine::Event;
 use quorate_core::model::{Bucket, Code, Data, Diagnostic, EtcdClusterId, MemberId, Observed, Position, Source};
 
@@ -29,9 +29,13 @@ impl Backups<'_> {
     /// Saves the data of a member that answered at the last observation, with quorum or without. If its data isn't the
     /// majority's, another member's is saved.
     pub async fn save_before(&self, label: &str, member: MemberId, observed: &Observed) -> Result<(), Diagnostic> {
+        self.save_as(&self.fresh_snapshot_name(label), member, observed).await
+    }
+
+    pub(super) async fn save_as(&self, name: &Name, member: MemberId, observed: &Observed) -> Result<(), Diagnostic> {
         let sound = self.sound_members(observed).await?;
         let member = if sound.contains(&member) { member } else { sound.first().copied().unwrap_or(member) };
-        let saved = self.take(member, &self.fresh_snapshot_name(label), Kind::Automatic).await?;
+        let saved = self.take(member, name, Kind::Automatic).await?;
         self.copy_to_bucket(&saved).await
     }
 

@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use async_trait::async_trait;
 use futures_util::FutureExt;
 use futures_util::future::join_all;
-use quorate_adapters::snapshot::changes::{Archive, Base, FileName, History, Located, OPEN_FILE, Places, Point, Span};
+use quorate_adapters::snapshot::changes::{
+    Archive, Base, FileName, History, Located, Moment, OPEN_FILE, Places, Point, Span,
+};
 use quorate_adapters::snapshot::{Checked, Description, Identities, S3Store};
 use quorate_core::engine::Event;
 use quorate_core::model::{ClusterId, Code, Diagnostic};
@@ -181,10 +183,14 @@ impl Backups<'_> {
         let fetcher = Fetcher(self, &holdings);
         let archive = fetcher.archive(identities);
         let moment = archive.find(point, self.current_history()).await?;
-        let progress = transfer(self.ui, format!("replaying up to revision {}", moment.revision));
-        let checked = archive.replay(moment, &self.target.snapshots(), &progress).await?;
+        let checked = self.replay_from(&archive, moment).await?;
         let newest = archive.snapshots.iter().rfind(|it| it.cluster == moment.history.cluster);
         Ok(Replayed { checked, history: moment.history, was_encrypted: newest.is_some_and(|it| it.encrypted) })
+    }
+
+    pub(super) async fn replay_from(&self, archive: &Archive<'_>, moment: Moment) -> Result<Checked, Diagnostic> {
+        let progress = transfer(self.ui, format!("replaying up to revision {}", moment.revision));
+        archive.replay(moment, &self.target.snapshots(), &progress).await
     }
 }
 

@@ -4,11 +4,11 @@ use quorate_adapters::snapshot::{Description, Kind};
 use quorate_core::engine::Event;
 use quorate_core::model::{Code, Diagnostic};
 
-use super::{Backups, Found, Place};
+use super::{Backups, Found, Place, keys};
 
 pub const LATEST: &str = "latest";
 /// The automatic snapshots of data that an operator has rejected. A restore that is run twice must not bring it back.
-const REJECTED: [&str; 3] = ["before-restore", "before-undo", "second-cluster"];
+const REJECTED: [&str; 4] = ["before-restore", "before-undo", "second-cluster", keys::LABEL];
 
 impl Backups<'_> {
     /// The copies of the cluster's newest snapshot in these places.

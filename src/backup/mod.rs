@@ -5,6 +5,7 @@ mod changes;
 mod delete;
 mod dropped;
 mod fetch;
+pub mod keys;
 mod latest;
 mod list;
 mod open;

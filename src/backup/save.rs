@@ -69,7 +69,7 @@ impl Backups<'_> {
 
     /// Saves under this name, or else under the cluster's name and the time.
     pub async fn save_from_any(&self, name: Option<&Name>, to: &[To]) -> Result<Outcome, Diagnostic> {
-        let observed = self.or_interrupted(self.observe_past_election()).await?;
+        let observed = self.or_interrupted(self.observe_past_election(Depth::Containers)).await?;
         self.check_encryption(&observed)?;
         if !observed.has_quorum() {
             return Err(none_serves(&observed));
@@ -141,12 +141,12 @@ impl Backups<'_> {
     }
 
     /// One observation can't tell an election from a lost quorum.
-    async fn observe_past_election(&self) -> Result<Observed, Diagnostic> {
-        let mut observed = self.session.observer().observe(Depth::Containers).await?;
+    pub(super) async fn observe_past_election(&self, depth: Depth) -> Result<Observed, Diagnostic> {
+        let mut observed = self.session.observer().observe(depth).await?;
         let began = Instant::now();
         while !observed.has_quorum() && !observed.answers.is_empty() && began.elapsed() < ELECTION_TIME {
             tokio::time::sleep(Duration::from_millis(250)).await;
-            observed = self.session.observer().observe(Depth::Containers).await?;
+            observed = self.session.observer().observe(depth).await?;
         }
         Ok(observed)
     }

@@ -52,7 +52,8 @@ fn suspect(code: Code, why: &str) -> Diagnostic {
         .hint("`quorate doctor` names the members that differ; `etcdctl snapshot save` copies one member as it is")
 }
 
-fn serving(observed: &Observed) -> Vec<MemberId> {
+/// The voters that answer a linearizable read, followers first.
+pub(super) fn serving(observed: &Observed) -> Vec<MemberId> {
     // Members from before a recovery may have come back, and have a quorum of their own.
     let ours = observed.state.as_ref().and_then(|state| state.etcd_cluster_id);
     let is_any_ours = observed.answers.values().any(|answer| Some(answer.cluster_id) == ours);

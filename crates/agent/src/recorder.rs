@@ -163,7 +163,7 @@ impl Recording<'_> {
         loop {
             let began = Timestamp::now().as_millisecond();
             match timeout(STALL, watch.next()).await.ok().transpose()? {
-                Some(Next::Gap) => return Ok(last),
+                Some(Next::Gap(_)) => return Ok(last),
                 Some(Next::Revision(revision, leases)) => {
                     last = revision.number;
                     lock(&self.batch).push(revision, leases);

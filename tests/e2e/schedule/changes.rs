@@ -39,10 +39,18 @@ fn the_data_from_before_a_wrong_deletion_comes_back() {
     lab.quorate(&["snapshot", "list"]).ok().says("RESTORABLE FROM").says(&format!("1 to {}", revision + 1));
 
     let running = lab.incarnations(&[1]);
+    let log = lab.quorate(&["keys", "log", "--prefix", "/", "--deletions", "--since", &time, "-o", "json"]).ok().json();
+    let [deletion] = &log["changes"].as_array().unwrap()[..] else { panic!("{log}") };
+    assert!(deletion["revision"] == revision + 1 && deletion["deleted"] == 2 && deletion["time"].is_string(), "{log}");
+    let planned = lab.quorate(&["keys", "restore", "--prefix", "/plain", "--at", &time, "--dry-run", "--yes"]).ok();
+    planned.says("add     /plain").says("etcd's own history");
     for (flag, point, nearest) in [("--at", "1h ago", 1), ("--revision", "99", revision + 1)] {
         let refused = lab.quorate(&["snapshot", "restore", flag, point, "--yes"]).exits(2);
         refused.says(&format!("is `--revision {nearest}`")).says("Nothing was changed");
     }
+    lab.etcdctl(&format!("compact {}", revision + 1)).ok();
+    lab.quorate(&["keys", "restore", "--prefix", "/leased", "--at", &time, "--yes"]).ok().says("the recorded changes");
+    assert_eq!([&keys(&lab)[0]["lease"], &keys(&lab)[1]], [&before[0]["lease"], &Value::Null]);
     assert_eq!(lab.incarnations(&[1]), running);
     let saved = lab.quorate(&["snapshot", "save", "--at", &time, "--name", "then", "--output", "json"]).ok();
     assert_eq!(saved.json()["revision"], revision);

@@ -3,6 +3,7 @@
 mod changes;
 mod full;
 
+pub use changes::await_recorded;
 use serde_json::Value;
 
 use crate::support::{Lab, eventually};

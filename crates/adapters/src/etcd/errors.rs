@@ -95,6 +95,15 @@ pub fn says_future(diagnostic: &Diagnostic) -> bool {
     diagnostic.message.contains("required revision is a future revision")
 }
 
+/// Whether a transaction has more operations or bytes than the member takes.
+pub fn says_too_large(diagnostic: &Diagnostic) -> bool {
+    ["too many operations", "request is too large", "larger than max"].iter().any(|it| diagnostic.message.contains(it))
+}
+
+pub fn says_no_such_lease(diagnostic: &Diagnostic) -> bool {
+    diagnostic.message.contains("lease not found")
+}
+
 /// The alarm in one of a status's errors, such as `memberID:1 alarm:NOSPACE`.
 pub fn alarm(error: &str) -> Option<String> {
     error.split_once("alarm:")?.1.split_whitespace().next().map(str::to_owned)

@@ -3,6 +3,7 @@
 mod errors;
 mod fatal;
 mod hashes;
+mod keys;
 pub mod log;
 mod maintenance;
 mod metrics;
@@ -24,6 +25,7 @@ use tower::ServiceExt;
 pub use errors::{CallError, forwarding_prohibited, says_denied, says_full};
 pub use fatal::Fatal;
 pub use hashes::{Agreement, Comparison};
+pub use keys::{Write, Written};
 pub use metrics::{Feed, Metrics};
 pub use users::UserQuery;
 

@@ -35,7 +35,7 @@ impl Load {
                         tokio::time::timeout(Duration::from_secs(2), write(&mut client, &mut random, &mut lease));
                     match writing.await {
                         Ok(Some(revision)) => {
-                            acknowledged.lock().unwrap().push((revision.unsigned_abs(), Timestamp::now()))
+                            acknowledged.lock().unwrap().push((revision.unsigned_abs(), Timestamp::now()));
                         }
                         _ => lease = 0,
                     }

@@ -42,7 +42,7 @@ impl When {
 }
 
 /// A time with no offset is refused, since a wrong guess at its zone would restore other data.
-fn time(text: &str) -> Result<Point, &'static str> {
+pub fn time(text: &str) -> Result<Point, &'static str> {
     let text = text.trim();
     let ago = || {
         let span = text.parse::<jiff::Span>().ok().filter(|_| text.ends_with(" ago"))?;

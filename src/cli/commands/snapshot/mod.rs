@@ -1,7 +1,7 @@
 //! `quorate snapshot`, and RKE's `quorate etcd`.
 
 mod delete;
-mod flags;
+pub mod flags;
 mod get;
 mod list;
 pub mod restore;

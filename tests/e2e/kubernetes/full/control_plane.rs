@@ -52,6 +52,12 @@ impl<'a> ControlPlane<'a> {
         eventually("the API server is ready", || self.kubectl("get --raw /readyz").code == Some(0));
     }
 
+    /// Starts the controller that empties a deleted namespace.
+    pub fn start_namespace_controller(&self) -> Running {
+        let flags = ["--controllers=namespace-controller", "--leader-elect=false", "--secure-port=0", "--kubeconfig"];
+        Running::start(self.lab.command(&program("kube-controller-manager")).args(flags).arg(Self::KUBECONFIG))
+    }
+
     /// `args` are read by a shell.
     #[track_caller]
     pub fn kubectl(&self, args: &str) -> Output {

@@ -1,6 +1,7 @@
 //! A real API server on a cluster made by `up`.
 
 use super::control_plane::ControlPlane;
+use crate::schedule::await_recorded;
 use crate::support::{Lab, eventually};
 
 fn put(plane: &ControlPlane, name: &str) {
@@ -84,4 +85,42 @@ fn an_api_server_works_as_a_listed_client() {
     assert_kept(&plane, "a b c");
     lab.export_client("app");
     lab.as_exported("app", "get --prefix /registry/").exits(1).says("permission denied");
+}
+
+#[test]
+fn a_deleted_namespace_comes_back_by_prefix() {
+    let lab = Lab::up(1);
+    lab.list_clients(&[1], "backup_config: {interval_hours: 1}", &["{name: kube-apiserver, admin: true}"]);
+    lab.quorate(&["up"]).ok();
+    let plane = ControlPlane::start(&lab, &["--etcd-compaction-interval=2s"]);
+    let _controller = plane.start_namespace_controller();
+    plane.kubectl("create namespace shop").ok();
+    for object in [
+        "configmap prices --from-literal tea=3",
+        "secret generic db --from-literal key=1",
+        "deployment web --image web",
+    ] {
+        plane.kubectl(&format!("--namespace shop create {object}")).ok();
+    }
+    let template = "{range .items[*]}{.metadata.uid} {.data} {.spec}{end}";
+    let objects =
+        || plane.kubectl(&format!("-n shop get configmaps,secrets,deployments -o 'jsonpath={template}'")).stdout;
+    let (before, time) = (objects(), await_recorded(&lab));
+    assert!(before.contains("tea"), "{before}");
+
+    plane.kubectl("delete namespace shop").ok();
+    assert_eq!(objects(), "");
+    put(&plane, "later");
+    let log = lab.quorate(&["keys", "log", "--prefix", "/registry/namespaces/shop", "--since", &time, "-o", "json"]);
+    let good = log.ok().json()["changes"][0]["revision"].as_u64().unwrap() - 1;
+    eventually("it is compacted", || lab.etcdctl(&format!("get any --rev {good}")).has("has been compacted"));
+
+    let prefixes = ["namespaces/shop", "configmaps/shop/", "secrets/shop/", "deployments/shop/"];
+    let prefixes = prefixes.map(|it| format!("--prefix /registry/{it}")).join(" ");
+    let restored = lab.shell(&format!("\"$QUORATE\" keys restore {prefixes} --revision {good} --yes"));
+    restored.ok().says("the recorded changes").says("Added 4 keys");
+    eventually("the API server has the objects", || objects() == before);
+    plane.kubectl("get namespace shop").ok().says("Active");
+    plane.kubectl("--namespace shop create configmap more").ok();
+    assert_kept(&plane, "later");
 }

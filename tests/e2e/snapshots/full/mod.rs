@@ -6,6 +6,7 @@ mod corruption;
 mod fetched;
 mod frozen;
 mod hosts;
+mod keys;
 mod large;
 mod room;
 

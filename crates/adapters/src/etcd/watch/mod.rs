@@ -17,7 +17,7 @@ use tonic_prost::ProstCodec;
 
 pub use events::{Event, KeyValue, Revision};
 
-use super::{Etcd, READ_TIME, errors, within};
+use super::{CALL_TIME, Etcd, READ_TIME, errors, within};
 
 #[derive(Clone, Message)]
 struct Request {
@@ -68,8 +68,8 @@ pub struct Head {
 pub enum Next {
     /// With the leases that its keys have.
     Revision(Revision, BTreeSet<i64>),
-    /// The member no longer has the next revision.
-    Gap,
+    /// The member no longer has the next revision, but may have those after this one.
+    Gap(u64),
 }
 
 pub struct Watch {
@@ -116,6 +116,29 @@ impl Etcd {
         let replies = within(READ_TIME, opening).await?.into_inner();
         Ok(Watch { replies, assembly: Assembly { last: revision, ..Assembly::default() } })
     }
+
+    /// Visits the revisions after `after` and up to `last` that the member still has. Returns the newest that it lacks.
+    pub async fn read_history(
+        &self,
+        (mut after, last): (u64, u64),
+        visit: &mut (dyn FnMut(&Revision) + Send),
+    ) -> Result<Option<u64>, Diagnostic> {
+        let (mut watch, mut lacking) = (self.watch_after(after).await?, None);
+        while after < last {
+            let silent = |_| Diagnostic::new(Code::Timeout, format!("etcd didn't send revision {}", after + 1));
+            match tokio::time::timeout(CALL_TIME, watch.next()).await.map_err(silent)?? {
+                Next::Revision(revision, _) => {
+                    after = revision.number;
+                    visit(&revision);
+                }
+                Next::Gap(end) => {
+                    after = end.max(after + 1);
+                    (watch, lacking) = (self.watch_after(after).await?, Some(after));
+                }
+            }
+        }
+        Ok(lacking)
+    }
 }
 
 impl Watch {
@@ -127,7 +150,7 @@ impl Watch {
             }
             let reply = self.replies.message().await.map_err(|status| errors::explain(status.into()))?;
             match reply.ok_or_else(|| Diagnostic::new(Code::Etcd, "etcd has ended the watch"))? {
-                reply if reply.compact_revision > 0 => return Ok(Next::Gap),
+                reply if reply.compact_revision > 0 => return Ok(Next::Gap(reply.compact_revision)),
                 Reply { canceled: true, cancel_reason, .. } => {
                     return Err(Diagnostic::new(Code::Etcd, format!("etcd has cancelled the watch: {cancel_reason}")));
                 }
@@ -163,7 +186,7 @@ impl Assembly {
                 self.last = revision.number;
                 self.ready.push_back(Next::Revision(revision, leases));
             }
-            Some(_) => self.ready.push_back(Next::Gap),
+            Some((revision, _)) => self.ready.push_back(Next::Gap(revision.number - 1)),
             None => {}
         }
     }
@@ -183,7 +206,7 @@ mod tests {
         }
         let shown = assembly.ready.into_iter().map(|next| match next {
             Next::Revision(revision, _) => Some((revision.number, revision.events().flatten().count())),
-            Next::Gap => None,
+            Next::Gap(_) => None,
         });
         shown.collect()
     }
