@@ -19,6 +19,7 @@ mod cli;
 mod config;
 mod docker;
 mod export;
+mod git;
 mod host;
 mod link;
 mod session;
@@ -26,7 +27,7 @@ mod ssh;
 mod state;
 
 pub use api::{
-    Applied, Change, Cluster, ClusterState, Error, MemberStatus, Plan, PlannedStep, Problem, RecordingGap,
+    Applied, Change, Cluster, ClusterState, Difference, Error, MemberStatus, Plan, PlannedStep, Problem, RecordingGap,
     RecordingStatus, RemoveOptions, RestorableSpan, Role, ScheduleError, ScheduleStatus, ScheduledSnapshot, Status,
     UpOptions,
 };

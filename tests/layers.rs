@@ -16,12 +16,12 @@ const LAYERS: &[(&str, &[&[&str]])] = &[
             &["host"],
             &["docker"],
             &["link", "state"],
-            &["ssh", "config"],
+            &["ssh", "config", "git"],
         ],
     ),
     (
         "crates/adapters/src",
-        &[&["snapshot"], &["etcd"], &["pki"], &["files", "secrets"], &["util"], &["elf", "net", "text"]],
+        &[&["snapshot"], &["etcd"], &["pki", "sealing"], &["files", "secrets"], &["util"], &["elf", "net", "text"]],
     ),
     ("crates/core/src", &[&["sim"], &["engine"], &["planner"], &["model"]]),
 ];

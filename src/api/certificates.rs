@@ -19,6 +19,8 @@ const WARNING_TIME: i64 = 30 * Lifetime::DAY;
 pub struct Survey {
     pub healthy: bool,
     pub ca_rotation: Option<CaPhase>,
+    #[serde(skip)]
+    pub is_aborted: bool,
     pub certificates: Vec<Row>,
     /// Those that have yet to expire.
     pub revoked: Vec<Revoked>,
@@ -158,6 +160,7 @@ async fn survey(session: &Session<'_>, observed: &Observed, reading: Reading) ->
     Ok(Survey {
         healthy: warnings.is_empty(),
         ca_rotation: keys.phase(),
+        is_aborted: keys.is_aborted(),
         certificates,
         revoked: revoked(&inventory),
         warnings,

@@ -10,19 +10,19 @@ use quorate_core::engine::Event;
 use quorate_core::model::{
     Access, Address, Class, Code, Diagnostic, Image, ImageChoice, Listen, Node, Observed, Phase, Spec,
 };
-use quorate_core::planner::{Goal, Operation, ended_tokens, missing_schedulers, preview, unmanaged_users};
+use quorate_core::planner::{Goal, Operation, SavedPlan, ended_tokens, missing_schedulers, preview, unmanaged_users};
 
 use super::error::describe;
-use super::{Applied, Error, Plan, Problem, RemoveOptions, Status, UpOptions, problems};
+use super::{Applied, Error, Plan, Problem, RemoveOptions, Status, UpOptions, differences, problems};
 use crate::adopt::Adopter;
 use crate::backend;
 use crate::backup::Backups;
 use crate::export::Exports;
 use crate::host::Depth;
 use crate::session::{
-    RunOptions, Session, Target, Unattended, admit_certificates, check_file, signature, unless_interrupted,
+    RunOptions, Session, Target, Team, Unattended, admit_certificates, check_file, signature, unless_interrupted,
 };
-use crate::state::StateFolder;
+use crate::state::{Scope, StateFolder};
 use crate::{config, ssh};
 
 /// An etcd cluster that may or may not exist yet.
@@ -43,7 +43,7 @@ impl Cluster {
     /// The state folder of `NAME.yml` is `NAME.quorate` beside it.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
-        let config::Loaded { mut spec, warnings, summary } = config::load(path)?;
+        let config::Loaded { mut spec, digest, warnings, summary } = config::load(path)?;
         spec.nodes.iter_mut().for_each(resolve_alias);
         let folder = StateFolder::new(path.with_extension("quorate"));
         let target = Target {
@@ -53,8 +53,9 @@ impl Cluster {
             local_docker: None,
             snapshot_dir: None,
             other_bucket: None,
+            team: Team { path: Some(path.to_owned()), digest, ..Team::default() },
         };
-        Ok(Self { target, warnings: warnings.iter().map(describe).collect(), summary })
+        Self { target, warnings: warnings.iter().map(describe).collect(), summary }.with_identities(&[], None)
     }
 
     /// One member on this machine's own Docker, which listens on loopback alone.
@@ -75,6 +76,7 @@ impl Cluster {
             local_docker: Some(docker),
             snapshot_dir: None,
             other_bucket: None,
+            team: Team::default(),
         };
         Self { target, warnings: Vec::new(), summary: None }
     }
@@ -103,7 +105,8 @@ impl Cluster {
 
     /// Shows what [`up`](Self::up) would do, or why it would refuse. It changes nothing.
     pub async fn plan(&self, options: &UpOptions) -> Result<Plan, Error> {
-        let (goal, session) = (self.up_goal(options)?, self.unattended(options.run_options())?);
+        self.target.open_sealed()?;
+        let (goal, session) = (self.up_goal(options)?, self.unattended(options.run_options()).await?);
         let planned = self.plan_in(&session, &goal).await;
         session.close().await;
         let (mut plan, _) = planned?;
@@ -116,12 +119,14 @@ impl Cluster {
 
     /// Makes the cluster match the file. It removes members and clients that the file has dropped, without asking.
     pub async fn up(&self, options: &UpOptions) -> Result<Applied, Error> {
+        self.target.open_sealed()?;
         self.run_unattended(self.up_goal(options)?, options.run_options()).await
     }
 
     /// Reports the cluster's health, even with hosts down or quorum lost.
     pub async fn status(&self) -> Result<Status, Error> {
-        let session = self.unattended(RunOptions::default())?;
+        self.target.open_sealed()?;
+        let session = self.unattended(RunOptions::default()).await?;
         let probed = self.status_in(&session).boxed().await;
         session.close().await;
         let (_, mut status) = probed?;
@@ -131,22 +136,30 @@ impl Cluster {
 
     /// Destroys the cluster and all of its data, without asking. A last snapshot is saved in the state folder first.
     pub async fn remove(&self, options: &RemoveOptions) -> Result<Applied, Error> {
+        self.target.open_sealed()?;
         self.run_unattended(self.remove_goal(options)?, options.run_options()).await
     }
 
-    fn unattended(&self, run_options: RunOptions) -> Result<Session<'_>, Diagnostic> {
-        Session::open(&self.target, run_options, Arc::new(Unattended::default()))
+    async fn unattended(&self, run_options: RunOptions) -> Result<Session<'_>, Diagnostic> {
+        let session = Session::open(&self.target, run_options, Arc::new(Unattended::default()))?;
+        if let Err(diagnostic) = session.catch_up().boxed().await {
+            session.close().await;
+            return Err(diagnostic);
+        }
+        Ok(session)
     }
 
     async fn run_unattended(&self, goal: Goal, run_options: RunOptions) -> Result<Applied, Error> {
-        let session = self.unattended(run_options)?;
+        let session = self.unattended(run_options).await?;
         let result = self.run_in(&Backups::new(&session), &goal).await;
         session.close().await;
         Ok(result?.0)
     }
 
     pub(crate) fn goal(&self, operation: Operation) -> Goal {
-        Goal { operation, seed: random(), file: self.target.file.clone(), author: signature(), ..Goal::default() }
+        let author = self.target.operator().map_or_else(signature, |name| format!("{name}, as {}", signature()));
+        let checkout = self.target.sealed_file().and_then(|_| self.target.checkout());
+        Goal { operation, seed: random(), file: self.target.file.clone(), author, checkout, ..Goal::default() }
     }
 
     /// Fails if the file has a key that bears on etcd and that Quorate can't honour.
@@ -197,8 +210,12 @@ impl Cluster {
     /// `backups` has the session, and any snapshot that was opened for the goal.
     pub(crate) async fn run_in(&self, backups: &Backups<'_>, goal: &Goal) -> Result<(Applied, Status), Error> {
         let ui = &backups.session.ui;
-        admit_certificates(backups.session, goal).map_err(|diagnostic| Error::from(diagnostic).unchanged())?;
+        let admitted = self.target.folder.save_unsaved().and_then(|()| admit_certificates(backups.session, goal));
+        admitted.map_err(|diagnostic| Error::from(diagnostic).unchanged())?;
         let ending = backend::run(backups, goal).await;
+        let has_run = ending.diagnostic.is_none() || ending.memory.changed_cluster();
+        self.target.update_sealed(if has_run { Scope::State } else { Scope::Keys }, &**ui);
+        self.team_warnings().iter().for_each(|warning| ui.tell(Event::Warning(warning)));
         let installs =
             matches!(goal.operation, Operation::Converge | Operation::Restore | Operation::Recover | Operation::Adopt);
         if let Some(warning) = missing_schedulers(&self.target.spec, &ending.after).filter(|_| installs) {
@@ -233,7 +250,13 @@ impl Cluster {
         let holders: Vec<_> = observed.hosts.values_mut().flatten().filter_map(|host| host.locked_by.take()).collect();
         let preview = preview(goal, &self.target.spec, &observed);
         let tokens = ended_tokens(&self.target.spec, &observed, preview.steps.iter().map(|step| step.action));
-        let mut plan = Plan::of(preview);
+        let changes = differences::of(&preview, session, &observed);
+        let saved = SavedPlan::new(goal, &self.target.spec, &observed, &preview);
+        if preview.end.is_ok() && goal.operation == Operation::Converge {
+            self.share_pins(session);
+        }
+        let mut plan = Plan::of(preview, changes, saved);
+        plan.warnings.extend(self.team_warnings());
         plan.warnings.extend(tokens);
         plan.warnings.extend(missing_schedulers(&self.target.spec, &observed));
         plan.warnings.extend(self.unmanaged_users(&observed));
@@ -290,13 +313,13 @@ impl Cluster {
 
 impl UpOptions {
     pub(crate) fn run_options(&self) -> RunOptions {
-        RunOptions::new(self.timeout, self.break_lock)
+        RunOptions { lock_timeout: self.lock_timeout, ..RunOptions::new(self.timeout, self.break_lock) }
     }
 }
 
 impl RemoveOptions {
     pub(crate) fn run_options(&self) -> RunOptions {
-        RunOptions::new(self.timeout, self.break_lock)
+        RunOptions { lock_timeout: self.lock_timeout, ..RunOptions::new(self.timeout, self.break_lock) }
     }
 }
 

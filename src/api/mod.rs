@@ -3,6 +3,7 @@
 mod certificates;
 mod checkup;
 mod cluster;
+mod differences;
 mod error;
 mod options;
 mod problems;
@@ -11,10 +12,12 @@ mod reports;
 mod schedule;
 mod schedulers;
 mod status;
+mod team;
 
 pub use certificates::{Row, Survey};
 pub use checkup::{Verdict, checkup};
 pub use cluster::{Cluster, find_node};
+pub use differences::Difference;
 pub use error::Error;
 pub use options::{RemoveOptions, UpOptions};
 pub use problems::Problem;

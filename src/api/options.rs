@@ -27,6 +27,8 @@ pub struct UpOptions {
     pub gone: Vec<String>,
     /// Takes the lock from a run that has gone silent.
     pub break_lock: bool,
+    /// How long to wait for another run to end. The default is not to wait.
+    pub lock_timeout: Option<Duration>,
     /// How long a wait may go without progress. The default is a minute.
     pub timeout: Option<Duration>,
 }
@@ -41,6 +43,8 @@ pub struct RemoveOptions {
     pub no_snapshot: bool,
     /// Takes the lock from a run that has gone silent.
     pub break_lock: bool,
+    /// How long to wait for another run to end. The default is not to wait.
+    pub lock_timeout: Option<Duration>,
     /// How long a wait may go without progress. The default is a minute.
     pub timeout: Option<Duration>,
 }

@@ -2,10 +2,10 @@
 
 use quorate_core::engine::Ending;
 use quorate_core::model::{Observed, Phase};
-use quorate_core::planner::{Action, Operation, Preview};
+use quorate_core::planner::{Action, Operation, Preview, SavedPlan};
 use serde::Serialize;
 
-use super::Error;
+use super::{Difference, Error};
 
 /// What `up` would do.
 #[derive(Clone, Debug, Serialize)]
@@ -13,11 +13,15 @@ use super::Error;
 pub struct Plan {
     /// Empty when there is nothing to do.
     pub steps: Vec<PlannedStep>,
+    /// How the members' settings and addresses would differ afterwards.
+    pub changes: Vec<Difference>,
     /// What the operator should know first.
     pub warnings: Vec<String>,
     /// Why the cluster would still not match the file, or not be healthy, after these steps.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unfinished: Option<Error>,
+    #[serde(skip)]
+    pub(crate) saved: SavedPlan,
 }
 
 /// One step of a [`Plan`].
@@ -37,7 +41,7 @@ pub struct PlannedStep {
 }
 
 impl Plan {
-    pub(crate) fn of(preview: Preview) -> Self {
+    pub(crate) fn of(preview: Preview, changes: Vec<Difference>, saved: SavedPlan) -> Self {
         let steps = preview.steps.into_iter().map(|plan_step| PlannedStep {
             action: plan_step.action.word(),
             member: plan_step.member,
@@ -45,7 +49,13 @@ impl Plan {
             voters: plan_step.margin.voters,
             can_lose: plan_step.margin.can_lose(),
         });
-        Self { steps: steps.collect(), warnings: Vec::new(), unfinished: preview.end.err().map(Error::from) }
+        Self {
+            steps: steps.collect(),
+            changes,
+            warnings: Vec::new(),
+            unfinished: preview.end.err().map(Error::from),
+            saved,
+        }
     }
 }
 

@@ -280,7 +280,7 @@ impl MemberStatus {
         Self {
             healthy: status.healthy && !keeps_restarting,
             drained,
-            quota: host.and_then(|host| host.quota).filter(|quota| *quota != u64::MAX),
+            quota: host.filter(|host| host.current().is_some()).and_then(|host| host.options.quota()),
             disk_free: host.and_then(|host| Some(host.diagnosis.fullest()?.1.free)),
             problem: diagnostic.as_ref().map(|diagnostic| diagnostic.message.clone()),
             diagnostic,

@@ -1,5 +1,6 @@
 //! The real hosts as the engine's backend.
 
+mod history;
 mod roll;
 mod service;
 mod start;
@@ -10,6 +11,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use history::HistoryWriter;
 use quorate_core::engine::{self, Backend, Ending, Event, StepError};
 use quorate_core::model::{Code, Diagnostic, HostId, Observed};
 use quorate_core::planner::{Goal, LockState, Needs, Output, Question, Stage, Step, Task};
@@ -23,6 +25,7 @@ struct Hosts<'a> {
     session: &'a Session<'a>,
     backups: &'a Backups<'a>,
     goal: &'a Goal,
+    history: HistoryWriter<'a>,
     may_write_state: bool,
     began: Instant,
     /// The last member with data that this run started. The lock is its successor's turn.
@@ -36,10 +39,18 @@ pub async fn run(backups: &Backups<'_>, goal: &Goal) -> Ending {
     if may_write_state {
         Cleanup(session).note_new_hosts();
     }
-    let hosts = Hosts { session, backups, goal, may_write_state, began: Instant::now(), last_started: None.into() };
+    let history = HistoryWriter::new(session, goal);
+    let hosts =
+        Hosts { session, backups, goal, history, may_write_state, began: Instant::now(), last_started: None.into() };
     let options =
         engine::Options { timeout: session.run_options.timeout(), break_lock: session.run_options.break_lock };
-    let ending = engine::run(&hosts, goal, &session.target.spec, options).boxed().await;
+    let mut ending = engine::run(&hosts, goal, &session.target.spec, options).boxed().await;
+    while hosts.outwaits_lock(&mut ending).boxed().await {
+        ending = engine::run(&hosts, goal, &session.target.spec, options).boxed().await;
+    }
+    if ending.diagnostic.as_ref().is_none_or(|diagnostic| diagnostic.code != Code::LockLost) {
+        hosts.history.finish(&ending).boxed().await;
+    }
     // Another run holds the lock, so the helper containers that we saw are in use. Leave them.
     if !ending.diagnostic.as_ref().is_some_and(|diagnostic| matches!(diagnostic.code, Code::Locked | Code::LockLost)) {
         Cleanup(session).sweep().await;
@@ -50,6 +61,7 @@ pub async fn run(backups: &Backups<'_>, goal: &Goal) -> Ending {
 /// The observation that the planner goes by.
 pub async fn observe(session: &Session<'_>, needs: Needs) -> Result<Observed, Diagnostic> {
     let mut observed = session.observer().observe(Depth::Files).boxed().await?;
+    session.add_history(&mut observed);
     if needs.obstacles {
         session.preflight().find_obstacles(&mut observed).boxed().await;
     }
@@ -61,6 +73,31 @@ pub async fn observe(session: &Session<'_>, needs: Needs) -> Result<Observed, Di
 
 async fn flush(task: &Task, host: &Host) -> Result<(), Diagnostic> {
     host.sync().await.or_else(|diagnostic| if task.policy.needs_flush { Err(diagnostic) } else { Ok(()) })
+}
+
+impl Hosts<'_> {
+    /// Whether the run met another's lock, and that run has ended within `--lock-timeout`.
+    async fn outwaits_lock(&self, ending: &mut Ending) -> bool {
+        let locked = ending.diagnostic.as_ref().filter(|diagnostic| diagnostic.code == Code::Locked);
+        let Some((locked, patience)) = locked.zip(self.session.run_options.lock_timeout) else { return false };
+        self.tell(Event::Note(&format!("waiting: {}", locked.message)));
+        let waited = match self.session.await_locks(self.began + patience).await {
+            Ok(true) => self.catch_up().await.map(|()| true),
+            waited => waited,
+        };
+        waited.unwrap_or_else(|diagnostic| {
+            ending.diagnostic = Some(diagnostic);
+            false
+        })
+    }
+
+    /// Another run may have ended since the session began.
+    async fn catch_up(&self) -> Result<(), Diagnostic> {
+        if self.history.is_new() {
+            self.session.catch_up().boxed().await?;
+        }
+        self.session.store.folder().save_unsaved()
+    }
 }
 
 impl Backend for Hosts<'_> {
@@ -91,9 +128,11 @@ impl Backend for Hosts<'_> {
     async fn lock(&self, stage: &Stage, observed: &Observed) -> Result<bool, Diagnostic> {
         let locks = self.session.locks();
         if locks.lock_hosts(stage, observed).boxed().await? {
-            return Ok(true);
+            return self.catch_up().await.map(|()| true);
         }
-        locks.take_state_folder().await.map(|()| false)
+        locks.take_state_folder().await?;
+        self.history.before(stage, observed).boxed().await;
+        Ok(false)
     }
 
     async fn break_locks(&self, locks: &[(HostId, String)]) -> Result<(), Diagnostic> {

@@ -10,10 +10,12 @@ use super::{Hosts, flush};
 use crate::docker::RKE_SCHEDULER;
 use crate::host::{Host, Issuing, time_for};
 use crate::session::{Cleanup, signature};
+use crate::state::Scope;
 
 impl Hosts<'_> {
     pub(super) async fn apply_step(&self, task: &Task, step: &Step, observed: &Observed) -> Result<Output, StepError> {
         let (folder, spec) = (self.session.store.folder(), &self.session.target.spec);
+        let (target, ui) = (self.session.target, &*self.session.ui);
         let done = match step {
             Step::MakePki => {
                 // Keys that are on the hosts already are judged by this CA from now on.
@@ -27,8 +29,13 @@ impl Hosts<'_> {
                     .preflight()
                     .check_clocks()
                     .and_then(|()| folder.change_pki(*step, spec, self.session.store.supplied.get()))
+                    .and_then(|()| target.write_sealed(Scope::Keys, ui))
             }
-            Step::SaveState(state) => folder.save_state(state),
+            Step::SaveState(state) => {
+                self.history.save_state(state, observed).boxed().await?;
+                // The keys of a cluster that is new to the folder are sealed for everybody.
+                if task.steps.contains(&Step::MakePki) { target.write_sealed(Scope::Operators, ui) } else { Ok(()) }
+            }
             Step::SaveInventory(inventory) => {
                 // A host's keys aren't sound once they are revoked.
                 if folder.keys().is_ok_and(|keys| keys.inventory().lacks_revocations_of(inventory)) {
@@ -39,7 +46,7 @@ impl Hosts<'_> {
             }
             Step::ForgetState => {
                 Cleanup(self.session).note_known_hosts();
-                folder.forget()
+                target.delete_sealed(ui).and_then(|()| folder.forget())
             }
             Step::OpenSnapshot(source) => {
                 return Ok(Output::Snapshot(Box::new(self.backups.check_source(source).boxed().await?)));

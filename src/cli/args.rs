@@ -63,6 +63,9 @@ pub struct Global {
     /// Show at the end where the time went
     #[arg(long, global = true)]
     pub timings: bool,
+    /// Your private key of age or SSH, to open the sealed file and encrypted snapshots
+    #[arg(long, global = true, env = "QUORATE_AGE_IDENTITY", hide_env_values = true, value_name = "FILE")]
+    identity: Vec<std::ffi::OsString>,
     /// Log in with the SSH agent's keys alone
     #[arg(long, global = true)]
     pub ssh_agent_auth: bool,
@@ -72,6 +75,10 @@ pub struct Global {
 }
 
 impl Global {
+    pub fn identities(&self) -> Vec<PathBuf> {
+        self.identity.iter().map(PathBuf::from).collect()
+    }
+
     pub fn file(&self) -> PathBuf {
         let rkes = || std::env::var_os("RKE_CONFIG").filter(|path| !path.is_empty()).map(PathBuf::from);
         self.config.clone().or_else(rkes).unwrap_or_else(|| "cluster.yml".into())
@@ -85,7 +92,7 @@ pub enum Format {
 }
 
 /// The flags of commands that change a cluster.
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Changing {
     /// How long any wait may go without progress, such as 90s or 5m [default: 60s]
     #[arg(long, value_name = "TIME", value_parser = duration)]
@@ -93,11 +100,14 @@ pub struct Changing {
     /// Take the lock from a run that has gone silent
     #[arg(long)]
     pub break_lock: bool,
+    /// How long to wait for another run to end, such as 10m [default: don't wait]
+    #[arg(long, value_name = "TIME", value_parser = duration, conflicts_with = "break_lock")]
+    pub lock_timeout: Option<Duration>,
 }
 
 impl Changing {
     pub fn run_options(&self) -> RunOptions {
-        RunOptions::new(self.timeout, self.break_lock)
+        RunOptions { lock_timeout: self.lock_timeout, ..RunOptions::new(self.timeout, self.break_lock) }
     }
 }
 
@@ -122,6 +132,12 @@ pub enum Command {
     /// Show each member's health
     #[command(after_help = "Example:\n  quorate status --output json")]
     Status(status::Args),
+    /// Show who has changed the cluster, when, and from which commit
+    #[command(after_help = "Example:\n  quorate history --output json")]
+    History,
+    /// Seal the cluster's keys for the operators that the file lists
+    #[command(after_help = "Example:\n  quorate seal")]
+    Seal,
     /// Destroy the cluster and its data
     #[command(after_help = "Example:\n  quorate remove --gone etcd-c")]
     Remove(remove::Args),

@@ -11,9 +11,9 @@ use crate::config::closest;
 
 const GROUPS: [(&str, &[&str]); 7] = [
     ("Create and change a cluster", &["config", "validate", "plan", "up", "adopt", "remove"]),
-    ("See how it is doing", &["status", "doctor", "logs"]),
+    ("See how it is doing", &["status", "doctor", "logs", "history"]),
     ("Connect to it", &["etcdctl", "env", "export"]),
-    ("Maintain it", &["restart", "leader", "roll", "drain", "resume", "defrag", "cert", "trust-host"]),
+    ("Maintain it", &["restart", "leader", "roll", "drain", "resume", "defrag", "cert", "seal", "trust-host"]),
     ("Back up and restore", &["snapshot", "keys", "recover", "etcd"]),
     ("Run etcd on this machine, with no SSH", &["pod", "migrate"]),
     ("Reference", &["schema", "completions", "man", "help"]),

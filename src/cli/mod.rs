@@ -6,6 +6,7 @@ mod help;
 mod render;
 mod rke;
 mod stdout;
+mod team;
 mod terminal;
 mod timings;
 
@@ -67,8 +68,19 @@ struct Invocation {
 }
 
 impl Invocation {
-    /// Loads the cluster, and tells what is odd about its file.
+    /// Loads the cluster, tells what is odd about its file, and opens its sealed file.
     fn cluster(&self, local_image: Option<Image>) -> Result<Cluster, Error> {
+        self.unseal(self.checked_file(local_image)?)
+    }
+
+    fn checked_file(&self, local_image: Option<Image>) -> Result<Cluster, Error> {
+        let cluster = self.load(local_image)?;
+        cluster.summary.iter().for_each(|summary| self.terminal.tell(Event::Note(summary)));
+        cluster.warnings().iter().for_each(|warning| self.warn(warning));
+        Ok(cluster)
+    }
+
+    fn load(&self, local_image: Option<Image>) -> Result<Cluster, Error> {
         let mut cluster = if self.global.local {
             Cluster::local(local_socket()?, local_state_dir(), local_image)
         } else if local_image.is_some() {
@@ -82,8 +94,6 @@ impl Invocation {
         }
         cluster.target.snapshot_dir.clone_from(&self.global.snapshot_dir);
         cluster.target.spec.ssh.agent_only |= self.global.ssh_agent_auth;
-        cluster.summary.iter().for_each(|summary| self.terminal.tell(Event::Note(summary)));
-        cluster.warnings().iter().for_each(|warning| self.warn(warning));
         Ok(cluster)
     }
 
@@ -95,9 +105,12 @@ impl Invocation {
         work: impl AsyncFnOnce(&Session) -> Result<T, E>,
     ) -> Result<T, Error> {
         let session = Session::open(&cluster.target, run_options, self.terminal.clone())?;
-        let result = Box::pin(work(&session)).await;
+        let result = match unless_interrupted(&*self.terminal, Box::pin(session.catch_up())).await.flatten() {
+            Ok(()) => Box::pin(work(&session)).await.map_err(Into::into),
+            Err(diagnostic) => Err(Error::from(diagnostic).unchanged()),
+        };
         session.close().await;
-        result.map_err(Into::into)
+        result
     }
 
     /// The same for work that changes no member, so that Ctrl-C ends it at once.

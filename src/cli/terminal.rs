@@ -169,7 +169,7 @@ impl Terminal {
             Event::Observing if is_live => self.spin("", "looking at the hosts"),
             Event::TaskBegan(task) => {
                 self.stop_spinning("");
-                if is_verbose || !matches!(task.action, Action::Tidy | Action::Record | Action::Save) {
+                if is_verbose || !matches!(task.action, Action::Tidy | Action::Record | Action::Save | Action::Read) {
                     let doing = format!("{} {}", task.action.progress(), task.member);
                     self.announce(task, false, &about(if task.member.is_empty() { "" } else { &doing }, &task.reason));
                 }

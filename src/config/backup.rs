@@ -37,7 +37,7 @@ pub struct BackupConfig {
     pub timeout: Key<u32>,
     /// The folder for snapshots on each host. Default: /var/lib/quorate/snapshots, under the prefix path.
     pub directory: Key<String>,
-    /// Public keys, each age1..., to which snapshots are encrypted. An empty list ends their encryption.
+    /// Public keys, each age1..., to which snapshots are encrypted. An empty list ends that. Default: the operators' keys.
     pub age_recipients: List<String>,
     /// An image of Quorate for the scheduler. Default: one made from the running executable.
     pub image: Key<String>,

@@ -14,6 +14,7 @@ use super::backup::BackupConfig;
 use super::certificates::CertificatesEntry;
 use super::clients::ClientEntry;
 use super::kubernetes::{self, Ignored};
+use super::operators::OperatorEntry;
 use super::schema::{SecretText, SecretValue};
 
 /// A value and the line of its key.
@@ -63,6 +64,8 @@ pub struct ClusterFile {
     pub certificates: Key<CertificatesEntry>,
     /// The applications that may use the cluster. This key turns etcd's authentication on.
     pub clients: List<ClientEntry>,
+    /// The people and pipelines who run the cluster from git. Its keys are sealed for them, in a file beside this one.
+    pub operators: List<OperatorEntry>,
     /// RKE's place for naming images.
     pub system_images: Key<SystemImages>,
     /// Picks the image of a new cluster as RKE would, when no other key does.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use quorate_core::model::{
-    Code, Diagnostic, Ending, Image, Inherited, Installed, Maker, Mounted, Owner, Settings, flag_of, options, variable,
+    Code, Diagnostic, Ending, Image, Inherited, Installed, Maker, Mounted, Owner, Settings, flag_of, variable,
 };
 
 use super::flags;
@@ -40,23 +40,14 @@ pub fn parse_flags<'a>(words: impl IntoIterator<Item = &'a str>) -> BTreeMap<Str
     flags
 }
 
-/// The size at which a container's etcd stops taking writes.
-pub fn quota_of(container: &Installed) -> u64 {
-    options::quota(Setup::unchecked(container).value(options::QUOTA))
-}
-
 impl Setup {
-    fn unchecked(container: &Installed) -> Self {
-        Self { container: container.clone(), flags: parse_flags(container.words.iter().skip(1).map(String::as_str)) }
-    }
-
     pub fn of(container: &Installed) -> Result<Self, Diagnostic> {
-        let program = container.words.first().and_then(|program| program.rsplit('/').next());
-        if program != Some("etcd") {
+        let mut words = container.words.iter().map(String::as_str);
+        if words.next().is_none_or(|program| program.rsplit('/').next() != Some("etcd")) {
             let hint = "make it anew with etcd as its program, one member at a time, and run the command again";
             return Err(cant("it starts etcd through another program, so its flags can't be read").hint(hint));
         }
-        let mut setup = Self::unchecked(container);
+        let mut setup = Self { container: container.clone(), flags: parse_flags(words) };
         // Kubespray spells this default out.
         setup.container.env.retain(|name, value| (name.as_str(), value.expose()) != ("ETCD_PROXY", "off"));
         match container.maker {
@@ -248,10 +239,10 @@ mod tests {
     fn a_service_has_the_hosts_own_paths() {
         let mut service =
             Installed { maker: Maker::Systemd, ..container("/usr/bin/etcd --client-crl-file /etc/a.crl") };
-        let variables = [("ETCD_DATA_DIR", "/var/lib/etcd/"), ("ETCD_PROXY", "off"), ("ETCD_QUOTA_BACKEND_BYTES", "9")];
+        let variables = [("ETCD_DATA_DIR", "/var/lib/etcd/"), ("ETCD_PROXY", "off")];
         service.env.extend(variables.map(|(name, value)| (name.to_owned(), Secret::new(value))));
         let setup = Setup::of(&service).unwrap();
-        assert_eq!((setup.folders(), quota_of(&service)), (Ok(("/var/lib/etcd".to_owned(), None)), 9));
+        assert_eq!(setup.folders(), Ok(("/var/lib/etcd".to_owned(), None)));
         let inherited = setup.inherited(&Settings::default(), &[]);
         assert_eq!(inherited.binds, ["/etc/a.crl:/etc/a.crl"]);
         assert!(!inherited.env.contains_key("ETCD_PROXY"));

@@ -15,6 +15,7 @@ mod installed;
 mod kubernetes;
 mod login;
 mod nodes;
+mod operators;
 mod options;
 mod problem;
 pub mod rkestate;
@@ -31,7 +32,7 @@ mod yaml;
 use std::io::{ErrorKind, Read};
 use std::path::Path;
 
-pub use installed::{Setup, parse_flags, quota_of};
+pub use installed::{Setup, parse_flags};
 pub use problem::{Invalid, Problem};
 pub use schema::schema;
 pub use suggest::closest;
@@ -39,12 +40,14 @@ pub use template::{Draft, DraftNode, template};
 
 use file::{ClusterFile, Etcd};
 use problem::Report;
-use quorate_core::model::Spec;
+use quorate_core::model::{Spec, digest};
 
 /// A file that can be used.
 #[derive(Clone, Debug)]
 pub struct Loaded {
     pub spec: Spec,
+    /// Of its text, whatever its line endings and encoding.
+    pub digest: String,
     pub warnings: Vec<Problem>,
     /// One line on the Kubernetes keys and the nodes that were passed over. It is not a warning.
     pub summary: Option<String>,
@@ -72,7 +75,8 @@ pub fn parse(bytes: &[u8], file_name: &str) -> Result<Loaded, Invalid> {
     let problems = report.into_invalid();
     match read {
         Some((spec, summary)) if problems.errors.is_empty() => {
-            Ok(Loaded { spec, warnings: problems.warnings, summary })
+            let text = quorate_adapters::text::decode(bytes).replace("\r\n", "\n");
+            Ok(Loaded { spec, digest: digest(text.as_bytes()), warnings: problems.warnings, summary })
         }
         _ => Err(problems),
     }
@@ -102,11 +106,16 @@ fn read(bytes: &[u8], file_name: &str, report: &mut Report) -> Option<(Spec, Opt
         backup: backup::read(etcd, &settings.storage, report),
         certificates: certificates::read(file.certificates.as_deref(), report),
         clients: None,
+        operators: operators::read(&file, report),
         settings,
         nodes,
         unsupported: report.take_unsupported(),
     };
-    let spec = Spec { clients: clients::read(&file, &spec, report), ..spec };
+    let mut spec = Spec { clients: clients::read(&file, &spec, report), ..spec };
+    if !spec.backup.explicit.recipients {
+        spec.backup.recipients = spec.operators.iter().map(|operator| operator.key.clone()).collect();
+        spec.backup.recipients.sort();
+    }
     Some((spec, kubernetes::summary(&kubernetes_keys, other_nodes)))
 }
 

@@ -1,6 +1,6 @@
 //! Writes the file that `quorate config` starts a cluster with.
 
-use quorate_core::model::{Access, EtcdVersion};
+use quorate_core::model::{Access, EtcdVersion, Operator};
 
 /// The answers to `quorate config`.
 #[derive(Clone, Debug, Default)]
@@ -9,6 +9,7 @@ pub struct Draft {
     pub nodes: Vec<DraftNode>,
     pub key_path: Option<String>,
     pub version: Option<String>,
+    pub operator: Option<Operator>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -35,6 +36,13 @@ pub fn template(draft: &Draft) -> Result<String, String> {
         lines.extend(answer(hostname).map(|name| format!("    hostname_override: {name}")));
         lines.extend(answer(&access.user).map(|user| format!("    user: {user}")));
         lines.extend(access.port.map(|port| format!("    port: {port}")));
+    }
+    if let Some(Operator { name, key }) = &draft.operator {
+        lines.push(
+            "\n# The cluster's keys are sealed for these people and pipelines, in a file that goes into git."
+                .to_owned(),
+        );
+        lines.push(format!("operators:\n  - name: {}\n    key: {key}", scalar(name)));
     }
     let version = answer(&draft.version).unwrap_or_else(|| EtcdVersion::DEFAULT.to_string());
     lines.push(format!("\nservices:\n  etcd:\n    version: {version}"));

@@ -45,7 +45,7 @@ impl KeyFolder {
         before.into_iter().chain([record.instance.member_id]).collect()
     }
 
-    fn leaf(&self, leaf: &str) -> Option<Pair> {
+    pub(super) fn leaf(&self, leaf: &str) -> Option<Pair> {
         let file = |ending: &str| self.text(&format!("{}/{leaf}{ending}.pem", self.leaf_set()));
         Some(Pair { cert: file("")?.to_owned(), key: Secret::new(file("-key")?) })
     }
@@ -188,7 +188,7 @@ impl Host {
     }
 
     /// The key folder as the member's container sees it. It makes nothing on the host.
-    async fn read_through_member(&self, instance: &MemberInstance) -> KeyFolder {
+    pub(super) async fn read_through_member(&self, instance: &MemberInstance) -> KeyFolder {
         let view = self.docker.member_folder();
         let entries = tokio::time::timeout(Duration::from_secs(10), view.read(&instance.keys_dir, SIZE_LIMIT)).await;
         KeyFolder(entries.ok().and_then(Result::ok).flatten().unwrap_or_default())

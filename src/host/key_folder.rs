@@ -55,6 +55,14 @@ impl Recent {
         self.0.insert(path.to_owned(), (Instant::now(), None));
     }
 
+    /// For files that were uploaded and not read back.
+    pub fn amend(&mut self, path: &str, entries: Vec<Entry>) {
+        if let Some((_, Some(folder))) = self.0.get_mut(path) {
+            folder.0.retain(|old| entries.iter().all(|new| new.path != old.path));
+            folder.0.extend(entries);
+        }
+    }
+
     fn get(&self, path: &str) -> Option<KeyFolder> {
         let (at, folder) = self.0.get(path).or(self.0.get(split(path).0))?;
         folder.clone().filter(|_| at.elapsed() < STILL_TRUE)

@@ -10,6 +10,7 @@ mod diagnosis;
 mod disks;
 mod fetch;
 mod found;
+mod history;
 mod inventory;
 mod key_folder;
 mod neighbours;
@@ -34,6 +35,7 @@ pub use checks::{Check, Finding};
 pub use copies::{Supply, time_for};
 pub use fetch::Fetching;
 pub use found::Found;
+pub use history::{Holding, Stored};
 pub use observe::{Context, Depth};
 
 use quorate_adapters::etcd::Etcd;

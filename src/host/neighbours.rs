@@ -20,9 +20,8 @@ impl Host {
             while !self.is_whole(neighbour).await? {
                 if Instant::now() > deadline {
                     let message = format!("its host also runs {}, whose cluster has a member down", neighbour.name);
-                    return Err(
-                        Diagnostic::new(Code::Quorum, message).hint("bring that member back; that cluster's own status says which it is")
-                    );
+                    return Err(Diagnostic::new(Code::Quorum, message)
+                        .hint("bring that member back; that cluster's own status says which it is"));
                 }
                 sleep(ASK_EVERY).await;
             }

@@ -6,14 +6,13 @@ use futures_util::FutureExt;
 use futures_util::future::{OptionFuture, try_join_all};
 use quorate_adapters::util::lock;
 use quorate_core::model::{
-    Address, Backup, ClusterId, Container, Data, Diagnosis, Diagnostic, Disks, HostStatus, Intent, Leaves, Lifetime,
-    Limits, MemberInstance, Node, Record, Run, Slot, State, Storage,
+    Address, Backup, ClusterId, Container, Data, Diagnosis, Diagnostic, Disks, History, HostStatus, Installed, Intent,
+    Leaves, Lifetime, Limits, MemberInstance, Node, Options, Record, Run, Slot, State, Storage,
 };
 
 use super::data::Roots;
 use super::key_folder::{KeyFolder, SIZE_LIMIT};
 use super::{Host, split};
-use crate::config::quota_of;
 use crate::docker::{Entry, Folder, Listing, Neighbour};
 
 use crate::state::Keys;
@@ -38,6 +37,8 @@ pub struct Context<'a> {
     pub backup: &'a Backup,
     pub node: &'a Node,
     pub state: Option<&'a State>,
+    /// Whether only the host's own record or label can say that it has a member. The state may be another host's word.
+    pub needs_own_word: bool,
     /// The image that the file asks for.
     pub image: &'a str,
 }
@@ -51,6 +52,7 @@ impl Context<'_> {
 #[derive(Clone, Default)]
 pub struct Files {
     record: Option<Record>,
+    history: History,
     instance: Option<MemberInstance>,
     data: Data,
     remains: Vec<String>,
@@ -83,6 +85,16 @@ impl Host {
             recorded.map(|folder| split(folder).0.to_owned()).chain(data_roots(context, host_status.instance.iter())),
         );
         Ok(HostStatus { disks: self.recent_disks(&roots).boxed().await, ..host_status })
+    }
+
+    /// Its copy, as the last observation found it.
+    pub fn history(&self) -> History {
+        lock(&self.memory).files.as_ref().map(|(_, files)| files.history.clone()).unwrap_or_default()
+    }
+
+    /// Its member's container, as the last observation found it.
+    pub fn installed(&self) -> Option<Installed> {
+        lock(&self.memory).listing.installed.get(&Slot::Current).cloned()
     }
 
     async fn host_status(&self, listing: Listing, context: Context<'_>) -> Result<HostStatus, Diagnostic> {
@@ -136,7 +148,11 @@ impl Host {
         let host_status = HostStatus {
             containers,
             container_name: Some(self.docker.name(Slot::Current)).filter(|name| name != Slot::USUAL_NAME),
-            quota: listing.installed.get(&Slot::Current).map(quota_of),
+            options: listing
+                .installed
+                .get(&Slot::Current)
+                .map(|it| Options::new(&it.words, &it.env))
+                .unwrap_or_default(),
             record: files.record,
             instance: files.instance,
             data: files.data,
@@ -253,7 +269,7 @@ impl Host {
         }
         files.other_cluster = other_cluster;
         files.instance = files.instance.or(labelled.cloned());
-        for instance in remembered() {
+        for instance in remembered().filter(|_| !context.needs_own_word) {
             // Only our own folders have the member's id in their name. An adopted one may have become another etcd's.
             if files.instance.is_none()
                 && !roots.folders_with_files(instance).await?.is_empty()
@@ -305,6 +321,7 @@ impl Files {
             key_folder: key_files.transpose()?.unwrap_or_default(),
             instance: record.as_ref().map(|record| record.instance.clone()),
             record,
+            history: folder.history().unwrap_or_default(),
             leaves: sound.as_ref().map(|(_, leaves)| *leaves).unwrap_or_default(),
             keys: sound.map(|(names, _)| names),
             keys_dir: (!folder.0.is_empty()).then(|| keys_dir.to_owned()),
@@ -363,6 +380,7 @@ mod tests {
             backup: &spec.backup,
             node: &node,
             state: None,
+            needs_own_word: false,
             image: "etcd",
         };
         assert!(host.observe(Listing::default(), context(Depth::Containers)).await.is_ok());

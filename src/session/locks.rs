@@ -11,11 +11,16 @@ use super::{Connections, Preflight, Store, Target, Ui};
 use crate::docker::Holder;
 use crate::host::Host;
 
+/// `user@machine`.
+pub fn user() -> String {
+    let machine = whoami::fallible::hostname().unwrap_or_else(|_| "an unknown machine".to_owned());
+    format!("{}@{machine}", whoami::username())
+}
+
 /// Who is running Quorate, for locks and records.
 pub fn signature() -> String {
-    let machine = whoami::fallible::hostname().unwrap_or_else(|_| "an unknown machine".to_owned());
     let now = jiff::Timestamp::now().strftime("%Y-%m-%d %H:%M:%S UTC");
-    format!("{}@{machine} (process {}, {now})", whoami::username(), std::process::id())
+    format!("{} (process {}, {now})", user(), std::process::id())
 }
 
 pub struct Locks<'a> {

@@ -1,13 +1,16 @@
 //! What one command has while it works on a cluster: connections, the state folder, and the operator.
 
+mod catch_up;
 mod cleanup;
 mod connections;
 mod external_pki;
+mod lock_wait;
 mod locks;
 pub mod observer;
 mod own_file;
 mod preflight;
 mod store;
+mod team;
 mod ui;
 
 use std::path::PathBuf;
@@ -18,7 +21,7 @@ pub use cleanup::Cleanup;
 use connections::Connections;
 pub use external_pki::admit_certificates;
 use locks::Locks;
-pub use locks::signature;
+pub use locks::{signature, user};
 use observer::Observer;
 pub use own_file::{check_file, check_file_or_name};
 pub use preflight::PortChecks;
@@ -26,6 +29,7 @@ use preflight::Preflight;
 use quorate_core::engine::Event;
 use quorate_core::model::{Bucket, Diagnostic, Spec};
 use store::Store;
+pub use team::Team;
 pub use ui::{Ui, Unattended, transfer, unless_interrupted};
 
 use crate::state::StateFolder;
@@ -38,6 +42,7 @@ pub struct Session<'a> {
     pub store: Store<'a>,
     observed: Mutex<observer::Memory>,
     checked: Mutex<preflight::Memory>,
+    git: team::Memory,
 }
 
 impl<'a> Session<'a> {
@@ -45,7 +50,16 @@ impl<'a> Session<'a> {
     pub fn open(target: &'a Target, run_options: RunOptions, ui: Arc<dyn Ui>) -> Result<Self, Diagnostic> {
         let hosts = Connections::new(target, run_options.timeout(), Arc::clone(&ui))?;
         let store = Store::new(&target.folder);
-        Ok(Self { target, run_options, ui, hosts, store, observed: Mutex::default(), checked: Mutex::default() })
+        Ok(Self {
+            target,
+            run_options,
+            ui,
+            hosts,
+            store,
+            observed: Mutex::default(),
+            checked: Mutex::default(),
+            git: team::Memory::default(),
+        })
     }
 
     pub fn observer(&self) -> Observer<'_> {
@@ -103,6 +117,7 @@ pub struct Target {
     pub snapshot_dir: Option<PathBuf>,
     /// A bucket that this one command uses in place of the file's. The schedule keeps the file's.
     pub other_bucket: Option<Bucket>,
+    pub team: Team,
 }
 
 /// How a run goes about its goal.
@@ -111,6 +126,8 @@ pub struct RunOptions {
     /// `--timeout`, if the operator gave it.
     pub given_timeout: Option<Duration>,
     pub break_lock: bool,
+    /// How long to wait for another run to end.
+    pub lock_timeout: Option<Duration>,
     pub port_checks: PortChecks,
 }
 
@@ -118,7 +135,7 @@ impl RunOptions {
     const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
     pub fn new(timeout: Option<Duration>, break_lock: bool) -> Self {
-        Self { given_timeout: timeout, break_lock, port_checks: PortChecks::Run }
+        Self { given_timeout: timeout, break_lock, lock_timeout: None, port_checks: PortChecks::Run }
     }
 
     /// How long any one wait may go without progress.

@@ -38,6 +38,7 @@ pub use {
     dialer::Dialer,
     docker_socket::{DOCKER_SOCKET, PODMAN_SOCKET},
     error::{Error, ErrorKind},
+    pins::Pins,
     route::{host_name, parse_jump},
     session::Session,
 };

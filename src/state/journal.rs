@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::StateFolder;
 
 const FORMAT: u32 = 1;
-const JOURNAL: &str = "pending.json";
+pub(super) const JOURNAL: &str = "pending.json";
 const LOCK_TIME: Duration = Duration::from_secs(5);
 
 #[derive(Default, Serialize, Deserialize)]

@@ -11,13 +11,14 @@ use serde::{Deserialize, Serialize};
 
 use super::journal::Held;
 use super::{
-    ADMIN, ADMIN_KEY, CA, CA_KEY, Credentials, FINISHED, LEDGER, NEXT_CA_KEY, NEXT_FINISHED, RESTORE_HINT, StateFolder,
+    ADMIN, ADMIN_KEY, CA, CA_KEY, Credentials, FINISHED, LEDGER, NEXT_CA_KEY, NEXT_FINISHED, OLD_CA_KEY, RESTORE_HINT,
+    StateFolder,
 };
 
 pub(super) const FORMAT: u32 = 1;
 
 /// What the certificates' own files don't say.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Ledger {
     pub rotation: Option<Rotation>,
     /// The digests of bundles that members once trusted. A host that was away may still have one.
@@ -32,6 +33,9 @@ pub(super) struct Ledger {
     /// Smaller bundles that members had when the state was rebuilt.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub former: Vec<String>,
+    /// A certificate in which the CA before the last rotation names its successor. Its key was thrown away.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub endorsement: Option<String>,
 }
 
 impl Ledger {
@@ -40,16 +44,21 @@ impl Ledger {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Rotation {
     pub phase: CaPhase,
     pub old: String,
     pub new: String,
+    /// Whether it was given up, so that the two have changed places.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_aborted: bool,
 }
 
 impl Rotation {
+    /// Another order would have another digest, and restart the members.
     pub fn both(&self) -> String {
-        pki::bundle([self.old.as_str(), &self.new])
+        let (first, second) = if self.is_aborted { (&self.new, &self.old) } else { (&self.old, &self.new) };
+        pki::bundle([first.as_str(), second])
     }
 }
 
@@ -60,6 +69,7 @@ pub struct Keys {
     pub(super) inventory: Inventory,
     signer: Option<Signer>,
     next_signer: Option<Signer>,
+    old_key: Option<Secret>,
     /// Whether the signer is one that the run was given, and that the folder has yet to take.
     has_news: bool,
     folder: StateFolder,
@@ -77,7 +87,9 @@ impl StateFolder {
     pub(super) fn keys_in(&self, held: &Held) -> Result<Keys, Diagnostic> {
         let require = |name| held.read(name)?.ok_or_else(|| self.missing(name));
         let (ca_cert, admin) = (require(CA)?, Pair { cert: require(ADMIN)?, key: Secret::new(require(ADMIN_KEY)?) });
-        let trust = pki::fingerprint(&ca_cert).filter(|_| pki::names_if_sound(&admin, &ca_cert).is_some());
+        // A clone that can't open its sealed file has no admin of its own.
+        let is_sound = self.is_unsaved() || pki::names_if_sound(&admin, &ca_cert).is_some();
+        let trust = pki::fingerprint(&ca_cert).filter(|_| is_sound);
         let trust = trust.ok_or_else(|| {
             let message = format!("{CA}, {ADMIN} and {ADMIN_KEY} in {} don't belong together", self.path().display());
             Diagnostic::new(Code::State, message).hint("put them back from a backup of the state folder")
@@ -99,11 +111,14 @@ impl StateFolder {
         let (signer, next_signer) = (signer(FINISHED, CA_KEY)?, signer(NEXT_FINISHED, NEXT_CA_KEY)?);
         let credentials = Credentials { ca_cert, trust, admin };
         let inventory = self.inventory_in(held, &ledger.clients)?;
-        Ok(Keys { credentials, ledger, inventory, signer, next_signer, has_news: false, folder: self.clone() })
+        let old_key = held.read(OLD_CA_KEY)?.map(Secret::new);
+        Ok(Keys { credentials, ledger, inventory, signer, next_signer, old_key, has_news: false, folder: self.clone() })
     }
 
     pub(super) fn missing(&self, name: &str) -> Diagnostic {
-        Diagnostic::new(Code::State, format!("{} is missing", self.path().join(name).display())).hint(RESTORE_HINT)
+        self.why_no_keys().unwrap_or_else(|| {
+            Diagnostic::new(Code::State, format!("{} is missing", self.path().join(name).display())).hint(RESTORE_HINT)
+        })
     }
 }
 
@@ -117,6 +132,7 @@ impl Keys {
             inventory: Inventory::default(),
             signer: Some(authority.signer.clone()),
             next_signer: None,
+            old_key: None,
             has_news: false,
             folder: folder.clone(),
         })
@@ -186,6 +202,22 @@ impl Keys {
         self.ledger.rotation.as_ref().map(|rotation| rotation.phase)
     }
 
+    pub fn is_aborted(&self) -> bool {
+        self.ledger.rotation.as_ref().is_some_and(|rotation| rotation.is_aborted)
+    }
+
+    /// What signed before a rotation, if it still could.
+    pub(super) fn old_authority(&self) -> Option<Authority> {
+        let rotation = self.ledger.rotation.as_ref()?;
+        let signer = if rotation.phase < CaPhase::Reissuing {
+            self.signer.clone()?
+        } else {
+            Signer::Key { key: self.old_key.clone()?, chain: self.ledger.chain.clone() }
+        };
+        let authority = Authority { trust: rotation.old.clone(), signer, kind: self.leaf_kind(), former: Vec::new() };
+        (pki::seconds_left(&rotation.old) > 0).then_some(authority)
+    }
+
     /// The CA that a rotation replaces.
     pub fn old_ca(&self) -> Option<&str> {
         self.ledger.rotation.as_ref().map(|rotation| rotation.old.as_str())
@@ -244,7 +276,9 @@ impl Keys {
     /// Each bundle that a working member's container may name, by its digest.
     pub fn bundles(&self) -> BTreeMap<String, String> {
         let earlier = self.ledger.rotation.iter().flat_map(|rotation| [rotation.old.clone(), rotation.both()]);
+        let first = self.ledger.rotation.iter().filter(|it| it.is_aborted).map(|rotation| rotation.new.clone());
         let earlier = earlier
+            .chain(first)
             .chain(self.ledger.former.iter().cloned())
             .filter_map(|bundle| Some((pki::fingerprint(&bundle)?, bundle)));
         let Credentials { ca_cert, trust, .. } = &self.credentials;
@@ -276,6 +310,8 @@ impl Keys {
             is_finished,
             has_news: self.has_news,
             phase: self.phase(),
+            is_aborted: self.is_aborted(),
+            can_abort: self.old_authority().is_some(),
             earlier: self.bundles().into_keys().filter(|digest| digest != trust).collect(),
             retired: self.ledger.retired.iter().filter(|digest| *digest != trust).cloned().collect(),
             clients_of_old_ca: self.clients_of_old_ca(),

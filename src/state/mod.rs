@@ -1,28 +1,33 @@
 //! The state folder on the operator's machine: the cluster's id, its CA and the hosts' pinned keys.
 
 mod clients;
+mod copy;
 mod exports;
 mod inventory;
 mod journal;
 mod keys;
 mod logs;
 mod rotation;
+mod sealed;
 mod staging;
 #[cfg(test)]
 mod tests;
+mod unsaved;
 
 use std::fs::{self, DirBuilder};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use serde::de::DeserializeOwned;
 
 pub use clients::{ClientFiles, ClientPaths, ENDPOINTS, Issued, replace_files};
+pub use copy::StateCopy;
 pub use exports::{Export, ExportKind};
 pub use inventory::{INVENTORY_FORMAT, token_key};
 pub use keys::Keys;
+pub use sealed::{Scope, SealedFile};
 
 use quorate_adapters::files;
 use quorate_adapters::pki::Credentials;
@@ -37,6 +42,13 @@ const PINS: &str = "known_hosts";
 pub const CA: &str = "ca.pem";
 const CA_KEY: &str = "ca-key.pem";
 const NEXT_CA_KEY: &str = "next-ca-key.pem";
+/// The replaced CA's key, from when the new one signs until the rotation can no longer be given up.
+const OLD_CA_KEY: &str = "old-ca-key.pem";
+/// A CA that this folder has brought in, until the members trust it.
+const OWN_CA: &str = "own-ca.pem";
+/// The sealed file as this folder last read or wrote it.
+const SEALED: &str = "sealed.json";
+const VERSION: &str = "version.json";
 const FINISHED: &str = "finished.json";
 const NEXT_FINISHED: &str = "next-finished.json";
 const LEDGER: &str = "pki.json";
@@ -53,6 +65,8 @@ pub struct StateFolder {
     path: PathBuf,
     /// The folder through which a run that holds locks writes.
     staging: Option<Arc<tempfile::TempDir>>,
+    /// While there is one, every write goes here and none to the disk.
+    unsaved: Arc<Mutex<Option<unsaved::Unsaved>>>,
 }
 
 #[derive(serde::Serialize, serde::Deserialize)]
@@ -62,7 +76,7 @@ struct PendingCleanup {
 
 impl StateFolder {
     pub fn new(path: PathBuf) -> Self {
-        Self { path, staging: None }
+        Self { path, staging: None, unsaved: Arc::default() }
     }
 
     pub fn path(&self) -> &Path {
@@ -102,6 +116,10 @@ impl StateFolder {
                 INVENTORY,
                 TOKEN_KEY,
                 EXPORTS,
+                OLD_CA_KEY,
+                OWN_CA,
+                SEALED,
+                VERSION,
             ],
         );
         retired.save_state(&state)?;
@@ -164,6 +182,9 @@ impl StateFolder {
     }
 
     fn delete(&self, name: &str) -> Result<(), Diagnostic> {
+        if self.write_unsaved(name, None) {
+            return Ok(());
+        }
         let path = self.path.join(name);
         let deleted = files::unless_missing(self.remove(&path));
         let synced = deleted.and_then(|deleted| deleted.map_or(Ok(()), |()| files::sync(&self.path)));
@@ -173,10 +194,13 @@ impl StateFolder {
 
     fn read(&self, name: &str) -> Result<Option<String>, Diagnostic> {
         let path = self.path.join(name);
-        files::text(&path).map_err(|error| failed("read", &path, &error))
+        self.read_unsaved(name).unwrap_or_else(|| files::text(&path)).map_err(|error| failed("read", &path, &error))
     }
 
     fn write(&self, name: &str, text: &str) -> Result<(), Diagnostic> {
+        if self.write_unsaved(name, Some(text)) {
+            return Ok(());
+        }
         let write = || {
             if !self.path.join(".gitignore").exists() {
                 DirBuilder::new().recursive(true).mode(0o700).create(&self.path)?;

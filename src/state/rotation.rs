@@ -7,7 +7,8 @@ use quorate_core::planner::PkiStep;
 
 use super::keys::{FORMAT, Ledger, Rotation};
 use super::{
-    ADMIN, ADMIN_KEY, CA, CA_KEY, FINISHED, INVENTORY, Keys, LEDGER, NEXT_CA_KEY, NEXT_FINISHED, StateFolder, TOKEN_KEY,
+    ADMIN, ADMIN_KEY, CA, CA_KEY, FINISHED, INVENTORY, Keys, LEDGER, NEXT_CA_KEY, NEXT_FINISHED, OLD_CA_KEY, OWN_CA,
+    StateFolder, TOKEN_KEY,
 };
 
 /// The files that change together.
@@ -47,7 +48,7 @@ impl Edit<'_> {
 
     /// Puts an authority in the place of another CA's.
     fn sign_with(&mut self, authority: &Authority) -> Result<(), Diagnostic> {
-        self.files.extend([CA_KEY, NEXT_CA_KEY, NEXT_FINISHED].map(|name| (name, None)));
+        self.files.extend([CA_KEY, NEXT_CA_KEY, NEXT_FINISHED, OLD_CA_KEY].map(|name| (name, None)));
         self.store(&authority.signer, (CA_KEY, FINISHED));
         self.renew_admin(authority)
     }
@@ -57,6 +58,14 @@ impl Edit<'_> {
         self.ledger.retired.extend(keys.bundles().into_keys());
         self.ledger.retired.retain(|digest| pki::fingerprint(kept).as_ref() != Some(digest));
         self.ledger.former.clear();
+    }
+
+    /// Lets other clones, and this folder, tell the new CA from one that somebody has slipped into the sealed file.
+    fn endorse(&mut self, keys: &Keys, next: &Authority) {
+        if !self.spec.operators.is_empty() {
+            self.ledger.endorsement = keys.endorse(&next.trust);
+            self.write(OWN_CA, &next.trust);
+        }
     }
 
     /// The one that was given, else a new one. Its name differs from the old one's, since some clients try only the
@@ -83,22 +92,38 @@ impl Edit<'_> {
             }
             (PkiStep::Enter(CaPhase::Trusting), None) => {
                 let next = self.next(keys, given)?;
-                let rotation =
-                    Rotation { phase: CaPhase::Trusting, old: keys.credentials.ca_cert.clone(), new: next.trust };
+                self.endorse(keys, &next);
+                let old = keys.credentials.ca_cert.clone();
+                let rotation = Rotation { phase: CaPhase::Trusting, old, new: next.trust, is_aborted: false };
                 self.write(CA, &rotation.both());
                 self.store(&next.signer, (NEXT_CA_KEY, NEXT_FINISHED));
                 self.ledger.rotation = Some(rotation);
             }
             (PkiStep::Enter(phase), Some(rotation)) if phase as u8 == rotation.phase as u8 + 1 => {
                 match phase {
-                    CaPhase::Reissuing => self.sign_with(&keys.next_authority()?.ok_or_else(overtaken)?)?,
-                    CaPhase::Dropping => self.write(CA, &rotation.new),
+                    CaPhase::Trusted => self.files.push((OWN_CA, None)),
+                    CaPhase::Reissuing => {
+                        self.sign_with(&keys.next_authority()?.ok_or_else(overtaken)?)?;
+                        self.files.push((OLD_CA_KEY, keys.issuer().ok().map(|ca| ca.key.expose().to_owned())));
+                    }
+                    CaPhase::Dropping => {
+                        self.write(CA, &rotation.new);
+                        self.files.push((OLD_CA_KEY, None));
+                    }
                     _ => {}
                 }
                 self.ledger.rotation = Some(Rotation { phase, ..rotation });
             }
+            (PkiStep::Abort(phase), Some(Rotation { old, new, is_aborted: false, .. })) => {
+                self.sign_with(&keys.old_authority().ok_or_else(overtaken)?)?;
+                if phase == CaPhase::Dropping {
+                    self.write(CA, &old);
+                }
+                self.ledger.rotation = Some(Rotation { phase, old: new, new: old, is_aborted: true });
+            }
             (PkiStep::Finish, Some(Rotation { phase: CaPhase::Dropping, new, .. })) => {
                 self.retire(keys, &new);
+                self.files.push((OWN_CA, None));
                 self.ledger.clients.retain(|_, cert| pki::signer(cert, &new).is_some());
                 self.ledger.rotation = None;
             }
@@ -106,13 +131,15 @@ impl Edit<'_> {
                 // Clients may have been given the CA of a rotation that was under way.
                 let begun = keys.next_authority()?.filter(|next| pki::seconds_left(&next.trust) > 0);
                 let next = begun.map_or_else(|| self.next(keys, given), Ok)?;
+                self.endorse(keys, &next);
                 self.retire(keys, &next.trust);
                 self.write(CA, &next.trust);
                 self.sign_with(&next)?;
                 let old = keys.issuer_cert().to_owned();
-                self.ledger.rotation = Some(Rotation { phase: CaPhase::Dropping, old, new: next.trust });
+                self.ledger.rotation =
+                    Some(Rotation { phase: CaPhase::Dropping, old, new: next.trust, is_aborted: false });
             }
-            (PkiStep::Enter(_) | PkiStep::Finish, _) => return Err(overtaken()),
+            (PkiStep::Enter(_) | PkiStep::Abort(_) | PkiStep::Finish, _) => return Err(overtaken()),
         }
         // Members that trust both work again as soon as they have new leaves, even if the old CA has expired.
         let both = self.ledger.rotation.as_ref().and_then(|rotation| pki::fingerprint(&rotation.both()));

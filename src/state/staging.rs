@@ -29,7 +29,7 @@ impl StateFolder {
         let others =
             names.filter(|name| name.as_encoded_bytes().starts_with(PREFIX.as_bytes()) && Some(&**name) != own);
         let others = OtherRuns(others.map(PathBuf::from).collect());
-        (Self { path: self.path.clone(), staging: staging.map(Arc::new) }, others)
+        (Self { staging: staging.map(Arc::new), ..self.clone() }, others)
     }
 
     /// The caller must have seen since [`Self::for_run`] that it still has its locks, or it might shut its successor out.

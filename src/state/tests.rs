@@ -142,6 +142,26 @@ fn each_phase_of_a_rotation_trusts_and_signs_as_it_should() {
     assert_eq!(folder.read(NEXT_CA_KEY).unwrap(), None);
 }
 
+#[test]
+fn a_rotation_that_is_given_up_goes_back_to_the_old_ca_until_that_is_dropped() {
+    let (_parent, folder, _) = founded();
+    let first = folder.keys().unwrap().credentials;
+    let enter =
+        |phases: &[CaPhase]| phases.iter().try_for_each(|it| folder.take(PkiStep::Enter(*it)).map(drop)).unwrap();
+    enter(&[CaPhase::Trusting, CaPhase::Trusted, CaPhase::Reissuing]);
+    let both = folder.credentials().unwrap().trust;
+    let keys = folder.take(PkiStep::Abort(CaPhase::Reissuing)).unwrap();
+    assert_eq!((&keys.credentials.trust, keys.is_aborted()), (&both, true));
+    assert!(pki::signer(&keys.credentials.admin.cert, &first.ca_cert).is_some());
+    enter(&[CaPhase::Reissued, CaPhase::Dropping]);
+    let retired = folder.take(PkiStep::Finish).unwrap().version_info(&Certificates::default()).retired;
+    assert_eq!((folder.credentials().unwrap().trust, retired.contains(&both)), (first.trust.clone(), true));
+    assert!(!retired.contains(&first.trust));
+
+    enter(&[CaPhase::Trusting, CaPhase::Trusted, CaPhase::Reissuing, CaPhase::Reissued, CaPhase::Dropping]);
+    assert!(folder.take(PkiStep::Abort(CaPhase::Reissuing)).is_err() && folder.read(OLD_CA_KEY).unwrap().is_none());
+}
+
 fn fixture(name: &str) -> (tempfile::TempDir, StateFolder) {
     let copy = tempfile::tempdir().unwrap();
     for entry in fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)).unwrap() {

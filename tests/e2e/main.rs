@@ -18,6 +18,7 @@ mod schedule;
 mod slips;
 mod snapshots;
 mod support;
+mod teams;
 mod users;
 mod verdicts;
 mod versions;

@@ -5,6 +5,7 @@ pub mod etcd;
 pub mod files;
 pub mod net;
 pub mod pki;
+pub mod sealing;
 pub mod secrets;
 pub mod snapshot;
 pub mod text;

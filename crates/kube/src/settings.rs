@@ -120,7 +120,7 @@ fn unsupported(spec: &Spec) -> Option<(&'static str, &'static str)> {
         (
             !(spec.backup.schedule.is_none() || spec.backup.is_default)
                 || spec.backup.bucket.is_some()
-                || !spec.backup.recipients.is_empty(),
+                || (spec.backup.explicit.recipients && !spec.backup.recipients.is_empty()),
             "backup_config",
             "remove the keys for snapshots, and back up with `etcdctl snapshot save`",
         ),

@@ -132,6 +132,8 @@ pub async fn assess_without_hashes(session: &Session<'_>, observed: &Observed) -
     status.add(users.map(|diagnostic| Problem::warning("users", diagnostic)));
     let exports = observed.state.iter().flat_map(|state| Exports { target: session.target, state }.complaints());
     status.add(exports.map(|diagnostic| Problem::warning("exports", diagnostic)));
+    status
+        .add(session.target.team_complaints().into_iter().map(|diagnostic| Problem::warning("operators", diagnostic)));
     Ok(status)
 }
 

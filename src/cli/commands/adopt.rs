@@ -11,6 +11,7 @@ use crate::backup::Backups;
 use crate::cli::Invocation;
 use crate::cli::args::Changing;
 use crate::cli::render::{headline, printable};
+use crate::cli::team::keep_the_keys;
 use crate::session::{Session, unless_interrupted};
 
 #[derive(clap::Args)]
@@ -80,8 +81,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
     };
     let endpoints = applied.endpoints.join(",");
     invocation.report(&Report { applied: Some(applied), findings }, |_| {
-        let text =
-            format!("Endpoints: {endpoints}\nBack up the state folder, {}.\n{next}\n", cluster.state_dir().display());
+        let text = format!("Endpoints: {endpoints}\n{}.\n{next}\n", keep_the_keys(&cluster));
         format!("{}\n{}", headline(&status), printable(&invocation.with_flags(&text)))
     });
     Ok(0)

@@ -11,7 +11,7 @@ use quorate_core::engine::Event;
 use quorate_core::model::{Access, Code, Diagnostic, EtcdVersion, SshSettings};
 use tokio::time::timeout;
 
-use crate::api::Error;
+use crate::api::{Cluster, Error};
 use crate::cli::Invocation;
 use crate::cli::stdout::print;
 use crate::config::{Draft, DraftNode, template};
@@ -55,7 +55,9 @@ pub async fn run(mut args: Args, invocation: &Invocation) -> Result<u8, Error> {
         interview(&mut args, invocation)?;
     }
     let nodes = args.addresses.iter().map(|text| node(text, &args)).collect::<Result<_, _>>()?;
-    let mut draft = Draft { name: args.cluster_name, nodes, key_path: args.ssh_key_path, version: args.etcd_version };
+    let operator = Cluster::own_operator(&invocation.global.identities(), args.ssh_key_path.as_deref())?;
+    let (name, key_path, version) = (args.cluster_name, args.ssh_key_path, args.etcd_version);
+    let mut draft = Draft { name, nodes, key_path, version, operator };
     // A mistyped answer is refused before any host is asked.
     valid_text(&draft)?;
     name_hosts(&mut draft.nodes, invocation).await;

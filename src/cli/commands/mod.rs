@@ -8,6 +8,7 @@ mod doctor;
 mod env;
 pub mod etcdctl;
 pub mod export;
+mod history;
 pub mod keys;
 pub mod logs;
 pub mod maintenance;
@@ -15,7 +16,9 @@ mod manual;
 pub mod migrate;
 pub mod pod;
 pub mod remove;
+mod saved_plan;
 pub mod scheduler;
+mod seal;
 pub mod snapshot;
 pub mod status;
 pub mod up;
@@ -27,7 +30,7 @@ use super::Invocation;
 use super::args::Command;
 use super::stdout::print;
 use crate::api::Error;
-use crate::session::RunOptions;
+use crate::session::{RunOptions, Session};
 
 pub async fn run(command: Command, invocation: &Invocation) -> Result<u8, Error> {
     match command {
@@ -43,8 +46,10 @@ pub async fn run(command: Command, invocation: &Invocation) -> Result<u8, Error>
         Command::Defrag(args) => Box::pin(defrag::run(args, invocation)).await,
         Command::Adopt(args) => Box::pin(adopt::run(args, invocation)).await,
         Command::Status(args) => status::run(args, invocation).await,
+        Command::History => Box::pin(history::run(invocation)).await,
+        Command::Seal => Box::pin(seal::run(invocation)).await,
         Command::Remove(args) => remove::run(args, invocation).await,
-        Command::Env => env::run(invocation),
+        Command::Env => Box::pin(invocation.on_state_folder(|| env::run(invocation))).await,
         Command::Etcdctl(args) => etcdctl::run(args, invocation).await,
         Command::Logs(args) => logs::run(args, invocation).await,
         Command::Recover(args) => Box::pin(snapshot::restore::recover(args, invocation)).await,
@@ -53,7 +58,7 @@ pub async fn run(command: Command, invocation: &Invocation) -> Result<u8, Error>
         Command::Doctor => doctor::run(invocation).await,
         Command::Migrate(args) => migrate::run(args, invocation).await,
         Command::Pod(args) => Box::pin(pod::run(*args, invocation)).await,
-        Command::Export(args) => export::run(args, invocation),
+        Command::Export(args) => Box::pin(invocation.on_state_folder(|| export::run(args, invocation))).await,
         Command::Scheduler(args) => scheduler::run(args, invocation).await,
         Command::Snapshot(args) => snapshot::run(args, invocation).await,
         Command::Etcd(args) => snapshot::run_as_rke(args, invocation).await,
@@ -71,7 +76,9 @@ fn emit(text: &str) -> u8 {
 
 async fn trust_host(host: &str, fingerprint: &str, invocation: &Invocation) -> Result<u8, Error> {
     let cluster = invocation.cluster(None)?;
-    invocation.session(&cluster, RunOptions::default(), async |session| session.trust(host, fingerprint).await).await?;
+    let trusting =
+        async |session: &Session| session.trust(host, fingerprint).await.map(|()| cluster.share_pins(session));
+    invocation.session(&cluster, RunOptions::default(), trusting).await?;
     let report = serde_json::json!({ "host": host, "fingerprint": fingerprint });
     invocation.report(&report, |_| format!("Pinned the key {fingerprint} for {host}.\n"));
     Ok(0)

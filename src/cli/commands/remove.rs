@@ -44,6 +44,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
         gone: args.gone,
         no_snapshot: args.no_snapshot,
         break_lock: args.changing.break_lock,
+        lock_timeout: args.changing.lock_timeout,
         timeout: args.changing.timeout,
     };
     invocation.terminal.expect_name(if args.force { "" } else { cluster.name() });

@@ -61,7 +61,8 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
     let refusal = Diagnostic::new(Code::HostKey, "a host's SSH key can't be trusted").because(untrusted);
     if refusal.causes.is_empty() || !invocation.is_json() {
         invocation.report(&status, |status| {
-            render(status, invocation) + &invocation.with_flags(&phase_line(status.ca_rotation))
+            render(status, invocation)
+                + &invocation.with_flags(&phase_line(observed.pki.phase, observed.pki.is_aborted))
         });
     }
     Ok(if refusal.causes.is_empty() {

@@ -6,6 +6,7 @@ use serde::Serialize;
 use crate::api::Error;
 use crate::cli::Invocation;
 use crate::cli::render::{count, table};
+use crate::state::SealedFile;
 
 #[derive(Serialize)]
 struct Report<'a> {
@@ -24,7 +25,8 @@ struct Member<'a> {
 }
 
 pub fn run(is_strict: bool, invocation: &Invocation) -> Result<u8, Error> {
-    let cluster = invocation.cluster(None)?;
+    let cluster = invocation.checked_file(None)?;
+    cluster.target.sealed_file().map(|path| SealedFile::read(&path)).transpose()?;
     let (spec, file) = (&cluster.target.spec, &cluster.target.file);
     let members = spec.nodes.iter().map(|node| Member {
         name: &node.name,

@@ -6,6 +6,7 @@ mod documents;
 mod images;
 mod mutations;
 mod nodes;
+mod operators;
 mod rke;
 mod settings;
 mod syntax;

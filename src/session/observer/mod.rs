@@ -269,6 +269,7 @@ impl Observer<'_> {
             backup: &spec.backup,
             node,
             state,
+            needs_own_word: !spec.operators.is_empty() && !spec.nodes.contains(node),
             image: &image,
         };
         let (host_status, heard) = tokio::join!(host.observe(listing, context), hearing);

@@ -78,7 +78,9 @@ impl<'a> Preflight<'a> {
         let Some(keys) = observed.state.as_ref().and_then(|_| self.store.keys().ok()) else { return };
         for node in &self.target.spec.nodes {
             if let Some(Ok(host)) = observed.hosts.get_mut(&node.access.id()) {
-                host.obstacles.extend(keys.authority().and_then(|_| keys.finished_for(&node.peer_address)).err());
+                let obstacle = keys.authority().and_then(|_| keys.finished_for(&node.peer_address)).err();
+                // Whoever applies a plan that was made without the sealed keys will have them.
+                host.obstacles.extend(obstacle.filter(|it| it.code != Code::NoIdentity));
             }
         }
     }

@@ -8,7 +8,13 @@ const HOSTS: [usize; 3] = [1, 2, 3];
 fn running(hosts: usize, members: &[usize], settings: &str) -> Lab {
     let lab = Lab::up(hosts);
     lab.list(members, settings);
+    let lab = as_prod(lab);
     lab.cli("up").ok();
+    lab
+}
+
+fn as_prod(lab: Lab) -> Lab {
+    lab.write_file(&format!("cluster_name: prod\n{}", lab.read("cluster.yml")));
     lab
 }
 
@@ -27,12 +33,31 @@ fn an_outage() {
 
 #[test]
 fn patching_hosts() {
-    let lab = Lab::up_with(3, &[("LAB_INIT", "systemd"), ("LAB_SUITE", "bookworm")]);
+    let lab = as_prod(Lab::up_with(3, &[("LAB_INIT", "systemd"), ("LAB_SUITE", "bookworm")]));
     for host in HOSTS {
         lab.on(host, "echo 'lab ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/lab");
     }
     lab.cli("up").ok();
     lab.follow("guides/patching-hosts.md");
+}
+
+#[test]
+fn teams() {
+    let lab = as_prod(Lab::up(3));
+    lab.shell(
+        r#"ssh-keygen -q -t ed25519 -N '' -C '' -f second
+        printf 'operators:\n  - {name: first, key: %s}\n' "$(cut -d' ' -f1,2 ~/.ssh/id_ed25519.pub)" >>cluster.yml
+        printf '  - {name: second, key: %s}\n' "$(cut -d' ' -f1,2 second.pub)" >>cluster.yml
+        git init -q --bare origin; git init -q; git remote add origin ./origin; git config push.default current
+        git config user.name first; git config user.email first@example.com"#,
+    )
+    .ok();
+    lab.follow("guides/teams.md");
+}
+
+#[test]
+fn undoing_a_delete() {
+    running(1, &[1], "backup_config: {interval_hours: 12}").follow("guides/undo-delete.md");
 }
 
 #[test]
@@ -65,17 +90,17 @@ fn leaving_rke() {
     let lab = Lab::up(3);
     lab.found_as_rke(&HOSTS, "ETCD_OLDER_PATCH", "--election-timeout=5000 --heartbeat-interval=500");
     lab.list_as_rke(&HOSTS, "");
-    lab.follow("guides/leaving-rke.md");
+    as_prod(lab).follow("guides/leaving-rke.md");
 }
 
 #[test]
 fn leaving_systemd() {
-    Lab::with_kubesprays_cluster("https", &HOSTS).follow("guides/leaving-systemd.md");
+    as_prod(Lab::with_kubesprays_cluster("https", &HOSTS)).follow("guides/leaving-systemd.md");
 }
 
 #[test]
 fn leaving_plain_http() {
-    Lab::with_kubesprays_cluster("http", &HOSTS).follow("guides/leaving-plain-http.md");
+    as_prod(Lab::with_kubesprays_cluster("http", &HOSTS)).follow("guides/leaving-plain-http.md");
 }
 
 #[test]

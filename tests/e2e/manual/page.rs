@@ -87,6 +87,11 @@ impl Lab {
         let printed = self.shell(&format!("{PRELUDE}\n{}", in_lab(line))).exits(code).stdout;
         let printed = printed.replace(self.fact("REPOSITORY"), "gcr.io/etcd-development/etcd");
         let printed = printed.replace(self.path("").to_str().unwrap(), "/home/ops/etcd/");
+        // An example's address is one letter shorter, which would shift a table's columns.
+        let pad = |text: String, host| {
+            text.replace(&format!("{}  ", self.address(host)), &format!("{}   ", self.address(host)))
+        };
+        let printed = self.hosts().fold(printed, pad);
         EXAMPLES.iter().fold(printed, |text, (example, real)| text.replace(real, example))
     }
 

@@ -130,6 +130,12 @@ pub struct Pki {
     /// Whether the run has certificates, or a key, of this CA that the state folder has yet to take.
     pub has_news: bool,
     pub phase: Option<CaPhase>,
+    /// Whether the rotation was given up. Its two CAs have then changed places, and it leads back to the first.
+    pub is_aborted: bool,
+    /// Whether the CA that a rotation replaces could sign again.
+    pub can_abort: bool,
+    /// The sealed file, if it is in a git checkout whose last commit lacks these CAs.
+    pub uncommitted: Option<String>,
     /// The digests of this rotation's earlier bundles. A member with one of these still works with the rest.
     pub earlier: BTreeSet<String>,
     /// The digests of bundles that are done with. A member with one of these refuses the rest.

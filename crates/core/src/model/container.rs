@@ -8,7 +8,8 @@ use super::adoption::bind_target;
 use super::disk::parent;
 use super::flags::{environment, flags};
 use super::{
-    Address, ClusterId, Definition, EtcdVersion, Image, MemberInstance, Node, Secret, Settings, WayBack, digest,
+    Address, ClusterId, Definition, EtcdVersion, Image, MemberInstance, Node, Options, Secret, Settings, WayBack,
+    digest,
 };
 
 /// The names that a member's containers have while one takes over from another.
@@ -220,6 +221,10 @@ impl ContainerSpec {
             bytes.extend(format!("{} {}", self.identity.definition, self.identity.has_peer_name).bytes());
         }
         digest(&bytes)
+    }
+
+    pub fn options(&self) -> Options {
+        Options::new(&self.flags, &self.env)
     }
 
     pub fn command(&self) -> Vec<String> {

@@ -77,6 +77,12 @@ pub enum Code {
     Unmounted,
     Drained,
     Unconfirmed,
+    SealedFile,
+    NoIdentity,
+    UntrustedCa,
+    Uncommitted,
+    StalePlan,
+    CantAbort,
 }
 
 impl Code {
@@ -137,7 +143,13 @@ impl Code {
             | Self::NoRoom
             | Self::Unmounted
             | Self::Drained
-            | Self::Unconfirmed => Class::Refused,
+            | Self::Unconfirmed
+            | Self::SealedFile
+            | Self::NoIdentity
+            | Self::UntrustedCa
+            | Self::Uncommitted
+            | Self::StalePlan
+            | Self::CantAbort => Class::Refused,
         }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     Address, Container, Diagnosis, Diagnostic, Disks, EtcdClusterId, EtcdVersion, HostId, Image, KnownHost, Leaves,
-    Limits, Maker, MemberId, MemberInstance, Minor, Pki, Record, Run, Scheduler, Slot, Spec, State, Trace,
+    Limits, Maker, MemberId, MemberInstance, Minor, Options, Pki, Record, Run, Scheduler, Slot, Spec, State, Trace,
 };
 
 /// One look at a cluster.
@@ -28,6 +28,10 @@ pub struct Observed {
     pub answers: BTreeMap<MemberId, Answer>,
     /// Read only with a quorum, and only if the cluster [needs that](Self::needs_users).
     pub users: Option<Result<super::Users, Diagnostic>>,
+    /// The hosts' copies, merged. An observation that reads no files has none.
+    pub history: super::History,
+    /// How the run's checkout stands to the one in the [`trace`](Self::trace).
+    pub ancestry: super::Ancestry,
 }
 
 impl Observed {
@@ -155,8 +159,8 @@ pub struct HostStatus {
     pub containers: BTreeMap<Slot, Container>,
     /// What the current one is called, if another cluster here has the usual name.
     pub container_name: Option<String>,
-    /// The size at which the current container's etcd stops taking writes.
-    pub quota: Option<u64>,
+    /// The current container's flags and variables.
+    pub options: Options,
     pub record: Option<Record>,
     /// From the record, else from a container's label, else from the state folder if the data is there.
     pub instance: Option<MemberInstance>,

@@ -26,6 +26,8 @@ pub struct Spec {
     pub certificates: Certificates,
     /// `None` leaves etcd's authentication to the operator. An empty list turns it on too.
     pub clients: Option<Vec<super::Client>>,
+    /// With any, the cluster is run from git, and its keys are sealed for them.
+    pub operators: Vec<super::Operator>,
     /// Keys that ask for something Quorate can't do, each as a sentence. `up` refuses them.
     pub unsupported: Vec<String>,
 }
@@ -56,6 +58,7 @@ impl Spec {
             backup: Backup::default(),
             certificates: Certificates::default(),
             clients: None,
+            operators: Vec::new(),
             unsupported: Vec::new(),
         }
     }

@@ -20,6 +20,9 @@ pub struct Trace {
     pub changes: BTreeMap<String, String>,
     /// How to reach each member's host, also once the member is dropped. It names no private key.
     pub nodes: BTreeMap<String, Node>,
+    /// The checkout that these settings are from, for a file that lists operators.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checkout: Option<super::Checkout>,
 }
 
 /// The last value that a setting was given.
@@ -49,7 +52,7 @@ impl Trace {
         let values = nodes().map(member_value).chain(image);
         Self {
             settings: values.map(|(name, value)| (name, Setting { value: Some(value), change: None })).collect(),
-            nodes: nodes().map(|node| (node.name.clone(), without_keys(node))).collect(),
+            nodes: nodes().map(|node| (node.name.clone(), node.without_keys())).collect(),
             ..Self::default()
         }
     }
@@ -75,7 +78,7 @@ impl Trace {
         next.changes.insert(id.to_owned(), author.to_owned());
         let named: BTreeSet<_> = next.settings.values().filter_map(|setting| setting.change.clone()).collect();
         next.changes.retain(|id, _| named.contains(id));
-        next.nodes.extend(nodes.iter().map(|node| (node.name.clone(), without_keys(node))));
+        next.nodes.extend(nodes.iter().map(|node| (node.name.clone(), node.without_keys())));
         next
     }
 
@@ -88,9 +91,12 @@ impl Trace {
     }
 }
 
-fn without_keys(node: &Node) -> Node {
-    let access = Access { key: None, key_path: None, cert: None, cert_path: None, ..node.access.clone() };
-    Node { access, ..node.clone() }
+impl Node {
+    /// The same node, with no word of the keys that one operator logs in with.
+    pub fn without_keys(&self) -> Self {
+        let access = Access { key: None, key_path: None, cert: None, cert_path: None, ..self.access.clone() };
+        Self { access, ..self.clone() }
+    }
 }
 
 /// Each operator may reach a host in their own way, so SSH settings are no part of it.

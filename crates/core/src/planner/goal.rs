@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::Stage;
-use crate::model::{Diagnostic, MemberId, Secret, Source, State};
+use super::{SavedPlan, Stage};
+use crate::model::{Checkout, Diagnostic, MemberId, Secret, Source, State};
 
 /// What the operator asked for and agreed to.
 #[derive(Clone, Debug, Default)]
@@ -17,6 +17,10 @@ pub struct Goal {
     pub file: String,
     /// Who runs the command and when, for the hosts' trace.
     pub author: String,
+    /// Where in git the file is from, if it lists operators.
+    pub checkout: Option<Checkout>,
+    /// The reviewed plan that the run must keep to.
+    pub plan: Option<Box<SavedPlan>>,
     pub allow_drop_majority: bool,
     pub allow_downgrade: bool,
     /// Undo changes that the state folder hasn't seen.
@@ -47,6 +51,13 @@ pub struct Goal {
     pub adopted: Option<Box<Adopted>>,
     /// Destroy data without saving a snapshot of it first.
     pub no_snapshot: bool,
+}
+
+impl Goal {
+    /// What the hosts' trace and history call this run.
+    pub fn id(&self) -> String {
+        format!("{:016x}", self.seed & u128::from(u64::MAX))
+    }
 }
 
 /// The goals that change a cluster.
@@ -114,6 +125,8 @@ pub enum Rotation {
     Reissue,
     /// The same, to the end.
     Drop,
+    /// Give the CA's rotation up, until members trust only the CA that they began with.
+    Abort,
 }
 
 /// The planner's answer.

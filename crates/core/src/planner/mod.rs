@@ -17,6 +17,7 @@ mod predict;
 pub mod preflight;
 mod preview;
 mod rules;
+mod saved_plan;
 mod step;
 mod task;
 mod view;
@@ -31,6 +32,7 @@ pub use needs::Needs;
 pub use preview::{Preview, interruption, preview};
 pub use rules::schedule::missing_schedulers;
 pub use rules::users::warnings::{ended_tokens, outdated_users, unmanaged_users};
+pub use saved_plan::SavedPlan;
 pub use step::{HostStep, MemberStep, Output, Patience, PkiStep, Ready, Step, Wait};
 pub use task::{OnFailure, OnInterrupt, Purpose, Stage, Task};
 pub use view::{NodeView, NodeViews};
@@ -41,11 +43,12 @@ use view::View;
 use crate::model::{Code, Diagnostic, Observed, Spec};
 
 /// The next stage towards a goal, or the reason why there is none.
-pub fn plan(goal: &Goal, spec: &Spec, observed: &Observed, memory: &RunMemory) -> Decision {
-    let spec = spec.with_inherited(observed.state.as_ref());
+pub fn plan(goal: &Goal, file: &Spec, observed: &Observed, memory: &RunMemory) -> Decision {
+    let spec = file.with_inherited(observed.state.as_ref());
     let view = View::new(goal, &spec, observed, memory);
     let mut decision = operation(&view).break_value().unwrap_or(Decision::Done);
     decision = check(&view, &spec, &mut decision).break_value().unwrap_or(decision);
+    decision = saved_plan::check(&view, file, &decision).break_value().unwrap_or(decision);
     if let Decision::Run(stage) = &mut decision {
         rules::mounts::add_to_records(&view, stage);
         stage.tasks.iter_mut().for_each(Task::merge_uploads);
@@ -81,6 +84,7 @@ fn check(view: &View, spec: &Spec, decision: &mut Decision) -> Flow {
     rules::drained::check(view, decision)?;
     rules::revert::check(view, spec, decision)?;
     let Decision::Run(stage) = decision else { return Flow::Continue(()) };
+    rules::uncommitted::check(view, stage)?;
     rules::other_epochs::check(view, stage)?;
     rules::restore::old_data::check(view, stage)
 }

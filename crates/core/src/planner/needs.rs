@@ -88,6 +88,13 @@ impl Goal {
         stage.steps().any(Step::writes) || (tries_image && self.operation == Operation::Converge)
     }
 
+    /// Whether the run must be in the hosts' history before this stage. A saved plan no longer fits once the trace has
+    /// changed, unless the history says that it was begun.
+    pub fn enters_history_before(&self, stage: &Stage) -> bool {
+        let counted = stage.tasks.iter().filter(|task| task.purpose != Purpose::Record || self.plan.is_some());
+        counted.flat_map(|task| &task.steps).any(Step::changes_cluster)
+    }
+
     /// Whether a stage is the run's first change that the state folder may have to record.
     pub fn needs_writable_state(&self, stage: &Stage, memory: &RunMemory) -> bool {
         let counts = |purpose, step: &Step| {

@@ -66,6 +66,7 @@ fn on_pki(observed: &mut Observed, step: PkiStep) {
         PkiStep::RenewAdmin => observed.pki.admin = Age::Fresh,
         PkiStep::Import => (observed.pki.admin, observed.pki.has_news) = (Age::Fresh, false),
         PkiStep::Enter(phase) => observed.pki.phase = Some(phase),
+        PkiStep::Abort(phase) => (observed.pki.phase, observed.pki.is_aborted) = (Some(phase), true),
         PkiStep::Finish => observed.pki.phase = None,
         PkiStep::ReplaceExpired => (observed.pki.has_expired, observed.pki.phase) = (false, Some(CaPhase::Dropping)),
     }
@@ -141,6 +142,7 @@ fn edit(host: &mut HostStatus, step: &HostStep, usual: EtcdVersion) {
             }
         }
         HostStep::Create(slot, spec) => {
+            host.options = spec.options();
             let identity = spec.identity.clone();
             host.containers
                 .insert(*slot, Container { identity, run: Run::Stopped, restarts_itself: true, is_drained: false });

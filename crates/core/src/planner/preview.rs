@@ -1,8 +1,10 @@
 //! Every step to a goal, found by running the planner against predictions.
 
+use std::collections::BTreeMap;
+
 use super::view::NodeViews;
 use super::{Action, Decision, Goal, HostStep, Margin, Operation, RunMemory, Step, plan, predict};
-use crate::model::{Code, Diagnostic, Observed, Spec};
+use crate::model::{Code, ContainerSpec, Diagnostic, HostId, Observed, Spec};
 
 /// Far more stages than the largest cluster needs to replace every member.
 const MOST_STAGES: usize = 2_000;
@@ -11,6 +13,8 @@ const MOST_STAGES: usize = 2_000;
 #[derive(Clone, Debug)]
 pub struct Preview {
     pub steps: Vec<PlanStep>,
+    /// The last container that each host would be given.
+    pub containers: BTreeMap<HostId, ContainerSpec>,
     pub end: Result<(), Diagnostic>,
 }
 
@@ -30,7 +34,7 @@ pub fn preview(goal: &Goal, spec: &Spec, observed: &Observed) -> Preview {
     // A machine that was seen under two addresses would otherwise be changed under only one.
     let ids: Vec<_> = NodeViews::new(spec, &observed).iter().map(|node| node.id.clone()).collect();
     observed.hosts.retain(|id, host| host.is_err() || ids.contains(id));
-    let mut steps: Vec<PlanStep> = Vec::new();
+    let (mut steps, mut containers) = (Vec::<PlanStep>::new(), BTreeMap::new());
     for _ in 0..MOST_STAGES {
         let stage = match plan(goal, spec, &observed, &memory) {
             Decision::Run(stage) => stage,
@@ -38,14 +42,17 @@ pub fn preview(goal: &Goal, spec: &Spec, observed: &Observed) -> Preview {
                 memory.agreed.push(question);
                 continue;
             }
-            Decision::Done | Decision::Interrupted => return Preview { steps, end: Ok(()) },
-            Decision::Stop(diagnostic) => return Preview { steps, end: Err(diagnostic) },
+            Decision::Done | Decision::Interrupted => return Preview { steps, containers, end: Ok(()) },
+            Decision::Stop(diagnostic) => return Preview { steps, containers, end: Err(diagnostic) },
         };
         // Tasks run side by side, so all have started before any wait ends.
         let mut in_order: Vec<_> =
             stage.tasks.iter().flat_map(|task| task.steps.iter().map(move |step| (task, step))).collect();
         in_order.sort_by_key(|(_, step)| matches!(step, Step::Host(_, HostStep::Await(_))));
         for (task, step) in in_order {
+            if let Step::Host(host, HostStep::Create(_, container)) = step {
+                containers.insert(host.clone(), (**container).clone());
+            }
             memory.record(task, step, predict::apply(&mut observed, step, spec.settings.peer_port));
         }
         for task in stage.tasks.iter().filter(|task| task.action.is_listed() && !task.member.is_empty()) {
@@ -62,7 +69,7 @@ pub fn preview(goal: &Goal, spec: &Spec, observed: &Observed) -> Preview {
             }
         }
     }
-    Preview { steps, end: Err(Diagnostic::new(Code::Internal, "the plan doesn't come to an end")) }
+    Preview { steps, containers, end: Err(Diagnostic::new(Code::Internal, "the plan doesn't come to an end")) }
 }
 
 /// The error of a run that was interrupted. It says where things stand.
@@ -73,7 +80,7 @@ pub fn interruption(goal: &Goal, spec: &Spec, observed: &Observed) -> Diagnostic
         diagnostic = diagnostic.cause(format!("{healthy} of {voters} voters are healthy"));
     }
     let has_road = matches!(goal.operation, Operation::Converge | Operation::Remove);
-    let rest = if has_road { preview(goal, spec, observed).steps } else { Vec::new() };
+    let rest = if has_road { preview(&Goal { plan: None, ..goal.clone() }, spec, observed).steps } else { Vec::new() };
     let rest: Vec<_> =
         rest.iter().map(|plan_step| format!("{} {}", plan_step.action.verb(), plan_step.member)).collect();
     if !rest.is_empty() {

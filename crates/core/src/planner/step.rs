@@ -36,6 +36,8 @@ pub enum PkiStep {
     /// The next phase of the CA's rotation. The first makes the new CA.
     Enter(CaPhase),
     Finish,
+    /// Has the two CAs change places, and goes on from this phase.
+    Abort(CaPhase),
     /// Goes straight to the last phase, with the old CA retired.
     ReplaceExpired,
 }
@@ -204,6 +206,7 @@ impl fmt::Display for Step {
             Self::Pki(PkiStep::Import) => f.write_str("save the given certificates"),
             Self::Pki(PkiStep::Enter(phase)) => write!(f, "save the phase {}", phase.word()),
             Self::Pki(PkiStep::Finish) => f.write_str("retire the old CA"),
+            Self::Pki(PkiStep::Abort(_)) => f.write_str("give up the new CA"),
             Self::Pki(PkiStep::ReplaceExpired) => f.write_str("replace the CA"),
             Self::SaveState(_) => f.write_str("save the state"),
             Self::SaveInventory(_) => f.write_str("save the list of certificates"),

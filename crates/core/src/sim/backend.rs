@@ -10,7 +10,7 @@ use super::faults::Mishap;
 use super::file::{peer_addresses, ssh_addresses};
 use super::machine::Condition;
 use super::run::{Ending, Entry, Run, TIMEOUT};
-use super::{auth, checker, disks, last_copy, revocation, tls};
+use super::{auth, checker, disks, last_copy, revocation, team, tls};
 use crate::engine::{Backend, Event, StepError};
 use crate::model::{Diagnostic, HostId, Observed};
 use crate::planner::{HostStep, LockState, MemberStep, Needs, Output, Question, Stage, Step, Task};
@@ -67,8 +67,13 @@ impl Backend for Simulated<'_> {
         Ok(())
     }
 
-    async fn lock(&self, _: &Stage, observed: &Observed) -> Result<bool, Diagnostic> {
-        Ok(self.0.borrow_mut().locks.take(observed))
+    async fn lock(&self, stage: &Stage, observed: &Observed) -> Result<bool, Diagnostic> {
+        let run = &mut *self.0.borrow_mut();
+        let has_new_locks = run.locks.take(observed);
+        if !has_new_locks {
+            run.world.team.begin(run.goal, stage);
+        }
+        Ok(has_new_locks)
     }
 
     async fn break_locks(&self, _: &[(HostId, String)]) -> Result<(), Diagnostic> {
@@ -169,6 +174,7 @@ impl Run<'_> {
         self.locks.judge(step)?;
         checker::step(self, step)?;
         auth::check_step(self, step)?;
+        team::check_step(self.world, step)?;
         tls::check_step(self.world, self.goal.operation, &self.agreed, step)
     }
 

@@ -20,6 +20,7 @@ mod run;
 mod scenarios;
 mod simulation;
 mod steps;
+mod team;
 mod tls;
 mod trial;
 mod world;

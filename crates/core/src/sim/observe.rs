@@ -69,6 +69,7 @@ impl Links {
             );
             observed.more_hosts = more_hosts;
         }
+        world.show_team(&mut observed);
         if observed.needs_users(&file.spec) {
             let serving = observed.answers.iter().find(|(_, answer)| answer.serves);
             let process = serving.and_then(|(id, _)| world.machines[world.runner(*id)?].process.as_ref());
@@ -142,6 +143,7 @@ impl Links {
         (host.record, host.keys) = (machine.record.clone(), machine.keys.clone());
         world.show_certs(machine, &mut host);
         world.show_disks(machine, &mut host);
+        host.options = machine.current().map(|made| made.spec.options()).unwrap_or_default();
         host.limits.memory = machine.current().and_then(|made| made.memory);
         host.keys_dir.clone_from(&machine.keys_dir);
         host.scheduler = machine.scheduler.as_ref().map(Scheduler::running);

@@ -114,7 +114,6 @@ pub fn run(
     run_with(Links::default(), world, file, goal, rng, upset)
 }
 
-#[expect(clippy::needless_pass_by_value, reason = "every caller makes its goal for the one run")]
 fn run_with(
     links: Links,
     world: &mut World,
@@ -123,6 +122,7 @@ fn run_with(
     rng: &mut Rng,
     upset: &mut dyn FnMut(&Task, &Step) -> Option<Upset>,
 ) -> (Ending, Vec<Entry>) {
+    let goal = Goal { checkout: world.team.checkout(), ..goal };
     let backend = Simulated(RefCell::new(Run {
         world,
         file,
@@ -152,6 +152,9 @@ fn run_with(
                 continue;
             }
         };
+        if matches!(ending, Ending::Done) {
+            run.world.team.finish(&goal);
+        }
         return (ending, std::mem::take(&mut run.log));
     }
 }

@@ -13,7 +13,7 @@ use super::run::{self, Ending, Entry, Upset};
 use super::tls::Authority;
 use super::world::World;
 use crate::model::{Age, State};
-use crate::planner::{Defrag, Goal, Operation, Question, Rotation, Step, Task, preview};
+use crate::planner::{Defrag, Goal, Operation, Question, Rotation, SavedPlan, Step, Task, preview};
 
 /// Set this variable to rewrite the expected output.
 const REWRITE: &str = "QUORATE_REWRITE";
@@ -32,6 +32,8 @@ struct Scenario {
     traps: Vec<Trap>,
     /// Another copy of the state folder.
     copy: (Option<State>, Option<String>, Authority),
+    /// What the last `plan` would save.
+    plan: Option<Box<SavedPlan>>,
 }
 
 impl Scenario {
@@ -107,6 +109,10 @@ impl Scenario {
             ["rotate", "--rotate-ca"] => return self.run(Operation::Rotate(Rotation::Begin), &[]),
             ["rotate", "--continue=reissue"] => return self.run(Operation::Rotate(Rotation::Reissue), &[]),
             ["rotate", "--continue=drop"] => return self.run(Operation::Rotate(Rotation::Drop), &[]),
+            ["rotate", "--abort"] => return self.run(Operation::Rotate(Rotation::Abort), &[]),
+            ["commit"] => self.world.commit(),
+            ["checkout", commit] => self.world.team.head = commit.parse().ok(),
+            ["clone", commit] => self.world.clone_at(commit.parse().unwrap()),
             ["leaves", "due"] => self.world.age_leaves(Age::Due),
             ["leaves", "expired"] => self.world.age_leaves(Age::Expired),
             ["expire-ca"] => self.world.expire_ca(),
@@ -163,6 +169,7 @@ impl Scenario {
                 }
                 Some(("--client", name)) => name.clone_into(&mut goal.client),
                 None if *flag == "--upgrade-definition" => goal.upgrade_definition = true,
+                None if *flag == "--plan" => goal.plan.clone_from(&self.plan),
                 None if *flag == "--new-cluster" => goal.new_cluster = true,
                 _ => panic!("no flag {flag}"),
             }
@@ -172,8 +179,10 @@ impl Scenario {
 
     fn plan(&mut self, flags: &[&str]) -> String {
         let goal = self.goal(Operation::Converge, flags);
-        let preview =
-            preview(&goal, &self.file.spec, &Links::default().observe(&self.world, &self.file, &mut self.rng));
+        let goal = Goal { checkout: self.world.team.checkout(), ..goal };
+        let observed = Links::default().observe(&self.world, &self.file, &mut self.rng);
+        let preview = preview(&goal, &self.file.spec, &observed);
+        self.plan = Some(Box::new(SavedPlan::new(&goal, &self.file.spec, &observed, &preview)));
         let mut output = String::new();
         for plan_step in preview.steps {
             let margin = format!("voters {}, can lose {}", plan_step.margin.voters, plan_step.margin.can_lose());
@@ -239,6 +248,7 @@ fn play(text: &str) -> String {
         rng: Rng::with_seed(1),
         traps: Vec::new(),
         copy: Default::default(),
+        plan: None,
     };
     let (mut scenario, mut played) = (fresh(), String::new());
     for line in text.lines().filter(|line| !line.starts_with('|')) {

@@ -17,6 +17,8 @@ pub struct Authority {
     pub lacks_root_name: bool,
     /// The phase, the old CA and the new one.
     pub rotation: Option<(CaPhase, String, String)>,
+    /// Whether those two have changed places.
+    is_aborted: bool,
     retired: BTreeSet<String>,
     admin: Age,
     pub inventory: Inventory,
@@ -29,6 +31,14 @@ pub struct HostCerts {
     age: Age,
     bundles: BTreeSet<String>,
     pub issued: super::revocation::Issued,
+}
+
+impl Authority {
+    /// The bundle with both CAs of a rotation.
+    fn both(&self) -> Option<String> {
+        let (_, old, new) = self.rotation.as_ref()?;
+        Some(if self.is_aborted { format!("{new}+{old}") } else { format!("{old}+{new}") })
+    }
 }
 
 fn holds(bundle: &str, ca: &str) -> bool {
@@ -49,7 +59,9 @@ impl World {
     }
 
     fn known_bundles(&self) -> BTreeSet<String> {
-        let earlier = self.authority.rotation.iter().flat_map(|(_, old, new)| [old.clone(), format!("{old}+{new}")]);
+        let Authority { rotation, is_aborted, .. } = &self.authority;
+        let alone = rotation.iter().flat_map(|(_, old, new)| [Some(old), is_aborted.then_some(new)]);
+        let earlier = alone.flatten().cloned().chain(self.authority.both());
         earlier.filter(|it| !self.authority.retired.contains(it)).chain(self.trust.clone()).collect()
     }
 
@@ -81,15 +93,21 @@ impl World {
             (PkiStep::RenewAdmin | PkiStep::Import, rotation) => rotation,
             (PkiStep::Enter(phase), None) => Some((phase, issuer, fresh)),
             (PkiStep::Enter(phase), Some((_, old, new))) => Some((phase, old, new)),
+            (PkiStep::Abort(phase), rotation) => rotation.map(|(_, old, new)| (phase, new, old)),
             (PkiStep::Finish, _) => None,
             (PkiStep::ReplaceExpired, Some((phase, _, new))) if phase < CaPhase::Reissuing => {
                 Some((CaPhase::Dropping, issuer, new))
             }
             (PkiStep::ReplaceExpired, _) => Some((CaPhase::Dropping, issuer, fresh)),
         };
+        match step {
+            PkiStep::Abort(_) => authority.is_aborted = true,
+            PkiStep::Finish | PkiStep::ReplaceExpired => authority.is_aborted = false,
+            _ => {}
+        }
         match &authority.rotation {
             Some((CaPhase::Dropping, _, new)) => self.trust = Some(new.clone()),
-            Some((_, old, new)) => self.trust = Some(format!("{old}+{new}")),
+            Some(_) => self.trust = authority.both(),
             None => {}
         }
         if matches!(step, PkiStep::Finish | PkiStep::ReplaceExpired) {
@@ -98,7 +116,10 @@ impl World {
         if let (PkiStep::ReplaceExpired, Some((_, old, new))) = (step, &authority.rotation) {
             authority.retired.remove(&format!("{old}+{new}"));
         }
-        if matches!(step, PkiStep::RenewAdmin | PkiStep::ReplaceExpired | PkiStep::Enter(CaPhase::Reissuing)) {
+        if matches!(
+            step,
+            PkiStep::RenewAdmin | PkiStep::ReplaceExpired | PkiStep::Abort(_) | PkiStep::Enter(CaPhase::Reissuing)
+        ) {
             authority.admin = Age::Fresh;
         }
     }
@@ -150,6 +171,8 @@ impl World {
             has_expired: self.has_expired(self.issuer()),
             admin: self.authority.admin,
             phase: self.authority.rotation.as_ref().map(|(phase, ..)| *phase),
+            is_aborted: self.authority.is_aborted,
+            can_abort: self.authority.rotation.as_ref().is_some_and(|(_, old, _)| !self.has_expired(old)),
             earlier: self.known_bundles().into_iter().filter(|it| it != self.bundle()).collect(),
             retired: self.authority.retired.clone(),
             inventory,
@@ -183,7 +206,10 @@ pub fn check_step(world: &World, operation: Operation, agreed: &[Question], step
         Step::Pki(PkiStep::Enter(CaPhase::Reissuing)) => {
             matches!(operation, Operation::Rotate(Rotation::Reissue | Rotation::Drop))
         }
-        Step::Pki(PkiStep::Enter(CaPhase::Dropping)) => operation == Operation::Rotate(Rotation::Drop),
+        Step::Pki(PkiStep::Enter(CaPhase::Dropping)) => {
+            operation == Operation::Rotate(if world.authority.is_aborted { Rotation::Abort } else { Rotation::Drop })
+        }
+        Step::Pki(PkiStep::Abort(_)) => operation == Operation::Rotate(Rotation::Abort),
         Step::Pki(PkiStep::ReplaceExpired) => world.has_expired(world.issuer()) && !agreed.is_empty(),
         Step::Host(host, HostStep::Create(_, spec)) if world.expired_cas.is_some() => {
             let machine = &world.machines[machine_of(host)];

@@ -8,6 +8,7 @@ mod maintenance;
 mod operators;
 mod rotations;
 mod small_disks;
+mod teams;
 mod users;
 
 use std::collections::BTreeMap;

@@ -39,6 +39,7 @@ pub struct World {
     pub reborn: Vec<MemberId>,
     /// Members that were added after the planner's last observation.
     pub unseen: Vec<MemberId>,
+    pub team: super::team::Team,
     serial: u64,
 }
 
@@ -59,6 +60,7 @@ impl World {
             in_flight: None,
             reborn: Vec::new(),
             unseen: Vec::new(),
+            team: super::team::Team::default(),
             serial: 0,
         }
     }

@@ -14,7 +14,7 @@ pub async fn run(invocation: &Invocation) -> Result<u8, Error> {
     survey.warnings.iter().for_each(|warning| invocation.warn(warning));
     survey.warnings = invocation.terminal.warnings();
     invocation.report(&survey, |survey| {
-        render(survey) + &invocation.with_flags(&phase_line(survey.ca_rotation.map(quorate_core::model::CaPhase::word)))
+        render(survey) + &invocation.with_flags(&phase_line(survey.ca_rotation, survey.is_aborted))
     });
     Ok(u8::from(!survey.healthy))
 }

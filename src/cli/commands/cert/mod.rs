@@ -42,7 +42,7 @@ enum Command {
 pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
     match args.command {
         Command::Check => check::run(invocation).await,
-        Command::Issue(args) => issue::run(&args, invocation),
+        Command::Issue(args) => invocation.on_state_folder(|| issue::run(&args, invocation)).await,
         Command::Revoke(args) => revoke::run(args, revoke::IfUnable::Fail, invocation).await,
         Command::Forget(args) => revoke::run(args, revoke::IfUnable::Warn, invocation).await,
         Command::GenerateCsr(args) => requests::run(&args, invocation),

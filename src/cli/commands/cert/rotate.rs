@@ -12,6 +12,7 @@ use crate::cli::Invocation;
 use crate::cli::args::Changing;
 use crate::cli::render::{headline, printable};
 use crate::cli::rke::CustomCerts;
+use crate::cli::team::keep_the_keys;
 use crate::state::{CA, Keys};
 
 #[derive(clap::Args)]
@@ -22,6 +23,9 @@ pub struct Args {
     /// Go on with the CA's rotation, to the end of this step
     #[arg(long = "continue", value_enum, value_name = "STEP")]
     through: Option<Step>,
+    /// Give the CA's rotation up, and go back to the old CA
+    #[arg(long, conflicts_with_all = ["rotate_ca", "through"])]
+    abort: bool,
     /// RKE's flag, of which only etcd has a meaning here.
     #[arg(long, hide = true)]
     service: Vec<String>,
@@ -64,6 +68,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
     let wish = match args.through {
         Some(Step::Reissue) => Rotation::Reissue,
         Some(Step::Drop) => Rotation::Drop,
+        None if args.abort => Rotation::Abort,
         None if args.rotate_ca => Rotation::Begin,
         None => Rotation::Leaves,
     };
@@ -73,12 +78,16 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
     let after = folder.keys()?;
     let report = Report { applied, ca_rotation: after.phase(), clients_to_reissue: to_reissue(&before, &after) };
     invocation.report(&report, |report| {
-        let path = folder.path().display();
+        let keep = keep_the_keys(&cluster);
         let bundle = folder.path().join(CA);
         let is_new = before.phase().is_some() || before.credentials.trust != after.credentials.trust;
         let mut text = match report.ca_rotation {
+            Some(_) if after.is_aborted() => "The CA's rotation was given up, and isn't undone yet.\n".to_owned(),
+            None if before.phase().is_some() && (wish == Rotation::Abort || before.is_aborted()) => {
+                format!("The rotation is given up, and the members trust only the CA that they began with.\n{keep}.\n")
+            }
             Some(CaPhase::Trusted) => format!(
-                "Every member trusts both CAs. Back up the state folder, {path}: it has a new CA's key.\n\
+                "Every member trusts both CAs. {keep}: it has a new CA's key.\n\
                  The next step locks out clients that trust only the old CA. First give each of them {}.\n\
                  `quorate cert issue NAME --out DIR` writes that too, with a certificate from the new CA.\n",
                 bundle.display()
@@ -89,7 +98,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
                 .to_owned(),
             _ if is_new => format!(
                 "The CA is replaced, and the old one's certificates are refused.\n\
-                 Back up the state folder, {path}: older copies no longer work.\n"
+                 {keep}: older copies no longer work.\n"
             ),
             _ if wish == Rotation::Leaves => "The members and the admin have new certificates and keys.\n".to_owned(),
             _ => "No rotation of the CA is under way. `quorate cert rotate --rotate-ca` begins one.\n".to_owned(),
@@ -97,7 +106,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
         if !report.clients_to_reissue.is_empty() {
             let _ = writeln!(text, "These clients need a new certificate: {}.", report.clients_to_reissue.join(", "));
         }
-        text.extend(report.ca_rotation.map(|phase| format!("Then {}.\n", way_on(phase.word()))));
+        text.extend(report.ca_rotation.map(|phase| format!("Then {}.\n", way_on(phase, after.is_aborted()))));
         format!("{}\n{}", headline(&status), printable(&invocation.with_flags(&text)))
     });
     Ok(0)
@@ -109,23 +118,25 @@ fn to_reissue(before: &Keys, after: &Keys) -> Vec<String> {
     dropped.map(|(name, _)| name.to_owned()).chain(after.clients_of_old_ca()).collect()
 }
 
-fn way_on(phase: &str) -> &'static str {
+fn way_on(phase: CaPhase, is_aborted: bool) -> &'static str {
     match phase {
-        "trusting" => "run `quorate cert rotate --rotate-ca`",
-        "trusted" | "reissuing" => "run `quorate cert rotate --continue reissue`",
+        _ if is_aborted => "run `quorate cert rotate --abort`",
+        CaPhase::Trusting => "run `quorate cert rotate --rotate-ca`",
+        CaPhase::Trusted | CaPhase::Reissuing => "run `quorate cert rotate --continue reissue`",
         _ => "run `quorate cert rotate --continue drop`",
     }
 }
 
 /// Where the CA's rotation stands, after a blank line. Nothing if there is none.
-pub fn phase_line(phase: Option<&str>) -> String {
-    let line = |phase| {
+pub fn phase_line(phase: Option<CaPhase>, is_aborted: bool) -> String {
+    let line = |phase: CaPhase| {
         let when = match phase {
-            "trusted" => "Once every client trusts the new CA",
-            "reissued" => "Once every client has a certificate from the new CA",
+            _ if is_aborted => "It was given up. To finish going back",
+            CaPhase::Trusted => "Once every client trusts the new CA",
+            CaPhase::Reissued => "Once every client has a certificate from the new CA",
             _ => "To finish it",
         };
-        format!("\nThe CA's rotation is in the phase {phase}. {when}, {}.\n", way_on(phase))
+        format!("\nThe CA's rotation is in the phase {}. {when}, {}.\n", phase.word(), way_on(phase, is_aborted))
     };
     phase.map(line).unwrap_or_default()
 }

@@ -54,7 +54,7 @@ enum RkeCommand {
     SnapshotSave(save::RkeArgs),
     /// `snapshot restore`, with RKE's flags
     #[command(after_help = "Example:\n  quorate etcd snapshot-restore --name before-upgrade")]
-    SnapshotRestore(restore::RkeArgs),
+    SnapshotRestore(Box<restore::RkeArgs>),
 }
 
 pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
@@ -70,7 +70,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
 
 pub async fn run_as_rke(args: RkeArgs, invocation: &Invocation) -> Result<u8, Error> {
     match args.command {
-        RkeCommand::SnapshotRestore(args) => Box::pin(restore::run_as_rke(args, invocation)).await,
+        RkeCommand::SnapshotRestore(args) => Box::pin(restore::run_as_rke(*args, invocation)).await,
         RkeCommand::SnapshotSave(args) => Box::pin(save::run_as_rke(args, invocation)).await,
     }
 }

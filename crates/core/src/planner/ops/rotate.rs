@@ -38,6 +38,7 @@ impl<'a> RotatePhase<'a> {
 
 pub fn plan(view: &View, wish: Rotation) -> Flow {
     guards::preamble(view, Overrides::Nothing)?;
+    abort(view, wish)?;
     match RotatePhase::of(view, wish) {
         RotatePhase::NoCluster => {
             stop(Diagnostic::new(Code::NoCluster, "there is no cluster").hint("run `quorate up` to found one"))
@@ -52,6 +53,35 @@ pub fn plan(view: &View, wish: Rotation) -> Flow {
             running::members(view, state)?;
             go_on(view, state, wish)
         }
+    }
+}
+
+/// Breaks until a rotation that is to be given up leads back to the first CA. The usual phases then take it there.
+fn abort(view: &View, wish: Rotation) -> Flow {
+    let pki = &view.observed.pki;
+    let refuse = |message: &str, hint: &str| stop(Diagnostic::new(Code::CantAbort, message).hint(hint));
+    let finish = "finish it with `quorate cert rotate --continue drop`";
+    match (wish, view.state().zip(pki.phase)) {
+        (Rotation::Abort, Some((state, phase))) if !pki.is_aborted => {
+            view.end_if_halted()?;
+            guards::not_restoring(view, state)?;
+            if phase == CaPhase::Dropping {
+                return refuse("the rotation's last step has begun, so it can't be given up", finish);
+            } else if !pki.can_abort {
+                return refuse("the old CA has expired or Quorate lacks its key, so there is no way back", finish);
+            }
+            // Another copy of the state folder may have gone further than this one.
+            let has_new_leaves = view.nodes.reached().any(|(_, it)| it.keys.is_some() && !it.leaves.are_of_old_ca);
+            let is_unused = phase == CaPhase::Trusting && !has_new_leaves;
+            let next = if is_unused { CaPhase::Dropping } else { CaPhase::Reissuing };
+            certs::take(PkiStep::Abort(next), "the rotation is given up")
+        }
+        (Rotation::Abort, _) if pki.has_expired => stop(Diagnostic::ca_expired()),
+        (Rotation::Begin | Rotation::Reissue | Rotation::Drop, _) if pki.is_aborted && !pki.has_expired => {
+            let diagnostic = Diagnostic::new(Code::Unsettled, "the CA's rotation was given up, and isn't undone yet");
+            stop(diagnostic.hint("run `quorate cert rotate --abort` to finish that"))
+        }
+        _ => Flow::Continue(()),
     }
 }
 
@@ -93,6 +123,7 @@ fn next_phase(view: &View, wish: Rotation) -> Option<(CaPhase, &'static str)> {
             Some((CaPhase::Reissuing, "the new CA signs from now on"))
         }
         (Some(CaPhase::Reissued), Rotation::Drop) => Some((CaPhase::Dropping, "members are to drop the old CA")),
+        (Some(CaPhase::Reissued), Rotation::Abort) => Some((CaPhase::Dropping, "members are to drop the new CA")),
         _ => None,
     }
 }
@@ -100,10 +131,11 @@ fn next_phase(view: &View, wish: Rotation) -> Option<(CaPhase, &'static str)> {
 /// Breaks with a refusal, before either of the steps that end a rotation, while it would lock a listed client out.
 fn spare_the_clients(view: &View, wish: Rotation) -> Flow {
     let clients = &view.observed.pki.clients_of_old_ca;
-    if wish != Rotation::Drop || clients.is_empty() {
+    if !matches!(wish, Rotation::Drop | Rotation::Abort) || clients.is_empty() {
         return Flow::Continue(());
     }
-    let message = format!("dropping the old CA would lock out these clients: {}", clients.join(", "));
+    let which = if wish == Rotation::Abort { "new" } else { "old" };
+    let message = format!("dropping the {which} CA would lock out these clients: {}", clients.join(", "));
     stop(
         Diagnostic::new(Code::OldClients, message)
             .hint("give each a new certificate, from `quorate cert issue NAME --out DIR` or the `export` that made it")

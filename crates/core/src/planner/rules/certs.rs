@@ -30,7 +30,9 @@ pub fn new_leaves(
         let reason = why(node, host).filter(|_| host.keys.is_some())?;
         // Leaves that were written in an earlier phase don't count.
         let events = view.memory.events().iter().rev();
-        let mut recent = events.take_while(|event| event.step != Step::Pki(PkiStep::Enter(CaPhase::Reissuing)));
+        let has_new_signer =
+            |step: &Step| matches!(step, Step::Pki(PkiStep::Enter(CaPhase::Reissuing) | PkiStep::Abort(_)));
+        let mut recent = events.take_while(|event| !has_new_signer(&event.step));
         let is_tried = recent.any(|event| event.host.as_ref() == Some(&node.id) && is_write(&event.step));
         (!is_tried).then(|| {
             Task { warning: restart_warning(node), ..Task::on(node, purpose, reason) }

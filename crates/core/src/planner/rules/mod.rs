@@ -31,6 +31,7 @@ pub mod settle;
 pub mod state;
 pub mod tasks;
 pub mod tidy;
+pub mod uncommitted;
 pub mod upgrade;
 pub mod users;
 pub mod verdict;

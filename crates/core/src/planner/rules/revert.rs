@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::tasks::save;
-use crate::model::{Code, Diagnostic, Image, Record, Setting, Spec, State, Trace, Values};
+use crate::model::{Ancestry, Code, Diagnostic, Image, Record, Setting, Spec, State, Trace, Values};
 use crate::planner::view::View;
 use crate::planner::{Decision, Flow, HostStep, MemberStep, Operation, Purpose, Question, Step, Task, run, stop};
 
@@ -77,21 +77,29 @@ pub fn check(view: &View, spec: &Spec, decision: &mut Decision) -> Flow {
 }
 
 fn next_trace(view: &View, state: &State, values: &Values) -> Trace {
-    let change = (&*format!("{:016x}", view.goal.seed & u128::from(u64::MAX)), view.goal.author.as_str());
+    let (goal, last) = (view.goal, view.observed.trace());
     let nodes: Vec<_> = view.nodes.in_file().map(|node| node.spec.clone()).collect();
-    match view.observed.trace() {
-        Some(trace) => trace.after(values, &nodes, change),
-        None => Trace::of_state(state).after(values, &nodes, change),
+    let after = |trace: &Trace| trace.after(values, &nodes, (&goal.id(), &goal.author));
+    let mut next = last.map_or_else(|| after(&Trace::of_state(state)), after);
+    if last.is_none_or(|last| next.number > last.number) {
+        next.checkout.clone_from(&goal.checkout);
+    } else if goal.checkout.as_ref().is_some_and(|own| own.supersedes(next.checkout.as_ref())) {
+        (next.number, next.checkout) = (next.number.saturating_add(1), goal.checkout.clone());
     }
+    next
 }
 
-/// What the file would undo of the changes that the state folder hasn't seen, by who made them.
+/// What the file would undo of the changes that its checkout or the state folder hasn't seen, by who made them.
 fn undone<'a>(view: &View<'a>, state: &State, values: &Values) -> BTreeMap<Option<&'a str>, BTreeSet<String>> {
     let mut undone = BTreeMap::<_, BTreeSet<_>>::new();
     let trace = view.observed.trace();
     let author = |setting: &Setting| Some(trace?.changes.get(setting.change.as_ref()?)?.as_str());
     for (name, setting) in trace.iter().flat_map(|trace| trace.differences(values)) {
-        let is_unseen = setting.change.as_ref().is_some_and(|id| !state.seen_changes.contains(id));
+        let is_unseen = setting.change.as_ref().is_some_and(|id| match view.observed.ancestry {
+            Ancestry::Current => false,
+            Ancestry::Behind => true,
+            Ancestry::Unknown => !state.seen_changes.contains(id),
+        });
         if is_unseen && !goes_further(name, setting, &view.upgrade_path.wanted) {
             let what = match (&setting.value, values.get(name)) {
                 (None, _) => format!("dropped {name}"),
@@ -130,18 +138,23 @@ fn refuse_to_undo(view: &View, state: &State, values: &Values) -> Flow {
     let lines = undone.into_iter().map(|(author, what)| {
         format!("{} {}", author.unwrap_or("somebody"), what.into_iter().collect::<Vec<_>>().join(", "))
     });
-    let diagnostic =
-        Diagnostic::new(Code::Revert, format!("{file} would undo a change that this state folder hasn't seen"));
+    let own = view.goal.checkout.as_ref();
+    let who = if own.is_some() { "checkout" } else { "state folder" };
+    let diagnostic = Diagnostic::new(Code::Revert, format!("{file} would undo a change that this {who} hasn't seen"));
+    let commits = view.observed.trace().and_then(|trace| trace.checkout.as_ref()).zip(own);
+    let lines =
+        lines.chain(commits.map(|(last, own)| format!("the last change was from commit {last}; this is {own}")));
+    let is_in_doubt = commits.is_some() && view.observed.ancestry == Ancestry::Unknown;
+    let doubt =
+        is_in_doubt.then_some("if that change is merged and this clone is shallow, run `git fetch --unshallow`");
     let allow = match view.goal.operation {
         Operation::Converge | Operation::Restore | Operation::Recover => "add `--allow revert`",
         _ => "first run `quorate up --allow revert`",
     };
-    stop(
-        lines
-            .fold(diagnostic, Diagnostic::cause)
-            .hint(format!("bring {file} up to date, as with `git pull`, and run the command again"))
-            .hint(format!("to undo that change on purpose, {allow}")),
-    )
+    let diagnostic = lines
+        .fold(diagnostic, Diagnostic::cause)
+        .hint(format!("bring {file} up to date, as with `git pull`, and run the command again"));
+    stop(doubt.into_iter().fold(diagnostic, Diagnostic::hint).hint(format!("to undo that change on purpose, {allow}")))
 }
 
 /// Breaks until the state folder has seen every change, this run's too, and each host has been offered the trace.

@@ -2,9 +2,11 @@
 //!
 //! The old container is kept until the new one is healthy, so the containers on a host say how far a change got.
 
-use crate::model::{HostStatus, MemberInstance, Slot, State};
+use crate::model::{ContainerSpec, HostStatus, MemberInstance, Slot, State};
 use crate::planner::view::{NodeView, View};
 use crate::planner::{Flow, HostStep, MemberStep, Patience, Purpose, Ready, Task, Wait, gate, run};
+
+const MOST_NAMES: usize = 3;
 
 /// Makes the new container first, so that a bad bind fails before anything stops.
 pub fn begin(view: &View, state: &State, node: &NodeView, instance: &MemberInstance) -> Task {
@@ -30,7 +32,7 @@ pub fn begin(view: &View, state: &State, node: &NodeView, instance: &MemberInsta
         Some(old) if old.settings == container.identity.settings => {
             (Purpose::Reload, "its CPU or memory limit was changed by hand".to_owned())
         }
-        _ => (Purpose::Reload, "its settings changed".to_owned()),
+        _ => (Purpose::Reload, format!("{} changed", changed_settings(node, &container))),
     };
     let mut task = Task::on(node, purpose, reason).doing([HostStep::Create(Slot::Next, Box::new(container))]);
     if is_moving {
@@ -45,6 +47,16 @@ pub fn begin(view: &View, state: &State, node: &NodeView, instance: &MemberInsta
         HostStep::Start,
         HostStep::Await(Wait { member: instance.member_id, ready, patience: Patience::Full, known_alarms }),
     ])
+}
+
+fn changed_settings(node: &NodeView, container: &ContainerSpec) -> String {
+    let new = container.options();
+    let names: Vec<_> = node.host.iter().flat_map(|host| host.options.changed_in(&new)).collect();
+    match names.split_at_checked(MOST_NAMES) {
+        Some((first, rest @ [_, ..])) => format!("{} and {} more", first.join(", "), rest.len()),
+        _ if names.is_empty() => "its mounts or limits".to_owned(),
+        _ => names.join(", "),
+    }
 }
 
 /// Breaks with whatever unfinished changes need, one member at a time. Starting and waiting are left to `mend`.

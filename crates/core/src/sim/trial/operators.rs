@@ -11,7 +11,7 @@ use crate::sim::world::World;
 use crate::sim::{checker, last_copy, simulation};
 
 impl Trial<'_> {
-    fn found_any(&mut self) -> Result<(), String> {
+    pub(super) fn found_any(&mut self) -> Result<(), String> {
         self.file.set("image", "v3.5.32");
         self.file.set("flag", "1");
         self.list_any();
@@ -31,7 +31,7 @@ impl Trial<'_> {
     }
 
     /// The steps since the log had this length.
-    fn steps_since(&self, length: usize) -> impl Iterator<Item = &Step> {
+    pub(super) fn steps_since(&self, length: usize) -> impl Iterator<Item = &Step> {
         let tasks =
             self.log[length..].iter().filter_map(|it| if let Entry::Task(task) = it { Some(task) } else { None });
         tasks.flat_map(|task| &task.steps)
@@ -93,7 +93,7 @@ impl Trial<'_> {
         }
     }
 
-    fn change_something(&mut self) {
+    pub(super) fn change_something(&mut self) {
         let (mut machines, machine) = (self.file.machines.clone(), self.rng.usize(..MACHINES));
         match self.rng.u8(..5) {
             0 => self.file.set("flag", "2"),
@@ -173,7 +173,7 @@ impl Trial<'_> {
 }
 
 /// Whether a container has the file's flag and image.
-fn runs_as(file: &File, spec: &crate::model::ContainerSpec) -> bool {
+pub(super) fn runs_as(file: &File, spec: &crate::model::ContainerSpec) -> bool {
     let flag = format!("--snapshot-count={}", file.spec.settings.args["snapshot-count"][0]);
     spec.command().contains(&flag) && spec.identity.release.image == file.spec.image.resolve(None)
 }

@@ -40,7 +40,9 @@ impl Trial<'_> {
             }
             let odds = self.pick(&[0, 0, 8, 20, 60]);
             let onward = match self.world.authority.rotation {
-                Some(_) => self.pick(&[Rotation::Reissue, Rotation::Drop]),
+                Some(_) => {
+                    self.pick(&[Rotation::Reissue, Rotation::Reissue, Rotation::Drop, Rotation::Drop, Rotation::Abort])
+                }
                 None => Rotation::Begin,
             };
             if self.rng.u8(..4) == 0 {
@@ -72,7 +74,8 @@ impl Trial<'_> {
         if !checker::is_whole(&self.world) || !matches!(self.run(Goal::default(), 0)?, Ending::Done) {
             return Ok(());
         }
-        match self.rotate(Rotation::Drop, 0)? {
+        let wish = if self.world.pki().is_aborted { Rotation::Abort } else { Rotation::Drop };
+        match self.rotate(wish, 0)? {
             Ending::Done => tls::check_rotated(&self.world),
             ending => Err(format!("doesn't finish the rotation: {ending}")),
         }
