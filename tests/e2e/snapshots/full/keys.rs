@@ -166,7 +166,9 @@ fn it_holds_the_lock_outlasts_a_member_and_is_finished_by_the_next_run() {
     let last = stopped_while_writing();
     // It writes through a follower.
     let followers = lab.hosts().filter(|host| *host != lab.leader()).collect::<Vec<_>>();
-    followers.iter().for_each(|host| drop(lab.on(*host, "docker kill etcd")));
+    for host in &followers {
+        lab.on(*host, "docker kill etcd");
+    }
     last.signal(Signal::CONT);
     lab.on(followers[0], "docker start etcd");
     last.finish().ok();
