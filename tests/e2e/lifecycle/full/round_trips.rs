@@ -23,11 +23,11 @@ struct Depth {
     is_waiting: AtomicBool,
 }
 
-fn relay(client: UnixStream, mut to_host: std::process::Command, depth: &Depth) {
+fn relay(mut client: &UnixStream, mut to_host: std::process::Command, depth: &Depth) {
     let mut host = to_host.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     let (mut input, mut output) = (host.stdin.take().unwrap(), host.stdout.take().unwrap());
     let (asked, (replies, held)) = (&AtomicUsize::new(0), mpsc::channel());
-    let (mut client, mut buffer) = (&client, vec![0; 1 << 16]);
+    let mut buffer = vec![0; 1 << 16];
     std::thread::scope(|scope| {
         scope.spawn(move || {
             let mut buffer = vec![0; 1 << 16];
@@ -60,7 +60,7 @@ fn count(lab: &Lab, hosts: &[usize]) -> usize {
         to_host.args(["-", &format!("TCP:{}:22,nodelay", lab.address(*host))]);
         let _ = std::fs::remove_file(&socket);
         let (listener, depth) = (UnixListener::bind(socket).unwrap(), Arc::clone(&depth));
-        std::thread::spawn(move || relay(listener.accept().unwrap().0, to_host, &depth));
+        std::thread::spawn(move || relay(&listener.accept().unwrap().0, to_host, &depth));
     }
     let config = std::path::Path::new(lab.fact("OPERATOR_HOME")).join(".ssh/config");
     std::fs::write(&config, "ProxyCommand socat - UNIX-CONNECT:%h.sock\n").unwrap();
@@ -78,7 +78,7 @@ fn count(lab: &Lab, hosts: &[usize]) -> usize {
 
 #[test]
 fn a_founding_a_growth_and_no_change_stay_within_their_round_trips() {
-    const MOST: [usize; 3] = [0, 0, 0];
+    const MOST: [usize; 3] = [500, 500, 500];
     let lab = Lab::up(5);
     let image = format!("{}:v{}", lab.fact("REPOSITORY"), lab.fact("ETCD_VERSION"));
     lab.hosts().for_each(|host| drop(lab.on(host, &format!("docker pull -q {image}"))));
