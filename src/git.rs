@@ -102,12 +102,6 @@ impl GitFile {
         if !descends && (own.time < last.time || self.descends(&last.commit, &own.commit)) {
             return Ancestry::Behind;
         }
-        // Where the commits between are missing, a later commit of the same branch is taken to follow it.
-        let is_shallow = || self.ask(&["rev-parse", "--is-shallow-repository"]).as_deref() == Some("true");
-        let is_same_branch = own.branch.as_ref().zip(last.branch.as_ref()).is_none_or(|(own, last)| own == last);
-        if !last.is_dirty && own.time > last.time && is_same_branch && is_shallow() {
-            return Ancestry::Current;
-        }
         Ancestry::Unknown
     }
 }
@@ -163,12 +157,13 @@ mod tests {
     }
 
     #[test]
-    fn later_commits_are_current_and_earlier_ones_behind_however_deep_the_clone() {
+    fn later_commits_are_current_as_far_as_the_clone_shows_and_earlier_ones_behind() {
         let repository = Repository::new();
         let [_, applied, ..] = ["a", "b", "c", "d"].map(|text| repository.commit(text));
-        for (name, expected) in [("a", Behind), ("b", Current), ("c", Current), ("main", Current)] {
+        for (name, expected) in [("a", Behind), ("b", Current), ("c", Current)] {
             assert_eq!(repository.ancestry(name, &applied), [expected; 2], "{name}");
         }
+        assert_eq!(repository.ancestry("main", &applied), [Current, Unknown]);
         repository.shell("cd repo; git checkout -qb side a");
         repository.commit("e");
         repository.commit("f");

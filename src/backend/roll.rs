@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
+use quorate_adapters::util::shell_word;
 use quorate_core::engine::Event;
 use quorate_core::model::{Access, Code, Diagnostic, HostId};
 use quorate_core::planner::{HostCommand, Task};
@@ -16,10 +17,13 @@ use crate::link::Link;
 use crate::session::unless_interrupted;
 use crate::ssh;
 
-/// Prints what tells one boot from the next, and a second line if a shutdown is scheduled or under way. A container
-/// shares its machine's boot id, so the time at which its first process started is added.
+/// Prints what tells one boot from the next, and a second line if a shutdown is scheduled or under way, or a roll's
+/// command still runs. A container shares its machine's boot id, so the time at which its first process started is added.
 const PROBE: &str = "sh -c 'echo $(cat /proc/sys/kernel/random/boot_id) $(cut -d \" \" -f 22 /proc/1/stat); \
-    ls /run/systemd/shutdown/scheduled /run/nologin; systemctl is-system-running | grep stopping'";
+    ls /run/systemd/shutdown/scheduled /run/nologin; systemctl is-system-running | grep stopping; \
+    grep -ls \"[q]uorate-roll-command\" /proc/[0-9]*/cmdline'";
+/// A command outlives a roll that is killed. This name in the list of processes shows it to the next run.
+const MARKED_SHELL: &str = r#"sh -c '"$SHELL" -c "$1"; exit' quorate-roll-command"#;
 const PROBE_TIME: Duration = Duration::from_secs(10);
 const ASK_EVERY: Duration = Duration::from_millis(500);
 /// How long a host is watched for such signs, after any command and after one that may have asked for a reboot.
@@ -49,9 +53,9 @@ impl Hosts<'_> {
         let (Some(node), Some(command)) = (node, &self.goal.command) else {
             return Err(Diagnostic::new(Code::Internal, format!("there is no command for {id}")));
         };
-        let patience = self.session.run_options.timeout();
-        unless_interrupted(ui, hosts.get(id)?.await_neighbours(patience)).await??;
-        self.check_none_is_going_down().await?;
+        let neighbours = hosts.get(id)?.running_neighbours();
+        hosts.get(id)?.check_whole(&neighbours).await?;
+        self.check_none_is_going_down(None).await?;
         let session = hosts.dial(&node.access).await?;
         let before = probe(&Link::Ssh(session.clone())).await?;
         // The command may restart Docker. The other hosts' locks keep other runs out meanwhile.
@@ -61,7 +65,8 @@ impl Hosts<'_> {
             ui.tell(Event::Note(&format!("{} | {}", task.member, String::from_utf8_lossy(line).trim_end())));
         };
         let mut rest = Vec::new();
-        let exit_code = session.stream(command.line.expose(), |bytes| {
+        let line = format!("{MARKED_SHELL} {}", shell_word(command.line.expose()));
+        let exit_code = session.stream(&line, |bytes| {
             rest.extend_from_slice(bytes);
             while let Some(end) =
                 rest.iter().position(|byte| *byte == b'\n').or((rest.len() > LONGEST_LINE).then_some(LONGEST_LINE))
@@ -84,16 +89,25 @@ impl Hosts<'_> {
         if !unless_interrupted(ui, waiting).await?? && exit_code.is_none() {
             return Err(Diagnostic::new(Code::Command, "the command was cut off, and the host didn't reboot"));
         }
-        Ok(())
+        // The wait is here, so that nothing slow comes between the next host's quorum check and its command.
+        let (host, deadline) = (hosts.get(id)?, Instant::now() + self.session.run_options.timeout());
+        let recovering = async {
+            while host.check_whole(&neighbours).await.is_err() && Instant::now() < deadline {
+                sleep(ASK_EVERY).await;
+            }
+        };
+        unless_interrupted(ui, Box::pin(recovering)).await
     }
 
-    /// A roll that was cut short may have left a reboot pending, and so may anybody else.
-    async fn check_none_is_going_down(&self) -> Result<(), Diagnostic> {
+    /// A roll that was cut short may have left its command running or a reboot pending, and so may anybody else.
+    pub(super) async fn check_none_is_going_down(&self, except: Option<&HostId>) -> Result<(), Diagnostic> {
         let hosts = self.session.hosts.working();
-        let checks = hosts.iter().map(async |(id, host)| {
-            if probe(&host.link).await.map_err(|diagnostic| diagnostic.at(id))?.is_ending {
-                let diagnostic = Diagnostic::new(Code::Quorum, format!("{id} is about to shut down"));
-                return Err(diagnostic.hint("wait until it is back, or call that off with `shutdown -c`"));
+        let checks = hosts.iter().filter(|(id, _)| except.is_none_or(|except| id != except)).map(async |(id, host)| {
+            // An account that may only reach Docker can't be asked.
+            if probe(&host.link).await.is_ok_and(|boot| boot.is_ending) {
+                let message = format!("{id} is about to shut down, or still runs a roll's command");
+                return Err(Diagnostic::new(Code::Quorum, message)
+                    .hint("wait until that is over, or call a shutdown off with `shutdown -c`"));
             }
             Ok(())
         });

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use quorate_adapters::util::shell_word;
 use quorate_core::engine::Event;
 use quorate_core::model::{Code, Diagnostic, Run, Slot};
@@ -10,7 +11,7 @@ use tokio::time::{sleep, timeout};
 
 use super::Hosts;
 use crate::docker::Service;
-use crate::host::Host;
+use crate::host::{Depth, Host};
 use crate::session::unless_interrupted;
 
 /// How long a person gets to run a command, unless `--timeout` is given.
@@ -57,10 +58,36 @@ impl Hosts<'_> {
         let ui = &*self.session.ui;
         ui.tell(Event::Warning(&format!("Quorate may not {verb} {unit} on {host}. Run this there now: {command}")));
         ui.tell(Event::Waiting(task, &format!("{unit} is yours to {verb}")));
-        unless_interrupted(ui, timeout(patience, until(service, wanted))).await?.unwrap_or_else(|_| {
-            let diagnostic = Diagnostic::new(Code::Timeout, format!("nobody has run the command to {verb} {unit}"));
-            Err(diagnostic.hint("let the SSH user run sudo with no password, or be ready to run it by hand"))
+        let waiting = async {
+            tokio::select! {
+                result = until(service, wanted) => result,
+                diagnostic = self.failure_of_another(task), if matches!(wanted, Wanted::Retired) => Err(diagnostic),
+                () = sleep(patience) => Err(
+                    Diagnostic::new(Code::Timeout, format!("nobody has run the command to {verb} {unit}"))
+                        .hint("let the SSH user run sudo with no password, or be ready to run it by hand"),
+                ),
+            }
+        };
+        unless_interrupted(ui, Box::pin(waiting)).await.flatten().map_err(|diagnostic| match wanted {
+            Wanted::Retired => diagnostic.hint(format!("don't stop {unit} now: nothing would take its place")),
+            Wanted::Running => diagnostic,
         })
+    }
+
+    /// A person may take minutes, and by then the quorum may depend on the member that they were asked to stop.
+    async fn failure_of_another(&self, task: &Task) -> Diagnostic {
+        let mut most = 0;
+        loop {
+            if let Ok(observed) = self.session.observer().observe(Depth::Containers).boxed().await {
+                let others = observed.voters().filter(|member| member.name != task.member);
+                let serving = others.filter(|member| observed.serves(member.id)).count();
+                if serving < most {
+                    return Diagnostic::new(Code::Quorum, "another member has failed meanwhile");
+                }
+                most = serving;
+            }
+            sleep(SETTLING).await;
+        }
     }
 }
 

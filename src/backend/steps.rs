@@ -170,7 +170,10 @@ impl Hosts<'_> {
             HostStep::Start => self.start_in_turn(task, host, observed).boxed().await,
             HostStep::Stop if task.policy.kills => docker.kill().await,
             HostStep::Stop => docker.stop().await,
-            HostStep::Drain => docker.drain().await,
+            HostStep::Drain => {
+                self.check_none_is_going_down(task.host.as_ref()).boxed().await?;
+                docker.drain().await
+            }
             HostStep::Restart => docker.restart().await,
             HostStep::Delete(slot) => docker.delete_slot(*slot).await,
         };

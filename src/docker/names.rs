@@ -38,15 +38,15 @@ impl Tenant {
     /// Another cluster's that shares a port or a folder gives the name too, so that the planner sees it and refuses.
     pub(super) fn sort_out(&self, all: &[ContainerSummary]) -> (String, Vec<Neighbour>) {
         let is_own = |it: &Neighbour| Some(it.identity.cluster) == self.cluster;
-        let members = all.iter().filter_map(member);
-        let (neighbours, rivals): (Vec<_>, Vec<_>) =
-            members.partition(|it| !is_own(it) && it.identity.can_share_a_host_with(&self.settings));
-        let name = match rivals.into_iter().max_by_key(is_own) {
-            Some(container) => container.name,
-            None if neighbours.iter().any(|it| it.name == Slot::USUAL_NAME) => self.free_name(all),
+        let mut members: Vec<_> = all.iter().filter_map(member).collect();
+        let rivals = members.iter().filter(|it| is_own(it) || !it.identity.can_share_a_host_with(&self.settings));
+        let name = match rivals.max_by_key(|it| is_own(it)) {
+            Some(container) => container.name.clone(),
+            None if members.iter().any(|it| it.name == Slot::USUAL_NAME) => self.free_name(all),
             None => Slot::USUAL_NAME.to_owned(),
         };
-        (name, neighbours)
+        members.retain(|it| !is_own(it) && it.name != name);
+        (name, members)
     }
 
     fn free_name(&self, all: &[ContainerSummary]) -> String {
@@ -132,7 +132,7 @@ mod tests {
         assert_eq!(seen(&events, &both[..1]), "etcd-events beside 1");
         assert_eq!(seen(&events, &both[1..]), "etcd-events beside 0");
         assert_eq!(seen(&main, &both), "etcd beside 1");
-        assert_eq!(seen(&tenant(1, "main", 2381, "/moved"), &both), "etcd beside 0");
+        assert_eq!(seen(&tenant(1, "main", 2381, "/moved"), &both), "etcd beside 1");
         for (clashing, name) in [(tenant(3, "c", 2380, "/c"), "etcd"), (tenant(3, "c", 2391, "/events"), "etcd-events")]
         {
             assert_eq!(clashing.sort_out(&both[usize::from(name != "etcd")..][..1]).0, name);

@@ -1,29 +1,24 @@
 //! Other clusters that have members on a host. A reboot for one cluster's sake stops theirs too.
 
-use std::time::Duration;
-
 use futures_util::TryStreamExt;
 use quorate_adapters::util::lock;
 use quorate_core::model::{Code, Diagnostic, KeyPaths};
-use tokio::time::{Instant, sleep};
 
 use super::Host;
 use crate::docker::Neighbour;
 
-const ASK_EVERY: Duration = Duration::from_millis(250);
-
 impl Host {
-    /// Waits until each of those that runs here has all of its members, wherever they are.
-    pub async fn await_neighbours(&self, patience: Duration) -> Result<(), Diagnostic> {
-        let (neighbours, deadline) = (lock(&self.memory).listing.neighbours.clone(), Instant::now() + patience);
-        for neighbour in neighbours.iter().filter(|it| it.is_running) {
-            while !self.is_whole(neighbour).await? {
-                if Instant::now() > deadline {
-                    let message = format!("its host also runs {}, whose cluster has a member down", neighbour.name);
-                    return Err(Diagnostic::new(Code::Quorum, message)
-                        .hint("bring that member back; that cluster's own status says which it is"));
-                }
-                sleep(ASK_EVERY).await;
+    pub fn running_neighbours(&self) -> Vec<Neighbour> {
+        lock(&self.memory).listing.neighbours.iter().filter(|it| it.is_running).cloned().collect()
+    }
+
+    /// Fails unless each of their clusters has all of its members, wherever they are.
+    pub async fn check_whole(&self, neighbours: &[Neighbour]) -> Result<(), Diagnostic> {
+        for neighbour in neighbours {
+            if !self.is_whole(neighbour).await? {
+                let message = format!("its host also runs {}, whose cluster has a member down", neighbour.name);
+                return Err(Diagnostic::new(Code::Quorum, message)
+                    .hint("bring that member back; that cluster's own status says which it is"));
             }
         }
         Ok(())

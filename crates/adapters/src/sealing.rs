@@ -17,6 +17,7 @@ use crate::secrets::expand_home;
 const AGE_KEY: &str = "AGE-SECRET-KEY-";
 const SSH_KEY: &str = "PRIVATE KEY-----";
 const LARGEST_KEY_FILE: u64 = 1 << 20;
+const LONGEST_SHOWN_NAME: usize = 40;
 
 /// Shows a prompt and reads a passphrase, blocking. It returns `None` when nobody can be asked.
 pub type Ask = Arc<dyn Fn(&str) -> Option<Secret> + Send + Sync>;
@@ -87,7 +88,11 @@ impl Keyring {
             let (shown, bytes) = if [AGE_KEY, SSH_KEY].iter().any(|mark| text.to_uppercase().contains(mark)) {
                 ("the identity", text.as_bytes().to_vec())
             } else {
-                (&*text, read_key_file(path).map_err(|error| usage(format!("can't read {text}: {error}")))?)
+                // It may be a key that has lost its first line.
+                let is_path = path.parent().is_some_and(|it| it == Path::new("") || expand_home(it).exists());
+                let is_path = is_path && path.file_name().is_none_or(|name| name.len() <= LONGEST_SHOWN_NAME);
+                let name = if is_path { &*text } else { "the identity's file" };
+                (&*text, read_key_file(path).map_err(|error| usage(format!("can't read {name}: {error}")))?)
             };
             // Keys are ASCII, so this undoes a byte-order mark and PowerShell's UTF-16.
             let text: String = bytes.into_iter().filter(|byte| (1..128).contains(byte)).map(char::from).collect();
@@ -226,6 +231,8 @@ mod tests {
         assert_eq!((other.open(&sealed).unwrap(), Keyring::default().open(&sealed).unwrap()), (None, None));
         let cut = Keyring::read(&[text[..200].into()], None).unwrap_err();
         assert_eq!(cut.message, "the identity isn't a list of age secret keys");
+        let body = Keyring::read(&[text[40..300].into()], None).unwrap_err();
+        assert!(body.message.starts_with("can't read the identity's file"), "{}", body.message);
     }
 
     #[test]

@@ -24,10 +24,11 @@ pub struct Args {
 
 pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
     let cluster = invocation.cluster(None)?;
-    cluster.founded()?;
-    invocation
-        .session(&cluster, RunOptions::default(), async |session| run_in(session, &cluster.nodes()?, args).await)
-        .await
+    let running = async |session: &Session| {
+        cluster.founded()?;
+        run_in(session, &cluster.nodes()?, args).await
+    };
+    invocation.session(&cluster, RunOptions::default(), running).await
 }
 
 async fn run_in(session: &Session<'_>, nodes: &[Node], args: Args) -> Result<u8, Diagnostic> {

@@ -74,7 +74,9 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
 
 async fn show(session: &Session<'_>, node: &Node, args: &Args) -> Result<(), Diagnostic> {
     let host = session.hosts.connect(&node.access).await?;
-    if !host.docker.list().await?.installed.contains_key(&Slot::Current) {
+    let (listing, own) = (host.docker.list().await?, session.store.state()?.map(|state| state.cluster));
+    let theirs = listing.members.get(&Slot::Current).map(|it| it.identity.cluster);
+    if !listing.installed.contains_key(&Slot::Current) || own.zip(theirs).is_some_and(|(own, theirs)| own != theirs) {
         return Err(Diagnostic::new(Code::NoCluster, "its host has no container for it").hint("run `quorate up`"));
     }
     let prefix = if args.member.is_some() { String::new() } else { format!("{} | ", node.name) };

@@ -75,6 +75,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
     let wishes = &wishes(args, &mut cluster).map_err(|diagnostic| Error::from(diagnostic).unchanged())?;
     invocation.begin();
     let restoring = async |session: &Session| {
+        cluster.founded().map_err(|diagnostic| Error::from(diagnostic).unchanged())?;
         let backups = Backups::new(session);
         let planning = unless_interrupted(&*invocation.terminal, Box::pin(backups.plan_keys(wishes))).await.flatten();
         let mut plan = planning.map_err(|diagnostic| Error::from(diagnostic).unchanged())?;
@@ -105,7 +106,6 @@ fn wishes(args: Args, cluster: &mut Cluster) -> Result<Wishes, Diagnostic> {
         return Err(Diagnostic::new(Code::Usage, "--prefix is empty")
             .hint("name a prefix; `quorate snapshot restore` puts every key back"));
     }
-    cluster.founded()?;
     let Source { at, revision, from } = args.source;
     let from = match at.map(Point::Time).or(revision.map(Point::Revision)) {
         Some(point) => From::Point(point),

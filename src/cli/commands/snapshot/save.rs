@@ -85,9 +85,9 @@ fn usual_places(cluster: &Cluster) -> Vec<To> {
 }
 
 async fn save(cluster: &Cluster, name: Option<Name>, to: &[To], invocation: &Invocation) -> Result<Outcome, Error> {
-    cluster.founded()?;
     invocation.begin();
     let saving = async |session: &Session| {
+        cluster.founded()?;
         check_file(session).await?;
         Backups::new(session).save_from_any(name.as_ref(), to).await
     };

@@ -61,5 +61,6 @@ fn with_rest(view: &View, mut diagnostic: Diagnostic) -> Diagnostic {
     if left.is_empty() {
         return diagnostic;
     }
-    diagnostic.hint(format!("fix the cause, and go on with `quorate roll {} -- COMMAND`", left.join(" ")))
+    let reboot = if view.goal.command.as_ref().is_some_and(|command| command.must_reboot) { " --reboot" } else { "" };
+    diagnostic.hint(format!("fix the cause, and go on with `quorate roll {}{reboot} -- COMMAND`", left.join(" ")))
 }
