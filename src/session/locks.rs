@@ -79,41 +79,39 @@ impl Locks<'_> {
         let trials = join_all(trials.map(|(host, image)| async move {
             host.docker.try_image(&image.to_string()).await.map(|version| host.has_fetched(image, version))
         }));
-        let (locked, _) = tokio::join!(self.take(&claims), trials);
-        // A lock of an image that doesn't work may end by itself. The stage then says what is wrong with the image.
-        let failed = claims.iter().filter(|claim| claim.is_on_trial && claim.host.etcd_image().is_none());
-        join_all(failed.map(|claim| claim.host.docker.release_lock())).await;
-        locked.map(|()| true)
+        let (reserved, _) = tokio::join!(Self::reserve(&claims), trials);
+        let results = join_all(claims.iter().zip(reserved?).map(|(claim, reserved)| self.hold(claim, reserved))).await;
+        results.into_iter().collect::<Result<(), _>>().map(|()| true)
     }
 
-    async fn take(&self, claims: &[Claim<'_>]) -> Result<(), Diagnostic> {
-        let Some(first) = claims.first() else { return Ok(()) };
+    /// Of two runs that start together, the one that loses the first host asks for no other.
+    async fn reserve(claims: &[Claim<'_>]) -> Result<Vec<Result<String, Diagnostic>>, Diagnostic> {
+        let Some((first, rest)) = claims.split_first() else { return Ok(Vec::new()) };
         let holder = &signature();
-        // Of two runs that start together, the one that loses the first host asks for no other.
-        let mut reserved = match first.host.docker.reserve_lock(&first.image, holder).await {
+        let first = match first.host.docker.reserve_lock(&first.image, holder).await {
             Err(diagnostic) if diagnostic.code == Code::Locked => return Err(diagnostic),
-            result => Some(result),
+            result => result,
         };
-        let claims = claims.iter().map(|claim| (claim, reserved.take())).collect::<Vec<_>>();
-        let results =
-            join_all(claims.into_iter().map(|(Claim { id, host, image, is_on_trial }, reserved)| async move {
-                let locking = async {
-                    let reserved = match reserved {
-                        Some(reserved) => reserved,
-                        None => host.docker.reserve_lock(image, holder).await,
-                    };
-                    host.docker.hold_lock(reserved?).await
-                };
-                match locking.await {
-                    Err(diagnostic) if diagnostic.code == Code::Locked => return Err(diagnostic),
-                    Err(diagnostic) if diagnostic.code == Code::HostsNotReady => return Err(diagnostic.at(id)),
-                    Err(diagnostic) if !is_on_trial => drop(self.hosts.give_up(id, diagnostic.at("can't lock it"))),
-                    _ => {}
-                }
-                host.forget_all();
-                Ok(())
-            }));
-        results.await.into_iter().collect()
+        let rest = join_all(rest.iter().map(|claim| claim.host.docker.reserve_lock(&claim.image, holder))).await;
+        Ok([first].into_iter().chain(rest).collect())
+    }
+
+    async fn hold(&self, claim: &Claim<'_>, reserved: Result<String, Diagnostic>) -> Result<(), Diagnostic> {
+        let Claim { id, host, is_on_trial, .. } = claim;
+        let locked = match reserved {
+            // Such a lock would end by itself, and the watchdog would cut this run off. The stage says what is wrong.
+            Ok(lock) if *is_on_trial && host.etcd_image().is_none() => host.docker.delete(&lock).await,
+            Ok(lock) => host.docker.hold_lock(lock).await,
+            Err(diagnostic) => Err(diagnostic),
+        };
+        match locked {
+            Err(diagnostic) if diagnostic.code == Code::Locked => return Err(diagnostic),
+            Err(diagnostic) if diagnostic.code == Code::HostsNotReady => return Err(diagnostic.at(id)),
+            Err(diagnostic) if !is_on_trial => drop(self.hosts.give_up(id, diagnostic.at("can't lock it"))),
+            _ => {}
+        }
+        host.forget_all();
+        Ok(())
     }
 
     /// The lock runs etcdctl. The cluster's own image comes first, since the host most likely has it.

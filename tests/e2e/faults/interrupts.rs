@@ -65,7 +65,7 @@ fn twice(scene: &Scene) {
 
     scene.lab.await_unlocked();
     scene.lab.list(&MEMBERS, "");
-    scene.run("up").ok().says("roll-back: the file no longer asks for the new container");
+    scene.run("up").ok().says("rolling back etcd-h");
 }
 
 /// A member with watchers takes seconds to stop. The next run finds it still running, and sees it stop later.
