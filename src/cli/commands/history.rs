@@ -31,9 +31,10 @@ fn row(entry: &HistoryEntry) -> Vec<String> {
         Some(code) => format!("failed: {code}"),
     };
     // A hand-over changes nothing, and the steps name the members that came and went.
-    let steps = entry.steps.iter().map(String::as_str).filter(|step| !step.starts_with("lead "));
+    let steps = entry.steps.iter().filter(|step| !step.starts_with("lead "));
+    let steps = steps.map(|step| step.replacen("reload ", "restart ", 1));
     let settings = entry.settings.iter().filter(|name| entry.steps.is_empty() || !name.starts_with("the member "));
-    let changes: Vec<_> = settings.map(|name| name.trim_start_matches("the ")).chain(steps).collect();
+    let changes: Vec<_> = settings.map(|name| name.trim_start_matches("the ").to_owned()).chain(steps).collect();
     let cells = [
         entry.number.to_string(),
         entry.time.clone(),

@@ -61,8 +61,8 @@ impl Lab {
             for (path, text) in keys.into_iter().chain(others.map(|(path, text)| (path.to_owned(), text))) {
                 writeln!(script, "cat >{path} <<END\n{text}END").unwrap();
             }
-            script += &format!(
-                "id=$(docker create {image} none); docker cp $id:/usr/local/bin/etcd /usr/local/bin; docker rm $id
+            script = format!(
+                "{script}id=$(docker create {image} none); docker cp $id:/usr/local/bin/etcd /usr/local/bin; docker rm $id
                  systemctl daemon-reload; systemctl enable etcd; systemctl start --no-block etcd"
             );
             lab.on(host, &script);
