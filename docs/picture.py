@@ -17,7 +17,9 @@ def run(program: str, *words: str) -> list[str]:
     """The command and what it printed, with addresses that are meant for examples."""
     variables = os.environ | {"CLICOLOR_FORCE": "1"}
     printed = subprocess.check_output([program, *words], env=variables, stderr=subprocess.STDOUT, text=True)
-    printed = re.sub(r"\S+/etcd:v", "gcr.io/etcd-development/etcd:v", printed).replace("10.213.1.", "192.0.2.")
+    printed = re.sub(r"\S+/etcd:v", "gcr.io/etcd-development/etcd:v", printed)
+    # The example address is a letter shorter, which would shift a table's columns.
+    printed = re.sub(r"(10\.213\.1\.\d+)  ", r"\1   ", printed).replace("10.213.1.", "192.0.2.")
     return [f"\x1b[36m$ quorate {' '.join(words)}\x1b[0m", *printed.splitlines(), ""]
 
 
