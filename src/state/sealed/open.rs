@@ -125,9 +125,14 @@ impl StateFolder {
         path: &Path,
     ) -> Result<(), Diagnostic> {
         let trust = &keys.credentials.trust;
-        let Some(theirs) = file.trust().filter(|theirs| theirs != trust) else { return Ok(()) };
-        if last.map_or(keys.ledger.retired.contains(&theirs), |last| last.serial > file.serial) {
+        let theirs = file.trust().filter(|theirs| theirs != trust);
+        let is_retired = theirs.as_ref().is_some_and(|theirs| keys.ledger.retired.contains(theirs));
+        // Several steps of a rotation have the same CAs.
+        if last.map_or(is_retired, |last| last.serial > file.serial) {
             return Err(trust::older(path.display()));
+        }
+        if theirs.is_none() {
+            return Ok(());
         }
         let is_known = pki::is_within(&keys.credentials.ca_cert, &file.ca) || file.pki.retired.contains(trust);
         if is_known { Ok(()) } else { self.write(&format!("replaced-{trust}.json"), own.text().expose()) }

@@ -172,6 +172,18 @@ fn hosts_take_a_new_ca_only_if_their_own_has_named_it() {
 }
 
 #[test]
+fn a_file_from_an_earlier_step_of_a_rotation_is_refused() {
+    let (one, _) = team();
+    for step in ROTATION {
+        let earlier = one.text();
+        one.take(&[step]);
+        let current = one.text();
+        assert_eq!(one.open(&earlier).unwrap_err().code, Code::RetiredCa, "{step:?}");
+        one.pull(&current).unwrap();
+    }
+}
+
+#[test]
 fn only_seal_admits_an_operator_and_one_who_is_dropped_is_named_until_the_ca_is_rotated() {
     let ((mut one, two), three) = (team(), Desk::new("three"));
     one.spec.operators.push(three.operator.clone());
