@@ -9,7 +9,7 @@ use futures_util::future::try_join_all;
 use quorate_adapters::util::shell_word;
 use quorate_core::engine::Event;
 use quorate_core::model::{Access, Code, Diagnostic, HostId};
-use quorate_core::planner::{HostCommand, Task};
+use quorate_core::planner::{HostCommand, Purpose, Task};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Hosts;
@@ -35,6 +35,8 @@ const LONGEST_LINE: usize = 4096;
 struct Boot {
     id: String,
     is_ending: bool,
+    /// Whether there is a sign besides a scheduled shutdown. systemd makes `/run/nologin` five minutes before one.
+    ends_soon: bool,
 }
 
 async fn probe(link: &Link) -> Result<Boot, Diagnostic> {
@@ -43,7 +45,9 @@ async fn probe(link: &Link) -> Result<Boot, Diagnostic> {
     // A login script may print lines of its own first.
     let mut lines = said.lines().skip_while(|line| line.split('-').count() != 5);
     let id = lines.next().ok_or_else(|| Diagnostic::new(Code::Command, "its account can't run commands"))?;
-    Ok(Boot { id: id.to_owned(), is_ending: lines.next().is_some() })
+    let signs: Vec<_> = lines.collect();
+    let ends_soon = signs.iter().any(|sign| !sign.ends_with("/scheduled"));
+    Ok(Boot { id: id.to_owned(), is_ending: !signs.is_empty(), ends_soon })
 }
 
 impl Hosts<'_> {
@@ -55,7 +59,7 @@ impl Hosts<'_> {
         };
         let neighbours = hosts.get(id)?.running_neighbours();
         hosts.get(id)?.check_whole(&neighbours).await?;
-        self.check_none_is_going_down(None).await?;
+        self.check_none_is_going_down(task).await?;
         let session = hosts.dial(&node.access).await?;
         let before = probe(&Link::Ssh(session.clone())).await?;
         // The command may restart Docker. The other hosts' locks keep other runs out meanwhile.
@@ -100,11 +104,14 @@ impl Hosts<'_> {
     }
 
     /// A roll that was cut short may have left its command running or a reboot pending, and so may anybody else.
-    pub(super) async fn check_none_is_going_down(&self, except: Option<&HostId>) -> Result<(), Diagnostic> {
-        let hosts = self.session.hosts.working();
-        let checks = hosts.iter().filter(|(id, _)| except.is_none_or(|except| id != except)).map(async |(id, host)| {
+    /// A restart takes moments, so a shutdown that is hours away doesn't hold it up.
+    pub(super) async fn check_none_is_going_down(&self, task: &Task) -> Result<(), Diagnostic> {
+        let is_in_the_way = |boot: Boot| if task.takes_a_member_down() { boot.ends_soon } else { boot.is_ending };
+        let mut hosts = self.session.hosts.working();
+        hosts.retain(|(id, _)| task.purpose == Purpose::Roll || task.host.as_ref() != Some(id));
+        let checks = hosts.iter().map(async |(id, host)| {
             // An account that may only reach Docker can't be asked.
-            if probe(&host.link).await.is_ok_and(|boot| boot.is_ending) {
+            if probe(&host.link).await.is_ok_and(is_in_the_way) {
                 let message = format!("{id} is about to shut down, or still runs a roll's command");
                 return Err(Diagnostic::new(Code::Quorum, message)
                     .hint("wait until that is over, or call a shutdown off with `shutdown -c`"));

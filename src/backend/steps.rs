@@ -12,6 +12,19 @@ use crate::host::{Host, Issuing, time_for};
 use crate::session::{Cleanup, signature};
 use crate::state::Scope;
 
+/// Whether a step stops a member that works, by choice.
+fn costs_a_vote(task: &Task, step: &HostStep, observed: &Observed) -> bool {
+    let serves = || {
+        let host = observed.hosts.get(task.host.as_ref()?)?.as_ref().ok()?;
+        Some(observed.serves(host.instance.as_ref()?.member_id))
+    };
+    match step {
+        HostStep::Drain => true,
+        HostStep::Stop | HostStep::Restart => task.takes_a_member_down() && serves() == Some(true),
+        _ => false,
+    }
+}
+
 impl Hosts<'_> {
     pub(super) async fn apply_step(&self, task: &Task, step: &Step, observed: &Observed) -> Result<Output, StepError> {
         let (folder, spec) = (self.session.store.folder(), &self.session.target.spec);
@@ -110,6 +123,9 @@ impl Hosts<'_> {
         observed: &Observed,
     ) -> Result<(), Diagnostic> {
         let docker = &host.docker;
+        if costs_a_vote(task, step, observed) {
+            self.check_none_is_going_down(task).boxed().await.map_err(|it| it.at(format!("can't {step}")))?;
+        }
         if self.on_service(task, host, step).boxed().await? {
             return Ok(());
         }
@@ -170,10 +186,7 @@ impl Hosts<'_> {
             HostStep::Start => self.start_in_turn(task, host, observed).boxed().await,
             HostStep::Stop if task.policy.kills => docker.kill().await,
             HostStep::Stop => docker.stop().await,
-            HostStep::Drain => {
-                self.check_none_is_going_down(task.host.as_ref()).boxed().await?;
-                docker.drain().await
-            }
+            HostStep::Drain => docker.drain().await,
             HostStep::Restart => docker.restart().await,
             HostStep::Delete(slot) => docker.delete_slot(*slot).await,
         };

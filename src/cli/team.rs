@@ -10,12 +10,18 @@ use crate::session::{RunOptions, Ui};
 use crate::state::Scope;
 
 impl Invocation {
-    /// Gives a cluster the operator's keys, and what its sealed file has.
-    pub(super) fn unseal(&self, cluster: Cluster) -> Result<Cluster, Error> {
+    /// Gives a cluster the operator's keys, and has snapshots opened with them too.
+    pub(super) fn with_operators_keys(&self, cluster: Cluster) -> Result<Cluster, Error> {
         let terminal = Arc::clone(&self.terminal);
         let ask: Ask = Arc::new(move |prompt| terminal.passphrase(prompt));
         let cluster = cluster.with_identities(&self.global.identities(), Some(&ask))?;
         sealing::offer(&cluster.target.team.keyring);
+        Ok(cluster)
+    }
+
+    /// The same, and gives it what its sealed file has.
+    pub(super) fn unseal(&self, cluster: Cluster) -> Result<Cluster, Error> {
+        let cluster = self.with_operators_keys(cluster)?;
         cluster.target.open_sealed().map_err(|diagnostic| Error::from(diagnostic).unchanged())?;
         Ok(cluster)
     }

@@ -92,9 +92,7 @@ impl Docker {
             result.inspect(|_| _ = self.open_files.set(limit))
         };
         let is_refused = |diagnostic: &Diagnostic| diagnostic.message.to_lowercase().contains("rlimit");
-        let binding = self.account_limit.get().copied().flatten().filter(|limit| limit.is_binding);
-        let first = binding.map_or(OPEN_FILES, |limit| limit.open_files.min(OPEN_FILES));
-        match attempt(self.open_files.get().copied().unwrap_or(Some(first))).await {
+        match attempt(self.likely_open_files().await).await {
             Err(diagnostic) if is_refused(&diagnostic) => {}
             result => return result,
         }
@@ -102,6 +100,15 @@ impl Docker {
             Err(diagnostic) if is_refused(&diagnostic) => attempt(None).await,
             result => result,
         }
+    }
+
+    /// The limit to try first.
+    pub(super) async fn likely_open_files(&self) -> Option<i64> {
+        if let Some(granted) = self.open_files.get() {
+            return *granted;
+        }
+        let binding = self.account_limit().await.filter(|limit| limit.is_binding);
+        Some(binding.map_or(OPEN_FILES, |limit| limit.open_files.min(OPEN_FILES)))
     }
 
     async fn account_limit(&self) -> Option<AccountLimit> {
@@ -121,7 +128,7 @@ impl Docker {
     }
 }
 
-fn ulimits(open_files: Option<i64>) -> Option<Vec<ResourcesUlimits>> {
+pub(super) fn ulimits(open_files: Option<i64>) -> Option<Vec<ResourcesUlimits>> {
     open_files.map(|_| vec![ResourcesUlimits { name: Some("nofile".to_owned()), soft: open_files, hard: open_files }])
 }
 

@@ -3,19 +3,22 @@
 use std::path::Path;
 use std::time::Duration;
 
+use bollard::container::LogOutput;
 use bollard::errors::Error;
 use bollard::models::HostConfig;
 use bollard::query_parameters::{AttachContainerOptions, ImportImageOptions, TagImageOptions};
-use futures_util::{StreamExt, TryStreamExt};
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt, TryStreamExt};
 use quorate_adapters::secrets::expand_home;
 use quorate_core::model::{Code, Diagnostic, EtcdVersion, Image, Registry};
 use tokio::io::AsyncReadExt;
 use tokio::time::timeout;
 
-use super::{Docker, Folder, diagnostic, found};
+use super::{Docker, Folder, Output, diagnostic, found};
 
 /// How long a host may take to receive a whole archive. A link that dies is noticed much sooner.
 const LOAD_TIME: Duration = Duration::from_secs(3600);
+const VERSION_COMMAND: [&str; 2] = ["/usr/local/bin/etcd", "--version"];
 pub const OTHER_CPU: &str = "the image is for another CPU architecture; name one that suits the host";
 
 /// Where a missing image comes from.
@@ -44,7 +47,7 @@ impl Docker {
     }
 
     /// Runs the etcd of an image that the host has.
-    pub async fn try_image(&self, name: &str) -> Result<EtcdVersion, Diagnostic> {
+    async fn try_image(&self, name: &str) -> Result<EtcdVersion, Diagnostic> {
         let late = || Err(Diagnostic::new(Code::Timeout, "it printed no version in time"));
         let said = timeout(2 * self.call_time(), self.probe(name)).await.unwrap_or_else(|_| late());
         let said = match said {
@@ -59,6 +62,15 @@ impl Docker {
             };
             Diagnostic::new(Code::Image, format!("etcd in {name} doesn't run")).cause(said.trim()).hint(hint)
         })
+    }
+
+    /// The same in a container that runs already, which takes a fraction of the time. It doesn't say why it failed.
+    pub(super) async fn try_image_in(&self, container: &str) -> Option<EtcdVersion> {
+        let trying = async {
+            let exec = self.exec_in(container, VERSION_COMMAND.map(str::to_owned).into(), Vec::new(), false).await?;
+            until_version(exec.output.map_ok(|(Output::Stdout(bytes) | Output::Stderr(bytes))| bytes)).await
+        };
+        version_in(&timeout(self.call_time(), trying).await.ok()?.ok()?)
     }
 
     pub async fn has_image(&self, name: &str) -> Result<bool, Diagnostic> {
@@ -113,7 +125,7 @@ impl Docker {
     }
 
     async fn probe_with(&self, image: &str, config: HostConfig) -> Result<String, Diagnostic> {
-        let body = self.offline_body(image, &["/usr/local/bin/etcd", "--version"], config);
+        let body = self.offline_body(image, &VERSION_COMMAND, config);
         let id = self.helper(body).await.map_err(diagnostic)?;
         let options = AttachContainerOptions { stream: true, stdout: true, stderr: true, ..Default::default() };
         let files = Folder::new(self, id.clone(), "");
@@ -122,20 +134,25 @@ impl Docker {
         if !has_etcdctl? {
             return Err(Diagnostic::new(Code::Image, "it has no /usr/local/bin/etcdctl"));
         }
-        let mut output = files.explain(attached).await?.output.take(100);
+        let output = files.explain(attached).await?.output;
         files.explain(self.api.start_container(&id, None).await).await?;
-        // The output ends only once Docker has taken the container down, which nothing need wait for.
-        let mut said = String::new();
-        while !(said.ends_with('\n') && version_in(&said).is_some())
-            && let Some(chunk) = output.try_next().await.map_err(diagnostic)?
-        {
-            said.push_str(&chunk.to_string());
-        }
+        let said = until_version(output.map_ok(LogOutput::into_bytes).map_err(diagnostic)).await?;
         if said.is_empty() {
             files.check_container().await?;
         }
         Ok(said)
     }
+}
+
+/// The output ends only once Docker has taken the program down, which nothing need wait for.
+async fn until_version(output: impl Stream<Item = Result<Bytes, Diagnostic>> + Unpin) -> Result<String, Diagnostic> {
+    let (mut output, mut said) = (output.take(100), String::new());
+    while !(said.ends_with('\n') && version_in(&said).is_some())
+        && let Some(chunk) = output.try_next().await?
+    {
+        said.push_str(&String::from_utf8_lossy(&chunk));
+    }
+    Ok(said)
 }
 
 fn version_in(said: &str) -> Option<EtcdVersion> {

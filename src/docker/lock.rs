@@ -6,14 +6,16 @@
 
 use std::time::Duration;
 
+use bollard::container::AttachContainerResults;
 use bollard::models::{ContainerStateStatusEnum, ContainerSummary, HostConfig};
 use bollard::query_parameters::{AttachContainerOptions, RemoveContainerOptions, WaitContainerOptions};
 use futures_util::StreamExt;
 use futures_util::future::try_join_all;
 use quorate_adapters::util::lock;
-use quorate_core::model::{Code, Diagnostic};
+use quorate_core::model::{Code, Diagnostic, EtcdVersion};
 use tokio::time::{Instant, sleep, timeout};
 
+use super::daemon::ulimits;
 use super::{Docker, diagnostic, found, helpers, status};
 
 pub const NAME: &str = "quorate-lock";
@@ -23,6 +25,13 @@ const SETTLING: Duration = Duration::from_secs(3);
 /// Within this time a watchdog has acted, on a host that is very busy.
 const CUT_OFF_TIME: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(50);
+
+/// What a lock runs. It must have etcdctl.
+pub struct LockImage {
+    pub name: String,
+    /// Whether it has yet to be seen to run on this host. The lock then gets a member's limit on open files.
+    pub is_on_trial: bool,
+}
 
 /// What became of a run whose lock was broken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,10 +46,11 @@ pub(super) fn receipt(lock_id: &str) -> String {
 }
 
 impl Docker {
-    /// Claims the lock's name. Of two runs, only one gets past this. `image` must have etcdctl.
-    pub async fn reserve_lock(&self, image: &str, holder: &str) -> Result<String, Diagnostic> {
-        let config = HostConfig { auto_remove: Some(true), ..Default::default() };
-        let mut body = self.offline_body(image, &["/usr/local/bin/etcdctl", "put", NAME], config);
+    /// Claims the lock's name. Of two runs, only one gets past this.
+    pub async fn reserve_lock(&self, image: &LockImage, holder: &str) -> Result<String, Diagnostic> {
+        let open_files = if image.is_on_trial { self.likely_open_files().await } else { None };
+        let config = HostConfig { auto_remove: Some(true), ulimits: ulimits(open_files), ..Default::default() };
+        let mut body = self.offline_body(&image.name, &["/usr/local/bin/etcdctl", "put", NAME], config);
         body.env = Some(vec!["ETCDCTL_API=3".to_owned()]);
         (body.open_stdin, body.stdin_once, body.attach_stdin) = (Some(true), Some(true), Some(true));
         body.labels.get_or_insert_default().insert(HOLDER.to_owned(), holder.to_owned());
@@ -75,18 +85,29 @@ impl Docker {
 
     /// Starts a reserved lock, tied to this connection.
     pub async fn hold_lock(&self, id: String) -> Result<(), Diagnostic> {
+        self.start_lock(&id).await.map(|attached| self.guard.hold(id, attached))
+    }
+
+    /// The same for an image on trial, whose etcd is run in the lock. If that fails, there is no lock: one that ended by
+    /// itself would make the watchdog cut this run off.
+    pub async fn hold_lock_on_trial(&self, id: String) -> Result<Option<EtcdVersion>, Diagnostic> {
+        let attached = self.start_lock(&id).await?;
+        let Some(version) = self.try_image_in(&id).await else { return self.delete(&id).await.map(|()| None) };
+        let _ = self.open_files.set(self.likely_open_files().await);
+        self.guard.hold(id, attached);
+        Ok(Some(version))
+    }
+
+    async fn start_lock(&self, id: &str) -> Result<AttachContainerResults, Diagnostic> {
         let options = AttachContainerOptions { stream: true, stdin: true, stdout: true, ..Default::default() };
-        let holding = async {
-            let attached = self.api.attach_container(&id, Some(options)).await?;
-            self.api.start_container(&id, None).await.map(|()| attached)
+        let starting = async {
+            let attached = self.api.attach_container(id, Some(options)).await?;
+            self.api.start_container(id, None).await.map(|()| attached)
         };
-        match holding.await {
-            Ok(attached) => {
-                self.guard.hold(id, attached);
-                Ok(())
-            }
+        match starting.await {
+            Ok(attached) => Ok(attached),
             Err(error) => {
-                let _ = self.delete(&id).await;
+                let _ = self.delete(id).await;
                 Err(if status(&error) == Some(404) { Diagnostic::locked("another run") } else { diagnostic(error) })
             }
         }

@@ -39,7 +39,7 @@ pub use containers::read_identity;
 pub use containers::{Listing, Vitals};
 pub use images::ImageSources;
 pub use installed::RKE_SCHEDULER;
-pub use lock::Holder;
+pub use lock::{Holder, LockImage};
 pub use names::{Neighbour, Tenant};
 pub use sandbox::Sandbox;
 pub use scheduler::{SchedulerContainer, SchedulerLabels};

@@ -16,6 +16,7 @@ use hyper_util::client::legacy::connect::{Connected, Connection};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use quorate_adapters::util::lock;
 use quorate_core::model::Diagnostic;
+use tokio::sync::watch;
 
 use super::api::{Api, PODMAN_HEADER};
 use super::guard::Guard;
@@ -62,11 +63,15 @@ pub type Contact = Arc<Mutex<SystemTime>>;
 /// `call_time` is how long a response's headers may take.
 pub async fn connect(link: Link, pulse: Arc<Pulse>, call_time: Duration) -> Result<(Api, Arc<Guard>, Greeting), Error> {
     let (dialled, felt) = (link.clone(), Arc::clone(&pulse));
-    let commands = Arc::new(Arc::new(()));
+    let (commands, has_opened) = (Arc::new(Arc::new(())), watch::Sender::new(false));
+    let mut first_opening = has_opened.subscribe();
     let connector = tower::service_fn(move |_| {
         let (link, pulse, commands) = (dialled.clone(), Arc::clone(&felt), Arc::clone(&commands));
+        let has_opened = has_opened.clone();
         Box::pin(async move {
-            let stream = TokioIo::new(Watched::new(link.open_docker().await?, pulse));
+            let opened = link.open_docker().await;
+            has_opened.send_replace(true);
+            let stream = TokioIo::new(Watched::new(opened?, pulse));
             Ok::<_, Diagnostic>(Wire {
                 stream,
                 command: link.reaches_docker_by_command().then(|| Arc::clone(&*commands)),
@@ -113,14 +118,17 @@ pub async fn connect(link: Link, pulse: Arc<Pulse>, call_time: Duration) -> Resu
     };
     let client = bollard::Docker::connect_with_custom_transport(guarded, address, seconds, API_DEFAULT_VERSION)?;
     let api = Api { client, transport };
-    // A listing makes two calls at once, and opening a connection costs a round trip.
-    let (first, _) = tokio::join!(api.ping(), api.ping());
-    first?;
-    // So do the further calls that go out together later. These pings find the first two connections in use.
-    if !link.reaches_docker_by_command() {
-        let client = api.client.clone();
-        tokio::spawn(async move { join_all((2..IDLE).map(|_| client.ping())).await });
-    }
+    // Opening a connection costs a round trip. A listing needs two at once, and the calls after it more. Those are opened
+    // while the first two are in use, once it is known that they aren't commands.
+    let open_more = async {
+        let _ = first_opening.changed().await;
+        if !link.reaches_docker_by_command() {
+            let client = api.client.clone();
+            tokio::spawn(async move { join_all((2..IDLE).map(|_| client.ping())).await });
+        }
+        Ok(())
+    };
+    tokio::try_join!(api.ping(), api.ping().map(|_| Ok(())), open_more)?;
     Ok((api, guard, greeting.get().cloned().unwrap_or_default()))
 }
 

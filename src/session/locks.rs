@@ -8,7 +8,7 @@ use quorate_core::model::{Code, Diagnostic, HostId, Image, Observed};
 use quorate_core::planner::{self, HostStep, LockState, NodeViews, Stage, Step};
 
 use super::{Connections, Preflight, Store, Target, Ui};
-use crate::docker::Holder;
+use crate::docker::{Holder, LockImage};
 use crate::host::Host;
 
 /// `user@machine`.
@@ -35,8 +35,9 @@ pub struct Locks<'a> {
 struct Claim<'a> {
     id: &'a HostId,
     host: &'a Host,
-    image: String,
-    is_on_trial: bool,
+    image: LockImage,
+    /// The same image, if the lock is its trial.
+    untried: Option<&'a Image>,
 }
 
 /// The image that a stage would fetch, if the host has it already.
@@ -52,7 +53,7 @@ impl Locks<'_> {
     /// Locks the hosts that the planner knows and that aren't locked yet. Returns whether there were any, so that the
     /// caller observes again. A host with no etcd image is left out until a stage changes it.
     ///
-    /// Where the stage would only try an image that the host has, that is done meanwhile.
+    /// Where the stage would only try an image that the host has, the lock is that trial.
     pub async fn lock_hosts(&self, stage: &Stage, observed: &Observed) -> Result<bool, Diagnostic> {
         let nodes = NodeViews::new(&self.target.spec, observed);
         let is_changed =
@@ -66,20 +67,15 @@ impl Locks<'_> {
             return Ok(false);
         }
         let claims = join_all(unlocked.iter().map(|((id, host), untried)| async move {
-            let on_trial = untried.filter(|_| host.etcd_image().is_none());
-            let image = match on_trial {
+            let name = match untried {
                 Some(image) => Ok(image.to_string()),
                 None => Box::pin(self.image_for_lock(host, observed)).await,
             };
-            let image = image.map_err(|diagnostic| self.hosts.give_up(id, diagnostic.at("can't lock it"))).ok()?;
-            Some(Claim { id, host, image, is_on_trial: on_trial.is_some() })
+            let name = name.map_err(|diagnostic| self.hosts.give_up(id, diagnostic.at("can't lock it"))).ok()?;
+            Some(Claim { id, host, image: LockImage { name, is_on_trial: untried.is_some() }, untried: *untried })
         }));
         let claims: Vec<_> = claims.await.into_iter().flatten().collect();
-        let trials = unlocked.iter().filter_map(|((_, host), untried)| Some((host, (*untried)?)));
-        let trials = join_all(trials.map(|(host, image)| async move {
-            host.docker.try_image(&image.to_string()).await.map(|version| host.has_fetched(image, version))
-        }));
-        let (reserved, _) = tokio::join!(Self::reserve(&claims), trials);
+        let reserved = Self::reserve(&claims).await;
         let results = join_all(claims.iter().zip(reserved?).map(|(claim, reserved)| self.hold(claim, reserved))).await;
         results.into_iter().collect::<Result<(), _>>().map(|()| true)
     }
@@ -97,17 +93,20 @@ impl Locks<'_> {
     }
 
     async fn hold(&self, claim: &Claim<'_>, reserved: Result<String, Diagnostic>) -> Result<(), Diagnostic> {
-        let Claim { id, host, is_on_trial, .. } = claim;
-        let locked = match reserved {
-            // Such a lock would end by itself, and the watchdog would cut this run off. The stage says what is wrong.
-            Ok(lock) if *is_on_trial && host.etcd_image().is_none() => host.docker.delete(&lock).await,
-            Ok(lock) => host.docker.hold_lock(lock).await,
-            Err(diagnostic) => Err(diagnostic),
+        let Claim { id, host, untried, .. } = claim;
+        let locked = match (reserved, untried) {
+            (Ok(lock), Some(image)) => {
+                let version = host.docker.hold_lock_on_trial(lock).await;
+                version.map(|version| version.into_iter().for_each(|version| host.has_fetched(image, version)))
+            }
+            (Ok(lock), None) => host.docker.hold_lock(lock).await,
+            (Err(diagnostic), _) => Err(diagnostic),
         };
         match locked {
             Err(diagnostic) if diagnostic.code == Code::Locked => return Err(diagnostic),
             Err(diagnostic) if diagnostic.code == Code::HostsNotReady => return Err(diagnostic.at(id)),
-            Err(diagnostic) if !is_on_trial => drop(self.hosts.give_up(id, diagnostic.at("can't lock it"))),
+            Err(diagnostic) if untried.is_none() => drop(self.hosts.give_up(id, diagnostic.at("can't lock it"))),
+            // After a trial that has failed, the stage says what is wrong with the image.
             _ => {}
         }
         host.forget_all();

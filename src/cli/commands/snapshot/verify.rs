@@ -31,6 +31,8 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<u8, Error> {
     let (identities, wanted, global) = (args.keys.read()?, &args.snapshot, &invocation.global);
     let has_no_cluster = !global.local && global.config.is_none() && !global.file().exists();
     let (Checked { source, file }, trial) = if !args.restore && (wanted.is_file() || has_no_cluster) {
+        // It needs no cluster file, but may be encrypted for the operators that one lists.
+        let _ = invocation.load(None).and_then(|cluster| invocation.with_operators_keys(cluster));
         let opened = open_file(wanted, &identities, &scratch_for(wanted, invocation), &*invocation.terminal).await;
         let hint = "to find a snapshot by its name, give `--config FILE`";
         (opened.map_err(|it| if wanted.exists() { it } else { it.hint(hint) })?, None)
