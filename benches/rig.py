@@ -27,6 +27,8 @@ class Failure(Exception):
 class Sample:
     seconds: float
     peak_mib: float
+    # The time that the hosts' own work would take if it kept all of the machine's cores busy.
+    floor: float
     # For Quorate, the table of `--timings`.
     said: str
     # The longest time between two acknowledged writes, where a client was writing.
@@ -48,12 +50,19 @@ def run(*command: str | Path) -> subprocess.CompletedProcess[str]:
     return done
 
 
+def hosts_cpu() -> float:
+    """The seconds for which the machine has computed, other than in this process and the children that have ended."""
+    user, nice, system, _, _, irq, soft_irq = map(int, Path("/proc/stat").read_text().split()[1:8])
+    return (user + nice + system + irq + soft_irq) / os.sysconf("SC_CLK_TCK") - sum(os.times()[:4])
+
+
 def timed(*command: str | Path) -> Sample:
     # Hosts share the machine's file system, so one run would otherwise flush what the last one wrote.
     os.sync()
-    began = time.monotonic()
+    began, cpu = time.monotonic(), hosts_cpu()
     said = run("/usr/bin/time", "-f", "%M", "-o", "peak", *command).stderr
-    return Sample(time.monotonic() - began, int(Path("peak").read_text()) / 1024, said)
+    floor = (hosts_cpu() - cpu) / len(os.sched_getaffinity(0))
+    return Sample(time.monotonic() - began, int(Path("peak").read_text()) / 1024, floor, said)
 
 
 class Rig:

@@ -9,7 +9,7 @@ import distance
 from cases import GROUPS, Case
 from rig import Failure, Rig, peak
 
-HEADING = "| Work | Round trip | Baseline | Quorate | Ratio | Target | Memory |\n|---|---|---|---|---|---|---|"
+HEADING = "| Work | Round trip | Baseline | Quorate | Ratio | Target | Floor | Memory |\n|" + 8 * "---|"
 
 
 def say(text: str) -> None:
@@ -21,10 +21,10 @@ def spread(seconds: list[float]) -> str:
     return f"{statistics.median(seconds):.{digits}f} s ({min(seconds):.{digits}f} to {max(seconds):.{digits}f})"
 
 
-def row(title: str, delay: int, times: tuple[list[float], list[float]], target: float, memory: str) -> str:
+def row(title: str, delay: int, times: tuple[list[float], list[float]], target: float, *more: str) -> str:
     ratio = round(statistics.median(times[1]) / statistics.median(times[0]), 2)
     verdict = f"{target:.2f}, {'met' if ratio <= target else 'missed'}"
-    return f"| {title} | {delay} ms | {spread(times[0])} | {spread(times[1])} | {ratio:.2f} | {verdict} | {memory} |"
+    return f"| {' | '.join([title, f'{delay} ms', *map(spread, times), f'{ratio:.2f}', verdict, *more])} |"
 
 
 def compare(case: Case, delay: int, runs: int) -> Iterator[str]:
@@ -34,10 +34,11 @@ def compare(case: Case, delay: int, runs: int) -> Iterator[str]:
     say(sorted(ours, key=lambda it: it.seconds)[len(ours) // 2].said)
     for title, theirs in zip(case.baselines, baselines):
         times = [it.seconds for it in theirs], [it.seconds for it in ours]
-        yield row(title, delay, times, case.targets[delay > 0], peak(ours, case.memory))
+        floor = statistics.median(it.floor for it in ours) / statistics.median(times[0])
+        yield row(title, delay, times, case.targets[delay > 0], f"{floor:.2f}", peak(ours, case.memory))
         pauses = [it.pause for it in theirs if it.pause], [it.pause for it in ours if it.pause]
         if pauses[0]:
-            yield row("Its longest pause in writes", delay, pauses, case.pause_target, "")
+            yield row("Its longest pause in writes", delay, pauses, case.pause_target, "", "")
 
 
 def measure(rig: Rig, case: Case, delay: int, runs: int) -> list[str]:

@@ -1,6 +1,7 @@
 //! Carries out one step.
 
 use futures_util::FutureExt;
+use futures_util::future::join_all;
 use quorate_adapters::etcd::CallError;
 use quorate_core::engine::StepError;
 use quorate_core::model::{Code, Diagnostic, MemberId, MemberInstance, Observed};
@@ -73,7 +74,7 @@ impl Hosts<'_> {
                 let is_wait = matches!(step, HostStep::Await(_));
                 return Ok(if is_wait { apply().await } else { host.docker.with_helpers(apply).await }?);
             }
-            Step::Member(via, step) => match Box::pin(self.on_members(*via, step)).await {
+            Step::Member(via, step) => match Box::pin(self.on_members(*via, step, observed)).await {
                 Ok(()) => Ok(()),
                 Err(CallError::Final(diagnostic)) => Err(diagnostic),
                 Err(CallError::Unsettled(diagnostic)) => return Err(StepError::Unsettled(diagnostic)),
@@ -200,7 +201,7 @@ impl Hosts<'_> {
         client.defragment(time_for(bytes, self.session.run_options.timeout())).await
     }
 
-    async fn on_members(&self, via: MemberId, step: &MemberStep) -> Result<(), CallError> {
+    async fn on_members(&self, via: MemberId, step: &MemberStep, observed: &Observed) -> Result<(), CallError> {
         let lost = || CallError::Unsettled(Diagnostic::new(Code::Etcd, format!("member {via} no longer answers")));
         let client = self.session.observer().client(via).ok_or_else(lost)?;
         match step {
@@ -210,7 +211,12 @@ impl Hosts<'_> {
             MemberStep::SetPeerUrl(id, url) => client.set_peer_url(*id, url).await,
             MemberStep::MoveLeader(id) => client.move_leader(*id).await,
             MemberStep::DisarmAlarms => client.disarm_alarms().await,
-            MemberStep::Compact(revision) => client.compact(*revision).await,
+            MemberStep::Compact(revision) => {
+                // A busy member's recorder is a moment behind, and would be left with a gap.
+                let members = observed.answers.keys().filter_map(|id| self.session.observer().client(*id));
+                join_all(members.map(async |member| member.await_watches(*revision).await)).boxed().await;
+                client.compact(*revision).await
+            }
             MemberStep::TryWrite => client.try_write().await,
             MemberStep::Downgrade(line) => client.downgrade(*line).await,
             MemberStep::CancelDowngrade => client.cancel_downgrade().await,

@@ -10,36 +10,17 @@ mod etcd;
 mod rig;
 
 use std::process::ExitCode;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
-use etcd_client::{Client, Txn, TxnOp};
+use etcd_client::{Txn, TxnOp};
 use quorate_adapters::snapshot::changes::Point;
-use rig::{Rig, releases};
-use tokio::task::JoinSet;
+use rig::{KEYS, Rig, releases, write};
 
-const WRITERS: usize = 64;
-const KEYS: u64 = 50_000;
-const VALUE: usize = 256;
-/// For each round of writing, and for the comparison with etcd's own API.
-const ROUND: u64 = 10_000;
-const ROUNDS: usize = 5;
-
-/// Puts this many keys from many writers, and returns the seconds that it took.
-async fn write(clients: &[Client], count: u64) -> f64 {
-    let (next, began, mut writers) = (Arc::new(AtomicU64::new(0)), Instant::now(), JoinSet::new());
-    for (mut client, next) in clients.iter().cycle().take(WRITERS).map(|it| (it.clone(), Arc::clone(&next))) {
-        writers.spawn(async move {
-            while next.fetch_add(1, Ordering::Relaxed) < count {
-                let value: String = std::iter::repeat_with(fastrand::alphanumeric).take(VALUE).collect();
-                client.put(format!("/key/{}", fastrand::u64(..KEYS)), value, None).await.unwrap();
-            }
-        });
-    }
-    writers.join_all().await;
-    began.elapsed().as_secs_f64()
-}
+/// Rounds of writing are short and many, since a machine's speed drifts.
+const ROUND: u64 = 5_000;
+const ROUNDS: usize = 31;
+/// The revisions that are also replayed through etcd's own API.
+const COMPARED: u64 = 10_000;
 
 async fn replay(rig: &Rig, revision: u64) -> f64 {
     let began = Instant::now();
@@ -65,22 +46,33 @@ async fn replay_through_etcd(rig: &Rig, revision: u64) -> f64 {
     began.elapsed().as_secs_f64()
 }
 
-/// The median share of the writers' throughput that three agents cost, in rounds with and without them by turns.
+/// The seconds of CPU that these processes have used.
+fn cpu_time(processes: &[Option<etcd::Process>]) -> f64 {
+    let ticks = |process: &etcd::Process| {
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", process.0.id())).unwrap();
+        stat.split(' ').skip(13).take(2).map(|field| field.parse::<f64>().unwrap()).sum::<f64>()
+    };
+    processes.iter().flatten().map(ticks).sum::<f64>() / 100.0
+}
+
+/// The share of the writers' throughput that three agents cost, in rounds without and with them by turns.
 async fn cost_of_recording() -> f64 {
-    let (mut rig, mut costs) = (Rig::start(&releases().pop().unwrap(), 3).await, Vec::new());
-    write(&rig.clients, ROUND).await;
+    let mut rig = Rig::start(&releases().pop().unwrap(), 3).await;
+    let (mut without, mut with, mut agents) = (0.0, 0.0, 0.0);
+    write(&rig.clients, KEYS).await;
     for _ in 0..ROUNDS {
-        let without = write(&rig.clients, ROUND).await;
+        without += write(&rig.clients, ROUND).await;
+        (0..3).for_each(|member| rig.start_agent(member));
         for member in 0..3 {
-            rig.start_agent(member);
             rig.await_recorded(member).await;
         }
-        costs.push(1.0 - without / write(&rig.clients, ROUND).await);
+        agents -= cpu_time(&rig.agents);
+        with += write(&rig.clients, ROUND).await;
+        agents += cpu_time(&rig.agents);
         rig.agents.fill_with(|| None);
     }
-    costs.sort_by(f64::total_cmp);
-    println!("the rounds' costs: {costs:.3?}");
-    costs[ROUNDS / 2]
+    println!("the rounds take {without:.1} s without agents and {with:.1} s with, whose own CPU time is {agents:.1} s");
+    1.0 - without / with
 }
 
 fn peak_mebibytes(rig: &Rig) -> f64 {
@@ -100,8 +92,8 @@ async fn main() -> ExitCode {
     rig.await_recorded(0).await;
     write(&rig.clients, most).await;
     rig.await_recorded(0).await;
-    let (ours, theirs) = (replay(&rig, ROUND).await, replay_through_etcd(&rig, ROUND).await);
-    println!("etcd {}: {ROUND} revisions take {ours:.2} s, and {theirs:.2} s through etcd", rig.release.version);
+    let (ours, theirs) = (replay(&rig, COMPARED).await, replay_through_etcd(&rig, COMPARED).await);
+    println!("etcd {}: {COMPARED} revisions take {ours:.2} s, and {theirs:.2} s through etcd", rig.release.version);
     let mut times = Vec::new();
     for revisions in [most / 8, most / 4, most / 2, most] {
         times.push(replay(&rig, revisions).await);

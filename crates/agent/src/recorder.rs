@@ -29,6 +29,8 @@ const LEASE_TIME: Duration = Duration::from_millis(250);
 const IDLE_WRITE_EVERY: Duration = Duration::from_secs(5);
 /// A watch that gives nothing for this long, though the member is ahead, is opened anew.
 const STALL: Duration = Duration::from_secs(15);
+/// A member that makes this many revisions within a second is busy.
+const BUSY: u64 = 1000;
 const MOST_KNOWN_LEASES: usize = 50_000;
 
 /// The times that leases were granted for.
@@ -160,6 +162,7 @@ impl Recording<'_> {
     /// Returns at a gap, with the last revision before it.
     async fn receive(&self, mut last: u64) -> Result<u64, Diagnostic> {
         let mut watch = self.etcd.watch_after(last).await?;
+        let (mut counted_since, mut is_busy) = ((Instant::now(), last), false);
         loop {
             let began = Timestamp::now().as_millisecond();
             match timeout(STALL, watch.next()).await.ok().transpose()? {
@@ -172,6 +175,15 @@ impl Recording<'_> {
                     return Err(failed(format!("the member has gone past revision {last}, but its watch is silent")));
                 }
                 None => {}
+            }
+            if let seconds @ 1.. = counted_since.0.elapsed().as_secs() {
+                (is_busy, counted_since) = (last - counted_since.1 >= BUSY * seconds, (Instant::now(), last));
+            }
+            // A message for each revision takes a busy member much of its time. To a new watch, it sends those of the
+            // next 100 ms in one. That leaves them open to a compaction meanwhile, so it isn't done for a quiet member.
+            if is_busy && watch.has_caught_up() {
+                drop(watch);
+                watch = self.etcd.watch_after(last).await?;
             }
             while lock(&self.batch).is_full() {
                 self.is_full.notify_one();

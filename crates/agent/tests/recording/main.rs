@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use load::{Load, assert_is_revision};
 use quorate_adapters::snapshot::Description;
 use quorate_adapters::snapshot::changes::Point;
-use rig::{Rig, releases};
+use rig::{Rig, releases, write};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
@@ -148,6 +148,24 @@ async fn a_compaction_over_unrecorded_revisions_is_reported_and_starts_a_snapsho
     let refusal = rig.replay(&[0], Point::Revision(before + 1)).await.unwrap_err();
     assert!(refusal.hints[0].contains(&format!("{before}`")) && refusal.hints[1].contains(&format!("{resumed}`")));
     assert_restores(&rig, &[0], Point::Latest, false).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_busy_member_is_recorded_whole_through_compactions_that_wait_for_its_watches() {
+    let rig = alone(json!({})).await;
+    let writing = write(&rig.clients, 40_000);
+    let compacting = async {
+        let member = rig.member(0).await;
+        loop {
+            let revision = member.head().await.unwrap().revision;
+            member.await_watches(revision).await;
+            member.compact(revision).await.unwrap();
+        }
+    };
+    tokio::select! { _ = writing => {}, () = compacting => {} }
+    let last = rig.await_recorded(0).await;
+    assert_eq!((rig.archive(&[0]).spans().len(), rig.progress(0).last_gap), (1, None));
+    assert_restores(&rig, &[0], Point::Revision(last), false).await;
 }
 
 #[tokio::test]

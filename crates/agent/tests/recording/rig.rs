@@ -3,11 +3,16 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
 
 use age::secrecy::ExposeSecret;
 use async_trait::async_trait;
 use etcd_client::Client;
-use quorate_adapters::pki::{self, Pair, Subject};
+use quorate_adapters::etcd::Etcd;
+use quorate_adapters::net::Direct;
+use quorate_adapters::pki::{self, Credentials, Pair, Subject};
 use quorate_adapters::snapshot::changes::{
     Archive, FileName, INDEX_FILE, Located, OPEN_FILE, Places, Point, read_index,
 };
@@ -15,11 +20,15 @@ use quorate_adapters::snapshot::{Checked, Description, Identities, LocalStore, c
 use quorate_agent::{Progress, paths};
 use quorate_core::model::{Address, ClusterId, Code, Diagnostic, Lifetime};
 use serde_json::{Value, json};
+use tokio::task::JoinSet;
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
 
 use super::etcd::{Process, Release, eventually, free_port, revision};
 
 const CLUSTER: ClusterId = ClusterId(7);
+const WRITERS: usize = 64;
+pub const KEYS: u64 = 50_000;
+const VALUE: usize = 256;
 
 pub struct Rig {
     pub members: Vec<Option<Process>>,
@@ -30,6 +39,7 @@ pub struct Rig {
     pub settings: Value,
     /// Each member's, for clients and for peers.
     ports: Vec<[u16; 2]>,
+    credentials: Credentials,
     identities: Identities,
     pub recipient: String,
     folder: tempfile::TempDir,
@@ -39,9 +49,24 @@ pub fn releases() -> Vec<Release> {
     Release::all(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../.."))
 }
 
-fn write(path: &Path, text: &str) {
+fn write_file(path: &Path, text: &str) {
     fs::create_dir_all(path.parent().unwrap()).unwrap();
     fs::write(path, text).unwrap();
+}
+
+/// Puts this many keys from many writers, and returns the seconds that it took.
+pub async fn write(clients: &[Client], count: u64) -> f64 {
+    let (next, began, mut writers) = (Arc::new(AtomicU64::new(0)), Instant::now(), JoinSet::new());
+    for (mut client, next) in clients.iter().cycle().take(WRITERS).map(|it| (it.clone(), Arc::clone(&next))) {
+        writers.spawn(async move {
+            while next.fetch_add(1, Ordering::Relaxed) < count {
+                let value: String = std::iter::repeat_with(fastrand::alphanumeric).take(VALUE).collect();
+                client.put(format!("/key/{}", fastrand::u64(..KEYS)), value, None).await.unwrap();
+            }
+        });
+    }
+    writers.join_all().await;
+    began.elapsed().as_secs_f64()
 }
 
 impl Rig {
@@ -52,10 +77,10 @@ impl Rig {
         let server = pki::issue(&ca, "server", &[Address::LOOPBACK].into()).unwrap();
         let root = pki::issue_client(&ca, Subject::User("root"), Lifetime::LEAF).unwrap();
         let keys = folder.path().join("keys/of");
-        write(&keys.join("trust-t.pem"), &ca.cert);
+        write_file(&keys.join("trust-t.pem"), &ca.cert);
         for (name, Pair { cert, key }) in [("server", &server), ("client", &root)] {
-            write(&keys.join(format!("keys/{name}.pem")), cert);
-            write(&keys.join(format!("keys/{name}-key.pem")), key.expose());
+            write_file(&keys.join(format!("keys/{name}.pem")), cert);
+            write_file(&keys.join(format!("keys/{name}-key.pem")), key.expose());
         }
         let tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(&ca.cert));
         let tls = tls.identity(Identity::from_pem(&root.cert, root.key.expose()));
@@ -66,6 +91,7 @@ impl Rig {
             release: release.clone(),
             settings: json!({}),
             ports: (0..size).map(|_| [free_port(), free_port()]).collect(),
+            credentials: Credentials { ca_cert: ca.cert, trust: "t".to_owned(), admin: root },
             identities: Identities::read(&[key.to_string().expose_secret().into()]).unwrap(),
             recipient: key.to_public().to_string(),
             folder,
@@ -85,6 +111,11 @@ impl Rig {
     /// A path as a member's agent sees it.
     pub fn path(&self, member: usize, path: &str) -> PathBuf {
         self.folder.path().join(format!("{member}/{path}"))
+    }
+
+    /// Quorate's own client of a member.
+    pub async fn member(&self, member: usize) -> Etcd {
+        Etcd::new(&Direct, &Address::LOOPBACK, self.ports[member][0], &self.credentials).await.unwrap()
     }
 
     pub fn changes(&self, member: usize) -> PathBuf {
@@ -120,7 +151,7 @@ impl Rig {
             "keep": {"newest": 6}, "timeout_seconds": 60, "recipients": [], "bucket": null,
         });
         settings.as_object_mut().unwrap().extend(self.settings.as_object().unwrap().clone());
-        write(&self.path(member, paths::SETTINGS_FILE.0).join(paths::SETTINGS_FILE.1), &settings.to_string());
+        write_file(&self.path(member, paths::SETTINGS_FILE.0).join(paths::SETTINGS_FILE.1), &settings.to_string());
         let mut command = Command::new(env!("CARGO_BIN_EXE_quorate-agent"));
         command.arg("scheduler").env("QUORATE_AGENT_ROOT", self.path(member, "")).stderr(self.log(member, "agent.log"));
         self.agents[member] = Some(Process(command.spawn().unwrap()));

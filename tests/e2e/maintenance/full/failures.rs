@@ -21,13 +21,18 @@ fn a_roll_stops_at_its_first_failure_and_leaves_the_cluster_whole() {
     lab.cli("roll --reboot --reboot-timeout 3s -- true").exits(1).says("hasn't rebooted");
     lab.on(1, "mkdir -p /run/systemd/shutdown; touch /run/systemd/shutdown/scheduled");
     lab.cli("roll h2 -- touch again").says("is about to shut down").never_says("ran on");
-    lab.on(1, "rm /run/systemd/shutdown/scheduled");
     assert_eq!(ran()[1], "ran");
 
+    // A restart waits only for a shutdown that is near.
     let before = lab.incarnations(&HOSTS);
+    lab.on(1, "touch /run/nologin");
+    lab.cli("restart h2").exits(1).says("is about to shut down");
+    assert_eq!(lab.incarnations(&HOSTS), before);
+    lab.on(1, "rm /run/nologin");
     assert_eq!(lab.cli("restart h2 -o json").ok().steps(), ["restart etcd-h2"]);
     let changed = lab.incarnations(&HOSTS).into_iter().zip(before).map(|(now, before)| now != before);
     assert!(changed.eq([false, true, false]));
+    lab.on(1, "rm /run/systemd/shutdown/scheduled");
 
     lab.cli("drain h2").ok();
     lab.host("off", 2);

@@ -24,7 +24,10 @@ fn a_clone_and_the_bucket_bring_back_the_data_and_old_certificates_work() {
     first.run("snapshot save --name monday --to s3").ok();
     let object = s3.keys().into_iter().find(|key| key.contains("monday") && !key.contains("index")).unwrap();
     assert!(s3.curl(&object, &[]).ok().stdout.starts_with("age-encryption.org/"), "{object}");
+    s3.curl(&object, &["-o", "monday.age"]).ok();
+    first.run("snapshot verify ../monday.age").ok();
     let review = team.clone_for("nobody");
+    review.run("snapshot verify ../monday.age").exits(2);
     review.run("snapshot list").ok().says("monday");
     review.run("cert check").ok().says("app");
     review.run("status").ok();

@@ -84,6 +84,7 @@ struct Assembly {
     last: u64,
     partial: Option<(Revision, BTreeSet<i64>)>,
     ready: VecDeque<Next>,
+    was_alone: bool,
 }
 
 impl Etcd {
@@ -117,6 +118,14 @@ impl Etcd {
         Ok(Watch { replies, assembly: Assembly { last: revision, ..Assembly::default() } })
     }
 
+    /// Returns once the member has sent a revision to the watches that were catching up, which it serves all at once, or
+    /// has had ample time to.
+    pub async fn await_watches(&self, revision: u64) {
+        // Revision 1 has no events.
+        let revisions = (revision.saturating_sub(1).max(1), revision);
+        let _ = tokio::time::timeout(READ_TIME, self.read_history(revisions, &mut |_| {})).await;
+    }
+
     /// Visits the revisions after `after` and up to `last` that the member still has. Returns the newest that it lacks.
     pub async fn read_history(
         &self,
@@ -142,6 +151,11 @@ impl Etcd {
 }
 
 impl Watch {
+    /// Whether the last reply had just one revision, as each has once a watch has caught up.
+    pub fn has_caught_up(&self) -> bool {
+        self.assembly.was_alone
+    }
+
     /// Nothing is lost if this is dropped half-way.
     pub async fn next(&mut self) -> Result<Next, Diagnostic> {
         loop {
@@ -177,6 +191,7 @@ impl Assembly {
         if has_events && !reply.fragment {
             self.complete();
         }
+        self.was_alone = self.ready.len() == 1 && !reply.fragment;
     }
 
     /// Some releases drop events around a compaction. Every revision has one, so the numbers show that.
