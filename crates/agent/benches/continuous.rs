@@ -18,7 +18,8 @@ use rig::{KEYS, Rig, releases, write};
 
 /// Rounds of writing are short and many, since a machine's speed drifts.
 const ROUND: u64 = 5_000;
-const ROUNDS: usize = 31;
+const ROUNDS: usize = 30;
+const WARM_UP: u64 = 3_000;
 /// The revisions that are also replayed through etcd's own API.
 const COMPARED: u64 = 10_000;
 
@@ -61,11 +62,13 @@ async fn cost_of_recording() -> f64 {
     let (mut without, mut with, mut agents) = (0.0, 0.0, 0.0);
     write(&rig.clients, KEYS).await;
     for _ in 0..ROUNDS {
+        write(&rig.clients, WARM_UP).await;
         without += write(&rig.clients, ROUND).await;
         (0..3).for_each(|member| rig.start_agent(member));
         for member in 0..3 {
             rig.await_recorded(member).await;
         }
+        write(&rig.clients, WARM_UP).await;
         agents -= cpu_time(&rig.agents);
         with += write(&rig.clients, ROUND).await;
         agents += cpu_time(&rig.agents);

@@ -162,7 +162,7 @@ impl Recording<'_> {
     /// Returns at a gap, with the last revision before it.
     async fn receive(&self, mut last: u64) -> Result<u64, Diagnostic> {
         let mut watch = self.etcd.watch_after(last).await?;
-        let (mut counted_since, mut is_busy) = ((Instant::now(), last), false);
+        let (mut counted, mut busy_until) = ((Instant::now(), last), Instant::now());
         loop {
             let began = Timestamp::now().as_millisecond();
             match timeout(STALL, watch.next()).await.ok().transpose()? {
@@ -176,12 +176,12 @@ impl Recording<'_> {
                 }
                 None => {}
             }
-            if let seconds @ 1.. = counted_since.0.elapsed().as_secs() {
-                (is_busy, counted_since) = (last - counted_since.1 >= BUSY * seconds, (Instant::now(), last));
+            if last - counted.1 >= BUSY {
+                (busy_until, counted) = (counted.0 + Duration::from_secs(1), (Instant::now(), last));
             }
             // A message for each revision takes a busy member much of its time. To a new watch, it sends those of the
             // next 100 ms in one. That leaves them open to a compaction meanwhile, so it isn't done for a quiet member.
-            if is_busy && watch.has_caught_up() {
+            if Instant::now() < busy_until && watch.has_caught_up() {
                 drop(watch);
                 watch = self.etcd.watch_after(last).await?;
             }

@@ -19,6 +19,9 @@ pub use events::{Event, KeyValue, Revision};
 
 use super::{CALL_TIME, Etcd, READ_TIME, errors, within};
 
+/// etcd ends a reply at this many revisions.
+const FULL_REPLY: usize = 1000;
+
 #[derive(Clone, Message)]
 struct Request {
     #[prost(message, required, tag = "1")]
@@ -84,7 +87,7 @@ struct Assembly {
     last: u64,
     partial: Option<(Revision, BTreeSet<i64>)>,
     ready: VecDeque<Next>,
-    was_alone: bool,
+    may_have_more: bool,
 }
 
 impl Etcd {
@@ -151,9 +154,9 @@ impl Etcd {
 }
 
 impl Watch {
-    /// Whether the last reply had just one revision, as each has once a watch has caught up.
+    /// Whether all of the last reply has been taken, and the member had no more to send then.
     pub fn has_caught_up(&self) -> bool {
-        self.assembly.was_alone
+        self.assembly.ready.is_empty() && !self.assembly.may_have_more
     }
 
     /// Nothing is lost if this is dropped half-way.
@@ -177,6 +180,7 @@ impl Watch {
 impl Assembly {
     fn add(&mut self, reply: Reply, now: i64) {
         let has_events = !reply.events.is_empty();
+        self.may_have_more = reply.fragment || reply.events.len() >= FULL_REPLY;
         for event in reply.events {
             let number = event.kv.mod_revision;
             if self.partial.as_ref().is_some_and(|(partial, _)| partial.number != number) {
@@ -191,7 +195,6 @@ impl Assembly {
         if has_events && !reply.fragment {
             self.complete();
         }
-        self.was_alone = self.ready.len() == 1 && !reply.fragment;
     }
 
     /// Some releases drop events around a compaction. Every revision has one, so the numbers show that.
