@@ -62,6 +62,7 @@ test-full: test agents
 	@tests/need age:age zip:zip zstd:zstd /usr/bin/time:time promtool:prometheus
 	@tests/need haproxy:haproxy tinyproxy:tinyproxy-bin qemu-aarch64-static:qemu-user-static
 	@tests/need patroni:python3-etcd patroni:patroni pg_ctlcluster:postgresql
+	LAB_ENGINE=podman tests/lab/lab build
 	LAB_SUITE=bookworm LAB_INIT=systemd tests/lab/lab build
 	LAB_SUITE=bookworm tests/lab/lab build && LAB_SUITE=forky LAB_ENGINE=docker,podman tests/lab/lab build
 	$(WITH_AGENTS) cargo build --locked && cp target/debug/quorate target/quorate-with-agents

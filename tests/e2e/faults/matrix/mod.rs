@@ -15,7 +15,7 @@ use rig::Rig;
 /// An election can spare a run a step, and a run can end before its signal. Such a case is played again.
 const MOST_TRIES: usize = 6;
 /// How much of the sample `make test` plays.
-const QUICK_CASES: usize = 5;
+const QUICK_CASES: usize = 3;
 
 #[derive(Default)]
 pub struct Tally {
