@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use jiff::{SignedDuration, Timestamp};
 use quorate_adapters::snapshot::changes::Point;
@@ -11,7 +12,7 @@ use quorate_core::model::{ClusterId, Code, Diagnostic, MemberId, Observed};
 
 use super::Backups;
 use super::changes::Replayed;
-use super::source::none_serves;
+use super::source::{none_serves, serving};
 use super::{Place, at};
 use crate::host::Depth;
 use crate::session::{transfer, unless_interrupted};
@@ -74,12 +75,11 @@ impl Backups<'_> {
         if !observed.has_quorum() {
             return Err(none_serves(&observed));
         }
-        let members = self.or_interrupted(self.sound_members(&observed)).await?;
         let (prefix, mut time) = (&self.target.spec.name, Timestamp::now());
         loop {
             time = self.free_time(prefix, time);
             let timed = Name::timed(prefix, time);
-            match Box::pin(self.save_from_first(&members, name.unwrap_or(&timed), to, &observed)).await {
+            match Box::pin(self.save_from_first(name.unwrap_or(&timed), to, &observed)).await {
                 // Another save began in the same second.
                 Err(diagnostic) if name.is_none() && is_taken(&diagnostic) => time += SignedDuration::from_secs(1),
                 result => return result,
@@ -116,19 +116,18 @@ impl Backups<'_> {
         self.target.spec.backup.check_encryption(was_encrypted, &self.target.file)
     }
 
-    /// A member that fails gives way to the next.
-    async fn save_from_first(
-        &self,
-        members: &[MemberId],
-        name: &Name,
-        to: &[To],
-        observed: &Observed,
-    ) -> Result<Outcome, Diagnostic> {
-        let mut members = members.iter().copied();
+    /// A member that fails gives way to the next. The members' data is compared while the first one sends, since each
+    /// reads its whole database for that.
+    async fn save_from_first(&self, name: &Name, to: &[To], observed: &Observed) -> Result<Outcome, Diagnostic> {
+        let mut members = serving(observed).into_iter();
         let mut member = members.next().ok_or_else(|| none_serves(observed))?;
-        let places = self.destinations(name, to).await?;
+        let (places, sound) = (self.destinations(name, to).await?, self.sound_members(observed).boxed().shared());
         loop {
-            match (self.take(member, name, Kind::Manual).await, members.next()) {
+            let approval = sound.clone().map(move |sound| {
+                let doubt = || Diagnostic::new(Code::Etcd, "its data isn't known to be the majority's");
+                sound?.contains(&member).then_some(()).ok_or_else(doubt)
+            });
+            match (self.take(member, name, Kind::Manual, approval).await, members.next()) {
                 (Err(diagnostic), Some(next))
                     if matches!(diagnostic.code, Code::Etcd | Code::Timeout | Code::Unreachable) =>
                 {
@@ -169,7 +168,13 @@ impl Backups<'_> {
         }
     }
 
-    pub(super) async fn take(&self, member: MemberId, name: &Name, kind: Kind) -> Result<Saved, Diagnostic> {
+    pub(super) async fn take(
+        &self,
+        member: MemberId,
+        name: &Name,
+        kind: Kind,
+        approval: impl Future<Output = Result<(), Diagnostic>>,
+    ) -> Result<Saved, Diagnostic> {
         let known = self.target.folder.state()?.into_iter().flat_map(|state| state.hosts);
         let mut known =
             known.filter(|known| known.instance.as_ref().is_some_and(|instance| instance.member_id == member));
@@ -181,7 +186,8 @@ impl Backups<'_> {
             .ok_or_else(|| Diagnostic::new(Code::Etcd, "it doesn't answer").at(&sender))?;
         let (store, request) = (self.target.snapshots(), self.request(name, kind, self.cluster_id()?, &sender));
         let progress = transfer(self.ui, format!("saving {name} from {sender}"));
-        self.or_interrupted(store.take(&etcd, request, &progress)).await.map_err(|diagnostic| match diagnostic.code {
+        let saved = self.or_interrupted(store.take(&etcd, request, approval, &progress)).await;
+        saved.map_err(|diagnostic| match diagnostic.code {
             Code::Etcd | Code::Timeout | Code::Unreachable => diagnostic.at(&sender),
             _ => diagnostic,
         })

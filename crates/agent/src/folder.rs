@@ -103,7 +103,7 @@ impl Agent<'_> {
             stall: Duration::from_secs(settings.timeout_seconds),
         };
         let Saved { description, compressed, .. } =
-            self.within_space(self.store.take(&etcd, request, &|_, _| {})).await?;
+            self.within_space(self.store.take(&etcd, request, async { Ok(()) }, &|_, _| {})).await?;
         *lock(&self.compressed) = compressed;
         (self.log)(&format!("took {} at revision {}", description.file(), description.revision));
         Ok(description.taken.as_second())

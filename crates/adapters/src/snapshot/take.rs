@@ -1,9 +1,11 @@
 //! Makes a snapshot in a local folder, from a member or from a copy of its database.
 
+use std::convert::Infallible;
 use std::fs::File;
 use std::io::Write;
 use std::time::Duration;
 
+use futures_util::future::try_join;
 use jiff::Timestamp;
 use quorate_core::model::{ClusterId, Code, Diagnostic, EtcdClusterId, EtcdVersion, Position};
 use tempfile::NamedTempFile;
@@ -14,6 +16,8 @@ use super::trailer::{self, Sum};
 use super::{Checked, Description, FromStart, Kind, LocalStore, Name, Progress, Recipients};
 use super::{contents, length, pump, unreadable, unwritable};
 use crate::etcd::Etcd;
+
+const FLUSH_EVERY: Duration = Duration::from_millis(250);
 
 /// Which snapshot to make.
 #[derive(Clone, Copy)]
@@ -64,14 +68,29 @@ struct Draft<'a> {
 
 impl LocalStore {
     /// Streams a member's snapshot into the folder. A member with no quorum gives one with no position.
-    pub async fn take(&self, etcd: &Etcd, request: Request<'_>, progress: Progress<'_>) -> Result<Saved, Diagnostic> {
-        let mut draft = Draft::new(self, request)?;
-        let taken = now();
-        let (sender, mut pieces) = etcd.snapshot(request.stall).await?;
-        while let Some((bytes, left)) = pieces.next().await? {
-            draft.write(bytes)?;
-            progress(draft.sum.length, draft.sum.length.saturating_add(left));
-        }
+    ///
+    /// `approval` runs beside the transfer. If it fails, the transfer ends and nothing is kept.
+    pub async fn take(
+        &self,
+        etcd: &Etcd,
+        request: Request<'_>,
+        approval: impl Future<Output = Result<(), Diagnostic>>,
+        progress: Progress<'_>,
+    ) -> Result<Saved, Diagnostic> {
+        let (mut draft, taken) = (Draft::new(self, request)?, now());
+        let flushing = keep_flushing(draft.partial.reopen().map_err(|error| unwritable(self.path(), &error))?);
+        let receiving = async {
+            let (sender, mut pieces) = etcd.snapshot(request.stall).await?;
+            while let Some((bytes, left)) = pieces.next().await? {
+                draft.write(bytes)?;
+                progress(draft.sum.length, draft.sum.length.saturating_add(left));
+            }
+            Ok(sender)
+        };
+        let ((), sender) = tokio::select! {
+            received = try_join(approval, receiving) => received?,
+            never = flushing => match never {},
+        };
         let origin = Origin {
             taken,
             version: sender.version,
@@ -116,6 +135,16 @@ impl LocalStore {
         let taken = source.taken.as_ref().and_then(|time| time.parse().ok()).unwrap_or_else(now);
         let origin = Origin { taken, version: None, cluster_id: Some(history.etcd), term: None, index: None };
         draft.finish(request, origin, progress).await
+    }
+}
+
+/// Leaves little of a growing file to flush at its end. That last flush reports any failure, so it needs a file that
+/// was opened separately from this one.
+async fn keep_flushing(file: File) -> Infallible {
+    let file = tokio::fs::File::from_std(file);
+    loop {
+        tokio::time::sleep(FLUSH_EVERY).await;
+        let _ = file.sync_data().await;
     }
 }
 
