@@ -128,19 +128,18 @@ impl Rig {
 
     /// The token counts only if it has no data.
     pub fn start_member(&mut self, member: usize, token: &str) {
-        let peer = |member: usize| format!("http://127.0.0.1:{}", self.ports[member][1]);
+        let peer = |member: usize| Address::LOOPBACK.url(self.ports[member][1]);
         let all: Vec<_> = (0..self.ports.len()).map(|member| format!("m{member}={}", peer(member))).collect();
         let (url, keys) = (Address::LOOPBACK.url(self.ports[member][0]), self.folder.path().join("keys/of"));
         let mut command = Command::new(&self.release.etcd);
         command.current_dir(keys).arg("--data-dir").arg(self.path(member, "data")).arg(format!("--name=m{member}"));
-        command.args(["--listen-client-urls", &url, "--advertise-client-urls", &url, "--client-cert-auth"]);
+        command.args(["--listen-client-urls", &url, "--advertise-client-urls", &url]);
         command.args(["--listen-peer-urls", &peer(member), "--initial-advertise-peer-urls", &peer(member)]);
         command.args(["--initial-cluster", &all.join(","), "--initial-cluster-token", token]);
-        command.args([
-            "--trusted-ca-file=trust-t.pem",
-            "--cert-file=keys/server.pem",
-            "--key-file=keys/server-key.pem",
-        ]);
+        let tls = ["trusted-ca-file=trust-t.pem", "cert-file=keys/server.pem", "key-file=keys/server-key.pem"];
+        for flag in tls.into_iter().chain(["client-cert-auth"]) {
+            command.args([format!("--{flag}"), format!("--peer-{flag}")]);
+        }
         self.members[member] = Some(Process(command.stderr(self.log(member, "etcd.log")).spawn().unwrap()));
     }
 
