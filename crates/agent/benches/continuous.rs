@@ -22,6 +22,9 @@ const ROUNDS: usize = 30;
 const WARM_UP: u64 = 3_000;
 /// The revisions that are also replayed through etcd's own API.
 const COMPARED: u64 = 10_000;
+const BACKLOG: u32 = 50_000;
+/// The most revisions a second that etcd sends to one watch that is behind.
+const ONE_WATCH: f64 = 10_000.0;
 
 async fn replay(rig: &Rig, revision: u64) -> f64 {
     let began = Instant::now();
@@ -78,6 +81,16 @@ async fn cost_of_recording() -> f64 {
     1.0 - without / with
 }
 
+/// A recorder falls ever further behind a member that is quicker than this.
+async fn rate_of_catching_up(rig: &mut Rig) -> f64 {
+    rig.agents[0] = None;
+    write(&rig.clients, BACKLOG.into()).await;
+    let began = Instant::now();
+    rig.start_agent(0);
+    rig.await_recorded(0).await;
+    f64::from(BACKLOG) / began.elapsed().as_secs_f64()
+}
+
 fn peak_mebibytes(rig: &Rig) -> f64 {
     let status = std::fs::read_to_string(format!("/proc/{}/status", rig.agents[0].as_ref().unwrap().0.id())).unwrap();
     let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
@@ -103,10 +116,13 @@ async fn main() -> ExitCode {
         println!("{revisions} revisions take {:.2} s", times[times.len() - 1]);
     }
 
+    let (memory, catching_up) = (peak_mebibytes(&rig), rate_of_catching_up(&mut rig).await);
+
     let figures = [
         ("replay's speed, over that of one transaction at a time", theirs / ours, 3.0..f64::MAX),
         ("percent of throughput that recording costs", 100.0 * cost, f64::MIN..10.0),
-        ("MiB that the agent has at most", peak_mebibytes(&rig), 0.0..100.0),
+        ("MiB that the agent has at most", memory.max(peak_mebibytes(&rig)), 0.0..100.0),
+        ("revisions a second at which an agent catches up", catching_up, ONE_WATCH..f64::MAX),
         (
             "time for each revision in the longest replay, over that in the shortest",
             times[3] / times[0] / 8.0,

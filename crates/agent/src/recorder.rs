@@ -161,8 +161,8 @@ impl Agent<'_> {
 impl Recording<'_> {
     /// Returns at a gap, with the last revision before it.
     async fn receive(&self, mut last: u64) -> Result<u64, Diagnostic> {
-        let mut watch = self.etcd.watch_after(last).await?;
-        let (mut counted, mut busy_until) = ((Instant::now(), last), Instant::now());
+        let mut watch = self.etcd.watch_after(last);
+        let mut counted = (Instant::now(), last);
         loop {
             let began = Timestamp::now().as_millisecond();
             match timeout(STALL, watch.next()).await.ok().transpose()? {
@@ -177,13 +177,8 @@ impl Recording<'_> {
                 None => {}
             }
             if last - counted.1 >= BUSY {
-                (busy_until, counted) = (counted.0 + Duration::from_secs(1), (Instant::now(), last));
-            }
-            // A message for each revision takes a busy member much of its time. To a new watch, it sends those of the
-            // next 100 ms in one. That leaves them open to a compaction meanwhile, so it isn't done for a quiet member.
-            if Instant::now() < busy_until && watch.has_caught_up() {
-                drop(watch);
-                watch = self.etcd.watch_after(last).await?;
+                watch.batch_until((counted.0 + Duration::from_secs(1)).into_std());
+                counted = (Instant::now(), last);
             }
             while lock(&self.batch).is_full() {
                 self.is_full.notify_one();

@@ -42,6 +42,8 @@ const READ_TIME: Duration = Duration::from_secs(3);
 const CALL_TIME: Duration = Duration::from_secs(15);
 /// How much of a snapshot may be on its way. With HTTP/2's usual window, a distant member sends at a crawl.
 const WINDOW: u32 = 8 << 20;
+/// So many streams can fill their windows, unread, and other calls still get through.
+const MOST_STREAMS: u32 = 6;
 
 /// A client of one member. It connects when first used, and again after the member restarts.
 #[derive(Clone)]
@@ -72,7 +74,8 @@ impl Etcd {
         });
         let endpoint = Endpoint::from_shared(address.url(port)).and_then(|endpoint| endpoint.tls_config(tls));
         let endpoint = endpoint.map_err(|error| Diagnostic::new(Code::Etcd, format!("can't set up TLS: {error}")))?;
-        let endpoint = endpoint.initial_stream_window_size(WINDOW).initial_connection_window_size(2 * WINDOW);
+        let endpoint =
+            endpoint.initial_stream_window_size(WINDOW).initial_connection_window_size((MOST_STREAMS + 1) * WINDOW);
         let channel = endpoint.connect_with_connector_lazy(connector);
         let client = |options| Client::from_channel(etcd_client::Channel::Tonic(channel.clone()), Some(options));
         let led = client(ConnectOptions::new().with_require_leader(true)).await.map_err(errors::explain)?;

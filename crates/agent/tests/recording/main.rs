@@ -168,6 +168,30 @@ async fn a_busy_member_is_recorded_whole_through_compactions_that_wait_for_its_w
     assert_restores(&rig, &[0], Point::Revision(last), false).await;
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_backlog_of_small_and_then_large_revisions_is_recorded_whole() {
+    for release in releases() {
+        let mut rig = Rig::start(&release, 1).await;
+        rig.start_agent(0);
+        rig.await_recorded(0).await;
+        rig.agents[0] = None;
+        // Small ones lead to several watches, of which the later ones then get more than their windows hold.
+        for round in 0..8 {
+            write(&rig.clients, 990).await;
+            for _ in (0..10).filter(|_| round > 1) {
+                rig.clients[0].put("large", vec![round; 1 << 20], None).await.unwrap();
+            }
+        }
+        rig.start_agent(0);
+        let last = rig.await_recorded(0).await;
+        let progress = rig.progress(0);
+        assert_eq!((rig.archive(&[0]).spans().len(), progress.last_gap, progress.recording_error), (1, None, None));
+        for revision in [3000, last] {
+            assert_restores(&rig, &[0], Point::Revision(revision), false).await;
+        }
+    }
+}
+
 #[tokio::test]
 async fn two_histories_never_mix() {
     let mut rig = alone(json!({})).await;

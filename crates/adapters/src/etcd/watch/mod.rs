@@ -1,59 +1,31 @@
 //! The stream of a member's revisions, each whole and none left out.
 //!
-//! It doesn't go through etcd-client, which hides whether a reply is a fragment.
+//! etcd serves a watch that is up to date with a message for each revision. One that is behind gets a batch every
+//! 100 ms, of 1,000 revisions at most, so it would never catch up with a member that makes more than 10,000 a second.
+//! Several watches are then opened, each from where the first batch of the one before it ends.
 
+mod assembly;
 mod events;
+mod stream;
 
 use std::collections::{BTreeSet, VecDeque};
+use std::time::Instant;
 
 use etcd_client::GetOptions;
-use futures_util::stream;
-use http::uri::PathAndQuery;
+use futures_util::future::try_join_all;
 use jiff::Timestamp;
-use prost::Message;
 use quorate_core::model::{Code, Diagnostic, EtcdClusterId, MemberId};
 use tonic::Streaming;
-use tonic_prost::ProstCodec;
 
 pub use events::{Event, KeyValue, Revision};
 
-use super::{CALL_TIME, Etcd, READ_TIME, errors, within};
+use self::assembly::Assembly;
+use self::stream::Reply;
+use super::{CALL_TIME, Etcd, MOST_STREAMS, READ_TIME, WINDOW, errors, within};
 
-/// etcd ends a reply at this many revisions.
-const FULL_REPLY: usize = 1000;
-
-#[derive(Clone, Message)]
-struct Request {
-    #[prost(message, required, tag = "1")]
-    create: Create,
-}
-
-#[derive(Clone, Message)]
-struct Create {
-    #[prost(bytes, tag = "1")]
-    key: Vec<u8>,
-    #[prost(bytes, tag = "2")]
-    range_end: Vec<u8>,
-    #[prost(uint64, tag = "3")]
-    start_revision: u64,
-    #[prost(bool, tag = "8")]
-    fragment: bool,
-}
-
-#[derive(Clone, Message)]
-struct Reply {
-    #[prost(bool, tag = "4")]
-    canceled: bool,
-    #[prost(uint64, tag = "5")]
-    compact_revision: u64,
-    #[prost(string, tag = "6")]
-    cancel_reason: String,
-    /// Whether the next reply may go on with this one's last revision.
-    #[prost(bool, tag = "7")]
-    fragment: bool,
-    #[prost(message, repeated, tag = "11")]
-    events: Vec<Event>,
-}
+/// The new revisions in a watch's first batch, at most. It begins with one that is known: a compaction at the next
+/// revision can drop that one's deletions with no error, and at this one it can't go unnoticed.
+const FIRST_BATCH: usize = 999;
 
 /// What a linearizable read showed.
 #[derive(Clone, Copy, Debug)]
@@ -76,18 +48,15 @@ pub enum Next {
 }
 
 pub struct Watch {
-    replies: Streaming<Reply>,
+    etcd: Etcd,
+    /// Those that are open, each with its first revision. One is read until the next can take over.
+    streams: VecDeque<(u64, Streaming<Reply>)>,
+    /// Where the next ones are to begin.
+    starts: Vec<u64>,
     assembly: Assembly,
-}
-
-/// Puts revisions together from replies.
-#[derive(Default)]
-struct Assembly {
-    /// The newest that is whole.
-    last: u64,
-    partial: Option<(Revision, BTreeSet<i64>)>,
-    ready: VecDeque<Next>,
-    may_have_more: bool,
+    /// The bytes of the batch that is arriving.
+    batch_size: usize,
+    batched_until: Instant,
 }
 
 impl Etcd {
@@ -106,27 +75,25 @@ impl Etcd {
     }
 
     /// Watches every key, for the revisions after this one.
-    pub async fn watch_after(&self, revision: u64) -> Result<Watch, Diagnostic> {
-        // A compaction at the next revision can drop its deletions with no error. At this one, it can't go unnoticed.
-        let create = Create { key: vec![0], range_end: vec![0], start_revision: revision, fragment: true };
-        // etcd goes on after the last request. One that stayed open would keep the watch alive once this is dropped.
-        let requests = tonic::Request::new(stream::iter([Request { create }]));
-        let mut grpc = tonic::client::Grpc::new(self.channel.clone()).max_decoding_message_size(usize::MAX);
-        let opening = async {
-            grpc.ready().await?;
-            let path = PathAndQuery::from_static("/etcdserverpb.Watch/Watch");
-            Ok(grpc.streaming(requests, path, ProstCodec::default()).await?)
-        };
-        let replies = within(READ_TIME, opening).await?.into_inner();
-        Ok(Watch { replies, assembly: Assembly { last: revision, ..Assembly::default() } })
+    pub fn watch_after(&self, revision: u64) -> Watch {
+        Watch {
+            etcd: self.clone(),
+            streams: VecDeque::new(),
+            starts: vec![revision],
+            assembly: Assembly::after(revision),
+            batch_size: 0,
+            batched_until: Instant::now(),
+        }
     }
 
-    /// Returns once the member has sent a revision to the watches that were catching up, which it serves all at once, or
-    /// has had ample time to.
+    /// Returns once the member has sent a revision to the watches that take batches, or has had ample time to.
     pub async fn await_watches(&self, revision: u64) {
         // Revision 1 has no events.
         let revisions = (revision.saturating_sub(1).max(1), revision);
-        let _ = tokio::time::timeout(READ_TIME, self.read_history(revisions, &mut |_| {})).await;
+        // It serves them all at once. The first batch tells them how far behind they are, and the second has the rest.
+        for _ in 0..2 {
+            let _ = tokio::time::timeout(READ_TIME, self.read_history(revisions, &mut |_| {})).await;
+        }
     }
 
     /// Visits the revisions after `after` and up to `last` that the member still has. Returns the newest that it lacks.
@@ -135,7 +102,7 @@ impl Etcd {
         (mut after, last): (u64, u64),
         visit: &mut (dyn FnMut(&Revision) + Send),
     ) -> Result<Option<u64>, Diagnostic> {
-        let (mut watch, mut lacking) = (self.watch_after(after).await?, None);
+        let (mut watch, mut lacking) = (self.watch_after(after), None);
         while after < last {
             let silent = |_| Diagnostic::new(Code::Timeout, format!("etcd didn't send revision {}", after + 1));
             match tokio::time::timeout(CALL_TIME, watch.next()).await.map_err(silent)?? {
@@ -145,7 +112,7 @@ impl Etcd {
                 }
                 Next::Gap(end) => {
                     after = end.max(after + 1);
-                    (watch, lacking) = (self.watch_after(after).await?, Some(after));
+                    (watch, lacking) = (self.watch_after(after), Some(after));
                 }
             }
         }
@@ -154,9 +121,10 @@ impl Etcd {
 }
 
 impl Watch {
-    /// Whether all of the last reply has been taken, and the member had no more to send then.
-    pub fn has_caught_up(&self) -> bool {
-        self.assembly.ready.is_empty() && !self.assembly.may_have_more
+    /// Has the revisions sent in batches for a time, by opening the watch anew after each. That takes a busy member far
+    /// less of its time, but leaves those of the last 100 ms open to a compaction.
+    pub fn batch_until(&mut self, end: Instant) {
+        self.batched_until = end;
     }
 
     /// Nothing is lost if this is dropped half-way.
@@ -165,78 +133,59 @@ impl Watch {
             if let Some(next) = self.assembly.ready.pop_front() {
                 return Ok(next);
             }
-            let reply = self.replies.message().await.map_err(|status| errors::explain(status.into()))?;
+            let Some((_, replies)) = self.streams.front_mut() else {
+                let streams = try_join_all(self.starts.iter().map(|start| stream::open(&self.etcd, *start))).await?;
+                self.streams = self.starts.iter().copied().zip(streams).collect();
+                continue;
+            };
+            let reply = replies.message().await.map_err(|status| errors::explain(status.into()))?;
             match reply.ok_or_else(|| Diagnostic::new(Code::Etcd, "etcd has ended the watch"))? {
                 reply if reply.compact_revision > 0 => return Ok(Next::Gap(reply.compact_revision)),
                 Reply { canceled: true, cancel_reason, .. } => {
                     return Err(Diagnostic::new(Code::Etcd, format!("etcd has cancelled the watch: {cancel_reason}")));
                 }
-                reply => self.assembly.add(reply, Timestamp::now().as_millisecond()),
+                reply => self.add(reply),
             }
+        }
+    }
+
+    fn add(&mut self, reply: Reply) {
+        let (head, ends_a_batch) = (reply.header.revision, reply.ends_a_batch());
+        self.batch_size += reply.events.iter().map(|event| event.kv.key.len() + event.kv.value.len()).sum::<usize>();
+        self.assembly.add(reply, Timestamp::now().as_millisecond());
+        if !ends_a_batch {
+            return;
+        }
+        let (last, size) = (self.assembly.last, std::mem::take(&mut self.batch_size));
+        if let Some((start, _)) = self.streams.get(1) {
+            if *start <= last {
+                self.streams.pop_front();
+            }
+            return;
+        }
+        self.starts = starts(last, head, size);
+        if self.starts.len() > 1 || Instant::now() < self.batched_until {
+            self.streams.clear();
         }
     }
 }
 
-impl Assembly {
-    fn add(&mut self, reply: Reply, now: i64) {
-        let has_events = !reply.events.is_empty();
-        self.may_have_more = reply.fragment || reply.events.len() >= FULL_REPLY;
-        for event in reply.events {
-            let number = event.kv.mod_revision;
-            if self.partial.as_ref().is_some_and(|(partial, _)| partial.number != number) {
-                self.complete();
-            }
-            if number > self.last {
-                let (revision, leases) = self.partial.get_or_insert((Revision::new(number, now), BTreeSet::new()));
-                leases.extend(Some(event.kv.lease).filter(|lease| *lease != 0));
-                revision.push(&event);
-            }
-        }
-        if has_events && !reply.fragment {
-            self.complete();
-        }
-    }
-
-    /// Some releases drop events around a compaction. Every revision has one, so the numbers show that.
-    fn complete(&mut self) {
-        match self.partial.take() {
-            Some((revision, leases)) if revision.number - 1 == self.last => {
-                self.last = revision.number;
-                self.ready.push_back(Next::Revision(revision, leases));
-            }
-            Some((revision, _)) => self.ready.push_back(Next::Gap(revision.number - 1)),
-            None => {}
-        }
-    }
+/// Where watches must begin to give the revisions after `last` and up to `head` in one batch each. The member holds
+/// all of those batches in memory, so there are fewer if the last one was large.
+fn starts(last: u64, head: u64, batch_size: usize) -> Vec<u64> {
+    let most = (WINDOW as usize / batch_size.max(1)).clamp(1, MOST_STREAMS as usize);
+    (last..head.max(last + 1)).step_by(FIRST_BATCH).take(most).collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// Each reply is its events' revisions, and whether it is a fragment. Each result is a revision and its events' count.
-    fn assembled(last: u64, replies: &[(&[u64], bool)]) -> Vec<Option<(u64, usize)>> {
-        let mut assembly = Assembly { last, ..Assembly::default() };
-        for (revisions, fragment) in replies {
-            let event = |at: &u64| Event { is_delete: true, kv: KeyValue { mod_revision: *at, ..KeyValue::default() } };
-            let events = revisions.iter().map(event).collect();
-            assembly.add(Reply { events, fragment: *fragment, ..Reply::default() }, 0);
-        }
-        let shown = assembly.ready.into_iter().map(|next| match next {
-            Next::Revision(revision, _) => Some((revision.number, revision.events().flatten().count())),
-            Next::Gap(_) => None,
-        });
-        shown.collect()
-    }
-
     #[test]
-    fn a_revision_comes_once_and_whole() {
-        assert_eq!(assembled(5, &[(&[5, 5, 6, 7], true), (&[], false), (&[7], true)]), [Some((6, 1))]);
-        assert_eq!(assembled(5, &[(&[6, 7], true), (&[7, 7, 8], false)]), [Some((6, 1)), Some((7, 3)), Some((8, 1))]);
-    }
-
-    #[test]
-    fn a_skipped_revision_is_a_gap() {
-        assert_eq!(assembled(5, &[(&[6], false), (&[8], false)]), [Some((6, 1)), None]);
+    fn a_watch_that_is_far_behind_becomes_several_unless_its_batches_are_large() {
+        assert_eq!(starts(5, 0, 0), [5]);
+        assert_eq!(starts(5, 1004, 1 << 10), [5]);
+        assert_eq!(starts(5, 1005, 1 << 10), [5, 1004]);
+        assert_eq!([1 << 10, 4 << 20, 1 << 30].map(|size| starts(5, 1_000_000, size).len()), [6, 2, 1]);
     }
 }
