@@ -96,6 +96,10 @@ impl Agent<'_> {
             return Err(failed("etcd's revision went back under the same cluster id, so two histories would mix")
                 .cause("`quorate snapshot save` and `quorate snapshot restore` begin a new one"));
         }
+        // The last recorder may have ended before it could ask for the time of one. A list that is too long for a reply
+        // mustn't end the recording.
+        let all = etcd.leases().await.unwrap_or_default();
+        leases.unknown.extend(all.into_iter().filter(|id| !leases.known.contains_key(id)));
         *lock(&self.history) = Some(history);
         let origin = Origin { history, member: head.member, recipients: self.settings.recipients_mark() };
         loop {

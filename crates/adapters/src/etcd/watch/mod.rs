@@ -11,7 +11,7 @@ mod stream;
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Instant;
 
-use etcd_client::GetOptions;
+use etcd_client::{GetOptions, LeaseStatus};
 use futures_util::future::try_join_all;
 use jiff::Timestamp;
 use quorate_core::model::{Code, Diagnostic, EtcdClusterId, MemberId};
@@ -72,6 +72,12 @@ impl Etcd {
     pub async fn granted_ttl(&self, lease: i64) -> Result<u64, Diagnostic> {
         let reply = within(READ_TIME, self.led.clone().lease_time_to_live(lease, None)).await?;
         Ok(reply.granted_ttl().try_into().unwrap_or(0))
+    }
+
+    /// The leases that the member has.
+    pub async fn leases(&self) -> Result<Vec<i64>, Diagnostic> {
+        let mut client = self.led.lease_client();
+        Ok(within(READ_TIME, client.leases()).await?.leases().iter().map(LeaseStatus::id).collect())
     }
 
     /// Watches every key, for the revisions after this one.

@@ -1,12 +1,16 @@
 //! Reads a history's revisions in order, from whichever places have them.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 use quorate_core::model::Diagnostic;
 
-use super::{Base, Body, FileName, History, Span};
+use super::{Base, Body, FileName, History, Lease, Span};
 use crate::snapshot::{Checked, Description, Identities, bad};
+
+/// How many files are searched for the time of one lease. That is some 40 s of three hosts' uploads.
+const FILES_FOR_A_LEASE: usize = 32;
 
 /// One copy of a file of changes.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -104,16 +108,39 @@ impl Archive<'_> {
             }
             let mut body = match segment.map_err(Diagnostic::from).and_then(|it| Body::open(&it, self.identities)) {
                 Ok(body) => body,
-                // Past the last revision, only the time of a lease that the recorder learnt late is looked for.
-                Err(_) if *reached == last => break,
                 Err(diagnostic) => return Ok(Err(diagnostic)),
             };
             body.revisions.retain(|revision| revision.number > *reached && revision.number <= last);
             *reached = body.revisions.last().map_or(*reached, |revision| revision.number);
             visit(body)?;
+            if *reached == last {
+                break;
+            }
             tokio::task::yield_now().await;
         }
         Ok(Ok(()))
+    }
+
+    /// Looks for the times of leases, each given with a revision that names it. Only a leader knows them, so a recorder
+    /// may have learnt one much later, or not at all. Files that can't be read are passed over.
+    pub(super) async fn find_leases(&self, history: History, named: BTreeMap<i64, u64>) -> Vec<Lease> {
+        let mut wanted: BTreeMap<_, _> = named.into_iter().map(|(id, at)| (id, (at, FILES_FOR_A_LEASE))).collect();
+        let (mut files, mut found) = (self.files_of(history).collect::<Vec<_>>(), Vec::new());
+        files.sort_by_key(|file| file.name);
+        for file in files {
+            if wanted.values().all(|(at, _)| file.name.last < *at) {
+                continue;
+            }
+            let bytes = self.places.changes(file).await.unwrap_or_default();
+            let bodies = file.name.read(&bytes).flatten().flat_map(|it| Body::open(&it, self.identities));
+            found
+                .extend(bodies.flat_map(|body| body.leases).filter(|it| it.ttl > 0 && wanted.remove(&it.id).is_some()));
+            wanted.retain(|_, (at, files_left)| {
+                *files_left -= usize::from(file.name.last >= *at);
+                *files_left > 0
+            });
+        }
+        found
     }
 
     /// Names what is missing after a revision, by the files around it.

@@ -3,7 +3,7 @@
 //! It writes etcd's database itself, with no etcd running. So no lease runs out meanwhile, and no limit on a transaction
 //! applies. The result is compacted at that revision, since hours of history could outgrow the quota.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write};
@@ -17,7 +17,7 @@ use crate::snapshot::bolt::{Database, RevisionKey, Writer};
 use crate::snapshot::trailer::Sum;
 use crate::snapshot::{Checked, Description, FromStart, LocalStore, Progress, bad, pump, unreadable, unwritable};
 
-/// For a lease that had ended before the recorder could ask for its time.
+/// For a lease that had ended, or whose cluster had, before any recorder could ask for its time.
 const UNKNOWN_TTL: u64 = 60;
 
 /// What is known of a key that exists.
@@ -34,6 +34,7 @@ struct Live {
 struct State {
     hasher: [RandomState; 2],
     keys: HashMap<[u64; 2], Live>,
+    /// 0 for a lease that had ended when the recorder asked.
     ttls: HashMap<i64, u64>,
     /// Every put since the snapshot, in order.
     spool: BufWriter<zstd::Encoder<'static, File>>,
@@ -101,13 +102,13 @@ impl Archive<'_> {
             })
         };
         self.read(history, (after, revision), &mut apply).await?;
+        state.note_leases(self.find_leases(history, state.unknown_leases(after)).await);
 
         let (time, file) = (time.or(state.seen), scratch.scratch()?);
         let (mut file, size, guessed) =
             blocking(move || state.write(&database, revision, file)).await.map_err(failed)?;
         if guessed > 0 {
-            self.places
-                .warn(&format!("the time of {guessed} short-lived leases is unknown, so each gets {UNKNOWN_TTL}s"));
+            self.places.warn(&format!("the time of {guessed} leases is unknown, so each gets {UNKNOWN_TTL}s"));
         }
         let mut sum = Sum::new();
         let add = |bytes: &[u8]| {
@@ -163,14 +164,27 @@ impl State {
         }
     }
 
-    /// The inner failure is a revision that etcd can't have made from this data.
-    fn apply(&mut self, body: Body) -> io::Result<Result<(), u64>> {
-        for Lease { id, ttl } in body.leases.into_iter().filter(|lease| lease.ttl > 0) {
-            // An id can be granted again, and the revisions that are left out mustn't count.
-            if !body.revisions.is_empty() || !self.ttls.contains_key(&id) {
+    fn note_leases(&mut self, leases: Vec<Lease>) {
+        for Lease { id, ttl } in leases {
+            if ttl > 0 || !self.ttls.contains_key(&id) {
                 self.ttls.insert(id, ttl);
             }
         }
+    }
+
+    /// The leases that keys have got since a revision and that nothing has told of, each with its first such key's revision.
+    fn unknown_leases(&self, after: u64) -> BTreeMap<i64, u64> {
+        let (mut unknown, is_new) = (BTreeMap::new(), |live: &&Live| live.lease != 0 && live.at.main > after);
+        for live in self.keys.values().filter(is_new).filter(|live| !self.ttls.contains_key(&live.lease)) {
+            let first = unknown.entry(live.lease).or_insert(u64::MAX);
+            *first = live.at.main.min(*first);
+        }
+        unknown
+    }
+
+    /// The inner failure is a revision that etcd can't have made from this data.
+    fn apply(&mut self, body: Body) -> io::Result<Result<(), u64>> {
+        self.note_leases(body.leases);
         for revision in &body.revisions {
             for (Event { is_delete, kv }, sub) in revision.events().flatten().zip(0..) {
                 let at = RevisionKey { main: revision.number, sub, is_tombstone: is_delete };
@@ -221,7 +235,7 @@ impl State {
         let (mut buckets, mut guessed) = (base.small_buckets()?, 0);
         let leases = buckets.entry(b"lease".to_vec()).or_default();
         for id in self.keys.values().map(|live| live.lease).filter(|id| *id != 0) {
-            let (key, ttl) = (id.to_be_bytes().to_vec(), self.ttls.get(&id).copied());
+            let (key, ttl) = (id.to_be_bytes().to_vec(), self.ttls.get(&id).copied().filter(|ttl| *ttl > 0));
             if ttl.is_some() || !leases.contains_key(&key) {
                 guessed += usize::from(ttl.is_none());
                 leases.insert(key, Lease { id, ttl: ttl.unwrap_or(UNKNOWN_TTL) }.encode_to_vec());

@@ -165,6 +165,17 @@ async fn a_missing_file_is_named_by_its_neighbours() {
 }
 
 #[tokio::test]
+async fn the_time_of_a_lease_is_found_in_a_later_file() {
+    let (name, bytes) = file(&[4, 6]);
+    let first = name.read(&bytes).next().unwrap().unwrap();
+    let body = Body { leases: Vec::new(), ..Body::open(&first, &test_key()).unwrap() };
+    let without = (name, first.header.around(&body.compress().unwrap()));
+    let files = Files::of([without, (file(&[6, 7]).0, b"damaged".to_vec()), file(&[7, 8])]);
+    assert_eq!(files.restore(Point::Revision(5)).await, Ok(5));
+    assert!(files.warnings.lock().unwrap().is_empty());
+}
+
+#[tokio::test]
 async fn changes_that_dont_fit_the_data_are_refused() {
     let (header, mut revision) = (segment(6, 7, &[]).0, Revision::new(7, 0));
     let kv = KeyValue { key: b"k5".to_vec(), create_revision: 5, mod_revision: 7, version: 3, ..KeyValue::default() };
