@@ -43,7 +43,9 @@ impl Backups<'_> {
         let (ids, clients): (Vec<_>, Vec<_>) =
             serving(observed).into_iter().filter_map(|id| Some((id, self.session.observer().client(id)?))).unzip();
         let clients: Vec<_> = clients.iter().collect();
-        (ids, Box::pin(Comparison::of(&clients)).await)
+        // Asking again could be slow, behind a snapshot that fills the link.
+        let answers = ids.iter().map(|id| observed.answers.get(id).cloned()).collect();
+        (ids, Box::pin(Comparison::after(&clients, answers)).await)
     }
 }
 

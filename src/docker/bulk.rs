@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
-use bollard::query_parameters::{ContainerArchiveInfoOptions, DownloadFromContainerOptions, UploadToContainerOptions};
+use bollard::query_parameters::{ContainerArchiveInfoOptions, UploadToContainerOptions};
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
@@ -15,7 +15,7 @@ use quorate_core::model::{Code, Diagnostic, Owner};
 use tar::EntryType;
 use tokio::sync::mpsc;
 
-use super::{Docker, FOREVER, Folder, Overwrite, archive};
+use super::{Coding, Docker, FOREVER, Folder, Overwrite, archive};
 
 const CHUNK: u64 = 256 << 10;
 /// Quicker than SSH encrypts what it saves.
@@ -73,7 +73,13 @@ impl Folder<'_> {
     }
 
     /// Writes a path's archive at a file's cursor, and returns its size. `None` if there is no such path.
-    pub async fn download_tar(&self, path: &str, mut into: &File, pace: Pace<'_>) -> Result<Option<u64>, Diagnostic> {
+    pub async fn download_tar(
+        &self,
+        path: &str,
+        coding: Coding,
+        mut into: &File,
+        pace: Pace<'_>,
+    ) -> Result<Option<u64>, Diagnostic> {
         let (mut size, mut zeros) = (0, 0);
         let write = |chunk: &[u8]| {
             let last = chunk.iter().rev().take_while(|byte| **byte == 0).take(END.len()).count();
@@ -82,7 +88,7 @@ impl Folder<'_> {
             (pace.progress)(size, 0);
             into.write_all(chunk).map_err(|error| unwritable(&error))
         };
-        match self.download(path, pace, write).await? {
+        match self.download(path, coding, pace, write).await? {
             true if zeros < END.len() => Err(cut_short(path)),
             is_there => Ok(is_there.then_some(size)),
         }
@@ -97,7 +103,7 @@ impl Folder<'_> {
             (pace.progress)(only.done, only.size.unwrap_or_default());
             into.write_all(&bytes).map_err(|error| unwritable(&error))
         };
-        match self.download(path, pace, write).await? {
+        match self.download(path, Coding::Plain, pace, write).await? {
             true if only.size != Some(only.done) => Err(cut_short(path)),
             is_there => Ok(is_there.then_some(only.done)),
         }
@@ -111,25 +117,26 @@ impl Folder<'_> {
         let (mut only, mut bytes) = (OnlyFile::default(), Vec::new());
         let pace = Pace { stall: self.docker.api.timeout(), progress: &|_, _| {} };
         let write = |chunk: &[u8]| only.feed(chunk).map(|more| bytes.extend(more)).ok_or_else(|| cut_short(path));
-        Ok(self.download(path, pace, write).await?.then_some(bytes))
+        Ok(self.download(path, Coding::Plain, pace, write).await?.then_some(bytes))
     }
 
     async fn download(
         &self,
         path: &str,
+        coding: Coding,
         pace: Pace<'_>,
         mut write: impl FnMut(&[u8]) -> Result<(), Diagnostic>,
     ) -> Result<bool, Diagnostic> {
-        let options = DownloadFromContainerOptions { path: self.path(path).trim_end_matches('/').to_owned() };
-        let api = self.docker.api.client.clone().with_timeout(FOREVER);
-        let mut chunks = Box::pin(api.download_from_container(&self.container, Some(options)));
-        loop {
-            match self.found(pace.step(chunks.try_next()).await?).await? {
-                None => return self.check_container().await.map(|()| false),
-                Some(None) => return Ok(true),
-                Some(Some(chunk)) => write(&chunk)?,
-            }
+        let path = self.path(path);
+        let asking = self.docker.api.archive(&self.container, path.trim_end_matches('/'), coding);
+        let Some(chunks) = self.found(pace.step(asking).await?).await? else {
+            return self.check_container().await.map(|()| false);
+        };
+        let mut chunks = Box::pin(chunks);
+        while let Some(chunk) = self.explain(pace.step(chunks.try_next()).await?).await? {
+            write(&chunk)?;
         }
+        Ok(true)
     }
 
     /// Neither atomic nor durable.

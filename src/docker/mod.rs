@@ -32,6 +32,7 @@ use std::time::Duration;
 
 use bollard::errors::Error;
 
+pub use api::Coding;
 pub use archive::{Entry, Folder, Kind, Overwrite};
 pub use bulk::{Item, Pace};
 #[cfg(test)]

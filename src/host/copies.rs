@@ -11,7 +11,7 @@ use quorate_agent::paths::FETCHED_FILE;
 use quorate_core::model::{Code, Diagnostic, Filling, Founder, MemberInstance, Owner, Position, Release};
 
 use super::{Host, split};
-use crate::docker::{Entry, Item, Job, Kind, Outcome, Overwrite, Pace};
+use crate::docker::{Coding, Entry, Item, Job, Kind, Outcome, Overwrite, Pace};
 
 const SNAPSHOT: &str = "/quorate-snapshot.db";
 const COPY: &str = "quorate-copy";
@@ -93,7 +93,7 @@ impl Host {
         pace: Pace<'_>,
     ) -> Result<Position, Diagnostic> {
         lock(&self.memory).log = None;
-        let archive = self.download(&instance.wal_path(), scratch, pace).await?;
+        let archive = self.download_log(instance, scratch, pace).await?;
         let log = wal::read(&archive)?;
         let end = log.end;
         lock(&self.memory).log = Some((instance.member_id, log, archive));
@@ -104,7 +104,7 @@ impl Host {
     pub(super) async fn has_log_of(&self, instance: &MemberInstance) -> Result<bool, Diagnostic> {
         let unwritable = |error| Diagnostic::new(Code::State, format!("can't make a temporary file: {error}"));
         let pace = Pace { stall: Duration::from_secs(20), progress: &|_, _| {} };
-        match self.download(&instance.wal_path(), &|| tempfile::tempfile().map_err(unwritable), pace).await {
+        match self.download_log(instance, &|| tempfile::tempfile().map_err(unwritable), pace).await {
             Err(diagnostic) if diagnostic.code == Code::DataLost => Ok(false),
             archive => Ok(wal::owner(&archive?) == Some(instance.member_id)),
         }
@@ -125,7 +125,7 @@ impl Host {
         }
         let read = lock(&self.memory).log.take();
         let (_, log, log_archive) = read.ok_or_else(|| Diagnostic::new(Code::Internal, "its log hasn't been read"))?;
-        let snap_archive = self.download(&instance.snap_path(), scratch, pace).await?;
+        let snap_archive = self.download(&instance.snap_path(), Coding::Plain, scratch, pace).await?;
         let files = wal::parts(&snap_archive).map_err(|error| Diagnostic::new(Code::Snapshot, error.to_string()))?;
 
         let mut items: Vec<_> =
@@ -176,11 +176,27 @@ impl Host {
             .ok_or_else(|| Diagnostic::new(Code::BadSnapshot, "its data has no database"))
     }
 
-    async fn download(&self, path: &str, scratch: Scratch<'_>, pace: Pace<'_>) -> Result<File, Diagnostic> {
+    /// etcd makes each file of a log at its full size, so up to 128 MB of it are zeros.
+    async fn download_log(
+        &self,
+        instance: &MemberInstance,
+        scratch: Scratch<'_>,
+        pace: Pace<'_>,
+    ) -> Result<File, Diagnostic> {
+        self.download(&instance.wal_path(), Coding::Gzip, scratch, pace).await
+    }
+
+    async fn download(
+        &self,
+        path: &str,
+        coding: Coding,
+        scratch: Scratch<'_>,
+        pace: Pace<'_>,
+    ) -> Result<File, Diagnostic> {
         let gone = || Diagnostic::new(Code::DataLost, format!("{path} is gone"));
         let (parent, name) = split(path);
         let (folder, archive) = (self.docker.open_folder(parent).await?.ok_or_else(gone)?, scratch()?);
-        folder.download_tar(name, &archive, pace).await?.map(|_| archive).ok_or_else(gone)
+        folder.download_tar(name, coding, &archive, pace).await?.map(|_| archive).ok_or_else(gone)
     }
 
     /// Checks the room for a work container's own files, and for what it writes to the host's folders.

@@ -99,7 +99,7 @@ impl Agent<'_> {
         // The last recorder may have ended before it could ask for the time of one. A list that is too long for a reply
         // mustn't end the recording.
         let all = etcd.leases().await.unwrap_or_default();
-        leases.unknown.extend(all.into_iter().filter(|id| !leases.known.contains_key(id)));
+        leases.unknown.extend(all.into_iter().take(MOST_KNOWN_LEASES / 2).filter(|id| !leases.known.contains_key(id)));
         *lock(&self.history) = Some(history);
         let origin = Origin { history, member: head.member, recipients: self.settings.recipients_mark() };
         loop {

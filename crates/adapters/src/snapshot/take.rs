@@ -69,7 +69,8 @@ struct Draft<'a> {
 impl LocalStore {
     /// Streams a member's snapshot into the folder. A member with no quorum gives one with no position.
     ///
-    /// `approval` runs beside the transfer. If it fails, the transfer ends and nothing is kept.
+    /// `approval` runs beside the transfer, once that has begun: a member that is hashing its data begins none. If it
+    /// fails, the transfer ends and nothing is kept.
     pub async fn take(
         &self,
         etcd: &Etcd,
@@ -79,15 +80,15 @@ impl LocalStore {
     ) -> Result<Saved, Diagnostic> {
         let (mut draft, taken) = (Draft::new(self, request)?, now());
         let flushing = keep_flushing(draft.partial.reopen().map_err(|error| unwritable(self.path(), &error))?);
+        let (sender, mut pieces) = etcd.snapshot(request.stall).await?;
         let receiving = async {
-            let (sender, mut pieces) = etcd.snapshot(request.stall).await?;
             while let Some((bytes, left)) = pieces.next().await? {
                 draft.write(bytes)?;
                 progress(draft.sum.length, draft.sum.length.saturating_add(left));
             }
-            Ok(sender)
+            Ok(())
         };
-        let ((), sender) = tokio::select! {
+        tokio::select! {
             received = try_join(approval, receiving) => received?,
             never = flushing => match never {},
         };
