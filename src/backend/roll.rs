@@ -34,9 +34,16 @@ const LONGEST_LINE: usize = 4096;
 
 struct Boot {
     id: String,
-    is_ending: bool,
-    /// Whether there is a sign besides a scheduled shutdown. systemd makes `/run/nologin` five minutes before one.
-    ends_soon: bool,
+    end: End,
+}
+
+/// How near a boot's end is.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum End {
+    NotInSight,
+    Scheduled,
+    /// Any other sign. systemd makes `/run/nologin` five minutes before a scheduled shutdown.
+    Soon,
 }
 
 async fn probe(link: &Link) -> Result<Boot, Diagnostic> {
@@ -45,9 +52,8 @@ async fn probe(link: &Link) -> Result<Boot, Diagnostic> {
     // A login script may print lines of its own first.
     let mut lines = said.lines().skip_while(|line| line.split('-').count() != 5);
     let id = lines.next().ok_or_else(|| Diagnostic::new(Code::Command, "its account can't run commands"))?;
-    let signs: Vec<_> = lines.collect();
-    let ends_soon = signs.iter().any(|sign| !sign.ends_with("/scheduled"));
-    Ok(Boot { id: id.to_owned(), is_ending: !signs.is_empty(), ends_soon })
+    let ends = lines.map(|sign| if sign.ends_with("/scheduled") { End::Scheduled } else { End::Soon });
+    Ok(Boot { id: id.to_owned(), end: ends.max().unwrap_or(End::NotInSight) })
 }
 
 impl Hosts<'_> {
@@ -106,7 +112,8 @@ impl Hosts<'_> {
     /// A roll that was cut short may have left its command running or a reboot pending, and so may anybody else.
     /// A restart takes moments, so a shutdown that is hours away doesn't hold it up.
     pub(super) async fn check_none_is_going_down(&self, task: &Task) -> Result<(), Diagnostic> {
-        let is_in_the_way = |boot: Boot| if task.takes_a_member_down() { boot.ends_soon } else { boot.is_ending };
+        let is_in_the_way =
+            |boot: Boot| boot.end >= if task.takes_a_member_down() { End::Soon } else { End::Scheduled };
         let mut hosts = self.session.hosts.working();
         hosts.retain(|(id, _)| task.purpose == Purpose::Roll || task.host.as_ref() != Some(id));
         let checks = hosts.iter().map(async |(id, host)| {
@@ -145,14 +152,14 @@ impl Hosts<'_> {
                 Err(diagnostic) if diagnostic.code == Code::HostKey => return Err(diagnostic),
                 Ok(boot)
                     if boot.id != before.id
-                        || (!boot.is_ending && !command.must_reboot && calm_since.elapsed() >= watch) =>
+                        || (boot.end == End::NotInSight && !command.must_reboot && calm_since.elapsed() >= watch) =>
                 {
                     match hosts.reconnect(access).await {
                         Ok(_) => return Ok(boot.id != before.id),
                         Err(diagnostic) => ("its Docker is starting", Some(diagnostic)),
                     }
                 }
-                Ok(boot) if boot.is_ending || command.must_reboot => {
+                Ok(boot) if boot.end != End::NotInSight || command.must_reboot => {
                     calm_since = Instant::now();
                     ("its host is about to reboot", Some(Diagnostic::new(Code::Timeout, "it hasn't rebooted")))
                 }

@@ -12,7 +12,7 @@ use bollard::query_parameters::{AttachContainerOptions, RemoveContainerOptions, 
 use futures_util::StreamExt;
 use futures_util::future::try_join_all;
 use quorate_adapters::util::lock;
-use quorate_core::model::{Code, Diagnostic, EtcdVersion};
+use quorate_core::model::{Code, Diagnostic, EtcdVersion, Image};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::daemon::ulimits;
@@ -27,10 +27,11 @@ const CUT_OFF_TIME: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(50);
 
 /// What a lock runs. It must have etcdctl.
-pub struct LockImage {
-    pub name: String,
-    /// Whether it has yet to be seen to run on this host. The lock then gets a member's limit on open files.
-    pub is_on_trial: bool,
+pub enum LockImage<'a> {
+    /// The name or id of one that has run on this host.
+    Proven(String),
+    /// One that has yet to. The lock then gets a member's limit on open files.
+    OnTrial(&'a Image),
 }
 
 /// What became of a run whose lock was broken.
@@ -47,10 +48,13 @@ pub(super) fn receipt(lock_id: &str) -> String {
 
 impl Docker {
     /// Claims the lock's name. Of two runs, only one gets past this.
-    pub async fn reserve_lock(&self, image: &LockImage, holder: &str) -> Result<String, Diagnostic> {
-        let open_files = if image.is_on_trial { self.likely_open_files().await } else { None };
+    pub async fn reserve_lock(&self, image: &LockImage<'_>, holder: &str) -> Result<String, Diagnostic> {
+        let (image, open_files) = match image {
+            LockImage::Proven(name) => (name.clone(), None),
+            LockImage::OnTrial(image) => (image.to_string(), self.likely_open_files().await),
+        };
         let config = HostConfig { auto_remove: Some(true), ulimits: ulimits(open_files), ..Default::default() };
-        let mut body = self.offline_body(&image.name, &["/usr/local/bin/etcdctl", "put", NAME], config);
+        let mut body = self.offline_body(&image, &["/usr/local/bin/etcdctl", "put", NAME], config);
         body.env = Some(vec!["ETCDCTL_API=3".to_owned()]);
         (body.open_stdin, body.stdin_once, body.attach_stdin) = (Some(true), Some(true), Some(true));
         body.labels.get_or_insert_default().insert(HOLDER.to_owned(), holder.to_owned());

@@ -16,7 +16,7 @@ use hyper_util::client::legacy::connect::{Connected, Connection};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use quorate_adapters::util::lock;
 use quorate_core::model::Diagnostic;
-use tokio::sync::watch;
+use tokio::sync::Notify;
 
 use super::api::{Api, PODMAN_HEADER};
 use super::guard::Guard;
@@ -63,14 +63,14 @@ pub type Contact = Arc<Mutex<SystemTime>>;
 /// `call_time` is how long a response's headers may take.
 pub async fn connect(link: Link, pulse: Arc<Pulse>, call_time: Duration) -> Result<(Api, Arc<Guard>, Greeting), Error> {
     let (dialled, felt) = (link.clone(), Arc::clone(&pulse));
-    let (commands, has_opened) = (Arc::new(Arc::new(())), watch::Sender::new(false));
-    let mut first_opening = has_opened.subscribe();
+    let (commands, has_opened) = (Arc::new(Arc::new(())), Arc::new(Notify::new()));
+    let first_opening = Arc::clone(&has_opened);
     let connector = tower::service_fn(move |_| {
         let (link, pulse, commands) = (dialled.clone(), Arc::clone(&felt), Arc::clone(&commands));
-        let has_opened = has_opened.clone();
+        let has_opened = Arc::clone(&has_opened);
         Box::pin(async move {
             let opened = link.open_docker().await;
-            has_opened.send_replace(true);
+            has_opened.notify_one();
             let stream = TokioIo::new(Watched::new(opened?, pulse));
             Ok::<_, Diagnostic>(Wire {
                 stream,
@@ -121,7 +121,7 @@ pub async fn connect(link: Link, pulse: Arc<Pulse>, call_time: Duration) -> Resu
     // Opening a connection costs a round trip. A listing needs two at once, and the calls after it more. Those are opened
     // while the first two are in use, once it is known that they aren't commands.
     let open_more = async {
-        let _ = first_opening.changed().await;
+        first_opening.notified().await;
         if !link.reaches_docker_by_command() {
             let client = api.client.clone();
             tokio::spawn(async move { join_all((2..IDLE).map(|_| client.ping())).await });

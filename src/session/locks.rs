@@ -35,9 +35,7 @@ pub struct Locks<'a> {
 struct Claim<'a> {
     id: &'a HostId,
     host: &'a Host,
-    image: LockImage,
-    /// The same image, if the lock is its trial.
-    untried: Option<&'a Image>,
+    image: LockImage<'a>,
 }
 
 /// The image that a stage would fetch, if the host has it already.
@@ -67,12 +65,12 @@ impl Locks<'_> {
             return Ok(false);
         }
         let claims = join_all(unlocked.iter().map(|((id, host), untried)| async move {
-            let name = match untried {
-                Some(image) => Ok(image.to_string()),
-                None => Box::pin(self.image_for_lock(host, observed)).await,
+            let image = match untried {
+                Some(image) => Ok(LockImage::OnTrial(image)),
+                None => Box::pin(self.image_for_lock(host, observed)).await.map(LockImage::Proven),
             };
-            let name = name.map_err(|diagnostic| self.hosts.give_up(id, diagnostic.at("can't lock it"))).ok()?;
-            Some(Claim { id, host, image: LockImage { name, is_on_trial: untried.is_some() }, untried: *untried })
+            let image = image.map_err(|diagnostic| self.hosts.give_up(id, diagnostic.at("can't lock it"))).ok()?;
+            Some(Claim { id, host, image })
         }));
         let claims: Vec<_> = claims.await.into_iter().flatten().collect();
         let reserved = Self::reserve(&claims).await;
@@ -93,19 +91,21 @@ impl Locks<'_> {
     }
 
     async fn hold(&self, claim: &Claim<'_>, reserved: Result<String, Diagnostic>) -> Result<(), Diagnostic> {
-        let Claim { id, host, untried, .. } = claim;
-        let locked = match (reserved, untried) {
-            (Ok(lock), Some(image)) => {
+        let Claim { id, host, image } = claim;
+        let locked = match (reserved, image) {
+            (Ok(lock), LockImage::OnTrial(image)) => {
                 let version = host.docker.hold_lock_on_trial(lock).await;
                 version.map(|version| version.into_iter().for_each(|version| host.has_fetched(image, version)))
             }
-            (Ok(lock), None) => host.docker.hold_lock(lock).await,
+            (Ok(lock), LockImage::Proven(_)) => host.docker.hold_lock(lock).await,
             (Err(diagnostic), _) => Err(diagnostic),
         };
         match locked {
             Err(diagnostic) if diagnostic.code == Code::Locked => return Err(diagnostic),
             Err(diagnostic) if diagnostic.code == Code::HostsNotReady => return Err(diagnostic.at(id)),
-            Err(diagnostic) if untried.is_none() => drop(self.hosts.give_up(id, diagnostic.at("can't lock it"))),
+            Err(diagnostic) if matches!(image, LockImage::Proven(_)) => {
+                drop(self.hosts.give_up(id, diagnostic.at("can't lock it")));
+            }
             // After a trial that has failed, the stage says what is wrong with the image.
             _ => {}
         }
