@@ -2,6 +2,7 @@
 
 import itertools
 import shutil
+import statistics
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -99,9 +100,9 @@ def saving(rig: Rig) -> Iterator[Case | str]:
     values = data.random_values()
     clients.fill(rig.addresses(1)[0], 256, values)
     with distance.limited(rig, 3, MEGABITS):
-        sample = take_snapshot(rig, 3)
-    share = Path("snapshot.db").stat().st_size * 8 / sample.seconds / (MEGABITS * 1e6)
-    yield f"Saving 256 MiB on a link of {MEGABITS} Mbit/s took {sample.seconds:.1f} s, and used {share:.1%} of it."
+        seconds = statistics.median(take_snapshot(rig, 3).seconds for _ in range(3))
+    share = Path("snapshot.db").stat().st_size * 8 / seconds / (MEGABITS * 1e6)
+    yield f"Saving 256 MiB on a link of {MEGABITS} Mbit/s took {seconds:.1f} s, and used {share:.1%} of it."
     clients.fill(rig.addresses(1)[0], 1024, values)
     yield Case({"Save 1 GiB of random values": baseline}, partial(take_snapshot, rig, 3), (0.8, 0.5), 100)
 
