@@ -15,6 +15,7 @@ use history::HistoryWriter;
 use quorate_core::engine::{self, Backend, Ending, Event, StepError};
 use quorate_core::model::{Code, Diagnostic, HostId, Observed};
 use quorate_core::planner::{Goal, LockState, Needs, Output, Question, Stage, Step, Task};
+use tokio::sync::{Mutex, SetOnce};
 use tokio::time::Instant;
 
 use crate::backup::Backups;
@@ -29,7 +30,9 @@ struct Hosts<'a> {
     may_write_state: bool,
     began: Instant,
     /// The last member with data that this run started. The lock is its successor's turn.
-    last_started: tokio::sync::Mutex<Option<HostId>>,
+    last_started: Mutex<Option<HostId>>,
+    /// Set once this run has tried to start a member with no data.
+    has_started_one: SetOnce<()>,
 }
 
 /// Drives a goal to its end, and deletes the helpers that dead runs have left.
@@ -40,8 +43,16 @@ pub async fn run(backups: &Backups<'_>, goal: &Goal) -> Ending {
         Cleanup(session).note_new_hosts();
     }
     let history = HistoryWriter::new(session, goal);
-    let hosts =
-        Hosts { session, backups, goal, history, may_write_state, began: Instant::now(), last_started: None.into() };
+    let hosts = Hosts {
+        session,
+        backups,
+        goal,
+        history,
+        may_write_state,
+        began: Instant::now(),
+        last_started: None.into(),
+        has_started_one: SetOnce::new(),
+    };
     let options =
         engine::Options { timeout: session.run_options.timeout(), break_lock: session.run_options.break_lock };
     let mut ending = engine::run(&hosts, goal, &session.target.spec, options).boxed().await;
