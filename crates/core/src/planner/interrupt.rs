@@ -1,12 +1,15 @@
 //! What a run may still do after Ctrl-C: finish or undo what it began, and nothing else.
 
 use super::{Decision, HostStep, OnInterrupt, Purpose, RunMemory, Stage, Step, Task};
+use crate::model::Code;
 
 /// The decision that an interrupted run takes in place of this one.
 pub fn restrict(decision: Decision, memory: &RunMemory) -> Decision {
     match decision {
         Decision::Run(stage) if !only_finishes(&stage, memory) => Decision::Interrupted,
         Decision::Ask(_) => Decision::Interrupted,
+        // Ctrl-C also ends a Docker credential helper, so the pull may fail before the run hears of it.
+        Decision::Stop(why) if why.code == Code::Image && !memory.changed_cluster() => Decision::Interrupted,
         decision => decision,
     }
 }
@@ -28,5 +31,18 @@ impl Task {
     /// Whether Ctrl-C ends one of its steps half-way.
     pub fn may_cancel(&self, step: &Step) -> bool {
         self.policy.on_interrupt == OnInterrupt::Cancel && step.can_be_cut_short()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Diagnostic;
+
+    #[test]
+    fn only_a_failure_that_ctrl_c_can_cause_counts_as_the_interruption() {
+        let after = |code| restrict(Decision::Stop(Diagnostic::new(code, "it failed")), &RunMemory::default());
+        assert!(matches!(after(Code::Image), Decision::Interrupted));
+        assert!(matches!(after(Code::Docker), Decision::Stop(_)));
     }
 }
