@@ -78,7 +78,7 @@ fn count(lab: &Lab, hosts: &[usize]) -> usize {
 
 #[test]
 fn a_founding_a_growth_and_no_change_stay_within_their_round_trips() {
-    const MOST: [usize; 3] = [70, 14, 105];
+    const MOST: [usize; 3] = [60, 12, 95];
     let lab = Lab::up(5);
     let image = format!("{}:v{}", lab.fact("REPOSITORY"), lab.fact("ETCD_VERSION"));
     lab.hosts().for_each(|host| drop(lab.on(host, &format!("docker pull -q {image}"))));

@@ -141,12 +141,13 @@ fn changes_keep_to_their_share_of_a_disk_and_stop_before_it_is_full() {
     await_recorded(&lab);
     let megabytes = |script: &str| lab.on(1, script).parse::<u64>().unwrap();
     lab.on(1, &format!("head -c 110m /dev/zero >{FOLDER}/other"));
-    // Compactions keep the database small, so that a snapshot still has room.
+    // Compacting and defragmenting keep the database small, so that a snapshot still has room.
     let write = "eval \"$(\"$QUORATE\" env)\"; for _ in {1..4}; do head -c 1m /dev/urandom | etcdctl put /large; done";
     for _ in 0..12 {
         lab.shell(write).ok();
         await_recorded(&lab);
         lab.etcdctl(&format!("compact --physical {}", lab.revision())).ok();
+        lab.etcdctl("defrag").ok();
         assert!(megabytes(&format!("df -m --output=avail {FOLDER} | tail -1 | tr -d ' '")) >= 256);
     }
     assert!(lab.on(1, "docker logs quorate-snapshots 2>&1").contains("deleted the changes up to revision"));
