@@ -33,7 +33,7 @@ impl Backups<'_> {
     }
 
     pub(super) async fn save_as(&self, name: &Name, member: MemberId, observed: &Observed) -> Result<(), Diagnostic> {
-        let sound = self.sound_members(observed).await?;
+        let sound = self.sound_members(observed, None).await?;
         let member = if sound.contains(&member) { member } else { sound.first().copied().unwrap_or(member) };
         let saved = self.take(member, name, Kind::Automatic, async { Ok(()) }).await?;
         self.copy_to_bucket(&saved).await

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
-use futures_util::future::join_all;
+use futures_util::future::{BoxFuture, Shared, join_all};
 use jiff::{SignedDuration, Timestamp};
 use quorate_adapters::snapshot::changes::Point;
 use quorate_adapters::snapshot::{Description, Identities, Kind, Name, Request, Saved, is_taken, taken};
@@ -75,11 +75,13 @@ impl Backups<'_> {
         if !observed.has_quorum() {
             return Err(none_serves(&observed));
         }
+        // Asking the members again could be slow, behind a snapshot that fills the link.
+        let sound = self.sound_members(&observed, Some(&observed.answers)).boxed().shared();
         let (prefix, mut time) = (&self.target.spec.name, Timestamp::now());
         loop {
             time = self.free_time(prefix, time);
             let timed = Name::timed(prefix, time);
-            match Box::pin(self.save_from_first(name.unwrap_or(&timed), to, &observed)).await {
+            match Box::pin(self.save_from_first(&sound, name.unwrap_or(&timed), to, &observed)).await {
                 // Another save began in the same second.
                 Err(diagnostic) if name.is_none() && is_taken(&diagnostic) => time += SignedDuration::from_secs(1),
                 result => return result,
@@ -118,10 +120,16 @@ impl Backups<'_> {
 
     /// A member that fails gives way to the next. The members' data is compared while the first one sends, since each
     /// reads its whole database for that.
-    async fn save_from_first(&self, name: &Name, to: &[To], observed: &Observed) -> Result<Outcome, Diagnostic> {
+    async fn save_from_first(
+        &self,
+        sound: &Shared<BoxFuture<'_, Result<Vec<MemberId>, Diagnostic>>>,
+        name: &Name,
+        to: &[To],
+        observed: &Observed,
+    ) -> Result<Outcome, Diagnostic> {
         let mut members = serving(observed).into_iter();
         let mut member = members.next().ok_or_else(|| none_serves(observed))?;
-        let (places, sound) = (self.destinations(name, to).await?, self.sound_members(observed).boxed().shared());
+        let places = self.destinations(name, to).await?;
         loop {
             let approval = sound.clone().map(move |sound| {
                 let doubt = || Diagnostic::new(Code::Etcd, "its data isn't known to be the majority's");

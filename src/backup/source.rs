@@ -1,6 +1,7 @@
 //! Chooses the members that a snapshot may come from.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use quorate_adapters::etcd::{Agreement, Comparison};
 use quorate_core::engine::Event;
@@ -12,12 +13,17 @@ use super::Backups;
 impl Backups<'_> {
     /// The members that have every acknowledged write and the majority's data, followers first. None without a quorum.
     ///
-    /// Fails if the data may be corrupt, and nothing tells which copy is right.
-    pub(super) async fn sound_members(&self, observed: &Observed) -> Result<Vec<MemberId>, Diagnostic> {
+    /// Fails if the data may be corrupt, and nothing tells which copy is right. Without `answers`, the members are asked
+    /// for their revisions anew.
+    pub(super) async fn sound_members(
+        &self,
+        observed: &Observed,
+        answers: Option<&BTreeMap<MemberId, Answer>>,
+    ) -> Result<Vec<MemberId>, Diagnostic> {
         if observed.answers.values().any(Answer::is_corrupt) {
             return Err(suspect(Code::Alarm, "etcd has a CORRUPT alarm"));
         }
-        let (ids, comparison) = self.compare_serving(observed).await;
+        let (ids, comparison) = self.compare_serving(observed, answers).await;
         if comparison.has_difference() && !comparison.has_majority() {
             return Err(suspect(Code::Unhealthy, "the members' data differs, and no majority agrees"));
         }
@@ -36,15 +42,19 @@ impl Backups<'_> {
 
     /// Whether nothing suggests corruption.
     pub(super) async fn is_data_sound(&self, observed: &Observed) -> bool {
-        !observed.answers.values().any(Answer::is_corrupt) && !self.compare_serving(observed).await.1.has_difference()
+        !observed.answers.values().any(Answer::is_corrupt)
+            && !self.compare_serving(observed, None).await.1.has_difference()
     }
 
-    async fn compare_serving(&self, observed: &Observed) -> (Vec<MemberId>, Comparison) {
+    async fn compare_serving(
+        &self,
+        observed: &Observed,
+        answers: Option<&BTreeMap<MemberId, Answer>>,
+    ) -> (Vec<MemberId>, Comparison) {
         let (ids, clients): (Vec<_>, Vec<_>) =
             serving(observed).into_iter().filter_map(|id| Some((id, self.session.observer().client(id)?))).unzip();
         let clients: Vec<_> = clients.iter().collect();
-        // Asking again could be slow, behind a snapshot that fills the link.
-        let answers = ids.iter().map(|id| observed.answers.get(id).cloned()).collect();
+        let answers = answers.and_then(|all| ids.iter().map(|id| all.get(id).cloned()).collect());
         (ids, Box::pin(Comparison::after(&clients, answers)).await)
     }
 }
